@@ -1,0 +1,156 @@
+
+/*
+ * The configuration as workers see it: merged, checked and read-only, in the
+ * cycle's pool.
+ */
+
+
+#ifndef _NGX_HTTP_A2A_AGENT_H_INCLUDED_
+#define _NGX_HTTP_A2A_AGENT_H_INCLUDED_
+
+
+#include "base/ngx_http_a2a_stats.h"
+#include "base/ngx_http_a2a_util.h"
+
+
+typedef struct {
+    ngx_str_t             name;
+    ngx_uint_t            index; /* in the main configuration's "spaces" */
+    ngx_array_t           agents; /* ngx_http_a2a_agent_t *, all enabled */
+    ngx_http_a2a_store_t *store;
+    ngx_http_a2a_stats_t *stats;
+} ngx_http_a2a_space_t;
+
+
+typedef struct {
+    ngx_http_a2a_store_t *store;
+
+    ngx_array_t agents;    /* ngx_http_a2a_agent_t *, disabled ones too */
+    ngx_array_t spaces;    /* ngx_http_a2a_space_t *, of enabled agents */
+    ngx_array_t providers; /* ngx_http_a2a_provider_t *, without gateways */
+    ngx_array_t combos;    /* ngx_http_a2a_combo_t * */
+
+    /* private to base/ngx_http_a2a_host.c and to call/; NULL at first */
+    void *host;
+    void *calls;
+} ngx_http_a2a_main_conf_t;
+
+
+typedef enum {
+    NGX_HTTP_A2A_SCOPE_INVOKE = 0,
+    NGX_HTTP_A2A_SCOPE_READ,
+    NGX_HTTP_A2A_SCOPE_MANAGE
+} ngx_http_a2a_scope_e;
+
+
+struct ngx_http_a2a_key_s {
+    ngx_str_t            name;
+    ngx_str_t            owner;
+    u_char               digest[NGX_HTTP_A2A_DIGEST_LEN];
+    ngx_uint_t           scope;
+    ngx_http_a2a_money_t budget; /* or NGX_HTTP_A2A_UNKNOWN */
+    ngx_uint_t           monthly;
+    ngx_array_t         *models; /* ngx_str_t; NULL: any */
+};
+
+
+/* who is asking; a zeroed one may do nothing */
+typedef struct {
+    /* a key's name, an identity or a bearer's short digest; empty: nobody */
+    ngx_str_t name;
+
+    /* "key:NAME", "identity:NAME", "bearer:DIGEST" or empty; stored */
+    ngx_str_t owner;
+
+    ngx_str_t           bearer; /* the secret that was presented, if any */
+    ngx_http_a2a_key_t *key;
+
+    unsigned may_write:1;    /* send, and cancel or hook its own tasks */
+    unsigned may_delegate:1; /* use Conductor */
+    unsigned reads_all:1;
+    unsigned cancels_all:1;
+    unsigned lists_own:1; /* 0: nobody, who must name an unguessable context */
+} ngx_http_a2a_caller_t;
+
+
+/* what a call to a local URI takes over from the client's request */
+typedef struct {
+    ngx_http_conf_ctx_t *server;
+    ngx_sockaddr_t       sockaddr;
+    socklen_t            socklen; /* 0: there is no client */
+    ngx_sockaddr_t       local_sockaddr;
+    socklen_t            local_socklen;
+    ngx_str_t            addr_text;
+    ngx_str_t            host; /* the Host header as it came */
+    ngx_str_t            server_name; /* $host */
+    ngx_str_t            forwarded_for;
+    ngx_str_t            traceparent; /* only a well-formed one */
+    ngx_uint_t           https;
+} ngx_http_a2a_origin_t;
+
+
+typedef struct ngx_http_a2a_card_s   ngx_http_a2a_card_t;
+typedef struct ngx_http_a2a_access_s ngx_http_a2a_access_t;
+
+
+struct ngx_http_a2a_agent_s {
+    ngx_uint_t            enabled; /* 0: "a2a off" in a server */
+    ngx_http_a2a_space_t *space;   /* NULL if disabled */
+
+    /* paths with no slash at the end, so "location /" is the empty one */
+    ngx_str_t  endpoint;
+    ngx_str_t  management;
+    ngx_uint_t managed;      /* 0: "a2a_management off" */
+    ngx_uint_t server_level; /* also has the cards under /.well-known/ */
+
+    ngx_http_a2a_origin_t     origin; /* for calls that have no client */
+    ngx_http_core_loc_conf_t *core;   /* the resolver and the error log */
+
+    ngx_http_a2a_card_t   *card;
+    ngx_http_a2a_access_t *access;
+
+    ngx_array_t           skills;        /* ngx_http_a2a_skill_t, usable ones */
+    ngx_http_a2a_skill_t *default_skill; /* NULL if there are none */
+
+    ngx_http_a2a_provider_t *gateway; /* or NULL */
+    ngx_str_t                default_model;
+    ngx_array_t             *models; /* ngx_str_t; NULL: all */
+    void                    *router; /* private to route/ */
+
+    ngx_msec_t task_ttl;
+    ngx_msec_t task_retention;
+    ngx_msec_t input_timeout;
+    ngx_msec_t context_ttl;
+    ngx_msec_t heartbeat;
+    size_t     task_max_size;
+    ngx_uint_t max_tasks;
+    ngx_uint_t max_tasks_per_caller; /* 0: no limit of its own */
+
+    /* each NULL when off */
+    ngx_http_a2a_push_t      *push;
+    ngx_http_a2a_conductor_t *conductor;
+    ngx_open_file_t          *decision_log;
+
+    /* where "a2a" stands, for mistakes that are found after parsing */
+    ngx_str_t  file;
+    ngx_uint_t line;
+};
+
+
+static ngx_inline ngx_uint_t
+ngx_http_a2a_may_read(ngx_http_a2a_caller_t *caller, ngx_str_t *owner)
+{
+    return caller->reads_all || ngx_http_a2a_equal(&caller->owner, owner);
+}
+
+
+/* an id that nobody chose scopes nothing unless it cannot be guessed */
+
+static ngx_inline ngx_uint_t
+ngx_http_a2a_may_name(ngx_http_a2a_caller_t *caller, ngx_str_t *id)
+{
+    return id->len >= (caller->owner.len ? 1 : 32);
+}
+
+
+#endif /* _NGX_HTTP_A2A_AGENT_H_INCLUDED_ */

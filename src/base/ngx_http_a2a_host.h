@@ -1,0 +1,52 @@
+
+/*
+ * What the workers of one nginx share whatever the store is, in a zone that
+ * outlives reloads.  Nothing in it points to anything else, so a worker that
+ * dies mid-update can leave a figure off but nothing broken.
+ */
+
+
+#ifndef _NGX_HTTP_A2A_HOST_H_INCLUDED_
+#define _NGX_HTTP_A2A_HOST_H_INCLUDED_
+
+
+#include "base/ngx_http_a2a.h"
+
+
+/*
+ * Asks for a block that is zeroed when first made and found again, by its
+ * name and size, after a reload.  The pointer at "cell" is set once the
+ * configuration is loaded, so it must stay at that address.
+ */
+ngx_int_t ngx_http_a2a_host_cell(ngx_conf_t *cf, const char *kind,
+    ngx_str_t *name, size_t size, void *cell);
+
+/* for short updates of cells that atomics cannot express */
+void ngx_http_a2a_host_lock(void);
+void ngx_http_a2a_host_unlock(void);
+
+
+/*
+ * Tallies count what is under way on this host, such as running tasks.  Each
+ * worker counts its own share, which is dropped if it dies.
+ */
+
+typedef struct ngx_http_a2a_tally_s ngx_http_a2a_tally_t;
+
+uint64_t ngx_http_a2a_tally_key(const char *kind, ngx_str_t *space,
+    ngx_str_t *name);
+
+/* returns what to pass to ngx_http_a2a_tally_drop(), which may be NULL */
+ngx_http_a2a_tally_t *ngx_http_a2a_tally_add(uint64_t key);
+void                  ngx_http_a2a_tally_drop(ngx_http_a2a_tally_t *tally);
+ngx_uint_t            ngx_http_a2a_tally_sum(uint64_t key);
+
+
+ngx_int_t ngx_http_a2a_host_init_conf(ngx_conf_t *cf);
+void      ngx_http_a2a_host_init_worker(ngx_cycle_t *cycle);
+
+/* drops the shares of dead workers */
+void ngx_http_a2a_host_sweep(void);
+
+
+#endif /* _NGX_HTTP_A2A_HOST_H_INCLUDED_ */

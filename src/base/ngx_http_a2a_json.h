@@ -1,0 +1,96 @@
+
+/* JSON input, by jansson, and JSON output, straight into a buffer. */
+
+
+#ifndef _NGX_HTTP_A2A_JSON_H_INCLUDED_
+#define _NGX_HTTP_A2A_JSON_H_INCLUDED_
+
+
+#include "base/ngx_http_a2a_buf.h"
+
+
+#define NGX_HTTP_A2A_JSON_DEPTH 128
+
+
+/*
+ * Parses any JSON value; a BOM is skipped.  Returns NULL with the cause in
+ * "why" (128 bytes at most, valid until the next call), which may be NULL.
+ * The caller owns the value, unless "pool" is given: then the pool does.
+ *
+ * A number that jansson cannot hold becomes a marked string, for which
+ * ngx_http_a2a_json_is_text() is false and which is written back unchanged.
+ */
+json_t *ngx_http_a2a_json_parse(ngx_pool_t *pool, ngx_str_t *text,
+    ngx_str_t *why);
+
+ngx_uint_t ngx_http_a2a_json_is_text(json_t *value);
+
+/* points "s" into a string value; returns 0 and empties "s" for any other */
+ngx_uint_t ngx_http_a2a_json_text(json_t *value, ngx_str_t *s);
+
+/* a member, or NULL if it is absent or null or "object" is no object */
+json_t *ngx_http_a2a_json_get(json_t *object, const char *key);
+
+/* compact text of a value, in the pool */
+ngx_int_t ngx_http_a2a_json_dump(ngx_pool_t *pool, json_t *value,
+    ngx_str_t *text);
+
+
+/*
+ * The writer.  "key" is a member name that needs no escaping, or NULL inside
+ * an array, at the top, and after ngx_http_a2a_json_key().  A comma is added
+ * unless the buffer is empty or ends in one of "{[:", a space or a newline.
+ * Bytes that are not UTF-8 become U+FFFD.
+ */
+
+void ngx_http_a2a_json_object(ngx_http_a2a_buf_t *b, const char *key);
+void ngx_http_a2a_json_array(ngx_http_a2a_buf_t *b, const char *key);
+
+#define ngx_http_a2a_json_object_end(b) ngx_http_a2a_buf_literal(b, "}")
+#define ngx_http_a2a_json_array_end(b)  ngx_http_a2a_buf_literal(b, "]")
+
+/* a member name from outside */
+void ngx_http_a2a_json_key(ngx_http_a2a_buf_t *b, const ngx_str_t *key);
+
+void ngx_http_a2a_json_string(ngx_http_a2a_buf_t *b, const char *key,
+    const ngx_str_t *s);
+void ngx_http_a2a_json_cstring(ngx_http_a2a_buf_t *b, const char *key,
+    const char *s);
+
+/* null if "s" is empty */
+void ngx_http_a2a_json_nullable(ngx_http_a2a_buf_t *b, const char *key,
+    const ngx_str_t *s);
+
+/* nothing at all if "s" is empty */
+void ngx_http_a2a_json_optional(ngx_http_a2a_buf_t *b, const char *key,
+    const ngx_str_t *s);
+
+/* text that is already JSON; nothing at all if it is empty */
+void ngx_http_a2a_json_raw(ngx_http_a2a_buf_t *b, const char *key,
+    const ngx_str_t *json);
+
+/* an array of ngx_str_t; NULL gives [] */
+void ngx_http_a2a_json_strings(ngx_http_a2a_buf_t *b, const char *key,
+    ngx_array_t *strings);
+
+void ngx_http_a2a_json_int(ngx_http_a2a_buf_t *b, const char *key, int64_t n);
+void ngx_http_a2a_json_real(ngx_http_a2a_buf_t *b, const char *key, double d);
+void ngx_http_a2a_json_bool(ngx_http_a2a_buf_t *b, const char *key,
+    ngx_uint_t on);
+void ngx_http_a2a_json_null(ngx_http_a2a_buf_t *b, const char *key);
+void ngx_http_a2a_json_value(ngx_http_a2a_buf_t *b, const char *key,
+    json_t *value);
+
+/* ISO 8601 with milliseconds; null for 0 */
+void ngx_http_a2a_json_time(ngx_http_a2a_buf_t *b, const char *key,
+    ngx_http_a2a_time_t time);
+
+/* exact dollars; null if unknown */
+void ngx_http_a2a_json_money(ngx_http_a2a_buf_t *b, const char *key,
+    ngx_http_a2a_money_t money);
+
+/* the inside of a string, for one that is written in pieces */
+void ngx_http_a2a_json_escape(ngx_http_a2a_buf_t *b, const ngx_str_t *s);
+
+
+#endif /* _NGX_HTTP_A2A_JSON_H_INCLUDED_ */

@@ -1,0 +1,79 @@
+
+/* Strings, ids, digests, times and money. */
+
+
+#ifndef _NGX_HTTP_A2A_UTIL_H_INCLUDED_
+#define _NGX_HTTP_A2A_UTIL_H_INCLUDED_
+
+
+#include "base/ngx_http_a2a.h"
+
+
+#define NGX_HTTP_A2A_UUID_LEN   36
+#define NGX_HTTP_A2A_DIGEST_LEN 32
+#define NGX_HTTP_A2A_TIME_LEN   (sizeof("2026-01-02T03:04:05.678Z") - 1)
+#define NGX_HTTP_A2A_MONEY_LEN  (NGX_INT64_LEN + 2)
+
+
+static ngx_inline ngx_uint_t
+ngx_http_a2a_equal(const ngx_str_t *a, const ngx_str_t *b)
+{
+    return a->len == b->len
+           && (a->len == 0 || ngx_memcmp(a->data, b->data, a->len) == 0);
+}
+
+
+#define ngx_http_a2a_is(s, literal)                                            \
+    ((s)->len == sizeof(literal) - 1                                           \
+     && ngx_memcmp((s)->data, literal, sizeof(literal) - 1) == 0)
+
+#define ngx_http_a2a_starts(s, literal)                                        \
+    ((s)->len >= sizeof(literal) - 1                                           \
+     && ngx_memcmp((s)->data, literal, sizeof(literal) - 1) == 0)
+
+
+/* "dst" may be "src" */
+ngx_int_t ngx_http_a2a_copy(ngx_pool_t *pool, ngx_str_t *dst,
+    const ngx_str_t *src);
+
+/* drops spaces, tabs and line ends at both ends */
+void ngx_http_a2a_trim(ngx_str_t *s);
+
+/* how many of the bytes can be taken without splitting a UTF-8 character */
+size_t ngx_http_a2a_utf8_whole(const u_char *p, size_t len);
+
+/*
+ * Copies outside text for a log line or a message: one line, no control
+ * characters, cut at a character to "size" bytes.  Returns the length.
+ */
+size_t ngx_http_a2a_clean(u_char *dst, size_t size, const ngx_str_t *src);
+
+/* compares a Content-Type with a type, a "type/" wildcard or the full one */
+ngx_uint_t ngx_http_a2a_media_matches(const ngx_str_t *type,
+    const ngx_str_t *pattern);
+
+/* the first header with this lower-case name, or NULL */
+ngx_str_t *ngx_http_a2a_header(ngx_list_t *headers, const char *name);
+
+/* in a worker only: the bytes are drawn in batches */
+ngx_int_t ngx_http_a2a_random(u_char *p, size_t len);
+ngx_int_t ngx_http_a2a_uuid(ngx_pool_t *pool, ngx_str_t *uuid);
+
+/* SHA-256 of one string, or of several kept apart by their lengths */
+void ngx_http_a2a_digest(u_char *digest, const ngx_str_t *parts, ngx_uint_t n);
+
+ngx_http_a2a_time_t ngx_http_a2a_now(void);
+u_char *ngx_http_a2a_time_print(u_char *p, ngx_http_a2a_time_t time);
+
+/* RFC 3339, or a date alone; NGX_ERROR if it is neither */
+ngx_http_a2a_time_t ngx_http_a2a_time_parse(const ngx_str_t *s);
+
+/* "0.025", with no trailing zeros */
+u_char *ngx_http_a2a_money_print(u_char *p, ngx_http_a2a_money_t money);
+
+/* both give NGX_HTTP_A2A_UNKNOWN for what is negative, huge or no number */
+ngx_http_a2a_money_t ngx_http_a2a_money_parse(const ngx_str_t *dollars);
+ngx_http_a2a_money_t ngx_http_a2a_money_from(double dollars);
+
+
+#endif /* _NGX_HTTP_A2A_UTIL_H_INCLUDED_ */

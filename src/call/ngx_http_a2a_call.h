@@ -1,0 +1,146 @@
+
+/*
+ * An outbound HTTP call: one subrequest of a parent that has no client.
+ *
+ * A call belongs to an owner's pool, and ends when that is destroyed.  Its own
+ * memory, the reply's headers included, lasts until "done" returns or it is
+ * canceled.  No handler runs inside ngx_http_a2a_call_start().  "header" and
+ * "body" run inside nginx's filters: they end the call by returning NGX_ERROR
+ * and must neither cancel it nor destroy the owner's pool.  "done" runs from a
+ * posted event, once, unless the call was canceled, and may do anything.
+ */
+
+
+#ifndef _NGX_HTTP_A2A_CALL_H_INCLUDED_
+#define _NGX_HTTP_A2A_CALL_H_INCLUDED_
+
+
+#include "base/ngx_http_a2a_agent.h"
+#include "base/ngx_http_a2a_buf.h"
+
+
+struct ngx_http_a2a_target_s {
+    ngx_str_t  text;    /* as configured; never holds credentials */
+    ngx_str_t  path;    /* of the URL, or the local URI; with any query */
+    ngx_uint_t local;
+    ngx_msec_t timeout; /* the longest silence; 0: the default */
+    ngx_str_t  ca;
+    void      *peer;    /* private to call/ */
+};
+
+
+typedef enum {
+    NGX_HTTP_A2A_CALL_OK = 0, /* a whole reply, of any status */
+    NGX_HTTP_A2A_CALL_UNREACHABLE,
+    NGX_HTTP_A2A_CALL_TIMEOUT,
+    NGX_HTTP_A2A_CALL_CUT,
+    NGX_HTTP_A2A_CALL_TOO_LARGE,
+    NGX_HTTP_A2A_CALL_ABORTED, /* by a handler */
+    NGX_HTTP_A2A_CALL_REFUSED, /* by our own rules for keys and addresses */
+    NGX_HTTP_A2A_CALL_INTERNAL
+} ngx_http_a2a_call_e;
+
+
+/* the values of the $a2a_ variables; empty ones are not found */
+typedef struct {
+    ngx_str_t method;
+    ngx_str_t task_id;
+    ngx_str_t context_id;
+    ngx_str_t skill;
+    ngx_str_t caller;
+    ngx_str_t state;
+    ngx_str_t provider;
+    ngx_str_t model;
+    ngx_str_t cost;
+} ngx_http_a2a_vars_t;
+
+
+typedef struct ngx_http_a2a_call_s ngx_http_a2a_call_t;
+
+struct ngx_http_a2a_call_s {
+    ngx_pool_t *pool; /* the call's own: the place for the request's body */
+    ngx_log_t  *log;
+
+    /* the request; strings must last as long as the call */
+
+    ngx_uint_t method; /* NGX_HTTP_POST at first, or NGX_HTTP_GET */
+    ngx_str_t  path;   /* added to the target's, already escaped */
+    ngx_str_t  args;
+    ngx_str_t  content_type;
+    ngx_str_t  content;
+    ngx_msec_t deadline; /* for the whole call; 0: none */
+
+    ngx_http_a2a_vars_t *vars; /* or NULL */
+
+    ngx_int_t (*header)(ngx_http_a2a_call_t *call); /* may be NULL */
+
+    /* if NULL, which "header" may decide, up to max_reply goes to "reply" */
+    ngx_int_t (*body)(ngx_http_a2a_call_t *call, u_char *p, size_t len);
+    size_t max_reply; /* 1 MB at first */
+
+    void (*done)(ngx_http_a2a_call_t *call);
+    void *data;
+
+    /* the reply */
+
+    ngx_uint_t         result;
+    const char        *cause;  /* short and fit for callers, unless OK */
+    ngx_uint_t         status; /* 0 until the headers come */
+    ngx_str_t          reply_type;
+    ngx_list_t        *reply_headers; /* for ngx_http_a2a_header() */
+    ngx_http_a2a_buf_t reply;
+};
+
+
+/*
+ * Takes a TARGET argument.  Set "timeout" and "ca" next, directly or by
+ * ngx_http_a2a_target_option(), which gives NGX_DECLINED for other options,
+ * and end with ngx_http_a2a_target_finish() in the same directive.  "keyed"
+ * says that a configured key will be sent, which some URLs must refuse.
+ */
+ngx_http_a2a_target_t *ngx_http_a2a_target(ngx_conf_t *cf, ngx_str_t *arg);
+ngx_int_t ngx_http_a2a_target_option(ngx_conf_t *cf,
+    ngx_http_a2a_target_t *target, ngx_str_t *arg);
+ngx_int_t ngx_http_a2a_target_finish(ngx_conf_t *cf,
+    ngx_http_a2a_target_t *target, ngx_uint_t keyed);
+
+/* copies what it needs from the client's request into "pool" */
+ngx_int_t ngx_http_a2a_origin(ngx_http_request_t *r, ngx_pool_t *pool,
+    ngx_http_a2a_origin_t *origin);
+
+/* "origin" must outlast the call; its traceparent is sent along */
+ngx_http_a2a_call_t *ngx_http_a2a_call(ngx_pool_t *owner,
+    ngx_http_a2a_target_t *target, ngx_http_a2a_origin_t *origin);
+
+/* copies the value, percent-encoding bytes that a header cannot hold */
+ngx_int_t ngx_http_a2a_call_header(ngx_http_a2a_call_t *call, const char *name,
+    const ngx_str_t *value);
+
+/*
+ * Sends "Authorization: Bearer KEY", or the bare key in the header named.  The
+ * call is REFUSED if that would expose the key.  An empty key sends nothing.
+ */
+ngx_int_t ngx_http_a2a_call_key(ngx_http_a2a_call_t *call, const char *name,
+    const ngx_str_t *key);
+
+/* cannot fail: failures go to "done" */
+void ngx_http_a2a_call_start(ngx_http_a2a_call_t *call);
+
+/* closes the upstream socket and frees the call, started or not */
+void ngx_http_a2a_call_cancel(ngx_http_a2a_call_t *call);
+
+/* whether "r" belongs to a call, and if so its variables, or NULL */
+ngx_uint_t ngx_http_a2a_call_owns(ngx_http_request_t *r,
+    ngx_http_a2a_vars_t **vars);
+
+
+/* the internal "a2a_call_server", which only generated text may use */
+char *ngx_http_a2a_call_server_directive(ngx_conf_t *cf, ngx_command_t *cmd,
+    void *conf);
+
+/* preconfiguration, and postconfiguration when there is an enabled agent */
+ngx_int_t ngx_http_a2a_call_add_variables(ngx_conf_t *cf);
+ngx_int_t ngx_http_a2a_call_init_conf(ngx_conf_t *cf);
+
+
+#endif /* _NGX_HTTP_A2A_CALL_H_INCLUDED_ */

@@ -1,0 +1,106 @@
+
+/*
+ * What a caller can do with tasks, under the rules of ownership: someone
+ * else's task is a missing one.
+ *
+ * A query lives in a pool, and destroying that withdraws it; a task goes on
+ * regardless.  A function that returns NGX_ERROR has filled "error" and calls
+ * nothing.  After NGX_OK the handler is called from a later event, and may
+ * destroy the pool.
+ */
+
+
+#ifndef _NGX_HTTP_A2A_TASK_H_INCLUDED_
+#define _NGX_HTTP_A2A_TASK_H_INCLUDED_
+
+
+#include "skill/ngx_http_a2a_skill.h"
+#include "store/ngx_http_a2a_store.h"
+
+
+typedef struct ngx_http_a2a_query_s ngx_http_a2a_query_t;
+typedef struct ngx_http_a2a_live_s  ngx_http_a2a_live_t;
+
+typedef void (*ngx_http_a2a_query_pt)(ngx_http_a2a_query_t *q);
+
+struct ngx_http_a2a_query_s {
+    ngx_pool_t            *pool;
+    ngx_http_a2a_agent_t  *agent;
+    ngx_http_a2a_caller_t *caller;
+    ngx_http_a2a_query_pt  handler;
+    void                  *data;
+
+    /* filled in as things become known, from the query's pool; may be NULL */
+    ngx_http_a2a_vars_t *vars;
+
+    /* the outcome: an error of any kind but NONE, or the members below */
+    ngx_http_a2a_error_t error;
+
+    /* get, cancel, send and follow: the task as the store acknowledged it */
+    ngx_http_a2a_head_t *head;
+    ngx_str_t           *log;
+
+    /* send: the number of its input event, or 0 if it was a repeat */
+    ngx_uint_t turn;
+    unsigned   may_be_bare:1;
+
+    /* list: ngx_http_a2a_stored_t;  webhooks: ngx_http_a2a_hook_t */
+    void      *items;
+    ngx_uint_t nitems;
+    ngx_uint_t total;
+    unsigned   more:1;
+
+    /* private to task/ */
+    unsigned             pending:1;
+    ngx_http_a2a_live_t *live;
+    ngx_queue_t          queue;
+    ngx_event_t          event;
+    void                *state;
+};
+
+
+/* These call the handler once. */
+
+ngx_int_t ngx_http_a2a_task_get(ngx_http_a2a_query_t *q, ngx_str_t *id);
+ngx_int_t ngx_http_a2a_task_cancel(ngx_http_a2a_query_t *q, ngx_str_t *id);
+
+/* narrows filter->owner to what the caller may see */
+ngx_int_t ngx_http_a2a_task_list(ngx_http_a2a_query_t *q,
+    ngx_http_a2a_filter_t *filter);
+
+/* "type" is the store's HOOK_SET, HOOK_DELETE or HOOK_LIST (id: only that) */
+ngx_int_t ngx_http_a2a_task_hooks(ngx_http_a2a_query_t *q, ngx_str_t *id,
+    ngx_uint_t type, ngx_http_a2a_hook_t *hook);
+
+
+/*
+ * These call the handler once the task is stored or found, and again whenever
+ * its log has grown, until an error or the end of the pool.  "head" and "log"
+ * stay current, but the log's bytes move between events.
+ */
+
+ngx_int_t ngx_http_a2a_task_send(ngx_http_a2a_query_t *q,
+    ngx_http_a2a_input_t *input, ngx_http_request_t *r);
+ngx_int_t ngx_http_a2a_task_follow(ngx_http_a2a_query_t *q, ngx_str_t *id);
+
+
+/* fills "err" for a result that the caller has no better words for */
+ngx_int_t ngx_http_a2a_store_error(ngx_http_a2a_op_t *op,
+    ngx_http_a2a_error_t *err);
+
+/* polls the due queue from a posted event, as there is work in it now */
+void ngx_http_a2a_due_kick(ngx_http_a2a_space_t *space);
+
+/* the host's running tasks and open streams in a namespace, as tally keys */
+#define ngx_http_a2a_running_key(space)                                        \
+    ngx_http_a2a_tally_key("running", &(space)->name, NULL)
+#define ngx_http_a2a_streams_key(space)                                        \
+    ngx_http_a2a_tally_key("streams", &(space)->name, NULL)
+
+/* when there is an enabled agent; these start and stop the store too */
+ngx_int_t ngx_http_a2a_task_init_worker(ngx_cycle_t *cycle,
+    ngx_http_a2a_main_conf_t *amcf);
+void ngx_http_a2a_task_exit_worker(ngx_http_a2a_main_conf_t *amcf);
+
+
+#endif /* _NGX_HTTP_A2A_TASK_H_INCLUDED_ */
