@@ -101,6 +101,13 @@ void ngx_http_a2a_skill_page_route(ngx_http_a2a_ctx_t *ctx);
 
 void ngx_http_a2a_management_route(ngx_http_a2a_ctx_t *ctx);
 
+/* POST of the management's "/tasks", once the caller is authenticated */
+void ngx_http_a2a_delegate_route(ngx_http_a2a_ctx_t *ctx);
+
+/* an error in the management API's shapes; "id" is the task's, or NULL */
+void ngx_http_a2a_management_error(ngx_http_a2a_ctx_t *ctx,
+    ngx_http_a2a_error_t *err, ngx_str_t *id);
+
 
 /* The card. */
 
