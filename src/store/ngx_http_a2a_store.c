@@ -1,0 +1,184 @@
+
+/* What both stores share: the life of an operation, and the choice of store. */
+
+
+#include "store/ngx_http_a2a_store.h"
+
+
+#define NGX_HTTP_A2A_OP_POOL_SIZE 2048
+
+
+static void ngx_http_a2a_op_handler(ngx_event_t *ev);
+static void ngx_http_a2a_op_cleanup(void *data);
+
+
+/* a detached operation in its handler, until it is submitted again or freed */
+static ngx_http_a2a_op_t *ngx_http_a2a_op_ending;
+
+
+ngx_http_a2a_op_t *
+ngx_http_a2a_op(ngx_http_a2a_space_t *space, ngx_pool_t *pool, ngx_uint_t type)
+{
+    ngx_uint_t          detached;
+    ngx_http_a2a_op_t  *op;
+    ngx_pool_cleanup_t *cln;
+
+    detached = (pool == NULL);
+
+    if (detached) {
+        pool = ngx_create_pool(NGX_HTTP_A2A_OP_POOL_SIZE, ngx_cycle->log);
+        if (pool == NULL) {
+            return NULL;
+        }
+    }
+
+    cln = ngx_pool_cleanup_add(pool, sizeof(ngx_http_a2a_op_t));
+    if (cln == NULL) {
+        if (detached) {
+            ngx_destroy_pool(pool);
+        }
+
+        return NULL;
+    }
+
+    op = cln->data;
+    ngx_memzero(op, sizeof(ngx_http_a2a_op_t));
+
+    op->type = type;
+    op->space = space;
+    op->pool = pool;
+    op->detached = detached;
+
+    op->event.handler = ngx_http_a2a_op_handler;
+    op->event.data = op;
+    op->event.log = ngx_cycle->log;
+
+    cln->handler = ngx_http_a2a_op_cleanup;
+
+    return op;
+}
+
+
+void
+ngx_http_a2a_store_submit(ngx_http_a2a_op_t *op)
+{
+    if (op == ngx_http_a2a_op_ending) {
+        ngx_http_a2a_op_ending = NULL;
+    }
+
+    op->items = NULL;
+    op->nitems = 0;
+    op->total = 0;
+    op->hooked = 0;
+    op->had_runner = 0;
+    op->more = 0;
+
+    op->space->store->submit(op);
+}
+
+
+void
+ngx_http_a2a_store_done(ngx_http_a2a_op_t *op, ngx_uint_t result)
+{
+    op->pending = NULL;
+    op->result = result;
+
+    if (result >= NGX_HTTP_A2A_STORE_FULL) {
+        ngx_http_a2a_count(op->space->stats->store_errors);
+    }
+
+    if (op->handler || op->detached) {
+        ngx_post_event(&op->event, &ngx_posted_events);
+    }
+}
+
+
+static void
+ngx_http_a2a_op_handler(ngx_event_t *ev)
+{
+    ngx_http_a2a_op_t *op;
+
+    op = ev->data;
+
+    ngx_http_a2a_op_ending = op->detached ? op : NULL;
+
+    if (op->handler) {
+        op->handler(op);
+    }
+
+    if (ngx_http_a2a_op_ending) {
+        ngx_http_a2a_op_free(ngx_http_a2a_op_ending);
+    }
+}
+
+
+static void
+ngx_http_a2a_op_cleanup(void *data)
+{
+    ngx_http_a2a_op_t *op = data;
+
+    if (op == ngx_http_a2a_op_ending) {
+        ngx_http_a2a_op_ending = NULL;
+    }
+
+    if (op->event.posted) {
+        ngx_delete_posted_event(&op->event);
+    }
+
+    if (op->pending) {
+        op->space->store->abandon(op);
+    }
+}
+
+
+char *
+ngx_http_a2a_store_directive(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
+{
+    ngx_http_a2a_main_conf_t *amcf = conf;
+
+    ngx_str_t *args;
+    ngx_uint_t nargs;
+
+    if (amcf->store) {
+        return "is duplicate";
+    }
+
+    args = (ngx_str_t *) cf->args->elts + 1;
+    nargs = cf->args->nelts - 1;
+
+    if (ngx_http_a2a_is(&args[0], "memory")) {
+        amcf->store = ngx_http_a2a_memory_create(cf, args, nargs);
+
+    } else if (ngx_strlchr(args[0].data, args[0].data + args[0].len, ':')) {
+        amcf->store = ngx_http_a2a_redis_create(cf, args, nargs);
+
+    } else {
+        return "must begin with \"memory\" or with the address of Redis: "
+               "redis://HOST, rediss://HOST or unix:PATH";
+    }
+
+    return amcf->store ? NGX_CONF_OK : NGX_CONF_ERROR;
+}
+
+
+ngx_int_t
+ngx_http_a2a_store_init_conf(ngx_conf_t *cf, ngx_http_a2a_main_conf_t *amcf)
+{
+    ngx_uint_t             i;
+    ngx_http_a2a_space_t **spaces;
+
+    if (amcf->store == NULL) {
+        amcf->store = ngx_http_a2a_memory_create(cf, NULL, 0);
+        if (amcf->store == NULL) {
+            return NGX_ERROR;
+        }
+    }
+
+    spaces = amcf->spaces.elts;
+
+    for (i = 0; i < amcf->spaces.nelts; i++) {
+        spaces[i]->store = amcf->store;
+    }
+
+    return amcf->store->init_conf ? amcf->store->init_conf(cf, amcf) : NGX_OK;
+}
