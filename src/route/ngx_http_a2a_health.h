@@ -1,0 +1,186 @@
+
+/*
+ * How providers fare, as all the workers of this nginx have seen it since it
+ * started: breakers, cooldowns, lockouts, quotas, latency and counters.
+ *
+ * A gateway's state is kept and shown like any other's, but holds no call
+ * back, as there is nothing to use in its place.
+ */
+
+
+#ifndef _NGX_HTTP_A2A_HEALTH_H_INCLUDED_
+#define _NGX_HTTP_A2A_HEALTH_H_INCLUDED_
+
+
+#include "base/ngx_http_a2a_host.h"
+#include "route/ngx_http_a2a_provider.h"
+
+
+/* the configured ones, and requests and tokens as the provider reports them */
+#define NGX_HTTP_A2A_QUOTAS  (NGX_HTTP_A2A_MAX_QUOTAS + 2)
+
+/* how many of the latest answers the latency figures cover */
+#define NGX_HTTP_A2A_SAMPLES 128
+
+
+typedef enum {
+    NGX_HTTP_A2A_BREAKER_CLOSED = 0,
+    NGX_HTTP_A2A_BREAKER_HALF_OPEN,
+    NGX_HTTP_A2A_BREAKER_OPEN
+} ngx_http_a2a_breaker_e;
+
+
+/* how an attempt ended */
+typedef enum {
+    NGX_HTTP_A2A_OUTCOME_SUCCESS = 0,
+    NGX_HTTP_A2A_OUTCOME_ERROR,        /* counts toward the breaker */
+    NGX_HTTP_A2A_OUTCOME_TIMEOUT,      /* likewise */
+    NGX_HTTP_A2A_OUTCOME_RATE_LIMITED, /* starts a cooldown */
+    NGX_HTTP_A2A_OUTCOME_NO_CREDIT,    /* starts a long one */
+    NGX_HTTP_A2A_OUTCOME_NO_MODEL,     /* locks the model out */
+    NGX_HTTP_A2A_OUTCOME_CALLER_ERROR, /* says nothing of the provider */
+    NGX_HTTP_A2A_OUTCOME_CANCELED,     /* likewise */
+    NGX_HTTP_A2A_OUTCOMES
+} ngx_http_a2a_outcome_e;
+
+#define ngx_http_a2a_is_fault(outcome)                                         \
+    ((outcome) >= NGX_HTTP_A2A_OUTCOME_ERROR                                   \
+     && (outcome) <= NGX_HTTP_A2A_OUTCOME_NO_MODEL)
+
+
+typedef struct {
+    /* of a reported one, the limit and so the use may be NGX_HTTP_A2A_UNKNOWN */
+    int64_t             limit;
+    int64_t             used;
+    int64_t             remaining;
+    ngx_http_a2a_time_t reset;    /* 0: unknown, or the period has not begun */
+    ngx_uint_t          tokens;   /* 0: it counts requests */
+    ngx_uint_t          reported; /* by the provider's headers */
+} ngx_http_a2a_quota_t;
+
+
+typedef struct {
+    uint64_t                 attempts[NGX_HTTP_A2A_OUTCOMES];
+    uint64_t                 input_tokens;
+    uint64_t                 output_tokens;
+    uint64_t                 unpriced; /* attempts whose cost is unknown */
+    ngx_http_a2a_money_t     cost;
+    ngx_http_a2a_histogram_t duration; /* of successes */
+} ngx_http_a2a_totals_t;
+
+
+/* milliseconds that the latest whole answers took; all 0 without samples */
+typedef struct {
+    ngx_uint_t samples;
+    ngx_msec_t mean;
+    ngx_msec_t p50;
+    ngx_msec_t p95;
+    ngx_msec_t p99;
+} ngx_http_a2a_latency_t;
+
+
+/* one moment's copy; times are 0 for "never", and spans for "not now" */
+typedef struct {
+    ngx_uint_t          breaker;
+    ngx_uint_t          failures; /* in a row */
+    ngx_http_a2a_time_t last_failure;
+    ngx_http_a2a_time_t last_success;
+    ngx_msec_t          open_for; /* until the breaker lets a probe through */
+    ngx_msec_t          cooling_for;
+    ngx_uint_t          lockouts; /* how many of its models are locked out */
+    ngx_uint_t          in_flight;
+
+    ngx_http_a2a_quota_t quotas[NGX_HTTP_A2A_QUOTAS];
+    ngx_uint_t           nquotas;
+
+    ngx_http_a2a_latency_t latency;
+    ngx_http_a2a_totals_t  totals;
+
+    uint32_t samples[NGX_HTTP_A2A_SAMPLES]; /* behind "latency", rising */
+} ngx_http_a2a_health_t;
+
+
+/* "CLOSED", "HALF_OPEN", "OPEN";  "success", "rate_limited" and so on */
+extern ngx_str_t ngx_http_a2a_breaker_names[];
+extern ngx_str_t ngx_http_a2a_outcome_names[NGX_HTTP_A2A_OUTCOMES];
+
+
+void ngx_http_a2a_health(ngx_http_a2a_provider_t *provider,
+    ngx_http_a2a_health_t *health);
+
+/* sorts the samples, which may be those of several providers */
+void ngx_http_a2a_latency(uint32_t *samples, ngx_uint_t n,
+    ngx_http_a2a_latency_t *latency);
+
+/* the quota with the smallest share left, or NULL if there is none */
+ngx_http_a2a_quota_t *ngx_http_a2a_tightest(ngx_http_a2a_quota_t *quotas,
+    ngx_uint_t n);
+
+/* from 0 to 1; without a limit, 1 until nothing remains */
+double ngx_http_a2a_quota_share(ngx_http_a2a_quota_t *quota);
+
+/* how much longer a model is locked out, or 0 */
+ngx_msec_t ngx_http_a2a_locked_for(ngx_http_a2a_model_t *model);
+
+
+/* The rest is for the router. */
+
+/* what a reply's headers say; figures may be NGX_HTTP_A2A_UNKNOWN */
+typedef struct {
+    int64_t retry_after; /* milliseconds, as are the resets */
+
+    struct {
+        int64_t limit;
+        int64_t remaining;
+        int64_t reset;
+    } of[2]; /* requests, tokens */
+} ngx_http_a2a_limits_t;
+
+
+/* what the strategies go by */
+typedef struct {
+    double   health; /* both from 0 to 1 */
+    double   quota;
+    int64_t  latency; /* to the first output, or NGX_HTTP_A2A_UNKNOWN */
+    uint64_t uses;    /* recent ones */
+} ngx_http_a2a_standing_t;
+
+
+/* an admitted call, and then what came of it */
+typedef struct {
+    ngx_http_a2a_model_t *model;
+    ngx_http_a2a_tally_t *in_flight;
+    ngx_http_a2a_tally_t *probe;
+
+    ngx_uint_t            outcome;
+    ngx_msec_t            duration;
+    ngx_msec_t            first_output;
+    int64_t               input_tokens;
+    int64_t               output_tokens;
+    ngx_http_a2a_money_t  cost;
+    ngx_http_a2a_limits_t limits;
+} ngx_http_a2a_attempt_t;
+
+
+/* asks for the cells of a provider, known by "name", and of its models */
+ngx_int_t ngx_http_a2a_health_init(ngx_conf_t *cf,
+    ngx_http_a2a_provider_t *provider, ngx_str_t *name);
+
+void ngx_http_a2a_standing(ngx_http_a2a_model_t *model,
+    ngx_http_a2a_standing_t *standing);
+
+/* NULL, after which the attempt must be settled, or why it may not be made */
+const char *ngx_http_a2a_admit(ngx_http_a2a_attempt_t *attempt,
+    ngx_http_a2a_model_t *model, ngx_msec_t *wait);
+
+/* output has begun, which ends a probe without waiting for a long stream */
+void ngx_http_a2a_answering(ngx_http_a2a_attempt_t *attempt);
+
+void ngx_http_a2a_settle(ngx_http_a2a_attempt_t *attempt);
+
+/* "headers" may be NULL */
+void ngx_http_a2a_limits_read(ngx_list_t *headers,
+    ngx_http_a2a_limits_t *limits);
+
+
+#endif /* _NGX_HTTP_A2A_HEALTH_H_INCLUDED_ */

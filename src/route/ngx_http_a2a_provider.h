@@ -1,0 +1,210 @@
+
+/*
+ * Providers, their models and combos: read-only, in the cycle's pool.  The
+ * main configuration lists the providers and the combos; an agent's gateway is
+ * a provider of its own, with no models, that takes the caller's key.
+ */
+
+
+#ifndef _NGX_HTTP_A2A_PROVIDER_H_INCLUDED_
+#define _NGX_HTTP_A2A_PROVIDER_H_INCLUDED_
+
+
+#include "base/ngx_http_a2a_model.h"
+#include "call/ngx_http_a2a_call.h"
+
+
+/* "quota" lines in one provider */
+#define NGX_HTTP_A2A_MAX_QUOTAS   4
+
+/* what an estimate takes an answer to be when nothing limits it */
+#define NGX_HTTP_A2A_USUAL_OUTPUT 256
+
+/* counts and prices up to these multiply without overflow */
+#define NGX_HTTP_A2A_MAX_TOKENS   100000000
+#define NGX_HTTP_A2A_MAX_PRICE    (1000000 * NGX_HTTP_A2A_DOLLAR)
+
+
+/* host cells, private to ngx_http_a2a_health.c */
+typedef struct ngx_http_a2a_provider_state_s ngx_http_a2a_provider_state_t;
+typedef struct ngx_http_a2a_model_state_s    ngx_http_a2a_model_state_t;
+
+
+typedef enum {
+    NGX_HTTP_A2A_API_OPENAI = 0,
+    NGX_HTTP_A2A_API_ANTHROPIC
+} ngx_http_a2a_api_e;
+
+
+typedef struct {
+    ngx_uint_t tokens; /* 0: it counts requests */
+    int64_t    limit;
+    ngx_msec_t period;
+} ngx_http_a2a_quota_rule_t;
+
+
+struct ngx_http_a2a_provider_s {
+    ngx_str_t              name; /* "gateway" for one */
+    ngx_http_a2a_target_t *target;
+    ngx_http_a2a_target_t *reports; /* a gateway's own API, or NULL */
+    ngx_str_t              key;
+    ngx_uint_t             api;
+    ngx_str_t              version_path; /* "/v1" if the target lacks it */
+    ngx_str_t              max_tokens_field;
+
+    ngx_array_t models; /* ngx_http_a2a_model_t * */
+
+    ngx_http_a2a_quota_rule_t quotas[NGX_HTTP_A2A_MAX_QUOTAS];
+    ngx_uint_t                nquotas;
+
+    ngx_uint_t breaker_failures;
+    ngx_msec_t breaker_open;
+    ngx_msec_t cooldown;
+    ngx_msec_t lockout;
+
+    ngx_http_a2a_provider_state_t *state;
+    uint64_t                       in_flight_key;
+    uint64_t                       probe_key;
+
+    unsigned gateway:1;
+    unsigned takes_callers_key:1;
+    unsigned free:1;
+    unsigned any_model:1; /* it has no "model" line, so takes every id */
+};
+
+
+typedef struct {
+    ngx_http_a2a_provider_t *provider;
+    ngx_str_t                id;   /* as the provider knows it */
+    ngx_str_t                name; /* as callers do: PROVIDER/ID */
+
+    /* for a million tokens, or NGX_HTTP_A2A_UNKNOWN; 0 if the provider is free */
+    ngx_http_a2a_money_t input_price;
+    ngx_http_a2a_money_t output_price;
+
+    int64_t context; /* tokens, or NGX_HTTP_A2A_UNKNOWN */
+
+    /* ngx_str_t, with "vision" spelled "images"; NULL: not declared */
+    ngx_array_t *capabilities;
+
+    ngx_http_a2a_model_state_t *state; /* NULL unless it is configured */
+} ngx_http_a2a_model_t;
+
+
+typedef enum {
+    NGX_HTTP_A2A_PRIORITY = 0,
+    NGX_HTTP_A2A_WEIGHTED,
+    NGX_HTTP_A2A_ROUND_ROBIN,
+    NGX_HTTP_A2A_LEAST_USED,
+    NGX_HTTP_A2A_COST_OPTIMIZED,
+    NGX_HTTP_A2A_AUTO,
+    NGX_HTTP_A2A_AUTO_FAST, /* these two are models, never a combo's strategy */
+    NGX_HTTP_A2A_AUTO_CHEAP,
+    NGX_HTTP_A2A_STRATEGIES
+} ngx_http_a2a_strategy_e;
+
+
+typedef struct {
+    ngx_http_a2a_model_t *model;
+    ngx_uint_t            weight;
+} ngx_http_a2a_member_t;
+
+
+typedef struct {
+    ngx_str_t     name;
+    ngx_uint_t    strategy;
+    ngx_array_t   members; /* ngx_http_a2a_member_t */
+    ngx_atomic_t *turn;    /* round-robin's host cell */
+
+    /* until the providers are known */
+    ngx_array_t words; /* ngx_str_t */
+    ngx_str_t   file;
+    ngx_uint_t  line;
+} ngx_http_a2a_combo_t;
+
+
+/* an agent's "router" */
+typedef struct {
+    ngx_http_a2a_main_conf_t *main;
+
+    /* ngx_http_a2a_member_t: every configured model that the agent may use */
+    ngx_array_t pool;
+} ngx_http_a2a_router_t;
+
+#define ngx_http_a2a_router(agent) ((ngx_http_a2a_router_t *) (agent)->router)
+
+
+extern ngx_str_t ngx_http_a2a_api_names[];
+extern ngx_str_t ngx_http_a2a_strategy_names[NGX_HTTP_A2A_STRATEGIES];
+
+
+/* each gives NULL for an unknown name */
+ngx_http_a2a_provider_t *ngx_http_a2a_find_provider(
+    ngx_http_a2a_main_conf_t *amcf, ngx_str_t *name);
+ngx_http_a2a_model_t *ngx_http_a2a_find_model(ngx_http_a2a_provider_t *provider,
+    ngx_str_t *id);
+ngx_http_a2a_combo_t *ngx_http_a2a_find_combo(ngx_http_a2a_main_conf_t *amcf,
+    ngx_str_t *name);
+
+/* the provider of PROVIDER/ID, or NULL; "id" points into "name" */
+ngx_http_a2a_provider_t *ngx_http_a2a_split_name(ngx_http_a2a_main_conf_t *amcf,
+    ngx_str_t *name, ngx_str_t *id);
+
+/* a model of which only the name is known */
+void ngx_http_a2a_model_init(ngx_http_a2a_model_t *model,
+    ngx_http_a2a_provider_t *provider, ngx_str_t *name, ngx_str_t *id);
+
+/* a model that declares nothing can "chat", and is not known to do more */
+ngx_uint_t ngx_http_a2a_model_can(ngx_http_a2a_model_t *model,
+    const ngx_str_t *capability);
+
+
+/*
+ * What "a2a_models" and the key's "models=" permit; "key" may be NULL.  The
+ * first is for a name on its own, such as one of a gateway's.  The second is
+ * for a model reached through a combo or, if that is NULL, in any way.
+ */
+ngx_uint_t ngx_http_a2a_permits_name(ngx_http_a2a_agent_t *agent,
+    ngx_http_a2a_key_t *key, ngx_str_t *name);
+ngx_uint_t ngx_http_a2a_permits(ngx_http_a2a_agent_t *agent,
+    ngx_http_a2a_key_t *key, ngx_http_a2a_combo_t *combo,
+    ngx_http_a2a_model_t *model);
+
+/* whether the agent may use anything of a configured provider's */
+ngx_uint_t ngx_http_a2a_permits_provider(ngx_http_a2a_agent_t *agent,
+    ngx_http_a2a_key_t *key, ngx_http_a2a_provider_t *provider);
+
+
+/* "caller", "bearer", "x-api-key" or "none" */
+const char *ngx_http_a2a_provider_auth(ngx_http_a2a_provider_t *provider);
+
+/* the key that a call for this caller carries; it may be empty */
+ngx_str_t *ngx_http_a2a_provider_key(ngx_http_a2a_provider_t *provider,
+    ngx_http_a2a_caller_t *caller);
+
+/*
+ * A call, not yet started, with that key and the API's headers, or NULL.
+ * "target" is the provider's "target" or its "reports", and "path" a literal
+ * such as "/models".  The method is GET.
+ */
+ngx_http_a2a_call_t *ngx_http_a2a_provider_call(ngx_pool_t *owner,
+    ngx_http_a2a_provider_t *provider, ngx_http_a2a_target_t *target,
+    const char *path, ngx_http_a2a_caller_t *caller,
+    ngx_http_a2a_origin_t *origin);
+
+/* as ngx_http_a2a_clean(), for a provider's words, which may quote a key */
+size_t ngx_http_a2a_redact(u_char *dst, size_t size, const ngx_str_t *src,
+    const ngx_str_t *key);
+
+
+/* estimates, without a tokenizer */
+int64_t ngx_http_a2a_text_tokens(const ngx_str_t *text);
+int64_t ngx_http_a2a_message_tokens(ngx_http_a2a_message_t *messages,
+    ngx_uint_t n);
+
+/* NGX_HTTP_A2A_UNKNOWN if the model lacks a price */
+ngx_http_a2a_money_t ngx_http_a2a_model_cost(ngx_http_a2a_model_t *model,
+    int64_t input_tokens, int64_t output_tokens);
+
+
+#endif /* _NGX_HTTP_A2A_PROVIDER_H_INCLUDED_ */
