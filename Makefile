@@ -25,6 +25,7 @@ MAKEFLAGS += --no-print-directory
 # V=1 shows the compiler's command lines.
 Q = $(if $(V),,@)
 
+PARALLEL = $(if $(findstring -j,$(MAKEFLAGS)),,-j$$(nproc))
 PACKAGES = tools/install-packages.sh
 
 include tools/module.mk tools/lint.mk $(wildcard tools/package.mk t/test.mk)

@@ -31,7 +31,7 @@ LINTERS = $(if $(C_FILES),lint-c-format) \
 .PHONY: lint format clang-tools node-tools
 
 lint:
-	@$(MAKE) -k -j$$(nproc) --output-sync $(LINTERS)
+	@$(MAKE) -k $(PARALLEL) --output-sync $(LINTERS)
 	@echo "lint: $(words $(LINT_FILES)) files, no findings"
 
 format: clang-tools $(if $(PYTHON_FILES),python-tools)
@@ -51,7 +51,7 @@ lint-c-format: clang-tools
 	@clang-format-14 --dry-run --Werror $(C_FILES)
 
 lint-tidy/%: clang-tools headers
-	@clang-tidy-14 --quiet $* -- $(WARNINGS) $(INCLUDES) -It/unit \
+	@clang-tidy-14 --quiet $* -- $(WARNINGS) $(INCLUDES) \
 	    -fno-caret-diagnostics -Xclang -analyzer-config -Xclang max-nodes=30000
 
 lint-python: python-tools

@@ -15,6 +15,9 @@ ifndef NGINX
 OWN_NGINX = $(NGINX_DIR)/objs/nginx
 endif
 
+# nginx reads a variable of this name as a list of inherited sockets.
+unexport NGINX
+
 SOURCES = $(NAME).c $(wildcard src/*.c src/*/*.c src/*/*/*.c)
 EMBEDDED = $(foreach type,lua html css js, \
                $(wildcard src/*.$(type) src/*/*.$(type) src/*/*/*.$(type)))
@@ -42,7 +45,8 @@ WARNINGS = -Wall -Wextra -Wno-unused-parameter -Wpointer-arith -Werror
 NGINX_INCLUDES = objs src/core src/event src/event/modules src/event/quic \
                  src/os/unix src/http src/http/modules src/http/v2 src/http/v3
 
-INCLUDES = -Isrc -I$(BUILD)/inc $(NGINX_INCLUDES:%=-I$(NGINX_DIR)/%) $(CPPFLAGS)
+INCLUDES = -Isrc -It/unit -I$(BUILD)/inc $(NGINX_INCLUDES:%=-I$(NGINX_DIR)/%) \
+           $(CPPFLAGS)
 
 COMPILE = $(CC) -fPIC $(WARNINGS) $(INCLUDES) $(CFLAGS) $(FLAGS_$(VARIANT))
 LINK = $(CC) -shared $(CFLAGS) $(FLAGS_$(VARIANT)) $(LDFLAGS) -Wl,-Bsymbolic
@@ -58,7 +62,7 @@ remember = mkdir -p $(@D); \
 .PHONY: module module-asan headers check-c build-packages always
 
 module: $(OWN_NGINX)
-	@$(MAKE) -s $(if $(findstring -j,$(MAKEFLAGS)),,-j$$(nproc)) $(MODULE)
+	@$(MAKE) -s $(PARALLEL) $(MODULE)
 
 module-asan:
 	@$(MAKE) module VARIANT=asan
@@ -67,7 +71,7 @@ headers: $(CONFIGURED) $(BYTE_LISTS)
 
 # Compiles FILES without linking.
 check-c: headers
-	$(Q)$(COMPILE) -It/unit -fsyntax-only \
+	$(Q)$(COMPILE) -fsyntax-only \
 	    $(filter %.c %.h,$(or $(FILES),$(SOURCES)))
 
 build-packages:
@@ -86,7 +90,7 @@ $(CONFIGURED): $(BUILD)/nginx.settings
 	@touch $@
 
 $(NGINX_DIR)/objs/nginx: $(CONFIGURED)
-	$(MAKE) -s -j$$(nproc) -C $(NGINX_DIR) -f objs/Makefile binary
+	$(MAKE) -s $(PARALLEL) -C $(NGINX_DIR) -f objs/Makefile binary
 
 vpath % $(sort $(dir $(EMBEDDED)))
 
@@ -113,5 +117,7 @@ $(OUT)/modules.o: $(CONFIGURED) $(OUT)/compile.settings
 $(MODULE): $(OBJECTS) $(OUT)/modules.o $(OUT)/link.settings
 	@echo "link $@"
 	$(Q)$(LINK) -o $@ $(filter %.o,$^) $(LIBS)
+
+$(BUILD)/asan/$(NAME).so: $(BUILD)/asan/tools/leak_check.o
 
 -include $(OBJECTS:.o=.d)
