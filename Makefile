@@ -28,7 +28,7 @@ Q = $(if $(V),,@)
 PARALLEL = $(if $(findstring -j,$(MAKEFLAGS)),,-j$$(nproc))
 PACKAGES = tools/install-packages.sh
 
-include tools/module.mk tools/lint.mk $(wildcard tools/package.mk t/test.mk)
+include tools/module.mk tools/lint.mk tools/package.mk t/test.mk
 include $(wildcard t/*/*.mk)
 
 .PHONY: clean python-tools

@@ -5,7 +5,6 @@
 #   make test-prove T=t/errors.t
 #   make test-scenario T='t/scenario/test_stream.py -k redis' VARIANT=asan
 
-TEST_NGINX = $(or $(NGINX),$(CURDIR)/$(OWN_NGINX))
 SANITIZED = $(filter asan fuzz,$(VARIANT))
 
 # Test::Nginx splits these at spaces, so a checkout whose path has any is
@@ -13,8 +12,8 @@ SANITIZED = $(filter asan fuzz,$(VARIANT))
 HERE := $(if $(word 2,$(CURDIR)),/proc/$(shell echo $$PPID)/cwd,$(CURDIR))
 absolute = $(if $(filter /%,$(1)),$(1),$(HERE)/$(1))
 
-TEST_ENV = ASAN_NGINX='$(TEST_NGINX)' \
-    TEST_NGINX_BINARY='$(if $(SANITIZED),$(HERE)/tools/asan-nginx.sh,$(TEST_NGINX))' \
+TEST_ENV = ASAN_NGINX='$(NGINX_BINARY)' \
+    TEST_NGINX_BINARY='$(if $(SANITIZED),$(HERE)/tools/asan-nginx.sh,$(NGINX_BINARY))' \
     TEST_NGINX_LOAD_MODULES='$(call absolute,$(MODULE))' \
     $(if $(filter fuzz,$(VARIANT)),ASAN_RUNTIME=$(CLANG_ASAN))
 

@@ -15,6 +15,8 @@ ifndef NGINX
 OWN_NGINX = $(NGINX_DIR)/objs/nginx
 endif
 
+NGINX_BINARY = $(or $(NGINX),$(abspath $(OWN_NGINX)))
+
 # nginx reads a variable of this name as a list of inherited sockets.
 unexport NGINX
 
