@@ -1,0 +1,142 @@
+// A stacked bar chart, drawn at its real size so that its labels stay sharp.
+
+import { el, fill } from "./dom";
+
+/**
+ * @typedef {object} Bar
+ * @property {string} label on the axis
+ * @property {string} reading what the bar says in words
+ * @property {number[]} values one for each series
+ *
+ * @typedef {object} Options
+ * @property {string} title
+ * @property {{name: string, paint: string}[]} series
+ * @property {(value: number) => string} format
+ * @property {number} leastStep the finest distance between grid lines
+ */
+
+const HEIGHT = 190;
+const TOP = 10;
+const BOTTOM = HEIGHT - 24;
+const CHARACTER = 7;
+
+/**
+ * @param {string} tag
+ * @param {Record<string, string | number>} attributes
+ */
+function shape(tag, attributes, text = "") {
+  const node = document.createElementNS("http://www.w3.org/2000/svg", tag);
+  for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, String(value));
+  node.textContent = text;
+  return node;
+}
+
+/**
+ * Round values from zero to at least the highest.
+ * @param {number} highest
+ * @param {number} leastStep
+ */
+function gridValues(highest, leastStep) {
+  const rough = Math.max(highest / 4, leastStep);
+  const power = 10 ** Math.floor(Math.log10(rough));
+  const step = power * ([1, 2, 5].find((factor) => factor * power >= rough) ?? 10);
+  return Array.from({ length: Math.max(1, Math.ceil(highest / step)) + 1 }, (_, i) => i * step);
+}
+
+/** @param {Options} options */
+export function barChart({ title, series, format, leastStep }) {
+  const svg = shape("svg", {
+    role: "img",
+    tabindex: 0,
+    "aria-label": `${title}. The arrow keys read out each bar.`,
+  });
+  const reading = el("span", { class: "hint", "aria-live": "polite" });
+  const legend = series.map(({ name, paint }) => el("span", `legend ${paint}`, name));
+  const footer = el("div", "heading", el("span", "actions hint", ...legend), reading);
+
+  /** @type {Bar[]} */
+  let bars = [];
+  let chosen = -1;
+
+  /** @param {number} index */
+  function choose(index) {
+    chosen = index;
+    svg.querySelectorAll(".column").forEach((column, i) => {
+      column.classList.toggle("chosen", i === chosen);
+    });
+    fill(reading, bars[chosen]?.reading);
+  }
+
+  function draw() {
+    const width = svg.clientWidth;
+    if (!width || !bars.length) return;
+
+    const totals = bars.map(({ values }) => values.reduce((sum, value) => sum + value, 0));
+    const grid = gridValues(Math.max(...totals), leastStep);
+    const scale = (BOTTOM - TOP) / grid[grid.length - 1];
+    const left = Math.max(...grid.map((value) => format(value).length)) * CHARACTER + 10;
+    const slot = (width - left) / bars.length;
+    const thickness = Math.min(slot * 0.68, 36);
+    const labelWidth = bars[0].label.length * CHARACTER;
+    const labelEvery = Math.ceil((labelWidth + 32) / slot);
+
+    const columns = bars.map((_, i) => {
+      const box = { x: left + i * slot, y: TOP, width: slot, height: BOTTOM - TOP };
+      const column = shape("rect", { ...box, class: "column" });
+      column.addEventListener("pointerenter", () => choose(i));
+      return column;
+    });
+    svg.replaceChildren(...columns);
+
+    for (const value of grid) {
+      const y = Math.round(BOTTOM - value * scale) + 0.5;
+      svg.append(
+        shape("line", { x1: left, x2: width, y1: y, y2: y, class: value ? "" : "base" }),
+        shape("text", { x: left - 8, y: y + 4, "text-anchor": "end" }, format(value)),
+      );
+    }
+
+    bars.forEach(({ label, values }, i) => {
+      const middle = left + (i + 0.5) * slot;
+      let y = BOTTOM;
+
+      values.forEach((value, which) => {
+        if (value <= 0) return;
+        const height = Math.max(value * scale, 1.5);
+        y -= height;
+        const box = { x: middle - thickness / 2, y, width: thickness, height, rx: 1.5 };
+        svg.append(shape("rect", { ...box, class: series[which].paint }));
+      });
+
+      if ((bars.length - 1 - i) % labelEvery === 0) {
+        const x = Math.max(labelWidth / 2, Math.min(middle, width - labelWidth / 2));
+        svg.append(shape("text", { x, y: HEIGHT - 6, "text-anchor": "middle" }, label));
+      }
+    });
+
+    choose(chosen);
+  }
+
+  svg.addEventListener("keydown", (event) => {
+    const move = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
+    if (!move) return;
+    event.preventDefault();
+    choose(Math.max(0, Math.min(bars.length - 1, chosen + move)));
+  });
+  svg.addEventListener("focus", () => choose(chosen < 0 ? bars.length - 1 : chosen));
+  svg.addEventListener("blur", () => choose(-1));
+  svg.addEventListener("pointerleave", () => svg !== document.activeElement && choose(-1));
+
+  const plot = el("div", {}, svg);
+  new ResizeObserver(draw).observe(plot);
+
+  return {
+    node: el("div", "chart", plot, footer),
+
+    /** @param {Bar[]} next */
+    show(next) {
+      bars = next;
+      draw();
+    },
+  };
+}

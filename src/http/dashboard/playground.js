@@ -1,0 +1,263 @@
+// The playground: an A2A 1.0 client that shows a skill's answer as it streams.
+
+import { ApiError, endpointOf, hasKey, messageOf, request } from "./api";
+import { asText, badge, button, card, el, empty, fill, notice, select, span } from "./dom";
+import { costOf } from "./tasks";
+
+/** @typedef {{text?: string, data?: unknown, filename?: string, mediaType?: string}} Part */
+
+/** @param {Part} part */
+function partText(part) {
+  if (part.text !== undefined) return part.text;
+  if (part.data !== undefined) return `${JSON.stringify(part.data, null, 2)}\n`;
+  return `[file: ${part.filename ?? part.mediaType ?? "unnamed"}]\n`;
+}
+
+/** @param {{parts?: Part[]}} holder a message or an artifact */
+const textOf = (holder) => (holder.parts ?? []).map(partText).join("");
+
+/** @param {any} reply of JSON-RPC */
+function resultOf(reply) {
+  if (reply.error) throw new Error(reply.error.message);
+  return reply.result;
+}
+
+/**
+ * The results in a reply, which is plain JSON if the send was refused.
+ * @param {Response} response
+ * @returns {AsyncGenerator<any>}
+ */
+async function* results(response) {
+  if (!response.body || !response.headers.get("Content-Type")?.startsWith("text/event-stream")) {
+    yield resultOf(await response.json());
+    return;
+  }
+
+  const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
+  let line = "";
+
+  for (let chunk = await reader.read(); !chunk.done; chunk = await reader.read()) {
+    const [first, ...others] = chunk.value.split("\n");
+    line += first;
+
+    for (const next of others) {
+      if (line.startsWith("data:")) yield resultOf(JSON.parse(line.slice(5)));
+      line = next;
+    }
+  }
+}
+
+/** One answer in the transcript, built up from stream items. */
+class Answer {
+  taskId = "";
+  contextId = "";
+  state = "submitted";
+  started = performance.now();
+
+  /** @type {Record<string, any>} */
+  metadata = {};
+
+  /** @type {Map<string, HTMLElement>} */
+  blocks = new Map();
+
+  output = el("div", "turn");
+  footer = el("div", { class: "actions hint", role: "status" }, badge(this.state));
+  node = el("div", "turn answer", this.output, this.footer);
+
+  /**
+   * @param {string} id
+   * @param {string} text
+   */
+  write(id, text, append = false) {
+    const block = this.blocks.get(id) ?? this.output.appendChild(el("pre", "text"));
+    this.blocks.set(id, block);
+    if (append) block.append(text);
+    else block.textContent = text;
+  }
+
+  /** @param {any} item */
+  take({ task, message, statusUpdate, artifactUpdate }) {
+    const subject = task ?? message ?? statusUpdate ?? artifactUpdate;
+    const status = subject.status;
+    this.taskId ||= task?.id ?? subject.taskId ?? "";
+    this.contextId ||= subject.contextId ?? "";
+    this.metadata = { ...this.metadata, ...subject.metadata };
+
+    for (const artifact of task?.artifacts ?? (artifactUpdate ? [artifactUpdate.artifact] : [])) {
+      this.write(`artifact ${artifact.artifactId}`, textOf(artifact), artifactUpdate?.append);
+    }
+
+    if (message ?? status?.message) this.write("status", textOf(message ?? status.message));
+
+    if (message || status) {
+      const name = status?.state.replace("TASK_STATE_", "") ?? "COMPLETED";
+      this.state = name.toLowerCase().replace("_", "-").replace("canceled", "cancelled");
+      fill(this.footer, badge(this.state));
+    }
+  }
+
+  /** @param {string} [failure] */
+  end(failure) {
+    const unfinished = ["submitted", "working"].includes(this.state);
+    const cause = failure ?? (unfinished && "The stream ended early; the task may be going on.");
+    if (cause) this.output.append(notice(this.taskId ? "Interrupted." : "Not sent.", cause));
+
+    const took = span(performance.now() - this.started);
+    const figures = [asText(this.metadata.response_model), costOf(this.metadata), took];
+    fill(
+      this.footer,
+      !cause && badge(this.state),
+      !cause && el("span", {}, figures.filter(Boolean).join(" · ")),
+      this.taskId && el("a", { href: `#tasks/${encodeURIComponent(this.taskId)}` }, "Open task"),
+    );
+  }
+}
+
+/** @param {string} text */
+function parseMetadata(text) {
+  let value;
+  try {
+    value = JSON.parse(text.trim() || "{}");
+  } catch (error) {
+    throw new Error(`The metadata is not JSON: ${messageOf(error)}`, { cause: error });
+  }
+  if (value === null || typeof value !== "object" || Array.isArray(value)) {
+    throw new Error("The metadata must be a JSON object.");
+  }
+  return value;
+}
+
+/**
+ * @param {(reason: string) => void} askForKey
+ * @returns {import("./dom").View}
+ */
+export function playgroundView(askForKey) {
+  const skill = select("Skill", []);
+  const about = el("p", "hint");
+  const model = el("input", { placeholder: "The agent's default", spellcheck: "false" });
+  const extra = el("textarea", { class: "mono", rows: "3", placeholder: '{"budget": 0.05}' });
+  const text = el("textarea", { "aria-label": "Message", rows: "3", required: "" });
+  const welcome = empty("Try a skill", "This sends a real task, and spends what it costs.");
+  const transcript = el("div", "stack transcript", welcome);
+  const send = el("button", "primary", "Send");
+  const stop = button("Stop", cancel, "danger");
+  const restart = button("New conversation", forget);
+
+  /** @type {import("./api").Status} */
+  let status;
+
+  /** @type {Answer | undefined} the latest that reached the agent */
+  let last;
+
+  /**
+   * @param {string} method
+   * @param {object} params
+   */
+  const call = (method, params) =>
+    request(endpointOf(status), {
+      method: "POST",
+      headers: { "Content-Type": "application/json", "A2A-Version": "1.0" },
+      body: JSON.stringify({ jsonrpc: "2.0", id: 1, method, params }),
+    });
+
+  function forget() {
+    last = undefined;
+    transcript.replaceChildren(welcome);
+  }
+
+  async function cancel() {
+    try {
+      resultOf(await (await call("CancelTask", { id: last?.taskId })).json());
+    } catch (error) {
+      transcript.append(notice("Not cancelled.", messageOf(error)));
+    }
+  }
+
+  /** @param {Answer} answer */
+  async function stream(answer) {
+    const metadata = { ...parseMetadata(extra.value), skill: skill.value };
+    if (model.value.trim()) metadata.model = model.value.trim();
+
+    const message = {
+      // crypto.randomUUID is missing on a page that came over plain HTTP.
+      messageId: crypto.getRandomValues(new Uint32Array(4)).join("-"),
+      role: "ROLE_USER",
+      parts: [{ text: text.value }],
+      contextId: last?.contextId || undefined,
+      taskId: last?.state.endsWith("-required") ? last.taskId : undefined,
+    };
+
+    for await (const item of results(await call("SendStreamingMessage", { message, metadata }))) {
+      answer.take(item);
+
+      // Until now it could be refused, and the text would be needed again.
+      if (last !== answer) text.value = "";
+      last = answer;
+      stop.hidden = false;
+    }
+  }
+
+  /** @param {SubmitEvent} event */
+  async function submit(event) {
+    event.preventDefault();
+    if (send.disabled) return;
+
+    const answer = new Answer();
+    welcome.remove();
+    transcript.append(el("pre", "text boxed own", text.value), answer.node);
+    text.focus();
+    send.disabled = restart.disabled = true;
+
+    try {
+      await stream(answer);
+      answer.end();
+    } catch (error) {
+      answer.end(messageOf(error));
+      if (error instanceof ApiError && error.status === 401) {
+        askForKey(hasKey() ? "That key is not valid." : "This agent needs a key to send.");
+      }
+    }
+
+    send.disabled = restart.disabled = false;
+    stop.hidden = true;
+  }
+
+  function describe() {
+    const chosen = status.skills.find(({ id }) => id === skill.value);
+    fill(about, chosen?.description ?? "This agent has no skills.");
+    text.placeholder = chosen?.examples?.[0] ?? "Your message";
+  }
+
+  const keys = el("span", "hint extra", "Ctrl+Enter sends");
+  const actions = el("div", "heading", el("div", "actions", send, stop, keys), restart);
+  const form = el("form", "card stack", transcript, text, actions);
+  const settings = el(
+    "div",
+    "stack",
+    el("label", {}, "Skill", skill),
+    about,
+    el("label", {}, "Model or combo", model),
+    el("label", {}, "Metadata (JSON)", extra),
+  );
+
+  stop.hidden = true;
+  skill.addEventListener("change", describe);
+  form.addEventListener("submit", submit);
+  text.addEventListener("keydown", (event) => {
+    if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) form.requestSubmit();
+  });
+
+  const columns = el("div", "split playground", form, el("aside", {}, card("Send to", null, settings)));
+
+  return {
+    node: el("div", "stack", el("h1", {}, "Playground"), columns),
+
+    async refresh(latest) {
+      const chosen = skill.value;
+      status = latest;
+      fill(skill, ...status.skills.map(({ id, name }) => el("option", { value: id }, name)));
+      if (status.skills.some(({ id }) => id === chosen)) skill.value = chosen;
+      describe();
+    },
+  };
+}

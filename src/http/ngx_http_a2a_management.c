@@ -1,0 +1,419 @@
+
+/* The management API: its routes, their parameters and its errors. */
+
+
+#include "http/ngx_http_a2a_management.h"
+#include "wire/ngx_http_a2a_wire.h"
+
+
+#define NGX_HTTP_A2A_READING (NGX_HTTP_GET | NGX_HTTP_HEAD)
+
+#define NGX_HTTP_A2A_PUBLIC     0x01
+#define NGX_HTTP_A2A_IF_ENABLED 0x02
+
+
+typedef void (*ngx_http_a2a_management_pt)(ngx_http_a2a_ctx_t *ctx);
+
+typedef struct {
+    const char                *pattern; /* "*" stands for one segment */
+    ngx_uint_t                 flags;
+    ngx_http_a2a_management_pt get;
+    ngx_http_a2a_management_pt post;
+} ngx_http_a2a_management_route_t;
+
+
+static const ngx_http_a2a_management_route_t *ngx_http_a2a_management_find(
+    ngx_str_t *path, ngx_str_t *segment);
+static ngx_uint_t ngx_http_a2a_management_match(const char *pattern,
+                                                ngx_str_t  *path,
+                                                ngx_str_t  *segment);
+static void       ngx_http_a2a_management_refuse(ngx_http_a2a_ctx_t   *ctx,
+                                                 ngx_http_a2a_error_t *err);
+static ngx_uint_t ngx_http_a2a_management_status(ngx_uint_t kind);
+
+
+/* clang-format off */
+
+static const ngx_http_a2a_management_route_t  ngx_http_a2a_management[] = {
+
+    { "/status", NGX_HTTP_A2A_PUBLIC, ngx_http_a2a_status_route, NULL },
+
+    { "/tasks", 0, ngx_http_a2a_tasks_route, ngx_http_a2a_delegate_route },
+    { "/tasks/history", 0, ngx_http_a2a_history_route, NULL },
+    { "/tasks/*", 0, ngx_http_a2a_task_route, NULL },
+    { "/tasks/*/cancel", 0, NULL, ngx_http_a2a_cancel_route },
+
+    { "/traffic", NGX_HTTP_A2A_IF_ENABLED, ngx_http_a2a_traffic_route, NULL },
+    { "/usage", NGX_HTTP_A2A_IF_ENABLED, ngx_http_a2a_usage_route, NULL },
+    { "/metrics", NGX_HTTP_A2A_IF_ENABLED, ngx_http_a2a_metrics_route, NULL },
+
+    { "/providers", NGX_HTTP_A2A_IF_ENABLED,
+      ngx_http_a2a_providers_route, NULL },
+
+    { "/dashboard", NGX_HTTP_A2A_PUBLIC, ngx_http_a2a_dashboard_route, NULL },
+
+    { "/dashboard/*", NGX_HTTP_A2A_PUBLIC,
+      ngx_http_a2a_dashboard_file_route, NULL },
+
+    { NULL, 0, NULL, NULL }
+};
+
+/* clang-format on */
+
+
+void
+ngx_http_a2a_management_route(ngx_http_a2a_ctx_t *ctx)
+{
+    ngx_str_t                             *segment;
+    ngx_http_request_t                    *r;
+    ngx_http_a2a_error_t                   err;
+    ngx_http_a2a_management_pt             handler;
+    const ngx_http_a2a_management_route_t *route;
+
+    static const ngx_str_t no_store = ngx_string("no-store");
+    static const ngx_str_t nosniff = ngx_string("nosniff");
+
+    r = ctx->request;
+
+    segment = ngx_pcalloc(r->pool, sizeof(ngx_str_t));
+
+    if (segment == NULL
+        || ngx_http_a2a_reply_header(r, "Cache-Control", &no_store) != NGX_OK
+        || ngx_http_a2a_reply_header(r, "X-Content-Type-Options", &nosniff)
+               != NGX_OK)
+    {
+        ngx_http_a2a_reply_no_memory(ctx);
+        return;
+    }
+
+    route = ngx_http_a2a_management_find(&ctx->path, segment);
+
+    if (route == NULL) {
+        ngx_http_a2a_reply_error(ctx, NGX_HTTP_NOT_FOUND, "Not found");
+        return;
+    }
+
+    handler = (r->method & NGX_HTTP_A2A_READING) ? route->get
+              : (r->method & NGX_HTTP_POST)      ? route->post
+                                                 : NULL;
+
+    if (handler == NULL) {
+        ngx_http_a2a_reply_allow(ctx, !route->post ? "GET, HEAD, OPTIONS"
+                                      : route->get ? "GET, HEAD, POST, OPTIONS"
+                                                   : "POST, OPTIONS");
+        return;
+    }
+
+    if (!(route->flags & NGX_HTTP_A2A_PUBLIC)
+        && ngx_http_a2a_authenticate(ctx, NGX_HTTP_A2A_MANAGEMENT, &err)
+               != NGX_OK)
+    {
+        ngx_http_a2a_management_error(ctx, &err, NULL);
+        return;
+    }
+
+    if (!ctx->agent->enabled
+        && ((route->flags & NGX_HTTP_A2A_IF_ENABLED)
+            || handler == ngx_http_a2a_delegate_route))
+    {
+        ngx_http_a2a_reply_error(ctx, NGX_HTTP_SERVICE_UNAVAILABLE,
+                                 "A2A endpoint is disabled");
+        return;
+    }
+
+    ctx->data = segment->len ? segment : NULL;
+
+    handler(ctx);
+}
+
+
+static const ngx_http_a2a_management_route_t *
+ngx_http_a2a_management_find(ngx_str_t *path, ngx_str_t *segment)
+{
+    const ngx_http_a2a_management_route_t *route;
+
+    for (route = ngx_http_a2a_management; route->pattern; route++) {
+        segment->len = 0;
+
+        if (ngx_http_a2a_management_match(route->pattern, path, segment)) {
+            return route;
+        }
+    }
+
+    return NULL;
+}
+
+
+/* a slash at the end of the path makes no difference */
+
+static ngx_uint_t
+ngx_http_a2a_management_match(const char *pattern, ngx_str_t *path,
+                              ngx_str_t *segment)
+{
+    size_t i;
+
+    for (i = 0; *pattern; pattern++) {
+
+        if (i == path->len) {
+            return 0;
+        }
+
+        if (*pattern != '*') {
+            if (path->data[i++] != (u_char) *pattern) {
+                return 0;
+            }
+
+            continue;
+        }
+
+        segment->data = &path->data[i];
+
+        for (/* void */; i < path->len && path->data[i] != '/'; i++) {
+            segment->len++;
+        }
+
+        if (segment->len == 0) {
+            return 0;
+        }
+    }
+
+    return i == path->len || (i + 1 == path->len && path->data[i] == '/');
+}
+
+
+ngx_int_t
+ngx_http_a2a_parameter(ngx_http_request_t *r, const char *name,
+                       ngx_str_t *value)
+{
+    u_char   *p;
+    ngx_str_t raw;
+
+    ngx_str_null(value);
+
+    if (ngx_http_arg(r, (u_char *) name, ngx_strlen(name), &raw) != NGX_OK
+        || raw.len == 0)
+    {
+        return NGX_OK;
+    }
+
+    p = ngx_pnalloc(r->pool, raw.len);
+    if (p == NULL) {
+        return NGX_ERROR;
+    }
+
+    /* "+" stays: no value has a space, and a time zone has that sign */
+
+    value->data = p;
+    ngx_unescape_uri(&p, &raw.data, raw.len, 0);
+    value->len = p - value->data;
+
+    ngx_http_a2a_trim(value);
+
+    return NGX_OK;
+}
+
+
+ngx_int_t
+ngx_http_a2a_number_parameter(ngx_http_request_t *r, const char *name,
+                              ngx_int_t *n)
+{
+    size_t    i;
+    int64_t   number;
+    ngx_str_t text;
+
+    if (ngx_http_a2a_parameter(r, name, &text) != NGX_OK) {
+        return NGX_ERROR;
+    }
+
+    if (text.len == 0) {
+        return NGX_OK;
+    }
+
+    number = 0;
+
+    for (i = (text.len > 1 && text.data[0] == '-'); i < text.len; i++) {
+
+        if (text.data[i] < '0' || text.data[i] > '9') {
+            return NGX_DECLINED;
+        }
+
+        number = number * 10 + (text.data[i] - '0');
+        number = ngx_min(number, (int64_t) NGX_MAX_INT32_VALUE);
+    }
+
+    *n = (ngx_int_t) (text.data[0] == '-' ? -number : number);
+
+    return NGX_OK;
+}
+
+
+void
+ngx_http_a2a_ask_store(ngx_http_a2a_ctx_t *ctx, ngx_uint_t type,
+                       ngx_http_a2a_filter_t *filter,
+                       ngx_http_a2a_op_pt     handler)
+{
+    ngx_http_a2a_op_t *op;
+
+    op = ngx_http_a2a_op(ctx->agent->space, ctx->request->pool, type);
+    if (op == NULL) {
+        ngx_http_a2a_reply_no_memory(ctx);
+        return;
+    }
+
+    op->filter = filter;
+    op->handler = handler;
+    op->data = ctx;
+
+    ngx_http_a2a_store_submit(op);
+}
+
+
+void
+ngx_http_a2a_reply_no_memory(ngx_http_a2a_ctx_t *ctx)
+{
+    ngx_http_a2a_reply_error(ctx, NGX_HTTP_INTERNAL_SERVER_ERROR,
+                             "Out of memory");
+}
+
+
+void
+ngx_http_a2a_reply_bad_query(ngx_http_a2a_ctx_t *ctx, const char *route,
+                             const char *problem)
+{
+    u_char             text[256];
+    ngx_str_t          message;
+    ngx_http_a2a_buf_t b;
+
+    message.data = text;
+    message.len =
+        ngx_snprintf(text, sizeof(text), "Invalid %s query: %s", route, problem)
+        - text;
+
+    ngx_http_a2a_reply_buf(ctx, &b);
+
+    ngx_http_a2a_json_object(&b, NULL);
+    ngx_http_a2a_json_object(&b, "error");
+    ngx_http_a2a_json_string(&b, "message", &message);
+    ngx_http_a2a_json_cstring(&b, "type", "invalid_request_error");
+    ngx_http_a2a_json_cstring(&b, "code", "bad_request");
+    ngx_http_a2a_json_object_end(&b);
+    ngx_http_a2a_json_object_end(&b);
+
+    ngx_http_a2a_reply_json(ctx, NGX_HTTP_BAD_REQUEST, &b);
+}
+
+
+void
+ngx_http_a2a_management_error(ngx_http_a2a_ctx_t   *ctx,
+                              ngx_http_a2a_error_t *err, ngx_str_t *id)
+{
+    ngx_uint_t status;
+
+    status = ngx_http_a2a_management_status(err->kind);
+
+    if (status == NGX_HTTP_UNAUTHORIZED || status == NGX_HTTP_FORBIDDEN) {
+        ngx_http_a2a_management_refuse(ctx, err);
+
+    } else if (err->kind == NGX_HTTP_A2A_ERR_NOT_FOUND && id) {
+        ngx_http_a2a_reply_error(ctx, status,
+                                 (ctx->request->method & NGX_HTTP_POST)
+                                     ? "Task %V not found"
+                                     : "Task not found: %V",
+                                 id);
+
+    } else if (err->kind == NGX_HTTP_A2A_ERR_NOT_CANCELABLE) {
+        ngx_http_a2a_reply_error(
+            ctx, status, "Invalid transition: %V \xe2\x86\x92 cancelled",
+            ngx_http_a2a_wire_legacy_state(err->state));
+
+    } else {
+        ngx_http_a2a_reply_error(ctx, status, "%*s", err->len, err->text);
+    }
+}
+
+
+/* OmniRoute's codes and messages; "detail" adds the cause */
+
+static void
+ngx_http_a2a_management_refuse(ngx_http_a2a_ctx_t   *ctx,
+                               ngx_http_a2a_error_t *err)
+{
+    ngx_str_t           id, detail;
+    ngx_uint_t          status, read_only;
+    ngx_http_request_t *r;
+    ngx_http_a2a_buf_t  b;
+
+    r = ctx->request;
+
+    if (ngx_http_a2a_uuid(r->pool, &id) != NGX_OK
+        || ngx_http_a2a_reply_header(r, "X-Request-Id", &id) != NGX_OK)
+    {
+        ngx_http_a2a_reply_no_memory(ctx);
+        return;
+    }
+
+    detail.data = err->text;
+    detail.len = err->len;
+
+    ngx_log_error(NGX_LOG_INFO, r->connection->log, 0,
+                  "a2a management request %V refused: %V", &id, &detail);
+
+    status = ngx_http_a2a_management_status(err->kind);
+    read_only = ctx->caller.reads_all && !ctx->caller.may_write;
+
+    ngx_http_a2a_reply_buf(ctx, &b);
+
+    ngx_http_a2a_json_object(&b, NULL);
+    ngx_http_a2a_json_object(&b, "error");
+    ngx_http_a2a_json_cstring(&b, "code",
+                              read_only ? "AUTH_SCOPE" : "AUTH_001");
+    ngx_http_a2a_json_cstring(&b, "message",
+                              status == NGX_HTTP_UNAUTHORIZED
+                                  ? "Authentication required"
+                                  : "Invalid management token");
+    ngx_http_a2a_json_string(&b, "correlation_id", &id);
+    ngx_http_a2a_json_string(&b, "detail", &detail);
+    ngx_http_a2a_json_object_end(&b);
+    ngx_http_a2a_json_object_end(&b);
+
+    ngx_http_a2a_reply_json(ctx, status, &b);
+}
+
+
+static ngx_uint_t
+ngx_http_a2a_management_status(ngx_uint_t kind)
+{
+    switch (kind) {
+
+    case NGX_HTTP_A2A_ERR_INTERNAL:
+        return NGX_HTTP_INTERNAL_SERVER_ERROR;
+
+    case NGX_HTTP_A2A_ERR_NOT_FOUND:
+        return NGX_HTTP_NOT_FOUND;
+
+    case NGX_HTTP_A2A_ERR_CONTENT_TYPE:
+        return NGX_HTTP_UNSUPPORTED_MEDIA_TYPE;
+
+    case NGX_HTTP_A2A_ERR_CONFLICT:
+        return NGX_HTTP_CONFLICT;
+
+    case NGX_HTTP_A2A_ERR_TOO_LARGE:
+        return NGX_HTTP_REQUEST_ENTITY_TOO_LARGE;
+
+    case NGX_HTTP_A2A_ERR_UNAUTHORIZED:
+        return NGX_HTTP_UNAUTHORIZED;
+
+    case NGX_HTTP_A2A_ERR_FORBIDDEN:
+        return NGX_HTTP_FORBIDDEN;
+
+    case NGX_HTTP_A2A_ERR_BUSY:
+        return NGX_HTTP_TOO_MANY_REQUESTS;
+
+    case NGX_HTTP_A2A_ERR_UNAVAILABLE:
+    case NGX_HTTP_A2A_ERR_DISABLED:
+        return NGX_HTTP_SERVICE_UNAVAILABLE;
+
+    default:
+        return NGX_HTTP_BAD_REQUEST;
+    }
+}

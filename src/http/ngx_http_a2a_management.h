@@ -1,0 +1,72 @@
+
+/*
+ * The handlers of the management routes.  Each ends in one reply.  Those that
+ * read the store are not called for a disabled agent unless they say so.
+ */
+
+
+#ifndef _NGX_HTTP_A2A_MANAGEMENT_H_INCLUDED_
+#define _NGX_HTTP_A2A_MANAGEMENT_H_INCLUDED_
+
+
+#include "base/ngx_http_a2a_json.h"
+#include "http/ngx_http_a2a_http.h"
+#include "route/ngx_http_a2a_health.h"
+
+
+#define NGX_HTTP_A2A_DAY      INT64_C(86400000)
+#define NGX_HTTP_A2A_DATE_LEN (sizeof("2026-01-02") - 1)
+
+
+typedef struct {
+    ngx_http_a2a_provider_t *provider;
+    ngx_http_a2a_health_t    health;
+} ngx_http_a2a_provider_view_t;
+
+
+/* a disabled agent has no tasks, and these answer accordingly */
+void ngx_http_a2a_status_route(ngx_http_a2a_ctx_t *ctx);
+void ngx_http_a2a_tasks_route(ngx_http_a2a_ctx_t *ctx);
+void ngx_http_a2a_history_route(ngx_http_a2a_ctx_t *ctx);
+
+/* ctx->data is the task's id, an ngx_str_t; for a disabled agent too */
+void ngx_http_a2a_task_route(ngx_http_a2a_ctx_t *ctx);
+void ngx_http_a2a_cancel_route(ngx_http_a2a_ctx_t *ctx);
+
+void ngx_http_a2a_traffic_route(ngx_http_a2a_ctx_t *ctx);
+void ngx_http_a2a_usage_route(ngx_http_a2a_ctx_t *ctx);
+void ngx_http_a2a_providers_route(ngx_http_a2a_ctx_t *ctx);
+void ngx_http_a2a_metrics_route(ngx_http_a2a_ctx_t *ctx);
+
+/* the page, and its files: ctx->data is the name of one, an ngx_str_t */
+void ngx_http_a2a_dashboard_route(ngx_http_a2a_ctx_t *ctx);
+void ngx_http_a2a_dashboard_file_route(ngx_http_a2a_ctx_t *ctx);
+
+
+/* ngx_http_a2a_provider_view_t: the gateway, and what the caller may know of */
+ngx_array_t *ngx_http_a2a_provider_views(ngx_http_a2a_ctx_t *ctx);
+
+/* a parameter of the query string, unescaped; empty if it is absent */
+ngx_int_t ngx_http_a2a_parameter(ngx_http_request_t *r, const char *name,
+                                 ngx_str_t *value);
+
+/*
+ * A whole number, held within 31 bits either way.  "n" is left alone if the
+ * parameter is absent (NGX_OK) or no such number (NGX_DECLINED).
+ */
+ngx_int_t ngx_http_a2a_number_parameter(ngx_http_request_t *r, const char *name,
+                                        ngx_int_t *n);
+
+/* a 400 that says "Invalid ROUTE query: PROBLEM" */
+void ngx_http_a2a_reply_bad_query(ngx_http_a2a_ctx_t *ctx, const char *route,
+                                  const char *problem);
+
+void ngx_http_a2a_reply_no_memory(ngx_http_a2a_ctx_t *ctx);
+
+/* submits an operation whose data is the context, or replies with an error */
+void ngx_http_a2a_ask_store(ngx_http_a2a_ctx_t *ctx, ngx_uint_t type,
+                            ngx_http_a2a_filter_t *filter,
+                            ngx_http_a2a_op_pt     handler);
+
+
+#endif /* _NGX_HTTP_A2A_MANAGEMENT_H_INCLUDED_ */

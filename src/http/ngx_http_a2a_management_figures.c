@@ -1,0 +1,421 @@
+
+/* The store's figures in the management API: status, traffic and usage. */
+
+
+#include "http/ngx_http_a2a_management.h"
+#include "wire/ngx_http_a2a_wire.h"
+
+
+#define NGX_HTTP_A2A_TRAFFIC_STEPS 20
+
+#define NGX_HTTP_A2A_USAGE_DAYS     30
+#define NGX_HTTP_A2A_USAGE_DAYS_MAX 366
+
+
+/* a list that is made for its total alone */
+typedef struct {
+    ngx_http_a2a_query_t  query;
+    ngx_http_a2a_filter_t filter;
+} ngx_http_a2a_traffic_count_t;
+
+
+typedef struct {
+    ngx_http_a2a_traffic_count_t all[NGX_HTTP_A2A_TRAFFIC_STEPS];
+    ngx_http_a2a_traffic_count_t failed[NGX_HTTP_A2A_TRAFFIC_STEPS];
+
+    ngx_http_a2a_time_t   step;
+    ngx_uint_t            pending;
+    ngx_http_a2a_error_t *error;
+} ngx_http_a2a_traffic_t;
+
+
+static void                ngx_http_a2a_status_counted(ngx_http_a2a_op_t *op);
+static void                ngx_http_a2a_status_reply(ngx_http_a2a_ctx_t   *ctx,
+                                                     ngx_uint_t           *counts,
+                                                     ngx_http_a2a_time_t   latest,
+                                                     ngx_http_a2a_error_t *err);
+static void                ngx_http_a2a_status_tasks(ngx_http_a2a_buf_t   *b,
+                                                     ngx_http_a2a_agent_t *agent,
+                                                     ngx_uint_t           *counts,
+                                                     ngx_http_a2a_time_t   latest);
+static ngx_http_a2a_time_t ngx_http_a2a_traffic_step(ngx_msec_t retention);
+static void                ngx_http_a2a_traffic_count(ngx_http_a2a_ctx_t           *ctx,
+                                                      ngx_http_a2a_traffic_count_t *count,
+                                                      ngx_http_a2a_time_t           from,
+                                                      ngx_uint_t                    states);
+static void               ngx_http_a2a_traffic_counted(ngx_http_a2a_query_t *q);
+static void               ngx_http_a2a_usage_reply(ngx_http_a2a_op_t *op);
+static int ngx_libc_cdecl ngx_http_a2a_usage_order(const void *one,
+                                                   const void *two);
+static void ngx_http_a2a_usage_day(ngx_http_a2a_buf_t *b, const char *key,
+                                   ngx_http_a2a_time_t day);
+
+
+void
+ngx_http_a2a_status_route(ngx_http_a2a_ctx_t *ctx)
+{
+    static ngx_uint_t none[NGX_HTTP_A2A_STATES];
+
+    if (!ctx->agent->enabled) {
+        ngx_http_a2a_status_reply(ctx, none, 0, NULL);
+        return;
+    }
+
+    ngx_http_a2a_ask_store(ctx, NGX_HTTP_A2A_OP_COUNT, NULL,
+                           ngx_http_a2a_status_counted);
+}
+
+
+static void
+ngx_http_a2a_status_counted(ngx_http_a2a_op_t *op)
+{
+    ngx_http_a2a_error_t err;
+
+    if (op->result == NGX_HTTP_A2A_STORE_OK) {
+        ngx_http_a2a_status_reply(op->data, op->items, op->head.updated, NULL);
+        return;
+    }
+
+    (void) ngx_http_a2a_store_error(op, &err);
+
+    ngx_http_a2a_status_reply(op->data, NULL, 0, &err);
+}
+
+
+static void
+ngx_http_a2a_status_reply(ngx_http_a2a_ctx_t *ctx, ngx_uint_t *counts,
+                          ngx_http_a2a_time_t latest, ngx_http_a2a_error_t *err)
+{
+    ngx_str_t             cause;
+    ngx_http_a2a_buf_t    b;
+    ngx_http_a2a_agent_t *agent;
+
+    agent = ctx->agent;
+
+    ngx_http_a2a_reply_buf(ctx, &b);
+
+    ngx_http_a2a_json_object(&b, NULL);
+    ngx_http_a2a_json_cstring(&b, "status",
+                              !agent->enabled ? "disabled"
+                              : err           ? "unavailable"
+                                              : "ok");
+    ngx_http_a2a_json_bool(&b, "online", agent->enabled && !err);
+    ngx_http_a2a_json_bool(&b, "enabled", agent->enabled);
+
+    if (err) {
+        cause.data = err->text;
+        cause.len = err->len;
+
+        ngx_http_a2a_json_string(&b, "error", &cause);
+        ngx_http_a2a_json_null(&b, "tasks");
+
+    } else {
+        ngx_http_a2a_status_tasks(&b, agent, counts, latest);
+    }
+
+    ngx_http_a2a_card_summary(ctx, &b);
+
+    ngx_http_a2a_json_object(&b, "paths");
+    ngx_http_a2a_json_string(&b, "endpoint", &agent->endpoint);
+    ngx_http_a2a_json_string(&b, "management", &agent->management);
+    ngx_http_a2a_json_object_end(&b);
+
+    ngx_http_a2a_json_object_end(&b);
+
+    ngx_http_a2a_reply_json(
+        ctx, err ? NGX_HTTP_SERVICE_UNAVAILABLE : NGX_HTTP_OK, &b);
+}
+
+
+static void
+ngx_http_a2a_status_tasks(ngx_http_a2a_buf_t *b, ngx_http_a2a_agent_t *agent,
+                          ngx_uint_t *counts, ngx_http_a2a_time_t latest)
+{
+    ngx_uint_t i, total, streams;
+
+    ngx_http_a2a_json_object(b, "tasks");
+    ngx_http_a2a_json_object(b, "counts");
+
+    total = 0;
+
+    for (i = 0; i < NGX_HTTP_A2A_STATES; i++) {
+
+        /* the states that OmniRoute lacks appear only while in use */
+
+        if (counts[i] == 0
+            && (ngx_http_a2a_is_interrupted(i) || i == NGX_HTTP_A2A_REJECTED))
+        {
+            continue;
+        }
+
+        ngx_http_a2a_json_key(b, ngx_http_a2a_wire_legacy_state(i));
+        ngx_http_a2a_json_int(b, NULL, counts[i]);
+
+        total += counts[i];
+    }
+
+    streams =
+        agent->enabled
+            ? ngx_http_a2a_tally_sum(ngx_http_a2a_streams_key(agent->space))
+            : 0;
+
+    ngx_http_a2a_json_object_end(b);
+    ngx_http_a2a_json_int(b, "total", total);
+    ngx_http_a2a_json_int(b, "activeStreams", streams);
+    ngx_http_a2a_json_time(b, "lastTaskAt", latest);
+    ngx_http_a2a_json_object_end(b);
+}
+
+
+void
+ngx_http_a2a_traffic_route(ngx_http_a2a_ctx_t *ctx)
+{
+    ngx_uint_t              i;
+    ngx_http_a2a_time_t     from;
+    ngx_http_a2a_traffic_t *traffic;
+
+    traffic = ngx_pcalloc(ctx->request->pool, sizeof(ngx_http_a2a_traffic_t));
+    if (traffic == NULL) {
+        ngx_http_a2a_reply_no_memory(ctx);
+        return;
+    }
+
+    ctx->data = traffic;
+
+    traffic->step = ngx_http_a2a_traffic_step(ctx->agent->task_retention);
+
+    from = ngx_http_a2a_now();
+    from -= from % traffic->step;
+
+    for (i = NGX_HTTP_A2A_TRAFFIC_STEPS; i--; from -= traffic->step) {
+        ngx_http_a2a_traffic_count(ctx, &traffic->all[i], from, 0);
+        ngx_http_a2a_traffic_count(ctx, &traffic->failed[i], from,
+                                   1 << NGX_HTTP_A2A_FAILED);
+    }
+
+    if (traffic->pending == 0) {
+        ngx_http_a2a_management_error(ctx, traffic->error, NULL);
+    }
+}
+
+
+/* the longest round step that keeps the whole series within the retention */
+
+static ngx_http_a2a_time_t
+ngx_http_a2a_traffic_step(ngx_msec_t retention)
+{
+    const ngx_msec_t *seconds;
+
+    static const ngx_msec_t steps[] = { 3600, 1800, 600, 300, 120, 60,
+                                        30,   15,   10,  5,   2,   1 };
+
+    for (seconds = steps; *seconds > 1; seconds++) {
+        if (*seconds * 1000 <= retention / NGX_HTTP_A2A_TRAFFIC_STEPS) {
+            break;
+        }
+    }
+
+    return (ngx_http_a2a_time_t) *seconds * 1000;
+}
+
+
+static void
+ngx_http_a2a_traffic_count(ngx_http_a2a_ctx_t           *ctx,
+                           ngx_http_a2a_traffic_count_t *count,
+                           ngx_http_a2a_time_t from, ngx_uint_t states)
+{
+    ngx_http_a2a_traffic_t *traffic;
+
+    traffic = ctx->data;
+
+    count->query = ctx->query;
+    count->query.handler = ngx_http_a2a_traffic_counted;
+
+    count->filter.from = from;
+    count->filter.to = from + traffic->step - 1;
+    count->filter.states = states;
+    count->filter.limit = 1;
+
+    if (ngx_http_a2a_task_list(&count->query, &count->filter) != NGX_OK) {
+        traffic->error = &count->query.error;
+        return;
+    }
+
+    traffic->pending++;
+}
+
+
+static void
+ngx_http_a2a_traffic_counted(ngx_http_a2a_query_t *q)
+{
+    ngx_uint_t              i;
+    ngx_http_a2a_buf_t      b;
+    ngx_http_a2a_ctx_t     *ctx;
+    ngx_http_a2a_traffic_t *traffic;
+
+    ctx = q->data;
+    traffic = ctx->data;
+
+    if (q->error.kind) {
+        traffic->error = &q->error;
+    }
+
+    /* the pool can outlive a reply, so even an error waits for the rest */
+
+    if (--traffic->pending) {
+        return;
+    }
+
+    if (traffic->error) {
+        ngx_http_a2a_management_error(ctx, traffic->error, NULL);
+        return;
+    }
+
+    ngx_http_a2a_reply_buf(ctx, &b);
+
+    ngx_http_a2a_json_object(&b, NULL);
+    ngx_http_a2a_json_int(&b, "stepSeconds", traffic->step / 1000);
+    ngx_http_a2a_json_array(&b, "traffic");
+
+    for (i = 0; i < NGX_HTTP_A2A_TRAFFIC_STEPS; i++) {
+        ngx_http_a2a_json_object(&b, NULL);
+        ngx_http_a2a_json_time(&b, "from", traffic->all[i].filter.from);
+        ngx_http_a2a_json_int(&b, "tasks", traffic->all[i].query.total);
+        ngx_http_a2a_json_int(&b, "failed", traffic->failed[i].query.total);
+        ngx_http_a2a_json_object_end(&b);
+    }
+
+    ngx_http_a2a_json_array_end(&b);
+    ngx_http_a2a_json_object_end(&b);
+
+    ngx_http_a2a_reply_json(ctx, NGX_HTTP_OK, &b);
+}
+
+
+void
+ngx_http_a2a_usage_route(ngx_http_a2a_ctx_t *ctx)
+{
+    ngx_int_t              rc, days;
+    ngx_http_a2a_filter_t *filter;
+
+    days = NGX_HTTP_A2A_USAGE_DAYS;
+
+    rc = ngx_http_a2a_number_parameter(ctx->request, "days", &days);
+
+    filter = ngx_pcalloc(ctx->request->pool, sizeof(ngx_http_a2a_filter_t));
+
+    if (rc == NGX_ERROR || filter == NULL) {
+        ngx_http_a2a_reply_no_memory(ctx);
+        return;
+    }
+
+    if (rc != NGX_OK || days < 1 || days > NGX_HTTP_A2A_USAGE_DAYS_MAX) {
+        ngx_http_a2a_reply_bad_query(
+            ctx, "usage", "days must be a whole number from 1 to 366");
+        return;
+    }
+
+    filter->owner = ctx->caller.reads_all ? NULL : &ctx->caller.owner;
+    filter->to = ngx_http_a2a_now() / NGX_HTTP_A2A_DAY;
+    filter->from = filter->to - days + 1;
+
+    ngx_http_a2a_ask_store(ctx, NGX_HTTP_A2A_OP_USAGE, filter,
+                           ngx_http_a2a_usage_reply);
+}
+
+
+static void
+ngx_http_a2a_usage_reply(ngx_http_a2a_op_t *op)
+{
+    ngx_uint_t            i;
+    ngx_http_a2a_buf_t    b;
+    ngx_http_a2a_ctx_t   *ctx;
+    ngx_http_a2a_error_t  err;
+    ngx_http_a2a_usage_t *row;
+
+    ctx = op->data;
+
+    if (op->result != NGX_HTTP_A2A_STORE_OK) {
+        (void) ngx_http_a2a_store_error(op, &err);
+        ngx_http_a2a_management_error(ctx, &err, NULL);
+        return;
+    }
+
+    if (op->nitems) {
+        ngx_qsort(op->items, op->nitems, sizeof(ngx_http_a2a_usage_t),
+                  ngx_http_a2a_usage_order);
+    }
+
+    ngx_http_a2a_reply_buf(ctx, &b);
+
+    ngx_http_a2a_json_object(&b, NULL);
+    ngx_http_a2a_usage_day(&b, "from", op->filter->from);
+    ngx_http_a2a_usage_day(&b, "to", op->filter->to);
+    ngx_http_a2a_json_cstring(&b, "scope", op->filter->owner ? "own" : "all");
+    ngx_http_a2a_json_bool(&b, "truncated", op->more);
+    ngx_http_a2a_json_array(&b, "usage");
+
+    for (i = 0, row = op->items; i < op->nitems; i++, row++) {
+        ngx_http_a2a_json_object(&b, NULL);
+        ngx_http_a2a_usage_day(&b, "day", (ngx_http_a2a_time_t) row->day);
+        ngx_http_a2a_json_nullable(&b, "provider", &row->provider);
+        ngx_http_a2a_json_nullable(&b, "model", &row->model);
+        ngx_http_a2a_json_int(&b, "requests", row->requests);
+        ngx_http_a2a_json_int(&b, "failures", row->failures);
+        ngx_http_a2a_json_int(&b, "fallbacks", row->fallbacks);
+        ngx_http_a2a_json_int(&b, "unpriced", row->unpriced);
+        ngx_http_a2a_json_int(&b, "inputTokens", row->input_tokens);
+        ngx_http_a2a_json_int(&b, "outputTokens", row->output_tokens);
+        ngx_http_a2a_json_money(
+            &b, "cost",
+            row->cost == 0 && row->unpriced ? NGX_HTTP_A2A_UNKNOWN : row->cost);
+        ngx_http_a2a_json_object_end(&b);
+    }
+
+    ngx_http_a2a_json_array_end(&b);
+    ngx_http_a2a_json_object_end(&b);
+
+    ngx_http_a2a_reply_json(ctx, NGX_HTTP_OK, &b);
+}
+
+
+static int ngx_libc_cdecl
+ngx_http_a2a_usage_order(const void *one, const void *two)
+{
+    const ngx_str_t            *x, *y;
+    const ngx_http_a2a_usage_t *a = one, *b = two;
+
+    if (a->day != b->day) {
+        return a->day < b->day ? -1 : 1;
+    }
+
+    x = &a->provider;
+    y = &b->provider;
+
+    if (ngx_http_a2a_equal(x, y)) {
+        x = &a->model;
+        y = &b->model;
+    }
+
+    if (x->len == 0 || y->len == 0) {
+        return (x->len != 0) - (y->len != 0);
+    }
+
+    return (int) ngx_memn2cmp(x->data, y->data, x->len, y->len);
+}
+
+
+static void
+ngx_http_a2a_usage_day(ngx_http_a2a_buf_t *b, const char *key,
+                       ngx_http_a2a_time_t day)
+{
+    u_char    time[NGX_HTTP_A2A_TIME_LEN];
+    ngx_str_t date;
+
+    (void) ngx_http_a2a_time_print(time, day * NGX_HTTP_A2A_DAY);
+
+    date.data = time;
+    date.len = NGX_HTTP_A2A_DATE_LEN;
+
+    ngx_http_a2a_json_string(b, key, &date);
+}
