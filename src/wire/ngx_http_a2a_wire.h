@@ -14,8 +14,8 @@
 
 
 typedef enum {
-    NGX_HTTP_A2A_OMNIROUTE = 0, /* also a request too broken to tell */
-    NGX_HTTP_A2A_RPC_03,
+    NGX_HTTP_A2A_OMNIROUTE = 0,
+    NGX_HTTP_A2A_RPC_03, /* also a request too broken to tell */
     NGX_HTTP_A2A_REST_03,
     NGX_HTTP_A2A_RPC_10,
     NGX_HTTP_A2A_REST_10
@@ -70,7 +70,11 @@ typedef struct {
     /* 0.3 may subscribe to a finished task, and gets its final state */
     unsigned may_be_finished:1;
 
-    unsigned private_flags:8;
+    /* private to wire/ */
+    unsigned told:1;        /* the request has shown its dialect */
+    unsigned unversioned:1; /* a 1.0 send as OmniRoute's callers make it */
+    unsigned answered:1;    /* OmniRoute's stream has carried some output */
+    json_t  *gathered;      /* the metadata for that stream's last frame */
 } ngx_http_a2a_request_t;
 
 

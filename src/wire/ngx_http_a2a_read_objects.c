@@ -1,0 +1,568 @@
+
+/*
+ * Parts, messages, artifacts and stream items.  Where it is unambiguous, one
+ * encoding's spelling is taken in the others too: people mix them up, and the
+ * alternative is to skip content as an unknown member.
+ */
+
+
+#include "wire/ngx_http_a2a_reader.h"
+
+
+static ngx_uint_t ngx_http_a2a_read_file(ngx_http_a2a_reader_t        *rd,
+                                         json_t                       *object,
+                                         const ngx_http_a2a_dialect_t *d,
+                                         ngx_http_a2a_part_t          *part);
+static void ngx_http_a2a_read_data(ngx_http_a2a_reader_t *rd, json_t *object,
+                                   ngx_http_a2a_part_t *part);
+static ngx_http_a2a_part_t  *ngx_http_a2a_read_parts(ngx_http_a2a_reader_t *rd,
+                                                     json_t     *object,
+                                                     const char *key,
+                                                     ngx_uint_t *nparts);
+static ngx_uint_t            ngx_http_a2a_read_role(ngx_http_a2a_reader_t *rd,
+                                                    json_t                *object);
+static ngx_http_a2a_event_t *ngx_http_a2a_add_event(ngx_http_a2a_reader_t *rd,
+                                                    ngx_array_t *events,
+                                                    ngx_uint_t   type);
+static ngx_http_a2a_event_t *ngx_http_a2a_read_artifact(
+    ngx_http_a2a_reader_t *rd, json_t *object, ngx_array_t *events);
+
+static void ngx_http_a2a_item_task(ngx_http_a2a_reader_t *rd, json_t *object,
+                                   ngx_array_t *events);
+static void ngx_http_a2a_item_message(ngx_http_a2a_reader_t *rd, json_t *object,
+                                      ngx_array_t *events);
+static void ngx_http_a2a_item_status(ngx_http_a2a_reader_t *rd, json_t *object,
+                                     ngx_array_t *events);
+static void ngx_http_a2a_item_artifact(ngx_http_a2a_reader_t *rd,
+                                       json_t *object, ngx_array_t *events);
+
+
+static const struct {
+    const char *key;
+    void (*read)(ngx_http_a2a_reader_t *rd, json_t *object,
+                 ngx_array_t *events);
+} ngx_http_a2a_items[] = {
+    { "artifactUpdate", ngx_http_a2a_item_artifact },
+    { "statusUpdate", ngx_http_a2a_item_status },
+    { "task", ngx_http_a2a_item_task },
+    { "message", ngx_http_a2a_item_message },
+    { NULL, NULL },
+};
+
+
+void
+ngx_http_a2a_read_base64(ngx_http_a2a_reader_t *rd, const char *key,
+                         ngx_str_t *s)
+{
+    u_char c, *out;
+    size_t i, len, padding;
+
+    out = ngx_pnalloc(rd->pool, s->len + 3);
+    if (out == NULL) {
+        ngx_http_a2a_reader_no_memory(rd);
+        return;
+    }
+
+    len = 0;
+    padding = 0;
+
+    for (i = 0; i < s->len; i++) {
+        c = s->data[i];
+        c = (c == '-') ? '+' : (c == '_') ? '/' : c;
+
+        if (((c | 0x20) >= 'a' && (c | 0x20) <= 'z') || (c >= '/' && c <= '9')
+            || c == '+')
+        {
+            if (padding) {
+                break;
+            }
+
+            out[len++] = c;
+
+        } else if (c == '=') {
+            padding++;
+
+        } else if (c != ' ' && c != CR && c != LF) {
+            break;
+        }
+    }
+
+    if (i < s->len || len % 4 == 1 || padding > 2) {
+        ngx_http_a2a_refuse(rd, key, "must be base64");
+        return;
+    }
+
+    while (len % 4) {
+        out[len++] = '=';
+    }
+
+    s->data = out;
+    s->len = len;
+}
+
+
+void
+ngx_http_a2a_read_part(ngx_http_a2a_reader_t *rd, json_t *object,
+                       ngx_http_a2a_part_t *part)
+{
+    json_t    *file, *data;
+    ngx_str_t  kind;
+    ngx_uint_t n, dialect;
+
+    static ngx_str_t kinds[] = { ngx_string("text"), ngx_string("file"),
+                                 ngx_string("file"), ngx_string("data") };
+
+    if (!json_is_object(object)) {
+        ngx_http_a2a_refuse(rd, NULL, "must be an object");
+        return;
+    }
+
+    part->kind = NGX_HTTP_A2A_PART_TEXT;
+
+    n = ngx_http_a2a_read_string(rd, object, "text", &part->value);
+    n += ngx_http_a2a_read_file(rd, object, ngx_http_a2a_dialect_v1, part);
+
+    file = ngx_http_a2a_enter(rd, object, "file", JSON_OBJECT);
+
+    if (file) {
+        for (dialect = NGX_HTTP_A2A_RPC_03; dialect <= NGX_HTTP_A2A_REST_03;
+             dialect++) {
+            n += ngx_http_a2a_read_file(rd, file,
+                                        &ngx_http_a2a_dialects[dialect], part);
+        }
+
+        if (part->kind == NGX_HTTP_A2A_PART_TEXT) {
+            ngx_http_a2a_refuse(rd, NULL,
+                                rd->dialect->tagged
+                                    ? "must have bytes or uri"
+                                    : "must have fileWithBytes or fileWithUri");
+        }
+    }
+
+    ngx_http_a2a_leave(rd);
+
+    /* in 1.0 null is a value, if the part has no other */
+
+    data = json_object_get(object, "data");
+
+    if (data && (!json_is_null(data) || (n == 0 && rd->dialect->v1))) {
+        ngx_http_a2a_read_data(rd, object, part);
+        n++;
+    }
+
+    if (ngx_http_a2a_read_string(rd, object, "kind", &kind)
+        && (n == 0 || !ngx_http_a2a_equal(&kind, &kinds[part->kind])))
+    {
+        ngx_http_a2a_refuse(
+            rd, "kind",
+            "must be text, file or data, with a member of that name beside it");
+    }
+
+    if (n != 1) {
+        ngx_http_a2a_refuse(
+            rd, NULL,
+            rd->dialect->v1 ? "must have exactly one of text, raw, url and data"
+                            : "must have exactly one of text, file and data");
+    }
+
+    ngx_http_a2a_read_metadata(rd, object, &part->metadata);
+}
+
+
+/* returns how many contents the object has, in the names of this encoding */
+
+static ngx_uint_t
+ngx_http_a2a_read_file(ngx_http_a2a_reader_t *rd, json_t *object,
+                       const ngx_http_a2a_dialect_t *d,
+                       ngx_http_a2a_part_t          *part)
+{
+    ngx_uint_t n;
+
+    n = 0;
+
+    if (ngx_http_a2a_read_string(rd, object, d->raw, &part->value)) {
+        ngx_http_a2a_read_base64(rd, d->raw, &part->value);
+        part->kind = NGX_HTTP_A2A_PART_RAW;
+        n++;
+    }
+
+    if (ngx_http_a2a_read_string(rd, object, d->url, &part->value)) {
+        if (part->value.len == 0) {
+            ngx_http_a2a_refuse(rd, d->url, "must not be empty");
+        }
+
+        part->kind = NGX_HTTP_A2A_PART_URL;
+        n++;
+    }
+
+    ngx_http_a2a_read_string(rd, object, d->filename, &part->filename);
+    ngx_http_a2a_read_string(rd, object, d->media_type, &part->media_type);
+
+    return n;
+}
+
+
+static void
+ngx_http_a2a_read_data(ngx_http_a2a_reader_t *rd, json_t *object,
+                       ngx_http_a2a_part_t *part)
+{
+    json_t *data, *metadata, *value;
+
+    part->kind = NGX_HTTP_A2A_PART_DATA;
+
+    if (rd->dialect->v1) {
+        ngx_http_a2a_read_json(rd, json_object_get(object, "data"),
+                               &part->value);
+        return;
+    }
+
+    data = ngx_http_a2a_enter(rd, object, "data", JSON_OBJECT);
+
+    if (!rd->dialect->tagged && json_object_size(data)) {
+        data = ngx_http_a2a_member_of(rd, data, "data", JSON_OBJECT);
+
+        if (data == NULL) {
+            ngx_http_a2a_refuse(rd, "data", "is required");
+        }
+    }
+
+    ngx_http_a2a_leave(rd);
+
+    metadata = json_object_get(object, "metadata");
+    value = json_object_get(data, "value");
+
+    if (value && json_object_size(data) == 1
+        && json_is_true(json_object_get(metadata, NGX_HTTP_A2A_WRAPPED_DATA)))
+    {
+        json_object_del(metadata, NGX_HTTP_A2A_WRAPPED_DATA);
+        data = value;
+    }
+
+    ngx_http_a2a_read_json(rd, data, &part->value);
+}
+
+
+static ngx_http_a2a_part_t *
+ngx_http_a2a_read_parts(ngx_http_a2a_reader_t *rd, json_t *object,
+                        const char *key, ngx_uint_t *nparts)
+{
+    size_t               i, n;
+    json_t              *array;
+    ngx_http_a2a_part_t *parts;
+
+    array = ngx_http_a2a_enter(rd, object, key, JSON_ARRAY);
+    n = json_array_size(array);
+
+    if (n == 0) {
+        ngx_http_a2a_refuse(rd, NULL, "must have at least one part");
+    }
+
+    parts = ngx_http_a2a_reader_alloc(rd, n * sizeof(ngx_http_a2a_part_t));
+
+    for (i = 0; i < n && parts && !rd->failed; i++) {
+        ngx_http_a2a_read_part(rd, ngx_http_a2a_enter_element(rd, array, i),
+                               &parts[i]);
+        ngx_http_a2a_leave(rd);
+    }
+
+    ngx_http_a2a_leave(rd);
+
+    *nparts = i;
+
+    return parts;
+}
+
+
+/* returns whether it is the agent's */
+
+static ngx_uint_t
+ngx_http_a2a_read_role(ngx_http_a2a_reader_t *rd, json_t *object)
+{
+    json_t    *role;
+    ngx_str_t  s;
+    ngx_uint_t agent;
+
+    role = ngx_http_a2a_member(object, "role");
+
+    ngx_http_a2a_json_text(role, &s);
+
+    for (agent = 0; agent < 2; agent++) {
+        if (ngx_http_a2a_equal(&s, &ngx_http_a2a_dialect_v1->roles[agent])
+            || ngx_http_a2a_equal(
+                &s, &ngx_http_a2a_dialects[NGX_HTTP_A2A_RPC_03].roles[agent])
+            || (!rd->dialect->tagged
+                && json_integer_value(role) == (json_int_t) agent + 1))
+        {
+            return agent;
+        }
+    }
+
+    ngx_http_a2a_refuse(rd, "role",
+                        rd->dialect->tagged
+                            ? "must be user or agent"
+                            : "must be ROLE_USER or ROLE_AGENT");
+    return 0;
+}
+
+
+void
+ngx_http_a2a_read_message_details(ngx_http_a2a_reader_t *rd, json_t *object,
+                                  ngx_http_a2a_message_t *message)
+{
+    ngx_http_a2a_read_id(rd, object, "messageId", &message->id);
+    ngx_http_a2a_read_metadata(rd, object, &message->metadata);
+
+    ngx_http_a2a_read_json(rd,
+                           ngx_http_a2a_read_strings(rd, object, "extensions"),
+                           &message->extensions);
+
+    ngx_http_a2a_read_json(
+        rd, ngx_http_a2a_read_strings(rd, object, "referenceTaskIds"),
+        &message->references);
+}
+
+
+ngx_http_a2a_message_t *
+ngx_http_a2a_read_message(ngx_http_a2a_reader_t *rd, json_t *object)
+{
+    const char             *key, *other;
+    ngx_http_a2a_message_t *message;
+
+    if (object == NULL) {
+        ngx_http_a2a_refuse(rd, NULL, "is required");
+        return NULL;
+    }
+
+    message = ngx_http_a2a_reader_alloc(rd, sizeof(ngx_http_a2a_message_t));
+    if (message == NULL) {
+        return NULL;
+    }
+
+    ngx_http_a2a_read_message_details(rd, object, message);
+
+    if (message->id.len == 0 && !rd->service) {
+        ngx_http_a2a_refuse(rd, "messageId", "is required");
+    }
+
+    message->from_agent = rd->service || ngx_http_a2a_read_role(rd, object);
+
+    key = rd->dialect->parts;
+    other = ngx_strcmp(key, "parts") ? "parts" : "content";
+
+    if (json_array_size(json_object_get(object, other))) {
+        if (ngx_http_a2a_member(object, key)) {
+            ngx_http_a2a_refuse(rd, NULL,
+                                "must not have both parts and content");
+        }
+
+        key = other;
+    }
+
+    message->parts = ngx_http_a2a_read_parts(rd, object, key, &message->nparts);
+
+    return message;
+}
+
+
+ngx_int_t
+ngx_http_a2a_wire_item(ngx_pool_t *pool, ngx_str_t *json, ngx_array_t *events,
+                       ngx_http_a2a_error_t *err)
+{
+    json_t               *item, *object;
+    ngx_str_t             why;
+    ngx_uint_t            i, found, before;
+    ngx_http_a2a_reader_t rd;
+
+    item = ngx_http_a2a_json_parse(pool, json, &why);
+    if (item == NULL) {
+        return ngx_http_a2a_error(err, NGX_HTTP_A2A_ERR_PARSE,
+                                  "invalid JSON: %V", &why);
+    }
+
+    ngx_http_a2a_reader_init(&rd, pool, NGX_HTTP_A2A_REST_10, err);
+
+    rd.prefix = "";
+    rd.service = 1;
+
+    before = events->nelts;
+    found = 0;
+
+    for (i = 0; ngx_http_a2a_items[i].key; i++) {
+        object = ngx_http_a2a_enter(&rd, item, ngx_http_a2a_items[i].key,
+                                    JSON_OBJECT);
+
+        if (object && found++ == 0) {
+            ngx_http_a2a_items[i].read(&rd, object, events);
+        }
+
+        ngx_http_a2a_leave(&rd);
+    }
+
+    if (found != 1) {
+        ngx_http_a2a_refuse(&rd, NULL,
+                            "an item must have exactly one of task, message, "
+                            "statusUpdate and artifactUpdate");
+    }
+
+    if (rd.failed) {
+        events->nelts = before;
+    }
+
+    return ngx_http_a2a_reader_result(&rd);
+}
+
+
+static ngx_http_a2a_event_t *
+ngx_http_a2a_add_event(ngx_http_a2a_reader_t *rd, ngx_array_t *events,
+                       ngx_uint_t type)
+{
+    ngx_http_a2a_event_t *ev;
+
+    ev = ngx_array_push(events);
+    if (ev == NULL) {
+        ngx_http_a2a_reader_no_memory(rd);
+        return NULL;
+    }
+
+    ngx_memzero(ev, sizeof(ngx_http_a2a_event_t));
+    ev->type = type;
+
+    return ev;
+}
+
+
+static ngx_http_a2a_event_t *
+ngx_http_a2a_read_artifact(ngx_http_a2a_reader_t *rd, json_t *object,
+                           ngx_array_t *events)
+{
+    ngx_http_a2a_event_t    *ev;
+    ngx_http_a2a_artifact_t *a;
+
+    if (!json_is_object(object)) {
+        ngx_http_a2a_refuse(rd, NULL, "must be an object");
+        return NULL;
+    }
+
+    ev = ngx_http_a2a_add_event(rd, events, NGX_HTTP_A2A_EVENT_ARTIFACT);
+    if (ev == NULL) {
+        return NULL;
+    }
+
+    a = &ev->artifact;
+
+    ngx_http_a2a_read_id(rd, object, "artifactId", &a->id);
+    ngx_http_a2a_read_string(rd, object, "name", &a->name);
+    ngx_http_a2a_read_string(rd, object, "description", &a->description);
+    ngx_http_a2a_read_metadata(rd, object, &a->metadata);
+    ngx_http_a2a_read_json(rd,
+                           ngx_http_a2a_read_strings(rd, object, "extensions"),
+                           &a->extensions);
+
+    a->parts = ngx_http_a2a_read_parts(rd, object, "parts", &a->nparts);
+
+    return ev;
+}
+
+
+static void
+ngx_http_a2a_item_task(ngx_http_a2a_reader_t *rd, json_t *object,
+                       ngx_array_t *events)
+{
+    size_t                i;
+    json_t               *artifacts;
+    ngx_http_a2a_event_t *ev;
+
+    artifacts = ngx_http_a2a_enter(rd, object, "artifacts", JSON_ARRAY);
+
+    for (i = 0; i < json_array_size(artifacts) && !rd->failed; i++) {
+        ev = ngx_http_a2a_read_artifact(
+            rd, ngx_http_a2a_enter_element(rd, artifacts, i), events);
+
+        if (ev) {
+            ev->last = 1;
+        }
+
+        ngx_http_a2a_leave(rd);
+    }
+
+    ngx_http_a2a_leave(rd);
+
+    ngx_http_a2a_item_status(rd, object, events);
+}
+
+
+static void
+ngx_http_a2a_item_message(ngx_http_a2a_reader_t *rd, json_t *object,
+                          ngx_array_t *events)
+{
+    ngx_http_a2a_event_t *ev;
+
+    ev = ngx_http_a2a_add_event(rd, events, NGX_HTTP_A2A_EVENT_STATUS);
+    if (ev == NULL) {
+        return;
+    }
+
+    ev->state = NGX_HTTP_A2A_COMPLETED;
+    ev->time = ngx_http_a2a_now();
+    ev->messages = ngx_http_a2a_read_message(rd, object);
+    ev->nmessages = 1;
+    ev->bare = 1;
+}
+
+
+static void
+ngx_http_a2a_item_status(ngx_http_a2a_reader_t *rd, json_t *object,
+                         ngx_array_t *events)
+{
+    json_t               *status, *message;
+    ngx_http_a2a_event_t *ev;
+
+    ev = ngx_http_a2a_add_event(rd, events, NGX_HTTP_A2A_EVENT_STATUS);
+    if (ev == NULL) {
+        return;
+    }
+
+    /* not the service's timestamp: lists are ordered by this one */
+    ev->time = ngx_http_a2a_now();
+
+    ngx_http_a2a_read_metadata(rd, object, &ev->metadata);
+
+    status = ngx_http_a2a_enter(rd, object, "status", JSON_OBJECT);
+
+    if (!ngx_http_a2a_read_state(rd, status, "state", &ev->state)) {
+        ngx_http_a2a_refuse(rd, "state", "is required");
+    }
+
+    message = ngx_http_a2a_enter(rd, status, "message", JSON_OBJECT);
+
+    if (message) {
+        ev->messages = ngx_http_a2a_read_message(rd, message);
+        ev->nmessages = 1;
+    }
+
+    ngx_http_a2a_leave(rd);
+    ngx_http_a2a_leave(rd);
+}
+
+
+static void
+ngx_http_a2a_item_artifact(ngx_http_a2a_reader_t *rd, json_t *object,
+                           ngx_array_t *events)
+{
+    ngx_uint_t            on;
+    ngx_http_a2a_event_t *ev;
+
+    ev = ngx_http_a2a_read_artifact(
+        rd, ngx_http_a2a_enter(rd, object, "artifact", JSON_OBJECT), events);
+
+    ngx_http_a2a_leave(rd);
+
+    if (ev == NULL) {
+        return;
+    }
+
+    ev->append = ngx_http_a2a_read_flag(rd, object, "append", &on) && on;
+    ev->last = ngx_http_a2a_read_flag(rd, object, "lastChunk", &on) && on;
+
+    ngx_http_a2a_read_metadata(rd, object, &ev->metadata);
+}

@@ -1,0 +1,570 @@
+
+/* Which operation a request is, and in which dialect. */
+
+
+#include "wire/ngx_http_a2a_reader.h"
+
+
+/* every frame of a stream repeats the id */
+#define NGX_HTTP_A2A_STREAM_ID_MAX 4096
+
+#define NGX_HTTP_A2A_READ (NGX_HTTP_GET | NGX_HTTP_HEAD)
+
+
+typedef struct {
+    /* "*" is the task's id, and "#" a webhook's */
+    const char *pattern;
+    const char *allow;
+
+    /* ends with an entry that has no methods */
+    struct {
+        ngx_uint_t methods;
+        ngx_uint_t operation;
+    } verbs[3];
+} ngx_http_a2a_rest_route_t;
+
+
+static ngx_uint_t ngx_http_a2a_match_route(const char *pattern, ngx_str_t *path,
+                                           ngx_http_a2a_request_t *req);
+static void       ngx_http_a2a_find_version(ngx_http_a2a_request_t *req);
+static ngx_uint_t ngx_http_a2a_version_is(ngx_str_t *version, const char *name);
+static ngx_int_t  ngx_http_a2a_check_version(ngx_http_a2a_request_t *req,
+                                             ngx_http_a2a_error_t   *err);
+static ngx_int_t  ngx_http_a2a_decode_rpc(ngx_http_a2a_request_t *req,
+                                          ngx_str_t              *body,
+                                          ngx_http_a2a_error_t   *err);
+static void       ngx_http_a2a_tell_dialect(ngx_http_a2a_request_t *req,
+                                            ngx_str_t *method, json_t *params,
+                                            ngx_uint_t well_formed);
+static ngx_uint_t ngx_http_a2a_is_legacy(ngx_uint_t operation, json_t *params);
+static ngx_int_t  ngx_http_a2a_decode_rest(ngx_http_a2a_request_t *req,
+                                           ngx_str_t              *body,
+                                           ngx_http_a2a_error_t   *err);
+static json_t    *ngx_http_a2a_parse_body(ngx_http_a2a_request_t *req,
+                                          ngx_str_t              *body,
+                                          ngx_http_a2a_error_t   *err);
+static json_t    *ngx_http_a2a_parse_query(ngx_http_a2a_request_t *req,
+                                           ngx_http_a2a_error_t   *err);
+
+
+/* clang-format off */
+
+/* by operation, then 0.3 and 1.0 */
+static ngx_str_t  ngx_http_a2a_methods[][2] = {
+    { ngx_string("message/send"),
+      ngx_string("SendMessage") },
+    { ngx_string("message/stream"),
+      ngx_string("SendStreamingMessage") },
+    { ngx_string("tasks/get"),
+      ngx_string("GetTask") },
+    { ngx_string("tasks/list"),
+      ngx_string("ListTasks") },
+    { ngx_string("tasks/cancel"),
+      ngx_string("CancelTask") },
+    { ngx_string("tasks/resubscribe"),
+      ngx_string("SubscribeToTask") },
+    { ngx_string("tasks/pushNotificationConfig/set"),
+      ngx_string("CreateTaskPushNotificationConfig") },
+    { ngx_string("tasks/pushNotificationConfig/get"),
+      ngx_string("GetTaskPushNotificationConfig") },
+    { ngx_string("tasks/pushNotificationConfig/list"),
+      ngx_string("ListTaskPushNotificationConfigs") },
+    { ngx_string("tasks/pushNotificationConfig/delete"),
+      ngx_string("DeleteTaskPushNotificationConfig") },
+    { ngx_string("agent/getAuthenticatedExtendedCard"),
+      ngx_string("GetExtendedAgentCard") }
+};
+
+
+/* the first that matches decides; 0.3 has them under "/v1" */
+static const ngx_http_a2a_rest_route_t  ngx_http_a2a_rest_routes[] = {
+
+    { "/message:send", "POST, OPTIONS",
+      { { NGX_HTTP_POST, NGX_HTTP_A2A_SEND } } },
+
+    { "/message:stream", "POST, OPTIONS",
+      { { NGX_HTTP_POST, NGX_HTTP_A2A_STREAM } } },
+
+    { "/tasks", "GET, HEAD, OPTIONS",
+      { { NGX_HTTP_A2A_READ, NGX_HTTP_A2A_LIST } } },
+
+    { "/tasks/*:cancel", "POST, OPTIONS",
+      { { NGX_HTTP_POST, NGX_HTTP_A2A_CANCEL } } },
+
+    { "/tasks/*:subscribe", "GET, POST, OPTIONS",
+      { { NGX_HTTP_GET | NGX_HTTP_POST, NGX_HTTP_A2A_SUBSCRIBE } } },
+
+    { "/tasks/*", "GET, HEAD, OPTIONS",
+      { { NGX_HTTP_A2A_READ, NGX_HTTP_A2A_GET } } },
+
+    { "/tasks/*/pushNotificationConfigs", "GET, HEAD, POST, OPTIONS",
+      { { NGX_HTTP_A2A_READ, NGX_HTTP_A2A_HOOK_LIST },
+        { NGX_HTTP_POST, NGX_HTTP_A2A_HOOK_SET } } },
+
+    { "/tasks/*/pushNotificationConfigs/#", "GET, HEAD, DELETE, OPTIONS",
+      { { NGX_HTTP_A2A_READ, NGX_HTTP_A2A_HOOK_GET },
+        { NGX_HTTP_DELETE, NGX_HTTP_A2A_HOOK_DELETE } } },
+
+    { "/extendedAgentCard", "GET, HEAD, OPTIONS",
+      { { NGX_HTTP_A2A_READ, NGX_HTTP_A2A_EXTENDED_CARD } } },
+
+    { "/card", "GET, HEAD, OPTIONS",
+      { { NGX_HTTP_A2A_READ, NGX_HTTP_A2A_EXTENDED_CARD } } },
+
+    { NULL, NULL, { { 0, 0 } } }
+};
+
+/* clang-format on */
+
+
+ngx_int_t
+ngx_http_a2a_wire_begin(ngx_http_a2a_request_t *req, ngx_str_t *allow)
+{
+    ngx_str_t                        path;
+    ngx_uint_t                       i, v1;
+    const ngx_http_a2a_rest_route_t *route;
+
+    req->history_length = -1;
+    req->with_artifacts = 1;
+
+    ngx_http_a2a_find_version(req);
+
+    path = req->path;
+
+    if (path.len && path.data[path.len - 1] == '/') {
+        path.len--;
+    }
+
+    if (path.len == 0) {
+        req->dialect = ngx_http_a2a_version_is(&req->version, "1.0")
+                           ? NGX_HTTP_A2A_RPC_10
+                           : NGX_HTTP_A2A_RPC_03;
+
+        ngx_str_set(allow, "POST, OPTIONS");
+
+        return req->http_method == NGX_HTTP_POST ? NGX_OK
+                                                 : NGX_HTTP_NOT_ALLOWED;
+    }
+
+    v1 = !ngx_http_a2a_starts(&path, "/v1/");
+
+    if (!v1) {
+        path.data += sizeof("/v1") - 1;
+        path.len -= sizeof("/v1") - 1;
+    }
+
+    req->dialect = v1 ? NGX_HTTP_A2A_REST_10 : NGX_HTTP_A2A_REST_03;
+    req->told = 1;
+
+    for (route = ngx_http_a2a_rest_routes; route->pattern; route++) {
+
+        if (!ngx_http_a2a_match_route(route->pattern, &path, req)) {
+            continue;
+        }
+
+        for (i = 0; route->verbs[i].methods; i++) {
+            if (route->verbs[i].methods & req->http_method) {
+                req->operation = route->verbs[i].operation;
+                req->method = ngx_http_a2a_methods[req->operation][v1];
+                return NGX_OK;
+            }
+        }
+
+        allow->data = (u_char *) route->allow;
+        allow->len = ngx_strlen(route->allow);
+
+        return NGX_HTTP_NOT_ALLOWED;
+    }
+
+    return NGX_DECLINED;
+}
+
+
+static ngx_uint_t
+ngx_http_a2a_match_route(const char *pattern, ngx_str_t *path,
+                         ngx_http_a2a_request_t *req)
+{
+    u_char   *p, *last;
+    ngx_str_t ids[2], *id;
+
+    ngx_memzero(ids, sizeof(ids));
+
+    p = path->data;
+    last = p + path->len;
+
+    for (/* void */; *pattern && p < last; pattern++) {
+
+        if (*pattern != '*' && *pattern != '#') {
+            if (*p++ != (u_char) *pattern) {
+                return 0;
+            }
+
+            continue;
+        }
+
+        /* callers name their webhooks, so any character may be in that id */
+
+        id = &ids[*pattern == '#'];
+        id->data = p;
+
+        while (p < last && (*pattern == '#' || (*p != '/' && *p != ':'))) {
+            p++;
+        }
+
+        id->len = p - id->data;
+
+        if (id->len == 0) {
+            return 0;
+        }
+    }
+
+    if (*pattern || p < last) {
+        return 0;
+    }
+
+    req->task_id = ids[0];
+    req->hook.id = ids[1];
+
+    return 1;
+}
+
+
+static void
+ngx_http_a2a_find_version(ngx_http_a2a_request_t *req)
+{
+    u_char *p, *last, *end;
+
+    static u_char name[] = "a2a-version=";
+
+    if (req->version.len || req->args.len == 0) {
+        return;
+    }
+
+    last = req->args.data + req->args.len;
+
+    for (p = req->args.data; p < last; p = end + 1) {
+        end = ngx_strlchr(p, last, '&');
+        end = end ? end : last;
+
+        if ((size_t) (end - p) >= sizeof(name)
+            && ngx_strncasecmp(p, name, sizeof(name) - 1) == 0)
+        {
+            req->version.data = p + sizeof(name) - 1;
+            req->version.len = end - req->version.data;
+            return;
+        }
+    }
+}
+
+
+/* a patch number does not count */
+
+static ngx_uint_t
+ngx_http_a2a_version_is(ngx_str_t *version, const char *name)
+{
+    return version->len >= 3 && ngx_memcmp(version->data, name, 3) == 0
+           && (version->len == 3 || version->data[3] == '.');
+}
+
+
+static ngx_int_t
+ngx_http_a2a_check_version(ngx_http_a2a_request_t *req,
+                           ngx_http_a2a_error_t   *err)
+{
+    if (req->version.len == 0 || ngx_http_a2a_version_is(&req->version, "1.0")
+        || ngx_http_a2a_version_is(&req->version, "0.3"))
+    {
+        return NGX_OK;
+    }
+
+    return ngx_http_a2a_error(err, NGX_HTTP_A2A_ERR_VERSION,
+                              "A2A-Version must be 0.3 or 1.0, not \"%V\"",
+                              &req->version);
+}
+
+
+ngx_int_t
+ngx_http_a2a_wire_decode(ngx_http_a2a_request_t *req, ngx_str_t *body,
+                         ngx_http_a2a_error_t *err)
+{
+    return ngx_http_a2a_dialect(req)->rpc
+               ? ngx_http_a2a_decode_rpc(req, body, err)
+               : ngx_http_a2a_decode_rest(req, body, err);
+}
+
+
+static ngx_int_t
+ngx_http_a2a_decode_rpc(ngx_http_a2a_request_t *req, ngx_str_t *body,
+                        ngx_http_a2a_error_t *err)
+{
+    json_t               *root, *id, *params;
+    ngx_str_t             version, method;
+    ngx_uint_t            well_formed;
+    ngx_http_a2a_reader_t rd;
+
+    root = ngx_http_a2a_parse_body(req, body, err);
+    if (root == NULL) {
+        return NGX_ERROR;
+    }
+
+    id = json_object_get(root, "id");
+    params = ngx_http_a2a_json_get(root, "params");
+
+    ngx_http_a2a_json_text(json_object_get(root, "jsonrpc"), &version);
+    ngx_http_a2a_json_text(json_object_get(root, "method"), &method);
+
+    well_formed = ngx_http_a2a_is(&version, "2.0") && method.len;
+
+    ngx_http_a2a_tell_dialect(req, &method, params, well_formed);
+
+    if (req->dialect != NGX_HTTP_A2A_OMNIROUTE
+        && (json_is_object(id) || json_is_array(id) || json_is_boolean(id)))
+    {
+        return ngx_http_a2a_error(
+            err, NGX_HTTP_A2A_ERR_REQUEST,
+            "Invalid request: id must be a string, a number or null");
+    }
+
+    if (id && ngx_http_a2a_json_dump(req->pool, id, &req->rpc_id) != NGX_OK) {
+        ngx_str_null(&req->rpc_id);
+        return ngx_http_a2a_no_memory(err);
+    }
+
+    if (!well_formed) {
+        return ngx_http_a2a_error(
+            err, NGX_HTTP_A2A_ERR_REQUEST,
+            "Invalid request: missing jsonrpc or method%s",
+            json_is_array(root) ? " (batches are not supported)" : "");
+    }
+
+    if (ngx_http_a2a_check_version(req, err) != NGX_OK) {
+        return NGX_ERROR;
+    }
+
+    if (req->method.len == 0) {
+        return ngx_http_a2a_error(err, NGX_HTTP_A2A_ERR_METHOD,
+                                  "Method not found: %V", &method);
+    }
+
+    if (req->rpc_id.len > NGX_HTTP_A2A_STREAM_ID_MAX
+        && (req->operation == NGX_HTTP_A2A_STREAM
+            || req->operation == NGX_HTTP_A2A_SUBSCRIBE))
+    {
+        return ngx_http_a2a_error(
+            err, NGX_HTTP_A2A_ERR_REQUEST,
+            "Invalid request: the id of a stream must be at most %d bytes long",
+            NGX_HTTP_A2A_STREAM_ID_MAX);
+    }
+
+    ngx_http_a2a_reader_init(&rd, req->pool, req->dialect, err);
+
+    params = ngx_http_a2a_member_of(&rd, root, "params", JSON_OBJECT);
+
+    ngx_http_a2a_read_params(&rd, params, req);
+
+    return ngx_http_a2a_reader_result(&rd);
+}
+
+
+/* the method's name and the shape of the parameters decide, not the version */
+
+static void
+ngx_http_a2a_tell_dialect(ngx_http_a2a_request_t *req, ngx_str_t *method,
+                          json_t *params, ngx_uint_t well_formed)
+{
+    ngx_uint_t op, v1;
+
+    for (op = 0; op <= NGX_HTTP_A2A_EXTENDED_CARD && well_formed; op++) {
+        for (v1 = 0; v1 < 2; v1++) {
+
+            /* 0.3 has a list on HTTP+JSON only */
+
+            if (!ngx_http_a2a_equal(method, &ngx_http_a2a_methods[op][v1])
+                || (op == NGX_HTTP_A2A_LIST && !v1))
+            {
+                continue;
+            }
+
+            req->operation = op;
+            req->method = ngx_http_a2a_methods[op][v1];
+            req->told = 1;
+
+            if (v1) {
+                req->dialect = NGX_HTTP_A2A_RPC_10;
+                req->unversioned =
+                    (req->version.len == 0 && op <= NGX_HTTP_A2A_STREAM);
+
+            } else {
+                req->dialect = ngx_http_a2a_is_legacy(op, params)
+                                   ? NGX_HTTP_A2A_OMNIROUTE
+                                   : NGX_HTTP_A2A_RPC_03;
+            }
+
+            return;
+        }
+    }
+
+    /* a broken request is OmniRoute's only by members that no other has */
+
+    if (ngx_http_a2a_json_get(params, "messages")
+        || ngx_http_a2a_json_get(params, "skill"))
+    {
+        req->dialect = NGX_HTTP_A2A_OMNIROUTE;
+        req->told = well_formed;
+    }
+}
+
+
+static ngx_uint_t
+ngx_http_a2a_is_legacy(ngx_uint_t operation, json_t *params)
+{
+    json_t *message;
+
+    switch (operation) {
+
+    case NGX_HTTP_A2A_SEND:
+    case NGX_HTTP_A2A_STREAM:
+        message = ngx_http_a2a_json_get(params, "message");
+
+        return ngx_http_a2a_json_get(params, "messages")
+               || ngx_http_a2a_json_get(params, "skill")
+               || json_is_string(json_object_get(message, "content"))
+               || (ngx_http_a2a_member(message, "messageId") == NULL
+                   && ngx_http_a2a_member(message, "kind") == NULL);
+
+    case NGX_HTTP_A2A_GET:
+    case NGX_HTTP_A2A_CANCEL:
+        return ngx_http_a2a_json_get(params, "id") == NULL;
+
+    default:
+        return 0;
+    }
+}
+
+
+static ngx_int_t
+ngx_http_a2a_decode_rest(ngx_http_a2a_request_t *req, ngx_str_t *body,
+                         ngx_http_a2a_error_t *err)
+{
+    json_t               *params;
+    ngx_http_a2a_reader_t rd;
+
+    if (ngx_http_a2a_check_version(req, err) != NGX_OK) {
+        return NGX_ERROR;
+    }
+
+    if (req->task_id.len > NGX_HTTP_A2A_ID_MAX
+        || req->hook.id.len > NGX_HTTP_A2A_ID_MAX)
+    {
+        return ngx_http_a2a_error(
+            err, NGX_HTTP_A2A_ERR_PARAMS,
+            "Invalid params: an id in the path must be at most %d bytes long",
+            NGX_HTTP_A2A_ID_MAX);
+    }
+
+    ngx_http_a2a_reader_init(&rd, req->pool, req->dialect, err);
+
+    if (req->operation <= NGX_HTTP_A2A_STREAM
+        || req->operation == NGX_HTTP_A2A_HOOK_SET)
+    {
+        params = ngx_http_a2a_parse_body(req, body, err);
+        if (params == NULL) {
+            return NGX_ERROR;
+        }
+
+        if (!json_is_object(params)) {
+            ngx_http_a2a_refuse(&rd, NULL, "the body must be a JSON object");
+        }
+
+    } else if (req->args.len) {
+        params = ngx_http_a2a_parse_query(req, err);
+        if (params == NULL) {
+            return NGX_ERROR;
+        }
+
+        rd.query = 1;
+
+    } else {
+        params = NULL;
+    }
+
+    ngx_http_a2a_read_params(&rd, params, req);
+
+    return ngx_http_a2a_reader_result(&rd);
+}
+
+
+static json_t *
+ngx_http_a2a_parse_body(ngx_http_a2a_request_t *req, ngx_str_t *body,
+                        ngx_http_a2a_error_t *err)
+{
+    json_t   *root;
+    ngx_str_t why;
+
+    root = ngx_http_a2a_json_parse(req->pool, body, &why);
+
+    if (root == NULL) {
+        ngx_http_a2a_error(err, NGX_HTTP_A2A_ERR_PARSE,
+                           NGX_HTTP_A2A_BAD_JSON ": %V", &why);
+    }
+
+    return root;
+}
+
+
+/* an object of strings, so that one reader serves both bindings */
+
+static json_t *
+ngx_http_a2a_parse_query(ngx_http_a2a_request_t *req, ngx_http_a2a_error_t *err)
+{
+    u_char *p, *last, *end, *value, *src, *dst, *c;
+    json_t *object, *string;
+
+    static ngx_str_t empty = ngx_string("{}");
+
+    object = ngx_http_a2a_json_parse(req->pool, &empty, NULL);
+    p = ngx_pnalloc(req->pool, req->args.len);
+
+    if (object == NULL || p == NULL) {
+        ngx_http_a2a_no_memory(err);
+        return NULL;
+    }
+
+    last = ngx_cpymem(p, req->args.data, req->args.len);
+
+    for (/* void */; p < last; p = end + 1) {
+        end = ngx_strlchr(p, last, '&');
+        end = end ? end : last;
+
+        value = ngx_strlchr(p, end, '=');
+
+        if (value == NULL || value + 1 == end) {
+            continue;
+        }
+
+        *value++ = '\0';
+
+        /* a plus is a space, but for the one typed in a timestamp's offset */
+
+        for (c = value; c < end; c++) {
+            if (*c == '+' && ngx_strncmp(p, "status", 6) != 0) {
+                *c = ' ';
+            }
+        }
+
+        src = value;
+        dst = value;
+
+        ngx_unescape_uri(&dst, &src, end - value, 0);
+
+        string = json_stringn((char *) value, dst - value);
+
+        if (json_object_set_new(object, (char *) p, string) != 0) {
+            ngx_http_a2a_error(err, NGX_HTTP_A2A_ERR_PARAMS,
+                               "Invalid params: %s must be UTF-8", p);
+            return NULL;
+        }
+    }
+
+    return object;
+}
