@@ -1,18 +1,15 @@
 """The fixtures that every scenario can ask for."""
 
-import resource
-
 import pytest
 
 pytest.register_assert_rewrite("harness")
 
 from harness import Lab, Nginx  # noqa: E402
+from harness.util import allow_many_files  # noqa: E402
 
 
 def pytest_configure():
-    # Reserved ports and open streams each hold a descriptor.
-    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 65536), most))
+    allow_many_files()
 
 
 @pytest.fixture(scope="module", params=["memory", "redis"])

@@ -106,7 +106,7 @@ sub fetch {
             $body ? (content => encode($body)) : (),
         });
 
-    return { status => $reply->{status}, %{ decode($reply->{content}) } };
+    return { status => 0 + $reply->{status}, %{ decode($reply->{content}) } };
 }
 
 sub rpc {

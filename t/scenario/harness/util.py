@@ -1,6 +1,7 @@
 """Waiting, ports and child processes."""
 
 import json
+import resource
 import socket
 import subprocess
 import time
@@ -37,6 +38,12 @@ def free_port():
     holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
     _reserved.append(holder)
     return holder.getsockname()[1]
+
+
+def allow_many_files():
+    # Reserved ports and open streams each hold a descriptor.
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 65536), most))
 
 
 def accepts(port):

@@ -19,7 +19,7 @@ our @EXPORT = qw(add_block_preprocessor add_cleanup_handler
   run_tests server_port timeout);
 
 my %KNOWN_SECTIONS = map { $_ => 1 } qw(name description seq_num blocks_object
-  original_values ONLY LAST
+  original_values is_filtered ONLY LAST
   config http_config request raw_request more_headers error_code
   response_headers response_headers_like response_body response_body_like
   error_log no_error_log no_shutdown_error_log);

@@ -1,0 +1,202 @@
+"""The rows about streams, with a paced mock and a client that checks every byte."""
+
+import http.client
+import io
+import json
+import multiprocessing
+import select
+import socket
+import time
+from contextlib import closing
+from types import SimpleNamespace
+
+from harness import TIMEOUT, chat_chunk, chat_sse
+from load import cpu, interleave, memory
+from rig import Row, chat_request, omniroute_request, processes
+
+CHUNKS_A_SECOND = 20
+HEARTBEAT = 3
+
+
+def token(number):
+    return f"<{number}> "
+
+
+def framed(data):
+    return b"%x\r\n%s\r\n" % (len(data), data)
+
+
+class PacedMock:
+    """A provider that streams when told to, from a process of its own."""
+
+    def __init__(self):
+        with socket.create_server(("127.0.0.1", 0), backlog=4096) as self._listener:
+            self.port = self._listener.getsockname()[1]
+            self._streams = []
+            self._orders, orders = multiprocessing.Pipe()
+            context = multiprocessing.get_context("fork")
+            self._process = context.Process(target=self._obey, args=(orders,), daemon=True)
+            self._process.start()
+
+    def order(self, name, *arguments):
+        self._orders.send((name, arguments))
+
+    def close(self):
+        self._process.kill()
+        self._process.join()
+
+    def _obey(self, orders):
+        while True:
+            name, arguments = orders.recv()
+            getattr(self, f"_{name}")(*arguments)
+
+    def _accept(self, count):
+        head = b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\n"
+        head += b"Transfer-Encoding: chunked\r\nConnection: close\r\n\r\n"
+        for _ in range(count):
+            sock, _ = self._listener.accept()
+            sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            with sock.makefile("rb") as reader:
+                reader.readline()
+                reader.read(int(http.client.parse_headers(reader)["Content-Length"]))
+            sock.sendall(head + framed(chat_chunk(token(0))))
+            self._streams.append(sock)
+
+    def _pace(self, count):
+        """Sends count more tokens on each stream, spread evenly over time."""
+        step = 1 / CHUNKS_A_SECOND / len(self._streams)
+        due = time.monotonic()
+        for number in range(1, count + 1):
+            chunk = framed(chat_chunk(token(number)))
+            for sock in self._streams:
+                due += step
+                if (early := due - time.monotonic()) > 0.001:
+                    time.sleep(early)
+                sock.sendall(chunk)
+
+    def _finish(self):
+        end = framed(b"".join(chat_sse().chunks)) + framed(b"")
+        while self._streams:
+            with self._streams.pop() as sock:
+                sock.sendall(end)
+
+
+class Readers:
+    """Many clients of one stream each."""
+
+    def __init__(self, port, mock, request, count):
+        self._mock = mock
+        self._poll = select.epoll()
+        self._clients = {}
+        self.longest_silence = 0
+        mock.order("accept", count)
+        # In batches that fit nginx's listen queue.
+        for opened in range(0, count, 250):
+            batch = [self._open(port, request) for _ in range(min(250, count - opened))]
+            self.read_until(token(0).encode(), batch)
+
+    def _open(self, port, request):
+        sock = socket.create_connection(("127.0.0.1", port), TIMEOUT)
+        sock.sendall(request)
+        self._poll.register(sock, select.EPOLLIN)
+        client = SimpleNamespace(sock=sock, data=bytearray(), heard=time.monotonic())
+        self._clients[sock.fileno()] = client
+        return sock.fileno()
+
+    def _read(self):
+        for descriptor, _ in self._poll.poll(0.1):
+            client = self._clients[descriptor]
+            data = client.sock.recv(65536)
+            assert data, f"a stream was closed early: {client.data[-500:]}"
+            client.data += data
+            now = time.monotonic()
+            self.longest_silence = max(self.longest_silence, now - client.heard)
+            client.heard = now
+            yield descriptor, client.data[-len(data) - 16 :]
+
+    def read_until(self, marker, descriptors=None, seconds=0):
+        waiting = set(descriptors or self._clients)
+        deadline = time.monotonic() + seconds + TIMEOUT
+        while waiting:
+            waiting -= {descriptor for descriptor, news in self._read() if marker in news}
+            if time.monotonic() > deadline:
+                data = self._clients[waiting.pop()].data
+                raise SystemExit(f"a stream has no {marker}: {data[-500:]}")
+
+    def read_for(self, seconds):
+        end = time.monotonic() + seconds
+        while time.monotonic() < end:
+            list(self._read())
+
+    def finish(self, text_of, tokens):
+        """Ends the streams, and checks that each has every token once and in order."""
+        self._mock.order("finish")
+        self.read_until(b"\r\n0\r\n\r\n")
+        wanted = "".join(map(token, range(tokens + 1)))
+        for client in self._clients.values():
+            client.sock.close()
+            source = SimpleNamespace(makefile=lambda _, data=client.data: io.BytesIO(data))
+            reply = http.client.HTTPResponse(source)
+            reply.begin()
+            lines = reply.read().splitlines()
+            text = text_of([json.loads(line[5:]) for line in lines if line.startswith(b"data: {")])
+            assert text == wanted, text
+
+
+def provider_text(frames):
+    return "".join(c["delta"].get("content", "") for frame in frames for c in frame["choices"])
+
+
+def agent_text(frames):
+    assert frames[-1]["params"]["task"]["state"] == "completed", frames[-1]
+    return "".join(frame["params"].get("chunk", {}).get("content", "") for frame in frames)
+
+
+def chunk(rig):
+    """a streamed chunk, paced, on 500 streams, on both stores"""
+    count, tokens = 500, CHUNKS_A_SECOND * rig.seconds
+    stream = omniroute_request("message/stream")
+
+    with closing(PacedMock()) as mock:
+        in_memory, in_redis = (
+            rig.agent(store, mock.port, connections=2048) for store in ("memory", "redis")
+        )
+
+        def measure(nginx, request, text_of):
+            pids = sum(processes(nginx), [])
+            readers = Readers(nginx.port, mock, request, count)
+            before = cpu(pids)
+            mock.order("pace", tokens)
+            readers.read_until(token(tokens).encode(), seconds=rig.seconds)
+            cost = (cpu(pids) - before) / count / tokens
+            readers.finish(text_of, tokens)
+            return [cost]
+
+        (proxy,), (own,), (both,) = interleave(
+            rig.rounds,
+            lambda: measure(in_memory, chat_request("/unbuffered/"), provider_text),
+            lambda: measure(in_memory, stream, agent_text),
+            lambda: measure(in_redis, stream, agent_text),
+        )
+
+    yield Row("streamed chunk, memory", own, proxy, "unbuffered proxy_pass", 2)
+    yield Row("streamed chunk, nginx and Redis", both, proxy, "unbuffered proxy_pass", 4)
+
+
+def streams(rig):
+    """10,000 open streams, each with a live upstream"""
+    count = 10_000
+
+    with closing(PacedMock()) as mock:
+        # Two workers, so that neither needs more than 16,384 descriptors.
+        nginx = rig.agent(mock_port=mock.port, workers=2, listen="reuseport", connections=16_000)
+        before = memory(nginx.workers())
+        readers = Readers(nginx.port, mock, omniroute_request("message/stream"), count)
+        readers.read_for(3 * HEARTBEAT)
+        each = (memory(nginx.workers()) - before) / count / 1000
+        silence = readers.longest_silence
+        readers.finish(agent_text, 0)
+
+    yield Row("10,000 open streams: memory for each", each, target=48, unit="kB")
+    work = f"10,000 open streams: longest silence, {HEARTBEAT} s heartbeat"
+    yield Row(work, silence, target=HEARTBEAT + 1, unit="s")
