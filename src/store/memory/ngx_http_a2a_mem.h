@@ -1,0 +1,500 @@
+
+/*
+ * The memory store, inside.
+ *
+ *   zone:  | slab: items, chunks, workers | table | forest | shared |
+ *
+ * Whatever has a name is an item in the one hash table.  Bytes of any length
+ * are chains of chunks no larger than a page, so they need no free neighbours.
+ * Lists come from the forest of ranked trees.
+ *
+ * One lock covers the zone; these functions expect it held unless they say
+ * otherwise.  Any allocation may drop what has expired and evict what is
+ * finished, except for the item in "pinned".
+ */
+
+
+#ifndef _NGX_HTTP_A2A_MEM_H_INCLUDED_
+#define _NGX_HTTP_A2A_MEM_H_INCLUDED_
+
+
+#include "store/ngx_http_a2a_store.h"
+
+
+#define NGX_HTTP_A2A_MEM_FORMAT  1
+#define NGX_HTTP_A2A_MEM_INDEXES 8
+#define NGX_HTTP_A2A_MEM_BELLS   256
+#define NGX_HTTP_A2A_MEM_NOTES   80
+
+/* a final append below this size must succeed, and takes at most that much */
+#define NGX_HTTP_A2A_MEM_ENDING  4096
+#define NGX_HTTP_A2A_MEM_RESERVE 4608
+
+
+typedef enum {
+    NGX_HTTP_A2A_MEM_TASK = 0,
+    NGX_HTTP_A2A_MEM_IDEMPOTENCY,
+    NGX_HTTP_A2A_MEM_VALUE,
+    NGX_HTTP_A2A_MEM_CONVERSATION,
+    NGX_HTTP_A2A_MEM_ACCOUNT,
+    NGX_HTTP_A2A_MEM_HOLD,
+    NGX_HTTP_A2A_MEM_ROW,
+
+    /* not items */
+    NGX_HTTP_A2A_MEM_HOOK,
+    NGX_HTTP_A2A_MEM_SPACE,
+    NGX_HTTP_A2A_MEM_OWNER,
+    NGX_HTTP_A2A_MEM_TOPIC
+} ngx_http_a2a_mem_kind_e;
+
+
+/* how far into the headroom an allocation may go when nothing can be freed */
+typedef enum {
+    NGX_HTTP_A2A_MEM_ORDINARY = 0,
+    NGX_HTTP_A2A_MEM_VITAL,
+    NGX_HTTP_A2A_MEM_FINAL
+} ngx_http_a2a_mem_need_e;
+
+
+typedef struct ngx_http_a2a_mem_chunk_s  ngx_http_a2a_mem_chunk_t;
+typedef struct ngx_http_a2a_mem_hook_s   ngx_http_a2a_mem_hook_t;
+typedef struct ngx_http_a2a_mem_item_s   ngx_http_a2a_mem_item_t;
+typedef struct ngx_http_a2a_mem_space_s  ngx_http_a2a_mem_space_t;
+typedef struct ngx_http_a2a_mem_worker_s ngx_http_a2a_mem_worker_t;
+
+
+typedef struct {
+    ngx_http_a2a_mem_chunk_t *last;
+    size_t                    len;
+} ngx_http_a2a_mem_bytes_t;
+
+
+typedef struct {
+    ngx_rbtree_node_t node; /* node.data is the kind of what it begins */
+    int64_t           at;   /* 0: not set */
+} ngx_http_a2a_mem_timer_t;
+
+
+typedef struct {
+    ngx_rbtree_t              tree;
+    ngx_rbtree_node_t         sentinel;
+    ngx_http_a2a_mem_timer_t *first;
+} ngx_http_a2a_mem_timers_t;
+
+
+struct ngx_http_a2a_mem_item_s {
+    ngx_http_a2a_mem_timer_t  timer; /* expiry; an unfinished task's is "due" */
+    ngx_http_a2a_mem_item_t  *next;
+    uint64_t                  hash;
+    ngx_http_a2a_mem_space_t *space;
+    ngx_str_t                 key;
+    ngx_queue_t               queue; /* each kind says what it is for */
+};
+
+#define ngx_http_a2a_mem_kind(item) (item)->timer.node.data
+
+#define ngx_http_a2a_mem_queued(q)                                             \
+    ((void *) ngx_queue_data(q, ngx_http_a2a_mem_item_t, queue))
+
+
+/* a node of a ranked tree; tasks are referred to by their place in the zone */
+typedef struct {
+    uint32_t child[2];
+    uint32_t size;
+} ngx_http_a2a_mem_link_t;
+
+
+/* what a task is filed under: keyed hashes, whose sums name partitions */
+typedef struct {
+    uint64_t state; /* with the namespace */
+    uint64_t owner;
+    uint64_t topic[2]; /* the skill, the context */
+} ngx_http_a2a_mem_tags_t;
+
+
+/* queued with its runner, or among the evictable once finished */
+typedef struct {
+    ngx_http_a2a_mem_item_t    item;
+    ngx_http_a2a_mem_bytes_t   log;
+    ngx_http_a2a_mem_worker_t *runner;
+
+    ngx_http_a2a_mem_tags_t tags;
+    ngx_http_a2a_time_t     time[2]; /* created, updated */
+    ngx_http_a2a_mem_link_t links[NGX_HTTP_A2A_MEM_INDEXES];
+    ngx_queue_t             unfiled;
+
+    uint64_t                 watchers; /* a bit for each slot, modulo 64 */
+    int64_t                  deadline; /* 0: none */
+    ngx_msec_t               retention;
+    ngx_http_a2a_mem_hook_t *hooks;
+    ngx_http_a2a_mem_item_t *idempotency;
+
+    /* these strings follow the id, which is the item's key */
+    uint32_t context_len;
+    uint32_t owner_len;
+    uint32_t skill_len;
+
+    unsigned state:8;
+    unsigned filed:1;
+    unsigned orphan:1;
+} ngx_http_a2a_mem_task_t;
+
+
+struct ngx_http_a2a_mem_space_s {
+    ngx_http_a2a_mem_space_t *next;
+    ngx_str_t                 name;
+    uint64_t                  salt;
+    int64_t                   polled;
+    ngx_http_a2a_mem_timers_t due;
+    ngx_queue_t               days;        /* of the ledger, oldest first */
+    size_t                    ledger_size; /* of all its rows */
+};
+
+
+typedef struct {
+    ngx_http_a2a_mem_space_t *space;
+    uint32_t                  len;
+    u_char                    id[NGX_HTTP_A2A_UUID_LEN];
+} ngx_http_a2a_mem_note_t;
+
+
+typedef struct {
+    ngx_uint_t              count;
+    ngx_uint_t              overflow;
+    ngx_http_a2a_mem_note_t notes[NGX_HTTP_A2A_MEM_NOTES];
+} ngx_http_a2a_mem_inbox_t;
+
+
+struct ngx_http_a2a_mem_worker_s {
+    ngx_uint_t               slot;
+    ngx_queue_t              tasks;
+    ngx_queue_t              holds;
+    ngx_http_a2a_mem_inbox_t inbox;
+};
+
+
+typedef struct {
+    ngx_pid_t                  pid;    /* 0: free; outlives a reset */
+    ngx_http_a2a_mem_worker_t *worker; /* NULL until it has joined */
+} ngx_http_a2a_mem_slot_t;
+
+
+typedef struct {
+    ngx_uint_t   format;
+    ngx_atomic_t dirty; /* the pid of a worker that is changing the zone */
+    uint64_t     seed[2];
+
+    /* the store's clock: nginx's monotonic one, widened */
+    int64_t    now;
+    ngx_msec_t tick;
+
+    ngx_http_a2a_mem_item_t **table;
+    uint32_t                 *forest;
+    ngx_uint_t                table_mask;
+    ngx_uint_t                forest_mask; /* of each index's roots */
+
+    ngx_http_a2a_mem_space_t *spaces;
+    ngx_http_a2a_mem_timers_t expiry;
+    ngx_queue_t               evictable; /* oldest first */
+    size_t                    evictable_size;
+    ngx_uint_t                unfinished;
+    ngx_queue_t               unfiled;
+    ngx_uint_t                nunfiled;
+
+    /* since the last line in the log */
+    ngx_uint_t evicted;
+    ngx_uint_t refused;
+    int64_t    next_report;
+
+    int64_t                 next_roll_call;
+    ngx_uint_t              nslots; /* ever used */
+    ngx_http_a2a_mem_slot_t slots[NGX_MAX_PROCESSES];
+} ngx_http_a2a_mem_shared_t;
+
+
+/* the eventfds of the first slots, handed from one cycle to the next */
+typedef struct {
+    ngx_uint_t cycles;
+    ngx_uint_t count;
+    ngx_fd_t   fds[NGX_HTTP_A2A_MEM_BELLS];
+} ngx_http_a2a_mem_bells_t;
+
+
+/* one process's view of the zone */
+typedef struct {
+    ngx_http_a2a_store_t       store;
+    ngx_http_a2a_main_conf_t  *amcf;
+    ngx_cycle_t               *cycle;
+    size_t                     size;
+    ngx_uint_t                 evict;
+    ngx_slab_pool_t           *shpool;
+    ngx_http_a2a_mem_shared_t *sh;
+    ngx_http_a2a_mem_bells_t  *bells;
+
+    ngx_http_a2a_mem_slot_t   *slot;
+    ngx_http_a2a_mem_space_t **spaces; /* by the namespaces' indexes */
+    ngx_connection_t          *bell;
+    ngx_event_t                wake;
+    ngx_uint_t                 joined;
+    ngx_uint_t lost; /* news was lost, which task/ has yet to hear */
+
+    /* of the operation under way */
+    ngx_http_a2a_mem_space_t *space;
+    ngx_http_a2a_mem_item_t  *pinned;
+    ngx_uint_t                need;
+    ngx_uint_t                wake_self;
+    ngx_uint_t                nrings;
+    ngx_fd_t                  rings[NGX_HTTP_A2A_MEM_BELLS];
+} ngx_http_a2a_mem_t;
+
+
+/* an operation; returns its result */
+typedef ngx_uint_t ngx_http_a2a_mem_op_t(ngx_http_a2a_mem_t *m,
+                                         ngx_http_a2a_op_t  *op);
+
+
+/* The zone. */
+
+/* resets the zone if the last holder died while changing it */
+void ngx_http_a2a_mem_lock(ngx_http_a2a_mem_t *m);
+
+/* also rings the bells that were asked for */
+void ngx_http_a2a_mem_unlock(ngx_http_a2a_mem_t *m);
+
+
+/* brackets changes that would leave the zone broken if cut short */
+
+static ngx_inline void
+ngx_http_a2a_mem_dirty(ngx_http_a2a_mem_t *m, ngx_uint_t dirty)
+{
+    ngx_memory_barrier();
+    m->sh->dirty = dirty ? ngx_pid : 0;
+    ngx_memory_barrier();
+}
+
+
+/* Room. */
+
+/* zeroed, or NULL */
+void *ngx_http_a2a_mem_alloc(ngx_http_a2a_mem_t *m, size_t size);
+
+/* takes about *size bytes, a power of two, and says how many it was */
+void *ngx_http_a2a_mem_alloc_any(ngx_http_a2a_mem_t *m, size_t *size);
+
+#define ngx_http_a2a_mem_free(m, p) ngx_slab_free_locked((m)->shpool, p)
+
+/* whether that many bytes could be had, by evicting everything if need be */
+ngx_uint_t ngx_http_a2a_mem_may_fit(ngx_http_a2a_mem_t *m, size_t size);
+
+/* drops a bounded number of expired items; returns whether more are left */
+ngx_uint_t ngx_http_a2a_mem_sweep(ngx_http_a2a_mem_t *m);
+
+
+/* Bytes. */
+
+/* all or nothing; "growing" leaves room for more */
+ngx_int_t ngx_http_a2a_mem_bytes_add(ngx_http_a2a_mem_t       *m,
+                                     ngx_http_a2a_mem_bytes_t *b, ngx_str_t *s,
+                                     ngx_uint_t growing);
+
+/* replaces the bytes, or leaves them as they were */
+ngx_int_t ngx_http_a2a_mem_bytes_set(ngx_http_a2a_mem_t       *m,
+                                     ngx_http_a2a_mem_bytes_t *b, ngx_str_t *s);
+
+/* copies from "at" to the end */
+ngx_int_t ngx_http_a2a_mem_bytes_get(ngx_http_a2a_mem_bytes_t *b, size_t at,
+                                     ngx_pool_t *pool, ngx_str_t *s);
+
+ngx_uint_t ngx_http_a2a_mem_bytes_match(ngx_http_a2a_mem_bytes_t *b, size_t at,
+                                        ngx_str_t *s);
+
+#define ngx_http_a2a_mem_bytes_equal(b, s)                                     \
+    ((b)->len == (s)->len && ngx_http_a2a_mem_bytes_match(b, 0, s))
+
+void ngx_http_a2a_mem_bytes_free(ngx_http_a2a_mem_t       *m,
+                                 ngx_http_a2a_mem_bytes_t *b);
+
+
+/* Items, of the current namespace, and timers. */
+
+uint64_t ngx_http_a2a_mem_hash(ngx_http_a2a_mem_t *m, ngx_uint_t kind,
+                               ngx_str_t *key);
+
+/* pins what it finds; an expired item is not found, but stays until swept */
+void *ngx_http_a2a_mem_find(ngx_http_a2a_mem_t *m, ngx_uint_t kind,
+                            ngx_str_t *key);
+
+ngx_uint_t ngx_http_a2a_mem_is_expired(ngx_http_a2a_mem_t      *m,
+                                       ngx_http_a2a_mem_item_t *item);
+
+/* a zeroed structure of "size" bytes, then the key, then "extra" bytes */
+void *ngx_http_a2a_mem_item_add(ngx_http_a2a_mem_t *m, ngx_uint_t kind,
+                                ngx_str_t *key, size_t size, size_t extra);
+
+/* frees the item alone, with its expiry and its place in a queue */
+void ngx_http_a2a_mem_item_free(ngx_http_a2a_mem_t      *m,
+                                ngx_http_a2a_mem_item_t *item);
+
+/* takes the item out of its queue, and puts it last in "queue", if any */
+void ngx_http_a2a_mem_requeue(ngx_http_a2a_mem_item_t *item,
+                              ngx_queue_t             *queue);
+
+/* the clock's reading after a span; 0 for no span */
+int64_t ngx_http_a2a_mem_after(ngx_http_a2a_mem_t *m, ngx_msec_t span);
+
+#define ngx_http_a2a_mem_expire(m, item, span)                                 \
+    ngx_http_a2a_mem_timer_set(&(m)->sh->expiry, &(item)->timer,               \
+                               ngx_http_a2a_mem_after(m, span))
+
+void ngx_http_a2a_mem_timers_init(ngx_http_a2a_mem_timers_t *timers);
+
+/* 0 clears it */
+void ngx_http_a2a_mem_timer_set(ngx_http_a2a_mem_timers_t *timers,
+                                ngx_http_a2a_mem_timer_t *timer, int64_t at);
+
+/* the earliest timer if its time has come, else NULL */
+ngx_http_a2a_mem_timer_t *ngx_http_a2a_mem_timer_due(
+    ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_timers_t *timers);
+
+
+/* Workers. */
+
+/* these three are called without the lock; "old" may be NULL */
+ngx_int_t ngx_http_a2a_mem_bells_init(ngx_http_a2a_mem_t *m,
+                                      ngx_http_a2a_mem_t *old);
+ngx_int_t ngx_http_a2a_mem_init_worker(ngx_cycle_t              *cycle,
+                                       ngx_http_a2a_main_conf_t *amcf);
+void      ngx_http_a2a_mem_exit_worker(ngx_http_a2a_store_t *store);
+
+/* makes this worker's record and finds its namespaces, also after a reset */
+ngx_int_t ngx_http_a2a_mem_join(ngx_http_a2a_mem_t *m);
+
+/* retires the workers that have died */
+void ngx_http_a2a_mem_roll_call(ngx_http_a2a_mem_t *m);
+
+ngx_uint_t ngx_http_a2a_mem_is_dead(ngx_pid_t pid);
+
+/* tells the task's runner and watchers, and this worker unless "quiet" */
+void ngx_http_a2a_mem_announce(ngx_http_a2a_mem_t      *m,
+                               ngx_http_a2a_mem_task_t *task, ngx_uint_t quiet);
+
+/* wakes the worker in a slot once the lock is released */
+void ngx_http_a2a_mem_ring(ngx_http_a2a_mem_t *m, ngx_uint_t slot);
+
+/* this configuration's namespace, or NULL if it has no such one */
+ngx_http_a2a_space_t *ngx_http_a2a_mem_local(ngx_http_a2a_mem_t       *m,
+                                             ngx_http_a2a_mem_space_t *space);
+
+
+/* Tasks. */
+
+ngx_http_a2a_mem_op_t ngx_http_a2a_mem_create;
+ngx_http_a2a_mem_op_t ngx_http_a2a_mem_append;
+ngx_http_a2a_mem_op_t ngx_http_a2a_mem_read;
+ngx_http_a2a_mem_op_t ngx_http_a2a_mem_poll;
+
+ngx_int_t ngx_http_a2a_mem_task_head(ngx_http_a2a_mem_task_t *task,
+                                     ngx_pool_t              *pool,
+                                     ngx_http_a2a_head_t     *head);
+
+void ngx_http_a2a_mem_task_orphan(ngx_http_a2a_mem_t      *m,
+                                  ngx_http_a2a_mem_task_t *task);
+void ngx_http_a2a_mem_task_drop(ngx_http_a2a_mem_t      *m,
+                                ngx_http_a2a_mem_task_t *task);
+
+
+/* The forest. */
+
+ngx_http_a2a_mem_op_t ngx_http_a2a_mem_list;
+ngx_http_a2a_mem_op_t ngx_http_a2a_mem_count;
+
+/* enters a new task, in the state and with the times of the head */
+void ngx_http_a2a_mem_file(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_task_t *task,
+                           ngx_http_a2a_head_t *head);
+
+/* changes a task's state and its time of update */
+void ngx_http_a2a_mem_refile(ngx_http_a2a_mem_t      *m,
+                             ngx_http_a2a_mem_task_t *task,
+                             ngx_http_a2a_head_t     *head);
+void ngx_http_a2a_mem_unfile(ngx_http_a2a_mem_t      *m,
+                             ngx_http_a2a_mem_task_t *task);
+
+
+/* Webhooks. */
+
+ngx_http_a2a_mem_op_t ngx_http_a2a_mem_hook_set;
+ngx_http_a2a_mem_op_t ngx_http_a2a_mem_hook_delete;
+ngx_http_a2a_mem_op_t ngx_http_a2a_mem_hook_list;
+ngx_http_a2a_mem_op_t ngx_http_a2a_mem_hook_ack;
+
+/* adds or replaces one; a new one starts at the end of the log */
+ngx_uint_t ngx_http_a2a_mem_hook_put(ngx_http_a2a_mem_t         *m,
+                                     ngx_http_a2a_mem_task_t    *task,
+                                     ngx_http_a2a_stored_hook_t *stored);
+
+ngx_int_t ngx_http_a2a_mem_hook_claim(ngx_http_a2a_mem_t      *m,
+                                      ngx_http_a2a_mem_hook_t *hook,
+                                      ngx_pool_t              *pool,
+                                      ngx_http_a2a_due_t      *due);
+
+/* makes due the idle ones that have something to deliver */
+void ngx_http_a2a_mem_hooks_wake(ngx_http_a2a_mem_t      *m,
+                                 ngx_http_a2a_mem_task_t *task);
+void ngx_http_a2a_mem_hooks_drop(ngx_http_a2a_mem_t      *m,
+                                 ngx_http_a2a_mem_task_t *task);
+
+
+/* Values and conversations. */
+
+ngx_http_a2a_mem_op_t ngx_http_a2a_mem_get;
+ngx_http_a2a_mem_op_t ngx_http_a2a_mem_put;
+ngx_http_a2a_mem_op_t ngx_http_a2a_mem_remember;
+ngx_http_a2a_mem_op_t ngx_http_a2a_mem_recall;
+
+void ngx_http_a2a_mem_value_drop(ngx_http_a2a_mem_t      *m,
+                                 ngx_http_a2a_mem_item_t *item);
+void ngx_http_a2a_mem_conversation_drop(ngx_http_a2a_mem_t      *m,
+                                        ngx_http_a2a_mem_item_t *item);
+
+
+/* Money. */
+
+ngx_http_a2a_mem_op_t ngx_http_a2a_mem_reserve;
+ngx_http_a2a_mem_op_t ngx_http_a2a_mem_charge;
+ngx_http_a2a_mem_op_t ngx_http_a2a_mem_usage;
+
+void ngx_http_a2a_mem_account_drop(ngx_http_a2a_mem_t      *m,
+                                   ngx_http_a2a_mem_item_t *item);
+void ngx_http_a2a_mem_hold_drop(ngx_http_a2a_mem_t      *m,
+                                ngx_http_a2a_mem_item_t *item);
+
+ngx_int_t ngx_http_a2a_mem_ledger_add(ngx_http_a2a_mem_t   *m,
+                                      ngx_http_a2a_usage_t *usage);
+
+/* without the lock: adds up the rows that ngx_http_a2a_mem_usage() copied */
+void ngx_http_a2a_mem_usage_merge(ngx_http_a2a_op_t *op);
+
+
+/* ngx_cpymem() for a string that may be null */
+
+static ngx_inline u_char *
+ngx_http_a2a_mem_copy(u_char *p, ngx_str_t *s)
+{
+    return s->len ? ngx_cpymem(p, s->data, s->len) : p;
+}
+
+
+/* figures from outside may be absurd, and must not wrap */
+
+static ngx_inline int64_t
+ngx_http_a2a_mem_sum(int64_t a, int64_t b)
+{
+    if (b > 0 ? a > INT64_MAX - b : a < INT64_MIN - b) {
+        return b > 0 ? INT64_MAX : INT64_MIN;
+    }
+
+    return a + b;
+}
+
+
+#endif /* _NGX_HTTP_A2A_MEM_H_INCLUDED_ */

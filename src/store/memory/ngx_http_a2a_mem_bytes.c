@@ -1,0 +1,195 @@
+
+/*
+ * Bytes as a chain of chunks.  The chain runs backwards, because both appends
+ * and a subscriber's reads are at the end.
+ */
+
+
+#include "store/memory/ngx_http_a2a_mem.h"
+
+
+#define NGX_HTTP_A2A_MEM_MIN_CHUNK 128
+
+
+struct ngx_http_a2a_mem_chunk_s {
+    ngx_http_a2a_mem_chunk_t *prev;
+    uint32_t                  len;
+    uint32_t                  room;
+    u_char                    data[];
+};
+
+
+static size_t ngx_http_a2a_mem_chunk_size(size_t len);
+static void   ngx_http_a2a_mem_chunks_free(ngx_http_a2a_mem_t       *m,
+                                           ngx_http_a2a_mem_chunk_t *chunk,
+                                           ngx_http_a2a_mem_chunk_t *until);
+
+
+ngx_int_t
+ngx_http_a2a_mem_bytes_add(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_bytes_t *b,
+                           ngx_str_t *s, ngx_uint_t growing)
+{
+    size_t                    done, first, size, spare;
+    ngx_http_a2a_mem_chunk_t *chunk, *last;
+
+    if (!ngx_http_a2a_mem_may_fit(m, s->len)) {
+        return NGX_ERROR;
+    }
+
+    last = b->last;
+    first = last ? ngx_min(s->len, last->room) : 0;
+    spare = growing ? b->len / 8 : 0;
+
+    for (done = first; done < s->len; done += chunk->len) {
+        size = ngx_http_a2a_mem_chunk_size(ngx_max(s->len - done, spare));
+
+        chunk = ngx_http_a2a_mem_alloc_any(m, &size);
+        if (chunk == NULL) {
+            ngx_http_a2a_mem_chunks_free(m, last, b->last);
+            return NGX_ERROR;
+        }
+
+        size -= sizeof(ngx_http_a2a_mem_chunk_t);
+
+        chunk->prev = last;
+        chunk->len = ngx_min(size, s->len - done);
+        chunk->room = size - chunk->len;
+        ngx_memcpy(chunk->data, s->data + done, chunk->len);
+
+        last = chunk;
+    }
+
+    if (first) {
+        ngx_memcpy(b->last->data + b->last->len, s->data, first);
+        b->last->len += first;
+        b->last->room -= first;
+    }
+
+    b->last = last;
+    b->len += s->len;
+
+    return NGX_OK;
+}
+
+
+/* the largest power of two that wastes less than the smallest chunk */
+
+static size_t
+ngx_http_a2a_mem_chunk_size(size_t len)
+{
+    size_t size;
+
+    len += sizeof(ngx_http_a2a_mem_chunk_t) + NGX_HTTP_A2A_MEM_MIN_CHUNK;
+    size = NGX_HTTP_A2A_MEM_MIN_CHUNK;
+
+    while (size < ngx_pagesize && size * 2 < len) {
+        size *= 2;
+    }
+
+    return size;
+}
+
+
+ngx_int_t
+ngx_http_a2a_mem_bytes_set(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_bytes_t *b,
+                           ngx_str_t *s)
+{
+    ngx_http_a2a_mem_bytes_t fresh = { NULL, 0 };
+
+    if (ngx_http_a2a_mem_bytes_equal(b, s)) {
+        return NGX_OK;
+    }
+
+    if (ngx_http_a2a_mem_bytes_add(m, &fresh, s, 0) != NGX_OK) {
+        return NGX_ERROR;
+    }
+
+    ngx_http_a2a_mem_bytes_free(m, b);
+    *b = fresh;
+
+    return NGX_OK;
+}
+
+
+ngx_int_t
+ngx_http_a2a_mem_bytes_get(ngx_http_a2a_mem_bytes_t *b, size_t at,
+                           ngx_pool_t *pool, ngx_str_t *s)
+{
+    size_t                    left, n;
+    ngx_http_a2a_mem_chunk_t *chunk;
+
+    ngx_str_set(s, "");
+
+    if (at >= b->len) {
+        return NGX_OK;
+    }
+
+    s->data = ngx_pnalloc(pool, b->len - at);
+    if (s->data == NULL) {
+        return NGX_ERROR;
+    }
+
+    s->len = b->len - at;
+
+    for (left = s->len, chunk = b->last; left; chunk = chunk->prev) {
+        n = ngx_min(left, chunk->len);
+        left -= n;
+
+        ngx_memcpy(s->data + left, chunk->data + chunk->len - n, n);
+    }
+
+    return NGX_OK;
+}
+
+
+ngx_uint_t
+ngx_http_a2a_mem_bytes_match(ngx_http_a2a_mem_bytes_t *b, size_t at,
+                             ngx_str_t *s)
+{
+    size_t                    start, from, to;
+    ngx_http_a2a_mem_chunk_t *chunk;
+
+    if (at > b->len || s->len > b->len - at) {
+        return 0;
+    }
+
+    for (start = b->len, chunk = b->last; start > at; chunk = chunk->prev) {
+        to = ngx_min(start, at + s->len);
+        start -= chunk->len;
+        from = ngx_max(start, at);
+
+        if (from < to
+            && ngx_memcmp(chunk->data + (from - start), s->data + (from - at),
+                          to - from)
+                   != 0)
+        {
+            return 0;
+        }
+    }
+
+    return 1;
+}
+
+
+void
+ngx_http_a2a_mem_bytes_free(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_bytes_t *b)
+{
+    ngx_http_a2a_mem_chunks_free(m, b->last, NULL);
+
+    b->last = NULL;
+    b->len = 0;
+}
+
+
+static void
+ngx_http_a2a_mem_chunks_free(ngx_http_a2a_mem_t       *m,
+                             ngx_http_a2a_mem_chunk_t *chunk,
+                             ngx_http_a2a_mem_chunk_t *until)
+{
+    ngx_http_a2a_mem_chunk_t *prev;
+
+    for (/* void */; chunk != until; chunk = prev) {
+        prev = chunk->prev;
+        ngx_http_a2a_mem_free(m, chunk);
+    }
+}

@@ -1,0 +1,460 @@
+
+/*
+ * The usage ledger, which may take an eighth of the zone.  A day may take a
+ * 32nd of that, so callers who invent models or bearers can neither fill the
+ * zone nor push out the last month.  As a day fills up, a row loses its
+ * provider and model to "other", and at last its owner too.
+ */
+
+
+#include "store/memory/ngx_http_a2a_mem.h"
+
+
+#define NGX_HTTP_A2A_MEM_LEDGER_SHARE 8
+#define NGX_HTTP_A2A_MEM_SURE_DAYS    32
+#define NGX_HTTP_A2A_MEM_MAX_DAYS     366
+#define NGX_HTTP_A2A_MEM_MIN_DAY_SIZE 4096
+#define NGX_HTTP_A2A_MEM_MAX_DAY_SIZE (1024 * 1024)
+#define NGX_HTTP_A2A_MEM_MAX_ROWS     20000
+
+#define NGX_HTTP_A2A_MEM_ROW_NAME 800
+
+
+typedef struct {
+    ngx_queue_t queue;
+    ngx_queue_t rows;
+    ngx_uint_t  day;
+    size_t      size;
+} ngx_http_a2a_mem_day_t;
+
+
+/* how a row's key begins; the provider, the model and the owner follow */
+typedef struct {
+    uint32_t day;
+    uint16_t provider_len;
+    uint16_t model_len;
+} ngx_http_a2a_mem_row_key_t;
+
+
+/* queued with its day */
+typedef struct {
+    ngx_http_a2a_mem_item_t item;
+    uint64_t                owner; /* a hash, for counting an owner's rows */
+    int64_t                 figures[7];
+} ngx_http_a2a_mem_row_t;
+
+
+static ngx_http_a2a_mem_row_t *ngx_http_a2a_mem_row(ngx_http_a2a_mem_t   *m,
+                                                    ngx_http_a2a_usage_t *usage,
+                                                    ngx_uint_t quarters);
+static ngx_http_a2a_mem_day_t *ngx_http_a2a_mem_day(ngx_http_a2a_mem_t *m,
+                                                    ngx_uint_t          number);
+static size_t                  ngx_http_a2a_mem_day_cap(ngx_http_a2a_mem_t *m);
+static size_t                  ngx_http_a2a_mem_row_size(ngx_str_t *key);
+static size_t    ngx_http_a2a_mem_owner_size(ngx_http_a2a_mem_day_t *day,
+                                             uint64_t                owner);
+static void      ngx_http_a2a_mem_ledger_trim(ngx_http_a2a_mem_t *m,
+                                              ngx_uint_t          today);
+static ngx_int_t ngx_http_a2a_mem_row_get(ngx_http_a2a_mem_row_t *row,
+                                          ngx_str_t *owner, ngx_array_t *rows);
+static int ngx_libc_cdecl ngx_http_a2a_mem_usage_cmp(const void *one,
+                                                     const void *two);
+
+
+static ngx_str_t ngx_http_a2a_mem_other = ngx_string("other");
+
+static const size_t ngx_http_a2a_mem_figures[7] = {
+    offsetof(ngx_http_a2a_usage_t, requests),
+    offsetof(ngx_http_a2a_usage_t, failures),
+    offsetof(ngx_http_a2a_usage_t, fallbacks),
+    offsetof(ngx_http_a2a_usage_t, unpriced),
+    offsetof(ngx_http_a2a_usage_t, input_tokens),
+    offsetof(ngx_http_a2a_usage_t, output_tokens),
+    offsetof(ngx_http_a2a_usage_t, cost)
+};
+
+#define NGX_HTTP_A2A_MEM_FIGURES                                               \
+    (sizeof(ngx_http_a2a_mem_figures) / sizeof(size_t))
+
+#define ngx_http_a2a_mem_figure(usage, i)                                      \
+    (*(int64_t *) ((u_char *) (usage) + ngx_http_a2a_mem_figures[i]))
+
+
+ngx_int_t
+ngx_http_a2a_mem_ledger_add(ngx_http_a2a_mem_t *m, ngx_http_a2a_usage_t *usage)
+{
+    ngx_uint_t              i;
+    ngx_http_a2a_usage_t    names;
+    ngx_http_a2a_mem_row_t *row;
+
+    names = *usage;
+    m->need = NGX_HTTP_A2A_MEM_ORDINARY;
+
+    row = ngx_http_a2a_mem_row(m, &names, 3);
+
+    if (row == NULL) {
+        names.provider = ngx_http_a2a_mem_other;
+        names.model = ngx_http_a2a_mem_other;
+
+        row = ngx_http_a2a_mem_row(m, &names, 4);
+    }
+
+    if (row == NULL) {
+        names.owner = ngx_http_a2a_mem_other;
+        m->need = NGX_HTTP_A2A_MEM_VITAL;
+
+        row = ngx_http_a2a_mem_row(m, &names, 0);
+        if (row == NULL) {
+            return NGX_ERROR;
+        }
+    }
+
+    for (i = 0; i < NGX_HTTP_A2A_MEM_FIGURES; i++) {
+        row->figures[i] = ngx_http_a2a_mem_sum(
+            row->figures[i], ngx_http_a2a_mem_figure(usage, i));
+    }
+
+    return NGX_OK;
+}
+
+
+/* adds a missing row while the day is within that many quarters, or for 0 */
+
+static ngx_http_a2a_mem_row_t *
+ngx_http_a2a_mem_row(ngx_http_a2a_mem_t *m, ngx_http_a2a_usage_t *usage,
+                     ngx_uint_t quarters)
+{
+    u_char                    *p, buf[NGX_HTTP_A2A_MEM_ROW_NAME];
+    size_t                     size, quarter;
+    uint64_t                   owner;
+    ngx_str_t                  key;
+    ngx_http_a2a_mem_day_t    *day;
+    ngx_http_a2a_mem_row_t    *row;
+    ngx_http_a2a_mem_row_key_t start;
+
+    key.data = buf;
+    key.len = sizeof(start) + usage->provider.len + usage->model.len
+              + usage->owner.len;
+
+    if (key.len > sizeof(buf)) {
+        return NULL;
+    }
+
+    start.day = usage->day;
+    start.provider_len = usage->provider.len;
+    start.model_len = usage->model.len;
+
+    p = ngx_cpymem(buf, &start, sizeof(start));
+    p = ngx_http_a2a_mem_copy(p, &usage->provider);
+    p = ngx_http_a2a_mem_copy(p, &usage->model);
+    (void) ngx_http_a2a_mem_copy(p, &usage->owner);
+
+    row = ngx_http_a2a_mem_find(m, NGX_HTTP_A2A_MEM_ROW, &key);
+    if (row) {
+        return row;
+    }
+
+    ngx_http_a2a_mem_ledger_trim(m, usage->day);
+
+    day = ngx_http_a2a_mem_day(m, usage->day);
+    if (day == NULL) {
+        return NULL;
+    }
+
+    size = ngx_http_a2a_mem_row_size(&key);
+    quarter = ngx_http_a2a_mem_day_cap(m) / 4;
+    owner = ngx_http_a2a_mem_hash(m, NGX_HTTP_A2A_MEM_OWNER, &usage->owner);
+
+    if (quarters && day->size + size > quarters * quarter) {
+        return NULL;
+    }
+
+    /* one owner's named rows leave room for those of others */
+
+    if (quarters == 3 && day->size >= quarter
+        && ngx_http_a2a_mem_owner_size(day, owner) >= quarter)
+    {
+        return NULL;
+    }
+
+    row = ngx_http_a2a_mem_item_add(m, NGX_HTTP_A2A_MEM_ROW, &key, sizeof(*row),
+                                    0);
+    if (row == NULL) {
+        return NULL;
+    }
+
+    row->owner = owner;
+    ngx_http_a2a_mem_requeue(&row->item, &day->rows);
+
+    day->size += size;
+    m->space->ledger_size += size;
+
+    return row;
+}
+
+
+static ngx_http_a2a_mem_day_t *
+ngx_http_a2a_mem_day(ngx_http_a2a_mem_t *m, ngx_uint_t number)
+{
+    ngx_queue_t            *q, *days;
+    ngx_http_a2a_mem_day_t *day;
+
+    days = &m->space->days;
+
+    for (q = ngx_queue_last(days); q != days; q = ngx_queue_prev(q)) {
+        day = ngx_queue_data(q, ngx_http_a2a_mem_day_t, queue);
+
+        if (day->day == number) {
+            return day;
+        }
+
+        if (day->day < number) {
+            break;
+        }
+    }
+
+    day = ngx_http_a2a_mem_alloc(m, sizeof(ngx_http_a2a_mem_day_t));
+    if (day == NULL) {
+        return NULL;
+    }
+
+    day->day = number;
+    ngx_queue_init(&day->rows);
+    ngx_queue_insert_after(q, &day->queue);
+
+    return day;
+}
+
+
+static size_t
+ngx_http_a2a_mem_day_cap(ngx_http_a2a_mem_t *m)
+{
+    size_t cap;
+
+    cap = m->size / NGX_HTTP_A2A_MEM_LEDGER_SHARE / NGX_HTTP_A2A_MEM_SURE_DAYS
+          / m->amcf->spaces.nelts;
+    cap = ngx_max(cap, NGX_HTTP_A2A_MEM_MIN_DAY_SIZE);
+
+    return ngx_min(cap, NGX_HTTP_A2A_MEM_MAX_DAY_SIZE);
+}
+
+
+/* as the slab rounds it */
+
+static size_t
+ngx_http_a2a_mem_row_size(ngx_str_t *key)
+{
+    size_t size;
+
+    size = 128;
+
+    while (size < sizeof(ngx_http_a2a_mem_row_t) + key->len) {
+        size *= 2;
+    }
+
+    return size;
+}
+
+
+static size_t
+ngx_http_a2a_mem_owner_size(ngx_http_a2a_mem_day_t *day, uint64_t owner)
+{
+    size_t                  size;
+    ngx_queue_t            *q;
+    ngx_http_a2a_mem_row_t *row;
+
+    size = 0;
+
+    for (q = ngx_queue_head(&day->rows); q != &day->rows; q = q->next) {
+        row = ngx_http_a2a_mem_queued(q);
+
+        if (row->owner == owner) {
+            size += ngx_http_a2a_mem_row_size(&row->item.key);
+        }
+    }
+
+    return size;
+}
+
+
+/* drops the oldest day if it is too old, or old enough and in the way */
+
+static void
+ngx_http_a2a_mem_ledger_trim(ngx_http_a2a_mem_t *m, ngx_uint_t today)
+{
+    ngx_uint_t              keep;
+    ngx_http_a2a_mem_day_t *day;
+
+    if (ngx_queue_empty(&m->space->days)) {
+        return;
+    }
+
+    day = ngx_queue_data(ngx_queue_head(&m->space->days),
+                         ngx_http_a2a_mem_day_t, queue);
+
+    keep = m->space->ledger_size / NGX_HTTP_A2A_MEM_SURE_DAYS
+                   < ngx_http_a2a_mem_day_cap(m)
+               ? NGX_HTTP_A2A_MEM_MAX_DAYS
+               : NGX_HTTP_A2A_MEM_SURE_DAYS;
+
+    if (day->day + keep > today) {
+        return;
+    }
+
+    while (!ngx_queue_empty(&day->rows)) {
+        ngx_http_a2a_mem_item_free(
+            m, ngx_http_a2a_mem_queued(ngx_queue_head(&day->rows)));
+    }
+
+    m->space->ledger_size -= day->size;
+
+    ngx_queue_remove(&day->queue);
+    ngx_http_a2a_mem_free(m, day);
+}
+
+
+ngx_uint_t
+ngx_http_a2a_mem_usage(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op)
+{
+    ngx_array_t             rows;
+    ngx_queue_t            *d, *q, *days;
+    ngx_http_a2a_filter_t  *filter;
+    ngx_http_a2a_mem_day_t *day;
+
+    if (ngx_array_init(&rows, op->pool, 8, sizeof(ngx_http_a2a_usage_t))
+        != NGX_OK) {
+        return NGX_HTTP_A2A_STORE_DOWN;
+    }
+
+    filter = op->filter;
+    days = &m->space->days;
+
+    for (d = ngx_queue_head(days); d != days; d = ngx_queue_next(d)) {
+        day = ngx_queue_data(d, ngx_http_a2a_mem_day_t, queue);
+
+        if ((int64_t) day->day < filter->from
+            || (filter->to && (int64_t) day->day > filter->to))
+        {
+            continue;
+        }
+
+        for (q = ngx_queue_head(&day->rows); q != &day->rows; q = q->next) {
+            if (ngx_http_a2a_mem_row_get(ngx_http_a2a_mem_queued(q),
+                                         filter->owner, &rows)
+                != NGX_OK)
+            {
+                return NGX_HTTP_A2A_STORE_DOWN;
+            }
+        }
+    }
+
+    op->items = rows.elts;
+    op->nitems = rows.nelts;
+
+    return NGX_HTTP_A2A_STORE_OK;
+}
+
+
+/* copies the row, unless it is another owner's */
+
+static ngx_int_t
+ngx_http_a2a_mem_row_get(ngx_http_a2a_mem_row_t *row, ngx_str_t *owner,
+                         ngx_array_t *rows)
+{
+    ngx_str_t                  names, its;
+    ngx_uint_t                 i;
+    ngx_http_a2a_usage_t      *usage;
+    ngx_http_a2a_mem_row_key_t start;
+
+    ngx_memcpy(&start, row->item.key.data, sizeof(start));
+
+    names.data = row->item.key.data + sizeof(start);
+    names.len = (size_t) start.provider_len + start.model_len;
+
+    its.data = names.data + names.len;
+    its.len = row->item.key.len - sizeof(start) - names.len;
+
+    if (owner && !ngx_http_a2a_equal(owner, &its)) {
+        return NGX_OK;
+    }
+
+    usage = ngx_array_push(rows);
+    if (usage == NULL) {
+        return NGX_ERROR;
+    }
+
+    if (names.len && ngx_http_a2a_copy(rows->pool, &names, &names) != NGX_OK) {
+        return NGX_ERROR;
+    }
+
+    usage->day = start.day;
+    usage->provider.data = names.data;
+    usage->provider.len = start.provider_len;
+    usage->model.data = names.data + start.provider_len;
+    usage->model.len = start.model_len;
+    ngx_str_null(&usage->owner);
+
+    for (i = 0; i < NGX_HTTP_A2A_MEM_FIGURES; i++) {
+        ngx_http_a2a_mem_figure(usage, i) = row->figures[i];
+    }
+
+    return NGX_OK;
+}
+
+
+void
+ngx_http_a2a_mem_usage_merge(ngx_http_a2a_op_t *op)
+{
+    ngx_uint_t            i, j;
+    ngx_http_a2a_usage_t *rows, *last;
+
+    rows = op->items;
+
+    ngx_qsort(rows, op->nitems, sizeof(ngx_http_a2a_usage_t),
+              ngx_http_a2a_mem_usage_cmp);
+
+    for (last = rows, i = 1; i < op->nitems; i++) {
+
+        if (ngx_http_a2a_mem_usage_cmp(last, &rows[i]) != 0) {
+            *++last = rows[i];
+            continue;
+        }
+
+        for (j = 0; j < NGX_HTTP_A2A_MEM_FIGURES; j++) {
+            ngx_http_a2a_mem_figure(last, j) =
+                ngx_http_a2a_mem_sum(ngx_http_a2a_mem_figure(last, j),
+                                     ngx_http_a2a_mem_figure(&rows[i], j));
+        }
+    }
+
+    op->nitems = last - rows + 1;
+
+    if (op->nitems > NGX_HTTP_A2A_MEM_MAX_ROWS) {
+        op->nitems = NGX_HTTP_A2A_MEM_MAX_ROWS;
+        op->more = 1;
+    }
+}
+
+
+/* the latest days first, as they are the ones to keep past the limit */
+
+static int ngx_libc_cdecl
+ngx_http_a2a_mem_usage_cmp(const void *one, const void *two)
+{
+    const ngx_http_a2a_usage_t *a = one, *b = two;
+
+    ngx_int_t rc;
+
+    if (a->day != b->day) {
+        return a->day > b->day ? -1 : 1;
+    }
+
+    rc = ngx_memn2cmp(a->provider.data, b->provider.data, a->provider.len,
+                      b->provider.len);
+    if (rc != 0) {
+        return (int) rc;
+    }
+
+    return (int) ngx_memn2cmp(a->model.data, b->model.data, a->model.len,
+                              b->model.len);
+}

@@ -1,0 +1,276 @@
+
+/*
+ * Finding room: the headroom, expiry and eviction.
+ *
+ * A slab page serves one size until all of it is free, and a few long-lived
+ * tasks can pin most pages.  So room is looked for in the holes of used pages
+ * first, and evicting one task usually makes room for one more.
+ */
+
+
+#include "store/memory/ngx_http_a2a_mem.h"
+
+
+#define NGX_HTTP_A2A_MEM_HEADROOM_PAGES 32
+#define NGX_HTTP_A2A_MEM_SMALLEST_SHIFT 6
+#define NGX_HTTP_A2A_MEM_SWEEP          256
+
+
+static void      *ngx_http_a2a_mem_obtain(ngx_http_a2a_mem_t *m, size_t *size,
+                                          ngx_uint_t any);
+static void      *ngx_http_a2a_mem_take(ngx_http_a2a_mem_t *m, size_t *size,
+                                        ngx_uint_t any, ngx_uint_t keep);
+static ngx_uint_t ngx_http_a2a_mem_headroom(ngx_http_a2a_mem_t *m,
+                                            ngx_uint_t          need);
+static ngx_uint_t ngx_http_a2a_mem_holes(ngx_slab_pool_t *shpool,
+                                         ngx_uint_t       shift);
+static ngx_uint_t ngx_http_a2a_mem_expire_one(ngx_http_a2a_mem_t *m);
+static ngx_uint_t ngx_http_a2a_mem_evict_one(ngx_http_a2a_mem_t *m);
+static void       ngx_http_a2a_mem_drop(ngx_http_a2a_mem_t      *m,
+                                        ngx_http_a2a_mem_item_t *item);
+
+
+void *
+ngx_http_a2a_mem_alloc(ngx_http_a2a_mem_t *m, size_t size)
+{
+    void *p;
+
+    p = ngx_http_a2a_mem_obtain(m, &size, 0);
+
+    if (p) {
+        ngx_memzero(p, size);
+    }
+
+    return p;
+}
+
+
+void *
+ngx_http_a2a_mem_alloc_any(ngx_http_a2a_mem_t *m, size_t *size)
+{
+    return ngx_http_a2a_mem_obtain(m, size, 1);
+}
+
+
+static void *
+ngx_http_a2a_mem_obtain(ngx_http_a2a_mem_t *m, size_t *size, ngx_uint_t any)
+{
+    void      *p;
+    ngx_uint_t keep;
+
+    keep = ngx_http_a2a_mem_headroom(m, NGX_HTTP_A2A_MEM_ORDINARY);
+
+    do {
+        p = ngx_http_a2a_mem_take(m, size, any, keep);
+        if (p) {
+            return p;
+        }
+
+    } while (ngx_http_a2a_mem_expire_one(m) || ngx_http_a2a_mem_evict_one(m));
+
+    keep = ngx_http_a2a_mem_headroom(m, m->need);
+
+    return ngx_http_a2a_mem_take(m, size, any, keep);
+}
+
+
+/*
+ * Even holes are refused while the headroom is short: what moved into its
+ * pages would keep them from coming back.
+ */
+
+static void *
+ngx_http_a2a_mem_take(ngx_http_a2a_mem_t *m, size_t *size, ngx_uint_t any,
+                      ngx_uint_t keep)
+{
+    ngx_uint_t       shift;
+    ngx_slab_pool_t *shpool;
+
+    shpool = m->shpool;
+
+    if (shpool->pfree < keep) {
+        return NULL;
+    }
+
+    if (*size <= (shpool->pfree - keep) << ngx_pagesize_shift) {
+        return ngx_slab_alloc_locked(shpool, *size);
+    }
+
+    shift = shpool->min_shift;
+
+    while ((size_t) 1 << shift < *size) {
+        shift++;
+    }
+
+    if (ngx_http_a2a_mem_holes(shpool, shift)) {
+        return ngx_slab_alloc_locked(shpool, *size);
+    }
+
+    while (any && --shift >= NGX_HTTP_A2A_MEM_SMALLEST_SHIFT) {
+        if (ngx_http_a2a_mem_holes(shpool, shift)) {
+            *size = (size_t) 1 << shift;
+            return ngx_slab_alloc_locked(shpool, *size);
+        }
+    }
+
+    return NULL;
+}
+
+
+/*
+ * The pages that must stay free.  Where finished tasks are evicted, a fixed
+ * number is enough for any number of endings, as each makes room for the
+ * next.  Where they are not, each unfinished task has its own share.
+ */
+
+static ngx_uint_t
+ngx_http_a2a_mem_headroom(ngx_http_a2a_mem_t *m, ngx_uint_t need)
+{
+    size_t     endings;
+    ngx_uint_t pages;
+
+    if (need == NGX_HTTP_A2A_MEM_FINAL) {
+        return 0;
+    }
+
+    pages = (m->size >> ngx_pagesize_shift) / 128;
+    pages = ngx_max(pages, NGX_HTTP_A2A_MEM_HEADROOM_PAGES);
+
+    if (need == NGX_HTTP_A2A_MEM_VITAL) {
+        pages = NGX_HTTP_A2A_MEM_HEADROOM_PAGES / 4;
+    }
+
+    endings = m->evict ? 0 : m->sh->unfinished * NGX_HTTP_A2A_MEM_RESERVE;
+
+    return pages + (endings >> ngx_pagesize_shift);
+}
+
+
+static ngx_uint_t
+ngx_http_a2a_mem_holes(ngx_slab_pool_t *shpool, ngx_uint_t shift)
+{
+    ngx_slab_stat_t *stat;
+
+    if (shift >= ngx_pagesize_shift) {
+        return 0;
+    }
+
+    stat = &shpool->stats[shift - shpool->min_shift];
+
+    return stat->total - stat->used;
+}
+
+
+ngx_uint_t
+ngx_http_a2a_mem_may_fit(ngx_http_a2a_mem_t *m, size_t size)
+{
+    size_t     room;
+    ngx_uint_t shift;
+
+    if (size <= 2 * ngx_pagesize) {
+        return 1;
+    }
+
+    room = m->shpool->pfree << ngx_pagesize_shift;
+
+    for (shift = NGX_HTTP_A2A_MEM_SMALLEST_SHIFT; shift < ngx_pagesize_shift;
+         shift++)
+    {
+        room += ngx_http_a2a_mem_holes(m->shpool, shift) << shift;
+    }
+
+    if (m->evict || ngx_http_a2a_mem_timer_due(m, &m->sh->expiry)) {
+        room += m->sh->evictable_size;
+    }
+
+    size += size / 128;
+    size += ngx_http_a2a_mem_headroom(m, m->need) << ngx_pagesize_shift;
+
+    return size <= room;
+}
+
+
+ngx_uint_t
+ngx_http_a2a_mem_sweep(ngx_http_a2a_mem_t *m)
+{
+    ngx_uint_t n;
+
+    for (n = 0; n < NGX_HTTP_A2A_MEM_SWEEP; n++) {
+        if (!ngx_http_a2a_mem_expire_one(m)) {
+            return 0;
+        }
+    }
+
+    return 1;
+}
+
+
+static ngx_uint_t
+ngx_http_a2a_mem_expire_one(ngx_http_a2a_mem_t *m)
+{
+    ngx_http_a2a_mem_timer_t *timer;
+
+    timer = ngx_http_a2a_mem_timer_due(m, &m->sh->expiry);
+    if (timer == NULL) {
+        return 0;
+    }
+
+    ngx_http_a2a_mem_drop(m, (ngx_http_a2a_mem_item_t *) timer);
+
+    return 1;
+}
+
+
+static ngx_uint_t
+ngx_http_a2a_mem_evict_one(ngx_http_a2a_mem_t *m)
+{
+    ngx_queue_t             *q;
+    ngx_http_a2a_space_t    *space;
+    ngx_http_a2a_mem_item_t *item;
+
+    q = ngx_queue_head(&m->sh->evictable);
+
+    if (m->pinned && q == &m->pinned->queue) {
+        q = ngx_queue_next(q);
+    }
+
+    if (!m->evict || q == ngx_queue_sentinel(&m->sh->evictable)) {
+        return 0;
+    }
+
+    item = ngx_http_a2a_mem_queued(q);
+    space = ngx_http_a2a_mem_local(m, item->space);
+
+    if (space) {
+        ngx_http_a2a_count(space->stats->evictions);
+    }
+
+    m->sh->evicted++;
+
+    ngx_http_a2a_mem_drop(m, item);
+
+    return 1;
+}
+
+
+static void
+ngx_http_a2a_mem_drop(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_item_t *item)
+{
+    switch (ngx_http_a2a_mem_kind(item)) {
+
+    case NGX_HTTP_A2A_MEM_TASK:
+        ngx_http_a2a_mem_task_drop(m, (ngx_http_a2a_mem_task_t *) item);
+        break;
+
+    case NGX_HTTP_A2A_MEM_CONVERSATION:
+        ngx_http_a2a_mem_conversation_drop(m, item);
+        break;
+
+    case NGX_HTTP_A2A_MEM_ACCOUNT:
+        ngx_http_a2a_mem_account_drop(m, item);
+        break;
+
+    default: /* NGX_HTTP_A2A_MEM_VALUE */
+        ngx_http_a2a_mem_value_drop(m, item);
+    }
+}

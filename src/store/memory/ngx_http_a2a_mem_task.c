@@ -1,0 +1,502 @@
+
+/* Tasks: creating, appending, reading, and claiming what is due. */
+
+
+#include "store/memory/ngx_http_a2a_mem.h"
+
+
+#define NGX_HTTP_A2A_MEM_MAX_CLAIMS 1024
+
+/* a namespace that nobody has polled for this long has left the configuration
+ */
+#define NGX_HTTP_A2A_MEM_DISUSED 3600000
+
+#define ngx_http_a2a_mem_task_weight(task)                                     \
+    (sizeof(ngx_http_a2a_mem_task_t) + (task)->log.len)
+
+
+/* the digest of the send follows the key */
+typedef struct {
+    ngx_http_a2a_mem_item_t  item;
+    ngx_http_a2a_mem_task_t *task;
+    ngx_str_t                digest;
+} ngx_http_a2a_mem_idempotency_t;
+
+
+static ngx_uint_t ngx_http_a2a_mem_check_new(ngx_http_a2a_mem_t *m,
+                                             ngx_http_a2a_op_t  *op);
+static ngx_int_t  ngx_http_a2a_mem_fill(ngx_http_a2a_mem_t      *m,
+                                        ngx_http_a2a_mem_task_t *task,
+                                        ngx_http_a2a_op_t       *op);
+static ngx_uint_t ngx_http_a2a_mem_extend(ngx_http_a2a_mem_t      *m,
+                                          ngx_http_a2a_mem_task_t *task,
+                                          ngx_http_a2a_op_t       *op);
+static void       ngx_http_a2a_mem_settle(ngx_http_a2a_mem_t      *m,
+                                          ngx_http_a2a_mem_task_t *task,
+                                          ngx_http_a2a_op_t       *op);
+static void       ngx_http_a2a_mem_task_free(ngx_http_a2a_mem_t      *m,
+                                             ngx_http_a2a_mem_task_t *task);
+static ngx_int_t  ngx_http_a2a_mem_claim(ngx_http_a2a_mem_t       *m,
+                                         ngx_http_a2a_mem_timer_t *timer,
+                                         ngx_array_t              *claims);
+static ngx_uint_t ngx_http_a2a_mem_sweep_disused(ngx_http_a2a_mem_t *m);
+
+
+ngx_uint_t
+ngx_http_a2a_mem_create(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op)
+{
+    u_char                  *p;
+    ngx_uint_t               result;
+    ngx_http_a2a_head_t     *head;
+    ngx_http_a2a_mem_task_t *task;
+
+    result = ngx_http_a2a_mem_check_new(m, op);
+    if (result != NGX_HTTP_A2A_STORE_NOT_FOUND) {
+        return result;
+    }
+
+    head = &op->head;
+
+    task = ngx_http_a2a_mem_item_add(
+        m, NGX_HTTP_A2A_MEM_TASK, &head->id, sizeof(ngx_http_a2a_mem_task_t),
+        head->context_id.len + head->owner.len + head->skill.len);
+    if (task == NULL) {
+        return NGX_HTTP_A2A_STORE_FULL;
+    }
+
+    m->sh->unfinished++;
+
+    if (ngx_http_a2a_mem_fill(m, task, op) != NGX_OK) {
+        m->sh->unfinished--;
+        ngx_http_a2a_mem_task_free(m, task);
+
+        return NGX_HTTP_A2A_STORE_FULL;
+    }
+
+    p = task->item.key.data + head->id.len;
+    p = ngx_http_a2a_mem_copy(p, &head->context_id);
+    p = ngx_http_a2a_mem_copy(p, &head->owner);
+    (void) ngx_http_a2a_mem_copy(p, &head->skill);
+
+    task->context_len = head->context_id.len;
+    task->owner_len = head->owner.len;
+    task->skill_len = head->skill.len;
+    task->retention = op->retention;
+
+    ngx_http_a2a_mem_file(m, task, head);
+    ngx_http_a2a_mem_settle(m, task, op);
+
+    head->size = task->log.len;
+    op->hooked = (task->hooks != NULL);
+
+    return NGX_HTTP_A2A_STORE_OK;
+}
+
+
+/* NOT_FOUND if neither the id nor the idempotency key is taken */
+
+static ngx_uint_t
+ngx_http_a2a_mem_check_new(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op)
+{
+    ngx_http_a2a_mem_task_t        *task;
+    ngx_http_a2a_mem_idempotency_t *first;
+
+    task = ngx_http_a2a_mem_find(m, NGX_HTTP_A2A_MEM_TASK, &op->head.id);
+
+    if (task) {
+        if (task->time[0] != op->head.created
+            || !ngx_http_a2a_mem_bytes_match(&task->log, 0, &op->log))
+        {
+            return NGX_HTTP_A2A_STORE_EXISTS;
+        }
+
+        op->hooked = (task->hooks != NULL);
+
+        return NGX_HTTP_A2A_STORE_OK;
+    }
+
+    if (op->key.len == 0) {
+        return NGX_HTTP_A2A_STORE_NOT_FOUND;
+    }
+
+    first = ngx_http_a2a_mem_find(m, NGX_HTTP_A2A_MEM_IDEMPOTENCY, &op->key);
+    if (first == NULL) {
+        return NGX_HTTP_A2A_STORE_NOT_FOUND;
+    }
+
+    if (ngx_http_a2a_mem_is_expired(m, &first->task->item)) {
+        ngx_http_a2a_mem_task_drop(m, first->task);
+        return NGX_HTTP_A2A_STORE_NOT_FOUND;
+    }
+
+    if (!ngx_http_a2a_equal(&first->digest, &op->value)) {
+        return NGX_HTTP_A2A_STORE_CONFLICT;
+    }
+
+    if (ngx_http_a2a_copy(op->pool, &op->head.id, &first->task->item.key)
+        != NGX_OK) {
+        return NGX_HTTP_A2A_STORE_DOWN;
+    }
+
+    return NGX_HTTP_A2A_STORE_EXISTS;
+}
+
+
+static ngx_int_t
+ngx_http_a2a_mem_fill(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_task_t *task,
+                      ngx_http_a2a_op_t *op)
+{
+    ngx_http_a2a_mem_idempotency_t *first;
+
+    if (op->key.len) {
+        first =
+            ngx_http_a2a_mem_item_add(m, NGX_HTTP_A2A_MEM_IDEMPOTENCY, &op->key,
+                                      sizeof(*first), op->value.len);
+        if (first == NULL) {
+            return NGX_ERROR;
+        }
+
+        first->task = task;
+        first->digest.data = first->item.key.data + op->key.len;
+        first->digest.len = op->value.len;
+        (void) ngx_http_a2a_mem_copy(first->digest.data, &op->value);
+
+        task->idempotency = &first->item;
+    }
+
+    /* before the log, so that it starts at the beginning */
+
+    if (op->hook.id.len
+        && ngx_http_a2a_mem_hook_put(m, task, &op->hook)
+               != NGX_HTTP_A2A_STORE_OK)
+    {
+        return NGX_ERROR;
+    }
+
+    return ngx_http_a2a_mem_bytes_add(m, &task->log, &op->log, 0);
+}
+
+
+ngx_uint_t
+ngx_http_a2a_mem_append(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op)
+{
+    ngx_uint_t               result;
+    ngx_http_a2a_mem_task_t *task;
+
+    task = ngx_http_a2a_mem_find(m, NGX_HTTP_A2A_MEM_TASK, &op->head.id);
+    if (task == NULL) {
+        return NGX_HTTP_A2A_STORE_NOT_FOUND;
+    }
+
+    op->had_runner = (task->runner != NULL);
+    op->hooked = (task->hooks != NULL);
+
+    result = ngx_http_a2a_mem_extend(m, task, op);
+
+    if (result != NGX_HTTP_A2A_STORE_FULL) {
+        op->head.state = task->state;
+        op->head.size = task->log.len;
+    }
+
+    return result;
+}
+
+
+static ngx_uint_t
+ngx_http_a2a_mem_extend(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_task_t *task,
+                        ngx_http_a2a_op_t *op)
+{
+    size_t     at;
+    ngx_uint_t any, ending;
+
+    any = (op->at == NGX_HTTP_A2A_ANY_SIZE);
+    at = any ? task->log.len - ngx_min(op->log.len, task->log.len) : op->at;
+
+    if (op->log.len && ngx_http_a2a_mem_bytes_match(&task->log, at, &op->log)) {
+        return NGX_HTTP_A2A_STORE_OK;
+    }
+
+    if (ngx_http_a2a_is_terminal(task->state)) {
+        return NGX_HTTP_A2A_STORE_FINISHED;
+    }
+
+    if (!any && at != task->log.len) {
+        return NGX_HTTP_A2A_STORE_CONFLICT;
+    }
+
+    ending = op->head.updated && ngx_http_a2a_is_terminal(op->head.state);
+
+    if (ending && op->log.len < NGX_HTTP_A2A_MEM_ENDING) {
+        m->need = NGX_HTTP_A2A_MEM_FINAL;
+    }
+
+    if (ngx_http_a2a_mem_bytes_add(m, &task->log, &op->log, !ending) != NGX_OK)
+    {
+        return NGX_HTTP_A2A_STORE_FULL;
+    }
+
+    if (op->head.updated) {
+        ngx_http_a2a_mem_refile(m, task, &op->head);
+    }
+
+    ngx_http_a2a_mem_announce(m, task, op->quiet);
+    ngx_http_a2a_mem_settle(m, task, op);
+
+    return NGX_HTTP_A2A_STORE_OK;
+}
+
+
+/* gives a task that was unfinished the runner and the timers of its state */
+
+static void
+ngx_http_a2a_mem_settle(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_task_t *task,
+                        ngx_http_a2a_op_t *op)
+{
+    ngx_http_a2a_mem_item_t   *item;
+    ngx_http_a2a_mem_worker_t *runner;
+
+    item = &task->item;
+
+    if (task->hooks) {
+        ngx_http_a2a_mem_hooks_wake(m, task);
+    }
+
+    if (ngx_http_a2a_is_terminal(task->state)) {
+        task->runner = NULL;
+
+        ngx_http_a2a_mem_timer_set(&item->space->due, &item->timer, 0);
+        ngx_http_a2a_mem_expire(m, item, ngx_max(task->retention, 1));
+        ngx_http_a2a_mem_requeue(item, &m->sh->evictable);
+
+        m->sh->evictable_size += ngx_http_a2a_mem_task_weight(task);
+        m->sh->unfinished--;
+
+        return;
+    }
+
+    runner = op->running ? m->slot->worker : NULL;
+
+    if (runner != task->runner) {
+        task->runner = runner;
+        ngx_http_a2a_mem_requeue(item, runner ? &runner->tasks : NULL);
+    }
+
+    if (op->timeout) {
+        task->deadline = ngx_http_a2a_mem_after(m, op->timeout);
+    }
+
+    if (op->timeout || task->orphan) {
+        task->orphan = 0;
+        ngx_http_a2a_mem_timer_set(&item->space->due, &item->timer,
+                                   task->deadline);
+    }
+}
+
+
+ngx_uint_t
+ngx_http_a2a_mem_read(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op)
+{
+    ngx_http_a2a_head_t      head;
+    ngx_http_a2a_mem_task_t *task;
+
+    task = ngx_http_a2a_mem_find(m, NGX_HTTP_A2A_MEM_TASK, &op->head.id);
+    if (task == NULL) {
+        return NGX_HTTP_A2A_STORE_NOT_FOUND;
+    }
+
+    if (ngx_http_a2a_mem_task_head(task, op->pool, &head) != NGX_OK
+        || ngx_http_a2a_mem_bytes_get(&task->log, op->at, op->pool, &op->log)
+               != NGX_OK)
+    {
+        return NGX_HTTP_A2A_STORE_DOWN;
+    }
+
+    op->head = head;
+
+    if (op->watch) {
+        task->watchers |= UINT64_C(1) << m->slot->worker->slot % 64;
+    }
+
+    return NGX_HTTP_A2A_STORE_OK;
+}
+
+
+ngx_int_t
+ngx_http_a2a_mem_task_head(ngx_http_a2a_mem_task_t *task, ngx_pool_t *pool,
+                           ngx_http_a2a_head_t *head)
+{
+    ngx_str_t all;
+
+    all = task->item.key;
+    all.len += (size_t) task->context_len + task->owner_len + task->skill_len;
+
+    if (ngx_http_a2a_copy(pool, &all, &all) != NGX_OK) {
+        return NGX_ERROR;
+    }
+
+    head->id.data = all.data;
+    head->id.len = task->item.key.len;
+    head->context_id.data = head->id.data + head->id.len;
+    head->context_id.len = task->context_len;
+    head->owner.data = head->context_id.data + task->context_len;
+    head->owner.len = task->owner_len;
+    head->skill.data = head->owner.data + task->owner_len;
+    head->skill.len = task->skill_len;
+
+    head->state = task->state;
+    head->created = task->time[0];
+    head->updated = task->time[1];
+    head->size = task->log.len;
+
+    return NGX_OK;
+}
+
+
+void
+ngx_http_a2a_mem_task_orphan(ngx_http_a2a_mem_t      *m,
+                             ngx_http_a2a_mem_task_t *task)
+{
+    task->runner = NULL;
+    task->orphan = 1;
+
+    ngx_http_a2a_mem_requeue(&task->item, NULL);
+    ngx_http_a2a_mem_timer_set(&task->item.space->due, &task->item.timer,
+                               m->sh->now);
+}
+
+
+void
+ngx_http_a2a_mem_task_drop(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_task_t *task)
+{
+    if (ngx_http_a2a_is_terminal(task->state)) {
+        m->sh->evictable_size -= ngx_http_a2a_mem_task_weight(task);
+
+    } else {
+        m->sh->unfinished--;
+        ngx_http_a2a_mem_timer_set(&task->item.space->due, &task->item.timer,
+                                   0);
+    }
+
+    ngx_http_a2a_mem_unfile(m, task);
+    ngx_http_a2a_mem_task_free(m, task);
+}
+
+
+static void
+ngx_http_a2a_mem_task_free(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_task_t *task)
+{
+    if (task->idempotency) {
+        ngx_http_a2a_mem_item_free(m, task->idempotency);
+    }
+
+    ngx_http_a2a_mem_hooks_drop(m, task);
+    ngx_http_a2a_mem_bytes_free(m, &task->log);
+    ngx_http_a2a_mem_item_free(m, &task->item);
+}
+
+
+ngx_uint_t
+ngx_http_a2a_mem_poll(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op)
+{
+    ngx_uint_t                limit;
+    ngx_array_t               claims;
+    ngx_http_a2a_mem_timer_t *timer;
+
+    m->space->polled = m->sh->now;
+
+    ngx_http_a2a_mem_roll_call(m);
+    ngx_http_a2a_mem_dirty(m, 1);
+
+    op->more = ngx_http_a2a_mem_sweep(m) || ngx_http_a2a_mem_sweep_disused(m);
+
+    limit = ngx_min(op->limit, NGX_HTTP_A2A_MEM_MAX_CLAIMS);
+    timer = ngx_http_a2a_mem_timer_due(m, &m->space->due);
+
+    if (limit == 0 || timer == NULL) {
+        return NGX_HTTP_A2A_STORE_OK;
+    }
+
+    if (ngx_array_init(&claims, op->pool, 4, sizeof(ngx_http_a2a_due_t))
+        != NGX_OK) {
+        return NGX_HTTP_A2A_STORE_DOWN;
+    }
+
+    while (timer && claims.nelts < limit) {
+
+        /* what has been claimed in vain comes due again */
+
+        if (ngx_http_a2a_mem_claim(m, timer, &claims) != NGX_OK) {
+            return NGX_HTTP_A2A_STORE_DOWN;
+        }
+
+        timer = ngx_http_a2a_mem_timer_due(m, &m->space->due);
+    }
+
+    op->items = claims.elts;
+    op->nitems = claims.nelts;
+    op->more |= (timer != NULL);
+
+    return NGX_HTTP_A2A_STORE_OK;
+}
+
+
+static ngx_int_t
+ngx_http_a2a_mem_claim(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_timer_t *timer,
+                       ngx_array_t *claims)
+{
+    ngx_http_a2a_due_t      *due;
+    ngx_http_a2a_mem_task_t *task;
+
+    due = ngx_array_push(claims);
+    if (due == NULL) {
+        return NGX_ERROR;
+    }
+
+    ngx_memzero(due, sizeof(ngx_http_a2a_due_t));
+
+    if (timer->node.data == NGX_HTTP_A2A_MEM_HOOK) {
+        return ngx_http_a2a_mem_hook_claim(m, (ngx_http_a2a_mem_hook_t *) timer,
+                                           claims->pool, due);
+    }
+
+    task = (ngx_http_a2a_mem_task_t *) timer;
+
+    due->kind =
+        task->orphan ? NGX_HTTP_A2A_DUE_ORPHAN : NGX_HTTP_A2A_DUE_DEADLINE;
+
+    ngx_http_a2a_mem_timer_set(&m->space->due, timer,
+                               m->sh->now + NGX_HTTP_A2A_TASK_CLAIM);
+
+    return ngx_http_a2a_mem_task_head(task, claims->pool, &due->head);
+}
+
+
+/* nobody is left to end the overdue tasks of such a namespace */
+
+static ngx_uint_t
+ngx_http_a2a_mem_sweep_disused(ngx_http_a2a_mem_t *m)
+{
+    ngx_http_a2a_mem_space_t *space;
+    ngx_http_a2a_mem_timer_t *timer;
+
+    for (space = m->sh->spaces; space; space = space->next) {
+        timer = ngx_http_a2a_mem_timer_due(m, &space->due);
+
+        if (timer == NULL || ngx_http_a2a_mem_local(m, space)
+            || m->sh->now - space->polled < NGX_HTTP_A2A_MEM_DISUSED)
+        {
+            continue;
+        }
+
+        if (timer->node.data == NGX_HTTP_A2A_MEM_HOOK) {
+            ngx_http_a2a_mem_timer_set(&space->due, timer, 0);
+
+        } else {
+            ngx_http_a2a_mem_task_drop(m, (ngx_http_a2a_mem_task_t *) timer);
+        }
+
+        return 1;
+    }
+
+    return 0;
+}

@@ -1,0 +1,252 @@
+
+/* Named values, and conversations. */
+
+
+#include "store/memory/ngx_http_a2a_mem.h"
+
+
+typedef struct {
+    ngx_http_a2a_mem_item_t  item;
+    ngx_http_a2a_mem_bytes_t bytes;
+} ngx_http_a2a_mem_value_t;
+
+
+/* queued among the evictable */
+typedef struct {
+    ngx_http_a2a_mem_item_t item;
+    ngx_queue_t             turns; /* oldest first */
+    ngx_uint_t              count;
+    size_t                  size;
+} ngx_http_a2a_mem_conversation_t;
+
+
+typedef struct {
+    ngx_queue_t              queue;
+    ngx_http_a2a_mem_bytes_t bytes;
+} ngx_http_a2a_mem_turn_t;
+
+
+static ngx_http_a2a_mem_conversation_t *ngx_http_a2a_mem_conversation(
+    ngx_http_a2a_mem_t *m, ngx_str_t *key);
+static void ngx_http_a2a_mem_forget(ngx_http_a2a_mem_t              *m,
+                                    ngx_http_a2a_mem_conversation_t *talk);
+
+
+ngx_uint_t
+ngx_http_a2a_mem_get(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op)
+{
+    ngx_http_a2a_mem_value_t *value;
+
+    value = ngx_http_a2a_mem_find(m, NGX_HTTP_A2A_MEM_VALUE, &op->key);
+    if (value == NULL) {
+        return NGX_HTTP_A2A_STORE_NOT_FOUND;
+    }
+
+    if (ngx_http_a2a_mem_bytes_get(&value->bytes, 0, op->pool, &op->value)
+        != NGX_OK)
+    {
+        return NGX_HTTP_A2A_STORE_DOWN;
+    }
+
+    return NGX_HTTP_A2A_STORE_OK;
+}
+
+
+ngx_uint_t
+ngx_http_a2a_mem_put(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op)
+{
+    ngx_uint_t                result;
+    ngx_http_a2a_mem_value_t *value;
+
+    value = ngx_http_a2a_mem_find(m, NGX_HTTP_A2A_MEM_VALUE, &op->key);
+
+    if (value && op->compare
+        && !ngx_http_a2a_mem_bytes_equal(&value->bytes, &op->expected)
+        && !ngx_http_a2a_mem_bytes_equal(&value->bytes, &op->value))
+    {
+        result = ngx_http_a2a_mem_get(m, op);
+
+        return result == NGX_HTTP_A2A_STORE_OK ? NGX_HTTP_A2A_STORE_CONFLICT
+                                               : result;
+    }
+
+    if (op->value.len == 0) {
+        if (value) {
+            ngx_http_a2a_mem_value_drop(m, &value->item);
+        }
+
+        return NGX_HTTP_A2A_STORE_OK;
+    }
+
+    if (value == NULL) {
+        value = ngx_http_a2a_mem_item_add(m, NGX_HTTP_A2A_MEM_VALUE, &op->key,
+                                          sizeof(*value), 0);
+        if (value == NULL) {
+            return NGX_HTTP_A2A_STORE_FULL;
+        }
+    }
+
+    if (ngx_http_a2a_mem_bytes_set(m, &value->bytes, &op->value) != NGX_OK) {
+        if (value->bytes.len == 0) {
+            ngx_http_a2a_mem_value_drop(m, &value->item);
+        }
+
+        return NGX_HTTP_A2A_STORE_FULL;
+    }
+
+    ngx_http_a2a_mem_expire(m, &value->item, op->timeout);
+
+    return NGX_HTTP_A2A_STORE_OK;
+}
+
+
+void
+ngx_http_a2a_mem_value_drop(ngx_http_a2a_mem_t      *m,
+                            ngx_http_a2a_mem_item_t *item)
+{
+    ngx_http_a2a_mem_bytes_free(m, &((ngx_http_a2a_mem_value_t *) item)->bytes);
+    ngx_http_a2a_mem_item_free(m, item);
+}
+
+
+ngx_uint_t
+ngx_http_a2a_mem_remember(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op)
+{
+    ngx_uint_t                       result;
+    ngx_http_a2a_mem_turn_t         *turn;
+    ngx_http_a2a_mem_conversation_t *talk;
+
+    talk = ngx_http_a2a_mem_conversation(m, &op->key);
+    if (talk == NULL) {
+        return NGX_HTTP_A2A_STORE_FULL;
+    }
+
+    result = NGX_HTTP_A2A_STORE_FULL;
+    turn = ngx_http_a2a_mem_alloc(m, sizeof(ngx_http_a2a_mem_turn_t));
+
+    if (turn
+        && ngx_http_a2a_mem_bytes_set(m, &turn->bytes, &op->value) == NGX_OK) {
+        ngx_queue_insert_tail(&talk->turns, &turn->queue);
+
+        talk->count++;
+        talk->size += op->value.len;
+        m->sh->evictable_size += op->value.len;
+
+        while ((op->limit && talk->count > op->limit)
+               || (op->at && talk->size > op->at))
+        {
+            ngx_http_a2a_mem_forget(m, talk);
+        }
+
+        ngx_http_a2a_mem_expire(m, &talk->item, op->timeout);
+        ngx_http_a2a_mem_requeue(&talk->item, &m->sh->evictable);
+
+        result = NGX_HTTP_A2A_STORE_OK;
+
+    } else if (turn) {
+        ngx_http_a2a_mem_free(m, turn);
+    }
+
+    if (talk->count == 0) {
+        ngx_http_a2a_mem_conversation_drop(m, &talk->item);
+    }
+
+    return result;
+}
+
+
+static ngx_http_a2a_mem_conversation_t *
+ngx_http_a2a_mem_conversation(ngx_http_a2a_mem_t *m, ngx_str_t *key)
+{
+    ngx_http_a2a_mem_conversation_t *talk;
+
+    talk = ngx_http_a2a_mem_find(m, NGX_HTTP_A2A_MEM_CONVERSATION, key);
+    if (talk) {
+        return talk;
+    }
+
+    talk = ngx_http_a2a_mem_item_add(m, NGX_HTTP_A2A_MEM_CONVERSATION, key,
+                                     sizeof(*talk), 0);
+    if (talk == NULL) {
+        return NULL;
+    }
+
+    ngx_queue_init(&talk->turns);
+    m->sh->evictable_size += sizeof(*talk) + key->len;
+
+    return talk;
+}
+
+
+ngx_uint_t
+ngx_http_a2a_mem_recall(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op)
+{
+    ngx_str_t                       *items;
+    ngx_uint_t                       i;
+    ngx_queue_t                     *q;
+    ngx_http_a2a_mem_turn_t         *turn;
+    ngx_http_a2a_mem_conversation_t *talk;
+
+    talk = ngx_http_a2a_mem_find(m, NGX_HTTP_A2A_MEM_CONVERSATION, &op->key);
+    if (talk == NULL) {
+        return NGX_HTTP_A2A_STORE_OK;
+    }
+
+    items = ngx_palloc(op->pool, talk->count * sizeof(ngx_str_t));
+    if (items == NULL) {
+        return NGX_HTTP_A2A_STORE_DOWN;
+    }
+
+    q = ngx_queue_head(&talk->turns);
+
+    for (i = 0; i < talk->count; i++, q = ngx_queue_next(q)) {
+        turn = ngx_queue_data(q, ngx_http_a2a_mem_turn_t, queue);
+
+        if (ngx_http_a2a_mem_bytes_get(&turn->bytes, 0, op->pool, &items[i])
+            != NGX_OK) {
+            return NGX_HTTP_A2A_STORE_DOWN;
+        }
+    }
+
+    op->items = items;
+    op->nitems = talk->count;
+
+    return NGX_HTTP_A2A_STORE_OK;
+}
+
+
+static void
+ngx_http_a2a_mem_forget(ngx_http_a2a_mem_t              *m,
+                        ngx_http_a2a_mem_conversation_t *talk)
+{
+    ngx_http_a2a_mem_turn_t *turn;
+
+    turn = ngx_queue_data(ngx_queue_head(&talk->turns), ngx_http_a2a_mem_turn_t,
+                          queue);
+
+    talk->count--;
+    talk->size -= turn->bytes.len;
+    m->sh->evictable_size -= turn->bytes.len;
+
+    ngx_queue_remove(&turn->queue);
+    ngx_http_a2a_mem_bytes_free(m, &turn->bytes);
+    ngx_http_a2a_mem_free(m, turn);
+}
+
+
+void
+ngx_http_a2a_mem_conversation_drop(ngx_http_a2a_mem_t      *m,
+                                   ngx_http_a2a_mem_item_t *item)
+{
+    ngx_http_a2a_mem_conversation_t *talk;
+
+    talk = (ngx_http_a2a_mem_conversation_t *) item;
+
+    while (talk->count) {
+        ngx_http_a2a_mem_forget(m, talk);
+    }
+
+    m->sh->evictable_size -= sizeof(*talk) + item->key.len;
+
+    ngx_http_a2a_mem_item_free(m, item);
+}

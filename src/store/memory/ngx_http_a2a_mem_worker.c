@@ -1,0 +1,530 @@
+
+/*
+ * The workers that share the zone, of this configuration and earlier ones.
+ *
+ * Each takes a slot and has an inbox of changed tasks.  Whoever puts the first
+ * note in an inbox rings the slot's bell, an eventfd that the master made.  A
+ * worker whose slot has no bell looks at its inbox on a timer.
+ */
+
+
+#include "store/memory/ngx_http_a2a_mem.h"
+
+
+#define NGX_HTTP_A2A_MEM_MIN_BELLS   32
+#define NGX_HTTP_A2A_MEM_GENERATIONS 4
+#define NGX_HTTP_A2A_MEM_LOOK_EVERY  20
+#define NGX_HTTP_A2A_MEM_ROLL_CALL   250
+
+#define ngx_http_a2a_mem_has_news(inbox) ((inbox)->count || (inbox)->overflow)
+
+
+static void      ngx_http_a2a_mem_bells_cleanup(void *data);
+static void      ngx_http_a2a_mem_take_slot(ngx_http_a2a_mem_t *m);
+static ngx_int_t ngx_http_a2a_mem_listen(ngx_http_a2a_mem_t *m);
+static ngx_http_a2a_mem_space_t *ngx_http_a2a_mem_space(ngx_http_a2a_mem_t *m,
+                                                        ngx_str_t *name);
+static void                      ngx_http_a2a_mem_retire(ngx_http_a2a_mem_t      *m,
+                                                         ngx_http_a2a_mem_slot_t *slot);
+static void                      ngx_http_a2a_mem_tell(ngx_http_a2a_mem_t        *m,
+                                                       ngx_http_a2a_mem_worker_t *worker,
+                                                       ngx_http_a2a_mem_task_t   *task);
+static void ngx_http_a2a_mem_bell_handler(ngx_event_t *rev);
+static void ngx_http_a2a_mem_wake_handler(ngx_event_t *ev);
+
+
+ngx_int_t
+ngx_http_a2a_mem_bells_init(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_t *old)
+{
+    ngx_pool_cleanup_t       *cln;
+    ngx_http_a2a_mem_bells_t *bells;
+
+    cln = ngx_pool_cleanup_add(m->cycle->pool, 0);
+    if (cln == NULL) {
+        return NGX_ERROR;
+    }
+
+    /* old workers could not ring a bell that was made after them */
+
+    bells = old ? old->bells
+                : ngx_calloc(sizeof(ngx_http_a2a_mem_bells_t), m->cycle->log);
+    if (bells == NULL) {
+        return NGX_ERROR;
+    }
+
+    bells->cycles++;
+    m->bells = bells;
+
+    cln->handler = ngx_http_a2a_mem_bells_cleanup;
+    cln->data = bells;
+
+#if (NGX_HAVE_SYS_EVENTFD_H)
+
+    if (old == NULL) {
+        ngx_fd_t         fd;
+        ngx_uint_t       n;
+        ngx_core_conf_t *ccf;
+
+        ccf = (ngx_core_conf_t *) ngx_get_conf(m->cycle->conf_ctx,
+                                               ngx_core_module);
+
+        n = ccf->worker_processes * NGX_HTTP_A2A_MEM_GENERATIONS;
+        n = ngx_max(n, NGX_HTTP_A2A_MEM_MIN_BELLS);
+        n = ngx_min(n, NGX_HTTP_A2A_MEM_BELLS);
+
+        while (bells->count < n) {
+            fd = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
+            if (fd == -1) {
+                ngx_log_error(NGX_LOG_EMERG, m->cycle->log, ngx_errno,
+                              "eventfd() for a2a_store failed");
+                return NGX_ERROR;
+            }
+
+            bells->fds[bells->count++] = fd;
+        }
+    }
+
+#endif
+
+    return NGX_OK;
+}
+
+
+static void
+ngx_http_a2a_mem_bells_cleanup(void *data)
+{
+    ngx_http_a2a_mem_bells_t *bells = data;
+
+    if (--bells->cycles) {
+        return;
+    }
+
+    while (bells->count) {
+        (void) close(bells->fds[--bells->count]);
+    }
+
+    ngx_free(bells);
+}
+
+
+ngx_int_t
+ngx_http_a2a_mem_init_worker(ngx_cycle_t *cycle, ngx_http_a2a_main_conf_t *amcf)
+{
+    ngx_http_a2a_mem_t *m;
+
+    m = amcf->store->data;
+
+    m->wake.handler = ngx_http_a2a_mem_wake_handler;
+    m->wake.data = m;
+    m->wake.log = cycle->log;
+    m->wake.cancelable = 1;
+
+    ngx_http_a2a_mem_lock(m);
+    ngx_http_a2a_mem_take_slot(m);
+    ngx_http_a2a_mem_unlock(m);
+
+    if (m->slot == NULL) {
+        ngx_log_error(NGX_LOG_EMERG, cycle->log, 0,
+                      "a2a_store memory has no slot for another worker");
+        return NGX_ERROR;
+    }
+
+    return ngx_http_a2a_mem_listen(m);
+}
+
+
+/* there are as many slots as nginx can have processes */
+
+static void
+ngx_http_a2a_mem_take_slot(ngx_http_a2a_mem_t *m)
+{
+    ngx_uint_t               i;
+    ngx_http_a2a_mem_slot_t *slot;
+
+    for (i = 0; i < NGX_MAX_PROCESSES; i++) {
+        slot = &m->sh->slots[i];
+
+        if (slot->pid
+            && (slot->pid == ngx_pid || ngx_http_a2a_mem_is_dead(slot->pid))) {
+            ngx_http_a2a_mem_retire(m, slot);
+        }
+
+        if (slot->pid == 0 && m->slot == NULL) {
+            m->sh->nslots = ngx_max(m->sh->nslots, i + 1);
+            m->slot = slot;
+            slot->pid = ngx_pid;
+        }
+    }
+}
+
+
+static ngx_int_t
+ngx_http_a2a_mem_listen(ngx_http_a2a_mem_t *m)
+{
+    ngx_uint_t        slot;
+    ngx_connection_t *c;
+
+    slot = m->slot - m->sh->slots;
+
+    if (slot >= m->bells->count) {
+        ngx_add_timer(&m->wake, NGX_HTTP_A2A_MEM_LOOK_EVERY);
+        return NGX_OK;
+    }
+
+    c = ngx_get_connection(m->bells->fds[slot], m->wake.log);
+    if (c == NULL) {
+        return NGX_ERROR;
+    }
+
+    m->bell = c;
+
+    c->data = m;
+    c->read->handler = ngx_http_a2a_mem_bell_handler;
+    c->read->log = c->log;
+    c->write->log = c->log;
+
+    /* like the channel to the master, it stays open during a shutdown */
+    c->read->channel = 1;
+
+    return ngx_add_event(c->read, NGX_READ_EVENT, 0);
+}
+
+
+void
+ngx_http_a2a_mem_exit_worker(ngx_http_a2a_store_t *store)
+{
+    ngx_http_a2a_mem_t *m;
+
+    m = store->data;
+
+    if (m->bell) {
+        (void) ngx_del_event(m->bell->read, NGX_READ_EVENT, 0);
+        ngx_free_connection(m->bell);
+
+        m->bell->fd = (ngx_socket_t) -1;
+        m->bell = NULL;
+    }
+
+    if (m->slot) {
+        ngx_http_a2a_mem_lock(m);
+        ngx_http_a2a_mem_retire(m, m->slot);
+        ngx_http_a2a_mem_unlock(m);
+    }
+}
+
+
+ngx_int_t
+ngx_http_a2a_mem_join(ngx_http_a2a_mem_t *m)
+{
+    ngx_uint_t                 i;
+    ngx_http_a2a_space_t     **spaces;
+    ngx_http_a2a_mem_worker_t *worker;
+
+    /* having joined before means that the zone has been reset */
+
+    if (m->joined) {
+        m->joined = 0;
+        m->lost = 1;
+        m->wake_self = 1;
+    }
+
+    ngx_http_a2a_mem_dirty(m, 1);
+
+    m->need = NGX_HTTP_A2A_MEM_VITAL;
+    spaces = m->amcf->spaces.elts;
+
+    for (i = 0; i < m->amcf->spaces.nelts; i++) {
+        m->spaces[i] = ngx_http_a2a_mem_space(m, &spaces[i]->name);
+        if (m->spaces[i] == NULL) {
+            return NGX_ERROR;
+        }
+    }
+
+    worker = ngx_http_a2a_mem_alloc(m, sizeof(ngx_http_a2a_mem_worker_t));
+    if (worker == NULL) {
+        return NGX_ERROR;
+    }
+
+    worker->slot = m->slot - m->sh->slots;
+    ngx_queue_init(&worker->tasks);
+    ngx_queue_init(&worker->holds);
+
+    m->slot->worker = worker;
+    m->joined = 1;
+    m->need = NGX_HTTP_A2A_MEM_ORDINARY;
+
+    return NGX_OK;
+}
+
+
+static ngx_http_a2a_mem_space_t *
+ngx_http_a2a_mem_space(ngx_http_a2a_mem_t *m, ngx_str_t *name)
+{
+    ngx_http_a2a_mem_space_t *space;
+
+    for (space = m->sh->spaces; space; space = space->next) {
+        if (ngx_http_a2a_equal(&space->name, name)) {
+            return space;
+        }
+    }
+
+    space = ngx_http_a2a_mem_alloc(m, sizeof(*space) + name->len);
+    if (space == NULL) {
+        return NULL;
+    }
+
+    space->name.data = (u_char *) &space[1];
+    space->name.len = name->len;
+    (void) ngx_http_a2a_mem_copy(space->name.data, name);
+
+    m->space = space;
+    space->salt = ngx_http_a2a_mem_hash(m, NGX_HTTP_A2A_MEM_SPACE, name);
+    space->polled = m->sh->now;
+
+    ngx_http_a2a_mem_timers_init(&space->due);
+    ngx_queue_init(&space->days);
+
+    space->next = m->sh->spaces;
+    m->sh->spaces = space;
+
+    return space;
+}
+
+
+ngx_http_a2a_space_t *
+ngx_http_a2a_mem_local(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_space_t *space)
+{
+    ngx_uint_t i;
+
+    for (i = 0; i < m->amcf->spaces.nelts; i++) {
+        if (m->spaces[i] == space) {
+            return ((ngx_http_a2a_space_t **) m->amcf->spaces.elts)[i];
+        }
+    }
+
+    return NULL;
+}
+
+
+ngx_uint_t
+ngx_http_a2a_mem_is_dead(ngx_pid_t pid)
+{
+    return kill(pid, 0) == -1 && ngx_errno == NGX_ESRCH;
+}
+
+
+void
+ngx_http_a2a_mem_roll_call(ngx_http_a2a_mem_t *m)
+{
+    ngx_uint_t               i;
+    ngx_http_a2a_mem_slot_t *slot;
+
+    /* whoever left a note may have died before ringing */
+
+    if (ngx_http_a2a_mem_has_news(&m->slot->worker->inbox)) {
+        m->wake_self = 1;
+    }
+
+    if (m->sh->now < m->sh->next_roll_call) {
+        return;
+    }
+
+    m->sh->next_roll_call = m->sh->now + NGX_HTTP_A2A_MEM_ROLL_CALL;
+
+    for (i = 0; i < m->sh->nslots; i++) {
+        slot = &m->sh->slots[i];
+
+        if (slot->pid && slot != m->slot && ngx_http_a2a_mem_is_dead(slot->pid))
+        {
+            ngx_http_a2a_mem_retire(m, slot);
+        }
+    }
+}
+
+
+static void
+ngx_http_a2a_mem_retire(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_slot_t *slot)
+{
+    ngx_http_a2a_mem_worker_t *worker;
+
+    worker = slot->worker;
+
+    if (worker) {
+        ngx_http_a2a_mem_dirty(m, 1);
+
+        while (!ngx_queue_empty(&worker->tasks)) {
+            ngx_http_a2a_mem_task_orphan(
+                m, ngx_http_a2a_mem_queued(ngx_queue_head(&worker->tasks)));
+        }
+
+        while (!ngx_queue_empty(&worker->holds)) {
+            ngx_http_a2a_mem_hold_drop(
+                m, ngx_http_a2a_mem_queued(ngx_queue_head(&worker->holds)));
+        }
+
+        slot->worker = NULL;
+        ngx_http_a2a_mem_free(m, worker);
+        ngx_http_a2a_mem_dirty(m, 0);
+    }
+
+    slot->pid = 0;
+}
+
+
+void
+ngx_http_a2a_mem_announce(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_task_t *task,
+                          ngx_uint_t quiet)
+{
+    ngx_uint_t                 i;
+    ngx_http_a2a_mem_worker_t *worker, *self;
+
+    self = m->slot->worker;
+
+    if (!quiet) {
+        ngx_http_a2a_mem_tell(m, self, task);
+    }
+
+    if (task->runner && task->runner != self) {
+        ngx_http_a2a_mem_tell(m, task->runner, task);
+    }
+
+    for (i = 0; task->watchers && i < m->sh->nslots; i++) {
+        worker = m->sh->slots[i].worker;
+
+        if ((task->watchers >> i % 64 & 1) && worker && worker != self) {
+            ngx_http_a2a_mem_tell(m, worker, task);
+        }
+    }
+}
+
+
+static void
+ngx_http_a2a_mem_tell(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_worker_t *worker,
+                      ngx_http_a2a_mem_task_t *task)
+{
+    ngx_str_t                *id;
+    ngx_uint_t                i;
+    ngx_http_a2a_mem_note_t  *note;
+    ngx_http_a2a_mem_inbox_t *inbox;
+
+    id = &task->item.key;
+    inbox = &worker->inbox;
+
+    if (!ngx_http_a2a_mem_has_news(inbox)) {
+        ngx_http_a2a_mem_ring(m, worker->slot);
+    }
+
+    for (i = 0; i < inbox->count; i++) {
+        note = &inbox->notes[i];
+
+        if (note->space == m->space && note->len == id->len
+            && ngx_memcmp(note->id, id->data, id->len) == 0)
+        {
+            return;
+        }
+    }
+
+    if (i == NGX_HTTP_A2A_MEM_NOTES || id->len > NGX_HTTP_A2A_UUID_LEN) {
+        inbox->overflow = 1;
+        inbox->count = 0;
+    }
+
+    if (inbox->overflow) {
+        return;
+    }
+
+    note = &inbox->notes[inbox->count++];
+
+    note->space = m->space;
+    note->len = id->len;
+    ngx_memcpy(note->id, id->data, id->len);
+}
+
+
+void
+ngx_http_a2a_mem_ring(ngx_http_a2a_mem_t *m, ngx_uint_t slot)
+{
+    if (&m->sh->slots[slot] == m->slot) {
+        m->wake_self = 1;
+
+    } else if (slot < m->bells->count && m->nrings < NGX_HTTP_A2A_MEM_BELLS) {
+        m->rings[m->nrings++] = m->bells->fds[slot];
+    }
+}
+
+
+static void
+ngx_http_a2a_mem_bell_handler(ngx_event_t *rev)
+{
+    uint64_t            rings;
+    ngx_connection_t   *c;
+    ngx_http_a2a_mem_t *m;
+
+    c = rev->data;
+    m = c->data;
+
+    if (read(c->fd, &rings, sizeof(rings)) == -1 && ngx_errno != NGX_EAGAIN) {
+        ngx_log_error(NGX_LOG_ALERT, rev->log, ngx_errno,
+                      "read() from an eventfd of a2a_store failed");
+    }
+
+    ngx_post_event(&m->wake, &ngx_posted_events);
+}
+
+
+static void
+ngx_http_a2a_mem_wake_handler(ngx_event_t *ev)
+{
+    ngx_str_t                 id;
+    ngx_uint_t                i, n, all;
+    ngx_http_a2a_mem_t       *m;
+    ngx_http_a2a_space_t     *space, **spaces;
+    ngx_http_a2a_mem_note_t   notes[NGX_HTTP_A2A_MEM_NOTES];
+    ngx_http_a2a_mem_inbox_t *inbox;
+
+    m = ev->data;
+    n = 0;
+
+    if (m->bell == NULL && !ev->timer_set) {
+        ngx_add_timer(ev, NGX_HTTP_A2A_MEM_LOOK_EVERY);
+    }
+
+    ngx_http_a2a_mem_lock(m);
+
+    if (m->slot->worker || ngx_http_a2a_mem_join(m) == NGX_OK) {
+        inbox = &m->slot->worker->inbox;
+
+        n = inbox->count;
+        ngx_memcpy(notes, inbox->notes, n * sizeof(ngx_http_a2a_mem_note_t));
+        m->lost |= inbox->overflow;
+
+        inbox->count = 0;
+        inbox->overflow = 0;
+    }
+
+    ngx_http_a2a_mem_unlock(m);
+
+    all = m->lost;
+    m->lost = 0;
+
+    if (all) {
+        spaces = m->amcf->spaces.elts;
+
+        for (i = 0; i < m->amcf->spaces.nelts; i++) {
+            m->store.notify(spaces[i], NULL);
+        }
+
+        return;
+    }
+
+    for (i = 0; i < n; i++) {
+        space = ngx_http_a2a_mem_local(m, notes[i].space);
+
+        if (space) {
+            id.data = notes[i].id;
+            id.len = notes[i].len;
+
+            m->store.notify(space, &id);
+        }
+    }
+}
