@@ -1,0 +1,293 @@
+
+/* Makes an agent of each "a2a" directive, and checks it as a whole. */
+
+
+#include "base/ngx_http_a2a_host.h"
+#include "conductor/ngx_http_a2a_conductor.h"
+#include "conf/ngx_http_a2a_conf.h"
+#include "route/ngx_http_a2a_route_conf.h"
+
+
+static ngx_http_a2a_space_t *
+ngx_http_a2a_find_space(ngx_conf_t *cf, ngx_http_a2a_main_conf_t *amcf,
+                        ngx_str_t *name)
+{
+    ngx_uint_t            i;
+    ngx_http_a2a_space_t *space, **spaces;
+
+    spaces = amcf->spaces.elts;
+
+    for (i = 0; i < amcf->spaces.nelts; i++) {
+        if (ngx_http_a2a_equal(&spaces[i]->name, name)) {
+            return spaces[i];
+        }
+    }
+
+    space = ngx_pcalloc(cf->pool, sizeof(ngx_http_a2a_space_t));
+    if (space == NULL) {
+        return NULL;
+    }
+
+    space->name = *name;
+    space->index = i;
+    space->store = amcf->store;
+
+    spaces = ngx_array_push(&amcf->spaces);
+    if (spaces == NULL) {
+        return NULL;
+    }
+
+    *spaces = space;
+
+    if (ngx_array_init(&space->agents, cf->pool, 1, sizeof(void *)) != NGX_OK
+        || ngx_http_a2a_host_cell(cf, "space", &space->name,
+                                  sizeof(ngx_http_a2a_stats_t), &space->stats)
+               != NGX_OK)
+    {
+        return NULL;
+    }
+
+    return space;
+}
+
+
+static ngx_int_t
+ngx_http_a2a_join_space(ngx_conf_t *cf, ngx_http_a2a_main_conf_t *amcf,
+                        ngx_http_a2a_loc_conf_t *alcf)
+{
+    static ngx_str_t unnamed = ngx_string("default");
+
+    ngx_uint_t             i;
+    ngx_http_a2a_mount_t  *other;
+    ngx_http_a2a_agent_t **member;
+    ngx_http_a2a_space_t  *space;
+
+    other = amcf->mounts.elts;
+
+    for (i = 0; alcf->space == NULL && i < amcf->mounts.nelts; i++) {
+        if (other[i].conf != alcf && other[i].conf->enable) {
+            return ngx_http_a2a_mistake(
+                cf,
+                "there is another agent at %V:%ui, so each needs an "
+                "\"a2a_namespace\": different names keep their tasks apart "
+                "and the same name shares them; it is missing for the agent",
+                &other[i].place.file, other[i].place.line);
+        }
+    }
+
+    space = ngx_http_a2a_find_space(
+        cf, amcf, alcf->space ? &alcf->space->value : &unnamed);
+    if (space == NULL) {
+        return NGX_ERROR;
+    }
+
+    member = ngx_array_push(&space->agents);
+    if (member == NULL) {
+        return NGX_ERROR;
+    }
+
+    *member = alcf->agent;
+    alcf->agent->space = space;
+
+    return NGX_OK;
+}
+
+
+/* a call that has no client looks like one to the server's first name */
+
+static void
+ngx_http_a2a_own_origin(ngx_http_core_srv_conf_t *cscf,
+                        ngx_http_a2a_origin_t    *origin)
+{
+    ngx_str_t               *name;
+    ngx_http_ssl_srv_conf_t *sscf;
+
+    name = &cscf->server_name;
+    sscf = cscf->ctx->srv_conf[ngx_http_ssl_module.ctx_index];
+
+    if (name->len == 0 || name->data[0] == '~' || name->data[0] == '_'
+        || ngx_strlchr(name->data, name->data + name->len, '*'))
+    {
+        ngx_str_set(&origin->host, "localhost");
+
+    } else {
+        origin->host = *name;
+    }
+
+    origin->server = cscf->ctx;
+    origin->server_name = origin->host;
+    origin->https = sscf->certificates != NULL;
+}
+
+
+static ngx_int_t
+ngx_http_a2a_init_models(ngx_conf_t *cf, ngx_http_a2a_main_conf_t *amcf,
+                         ngx_http_a2a_loc_conf_t *alcf)
+{
+    ngx_http_a2a_agent_t *agent;
+
+    agent = alcf->agent;
+
+    agent->gateway = alcf->gateway;
+    agent->models = alcf->models ? alcf->models->list : NULL;
+
+    if (alcf->default_model) {
+        agent->default_model = alcf->default_model->value;
+
+    } else {
+        ngx_str_set(&agent->default_model, "auto");
+    }
+
+    return ngx_http_a2a_route_init_agent(cf, amcf, agent);
+}
+
+
+/*
+ * Subrequests skip a location's access rules, so nothing but the agent's own
+ * stands between its callers and what it calls.
+ */
+
+static ngx_int_t
+ngx_http_a2a_check_guard(ngx_conf_t *cf, ngx_http_a2a_loc_conf_t *alcf)
+{
+    ngx_uint_t            i, spends, local;
+    ngx_http_a2a_agent_t *agent;
+    ngx_http_a2a_skill_t *skills;
+
+    if (alcf->keys || alcf->identity || alcf->require_key == 0) {
+        return NGX_OK;
+    }
+
+    agent = alcf->agent;
+    skills = agent->skills.elts;
+
+    spends = agent->conductor != NULL;
+    local = 0;
+
+    if (ngx_http_a2a_skills_route(agent)) {
+        spends |= ngx_http_a2a_route_spends(agent);
+        local |= ngx_http_a2a_route_is_local(agent);
+    }
+
+    for (i = 0; i < agent->skills.nelts; i++) {
+        spends |= skills[i].key.len != 0;
+        local |= skills[i].target && skills[i].target->local;
+    }
+
+    if (spends) {
+        return ngx_http_a2a_mistake(
+            cf,
+            "anyone could spend a stored key or token through this agent; add "
+            "\"a2a_key\" or \"a2a_identity\", or say \"a2a_require_key off\" "
+            "if that is intended");
+    }
+
+    if (alcf->require_key == 1) {
+        ngx_conf_log_error(
+            NGX_LOG_WARN, cf, 0,
+            "\"a2a_require_key on\" without \"a2a_key\" or \"a2a_identity\" "
+            "refuses every caller of the agent");
+
+    } else if (local) {
+        ngx_conf_log_error(
+            NGX_LOG_WARN, cf, 0,
+            "this agent is open to anyone and calls a local URI, whose access "
+            "rules and limits do not apply to subrequests; add \"a2a_key\" or "
+            "\"a2a_identity\", or say \"a2a_require_key off\" if that is "
+            "intended");
+    }
+
+    return NGX_OK;
+}
+
+
+static ngx_int_t
+ngx_http_a2a_create_agent(ngx_conf_t *cf, ngx_http_a2a_main_conf_t *amcf,
+                          ngx_http_a2a_mount_t *mount)
+{
+    ngx_http_a2a_agent_t    *agent, **listed;
+    ngx_http_a2a_loc_conf_t *alcf;
+
+    agent = ngx_pcalloc(cf->pool, sizeof(ngx_http_a2a_agent_t));
+    listed = ngx_array_push(&amcf->agents);
+
+    if (agent == NULL || listed == NULL) {
+        return NGX_ERROR;
+    }
+
+    alcf = mount->conf;
+    alcf->agent = agent;
+    *listed = agent;
+
+    agent->enabled = alcf->enable;
+    agent->server_level = mount->server_level;
+    agent->core = mount->home;
+    agent->file = mount->place.file;
+    agent->line = mount->place.line;
+
+    agent->task_ttl = alcf->task_ttl;
+    agent->task_retention = alcf->task_retention;
+    agent->input_timeout = alcf->input_timeout;
+    agent->context_ttl = alcf->context_ttl;
+    agent->heartbeat = alcf->heartbeat;
+    agent->task_max_size = alcf->task_max_size;
+    agent->max_tasks = alcf->max_tasks;
+    agent->max_tasks_per_caller = alcf->max_tasks_per_caller;
+    agent->push = alcf->push;
+    agent->decision_log = alcf->decision_log;
+
+    ngx_http_a2a_own_origin(mount->server, &agent->origin);
+
+    if (agent->enabled) {
+        agent->conductor = alcf->conductor;
+
+        if (ngx_http_a2a_join_space(cf, amcf, alcf) != NGX_OK) {
+            return NGX_ERROR;
+        }
+    }
+
+    if (ngx_http_a2a_choose_paths(cf, mount) != NGX_OK
+        || ngx_http_a2a_init_access(cf, alcf) != NGX_OK
+        || ngx_http_a2a_init_models(cf, amcf, alcf) != NGX_OK
+        || ngx_http_a2a_init_skills(cf, alcf) != NGX_OK
+        || ngx_http_a2a_init_card(cf, alcf) != NGX_OK)
+    {
+        return NGX_ERROR;
+    }
+
+    if (agent->conductor
+        && ngx_http_a2a_conductor_init_agent(cf, agent) != NGX_OK) {
+        return NGX_ERROR;
+    }
+
+    return agent->enabled ? ngx_http_a2a_check_guard(cf, alcf) : NGX_OK;
+}
+
+
+ngx_int_t
+ngx_http_a2a_create_agents(ngx_conf_t *cf, ngx_http_a2a_main_conf_t *amcf)
+{
+    ngx_uint_t            i;
+    ngx_http_a2a_mount_t *mounts;
+
+    mounts = amcf->mounts.elts;
+
+    for (i = 0; i < amcf->mounts.nelts; i++) {
+        ngx_http_a2a_blame(cf, &mounts[i].place);
+
+        if (ngx_http_a2a_create_agent(cf, amcf, &mounts[i]) != NGX_OK) {
+            return NGX_ERROR;
+        }
+    }
+
+    for (i = 0; i < amcf->mounts.nelts; i++) {
+        if (mounts[i].conf->enable && mounts[i].conf->keys
+            && ngx_http_a2a_check_keys(cf, amcf, mounts[i].conf->keys)
+                   != NGX_OK)
+        {
+            return NGX_ERROR;
+        }
+    }
+
+    return NGX_OK;
+}

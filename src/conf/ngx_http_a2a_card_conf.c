@@ -1,0 +1,308 @@
+
+/* The a2a_card block. */
+
+
+#include "conf/ngx_http_a2a_conf.h"
+
+
+#define ngx_http_a2a_card_field(name, args, set, field, post)                  \
+    {                                                                          \
+        ngx_string(name), args, set, 0,                                        \
+            offsetof(ngx_http_a2a_card_conf_t, field), post                    \
+    }
+
+
+static char *ngx_http_a2a_card_link(ngx_conf_t *cf, ngx_command_t *cmd,
+                                    void *conf);
+static char *ngx_http_a2a_card_url(ngx_conf_t *cf, ngx_command_t *cmd,
+                                   void *conf);
+static char *ngx_http_a2a_card_provider(ngx_conf_t *cf, ngx_command_t *cmd,
+                                        void *conf);
+static char *ngx_http_a2a_card_choice(ngx_conf_t *cf, ngx_command_t *cmd,
+                                      void *conf);
+static char *ngx_http_a2a_card_sign(ngx_conf_t *cf, ngx_command_t *cmd,
+                                    void *conf);
+
+
+static ngx_conf_enum_t ngx_http_a2a_card_formats[] = {
+    { ngx_string("dual"), 0 },
+    { ngx_string("1.0"), 1 },
+    { ngx_null_string, 0 },
+};
+
+static ngx_conf_enum_t ngx_http_a2a_card_switch[] = {
+    { ngx_string("on"), 1 },
+    { ngx_string("off"), 0 },
+    { ngx_null_string, 0 },
+};
+
+static ngx_conf_enum_t ngx_http_a2a_card_schemes[] = {
+    { ngx_string("bearer"), NGX_HTTP_A2A_SCHEME_BEARER },
+    { ngx_string("basic"), NGX_HTTP_A2A_SCHEME_BASIC },
+    { ngx_string("mtls"), NGX_HTTP_A2A_SCHEME_MTLS },
+    { ngx_string("none"), NGX_HTTP_A2A_SCHEME_NONE },
+    { ngx_null_string, 0 },
+};
+
+
+static ngx_command_t ngx_http_a2a_card_commands[] = {
+    ngx_http_a2a_card_field("name", NGX_CONF_TAKE1, ngx_http_a2a_text_directive,
+                            name, NULL),
+    ngx_http_a2a_card_field("description", NGX_CONF_TAKE1,
+                            ngx_http_a2a_text_directive, description, NULL),
+    ngx_http_a2a_card_field("version", NGX_CONF_TAKE1,
+                            ngx_http_a2a_text_directive, version, NULL),
+    ngx_http_a2a_card_field("url", NGX_CONF_TAKE1, ngx_http_a2a_card_url, url,
+                            NULL),
+    ngx_http_a2a_card_field("provider", NGX_CONF_TAKE12,
+                            ngx_http_a2a_card_provider, provider, NULL),
+    ngx_http_a2a_card_field("documentation", NGX_CONF_TAKE1,
+                            ngx_http_a2a_card_link, documentation, NULL),
+    ngx_http_a2a_card_field("icon", NGX_CONF_TAKE1, ngx_http_a2a_card_link,
+                            icon, NULL),
+    ngx_http_a2a_card_field("format", NGX_CONF_TAKE1, ngx_http_a2a_card_choice,
+                            pure, ngx_http_a2a_card_formats),
+    ngx_http_a2a_card_field("extended", NGX_CONF_TAKE1,
+                            ngx_http_a2a_card_choice, extended,
+                            ngx_http_a2a_card_switch),
+    ngx_http_a2a_card_field("security", NGX_CONF_TAKE1,
+                            ngx_http_a2a_card_choice, scheme,
+                            ngx_http_a2a_card_schemes),
+    ngx_http_a2a_card_field("sign", NGX_CONF_TAKE1, ngx_http_a2a_card_sign,
+                            signer, NULL),
+    ngx_null_command
+};
+
+
+/* the link is public, so it may not hold credentials, nor be quoted if it does
+ */
+
+static char *
+ngx_http_a2a_check_link(ngx_conf_t *cf, ngx_str_t *link)
+{
+    u_char    *host, *p, *last;
+    ngx_str_t *directive;
+    ngx_uint_t in_host;
+
+    last = link->data + link->len;
+    host = ngx_http_a2a_starts(link, "https://")  ? link->data + 8
+           : ngx_http_a2a_starts(link, "http://") ? link->data + 7
+                                                  : last;
+    in_host = 1;
+
+    for (p = host; p < last; p++) {
+        in_host &= *p != '/';
+
+        if (*p <= ' ' || *p == '$' || (in_host && *p == '@')) {
+            break;
+        }
+    }
+
+    if (p == last && host < last && *host != '/') {
+        return NGX_CONF_OK;
+    }
+
+    directive = cf->args->elts;
+
+    return ngx_http_a2a_refuse(
+        cf,
+        "the card's \"%V\" needs an absolute http:// or https:// URL without "
+        "spaces, variables or credentials",
+        directive);
+}
+
+
+static char *
+ngx_http_a2a_card_link(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
+{
+    if (ngx_http_a2a_text_directive(cf, cmd, conf) != NGX_CONF_OK) {
+        return NGX_CONF_ERROR;
+    }
+
+    return ngx_http_a2a_check_link(cf,
+                                   (ngx_str_t *) ((char *) conf + cmd->offset));
+}
+
+
+static char *
+ngx_http_a2a_card_url(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
+{
+    ngx_http_a2a_card_conf_t *card = conf;
+
+    if (ngx_http_a2a_card_link(cf, cmd, conf) != NGX_CONF_OK) {
+        return NGX_CONF_ERROR;
+    }
+
+    if (strpbrk((char *) card->url.data, "?#")) {
+        return ngx_http_a2a_refuse(cf, "the card's \"url\" cannot have a query "
+                                       "or a fragment, as clients add paths "
+                                       "to it");
+    }
+
+    while (card->url.data[card->url.len - 1] == '/') {
+        card->url.len--;
+    }
+
+    return NGX_CONF_OK;
+}
+
+
+static char *
+ngx_http_a2a_card_provider(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
+{
+    ngx_http_a2a_card_conf_t *card = conf;
+
+    if (ngx_http_a2a_text_directive(cf, cmd, conf) != NGX_CONF_OK) {
+        return NGX_CONF_ERROR;
+    }
+
+    if (cf->args->nelts == 2) {
+        return NGX_CONF_OK;
+    }
+
+    card->provider_url = ((ngx_str_t *) cf->args->elts)[2];
+
+    return ngx_http_a2a_check_link(cf, &card->provider_url);
+}
+
+
+/* ngx_conf_set_enum_slot() does not say what it would have taken */
+
+static char *
+ngx_http_a2a_card_choice(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
+{
+    u_char           known[64], *p;
+    ngx_str_t       *value;
+    ngx_uint_t      *field;
+    ngx_conf_enum_t *choice;
+
+    field = (ngx_uint_t *) ((char *) conf + cmd->offset);
+    value = cf->args->elts;
+
+    if (*field != NGX_CONF_UNSET_UINT) {
+        return ngx_http_a2a_refuse(cf, "\"%V\" is duplicate", &value[0]);
+    }
+
+    p = known;
+
+    for (choice = cmd->post; choice->name.len; choice++) {
+        if (ngx_http_a2a_equal(&choice->name, &value[1])) {
+            *field = choice->value;
+            return NGX_CONF_OK;
+        }
+
+        p = ngx_slprintf(p, known + sizeof(known), p == known ? "%V" : " or %V",
+                         &choice->name);
+    }
+
+    return ngx_http_a2a_refuse(cf, "invalid value \"%V\" of \"%V\"; use %*s",
+                               &value[1], &value[0], p - known, known);
+}
+
+
+static char *
+ngx_http_a2a_card_sign(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
+{
+    ngx_http_a2a_card_conf_t *card = conf;
+
+    if (card->signer) {
+        return ngx_http_a2a_refuse(cf, "\"sign\" is duplicate");
+    }
+
+    card->signer = ngx_http_a2a_signer(cf, (ngx_str_t *) cf->args->elts + 1);
+    card->sign_file = cf->conf_file->file.name;
+    card->sign_line = cf->conf_file->line;
+
+    return card->signer ? NGX_CONF_OK : NGX_CONF_ERROR;
+}
+
+
+char *
+ngx_http_a2a_card_directive(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
+{
+    ngx_http_a2a_loc_conf_t *alcf = conf;
+
+    if (alcf->card) {
+        return "is duplicate";
+    }
+
+    alcf->card = ngx_pcalloc(cf->pool, sizeof(ngx_http_a2a_card_conf_t));
+    if (alcf->card == NULL) {
+        return NGX_CONF_ERROR;
+    }
+
+    alcf->card->pure = NGX_CONF_UNSET_UINT;
+    alcf->card->extended = NGX_CONF_UNSET_UINT;
+    alcf->card->scheme = NGX_CONF_UNSET_UINT;
+
+    return ngx_http_a2a_conf_block(cf, ngx_http_a2a_card_commands, alcf->card);
+}
+
+
+#define ngx_http_a2a_inherit_text(field)                                       \
+    card->field = card->field.len ? card->field : prev->field
+
+
+void
+ngx_http_a2a_inherit_card(ngx_http_a2a_card_conf_t *card,
+                          ngx_http_a2a_card_conf_t *prev)
+{
+    ngx_http_a2a_inherit_text(name);
+    ngx_http_a2a_inherit_text(description);
+    ngx_http_a2a_inherit_text(version);
+    ngx_http_a2a_inherit_text(url);
+    ngx_http_a2a_inherit_text(documentation);
+    ngx_http_a2a_inherit_text(icon);
+
+    ngx_conf_init_uint_value(card->pure, prev->pure);
+    ngx_conf_init_uint_value(card->extended, prev->extended);
+    ngx_conf_init_uint_value(card->scheme, prev->scheme);
+
+    if (card->provider.len == 0) {
+        card->provider = prev->provider;
+        card->provider_url = prev->provider_url;
+    }
+
+    if (card->signer == NULL) {
+        card->signer = prev->signer;
+        card->sign_file = prev->sign_file;
+        card->sign_line = prev->sign_line;
+    }
+}
+
+
+ngx_int_t
+ngx_http_a2a_init_card(ngx_conf_t *cf, ngx_http_a2a_loc_conf_t *alcf)
+{
+    ngx_http_a2a_place_t     place;
+    ngx_http_a2a_access_t   *access;
+    ngx_http_a2a_card_conf_t card, defaults;
+
+    access = alcf->agent->access;
+
+    ngx_memzero(&defaults, sizeof(ngx_http_a2a_card_conf_t));
+
+    ngx_str_set(&defaults.name, "nginx A2A agent");
+    ngx_str_set(&defaults.description, "An A2A agent served by nginx");
+    ngx_str_set(&defaults.version, NGX_HTTP_A2A_VERSION);
+
+    defaults.extended = ngx_http_a2a_knows_callers(access);
+    defaults.scheme =
+        access->keys ? NGX_HTTP_A2A_SCHEME_BEARER : NGX_HTTP_A2A_SCHEME_NONE;
+
+    card = alcf->card ? *alcf->card : defaults;
+    ngx_http_a2a_inherit_card(&card, &defaults);
+
+    if (card.signer && card.url.len == 0) {
+        place.file = card.sign_file;
+        place.line = card.sign_line;
+        ngx_http_a2a_blame(cf, &place);
+
+        return ngx_http_a2a_mistake(
+            cf,
+            "\"sign\" needs \"url\" in \"a2a_card\": without it the card would "
+            "vouch for any Host that a client sends");
+    }
+
+    return ngx_http_a2a_card_create(cf, alcf->agent, &card);
+}

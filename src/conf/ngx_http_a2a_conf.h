@@ -1,0 +1,238 @@
+
+/*
+ * The configuration as it is written, and the steps that turn it into agents.
+ * Everything lives in the cycle's pool.  A function that fails has logged the
+ * cause with the file and line.
+ */
+
+
+#ifndef _NGX_HTTP_A2A_CONF_H_INCLUDED_
+#define _NGX_HTTP_A2A_CONF_H_INCLUDED_
+
+
+#include "base/ngx_http_a2a_directive.h"
+#include "http/ngx_http_a2a_access.h"
+#include "http/ngx_http_a2a_card.h"
+
+
+/* where a directive stands, for mistakes that are found after parsing */
+typedef struct {
+    ngx_str_t  file;
+    ngx_uint_t line;
+} ngx_http_a2a_place_t;
+
+
+typedef struct {
+    ngx_str_t            value;
+    ngx_http_a2a_place_t place;
+} ngx_http_a2a_word_t;
+
+
+typedef struct {
+    ngx_array_t         *list; /* ngx_str_t */
+    ngx_http_a2a_place_t place;
+} ngx_http_a2a_words_t;
+
+
+typedef struct {
+    ngx_http_a2a_skill_t skill;
+    ngx_http_a2a_place_t place;
+
+    /* as written */
+    ngx_str_t body;
+    ngx_str_t timeout;
+    ngx_str_t ca;
+} ngx_http_a2a_skill_conf_t;
+
+
+/* the a2a_key directives of one level */
+typedef struct {
+    ngx_http_a2a_keyring_t ring;
+    ngx_array_t            limited; /* those with a budget or models */
+    ngx_uint_t             checked;
+} ngx_http_a2a_keys_t;
+
+
+typedef struct {
+    /* not inherited, but for "if" and "limit_except" blocks */
+    ngx_flag_t            enable;
+    ngx_http_a2a_agent_t *agent;
+
+    /* after inheriting, NULL if not given */
+    ngx_http_a2a_word_t      *space;
+    ngx_http_a2a_word_t      *management;
+    ngx_http_a2a_word_t      *default_model;
+    ngx_http_a2a_word_t      *default_skill;
+    ngx_http_a2a_words_t     *models;
+    ngx_http_a2a_words_t     *builtins;
+    ngx_http_a2a_card_conf_t *card;
+    ngx_http_a2a_keys_t      *keys;
+    ngx_http_a2a_identity_t  *identity;
+    ngx_array_t              *skills; /* ngx_http_a2a_skill_conf_t */
+    ngx_http_a2a_provider_t  *gateway;
+    ngx_http_a2a_push_t      *push;
+    ngx_http_a2a_conductor_t *conductor;
+    ngx_open_file_t          *decision_log;
+
+    ngx_flag_t require_key; /* stays unset if not given */
+    ngx_flag_t require_login;
+
+    ngx_msec_t task_ttl;
+    ngx_msec_t task_retention;
+    ngx_msec_t input_timeout;
+    ngx_msec_t context_ttl;
+    ngx_msec_t heartbeat;
+    size_t     task_max_size;
+    ngx_uint_t max_tasks;
+    ngx_uint_t max_tasks_per_caller;
+} ngx_http_a2a_loc_conf_t;
+
+
+/* an "a2a" directive that makes an agent */
+typedef struct {
+    ngx_http_a2a_loc_conf_t  *conf;
+    ngx_http_core_srv_conf_t *server;
+    ngx_http_a2a_place_t      place;
+    ngx_uint_t                server_level;
+
+    /* the location whose settings apply to every route */
+    ngx_http_core_loc_conf_t *home;
+
+    ngx_array_t doors; /* ngx_http_core_loc_conf_t * */
+} ngx_http_a2a_mount_t;
+
+
+/* logs at the current place, and is NGX_ERROR */
+#define ngx_http_a2a_mistake(cf, ...)                                          \
+    (ngx_conf_log_error(NGX_LOG_EMERG, cf, 0, __VA_ARGS__), NGX_ERROR)
+
+/* the same for a directive's handler */
+#define ngx_http_a2a_refuse(cf, ...)                                           \
+    (ngx_conf_log_error(NGX_LOG_EMERG, cf, 0, __VA_ARGS__), NGX_CONF_ERROR)
+
+
+/* settings.c */
+
+ngx_http_a2a_place_t ngx_http_a2a_here(ngx_conf_t *cf);
+
+/* makes later messages name this place; for use once parsing is over */
+void ngx_http_a2a_blame(ngx_conf_t *cf, ngx_http_a2a_place_t *place);
+
+/* for names that go into URLs, Redis keys and metrics unescaped */
+ngx_int_t ngx_http_a2a_check_id(ngx_conf_t *cf, const char *what,
+                                ngx_str_t *id);
+
+void *ngx_http_a2a_create_loc_conf(ngx_conf_t *cf);
+void  ngx_http_a2a_inherit_settings(ngx_conf_t *cf);
+
+/* sets an ngx_str_t that may be given once and may not be blank */
+char *ngx_http_a2a_text_directive(ngx_conf_t *cf, ngx_command_t *cmd,
+                                  void *conf);
+
+/* adds comma- or space-separated words to an array, which is NULL at first */
+char *ngx_http_a2a_list_directive(ngx_conf_t *cf, ngx_command_t *cmd,
+                                  void *conf);
+
+char *ngx_http_a2a_word_directive(ngx_conf_t *cf, ngx_command_t *cmd,
+                                  void *conf);
+char *ngx_http_a2a_words_directive(ngx_conf_t *cf, ngx_command_t *cmd,
+                                   void *conf);
+char *ngx_http_a2a_time_directive(ngx_conf_t *cf, ngx_command_t *cmd,
+                                  void *conf);
+char *ngx_http_a2a_namespace_directive(ngx_conf_t *cf, ngx_command_t *cmd,
+                                       void *conf);
+char *ngx_http_a2a_max_size_directive(ngx_conf_t *cf, ngx_command_t *cmd,
+                                      void *conf);
+char *ngx_http_a2a_max_tasks_directive(ngx_conf_t *cf, ngx_command_t *cmd,
+                                       void *conf);
+char *ngx_http_a2a_log_directive(ngx_conf_t *cf, ngx_command_t *cmd,
+                                 void *conf);
+
+
+/* agents.c */
+
+ngx_int_t ngx_http_a2a_create_agents(ngx_conf_t               *cf,
+                                     ngx_http_a2a_main_conf_t *amcf);
+
+
+/* mount.c */
+
+char *ngx_http_a2a_mount_directive(ngx_conf_t *cf, ngx_command_t *cmd,
+                                   void *conf);
+char *ngx_http_a2a_management_directive(ngx_conf_t *cf, ngx_command_t *cmd,
+                                        void *conf);
+
+/* sets the agent's endpoint and management path */
+ngx_int_t ngx_http_a2a_choose_paths(ngx_conf_t           *cf,
+                                    ngx_http_a2a_mount_t *mount);
+
+/* the first before nginx builds its location trees, the second after */
+ngx_int_t ngx_http_a2a_claim_paths(ngx_conf_t               *cf,
+                                   ngx_http_a2a_main_conf_t *amcf);
+ngx_int_t ngx_http_a2a_connect_paths(ngx_conf_t               *cf,
+                                     ngx_http_a2a_main_conf_t *amcf);
+
+
+/* keys.c */
+
+char *ngx_http_a2a_key_directive(ngx_conf_t *cf, ngx_command_t *cmd,
+                                 void *conf);
+char *ngx_http_a2a_identity_directive(ngx_conf_t *cf, ngx_command_t *cmd,
+                                      void *conf);
+
+ngx_int_t ngx_http_a2a_init_access(ngx_conf_t              *cf,
+                                   ngx_http_a2a_loc_conf_t *alcf);
+
+/* once all agents exist, as several may share the keys */
+ngx_int_t ngx_http_a2a_check_keys(ngx_conf_t               *cf,
+                                  ngx_http_a2a_main_conf_t *amcf,
+                                  ngx_http_a2a_keys_t      *keys);
+
+
+/* skill_conf.c */
+
+char *ngx_http_a2a_skill_directive(ngx_conf_t *cf, ngx_command_t *cmd,
+                                   void *conf);
+
+ngx_int_t ngx_http_a2a_add_example(ngx_conf_t *cf, ngx_http_a2a_skill_t *skill,
+                                   const ngx_str_t *text);
+
+/* fills in what the skill lacks; the lists are separated by commas */
+ngx_int_t ngx_http_a2a_skill_defaults(ngx_conf_t           *cf,
+                                      ngx_http_a2a_skill_t *skill,
+                                      ngx_str_t tags, ngx_str_t input,
+                                      ngx_str_t output);
+
+/* in an array of skills, or of anything that starts with one; or NULL */
+ngx_http_a2a_skill_t *ngx_http_a2a_skill_named(ngx_array_t     *skills,
+                                               const ngx_str_t *id);
+
+extern const ngx_str_t ngx_http_a2a_text_mode;
+
+
+/* skills.c */
+
+char *ngx_http_a2a_builtins_directive(ngx_conf_t *cf, ngx_command_t *cmd,
+                                      void *conf);
+
+ngx_int_t ngx_http_a2a_init_skills(ngx_conf_t              *cf,
+                                   ngx_http_a2a_loc_conf_t *alcf);
+
+/* whether any of the agent's skills goes through the router */
+ngx_uint_t ngx_http_a2a_skills_route(ngx_http_a2a_agent_t *agent);
+
+
+/* card_conf.c */
+
+char *ngx_http_a2a_card_directive(ngx_conf_t *cf, ngx_command_t *cmd,
+                                  void *conf);
+
+/* fills what "card" leaves out from "prev" */
+void ngx_http_a2a_inherit_card(ngx_http_a2a_card_conf_t *card,
+                               ngx_http_a2a_card_conf_t *prev);
+
+/* once the agent's access rules and skills are set */
+ngx_int_t ngx_http_a2a_init_card(ngx_conf_t *cf, ngx_http_a2a_loc_conf_t *alcf);
+
+
+#endif /* _NGX_HTTP_A2A_CONF_H_INCLUDED_ */

@@ -1,0 +1,453 @@
+
+/* a2a_key and a2a_identity.  No message here may quote a secret. */
+
+
+#include "conf/ngx_http_a2a_conf.h"
+#include "route/ngx_http_a2a_route_conf.h"
+
+
+typedef struct {
+    ngx_http_a2a_key_t  *key;
+    ngx_http_a2a_place_t place;
+} ngx_http_a2a_limited_key_t;
+
+
+static ngx_int_t
+ngx_http_a2a_parse_scope(ngx_conf_t *cf, ngx_str_t *value, ngx_uint_t *scope)
+{
+    if (ngx_http_a2a_scope(value, scope) == NGX_OK) {
+        return NGX_OK;
+    }
+
+    return ngx_http_a2a_mistake(cf,
+                                "unknown scope \"%V\"; use invoke, read or "
+                                "manage",
+                                value);
+}
+
+
+static ngx_int_t
+ngx_http_a2a_parse_budget(ngx_conf_t *cf, ngx_str_t *value,
+                          ngx_http_a2a_key_t *key)
+{
+    u_char   *slash;
+    ngx_str_t amount, period;
+
+    slash = ngx_strlchr(value->data, value->data + value->len, '/');
+
+    if (slash) {
+        amount.data = value->data + (value->data[0] == '$');
+        amount.len = slash - amount.data;
+
+        period.data = slash + 1;
+        period.len = value->data + value->len - period.data;
+
+        key->budget = ngx_http_a2a_money_parse(&amount);
+        key->monthly = ngx_http_a2a_is(&period, "month");
+
+        if (key->budget != NGX_HTTP_A2A_UNKNOWN
+            && (key->monthly || ngx_http_a2a_is(&period, "day")))
+        {
+            return NGX_OK;
+        }
+    }
+
+    return ngx_http_a2a_mistake(
+        cf,
+        "invalid budget \"%V\"; write dollars and a period, as in "
+        "budget=2.50/day or budget=100/month",
+        value);
+}
+
+
+static ngx_int_t
+ngx_http_a2a_parse_digest(ngx_conf_t *cf, ngx_str_t *secret, u_char *digest)
+{
+    u_char    *hex;
+    ngx_int_t  byte;
+    ngx_uint_t i;
+
+    hex = secret->data + sizeof("sha256:") - 1;
+    i = 0;
+
+    if (secret->len
+        == sizeof("sha256:") - 1 + 2 * (size_t) NGX_HTTP_A2A_DIGEST_LEN) {
+        for (/* void */; i < NGX_HTTP_A2A_DIGEST_LEN; i++) {
+            byte = ngx_hextoi(hex + 2 * i, 2);
+            if (byte == NGX_ERROR) {
+                break;
+            }
+
+            digest[i] = (u_char) byte;
+        }
+    }
+
+    if (i == NGX_HTTP_A2A_DIGEST_LEN) {
+        return NGX_OK;
+    }
+
+    return ngx_http_a2a_mistake(cf, "\"sha256:\" takes 64 hexadecimal digits, "
+                                    "as \"printf %%s KEY | sha256sum\" prints");
+}
+
+
+static ngx_int_t
+ngx_http_a2a_parse_secret(ngx_conf_t *cf, ngx_str_t *arg, u_char *digest)
+{
+    size_t    i;
+    ngx_str_t secret;
+
+    if (ngx_http_a2a_starts(arg, "scope=")
+        || ngx_http_a2a_starts(arg, "budget=")
+        || ngx_http_a2a_starts(arg, "models="))
+    {
+        return ngx_http_a2a_mistake(cf, "\"a2a_key\" takes a name and then a "
+                                        "secret before its parameters");
+    }
+
+    if (ngx_http_a2a_conf_secret(cf, arg, &secret) != NGX_OK) {
+        return NGX_ERROR;
+    }
+
+    if (ngx_http_a2a_starts(&secret, "sha256:")) {
+        return ngx_http_a2a_parse_digest(cf, &secret, digest);
+    }
+
+    for (i = 0; i < secret.len; i++) {
+        if (secret.data[i] <= ' ') {
+            return ngx_http_a2a_mistake(
+                cf,
+                "the key has a space or a line break inside; give the secret "
+                "alone, without \"Bearer\", and one \"a2a_key\" for each");
+        }
+    }
+
+    ngx_http_a2a_digest(digest, &secret, 1);
+
+    return NGX_OK;
+}
+
+
+static ngx_int_t
+ngx_http_a2a_key_option(ngx_conf_t *cf, ngx_uint_t n, ngx_http_a2a_key_t *key)
+{
+    ngx_str_t *arg, value;
+
+    arg = (ngx_str_t *) cf->args->elts + n;
+
+    if (ngx_http_a2a_conf_option(arg, "scope", &value)) {
+        return ngx_http_a2a_parse_scope(cf, &value, &key->scope);
+    }
+
+    if (ngx_http_a2a_conf_option(arg, "budget", &value)) {
+        return ngx_http_a2a_parse_budget(cf, &value, key);
+    }
+
+    if (ngx_http_a2a_conf_option(arg, "models", &value)) {
+        if (ngx_http_a2a_conf_list(cf, &value, &key->models) != NGX_OK) {
+            return NGX_ERROR;
+        }
+
+        if (key->models == NULL || key->models->nelts == 0) {
+            return ngx_http_a2a_mistake(cf, "\"models=\" names no model");
+        }
+
+        return NGX_OK;
+    }
+
+    return ngx_http_a2a_mistake(cf,
+                                "invalid parameter %ui of \"a2a_key\"; "
+                                "expected scope=, budget= or models=",
+                                n);
+}
+
+
+static ngx_int_t
+ngx_http_a2a_name_key(ngx_conf_t *cf, ngx_str_t *name, ngx_http_a2a_key_t *key)
+{
+    size_t i;
+
+    for (i = 0; i < name->len && name->data[i] >= ' '; i++) {
+        /* void */
+    }
+
+    if (i == 0 || i < name->len || i > NGX_HTTP_A2A_CALLER_MAX) {
+        return ngx_http_a2a_mistake(cf,
+                                    "a key's name must be one line of 1 to "
+                                    "%d bytes",
+                                    NGX_HTTP_A2A_CALLER_MAX);
+    }
+
+    key->name = *name;
+
+    return ngx_http_a2a_owner(cf->pool, "key", name, &key->owner);
+}
+
+
+static ngx_http_a2a_keys_t *
+ngx_http_a2a_create_keys(ngx_conf_t *cf)
+{
+    ngx_http_a2a_keys_t *keys;
+
+    keys = ngx_pcalloc(cf->pool, sizeof(ngx_http_a2a_keys_t));
+    if (keys == NULL) {
+        return NULL;
+    }
+
+    ngx_rbtree_init(&keys->ring.tree, &keys->ring.sentinel,
+                    ngx_str_rbtree_insert_value);
+
+    if (ngx_array_init(&keys->limited, cf->pool, 1,
+                       sizeof(ngx_http_a2a_limited_key_t))
+        != NGX_OK)
+    {
+        return NULL;
+    }
+
+    return keys;
+}
+
+
+char *
+ngx_http_a2a_key_directive(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
+{
+    ngx_http_a2a_loc_conf_t *alcf = conf;
+
+    ngx_str_t                  *value;
+    ngx_uint_t                  i;
+    ngx_http_a2a_key_t         *key, *same;
+    ngx_http_a2a_ring_key_t    *entry;
+    ngx_http_a2a_limited_key_t *limited;
+
+    if (alcf->keys == NGX_CONF_UNSET_PTR) {
+        alcf->keys = ngx_http_a2a_create_keys(cf);
+    }
+
+    entry = ngx_pcalloc(cf->pool, sizeof(ngx_http_a2a_ring_key_t));
+
+    if (alcf->keys == NULL || entry == NULL) {
+        return NGX_CONF_ERROR;
+    }
+
+    value = cf->args->elts;
+    key = &entry->key;
+    key->budget = NGX_HTTP_A2A_UNKNOWN;
+
+    if (ngx_http_a2a_name_key(cf, &value[1], key) != NGX_OK
+        || ngx_http_a2a_parse_secret(cf, &value[2], key->digest) != NGX_OK)
+    {
+        return NGX_CONF_ERROR;
+    }
+
+    for (i = 3; i < cf->args->nelts; i++) {
+        if (ngx_http_a2a_key_option(cf, i, key) != NGX_OK) {
+            return NGX_CONF_ERROR;
+        }
+    }
+
+    same = ngx_http_a2a_keyring_find(&alcf->keys->ring, key->digest);
+
+    if (same) {
+        return ngx_http_a2a_refuse(
+            cf,
+            "the key \"%V\" has the same secret as the key \"%V\"; give each "
+            "a secret of its own",
+            &key->name, &same->name);
+    }
+
+    ngx_http_a2a_keyring_add(&alcf->keys->ring, entry);
+
+    if (key->models || key->budget != NGX_HTTP_A2A_UNKNOWN) {
+        limited = ngx_array_push(&alcf->keys->limited);
+        if (limited == NULL) {
+            return NGX_CONF_ERROR;
+        }
+
+        limited->key = key;
+        limited->place = ngx_http_a2a_here(cf);
+    }
+
+    return NGX_CONF_OK;
+}
+
+
+static ngx_int_t
+ngx_http_a2a_compile(ngx_conf_t *cf, ngx_str_t *text,
+                     ngx_http_complex_value_t *value)
+{
+    ngx_http_compile_complex_value_t ccv;
+
+    ngx_memzero(&ccv, sizeof(ngx_http_compile_complex_value_t));
+
+    ccv.cf = cf;
+    ccv.value = text;
+    ccv.complex_value = value;
+
+    return ngx_http_compile_complex_value(&ccv);
+}
+
+
+char *
+ngx_http_a2a_identity_directive(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
+{
+    ngx_http_a2a_loc_conf_t *alcf = conf;
+
+    ngx_str_t *value, scope;
+    ngx_uint_t fixed;
+
+    if (alcf->identity != NGX_CONF_UNSET_PTR) {
+        return "is duplicate";
+    }
+
+    value = cf->args->elts;
+
+    if (cf->args->nelts == 2 && ngx_http_a2a_is(&value[1], "off")) {
+        alcf->identity = NULL;
+        return NGX_CONF_OK;
+    }
+
+    if (ngx_http_script_variables_count(&value[1]) == 0) {
+        return "needs a variable, such as $remote_user: a fixed name would "
+               "admit everyone";
+    }
+
+    if (value[1].data[0] != '$'
+        || ngx_http_script_variables_count(&value[1]) > 1) {
+        ngx_conf_log_error(
+            NGX_LOG_WARN, cf, 0,
+            "the identity \"%V\" admits everyone if it is not empty for "
+            "unknown callers; build it with \"map\"",
+            &value[1]);
+    }
+
+    ngx_str_set(&scope, "invoke");
+
+    if (cf->args->nelts == 3
+        && !ngx_http_a2a_conf_option(&value[2], "scope", &scope))
+    {
+        return ngx_http_a2a_refuse(cf,
+                                   "invalid parameter \"%V\"; expected "
+                                   "scope=",
+                                   &value[2]);
+    }
+
+    if (ngx_http_script_variables_count(&scope) == 0
+        && ngx_http_a2a_parse_scope(cf, &scope, &fixed) != NGX_OK)
+    {
+        return NGX_CONF_ERROR;
+    }
+
+    alcf->identity = ngx_pcalloc(cf->pool, sizeof(ngx_http_a2a_identity_t));
+
+    if (alcf->identity == NULL
+        || ngx_http_a2a_compile(cf, &value[1], &alcf->identity->name) != NGX_OK
+        || ngx_http_a2a_compile(cf, &scope, &alcf->identity->scope) != NGX_OK)
+    {
+        return NGX_CONF_ERROR;
+    }
+
+    return NGX_CONF_OK;
+}
+
+
+ngx_int_t
+ngx_http_a2a_init_access(ngx_conf_t *cf, ngx_http_a2a_loc_conf_t *alcf)
+{
+    ngx_http_a2a_access_t *access;
+
+    access = ngx_pcalloc(cf->pool, sizeof(ngx_http_a2a_access_t));
+    if (access == NULL) {
+        return NGX_ERROR;
+    }
+
+    access->keys = alcf->keys ? &alcf->keys->ring : NULL;
+    access->identity = alcf->identity;
+    access->require_login = alcf->require_login;
+
+    access->require_key = alcf->require_key == NGX_CONF_UNSET
+                              ? ngx_http_a2a_knows_callers(access)
+                              : alcf->require_key;
+
+    alcf->agent->access = access;
+
+    return NGX_OK;
+}
+
+
+/* a name is a mistake if agents that route have the key and none knows it */
+
+static ngx_uint_t
+ngx_http_a2a_is_stray_model(ngx_http_a2a_main_conf_t *amcf,
+                            ngx_http_a2a_keys_t *keys, ngx_str_t *name)
+{
+    ngx_uint_t             i, stray;
+    ngx_http_a2a_agent_t **agents;
+
+    agents = amcf->agents.elts;
+    stray = 0;
+
+    for (i = 0; i < amcf->agents.nelts; i++) {
+        if (agents[i]->access->keys != &keys->ring
+            || !ngx_http_a2a_route_usable(agents[i]))
+        {
+            continue;
+        }
+
+        if (ngx_http_a2a_route_knows(agents[i], name)) {
+            return 0;
+        }
+
+        stray = 1;
+    }
+
+    return stray;
+}
+
+
+ngx_int_t
+ngx_http_a2a_check_keys(ngx_conf_t *cf, ngx_http_a2a_main_conf_t *amcf,
+                        ngx_http_a2a_keys_t *keys)
+{
+    ngx_str_t                  *models;
+    ngx_uint_t                  i, n, warn;
+    ngx_http_a2a_key_t         *key;
+    ngx_http_a2a_limited_key_t *limited;
+
+    if (keys->checked) {
+        return NGX_OK;
+    }
+
+    keys->checked = 1;
+
+    limited = keys->limited.elts;
+    warn = amcf->store == NULL || !ngx_http_a2a_is(&amcf->store->kind, "redis");
+
+    for (i = 0; i < keys->limited.nelts; i++) {
+        key = limited[i].key;
+        ngx_http_a2a_blame(cf, &limited[i].place);
+
+        if (warn && key->budget != NGX_HTTP_A2A_UNKNOWN) {
+            warn = 0;
+
+            ngx_conf_log_error(
+                NGX_LOG_WARN, cf, 0,
+                "with the memory store, what was spent of a \"budget=\" is "
+                "forgotten when nginx restarts; keep it in Redis with "
+                "\"a2a_store redis://HOST\"");
+        }
+
+        for (n = 0; key->models && n < key->models->nelts; n++) {
+            models = key->models->elts;
+
+            if (ngx_http_a2a_is_stray_model(amcf, keys, &models[n])) {
+                return ngx_http_a2a_mistake(
+                    cf,
+                    "unknown model \"%V\" for the key \"%V\"; name an "
+                    "\"a2a_combo\" or PROVIDER/MODEL of an \"a2a_provider\"",
+                    &models[n], &key->name);
+            }
+        }
+    }
+
+    return NGX_OK;
+}

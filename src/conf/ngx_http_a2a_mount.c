@@ -1,0 +1,560 @@
+
+/*
+ * How requests reach an agent.
+ *
+ * An agent has a home: the location in which "a2a on" stands or, for a server,
+ * a generated named location, which inherits as any other does.  Each further
+ * path is a door: a location of the server that, once every module has merged
+ * its settings, is pointed at those of the home.  So the same access rules and
+ * limits apply on every route, wherever the route lies.
+ */
+
+
+#include "conf/ngx_http_a2a_conf.h"
+
+
+/* nginx keeps the length of a location's name in one byte */
+#define NGX_HTTP_A2A_PATH_MAX 200
+
+#define NGX_HTTP_A2A_DOOR_EXACT    1
+#define NGX_HTTP_A2A_DOOR_OPTIONAL 2 /* yields to a location of that name */
+
+#define ngx_http_a2a_queued_location(q)                                        \
+    (((ngx_http_location_queue_t *) (q))->exact                                \
+         ? ((ngx_http_location_queue_t *) (q))->exact                          \
+         : ((ngx_http_location_queue_t *) (q))->inclusive)
+
+
+ngx_http_a2a_agent_t *
+ngx_http_a2a_agent_of(ngx_http_request_t *r)
+{
+    ngx_http_a2a_loc_conf_t *alcf;
+
+    alcf = ngx_http_get_module_loc_conf(r, ngx_http_a2a_module);
+
+    return alcf->agent;
+}
+
+
+char *
+ngx_http_a2a_mount_directive(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
+{
+    ngx_http_a2a_loc_conf_t *alcf = conf;
+
+    static ngx_str_t home = ngx_string("location @ngx_http_a2a {}");
+
+    char                     *rv;
+    ngx_uint_t                server_level;
+    ngx_http_a2a_mount_t     *mount;
+    ngx_http_a2a_main_conf_t *amcf;
+    ngx_http_core_loc_conf_t *clcf;
+
+    rv = ngx_conf_set_flag_slot(cf, cmd, conf);
+    if (rv != NGX_CONF_OK) {
+        return rv;
+    }
+
+    clcf = ngx_http_conf_get_module_loc_conf(cf, ngx_http_core_module);
+    server_level = cf->cmd_type == NGX_HTTP_SRV_CONF;
+
+    if (server_level) {
+        if (ngx_http_a2a_conf_generate(cf, &home) != NGX_CONF_OK) {
+            return NGX_CONF_ERROR;
+        }
+
+        clcf = ngx_http_a2a_queued_location(ngx_queue_last(clcf->locations));
+
+    } else if (!alcf->enable) {
+        return NGX_CONF_OK;
+
+    } else if (clcf->exact_match
+#if (NGX_PCRE)
+               || clcf->regex
+#endif
+               || clcf->name.data[0] != '/'
+               || clcf->name.len > NGX_HTTP_A2A_PATH_MAX)
+    {
+        return "needs a server or a prefix location of up to 200 bytes, such "
+               "as \"location /agent\", since an agent has routes below its "
+               "path";
+    }
+
+    amcf = ngx_http_conf_get_module_main_conf(cf, ngx_http_a2a_module);
+
+    mount = ngx_array_push(&amcf->mounts);
+    if (mount == NULL) {
+        return NGX_CONF_ERROR;
+    }
+
+    mount->conf = alcf;
+    mount->server = ngx_http_conf_get_module_srv_conf(cf, ngx_http_core_module);
+    mount->place = ngx_http_a2a_here(cf);
+    mount->server_level = server_level;
+    mount->home = clcf;
+
+    if (ngx_array_init(&mount->doors, cf->pool, 8, sizeof(void *)) != NGX_OK) {
+        return NGX_CONF_ERROR;
+    }
+
+    return NGX_CONF_OK;
+}
+
+
+static void
+ngx_http_a2a_drop_slashes(ngx_str_t *path)
+{
+    while (path->len && path->data[path->len - 1] == '/') {
+        path->len--;
+    }
+}
+
+
+char *
+ngx_http_a2a_management_directive(ngx_conf_t *cf, ngx_command_t *cmd,
+                                  void *conf)
+{
+    ngx_str_t *path;
+
+    path = (ngx_str_t *) cf->args->elts + 1;
+
+    if (!ngx_http_a2a_is(path, "off")) {
+        ngx_http_a2a_drop_slashes(path);
+
+        if (path->len == 0 || path->len > NGX_HTTP_A2A_PATH_MAX
+            || path->data[0] != '/' || strpbrk((char *) path->data, "$?#"))
+        {
+            return "takes \"off\" or a path of up to 200 bytes without "
+                   "variables, such as \"/admin/a2a\"";
+        }
+    }
+
+    return ngx_http_a2a_word_directive(cf, cmd, conf);
+}
+
+
+/* terminated, as nginx compares the names of locations */
+
+static ngx_int_t
+ngx_http_a2a_join_path(ngx_conf_t *cf, ngx_str_t *base, const char *rest,
+                       ngx_str_t *path)
+{
+    path->len = base->len + ngx_strlen(rest);
+
+    path->data = ngx_pnalloc(cf->pool, path->len + 1);
+    if (path->data == NULL) {
+        return NGX_ERROR;
+    }
+
+    ngx_sprintf(path->data, "%V%s%Z", base, rest);
+
+    return NGX_OK;
+}
+
+
+ngx_int_t
+ngx_http_a2a_choose_paths(ngx_conf_t *cf, ngx_http_a2a_mount_t *mount)
+{
+    ngx_str_t            *path;
+    ngx_http_a2a_word_t  *given;
+    ngx_http_a2a_agent_t *agent;
+
+    agent = mount->conf->agent;
+    given = mount->conf->management;
+
+    if (mount->server_level) {
+        ngx_str_set(&agent->endpoint, "/a2a");
+
+    } else {
+        agent->endpoint = mount->home->name;
+        ngx_http_a2a_drop_slashes(&agent->endpoint);
+    }
+
+    if (given && ngx_http_a2a_is(&given->value, "off")) {
+        return NGX_OK;
+    }
+
+    agent->managed = 1;
+    path = &agent->management;
+
+    if (given == NULL) {
+        if (mount->server_level) {
+            ngx_str_set(path, "/api/a2a");
+            return NGX_OK;
+        }
+
+        return ngx_http_a2a_join_path(cf, &agent->endpoint, "/api", path);
+    }
+
+    *path = given->value;
+
+    if (path->len <= agent->endpoint.len
+        && ngx_memcmp(path->data, agent->endpoint.data, path->len) == 0
+        && (path->len == agent->endpoint.len
+            || agent->endpoint.data[path->len] == '/'))
+    {
+        ngx_http_a2a_blame(cf, &given->place);
+
+        return ngx_http_a2a_mistake(
+            cf,
+            "the management path \"%V\" would hide the endpoint \"%V\"; choose "
+            "a path beside it or below it",
+            path, &agent->endpoint);
+    }
+
+    return NGX_OK;
+}
+
+
+/* a door to an exact path is also barred by a prefix location of that name */
+
+static ngx_http_location_queue_t *
+ngx_http_a2a_find_location(ngx_queue_t *locations, ngx_str_t *name,
+                           ngx_uint_t flags)
+{
+    ngx_queue_t               *q;
+    ngx_http_core_loc_conf_t  *clcf;
+    ngx_http_location_queue_t *lq;
+
+    if (locations == NULL) {
+        return NULL;
+    }
+
+    for (q = ngx_queue_head(locations); q != ngx_queue_sentinel(locations);
+         q = ngx_queue_next(q))
+    {
+        lq = (ngx_http_location_queue_t *) q;
+        clcf = ngx_http_a2a_queued_location(q);
+
+        if (ngx_http_a2a_equal(&clcf->name, name)
+            && (lq->inclusive
+                || (clcf->exact_match && (flags & NGX_HTTP_A2A_DOOR_EXACT))))
+        {
+            return lq;
+        }
+
+        lq = ngx_http_a2a_find_location(clcf->locations, name, flags);
+        if (lq) {
+            return lq;
+        }
+    }
+
+    return NULL;
+}
+
+
+/*
+ * Modules before this one have merged already, and the door shares the
+ * server's settings with them; later ones get blank settings to merge.
+ */
+
+static void **
+ngx_http_a2a_door_settings(ngx_conf_t *cf, void **server)
+{
+    void             **loc_conf;
+    ngx_uint_t         i;
+    ngx_module_t      *m;
+    ngx_http_module_t *module;
+
+    loc_conf = ngx_palloc(cf->pool, sizeof(void *) * ngx_http_max_module);
+    if (loc_conf == NULL) {
+        return NULL;
+    }
+
+    ngx_memcpy(loc_conf, server, sizeof(void *) * ngx_http_max_module);
+
+    for (i = 0; cf->cycle->modules[i]; i++) {
+        m = cf->cycle->modules[i];
+
+        if (m->type != NGX_HTTP_MODULE) {
+            continue;
+        }
+
+        module = m->ctx;
+
+        if (module->create_loc_conf && m->index >= ngx_http_a2a_module.index) {
+            loc_conf[m->ctx_index] = module->create_loc_conf(cf);
+            if (loc_conf[m->ctx_index] == NULL) {
+                return NULL;
+            }
+        }
+    }
+
+    return loc_conf;
+}
+
+
+static ngx_int_t
+ngx_http_a2a_add_door(ngx_conf_t *cf, ngx_http_a2a_mount_t *mount,
+                      ngx_str_t *base, const char *rest, ngx_uint_t flags)
+{
+    void                     **server;
+    ngx_str_t                  name;
+    ngx_http_a2a_loc_conf_t   *alcf;
+    ngx_http_core_loc_conf_t  *root, *door, **listed;
+    ngx_http_location_queue_t *taken;
+
+    server = mount->server->ctx->loc_conf;
+    root = server[ngx_http_core_module.ctx_index];
+
+    if (ngx_http_a2a_join_path(cf, base, rest, &name) != NGX_OK) {
+        return NGX_ERROR;
+    }
+
+    taken = ngx_http_a2a_find_location(root->locations, &name, flags);
+
+    if (taken) {
+        door = ngx_http_a2a_queued_location(taken);
+        alcf = door->loc_conf[ngx_http_a2a_module.ctx_index];
+
+        if ((flags & NGX_HTTP_A2A_DOOR_OPTIONAL) || !mount->conf->enable
+            || alcf->enable == 0)
+        {
+            return NGX_OK;
+        }
+
+        return ngx_http_a2a_mistake(
+            cf,
+            "the agent needs the path \"%V\", which is taken at %s:%ui; remove "
+            "that location, move \"a2a on\" into a location, or give each "
+            "agent an \"a2a_management\" path of its own",
+            &name, taken->file_name, taken->line);
+    }
+
+    door = ngx_palloc(cf->pool, sizeof(ngx_http_core_loc_conf_t));
+    listed = ngx_array_push(&mount->doors);
+
+    if (door == NULL || listed == NULL) {
+        return NGX_ERROR;
+    }
+
+    *listed = door;
+
+    *door = *root;
+    door->name = name;
+    door->exact_match = (flags & NGX_HTTP_A2A_DOOR_EXACT) != 0;
+    door->locations = NULL;
+
+    door->loc_conf = ngx_http_a2a_door_settings(cf, server);
+    if (door->loc_conf == NULL) {
+        return NGX_ERROR;
+    }
+
+    door->loc_conf[ngx_http_core_module.ctx_index] = door;
+
+    return ngx_http_add_location(cf, &root->locations, door);
+}
+
+
+/* exact locations, which a rule against dot paths cannot take away */
+
+static ngx_int_t
+ngx_http_a2a_add_card_doors(ngx_conf_t *cf, ngx_http_a2a_mount_t *mount)
+{
+    ngx_str_t  base;
+    ngx_uint_t flags;
+
+    base = mount->conf->agent->endpoint;
+    flags = NGX_HTTP_A2A_DOOR_EXACT | NGX_HTTP_A2A_DOOR_OPTIONAL;
+
+    if (mount->server_level) {
+        base.len = 0;
+
+    } else if (ngx_http_a2a_add_door(cf, mount, &base, "/.well-known/jwks.json",
+                                     flags)
+               != NGX_OK)
+    {
+        return NGX_ERROR;
+    }
+
+    if (ngx_http_a2a_add_door(cf, mount, &base, "/.well-known/agent.json",
+                              flags)
+        != NGX_OK)
+    {
+        return NGX_ERROR;
+    }
+
+    return ngx_http_a2a_add_door(cf, mount, &base,
+                                 "/.well-known/agent-card.json", flags);
+}
+
+
+static ngx_int_t
+ngx_http_a2a_claim_server(ngx_conf_t *cf, ngx_http_a2a_mount_t *mount)
+{
+    ngx_str_t *endpoint;
+
+    endpoint = &mount->conf->agent->endpoint;
+
+    if (ngx_http_a2a_add_door(cf, mount, endpoint, "", NGX_HTTP_A2A_DOOR_EXACT)
+        != NGX_OK)
+    {
+        return NGX_ERROR;
+    }
+
+    /* a "location /a2a" that was yielded to keeps what lies below it too */
+
+    if (mount->doors.nelts == 0) {
+        return NGX_OK;
+    }
+
+    return ngx_http_a2a_add_door(cf, mount, endpoint, "/", 0);
+}
+
+
+static ngx_int_t
+ngx_http_a2a_claim_location(ngx_conf_t *cf, ngx_http_a2a_mount_t *mount)
+{
+    ngx_queue_t              *q, *inner;
+    ngx_http_a2a_agent_t     *agent;
+    ngx_http_a2a_loc_conf_t  *alcf;
+    ngx_http_core_loc_conf_t *clcf;
+
+    agent = mount->conf->agent;
+
+    if (mount->home->handler) {
+        return ngx_http_a2a_mistake(
+            cf,
+            "\"a2a on\" shares its location with \"proxy_pass\" or another "
+            "directive that answers requests; give each a location of its own");
+    }
+
+    mount->home->handler = ngx_http_a2a_handler;
+
+    /* "if" and "limit_except" blocks are unnamed locations */
+
+    inner = mount->home->locations;
+
+    for (q = inner ? ngx_queue_head(inner) : NULL; q != inner;
+         q = ngx_queue_next(q))
+    {
+        clcf = ngx_http_a2a_queued_location(q);
+
+        if (clcf->noname && clcf->handler == NULL) {
+            clcf->handler = ngx_http_a2a_handler;
+
+            alcf = clcf->loc_conf[ngx_http_a2a_module.ctx_index];
+            alcf->agent = agent;
+        }
+    }
+
+    if (agent->endpoint.len == 0) {
+        return NGX_OK;
+    }
+
+    /* "location /agent/" does not match its own endpoint */
+
+    return ngx_http_a2a_add_door(cf, mount, &agent->endpoint, "",
+                                 NGX_HTTP_A2A_DOOR_EXACT
+                                     | NGX_HTTP_A2A_DOOR_OPTIONAL);
+}
+
+
+static ngx_int_t
+ngx_http_a2a_claim(ngx_conf_t *cf, ngx_http_a2a_mount_t *mount)
+{
+    ngx_int_t             rc;
+    ngx_http_a2a_agent_t *agent;
+
+    ngx_http_a2a_blame(cf, &mount->place);
+
+    rc = mount->server_level ? ngx_http_a2a_claim_server(cf, mount)
+                             : ngx_http_a2a_claim_location(cf, mount);
+
+    if (rc != NGX_OK || ngx_http_a2a_add_card_doors(cf, mount) != NGX_OK) {
+        return NGX_ERROR;
+    }
+
+    agent = mount->conf->agent;
+
+    if (agent->managed && (mount->server_level || mount->conf->management)) {
+        return ngx_http_a2a_add_door(cf, mount, &agent->management, "/", 0);
+    }
+
+    return NGX_OK;
+}
+
+
+ngx_int_t
+ngx_http_a2a_claim_paths(ngx_conf_t *cf, ngx_http_a2a_main_conf_t *amcf)
+{
+    ngx_uint_t            i, server_level;
+    ngx_http_a2a_mount_t *mounts;
+
+    mounts = amcf->mounts.elts;
+
+    /* locations first: a server's agent yields to them where it can */
+
+    for (server_level = 0; server_level <= 1; server_level++) {
+        for (i = 0; i < amcf->mounts.nelts; i++) {
+            if (mounts[i].server_level == server_level
+                && ngx_http_a2a_claim(cf, &mounts[i]) != NGX_OK)
+            {
+                return NGX_ERROR;
+            }
+        }
+    }
+
+    return NGX_OK;
+}
+
+
+/* doors lead to a copy of the home in which nginx's search for a location ends
+ */
+
+static ngx_int_t
+ngx_http_a2a_connect(ngx_conf_t *cf, ngx_http_a2a_mount_t *mount)
+{
+    void                    **loc_conf;
+    ngx_uint_t                i;
+    ngx_http_core_loc_conf_t *clcf, **doors;
+
+    clcf = ngx_palloc(cf->pool, sizeof(ngx_http_core_loc_conf_t));
+    loc_conf = ngx_palloc(cf->pool, sizeof(void *) * ngx_http_max_module);
+
+    if (clcf == NULL || loc_conf == NULL) {
+        return NGX_ERROR;
+    }
+
+    ngx_memcpy(loc_conf, mount->home->loc_conf,
+               sizeof(void *) * ngx_http_max_module);
+
+    loc_conf[ngx_http_core_module.ctx_index] = clcf;
+    loc_conf[ngx_http_a2a_module.ctx_index] = mount->conf;
+
+    *clcf = *mount->home;
+
+    clcf->loc_conf = loc_conf;
+    clcf->handler = ngx_http_a2a_handler;
+    clcf->named = 0;
+    clcf->noregex = 1;
+    clcf->static_locations = NULL;
+#if (NGX_PCRE)
+    clcf->regex_locations = NULL;
+#endif
+
+    doors = mount->doors.elts;
+
+    for (i = 0; i < mount->doors.nelts; i++) {
+        doors[i]->loc_conf = loc_conf;
+    }
+
+    return NGX_OK;
+}
+
+
+ngx_int_t
+ngx_http_a2a_connect_paths(ngx_conf_t *cf, ngx_http_a2a_main_conf_t *amcf)
+{
+    ngx_uint_t            i;
+    ngx_http_a2a_mount_t *mounts;
+
+    mounts = amcf->mounts.elts;
+
+    for (i = 0; i < amcf->mounts.nelts; i++) {
+        if (ngx_http_a2a_connect(cf, &mounts[i]) != NGX_OK) {
+            return NGX_ERROR;
+        }
+    }
+
+    return NGX_OK;
+}

@@ -1,0 +1,403 @@
+
+/* The a2a_skill block. */
+
+
+#include "conductor/ngx_http_a2a_conductor.h"
+#include "conf/ngx_http_a2a_conf.h"
+
+
+#define ngx_http_a2a_skill_field(name, args, set, field)                       \
+    {                                                                          \
+        ngx_string(name), args, set, 0,                                        \
+            offsetof(ngx_http_a2a_skill_conf_t, field), NULL                   \
+    }
+
+
+static char *ngx_http_a2a_skill_example(ngx_conf_t *cf, ngx_command_t *cmd,
+                                        void *conf);
+static char *ngx_http_a2a_skill_modes(ngx_conf_t *cf, ngx_command_t *cmd,
+                                      void *conf);
+static char *ngx_http_a2a_skill_pass(ngx_conf_t *cf, ngx_command_t *cmd,
+                                     void *conf);
+static char *ngx_http_a2a_skill_key(ngx_conf_t *cf, ngx_command_t *cmd,
+                                    void *conf);
+
+
+static ngx_command_t ngx_http_a2a_skill_commands[] = {
+    ngx_http_a2a_skill_field("name", NGX_CONF_TAKE1,
+                             ngx_http_a2a_text_directive, skill.name),
+    ngx_http_a2a_skill_field("description", NGX_CONF_TAKE1,
+                             ngx_http_a2a_text_directive, skill.description),
+    ngx_http_a2a_skill_field("tags", NGX_CONF_1MORE,
+                             ngx_http_a2a_list_directive, skill.tags),
+    ngx_http_a2a_skill_field("example", NGX_CONF_1MORE,
+                             ngx_http_a2a_skill_example, skill.examples),
+    ngx_http_a2a_skill_field("input_modes", NGX_CONF_1MORE,
+                             ngx_http_a2a_skill_modes, skill.input_modes),
+    ngx_http_a2a_skill_field("output_modes", NGX_CONF_1MORE,
+                             ngx_http_a2a_skill_modes, skill.output_modes),
+    ngx_http_a2a_skill_field("pass", NGX_CONF_1MORE, ngx_http_a2a_skill_pass,
+                             skill.target),
+    ngx_http_a2a_skill_field("timeout", NGX_CONF_TAKE1,
+                             ngx_http_a2a_text_directive, timeout),
+    ngx_http_a2a_skill_field("ca", NGX_CONF_TAKE1, ngx_http_a2a_text_directive,
+                             ca),
+    ngx_http_a2a_skill_field("key", NGX_CONF_TAKE1, ngx_http_a2a_skill_key,
+                             skill.key),
+    ngx_http_a2a_skill_field("body", NGX_CONF_TAKE1,
+                             ngx_http_a2a_text_directive, body),
+    ngx_http_a2a_skill_field("prompt", NGX_CONF_TAKE1,
+                             ngx_http_a2a_text_directive, skill.prompt),
+    ngx_http_a2a_skill_field("model", NGX_CONF_TAKE1,
+                             ngx_http_a2a_text_directive, skill.model),
+    ngx_null_command
+};
+
+
+/* by ngx_http_a2a_body_e */
+static const struct {
+    ngx_str_t name;
+    ngx_str_t input_modes;
+} ngx_http_a2a_bodies[] = {
+    { ngx_string("task"), ngx_string("*/*") },
+    { ngx_string("text"), ngx_string("text/*") },
+    { ngx_string("data"), ngx_string("application/json") },
+};
+
+const ngx_str_t ngx_http_a2a_text_mode = ngx_string("text/plain");
+
+static const ngx_str_t ngx_http_a2a_llm_input = ngx_string("text/*,image/*");
+static const ngx_str_t ngx_http_a2a_service_output =
+    ngx_string("text/plain,application/json");
+
+
+ngx_int_t
+ngx_http_a2a_add_example(ngx_conf_t *cf, ngx_http_a2a_skill_t *skill,
+                         const ngx_str_t *text)
+{
+    ngx_str_t *example;
+
+    if (text->len == 0) {
+        return NGX_OK;
+    }
+
+    if (skill->examples == NULL) {
+        skill->examples = ngx_array_create(cf->pool, 1, sizeof(ngx_str_t));
+        if (skill->examples == NULL) {
+            return NGX_ERROR;
+        }
+    }
+
+    example = ngx_array_push(skill->examples);
+    if (example == NULL) {
+        return NGX_ERROR;
+    }
+
+    *example = *text;
+
+    return NGX_OK;
+}
+
+
+static char *
+ngx_http_a2a_skill_example(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
+{
+    ngx_http_a2a_skill_conf_t *scf = conf;
+
+    ngx_str_t *value;
+    ngx_uint_t i;
+
+    value = cf->args->elts;
+
+    for (i = 1; i < cf->args->nelts; i++) {
+        if (ngx_http_a2a_add_example(cf, &scf->skill, &value[i]) != NGX_OK) {
+            return NGX_CONF_ERROR;
+        }
+    }
+
+    return NGX_CONF_OK;
+}
+
+
+static char *
+ngx_http_a2a_skill_modes(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
+{
+    ngx_str_t   *modes;
+    ngx_uint_t   i;
+    ngx_array_t *list;
+
+    if (ngx_http_a2a_list_directive(cf, cmd, conf) != NGX_CONF_OK) {
+        return NGX_CONF_ERROR;
+    }
+
+    list = *(ngx_array_t **) ((char *) conf + cmd->offset);
+    modes = list->elts;
+
+    for (i = 0; i < list->nelts; i++) {
+        if (modes[i].len < 3
+            || !ngx_strlchr(modes[i].data + 1, modes[i].data + modes[i].len - 1,
+                            '/'))
+        {
+            return ngx_http_a2a_refuse(
+                cf,
+                "\"%V\" is not a media type; write it as in text/plain, "
+                "image/* or */*",
+                &modes[i]);
+        }
+    }
+
+    return NGX_CONF_OK;
+}
+
+
+static char *
+ngx_http_a2a_skill_pass(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
+{
+    ngx_http_a2a_skill_conf_t *scf = conf;
+
+    ngx_int_t  rc;
+    ngx_str_t *value;
+    ngx_uint_t i;
+
+    if (scf->skill.target) {
+        return ngx_http_a2a_refuse(cf, "\"pass\" is duplicate");
+    }
+
+    value = cf->args->elts;
+
+    scf->skill.target = ngx_http_a2a_target(cf, &value[1]);
+    if (scf->skill.target == NULL) {
+        return NGX_CONF_ERROR;
+    }
+
+    for (i = 2; i < cf->args->nelts; i++) {
+        rc = ngx_http_a2a_target_option(cf, scf->skill.target, &value[i]);
+
+        if (rc == NGX_DECLINED) {
+            return ngx_http_a2a_refuse(cf,
+                                       "invalid parameter %ui of \"pass\"; "
+                                       "expected timeout= or ca=",
+                                       i);
+        }
+
+        if (rc != NGX_OK) {
+            return NGX_CONF_ERROR;
+        }
+    }
+
+    return NGX_CONF_OK;
+}
+
+
+static char *
+ngx_http_a2a_skill_key(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
+{
+    ngx_http_a2a_skill_conf_t *scf = conf;
+
+    ngx_str_t *value;
+
+    if (scf->skill.key.data) {
+        return ngx_http_a2a_refuse(cf, "\"key\" is duplicate");
+    }
+
+    value = cf->args->elts;
+
+    if (ngx_http_a2a_conf_secret(cf, &value[1], &scf->skill.key) != NGX_OK) {
+        return NGX_CONF_ERROR;
+    }
+
+    return NGX_CONF_OK;
+}
+
+
+ngx_int_t
+ngx_http_a2a_skill_defaults(ngx_conf_t *cf, ngx_http_a2a_skill_t *skill,
+                            ngx_str_t tags, ngx_str_t input, ngx_str_t output)
+{
+    if (skill->name.len == 0) {
+        skill->name = skill->id;
+    }
+
+    if (skill->description.len == 0) {
+        skill->description = skill->name;
+    }
+
+    if ((skill->tags == NULL
+         && ngx_http_a2a_conf_list(cf, &tags, &skill->tags) != NGX_OK)
+        || (skill->input_modes == NULL
+            && ngx_http_a2a_conf_list(cf, &input, &skill->input_modes)
+                   != NGX_OK)
+        || (skill->output_modes == NULL
+            && ngx_http_a2a_conf_list(cf, &output, &skill->output_modes)
+                   != NGX_OK))
+    {
+        return NGX_ERROR;
+    }
+
+    return NGX_OK;
+}
+
+
+static ngx_int_t
+ngx_http_a2a_finish_service(ngx_conf_t *cf, ngx_http_a2a_skill_conf_t *scf)
+{
+    ngx_http_a2a_skill_t *skill;
+
+    skill = &scf->skill;
+
+    if (skill->prompt.len || skill->model.len) {
+        return ngx_http_a2a_mistake(
+            cf,
+            "the skill \"%V\" has \"pass\", for a service, and \"prompt\" or "
+            "\"model\", for an LLM; keep one kind",
+            &skill->id);
+    }
+
+    while (scf->body.len
+           && !ngx_http_a2a_equal(&scf->body,
+                                  &ngx_http_a2a_bodies[skill->body].name))
+    {
+        if (++skill->body > NGX_HTTP_A2A_BODY_DATA) {
+            return ngx_http_a2a_mistake(
+                cf,
+                "unknown body \"%V\" of the skill \"%V\"; use task, text or "
+                "data",
+                &scf->body, &skill->id);
+        }
+    }
+
+    if (scf->timeout.len
+        && ngx_http_a2a_conf_time(cf, &scf->timeout, &skill->target->timeout)
+               != NGX_OK)
+    {
+        return NGX_ERROR;
+    }
+
+    if (scf->ca.len) {
+        skill->target->ca = scf->ca;
+    }
+
+    if (ngx_http_a2a_target_finish(cf, skill->target, skill->key.len != 0)
+        != NGX_OK)
+    {
+        return NGX_ERROR;
+    }
+
+    skill->worker = &ngx_http_a2a_service_worker;
+
+    return ngx_http_a2a_skill_defaults(
+        cf, skill, skill->id, ngx_http_a2a_bodies[skill->body].input_modes,
+        ngx_http_a2a_service_output);
+}
+
+
+static ngx_int_t
+ngx_http_a2a_finish_llm(ngx_conf_t *cf, ngx_http_a2a_skill_conf_t *scf)
+{
+    ngx_http_a2a_skill_t *skill;
+
+    skill = &scf->skill;
+
+    if (skill->prompt.len == 0 && skill->model.len == 0) {
+        return ngx_http_a2a_mistake(
+            cf,
+            "the skill \"%V\" does nothing; give it \"pass\" to call a "
+            "service, or \"prompt\" to ask an LLM",
+            &skill->id);
+    }
+
+    if (skill->key.len || scf->body.len || scf->timeout.len || scf->ca.len) {
+        return ngx_http_a2a_mistake(
+            cf,
+            "the skill \"%V\" has no \"pass\", which \"key\", \"body\", "
+            "\"timeout\" and \"ca\" belong to; for an LLM, set them on the "
+            "gateway or the provider",
+            &skill->id);
+    }
+
+    skill->worker = &ngx_http_a2a_llm_worker;
+
+    return ngx_http_a2a_skill_defaults(
+        cf, skill, skill->id, ngx_http_a2a_llm_input, ngx_http_a2a_text_mode);
+}
+
+
+ngx_http_a2a_skill_t *
+ngx_http_a2a_skill_named(ngx_array_t *skills, const ngx_str_t *id)
+{
+    ngx_uint_t            i;
+    ngx_http_a2a_skill_t *skill;
+
+    for (i = 0; i < skills->nelts; i++) {
+        skill = (void *) ((char *) skills->elts + i * skills->size);
+
+        if (ngx_http_a2a_equal(&skill->id, id)) {
+            return skill;
+        }
+    }
+
+    return NULL;
+}
+
+
+char *
+ngx_http_a2a_skill_directive(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
+{
+    ngx_http_a2a_loc_conf_t *alcf = conf;
+
+    ngx_int_t                  rc;
+    ngx_str_t                  id;
+    ngx_http_a2a_place_t       end;
+    ngx_http_a2a_skill_conf_t *scf;
+
+    id = ((ngx_str_t *) cf->args->elts)[1];
+
+    if (ngx_http_a2a_check_id(cf, "skill id", &id) != NGX_OK) {
+        return NGX_CONF_ERROR;
+    }
+
+    if (ngx_http_a2a_is_conductor_id(&id)) {
+        return ngx_http_a2a_refuse(cf,
+                                   "the skill id \"%V\" is reserved for "
+                                   "Conductor; choose another",
+                                   &id);
+    }
+
+    if (alcf->skills == NGX_CONF_UNSET_PTR) {
+        alcf->skills =
+            ngx_array_create(cf->pool, 2, sizeof(ngx_http_a2a_skill_conf_t));
+        if (alcf->skills == NULL) {
+            return NGX_CONF_ERROR;
+        }
+    }
+
+    if (ngx_http_a2a_skill_named(alcf->skills, &id)) {
+        return ngx_http_a2a_refuse(cf, "duplicate skill \"%V\"", &id);
+    }
+
+    scf = ngx_array_push(alcf->skills);
+    if (scf == NULL) {
+        return NGX_CONF_ERROR;
+    }
+
+    ngx_memzero(scf, sizeof(ngx_http_a2a_skill_conf_t));
+
+    scf->skill.id = id;
+    scf->place = ngx_http_a2a_here(cf);
+
+    if (ngx_http_a2a_conf_block(cf, ngx_http_a2a_skill_commands, scf)
+        != NGX_CONF_OK)
+    {
+        return NGX_CONF_ERROR;
+    }
+
+    end = ngx_http_a2a_here(cf);
+    ngx_http_a2a_blame(cf, &scf->place);
+
+    rc = scf->skill.target ? ngx_http_a2a_finish_service(cf, scf)
+                           : ngx_http_a2a_finish_llm(cf, scf);
+
+    ngx_http_a2a_blame(cf, &end);
+
+    return rc == NGX_OK ? NGX_CONF_OK : NGX_CONF_ERROR;
+}

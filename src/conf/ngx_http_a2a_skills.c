@@ -1,0 +1,309 @@
+
+/* The skills that an agent offers: its own, the built-in ones, the default. */
+
+
+#include "base/ngx_http_a2a_host.h"
+#include "conf/ngx_http_a2a_conf.h"
+#include "route/ngx_http_a2a_route_conf.h"
+
+
+static const ngx_http_a2a_builtin_t *
+ngx_http_a2a_builtin_named(const ngx_str_t *id)
+{
+    const ngx_http_a2a_builtin_t *builtin;
+
+    for (builtin = ngx_http_a2a_builtins; builtin->id.len; builtin++) {
+        if (ngx_http_a2a_equal(&builtin->id, id)) {
+            return builtin;
+        }
+    }
+
+    return NULL;
+}
+
+
+char *
+ngx_http_a2a_builtins_directive(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
+{
+    ngx_http_a2a_loc_conf_t *alcf = conf;
+
+    char                         *rv;
+    ngx_str_t                    *ids;
+    ngx_uint_t                    i;
+    ngx_array_t                  *list;
+    ngx_http_a2a_buf_t            known;
+    const ngx_http_a2a_builtin_t *builtin;
+
+    rv = ngx_http_a2a_words_directive(cf, cmd, conf);
+    if (rv != NGX_CONF_OK) {
+        return rv;
+    }
+
+    list = alcf->builtins->list;
+    ids = list->elts;
+
+    if (list->nelts == 1 && ngx_http_a2a_is(&ids[0], "off")) {
+        list->nelts = 0;
+    }
+
+    for (i = 0; i < list->nelts; i++) {
+        if (ngx_http_a2a_builtin_named(&ids[i])) {
+            continue;
+        }
+
+        ngx_http_a2a_buf_init(&known, cf->temp_pool, 256, NGX_MAX_CONF_ERRSTR);
+
+        for (builtin = ngx_http_a2a_builtins; builtin->id.len; builtin++) {
+            ngx_http_a2a_buf_printf(&known, "%V, ", &builtin->id);
+        }
+
+        return ngx_http_a2a_refuse(cf,
+                                   "unknown built-in skill \"%V\"; choose "
+                                   "from %Vor say \"off\" alone",
+                                   &ids[i], &known.str);
+    }
+
+    return NGX_CONF_OK;
+}
+
+
+static ngx_http_a2a_skill_t *
+ngx_http_a2a_offer(ngx_conf_t *cf, ngx_http_a2a_agent_t *agent,
+                   ngx_http_a2a_skill_t *from)
+{
+    ngx_http_a2a_buf_t    name;
+    ngx_http_a2a_skill_t *skill;
+
+    skill = ngx_array_push(&agent->skills);
+    if (skill == NULL) {
+        return NULL;
+    }
+
+    *skill = *from;
+
+    if (!agent->enabled) {
+        return skill;
+    }
+
+    ngx_http_a2a_buf_init(&name, cf->pool, 64, NGX_HTTP_A2A_ID_MAX);
+    ngx_http_a2a_buf_printf(&name, "%V/%V", &agent->space->name, &skill->id);
+
+    if (name.failed
+        || ngx_http_a2a_host_cell(cf, "skill", &name.str,
+                                  sizeof(ngx_http_a2a_skill_stats_t),
+                                  &skill->stats)
+               != NGX_OK)
+    {
+        return NULL;
+    }
+
+    return skill;
+}
+
+
+static ngx_int_t
+ngx_http_a2a_offer_own(ngx_conf_t *cf, ngx_http_a2a_agent_t *agent,
+                       ngx_http_a2a_skill_conf_t *scf)
+{
+    ngx_http_a2a_skill_t *skill;
+
+    skill = &scf->skill;
+
+    if (skill->target == NULL && !ngx_http_a2a_route_usable(agent)) {
+        if (!agent->enabled) {
+            return NGX_OK;
+        }
+
+        ngx_http_a2a_blame(cf, &scf->place);
+
+        return ngx_http_a2a_mistake(
+            cf,
+            "the agent at %V:%ui has no model for the skill \"%V\"; add "
+            "\"a2a_gateway\" or \"a2a_provider\"",
+            &agent->file, agent->line, &skill->id);
+    }
+
+    if (skill->model.len && agent->enabled
+        && !ngx_http_a2a_route_knows(agent, &skill->model))
+    {
+        ngx_http_a2a_blame(cf, &scf->place);
+
+        return ngx_http_a2a_mistake(
+            cf,
+            "unknown model \"%V\" for the skill \"%V\"; name an \"a2a_combo\" "
+            "or PROVIDER/MODEL of an \"a2a_provider\", which \"a2a_models\" "
+            "allows",
+            &skill->model, &skill->id);
+    }
+
+    return ngx_http_a2a_offer(cf, agent, skill) ? NGX_OK : NGX_ERROR;
+}
+
+
+static ngx_int_t
+ngx_http_a2a_offer_builtin(ngx_conf_t *cf, ngx_http_a2a_loc_conf_t *alcf,
+                           const ngx_http_a2a_builtin_t *builtin)
+{
+    ngx_http_a2a_skill_t  skill;
+    ngx_http_a2a_agent_t *agent;
+
+    agent = alcf->agent;
+
+    /* an a2a_skill with this id takes its place */
+
+    if (ngx_http_a2a_skill_named(&agent->skills, &builtin->id)) {
+        return NGX_OK;
+    }
+
+    if (builtin->usable && !builtin->usable(agent)) {
+        if (alcf->builtins && agent->enabled) {
+            ngx_conf_log_error(
+                NGX_LOG_WARN, cf, 0,
+                "the skill \"%V\" is left out, as it needs \"a2a_gateway\" or "
+                "\"a2a_provider\"",
+                &builtin->id);
+        }
+
+        return NGX_OK;
+    }
+
+    ngx_memzero(&skill, sizeof(ngx_http_a2a_skill_t));
+
+    skill.id = builtin->id;
+    skill.name = builtin->name;
+    skill.description = builtin->description;
+    skill.worker = builtin->worker;
+
+    if (ngx_http_a2a_add_example(cf, &skill, &builtin->example) != NGX_OK
+        || ngx_http_a2a_skill_defaults(cf, &skill, builtin->tags,
+                                       builtin->input_modes,
+                                       ngx_http_a2a_text_mode)
+               != NGX_OK)
+    {
+        return NGX_ERROR;
+    }
+
+    return ngx_http_a2a_offer(cf, agent, &skill) ? NGX_OK : NGX_ERROR;
+}
+
+
+static ngx_int_t
+ngx_http_a2a_choose_default(ngx_conf_t *cf, ngx_http_a2a_loc_conf_t *alcf)
+{
+    static ngx_str_t routing = ngx_string("smart-routing");
+
+    ngx_uint_t            i;
+    ngx_http_a2a_buf_t    known;
+    ngx_http_a2a_word_t  *named;
+    ngx_http_a2a_agent_t *agent;
+    ngx_http_a2a_skill_t *skills;
+
+    agent = alcf->agent;
+    named = alcf->default_skill;
+    skills = agent->skills.elts;
+
+    agent->default_skill = ngx_http_a2a_skill_named(
+        &agent->skills, named ? &named->value : &routing);
+
+    if (agent->default_skill || !agent->enabled) {
+        return NGX_OK;
+    }
+
+    if (named) {
+        ngx_http_a2a_buf_init(&known, cf->temp_pool, 256, 512);
+
+        for (i = 0; i < agent->skills.nelts; i++) {
+            ngx_http_a2a_buf_printf(&known, i ? ", %V" : "%V", &skills[i].id);
+        }
+
+        ngx_http_a2a_blame(cf, &named->place);
+
+        return ngx_http_a2a_mistake(
+            cf,
+            "the agent at %V:%ui has no skill \"%V\"; define it with "
+            "\"a2a_skill\", add the gateway or provider that it needs, or "
+            "choose from [%V]",
+            &agent->file, agent->line, &named->value, &known.str);
+    }
+
+    if (alcf->skills) {
+        agent->default_skill = &skills[0];
+
+    } else if (alcf->builtins == NULL && agent->conductor == NULL) {
+        ngx_conf_log_error(
+            NGX_LOG_WARN, cf, 0,
+            "this agent has nothing to answer messages with; add "
+            "\"a2a_gateway\", \"a2a_provider\" or \"a2a_skill\"");
+    }
+
+    return NGX_OK;
+}
+
+
+ngx_int_t
+ngx_http_a2a_init_skills(ngx_conf_t *cf, ngx_http_a2a_loc_conf_t *alcf)
+{
+    ngx_str_t                    *ids;
+    ngx_uint_t                    i, nown, nbuiltin;
+    ngx_http_a2a_skill_conf_t    *own;
+    const ngx_http_a2a_builtin_t *builtin;
+
+    own = alcf->skills ? alcf->skills->elts : NULL;
+    nown = alcf->skills ? alcf->skills->nelts : 0;
+
+    for (nbuiltin = 0; ngx_http_a2a_builtins[nbuiltin].id.len; nbuiltin++) {
+        /* void */
+    }
+
+    /* the array must never move, as host cells are written into it later */
+
+    if (ngx_array_init(&alcf->agent->skills, cf->pool, nown + nbuiltin,
+                       sizeof(ngx_http_a2a_skill_t))
+        != NGX_OK)
+    {
+        return NGX_ERROR;
+    }
+
+    for (i = 0; i < nown; i++) {
+        if (ngx_http_a2a_offer_own(cf, alcf->agent, &own[i]) != NGX_OK) {
+            return NGX_ERROR;
+        }
+    }
+
+    ids = alcf->builtins ? alcf->builtins->list->elts : NULL;
+
+    for (i = 0; i < (ids ? alcf->builtins->list->nelts : nbuiltin); i++) {
+        builtin = ids ? ngx_http_a2a_builtin_named(&ids[i])
+                      : &ngx_http_a2a_builtins[i];
+
+        if (builtin && ngx_http_a2a_offer_builtin(cf, alcf, builtin) != NGX_OK)
+        {
+            return NGX_ERROR;
+        }
+    }
+
+    return ngx_http_a2a_choose_default(cf, alcf);
+}
+
+
+ngx_uint_t
+ngx_http_a2a_skills_route(ngx_http_a2a_agent_t *agent)
+{
+    ngx_uint_t                    i;
+    ngx_http_a2a_skill_t         *skills;
+    const ngx_http_a2a_builtin_t *builtin;
+
+    skills = agent->skills.elts;
+
+    for (i = 0; i < agent->skills.nelts; i++) {
+        builtin = ngx_http_a2a_builtin_named(&skills[i].id);
+
+        if (skills[i].worker == &ngx_http_a2a_llm_worker
+            || (builtin && builtin->usable && skills[i].target == NULL))
+        {
+            return 1;
+        }
+    }
+
+    return 0;
+}

@@ -1,0 +1,446 @@
+
+/* Who is calling, and what they may do. */
+
+
+#include "http/ngx_http_a2a_access.h"
+#include "http/ngx_http_a2a_card.h"
+
+
+/* how much of an unknown bearer's digest is its name, and tells owners apart */
+#define NGX_HTTP_A2A_BEARER_NAME_LEN  12
+#define NGX_HTTP_A2A_BEARER_OWNER_LEN 32
+
+#define ngx_http_a2a_only_reads(r)                                             \
+    ((r)->method & (NGX_HTTP_GET | NGX_HTTP_HEAD | NGX_HTTP_OPTIONS))
+
+
+static uint32_t
+ngx_http_a2a_digest_hash(u_char *digest)
+{
+    uint32_t hash;
+
+    ngx_memcpy(&hash, digest, sizeof(hash));
+
+    return hash;
+}
+
+
+void
+ngx_http_a2a_keyring_add(ngx_http_a2a_keyring_t  *ring,
+                         ngx_http_a2a_ring_key_t *entry)
+{
+    entry->node.str.data = entry->key.digest;
+    entry->node.str.len = NGX_HTTP_A2A_DIGEST_LEN;
+    entry->node.node.key = ngx_http_a2a_digest_hash(entry->key.digest);
+
+    ngx_rbtree_insert(&ring->tree, &entry->node.node);
+}
+
+
+/* the time that this takes tells of digests only, which lead to no secret */
+
+ngx_http_a2a_key_t *
+ngx_http_a2a_keyring_find(ngx_http_a2a_keyring_t *ring, u_char *digest)
+{
+    ngx_str_t       name;
+    ngx_str_node_t *node;
+
+    name.data = digest;
+    name.len = NGX_HTTP_A2A_DIGEST_LEN;
+
+    node = ngx_str_rbtree_lookup(&ring->tree, &name,
+                                 ngx_http_a2a_digest_hash(digest));
+
+    return node ? &((ngx_http_a2a_ring_key_t *) node)->key : NULL;
+}
+
+
+ngx_int_t
+ngx_http_a2a_scope(ngx_str_t *name, ngx_uint_t *scope)
+{
+    if (ngx_http_a2a_is(name, "invoke")) {
+        *scope = NGX_HTTP_A2A_SCOPE_INVOKE;
+
+    } else if (ngx_http_a2a_is(name, "read")) {
+        *scope = NGX_HTTP_A2A_SCOPE_READ;
+
+    } else if (ngx_http_a2a_is(name, "manage")) {
+        *scope = NGX_HTTP_A2A_SCOPE_MANAGE;
+
+    } else {
+        return NGX_DECLINED;
+    }
+
+    return NGX_OK;
+}
+
+
+ngx_int_t
+ngx_http_a2a_owner(ngx_pool_t *pool, const char *kind, ngx_str_t *name,
+                   ngx_str_t *owner)
+{
+    owner->len = ngx_strlen(kind) + 1 + name->len;
+
+    owner->data = ngx_pnalloc(pool, owner->len);
+    if (owner->data == NULL) {
+        return NGX_ERROR;
+    }
+
+    ngx_sprintf(owner->data, "%s:%V", kind, name);
+
+    return NGX_OK;
+}
+
+
+/*
+ * Points "secret" at the key in Authorization, if there is one.  Returns
+ * whether it came in the standard form, as opposed to bare or after a tab.
+ */
+
+static ngx_uint_t
+ngx_http_a2a_presented(ngx_http_request_t *r, ngx_str_t *secret)
+{
+    size_t    n;
+    ngx_str_t value;
+
+    if (r->headers_in.authorization == NULL) {
+        return 1;
+    }
+
+    value = r->headers_in.authorization->value;
+    ngx_http_a2a_trim(&value);
+
+    for (n = 0; n < value.len; n++) {
+        if (value.data[n] == ' ' || value.data[n] == '\t') {
+            break;
+        }
+    }
+
+    if (n == sizeof("bearer") - 1
+        && ngx_strncasecmp(value.data, (u_char *) "bearer", n) == 0)
+    {
+        secret->data = value.data + n;
+        secret->len = value.len - n;
+        ngx_http_a2a_trim(secret);
+
+        return ngx_strlchr(value.data + n, secret->data, '\t') == NULL;
+    }
+
+    if (n == value.len) {
+        *secret = value;
+        return 0;
+    }
+
+    return 1;
+}
+
+
+/* whether a URL or an Origin has this host and port */
+
+static ngx_uint_t
+ngx_http_a2a_has_authority(ngx_str_t *url, ngx_str_t *authority)
+{
+    u_char *p, *last;
+
+    last = url->data + url->len;
+    p = url->len ? ngx_strlchr(url->data, last, '/') : NULL;
+
+    if (p == NULL || (size_t) (last - p) < 2 + authority->len) {
+        return 0;
+    }
+
+    p += 2;
+
+    return ngx_strncasecmp(p, authority->data, authority->len) == 0
+           && (p + authority->len == last || p[authority->len] == '/');
+}
+
+
+/* whether a browser sent this for a page of another origin */
+
+static ngx_uint_t
+ngx_http_a2a_is_cross_site(ngx_http_a2a_ctx_t *ctx)
+{
+    ngx_str_t  *site, *origin, *url, host;
+    ngx_list_t *headers;
+
+    headers = &ctx->request->headers_in.headers;
+    site = ngx_http_a2a_header(headers, "sec-fetch-site");
+
+    if (site) {
+        return !ngx_http_a2a_is(site, "same-origin")
+               && !ngx_http_a2a_is(site, "none");
+    }
+
+    origin = ngx_http_a2a_header(headers, "origin");
+    if (origin == NULL) {
+        return 0;
+    }
+
+    ngx_http_a2a_request_host(ctx->request, &host);
+
+    if (host.len && ngx_http_a2a_has_authority(origin, &host)) {
+        return 0;
+    }
+
+    /* a proxy in front may have changed the Host */
+
+    url = &ctx->agent->card->conf.url;
+
+    return origin->len <= sizeof("https://") || origin->len > url->len
+           || ngx_strncasecmp(url->data, origin->data, origin->len) != 0
+           || (origin->len < url->len && url->data[origin->len] != '/');
+}
+
+
+static ngx_uint_t
+ngx_http_a2a_is_forwarded(ngx_http_request_t *r)
+{
+    ngx_str_t        name;
+    ngx_uint_t       i;
+    ngx_list_part_t *part;
+    ngx_table_elt_t *h;
+
+    for (part = &r->headers_in.headers.part; part; part = part->next) {
+        h = part->elts;
+
+        for (i = 0; i < part->nelts; i++) {
+            name.data = h[i].lowcase_key;
+            name.len = h[i].key.len;
+
+            if (ngx_http_a2a_starts(&name, "x-forwarded-")
+                || ngx_http_a2a_is(&name, "forwarded")
+                || ngx_http_a2a_is(&name, "via")
+                || ngx_http_a2a_is(&name, "x-real-ip")
+                || ngx_http_a2a_is(&name, "true-client-ip")
+                || ngx_http_a2a_is(&name, "cf-connecting-ip"))
+            {
+                return 1;
+            }
+        }
+    }
+
+    return r->connection->proxy_protocol != NULL || r != r->main;
+}
+
+
+static ngx_uint_t
+ngx_http_a2a_is_loopback(struct sockaddr *sa)
+{
+#if (NGX_HAVE_INET6)
+    struct in6_addr *a;
+
+    if (sa->sa_family == AF_INET6) {
+        a = &((struct sockaddr_in6 *) sa)->sin6_addr;
+
+        return IN6_IS_ADDR_LOOPBACK(a)
+               || (IN6_IS_ADDR_V4MAPPED(a) && a->s6_addr[12] == 127);
+    }
+#endif
+
+    return sa->sa_family == AF_INET
+           && ntohl(((struct sockaddr_in *) sa)->sin_addr.s_addr) >> 24 == 127;
+}
+
+
+/* whether management, and so Conductor, takes more than the endpoint does */
+
+static ngx_uint_t
+ngx_http_a2a_needs_login(ngx_http_a2a_ctx_t *ctx)
+{
+    ngx_http_request_t    *r;
+    ngx_http_a2a_access_t *access;
+
+    r = ctx->request;
+    access = ctx->agent->access;
+
+    if (!access->require_login) {
+        return 0;
+    }
+
+    /* with no way to log in, the person at this machine is let in */
+
+    return ngx_http_a2a_knows_callers(access)
+           || !ngx_http_a2a_is_loopback(r->connection->sockaddr)
+           || ngx_http_a2a_is_forwarded(r)
+           || (!ngx_http_a2a_only_reads(r) && ngx_http_a2a_is_cross_site(ctx));
+}
+
+
+/* NGX_DECLINED if nginx has established none */
+
+static ngx_int_t
+ngx_http_a2a_identify(ngx_http_a2a_ctx_t *ctx, ngx_http_a2a_caller_t *caller,
+                      ngx_uint_t *scope, ngx_http_a2a_error_t *err)
+{
+    ngx_str_t                name, rights;
+    ngx_http_request_t      *r;
+    ngx_http_a2a_identity_t *identity;
+
+    r = ctx->request;
+    identity = ctx->agent->access->identity;
+
+    if (identity == NULL) {
+        return NGX_DECLINED;
+    }
+
+    if (ngx_http_complex_value(r, &identity->name, &name) != NGX_OK
+        || ngx_http_complex_value(r, &identity->scope, &rights) != NGX_OK)
+    {
+        return ngx_http_a2a_no_memory(err);
+    }
+
+    ngx_http_a2a_trim(&name);
+    ngx_http_a2a_trim(&rights);
+
+    if (name.len == 0) {
+        return NGX_DECLINED;
+    }
+
+    if (name.len > NGX_HTTP_A2A_CALLER_MAX) {
+        return ngx_http_a2a_error(err, NGX_HTTP_A2A_ERR_FORBIDDEN,
+                                  "Forbidden: the identity is longer than %d "
+                                  "bytes",
+                                  NGX_HTTP_A2A_CALLER_MAX);
+    }
+
+    if (rights.len && ngx_http_a2a_scope(&rights, scope) != NGX_OK) {
+        return ngx_http_a2a_error(err, NGX_HTTP_A2A_ERR_FORBIDDEN,
+                                  "Forbidden: the identity has an unknown "
+                                  "scope; expected invoke, read or manage");
+    }
+
+    /* a browser adds cookies, passwords and certificates for any page */
+
+    if (!ngx_http_a2a_only_reads(r) && ngx_http_a2a_is_cross_site(ctx)) {
+        return ngx_http_a2a_error(err, NGX_HTTP_A2A_ERR_FORBIDDEN,
+                                  "Forbidden: a cross-site request needs an "
+                                  "API key");
+    }
+
+    caller->name = name;
+
+    if (ngx_http_a2a_owner(r->pool, "identity", &name, &caller->owner)
+        != NGX_OK) {
+        return ngx_http_a2a_no_memory(err);
+    }
+
+    return NGX_OK;
+}
+
+
+static ngx_int_t
+ngx_http_a2a_name_bearer(ngx_pool_t *pool, u_char *digest,
+                         ngx_http_a2a_caller_t *caller)
+{
+    u_char    hex[NGX_HTTP_A2A_BEARER_OWNER_LEN];
+    ngx_str_t name = { sizeof(hex), hex };
+
+    ngx_hex_dump(hex, digest, sizeof(hex) / 2);
+
+    if (ngx_http_a2a_owner(pool, "bearer", &name, &caller->owner) != NGX_OK) {
+        return NGX_ERROR;
+    }
+
+    caller->name.data = caller->owner.data + sizeof("bearer:") - 1;
+    caller->name.len = NGX_HTTP_A2A_BEARER_NAME_LEN;
+
+    return NGX_OK;
+}
+
+
+static ngx_int_t
+ngx_http_a2a_check_management(ngx_http_request_t *r, ngx_uint_t login,
+                              ngx_uint_t scope, ngx_http_a2a_error_t *err)
+{
+    if (login && scope == NGX_HTTP_A2A_SCOPE_INVOKE) {
+        return ngx_http_a2a_error(err, NGX_HTTP_A2A_ERR_FORBIDDEN,
+                                  "Forbidden: management needs the scope "
+                                  "\"manage\" or \"read\"");
+    }
+
+    if (scope == NGX_HTTP_A2A_SCOPE_READ && !ngx_http_a2a_only_reads(r)) {
+        return ngx_http_a2a_error(err, NGX_HTTP_A2A_ERR_FORBIDDEN,
+                                  "Forbidden: the scope \"read\" only reads");
+    }
+
+    return NGX_OK;
+}
+
+
+ngx_int_t
+ngx_http_a2a_authenticate(ngx_http_a2a_ctx_t *ctx, ngx_uint_t surface,
+                          ngx_http_a2a_error_t *err)
+{
+    u_char                 digest[NGX_HTTP_A2A_DIGEST_LEN];
+    ngx_int_t              rc;
+    ngx_uint_t             login, strict, standard, scope;
+    ngx_http_request_t    *r;
+    ngx_http_a2a_caller_t  caller;
+    ngx_http_a2a_access_t *access;
+
+    r = ctx->request;
+    access = ctx->agent->access;
+
+    ngx_memzero(&caller, sizeof(ngx_http_a2a_caller_t));
+
+    login = ngx_http_a2a_needs_login(ctx);
+    strict = login && surface == NGX_HTTP_A2A_MANAGEMENT;
+    standard = ngx_http_a2a_presented(r, &caller.bearer);
+
+    if (caller.bearer.len) {
+        ngx_http_a2a_digest(digest, &caller.bearer, 1);
+
+        if (access->keys && (standard || !strict)) {
+            caller.key = ngx_http_a2a_keyring_find(access->keys, digest);
+        }
+    }
+
+    scope = NGX_HTTP_A2A_SCOPE_INVOKE;
+    rc = caller.key ? NGX_OK : ngx_http_a2a_identify(ctx, &caller, &scope, err);
+
+    if (rc == NGX_ERROR) {
+        return NGX_ERROR;
+    }
+
+    if (caller.key) {
+        caller.name = caller.key->name;
+        caller.owner = caller.key->owner;
+        scope = caller.key->scope;
+
+    } else if (rc == NGX_DECLINED) {
+        if (strict || access->require_key) {
+            return ngx_http_a2a_error(err, NGX_HTTP_A2A_ERR_UNAUTHORIZED,
+                                      "Unauthorized: missing or invalid API "
+                                      "key");
+        }
+
+        if (caller.bearer.len
+            && ngx_http_a2a_name_bearer(r->pool, digest, &caller) != NGX_OK)
+        {
+            return ngx_http_a2a_no_memory(err);
+        }
+    }
+
+    ctx->vars.caller = caller.name;
+
+    if (surface == NGX_HTTP_A2A_MANAGEMENT
+        && ngx_http_a2a_check_management(r, login, scope, err) != NGX_OK)
+    {
+        return NGX_ERROR;
+    }
+
+    caller.may_write = scope != NGX_HTTP_A2A_SCOPE_READ;
+    caller.reads_all = scope != NGX_HTTP_A2A_SCOPE_INVOKE;
+    caller.cancels_all = scope == NGX_HTTP_A2A_SCOPE_MANAGE;
+    caller.lists_own = caller.owner.len || !login;
+
+    caller.may_delegate =
+        (access->keys == NULL || caller.key != NULL)
+        && (login ? caller.cancels_all && (standard || caller.key == NULL)
+                  : caller.may_write);
+
+    ctx->caller = caller;
+
+    return NGX_OK;
+}

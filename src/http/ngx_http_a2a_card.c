@@ -1,0 +1,344 @@
+
+/* Serving the agent card. */
+
+
+#include "conductor/ngx_http_a2a_conductor.h"
+#include "http/ngx_http_a2a_card.h"
+
+
+#define NGX_HTTP_A2A_ETAG_LEN (sizeof("W/\"0123456789abcdef-01234567\"") - 1)
+
+
+void
+ngx_http_a2a_request_host(ngx_http_request_t *r, ngx_str_t *host)
+{
+    if (r->headers_in.host) {
+        *host = r->headers_in.host->value;
+
+    } else if (r->host_start && r->host_end) {
+        host->data = r->host_start;
+        host->len = r->host_end - r->host_start;
+
+    } else {
+        ngx_str_null(host);
+    }
+}
+
+
+/* the result needs no escaping in JSON, HTML or Markdown */
+
+static ngx_int_t
+ngx_http_a2a_build_url(ngx_http_a2a_card_t *card, ngx_uint_t https,
+                       ngx_str_t *host, ngx_pool_t *pool, ngx_str_t *url)
+{
+    size_t  i;
+    u_char *p, c;
+
+    url->data =
+        ngx_pnalloc(pool, sizeof("https://") + 3 * host->len + card->path.len);
+    if (url->data == NULL) {
+        return NGX_ERROR;
+    }
+
+    p = https ? ngx_cpymem(url->data, "https://", sizeof("https://") - 1)
+              : ngx_cpymem(url->data, "http://", sizeof("http://") - 1);
+
+    for (i = 0; i < host->len; i++) {
+        c = host->data[i];
+
+        if (((c | 0x20) >= 'a' && (c | 0x20) <= 'z') || (c >= '0' && c <= ':')
+            || c == '.' || c == '-' || c == '_' || c == '[' || c == ']')
+        {
+            *p++ = c;
+
+        } else {
+            p = ngx_sprintf(p, "%%%02Xd", (int) c);
+        }
+    }
+
+    url->len = ngx_cpymem(p, card->path.data, card->path.len) - url->data;
+
+    return NGX_OK;
+}
+
+
+ngx_int_t
+ngx_http_a2a_public_url(ngx_http_a2a_agent_t  *agent,
+                        ngx_http_a2a_origin_t *origin, ngx_pool_t *pool,
+                        ngx_str_t *url)
+{
+    if (agent->card->conf.url.len) {
+        *url = agent->card->conf.url;
+        return NGX_OK;
+    }
+
+    return ngx_http_a2a_build_url(
+        agent->card, origin->https,
+        origin->host.len ? &origin->host : &agent->origin.host, pool, url);
+}
+
+
+static ngx_int_t
+ngx_http_a2a_request_url(ngx_http_a2a_ctx_t *ctx, ngx_str_t *url)
+{
+    u_char                address[NGX_SOCKADDR_STRLEN];
+    ngx_connection_t     *c;
+    ngx_http_a2a_origin_t origin;
+
+    c = ctx->request->connection;
+
+    origin.https = c->ssl != NULL;
+    ngx_http_a2a_request_host(ctx->request, &origin.host);
+
+    /* HTTP/1.0 needs no Host */
+
+    if (origin.host.len == 0) {
+        if (ngx_connection_local_sockaddr(c, NULL, 0) != NGX_OK) {
+            return NGX_ERROR;
+        }
+
+        if (c->local_sockaddr->sa_family != AF_UNIX) {
+            origin.host.data = address;
+            origin.host.len = ngx_sock_ntop(c->local_sockaddr, c->local_socklen,
+                                            address, sizeof(address), 1);
+        }
+    }
+
+    return ngx_http_a2a_public_url(ctx->agent, &origin, ctx->request->pool,
+                                   url);
+}
+
+
+/* brings the card up to date with Conductor's skills; returns them, or NULL */
+
+static ngx_array_t *
+ngx_http_a2a_card_refresh(ngx_http_a2a_agent_t *agent)
+{
+    ngx_uint_t           edition;
+    ngx_array_t         *fleet;
+    ngx_http_a2a_card_t *card;
+
+    if (agent->conductor == NULL) {
+        return NULL;
+    }
+
+    card = agent->card;
+    fleet = ngx_http_a2a_conductor_skills(agent, &edition);
+
+    if ((!card->has_fleet || card->edition != edition)
+        && ngx_http_a2a_card_render(agent, fleet, ngx_cycle->log) == NGX_OK)
+    {
+        card->has_fleet = 1;
+        card->edition = edition;
+    }
+
+    return fleet;
+}
+
+
+/* a copy, as the variant may be replaced while a slow client reads */
+
+static ngx_int_t
+ngx_http_a2a_card_fill(ngx_http_a2a_ctx_t *ctx, ngx_http_a2a_rendered_t *from,
+                       ngx_str_t *url, ngx_str_t *body)
+{
+    u_char    *p, *src, *last, *hole;
+    ngx_uint_t n;
+
+    ngx_str_null(url);
+
+    if (from->holes && ngx_http_a2a_request_url(ctx, url) != NGX_OK) {
+        return NGX_ERROR;
+    }
+
+    body->len = from->text.len - from->holes + from->holes * url->len;
+
+    body->data = ngx_pnalloc(ctx->request->pool, body->len);
+    if (body->data == NULL) {
+        return NGX_ERROR;
+    }
+
+    p = body->data;
+    src = from->text.data;
+    last = src + from->text.len;
+
+    for (n = 0; n < from->holes; n++) {
+        hole = memchr(src, NGX_HTTP_A2A_CARD_HOLE[0], last - src);
+
+        p = ngx_cpymem(p, src, hole - src);
+        p = ngx_cpymem(p, url->data, url->len);
+        src = hole + 1;
+    }
+
+    ngx_memcpy(p, src, last - src);
+
+    return NGX_OK;
+}
+
+
+/* with these, nginx's own filter answers conditional requests */
+
+static ngx_int_t
+ngx_http_a2a_card_headers(ngx_http_a2a_ctx_t      *ctx,
+                          ngx_http_a2a_rendered_t *variant, ngx_str_t *url)
+{
+    static ngx_str_t cache = ngx_string("public, max-age=3600");
+    static ngx_str_t vary = ngx_string("A2A-Version");
+
+    u_char             *p;
+    ngx_str_t           etag;
+    ngx_list_part_t    *last;
+    ngx_http_request_t *r;
+
+    r = ctx->request;
+
+    etag.data = ngx_pnalloc(r->pool, NGX_HTTP_A2A_ETAG_LEN);
+    if (etag.data == NULL) {
+        return NGX_ERROR;
+    }
+
+    /* workers and reloads may sign the same card with different bytes */
+
+    p = ctx->agent->card->conf.signer ? ngx_cpymem(etag.data, "W/", 2)
+                                      : etag.data;
+
+    p = ngx_sprintf(p, "\"%*s-%08xD\"", sizeof(variant->tag), variant->tag,
+                    ngx_crc32_long(url->data, url->len));
+
+    etag.len = p - etag.data;
+
+    if (ngx_http_a2a_reply_header(r, "Cache-Control", &cache) != NGX_OK
+        || ngx_http_a2a_reply_header(r, "Vary", &vary) != NGX_OK
+        || ngx_http_a2a_reply_header(r, "ETag", &etag) != NGX_OK)
+    {
+        return NGX_ERROR;
+    }
+
+    last = r->headers_out.headers.last;
+
+    r->headers_out.etag = (ngx_table_elt_t *) last->elts + last->nelts - 1;
+    r->headers_out.last_modified_time = ctx->agent->card->modified;
+
+    return NGX_OK;
+}
+
+
+static ngx_uint_t
+ngx_http_a2a_card_wants_pure(ngx_http_a2a_ctx_t *ctx)
+{
+    ngx_str_t          *version, arg;
+    ngx_http_request_t *r;
+
+    if (ctx->agent->card->conf.pure) {
+        return 1;
+    }
+
+    r = ctx->request;
+    version = ngx_http_a2a_header(&r->headers_in.headers, "a2a-version");
+
+    if (version == NULL
+        && ngx_http_arg(r, (u_char *) "A2A-Version", sizeof("A2A-Version") - 1,
+                        &arg)
+               == NGX_OK)
+    {
+        version = &arg;
+    }
+
+    return version && ngx_http_a2a_starts(version, "1.");
+}
+
+
+void
+ngx_http_a2a_card_route(ngx_http_a2a_ctx_t *ctx)
+{
+    ngx_str_t                url, body;
+    ngx_uint_t               n;
+    ngx_http_a2a_rendered_t *variant;
+
+    if (ngx_http_a2a_is(&ctx->path, "/.well-known/agent-card.json")) {
+        n = NGX_HTTP_A2A_CARD_DUAL;
+
+    } else if (ngx_http_a2a_is(&ctx->path, "/.well-known/agent.json")) {
+        n = NGX_HTTP_A2A_CARD_LEGACY;
+
+    } else if (ngx_http_a2a_is(&ctx->path, "/.well-known/jwks.json")) {
+        n = NGX_HTTP_A2A_CARD_KEYS;
+
+    } else {
+        ngx_http_a2a_reply_error(ctx, NGX_HTTP_NOT_FOUND, "Not found");
+        return;
+    }
+
+    if (!(ctx->request->method & (NGX_HTTP_GET | NGX_HTTP_HEAD))) {
+        ngx_http_a2a_reply_allow(ctx, "GET, HEAD, OPTIONS");
+        return;
+    }
+
+    if (n != NGX_HTTP_A2A_CARD_KEYS && ngx_http_a2a_card_wants_pure(ctx)) {
+        n = NGX_HTTP_A2A_CARD_PURE;
+    }
+
+    (void) ngx_http_a2a_card_refresh(ctx->agent);
+    variant = &ctx->agent->card->variants[n];
+
+    if (ngx_http_a2a_card_fill(ctx, variant, &url, &body) != NGX_OK
+        || ngx_http_a2a_card_headers(ctx, variant, &url) != NGX_OK)
+    {
+        ngx_http_a2a_reply_error(ctx, NGX_HTTP_INTERNAL_SERVER_ERROR,
+                                 "Out of memory");
+        return;
+    }
+
+    ngx_http_a2a_reply(ctx, NGX_HTTP_OK, "application/json", &body);
+}
+
+
+ngx_int_t
+ngx_http_a2a_card_extended(ngx_http_a2a_ctx_t *ctx, ngx_uint_t v1,
+                           ngx_str_t *card)
+{
+    ngx_str_t  url;
+    ngx_uint_t n;
+
+    if (!ctx->agent->card->conf.extended) {
+        return NGX_DECLINED;
+    }
+
+    (void) ngx_http_a2a_card_refresh(ctx->agent);
+    n = v1 ? NGX_HTTP_A2A_CARD_PURE : NGX_HTTP_A2A_CARD_DUAL;
+
+    return ngx_http_a2a_card_fill(ctx, &ctx->agent->card->variants[n], &url,
+                                  card);
+}
+
+
+void
+ngx_http_a2a_card_summary(ngx_http_a2a_ctx_t *ctx, ngx_http_a2a_buf_t *b)
+{
+    ngx_str_t                 url;
+    ngx_http_a2a_card_conf_t *conf;
+
+    if (!ctx->agent->enabled) {
+        ngx_http_a2a_json_null(b, "agent");
+        ngx_http_a2a_json_null(b, "capabilities");
+        ngx_http_a2a_json_strings(b, "skills", NULL);
+        return;
+    }
+
+    if (ngx_http_a2a_request_url(ctx, &url) != NGX_OK) {
+        b->failed = NGX_HTTP_A2A_BUF_NO_MEMORY;
+        return;
+    }
+
+    conf = &ctx->agent->card->conf;
+
+    ngx_http_a2a_json_object(b, "agent");
+    ngx_http_a2a_json_string(b, "name", &conf->name);
+    ngx_http_a2a_json_string(b, "description", &conf->description);
+    ngx_http_a2a_json_string(b, "version", &conf->version);
+    ngx_http_a2a_json_string(b, "url", &url);
+    ngx_http_a2a_json_object_end(b);
+
+    ngx_http_a2a_card_offer(b, ctx->agent,
+                            ngx_http_a2a_card_refresh(ctx->agent));
+}

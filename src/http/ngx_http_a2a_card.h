@@ -1,0 +1,114 @@
+
+/*
+ * The agent card.  Its variants are rendered, and signed, when the
+ * configuration is loaded, and again in a worker when Conductor's skills
+ * change.  A request only copies one, filling in the URL if none is configured.
+ */
+
+
+#ifndef _NGX_HTTP_A2A_CARD_H_INCLUDED_
+#define _NGX_HTTP_A2A_CARD_H_INCLUDED_
+
+
+#include "base/ngx_http_a2a_json.h"
+#include "http/ngx_http_a2a_http.h"
+
+
+/* stands for the URL in a rendered card; JSON text never holds this byte */
+#define NGX_HTTP_A2A_CARD_HOLE "\001"
+
+
+typedef enum {
+    NGX_HTTP_A2A_SCHEME_NONE = 0,
+    NGX_HTTP_A2A_SCHEME_BEARER,
+    NGX_HTTP_A2A_SCHEME_BASIC,
+    NGX_HTTP_A2A_SCHEME_MTLS
+} ngx_http_a2a_scheme_e;
+
+
+typedef enum {
+    NGX_HTTP_A2A_CARD_PURE = 0, /* A2A 1.0 and nothing else */
+    NGX_HTTP_A2A_CARD_DUAL,     /* also 0.3's members */
+    NGX_HTTP_A2A_CARD_LEGACY,   /* also OmniRoute's, for agent.json */
+    NGX_HTTP_A2A_CARD_KEYS,     /* jwks.json */
+    NGX_HTTP_A2A_CARD_VARIANTS
+} ngx_http_a2a_card_variant_e;
+
+
+typedef struct ngx_http_a2a_signer_s ngx_http_a2a_signer_t;
+
+
+typedef struct {
+    ngx_str_t name;
+    ngx_str_t description;
+    ngx_str_t version;
+
+    /* each may be empty */
+    ngx_str_t url; /* with no slash at the end */
+    ngx_str_t provider;
+    ngx_str_t provider_url;
+    ngx_str_t documentation;
+    ngx_str_t icon;
+
+    ngx_uint_t pure;
+    ngx_uint_t extended;
+    ngx_uint_t scheme;
+
+    ngx_http_a2a_signer_t *signer; /* or NULL */
+    ngx_str_t              sign_file;
+    ngx_uint_t             sign_line;
+} ngx_http_a2a_card_conf_t;
+
+
+typedef struct {
+    ngx_str_t  text;
+    ngx_uint_t holes;
+    u_char     tag[16]; /* hexadecimal; the same in every worker */
+} ngx_http_a2a_rendered_t;
+
+
+struct ngx_http_a2a_card_s {
+    ngx_http_a2a_card_conf_t conf;
+    ngx_str_t                path; /* the endpoint, escaped for a URL */
+
+    ngx_pool_t             *pool; /* of the variants, and replaced with them */
+    ngx_http_a2a_rendered_t variants[NGX_HTTP_A2A_CARD_VARIANTS];
+    time_t                  modified;
+
+    ngx_uint_t has_fleet;
+    ngx_uint_t edition; /* of Conductor's skills */
+};
+
+
+/* sets agent->card; "conf" is complete, and is copied */
+ngx_int_t ngx_http_a2a_card_create(ngx_conf_t *cf, ngx_http_a2a_agent_t *agent,
+                                   ngx_http_a2a_card_conf_t *conf);
+
+/* replaces the variants, or on failure keeps them; "fleet" may be NULL */
+ngx_int_t ngx_http_a2a_card_render(ngx_http_a2a_agent_t *agent,
+                                   ngx_array_t *fleet, ngx_log_t *log);
+
+/* the host and port as the client gave them; empty if it did not */
+void ngx_http_a2a_request_host(ngx_http_request_t *r, ngx_str_t *host);
+
+/* the "capabilities" and "skills" members */
+void ngx_http_a2a_card_offer(ngx_http_a2a_buf_t *b, ngx_http_a2a_agent_t *agent,
+                             ngx_array_t *fleet);
+
+
+/* Signatures. */
+
+/* loads a PEM private key, which lasts as long as the cycle */
+ngx_http_a2a_signer_t *ngx_http_a2a_signer(ngx_conf_t *cf, ngx_str_t *path);
+
+/* the public key, as an element of a JWK set */
+void ngx_http_a2a_signer_jwk(ngx_http_a2a_buf_t    *b,
+                             ngx_http_a2a_signer_t *signer);
+
+/* the array of signatures for a pure 1.0 card; a failure is left in "b" */
+void ngx_http_a2a_sign_card(ngx_http_a2a_buf_t    *b,
+                            ngx_http_a2a_signer_t *signer, ngx_str_t *url,
+                            ngx_str_t *card);
+
+
+#endif /* _NGX_HTTP_A2A_CARD_H_INCLUDED_ */

@@ -1,0 +1,477 @@
+
+/*
+ * JWS signatures of the agent card (RFC 7515), over its canonical form
+ * (RFC 8785) without empty members, and the key to check them with.
+ */
+
+
+#include "http/ngx_http_a2a_card.h"
+
+#include <openssl/pem.h>
+
+
+#define NGX_HTTP_A2A_P256_LEN    32
+#define NGX_HTTP_A2A_ED25519_LEN 32
+#define NGX_HTTP_A2A_RSA_BITS    2048
+
+/* a signature or a modulus, at 8192 bits */
+#define NGX_HTTP_A2A_NUMBER_MAX 1024
+
+
+struct ngx_http_a2a_signer_s {
+    EVP_PKEY     *key;
+    const char   *algorithm;
+    const EVP_MD *digest;  /* NULL for EdDSA */
+    ngx_str_t     members; /* of the public JWK, sorted, in braces */
+    ngx_str_t     id;      /* their thumbprint (RFC 7638) */
+};
+
+
+static void
+ngx_http_a2a_base64url(ngx_http_a2a_buf_t *b, u_char *data, size_t len)
+{
+    ngx_str_t src = { len, data }, dst;
+
+    dst.data = ngx_http_a2a_buf_reserve(b, ngx_base64_encoded_length(len));
+
+    if (dst.data) {
+        ngx_encode_base64url(&dst, &src);
+        b->str.len += dst.len;
+    }
+}
+
+
+/* "len" is 0 for as few bytes as it takes */
+
+static void
+ngx_http_a2a_jwk_number(ngx_http_a2a_buf_t *b, const char *before,
+                        const BIGNUM *n, int len)
+{
+    u_char bytes[NGX_HTTP_A2A_NUMBER_MAX];
+
+    len = len ? len : BN_num_bytes(n);
+
+    if (len > (int) sizeof(bytes) || BN_bn2binpad(n, bytes, len) != len) {
+        b->failed = NGX_HTTP_A2A_BUF_TOO_LARGE;
+        return;
+    }
+
+    ngx_http_a2a_buf_printf(b, "%s", before);
+    ngx_http_a2a_base64url(b, bytes, len);
+}
+
+
+static ngx_int_t
+ngx_http_a2a_jwk_rsa(ngx_http_a2a_buf_t *b, EVP_PKEY *key)
+{
+    const RSA    *rsa;
+    const BIGNUM *n, *e;
+
+    rsa = EVP_PKEY_get0_RSA(key);
+
+    if (rsa == NULL || EVP_PKEY_bits(key) < NGX_HTTP_A2A_RSA_BITS) {
+        return NGX_ERROR;
+    }
+
+    RSA_get0_key(rsa, &n, &e, NULL);
+
+    ngx_http_a2a_jwk_number(b, "{\"e\":\"", e, 0);
+    ngx_http_a2a_jwk_number(b, "\",\"kty\":\"RSA\",\"n\":\"", n, 0);
+
+    return NGX_OK;
+}
+
+
+static ngx_int_t
+ngx_http_a2a_jwk_p256(ngx_http_a2a_buf_t *b, EVP_PKEY *key)
+{
+    BIGNUM       *x, *y;
+    ngx_int_t     rc;
+    const EC_KEY *ec;
+
+    ec = EVP_PKEY_get0_EC_KEY(key);
+
+    if (ec == NULL
+        || EC_GROUP_get_curve_name(EC_KEY_get0_group(ec))
+               != NID_X9_62_prime256v1)
+    {
+        return NGX_ERROR;
+    }
+
+    x = BN_new();
+    y = BN_new();
+    rc = NGX_ERROR;
+
+    if (x && y
+        && EC_POINT_get_affine_coordinates(
+            EC_KEY_get0_group(ec), EC_KEY_get0_public_key(ec), x, y, NULL))
+    {
+        ngx_http_a2a_jwk_number(b, "{\"crv\":\"P-256\",\"kty\":\"EC\",\"x\":\"",
+                                x, NGX_HTTP_A2A_P256_LEN);
+        ngx_http_a2a_jwk_number(b, "\",\"y\":\"", y, NGX_HTTP_A2A_P256_LEN);
+        rc = NGX_OK;
+    }
+
+    BN_free(x);
+    BN_free(y);
+
+    return rc;
+}
+
+
+static ngx_int_t
+ngx_http_a2a_jwk_ed25519(ngx_http_a2a_buf_t *b, EVP_PKEY *key)
+{
+    u_char point[NGX_HTTP_A2A_ED25519_LEN];
+    size_t len = sizeof(point);
+
+    if (EVP_PKEY_get_raw_public_key(key, point, &len) != 1) {
+        return NGX_ERROR;
+    }
+
+    ngx_http_a2a_buf_literal(b,
+                             "{\"crv\":\"Ed25519\",\"kty\":\"OKP\",\"x\":\"");
+    ngx_http_a2a_base64url(b, point, len);
+
+    return NGX_OK;
+}
+
+
+static ngx_int_t
+ngx_http_a2a_describe_key(ngx_pool_t *pool, ngx_http_a2a_signer_t *signer)
+{
+    u_char             digest[NGX_HTTP_A2A_DIGEST_LEN];
+    ngx_int_t          rc;
+    ngx_http_a2a_buf_t jwk, id;
+
+    ngx_http_a2a_buf_init(&jwk, pool, 512,
+                          (size_t) 4 * NGX_HTTP_A2A_NUMBER_MAX);
+
+    switch (EVP_PKEY_base_id(signer->key)) {
+
+    case EVP_PKEY_RSA:
+        signer->algorithm = "RS256";
+        signer->digest = EVP_sha256();
+        rc = ngx_http_a2a_jwk_rsa(&jwk, signer->key);
+        break;
+
+    case EVP_PKEY_EC:
+        signer->algorithm = "ES256";
+        signer->digest = EVP_sha256();
+        rc = ngx_http_a2a_jwk_p256(&jwk, signer->key);
+        break;
+
+    case EVP_PKEY_ED25519:
+        signer->algorithm = "EdDSA";
+        rc = ngx_http_a2a_jwk_ed25519(&jwk, signer->key);
+        break;
+
+    default:
+        return NGX_ERROR;
+    }
+
+    ngx_http_a2a_buf_literal(&jwk, "\"}");
+
+    if (rc != NGX_OK || jwk.failed) {
+        return NGX_ERROR;
+    }
+
+    ngx_http_a2a_digest(digest, &jwk.str, 1);
+
+    ngx_http_a2a_buf_init(&id, pool, 64, 128);
+    ngx_http_a2a_base64url(&id, digest, sizeof(digest));
+
+    signer->members = jwk.str;
+    signer->id = id.str;
+
+    return id.failed ? NGX_ERROR : NGX_OK;
+}
+
+
+static void
+ngx_http_a2a_signer_cleanup(void *data)
+{
+    ngx_http_a2a_signer_t *signer = data;
+
+    EVP_PKEY_free(signer->key);
+}
+
+
+ngx_http_a2a_signer_t *
+ngx_http_a2a_signer(ngx_conf_t *cf, ngx_str_t *path)
+{
+    BIO                   *bio;
+    ngx_str_t              name;
+    ngx_pool_cleanup_t    *cln;
+    ngx_http_a2a_signer_t *signer;
+
+    name = *path;
+
+    if (ngx_http_a2a_starts(&name, "file:")) {
+        name.data += sizeof("file:") - 1;
+        name.len -= sizeof("file:") - 1;
+    }
+
+    signer = ngx_pcalloc(cf->pool, sizeof(ngx_http_a2a_signer_t));
+    cln = ngx_pool_cleanup_add(cf->pool, 0);
+
+    if (signer == NULL || cln == NULL
+        || ngx_conf_full_name(cf->cycle, &name, 1) != NGX_OK)
+    {
+        return NULL;
+    }
+
+    cln->handler = ngx_http_a2a_signer_cleanup;
+    cln->data = signer;
+
+    bio = BIO_new_file((char *) name.data, "r");
+
+    if (bio == NULL) {
+        ngx_conf_log_error(NGX_LOG_EMERG, cf, ngx_errno,
+                           "cannot open the signing key \"%V\"", &name);
+        ERR_clear_error();
+        return NULL;
+    }
+
+    /* an empty password, lest OpenSSL prompt for one */
+
+    signer->key = PEM_read_bio_PrivateKey(bio, NULL, NULL, "");
+    BIO_free(bio);
+
+    if (signer->key == NULL
+        || ngx_http_a2a_describe_key(cf->pool, signer) != NGX_OK)
+    {
+        ngx_conf_log_error(
+            NGX_LOG_EMERG, cf, 0,
+            "\"%V\" is not an unencrypted PEM private key of type P-256, "
+            "Ed25519 or RSA with 2048 to 8192 bits; make one with \"openssl "
+            "genpkey -algorithm ed25519\"",
+            &name);
+        signer = NULL;
+    }
+
+    ERR_clear_error();
+
+    return signer;
+}
+
+
+void
+ngx_http_a2a_signer_jwk(ngx_http_a2a_buf_t *b, ngx_http_a2a_signer_t *signer)
+{
+    ngx_http_a2a_buf_add(b, signer->members.data, signer->members.len - 1);
+    ngx_http_a2a_json_string(b, "kid", &signer->id);
+    ngx_http_a2a_json_cstring(b, "alg", signer->algorithm);
+    ngx_http_a2a_json_cstring(b, "use", "sig");
+    ngx_http_a2a_json_object_end(b);
+}
+
+
+/* removes empty strings, arrays and objects; returns whether none is left */
+
+static ngx_uint_t
+ngx_http_a2a_prune(json_t *value)
+{
+    void       *next;
+    size_t      i;
+    json_t     *member;
+    const char *key;
+
+    if (json_is_array(value)) {
+        for (i = json_array_size(value); i > 0; i--) {
+            if (ngx_http_a2a_prune(json_array_get(value, i - 1))) {
+                json_array_remove(value, i - 1);
+            }
+        }
+
+        return json_array_size(value) == 0;
+    }
+
+    if (json_is_object(value)) {
+        json_object_foreach_safe(value, next, key, member)
+        {
+            if (ngx_http_a2a_prune(member)) {
+                json_object_del(value, key);
+            }
+        }
+
+        return json_object_size(value) == 0;
+    }
+
+    return json_is_string(value) && json_string_length(value) == 0;
+}
+
+
+/*
+ * A card has ASCII names and no numbers, so jansson's sorted output is the
+ * canonical form but for the case of its \u escapes.
+ */
+
+static void
+ngx_http_a2a_canonical(ngx_http_a2a_buf_t *b, json_t *card, ngx_uint_t ascii)
+{
+    char *text, *p;
+
+    text = json_dumps(card, JSON_COMPACT | JSON_SORT_KEYS
+                                | (ascii ? JSON_ENSURE_ASCII : 0));
+    if (text == NULL) {
+        b->failed = NGX_HTTP_A2A_BUF_NO_MEMORY;
+        return;
+    }
+
+    for (p = text; *p; p++) {
+        if (*p == '\\') {
+            ngx_http_a2a_buf_add(b, p++, 1);
+
+            if (*p == 'u') {
+                ngx_strlow((u_char *) p, (u_char *) p, sizeof("u0000") - 1);
+            }
+        }
+
+        if (*p == 0x7f && ascii) {
+            ngx_http_a2a_buf_literal(b, "\\u007f");
+
+        } else {
+            ngx_http_a2a_buf_add(b, p, 1);
+        }
+    }
+
+    free(text);
+}
+
+
+/* JWS has ECDSA's two numbers side by side, where OpenSSL gives DER */
+
+static ngx_int_t
+ngx_http_a2a_ecdsa_pair(u_char *signature, size_t *len)
+{
+    int           ok;
+    ECDSA_SIG    *pair;
+    const u_char *der;
+
+    der = signature;
+
+    pair = d2i_ECDSA_SIG(NULL, &der, (long) *len);
+    if (pair == NULL) {
+        return NGX_ERROR;
+    }
+
+    ok = BN_bn2binpad(ECDSA_SIG_get0_r(pair), signature, NGX_HTTP_A2A_P256_LEN)
+             > 0
+         && BN_bn2binpad(ECDSA_SIG_get0_s(pair),
+                         signature + NGX_HTTP_A2A_P256_LEN,
+                         NGX_HTTP_A2A_P256_LEN)
+                > 0;
+
+    ECDSA_SIG_free(pair);
+    *len = (size_t) 2 * NGX_HTTP_A2A_P256_LEN;
+
+    return ok ? NGX_OK : NGX_ERROR;
+}
+
+
+static void
+ngx_http_a2a_sign(ngx_http_a2a_buf_t *b, ngx_http_a2a_signer_t *signer,
+                  ngx_str_t *header, ngx_str_t *payload)
+{
+    size_t             len, header_len;
+    u_char             signature[NGX_HTTP_A2A_NUMBER_MAX];
+    EVP_MD_CTX        *md;
+    ngx_http_a2a_buf_t input;
+
+    ngx_http_a2a_buf_init(&input, b->pool, 2 * payload->len, 2 * b->max);
+    ngx_http_a2a_base64url(&input, header->data, header->len);
+    header_len = input.str.len;
+
+    ngx_http_a2a_buf_literal(&input, ".");
+    ngx_http_a2a_base64url(&input, payload->data, payload->len);
+
+    len = sizeof(signature);
+    md = EVP_MD_CTX_new();
+
+    if (input.failed || md == NULL
+        || EVP_DigestSignInit(md, NULL, signer->digest, NULL, signer->key) != 1
+        || EVP_DigestSign(md, signature, &len, input.str.data, input.str.len)
+               != 1
+        || (EVP_PKEY_base_id(signer->key) == EVP_PKEY_EC
+            && ngx_http_a2a_ecdsa_pair(signature, &len) != NGX_OK))
+    {
+        ngx_ssl_error(NGX_LOG_ERR, b->pool->log, 0, "signing the card failed");
+        b->failed = NGX_HTTP_A2A_BUF_NO_MEMORY;
+
+    } else {
+        input.str.len = header_len;
+
+        ngx_http_a2a_json_object(b, NULL);
+        ngx_http_a2a_json_string(b, "protected", &input.str);
+        ngx_http_a2a_buf_literal(b, ",\"signature\":\"");
+        ngx_http_a2a_base64url(b, signature, len);
+        ngx_http_a2a_buf_literal(b, "\"}");
+    }
+
+    EVP_MD_CTX_free(md);
+}
+
+
+/*
+ * The first signature is the standard one.  A verifier needs only one to
+ * match, and two SDKs canonicalize otherwise, so their forms are signed too
+ * where they differ: Python's escapes all but ASCII, and JavaScript's loses
+ * "securitySchemes" from a card that its own resolver has fetched.
+ */
+
+void
+ngx_http_a2a_sign_card(ngx_http_a2a_buf_t *b, ngx_http_a2a_signer_t *signer,
+                       ngx_str_t *url, ngx_str_t *card)
+{
+    enum {
+        standard = 0,
+        python,
+        javascript,
+        forms
+    };
+
+    json_t            *json;
+    ngx_uint_t         i;
+    ngx_http_a2a_buf_t header, form[forms];
+
+    ngx_http_a2a_buf_init(&header, b->pool, 256, b->max);
+    ngx_http_a2a_buf_printf(&header,
+                            "{\"alg\":\"%s\",\"typ\":\"JOSE\","
+                            "\"kid\":\"%V\",\"jku\":\"",
+                            signer->algorithm, &signer->id);
+    ngx_http_a2a_json_escape(&header, url);
+    ngx_http_a2a_buf_literal(&header, "/.well-known/jwks.json\"}");
+
+    json = ngx_http_a2a_json_parse(b->pool, card, NULL);
+
+    if (json == NULL || header.failed) {
+        b->failed = NGX_HTTP_A2A_BUF_NO_MEMORY;
+        return;
+    }
+
+    (void) ngx_http_a2a_prune(json);
+
+    ngx_http_a2a_json_array(b, NULL);
+
+    for (i = 0; i < forms; i++) {
+        if (i == javascript) {
+            json_object_del(json, "securitySchemes");
+        }
+
+        ngx_http_a2a_buf_init(&form[i], b->pool, card->len, b->max);
+        ngx_http_a2a_canonical(&form[i], json, i == python);
+
+        if (form[i].failed) {
+            b->failed = form[i].failed;
+            return;
+        }
+
+        if (i == standard
+            || !ngx_http_a2a_equal(&form[i].str, &form[standard].str)) {
+            ngx_http_a2a_sign(b, signer, &header.str, &form[i].str);
+        }
+    }
+
+    ngx_http_a2a_json_array_end(b);
+}
