@@ -17,15 +17,16 @@
 
 #include "base/ngx_http_a2a_agent.h"
 #include "base/ngx_http_a2a_buf.h"
+#include "call/ngx_http_a2a_address.h"
 
 
 struct ngx_http_a2a_target_s {
-    ngx_str_t  text;    /* as configured; never holds credentials */
-    ngx_str_t  path;    /* of the URL, or the local URI; with any query */
+    ngx_str_t  text; /* as configured; never holds credentials */
+    ngx_str_t  path; /* of the URL, or the local URI; with any query */
     ngx_uint_t local;
     ngx_msec_t timeout; /* the longest silence; 0: the default */
     ngx_str_t  ca;
-    void      *peer;    /* private to call/ */
+    void      *peer; /* private to call/ */
 };
 
 
@@ -99,29 +100,48 @@ struct ngx_http_a2a_call_s {
  * says that a configured key will be sent, which some URLs must refuse.
  */
 ngx_http_a2a_target_t *ngx_http_a2a_target(ngx_conf_t *cf, ngx_str_t *arg);
-ngx_int_t ngx_http_a2a_target_option(ngx_conf_t *cf,
-    ngx_http_a2a_target_t *target, ngx_str_t *arg);
-ngx_int_t ngx_http_a2a_target_finish(ngx_conf_t *cf,
-    ngx_http_a2a_target_t *target, ngx_uint_t keyed);
+ngx_int_t              ngx_http_a2a_target_option(ngx_conf_t            *cf,
+                                                  ngx_http_a2a_target_t *target,
+                                                  ngx_str_t             *arg);
+ngx_int_t              ngx_http_a2a_target_finish(ngx_conf_t            *cf,
+                                                  ngx_http_a2a_target_t *target,
+                                                  ngx_uint_t             keyed);
+
+/*
+ * Targets that callers name.  A guard lets calls through only to public
+ * addresses and to those in "allow" (ngx_cidr_t), each over a connection of
+ * its own.  ngx_http_a2a_guard_target() resolves nothing: it gives NGX_DECLINED
+ * if the URL alone shows that a call would be refused.  The target points to
+ * what "url" points to, and "core" has the resolver.
+ */
+typedef struct ngx_http_a2a_guard_s ngx_http_a2a_guard_t;
+
+ngx_http_a2a_guard_t *ngx_http_a2a_guard(ngx_conf_t *cf, ngx_array_t *allow,
+                                         ngx_str_t *ca);
+ngx_int_t             ngx_http_a2a_guard_target(ngx_http_a2a_guard_t *guard,
+                                                ngx_pool_t *pool, ngx_http_a2a_url_t *url,
+                                                ngx_http_core_loc_conf_t *core,
+                                                ngx_http_a2a_target_t    *target);
 
 /* copies what it needs from the client's request into "pool" */
 ngx_int_t ngx_http_a2a_origin(ngx_http_request_t *r, ngx_pool_t *pool,
-    ngx_http_a2a_origin_t *origin);
+                              ngx_http_a2a_origin_t *origin);
 
 /* "origin" must outlast the call; its traceparent is sent along */
-ngx_http_a2a_call_t *ngx_http_a2a_call(ngx_pool_t *owner,
-    ngx_http_a2a_target_t *target, ngx_http_a2a_origin_t *origin);
+ngx_http_a2a_call_t *ngx_http_a2a_call(ngx_pool_t            *owner,
+                                       ngx_http_a2a_target_t *target,
+                                       ngx_http_a2a_origin_t *origin);
 
 /* copies the value, percent-encoding bytes that a header cannot hold */
 ngx_int_t ngx_http_a2a_call_header(ngx_http_a2a_call_t *call, const char *name,
-    const ngx_str_t *value);
+                                   const ngx_str_t *value);
 
 /*
  * Sends "Authorization: Bearer KEY", or the bare key in the header named.  The
  * call is REFUSED if that would expose the key.  An empty key sends nothing.
  */
 ngx_int_t ngx_http_a2a_call_key(ngx_http_a2a_call_t *call, const char *name,
-    const ngx_str_t *key);
+                                const ngx_str_t *key);
 
 /* cannot fail: failures go to "done" */
 void ngx_http_a2a_call_start(ngx_http_a2a_call_t *call);
@@ -130,13 +150,13 @@ void ngx_http_a2a_call_start(ngx_http_a2a_call_t *call);
 void ngx_http_a2a_call_cancel(ngx_http_a2a_call_t *call);
 
 /* whether "r" belongs to a call, and if so its variables, or NULL */
-ngx_uint_t ngx_http_a2a_call_owns(ngx_http_request_t *r,
-    ngx_http_a2a_vars_t **vars);
+ngx_uint_t ngx_http_a2a_call_owns(ngx_http_request_t   *r,
+                                  ngx_http_a2a_vars_t **vars);
 
 
 /* the internal "a2a_call_server", which only generated text may use */
 char *ngx_http_a2a_call_server_directive(ngx_conf_t *cf, ngx_command_t *cmd,
-    void *conf);
+                                         void *conf);
 
 /* preconfiguration, and postconfiguration when there is an enabled agent */
 ngx_int_t ngx_http_a2a_call_add_variables(ngx_conf_t *cf);

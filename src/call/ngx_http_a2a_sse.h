@@ -15,11 +15,11 @@ typedef struct ngx_http_a2a_sse_s ngx_http_a2a_sse_t;
 struct ngx_http_a2a_sse_s {
     /* an event with data; "name" is empty if it had none */
     ngx_int_t (*event)(ngx_http_a2a_sse_t *sse, ngx_str_t *name,
-        ngx_str_t *data);
+                       ngx_str_t *data);
 
     /* optional: a comment, whose name is empty, or a field other than those */
     ngx_int_t (*field)(ngx_http_a2a_sse_t *sse, ngx_str_t *name,
-        ngx_str_t *value);
+                       ngx_str_t *value);
 
     void *data;
 
@@ -33,7 +33,7 @@ struct ngx_http_a2a_sse_s {
 
 /* zeroes "sse"; "max" caps a line and an event */
 void ngx_http_a2a_sse_init(ngx_http_a2a_sse_t *sse, ngx_pool_t *pool,
-    size_t max);
+                           size_t max);
 
 /* NGX_OK, NGX_ABORT past the cap, NGX_ERROR, or what a handler returned */
 ngx_int_t ngx_http_a2a_sse_feed(ngx_http_a2a_sse_t *sse, u_char *p, size_t len);

@@ -1,0 +1,560 @@
+
+#include "call/ngx_http_a2a_transfer.h"
+
+
+#define NGX_HTTP_A2A_CALL_POOL   3072
+#define NGX_HTTP_A2A_MAX_REPLY   (1024 * 1024)
+#define NGX_HTTP_A2A_THREAD_POLL 10
+
+/* a model that thinks before it answers is silent for minutes */
+#define NGX_HTTP_A2A_SILENCE 300000
+
+#define ngx_http_a2a_transfer(call) ((ngx_http_a2a_transfer_t *) (call))
+
+
+static void ngx_http_a2a_call_step(ngx_event_t *ev);
+static void ngx_http_a2a_call_timer(ngx_event_t *ev);
+
+
+static u_char *
+ngx_http_a2a_call_log(ngx_log_t *log, u_char *buf, size_t len)
+{
+    u_char                  *last;
+    ngx_http_a2a_transfer_t *t;
+
+    t = (ngx_http_a2a_transfer_t *) ((u_char *) log
+                                     - offsetof(ngx_http_a2a_transfer_t, log));
+    last = buf + len;
+
+    if (t->closing) {
+        return buf;
+    }
+
+    if (log->action) {
+        buf = ngx_slprintf(buf, last, " while %s", log->action);
+    }
+
+    buf = ngx_slprintf(buf, last, ", a2a call: \"%V\"", &t->target->text);
+
+    if (t->address.len) {
+        buf = ngx_slprintf(buf, last, ", address: %V", &t->address);
+    }
+
+    if (t->call.vars && t->call.vars->task_id.len) {
+        buf = ngx_slprintf(buf, last, ", task: %V", &t->call.vars->task_id);
+    }
+
+    return buf;
+}
+
+
+static void
+ngx_http_a2a_call_orphaned(void *data)
+{
+    if (data) {
+        ngx_http_a2a_call_cancel(data);
+    }
+}
+
+
+/* reuses a spent cleanup, so that an owner can make calls for ever */
+
+static ngx_pool_cleanup_t *
+ngx_http_a2a_call_cleanup(ngx_pool_t *owner)
+{
+    ngx_pool_cleanup_t *cln;
+
+    for (cln = owner->cleanup; cln; cln = cln->next) {
+        if (cln->handler == ngx_http_a2a_call_orphaned && cln->data == NULL) {
+            return cln;
+        }
+    }
+
+    return ngx_pool_cleanup_add(owner, 0);
+}
+
+
+ngx_http_a2a_call_t *
+ngx_http_a2a_call(ngx_pool_t *owner, ngx_http_a2a_target_t *target,
+                  ngx_http_a2a_origin_t *origin)
+{
+    ngx_pool_t               *pool;
+    ngx_http_a2a_transfer_t  *t;
+    ngx_http_core_loc_conf_t *clcf;
+
+    clcf = origin->server->loc_conf[ngx_http_core_module.ctx_index];
+
+    pool = ngx_create_pool(NGX_HTTP_A2A_CALL_POOL, clcf->error_log);
+    if (pool == NULL) {
+        return NULL;
+    }
+
+    t = ngx_pcalloc(pool, sizeof(ngx_http_a2a_transfer_t));
+
+    if (t == NULL
+        || ngx_list_init(&t->headers, pool, 8, sizeof(ngx_table_elt_t))
+               != NGX_OK)
+    {
+        ngx_destroy_pool(pool);
+        return NULL;
+    }
+
+    t->owner = ngx_http_a2a_call_cleanup(owner);
+    if (t->owner == NULL) {
+        ngx_destroy_pool(pool);
+        return NULL;
+    }
+
+    t->owner->handler = ngx_http_a2a_call_orphaned;
+    t->owner->data = t;
+
+    t->target = target;
+    t->peer = target->peer;
+    t->origin = origin;
+
+    t->log = *clcf->error_log;
+    t->log.handler = ngx_http_a2a_call_log;
+
+    t->step.handler = ngx_http_a2a_call_step;
+    t->step.data = t;
+    t->step.log = &t->log;
+
+    t->timer.handler = ngx_http_a2a_call_timer;
+    t->timer.data = t;
+    t->timer.log = &t->log;
+
+    t->call.pool = pool;
+    t->call.log = &t->log;
+    t->call.method = NGX_HTTP_POST;
+    t->call.max_reply = NGX_HTTP_A2A_MAX_REPLY;
+
+    return &t->call;
+}
+
+
+static ngx_int_t
+ngx_http_a2a_call_push(ngx_http_a2a_transfer_t *t, const char *name,
+                       const char *prefix, const ngx_str_t *value)
+{
+    u_char          *p, c;
+    size_t           i, len, size;
+    ngx_table_elt_t *h;
+
+    if (value->len == 0) {
+        return NGX_OK;
+    }
+
+    len = ngx_strlen(name);
+    size = len + ngx_strlen(prefix) + value->len + 1;
+
+    for (i = 0; i < value->len; i++) {
+        size += (value->data[i] < ' ' || value->data[i] > '~') ? 2 : 0;
+    }
+
+    p = ngx_pnalloc(t->call.pool, size);
+    if (p == NULL) {
+        return NGX_ERROR;
+    }
+
+    h = ngx_list_push(&t->headers);
+    if (h == NULL) {
+        return NGX_ERROR;
+    }
+
+    ngx_memzero(h, sizeof(ngx_table_elt_t));
+
+    h->key.len = len;
+    h->key.data = (u_char *) name;
+    h->lowcase_key = p;
+    h->hash = ngx_hash_strlow(p, h->key.data, len);
+
+    h->value.data = p + len;
+    p = ngx_cpymem(h->value.data, prefix, ngx_strlen(prefix));
+
+    for (i = 0; i < value->len; i++) {
+        c = value->data[i];
+
+        if (c < ' ' || c > '~') {
+            p = ngx_sprintf(p, "%%%02Xd", (int) c);
+
+        } else {
+            *p++ = c;
+        }
+    }
+
+    /* nginx's modules take a request's header to be terminated */
+
+    *p = '\0';
+    h->value.len = p - h->value.data;
+
+    return NGX_OK;
+}
+
+
+ngx_int_t
+ngx_http_a2a_call_header(ngx_http_a2a_call_t *call, const char *name,
+                         const ngx_str_t *value)
+{
+    return ngx_http_a2a_call_push(ngx_http_a2a_transfer(call), name, "", value);
+}
+
+
+ngx_int_t
+ngx_http_a2a_call_key(ngx_http_a2a_call_t *call, const char *name,
+                      const ngx_str_t *key)
+{
+    ngx_http_a2a_transfer_t *t = ngx_http_a2a_transfer(call);
+
+    if (key->len) {
+        t->keyed = 1;
+    }
+
+    return name ? ngx_http_a2a_call_push(t, name, "", key)
+                : ngx_http_a2a_call_push(t, "Authorization", "Bearer ", key);
+}
+
+
+/* the target's path, the call's path, the target's query, the call's query */
+
+static ngx_int_t
+ngx_http_a2a_call_uri(ngx_http_a2a_transfer_t *t)
+{
+    u_char              *p;
+    ngx_str_t            base, query;
+    ngx_http_a2a_call_t *call = &t->call;
+
+    base = t->target->path;
+
+    p = ngx_pnalloc(call->pool, base.len + call->path.len + call->args.len + 2);
+    if (p == NULL) {
+        return NGX_ERROR;
+    }
+
+    t->uri.data = p;
+
+    query.data = ngx_strlchr(base.data, base.data + base.len, '?');
+    query.len = query.data ? base.data + base.len - query.data : 0;
+    base.len -= query.len;
+
+    if (base.len && base.data[base.len - 1] == '/' && call->path.len
+        && call->path.data[0] == '/')
+    {
+        base.len--;
+    }
+
+    p = ngx_cpymem(p, base.data, base.len);
+
+    if (call->path.len) {
+        p = ngx_cpymem(p, call->path.data, call->path.len);
+
+    } else if (base.len == 0) {
+        *p++ = '/';
+    }
+
+    if (query.len) {
+        p = ngx_cpymem(p, query.data, query.len);
+    }
+
+    if (call->args.len) {
+        *p++ = query.len ? '&' : '?';
+        p = ngx_cpymem(p, call->args.data, call->args.len);
+    }
+
+    t->uri.len = p - t->uri.data;
+
+    return NGX_OK;
+}
+
+
+static ngx_int_t
+ngx_http_a2a_call_complete(ngx_http_a2a_transfer_t *t)
+{
+    ngx_str_t             *host;
+    ngx_http_a2a_origin_t *origin = t->origin;
+
+    static ngx_str_t agent = ngx_string("nginx-a2a/" NGX_HTTP_A2A_VERSION);
+
+    host = t->peer ? &t->peer->url.authority : &origin->host;
+
+    if (ngx_http_a2a_call_push(t, "Host", "", host) != NGX_OK
+        || ngx_http_a2a_call_push(t, "User-Agent", "", &agent) != NGX_OK
+        || ngx_http_a2a_call_push(t, "Content-Type", "", &t->call.content_type)
+               != NGX_OK
+        || ngx_http_a2a_call_push(t, "traceparent", "", &origin->traceparent)
+               != NGX_OK
+        || ngx_http_a2a_call_uri(t) != NGX_OK)
+    {
+        return NGX_ERROR;
+    }
+
+    if (t->peer) {
+        return ngx_http_a2a_call_push(t, "Authorization", "Basic ",
+                                      &t->peer->basic);
+    }
+
+    return ngx_http_a2a_call_push(t, "X-Forwarded-For", "",
+                                  &origin->forwarded_for);
+}
+
+
+/* how long until the silence is too long or the deadline comes */
+
+static ngx_msec_int_t
+ngx_http_a2a_call_time_left(ngx_http_a2a_transfer_t *t)
+{
+    ngx_msec_t     silence;
+    ngx_msec_int_t left, whole;
+
+    silence = t->target->timeout ? t->target->timeout : NGX_HTTP_A2A_SILENCE;
+
+    left = (ngx_msec_int_t) (t->heard + silence - ngx_current_msec);
+    whole = (ngx_msec_int_t) (t->started + t->call.deadline - ngx_current_msec);
+
+    return t->call.deadline ? ngx_min(left, whole) : left;
+}
+
+
+void
+ngx_http_a2a_call_start(ngx_http_a2a_call_t *call)
+{
+    ngx_http_a2a_transfer_t *t = ngx_http_a2a_transfer(call);
+
+    t->started = ngx_current_msec;
+    t->heard = ngx_current_msec;
+
+    if (ngx_http_a2a_call_complete(t) != NGX_OK) {
+        ngx_http_a2a_transfer_fault(t);
+        return;
+    }
+
+    ngx_add_timer(&t->timer, (ngx_msec_t) ngx_http_a2a_call_time_left(t));
+
+    if (t->peer == NULL || ngx_http_a2a_peer_resolve(t) == NGX_OK) {
+        ngx_http_a2a_transfer_attempt(t);
+    }
+}
+
+
+void
+ngx_http_a2a_transfer_attempt(ngx_http_a2a_transfer_t *t)
+{
+    ngx_post_event(&t->step, &ngx_posted_events);
+}
+
+
+ngx_int_t
+ngx_http_a2a_transfer_end(ngx_http_a2a_transfer_t *t, ngx_uint_t result,
+                          const char *cause)
+{
+    if (!t->ended) {
+        t->ended = 1;
+        t->call.result = result;
+        t->call.cause = cause;
+
+        ngx_post_event(&t->step, &ngx_posted_events);
+    }
+
+    return NGX_ERROR;
+}
+
+
+ngx_int_t
+ngx_http_a2a_transfer_header(ngx_http_a2a_transfer_t *t)
+{
+    ngx_str_t           *coding;
+    ngx_http_a2a_call_t *call = &t->call;
+
+    t->heard = ngx_current_msec;
+
+    if (call->status < NGX_HTTP_OK) {
+        return ngx_http_a2a_transfer_end(t, NGX_HTTP_A2A_CALL_CUT,
+                                         "only an interim reply came");
+    }
+
+    coding = ngx_http_a2a_header(call->reply_headers, "content-encoding");
+
+    if (coding && coding->len && !ngx_http_a2a_is(coding, "identity")) {
+
+        if (call->status < NGX_HTTP_SPECIAL_RESPONSE) {
+            return ngx_http_a2a_transfer_end(
+                t, NGX_HTTP_A2A_CALL_CUT,
+                "the reply is compressed (Content-Encoding), "
+                "which was not asked for");
+        }
+
+        /* the status of a refusal is still worth having */
+
+        t->unreadable = 1;
+    }
+
+    if (call->header && call->header(call) != NGX_OK) {
+        return ngx_http_a2a_transfer_end(t, NGX_HTTP_A2A_CALL_ABORTED,
+                                         "the reply was not usable");
+    }
+
+    ngx_http_a2a_buf_init(&call->reply, call->pool, 0, call->max_reply);
+
+    return NGX_OK;
+}
+
+
+ngx_int_t
+ngx_http_a2a_transfer_body(ngx_http_a2a_transfer_t *t, u_char *p, size_t len)
+{
+    ngx_http_a2a_call_t *call = &t->call;
+
+    t->heard = ngx_current_msec;
+
+    if (t->unreadable) {
+        return ngx_http_a2a_transfer_end(t, NGX_HTTP_A2A_CALL_OK, NULL);
+    }
+
+    if (call->body) {
+        if (call->body(call, p, len) != NGX_OK) {
+            return ngx_http_a2a_transfer_end(t, NGX_HTTP_A2A_CALL_ABORTED,
+                                             "the reply was not usable");
+        }
+
+        return NGX_OK;
+    }
+
+    ngx_http_a2a_buf_add(&call->reply, p, len);
+
+    if (call->reply.failed == NGX_HTTP_A2A_BUF_TOO_LARGE) {
+        return ngx_http_a2a_transfer_end(t, NGX_HTTP_A2A_CALL_TOO_LARGE,
+                                         "the reply is too large");
+    }
+
+    return call->reply.failed ? ngx_http_a2a_transfer_fault(t) : NGX_OK;
+}
+
+
+/* stops everything that could reach the owner's memory */
+
+static void
+ngx_http_a2a_call_close(ngx_http_a2a_transfer_t *t)
+{
+    t->ended = 1;
+    t->closing = 1;
+    t->owner->data = NULL;
+
+    if (t->resolving) {
+        ngx_resolve_name_done(t->resolving);
+        t->resolving = NULL;
+    }
+
+    ngx_http_a2a_subrequest_halt(t);
+
+    if (t->step.posted) {
+        ngx_delete_posted_event(&t->step);
+    }
+
+    if (t->timer.timer_set) {
+        ngx_del_timer(&t->timer);
+    }
+}
+
+
+static void
+ngx_http_a2a_call_free(ngx_http_a2a_transfer_t *t)
+{
+    t->call.vars = NULL;
+
+    if (ngx_http_a2a_subrequest_free(t) == NGX_AGAIN) {
+        ngx_add_timer(&t->timer, NGX_HTTP_A2A_THREAD_POLL);
+        return;
+    }
+
+    ngx_destroy_pool(t->call.pool);
+}
+
+
+void
+ngx_http_a2a_call_cancel(ngx_http_a2a_call_t *call)
+{
+    ngx_http_a2a_transfer_t *t = ngx_http_a2a_transfer(call);
+
+    if (!t->closing) {
+        ngx_http_a2a_call_close(t);
+        ngx_http_a2a_call_free(t);
+    }
+}
+
+
+static void
+ngx_http_a2a_call_step(ngx_event_t *ev)
+{
+    ngx_http_a2a_transfer_t *t = ev->data;
+
+    if (t->ended) {
+        ngx_http_a2a_call_close(t);
+        t->call.done(&t->call);
+        ngx_http_a2a_call_free(t);
+        return;
+    }
+
+    if (t->keyed && t->peer && t->peer->basic.len) {
+        ngx_http_a2a_transfer_end(
+            t, NGX_HTTP_A2A_CALL_REFUSED,
+            "a key is never sent to a URL that holds credentials");
+        return;
+    }
+
+    if (t->keyed && t->peer && t->peer->exposed) {
+        ngx_http_a2a_transfer_end(
+            t, NGX_HTTP_A2A_CALL_REFUSED,
+            "a key is never sent over plain HTTP to a public address");
+        return;
+    }
+
+    /* what is left of an attempt that met a stale connection */
+
+    ngx_http_a2a_subrequest_halt(t);
+
+    if (ngx_http_a2a_subrequest_free(t) != NGX_OK) {
+        ngx_http_a2a_transfer_fault(t);
+        return;
+    }
+
+    ngx_http_a2a_subrequest_run(t);
+}
+
+
+static void
+ngx_http_a2a_call_timer(ngx_event_t *ev)
+{
+    ngx_msec_int_t           left;
+    ngx_http_a2a_transfer_t *t = ev->data;
+
+    if (t->closing) {
+        ngx_http_a2a_call_free(t);
+        return;
+    }
+
+    left = ngx_http_a2a_call_time_left(t);
+
+    if (left > 0) {
+        ngx_add_timer(ev, (ngx_msec_t) left);
+
+    } else if (!t->ended) {
+        ngx_log_error(NGX_LOG_ERR, &t->log, 0, "timed out after %M ms",
+                      ngx_current_msec - t->started);
+
+        ngx_http_a2a_transfer_end(t, NGX_HTTP_A2A_CALL_TIMEOUT, "timed out");
+    }
+}
+
+
+ngx_uint_t
+ngx_http_a2a_call_owns(ngx_http_request_t *r, ngx_http_a2a_vars_t **vars)
+{
+    ngx_http_a2a_transfer_t *t;
+
+    t = ngx_http_a2a_transfer_of(r);
+
+    if (vars) {
+        *vars = t ? t->call.vars : NULL;
+    }
+
+    return t != NULL;
+}

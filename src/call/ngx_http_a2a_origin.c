@@ -1,0 +1,140 @@
+
+/* What a call keeps of the client's request, which it may outlive. */
+
+
+#include "call/ngx_http_a2a_call.h"
+
+
+#define NGX_HTTP_A2A_TRACEPARENT_LEN 55
+
+
+/* W3C Trace Context: version, trace, parent and flags; no id is all zeros */
+
+static ngx_uint_t
+ngx_http_a2a_is_traceparent(ngx_str_t *s)
+{
+    u_char c;
+    size_t i;
+
+    if (s->len != NGX_HTTP_A2A_TRACEPARENT_LEN) {
+        return 0;
+    }
+
+    for (i = 0; i < s->len; i++) {
+        c = s->data[i];
+
+        if ((i == 2 || i == 35 || i == 52)
+                ? c != '-'
+                : !((c >= '0' && c <= '9') || (c >= 'a' && c <= 'f')))
+        {
+            return 0;
+        }
+    }
+
+    return ngx_memcmp(s->data, "ff", 2) != 0
+           && ngx_memcmp(s->data + 3, "00000000000000000000000000000000", 32)
+                  != 0
+           && ngx_memcmp(s->data + 36, "0000000000000000", 16) != 0;
+}
+
+
+static ngx_int_t
+ngx_http_a2a_origin_headers(ngx_http_request_t *r, ngx_pool_t *pool,
+                            ngx_http_a2a_origin_t *origin)
+{
+    ngx_str_t          name;
+    ngx_uint_t         i;
+    ngx_list_part_t   *part;
+    ngx_table_elt_t   *h;
+    ngx_http_a2a_buf_t hops;
+
+    ngx_http_a2a_buf_init(&hops, pool, 64, NGX_MAX_INT32_VALUE);
+
+    for (part = &r->headers_in.headers.part; part; part = part->next) {
+        h = part->elts;
+
+        for (i = 0; i < part->nelts; i++) {
+            if (h[i].hash == 0) {
+                continue;
+            }
+
+            name.len = h[i].key.len;
+            name.data = h[i].lowcase_key;
+
+            if (ngx_http_a2a_is(&name, "x-forwarded-for")) {
+                if (hops.str.len) {
+                    ngx_http_a2a_buf_literal(&hops, ", ");
+                }
+
+                ngx_http_a2a_buf_str(&hops, &h[i].value);
+
+            } else if (ngx_http_a2a_is(&name, "traceparent")
+                       && ngx_http_a2a_is_traceparent(&h[i].value)
+                       && ngx_http_a2a_copy(pool, &origin->traceparent,
+                                            &h[i].value)
+                              != NGX_OK)
+            {
+                return NGX_ERROR;
+            }
+        }
+    }
+
+    origin->forwarded_for = hops.str;
+
+    return hops.failed ? NGX_ERROR : NGX_OK;
+}
+
+
+ngx_int_t
+ngx_http_a2a_origin(ngx_http_request_t *r, ngx_pool_t *pool,
+                    ngx_http_a2a_origin_t *origin)
+{
+    ngx_connection_t         *c;
+    ngx_http_core_srv_conf_t *cscf;
+
+    c = r->connection;
+    cscf = ngx_http_get_module_srv_conf(r, ngx_http_core_module);
+
+    ngx_memzero(origin, sizeof(ngx_http_a2a_origin_t));
+
+    /* asks the kernel once for each connection to a wildcard address */
+
+    if (ngx_connection_local_sockaddr(c, NULL, 0) != NGX_OK) {
+        return NGX_ERROR;
+    }
+
+    origin->server = cscf->ctx;
+    origin->https = (c->ssl != NULL);
+
+    origin->socklen = ngx_min(c->socklen, (socklen_t) NGX_SOCKADDRLEN);
+    ngx_memcpy(&origin->sockaddr, c->sockaddr, origin->socklen);
+
+    origin->local_socklen =
+        ngx_min(c->local_socklen, (socklen_t) NGX_SOCKADDRLEN);
+    ngx_memcpy(&origin->local_sockaddr, c->local_sockaddr,
+               origin->local_socklen);
+
+    origin->server_name =
+        r->headers_in.server.len ? r->headers_in.server : cscf->server_name;
+
+    if (r->headers_in.host) {
+        origin->host = r->headers_in.host->value;
+
+    } else if (r->host_start && r->host_end) {
+
+        /* HTTP/3's ":authority", for which older versions add no header */
+
+        origin->host.data = r->host_start;
+        origin->host.len = r->host_end - r->host_start;
+    }
+
+    if (ngx_http_a2a_copy(pool, &origin->addr_text, &c->addr_text) != NGX_OK
+        || ngx_http_a2a_copy(pool, &origin->host, &origin->host) != NGX_OK
+        || ngx_http_a2a_copy(pool, &origin->server_name, &origin->server_name)
+               != NGX_OK)
+    {
+        return NGX_ERROR;
+    }
+
+    return ngx_http_a2a_origin_headers(r, pool, origin);
+}

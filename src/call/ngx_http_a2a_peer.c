@@ -1,0 +1,403 @@
+
+/*
+ * A URL's addresses, and the balancer that connects to them.  nginx's proxy
+ * never sees a host name, so a call goes only to an address checked here.
+ */
+
+
+#include "call/ngx_http_a2a_transfer.h"
+
+
+/* seconds for which the last answer serves on while the resolver fails */
+#define NGX_HTTP_A2A_RESOLVE_AGAIN   5
+#define NGX_HTTP_A2A_RESOLVE_TIMEOUT 30000
+
+
+/* the balancer's state for one request */
+typedef struct {
+    ngx_http_a2a_transfer_t *transfer;
+    ngx_http_request_t      *request;
+    ngx_uint_t               next;
+    ngx_sockaddr_t           sockaddr;
+    u_char                   text[NGX_SOCKADDR_STRLEN];
+} ngx_http_a2a_dial_t;
+
+
+static socklen_t
+ngx_http_a2a_socklen(struct sockaddr *sa)
+{
+#if (NGX_HAVE_INET6)
+    if (sa->sa_family == AF_INET6) {
+        return sizeof(struct sockaddr_in6);
+    }
+#endif
+
+    return sizeof(struct sockaddr_in);
+}
+
+
+ngx_uint_t
+ngx_http_a2a_peer_add(ngx_http_a2a_peer_t *peer, struct sockaddr *sa,
+                      socklen_t socklen)
+{
+    ngx_uint_t      kind;
+    ngx_sockaddr_t *addr;
+
+    kind = ngx_http_a2a_address_class(sa);
+
+    if (peer->guard && kind != NGX_HTTP_A2A_ADDRESS_PUBLIC
+        && ngx_cidr_match(sa, peer->guard->allow) != NGX_OK)
+    {
+        return 0;
+    }
+
+    if (!peer->url.tls && kind != NGX_HTTP_A2A_ADDRESS_PRIVATE) {
+        peer->exposed = 1;
+    }
+
+    if (peer->naddrs < NGX_HTTP_A2A_MAX_ADDRS) {
+        addr = &peer->addrs[peer->naddrs++];
+
+        ngx_memcpy(addr, sa, socklen);
+        ngx_inet_set_port(&addr->sockaddr, peer->url.port);
+    }
+
+    return 1;
+}
+
+
+ngx_uint_t
+ngx_http_a2a_peer_fix(ngx_http_a2a_peer_t *peer)
+{
+    ngx_addr_t    *literal = &peer->url.literal;
+    ngx_sockaddr_t loop;
+
+    if (literal->sockaddr) {
+        ngx_http_a2a_peer_add(peer, literal->sockaddr, literal->socklen);
+
+    } else if (ngx_http_a2a_url_is_localhost(&peer->url)) {
+        ngx_memzero(&loop, sizeof(loop));
+        loop.sockaddr_in.sin_family = AF_INET;
+        loop.sockaddr_in.sin_addr.s_addr = htonl(INADDR_LOOPBACK);
+
+        ngx_http_a2a_peer_add(peer, &loop.sockaddr, sizeof(loop.sockaddr_in));
+
+#if (NGX_HAVE_INET6)
+        ngx_memzero(&loop, sizeof(loop));
+        loop.sockaddr_in6.sin6_family = AF_INET6;
+        loop.sockaddr_in6.sin6_addr = in6addr_loopback;
+
+        ngx_http_a2a_peer_add(peer, &loop.sockaddr, sizeof(loop.sockaddr_in6));
+#endif
+
+    } else {
+        return 0;
+    }
+
+    peer->core = NULL;
+
+    return 1;
+}
+
+
+static ngx_uint_t
+ngx_http_a2a_peer_take(ngx_http_a2a_peer_t *peer, ngx_resolver_ctx_t *ctx)
+{
+    ngx_uint_t           i, pass;
+    ngx_resolver_addr_t *addr;
+
+    peer->naddrs = 0;
+    peer->exposed = 0;
+    peer->preferred = 0;
+    peer->valid = ctx->valid;
+
+    /* IPv4 first: many hosts that get AAAA records have no route for them */
+
+    for (pass = 0; pass < 2; pass++) {
+        for (i = 0; i < ctx->naddrs; i++) {
+            addr = &ctx->addrs[i];
+
+            if ((addr->sockaddr->sa_family != AF_INET) == pass
+                && !ngx_http_a2a_peer_add(peer, addr->sockaddr, addr->socklen))
+            {
+                peer->naddrs = 0;
+                return 0;
+            }
+        }
+    }
+
+    return 1;
+}
+
+
+static void
+ngx_http_a2a_peer_resolved(ngx_resolver_ctx_t *ctx)
+{
+    ngx_http_a2a_transfer_t *t = ctx->data;
+    ngx_http_a2a_peer_t     *peer = t->peer;
+
+    if (ctx->state) {
+        ngx_log_error(
+            NGX_LOG_ERR, &t->log, 0, "\"%V\" could not be resolved (%i: %s)%s",
+            &peer->url.host, ctx->state, ngx_resolver_strerror(ctx->state),
+            peer->naddrs ? ", using its last addresses" : "");
+
+        peer->valid = ngx_time() + NGX_HTTP_A2A_RESOLVE_AGAIN;
+
+    } else if (!ngx_http_a2a_peer_take(peer, ctx)) {
+        ngx_http_a2a_transfer_end(t, NGX_HTTP_A2A_CALL_REFUSED,
+                                  "the host has an address that is not public, "
+                                  "and no \"allow=\" covers it");
+    }
+
+    t->resolving = NULL;
+    ngx_resolve_name_done(ctx);
+
+    if (peer->naddrs) {
+        ngx_http_a2a_transfer_attempt(t);
+
+    } else {
+        ngx_http_a2a_transfer_end(t, NGX_HTTP_A2A_CALL_UNREACHABLE,
+                                  "the host name could not be resolved");
+    }
+}
+
+
+ngx_int_t
+ngx_http_a2a_peer_resolve(ngx_http_a2a_transfer_t *t)
+{
+    ngx_resolver_ctx_t  *ctx;
+    ngx_http_a2a_peer_t *peer = t->peer;
+
+    if (peer->naddrs && (peer->core == NULL || ngx_time() <= peer->valid)) {
+        return NGX_OK;
+    }
+
+    if (peer->core == NULL || !ngx_http_a2a_has_resolver(peer->core)) {
+        return ngx_http_a2a_transfer_end(
+            t, NGX_HTTP_A2A_CALL_REFUSED,
+            "a host name needs nginx's \"resolver\" directive, "
+            "and none is set");
+    }
+
+    ctx = ngx_resolve_start(peer->core->resolver, NULL);
+    if (ctx == NULL) {
+        return ngx_http_a2a_transfer_fault(t);
+    }
+
+    ctx->name = peer->url.host;
+    ctx->handler = ngx_http_a2a_peer_resolved;
+    ctx->data = t;
+    ctx->timeout = peer->core->resolver_timeout;
+
+    /* nothing is merged into the "http" level */
+
+    ngx_conf_init_msec_value(ctx->timeout, NGX_HTTP_A2A_RESOLVE_TIMEOUT);
+
+    t->resolving = ctx;
+
+    if (ngx_resolve_name(ctx) != NGX_OK) {
+        t->resolving = NULL;
+        return ngx_http_a2a_transfer_fault(t);
+    }
+
+    return NGX_AGAIN;
+}
+
+
+static ngx_int_t
+ngx_http_a2a_peer_get(ngx_peer_connection_t *pc, void *data)
+{
+    ngx_http_a2a_dial_t     *dial = data;
+    ngx_http_a2a_transfer_t *t = dial->transfer;
+    ngx_http_a2a_peer_t     *peer = t->peer;
+
+    pc->cached = 0;
+    pc->connection = NULL;
+    pc->name = &t->address;
+
+    /* another call may have resolved the name anew since this one began */
+
+    if (peer->naddrs == 0 || (t->keyed && peer->exposed)) {
+        return NGX_BUSY;
+    }
+
+    dial->sockaddr = peer->addrs[dial->next++ % peer->naddrs];
+
+    pc->sockaddr = &dial->sockaddr.sockaddr;
+    pc->socklen = ngx_http_a2a_socklen(pc->sockaddr);
+
+    t->address.data = dial->text;
+    t->address.len = ngx_sock_ntop(pc->sockaddr, pc->socklen, dial->text,
+                                   NGX_SOCKADDR_STRLEN, 1);
+
+    return NGX_OK;
+}
+
+
+static void
+ngx_http_a2a_peer_free(ngx_peer_connection_t *pc, void *data, ngx_uint_t state)
+{
+    ngx_http_a2a_dial_t     *dial = data;
+    ngx_http_a2a_transfer_t *t = dial->transfer;
+
+    if (dial->request->upstream->request_sent) {
+        pc->tries = 0;
+        return;
+    }
+
+    t->peer->preferred = dial->next;
+
+    if (pc->connection && pc->connection->ssl) {
+        t->tls_failed = 1;
+    }
+
+    if (pc->tries) {
+        pc->tries--;
+    }
+}
+
+
+static int
+ngx_http_a2a_peer_verdict(int ok, X509_STORE_CTX *store)
+{
+    return ok;
+}
+
+
+/*
+ * nginx matches a certificate only with names.  For an address, OpenSSL is
+ * told to check it and to fail the handshake, in place of nginx's own check.
+ */
+
+static ngx_int_t
+ngx_http_a2a_peer_expect_address(ngx_http_a2a_dial_t *dial, SSL *ssl)
+{
+    u_char                    text[NGX_SOCKADDR_STRLEN + 1];
+    size_t                    len;
+    ngx_addr_t               *literal = &dial->transfer->peer->url.literal;
+    ngx_http_upstream_t      *u = dial->request->upstream;
+    ngx_http_upstream_conf_t *conf;
+
+    len = ngx_sock_ntop(literal->sockaddr, literal->socklen, text,
+                        NGX_SOCKADDR_STRLEN, 0);
+    text[len] = '\0';
+
+    conf = ngx_palloc(dial->request->pool, sizeof(ngx_http_upstream_conf_t));
+
+    if (conf == NULL
+        || !X509_VERIFY_PARAM_set1_ip_asc(SSL_get0_param(ssl), (char *) text))
+    {
+        return NGX_ERROR;
+    }
+
+    SSL_set_verify(ssl, SSL_VERIFY_PEER, ngx_http_a2a_peer_verdict);
+
+    *conf = *u->conf;
+    conf->ssl_verify = 0;
+    u->conf = conf;
+
+    return NGX_OK;
+}
+
+
+static ngx_int_t
+ngx_http_a2a_peer_set_session(ngx_peer_connection_t *pc, void *data)
+{
+    ngx_http_a2a_dial_t *dial = data;
+    ngx_http_a2a_peer_t *peer = dial->transfer->peer;
+
+    if (peer->url.literal.sockaddr
+        && ngx_http_a2a_peer_expect_address(dial,
+                                            pc->connection->ssl->connection)
+               != NGX_OK)
+    {
+        return NGX_ERROR;
+    }
+
+    return ngx_ssl_set_session(pc->connection, peer->session);
+}
+
+
+static void
+ngx_http_a2a_peer_save_session(ngx_peer_connection_t *pc, void *data)
+{
+    ngx_ssl_session_t   *session;
+    ngx_http_a2a_dial_t *dial = data;
+    ngx_http_a2a_peer_t *peer = dial->transfer->peer;
+
+    /* a session remembers a failed check, which would outlast its cause */
+
+    if (peer->guard || !dial->request->upstream->request_sent) {
+        return;
+    }
+
+    session = ngx_ssl_get_session(pc->connection);
+    if (session == NULL) {
+        return;
+    }
+
+    if (peer->session) {
+        ngx_ssl_free_session(peer->session);
+    }
+
+    peer->session = session;
+}
+
+
+static ngx_int_t
+ngx_http_a2a_peer_init(ngx_http_request_t *r, ngx_http_upstream_srv_conf_t *us)
+{
+    ngx_http_a2a_dial_t   *dial;
+    ngx_peer_connection_t *pc = &r->upstream->peer;
+
+    dial = ngx_palloc(r->pool, sizeof(ngx_http_a2a_dial_t));
+    if (dial == NULL) {
+        return NGX_ERROR;
+    }
+
+    dial->transfer = ngx_http_a2a_transfer_of(r);
+    dial->request = r;
+    dial->next = dial->transfer->peer->preferred;
+
+    pc->data = dial;
+    pc->tries = dial->transfer->peer->naddrs;
+    pc->get = ngx_http_a2a_peer_get;
+    pc->free = ngx_http_a2a_peer_free;
+    pc->set_session = ngx_http_a2a_peer_set_session;
+    pc->save_session = ngx_http_a2a_peer_save_session;
+
+    return NGX_OK;
+}
+
+
+ngx_int_t
+ngx_http_a2a_peer_choose(ngx_http_request_t           *r,
+                         ngx_http_upstream_srv_conf_t *us)
+{
+    ngx_http_a2a_transfer_t *t = ngx_http_a2a_transfer_of(r);
+
+    /* a proxy_pass with variables can name any upstream */
+
+    if (t == NULL || t->peer == NULL) {
+        return NGX_ERROR;
+    }
+
+    /* kept connections are found by address, whatever name they were for */
+
+    if (t->retried || t->peer->guard) {
+        return ngx_http_a2a_peer_init(r, us);
+    }
+
+    return t->peer->site->pooled(r, us);
+}
+
+
+ngx_int_t
+ngx_http_a2a_peer_init_upstream(ngx_conf_t                   *cf,
+                                ngx_http_upstream_srv_conf_t *us)
+{
+    us->peer.init = ngx_http_a2a_peer_init;
+
+    return NGX_OK;
+}

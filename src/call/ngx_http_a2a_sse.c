@@ -1,0 +1,185 @@
+
+/* The format is that of the HTML standard, "Parsing an event stream". */
+
+
+#include "call/ngx_http_a2a_sse.h"
+#include "base/ngx_http_a2a_util.h"
+
+
+#define NGX_HTTP_A2A_SSE_STARTED  1 /* a BOM can no longer come */
+#define NGX_HTTP_A2A_SSE_AFTER_CR 2
+#define NGX_HTTP_A2A_SSE_HAS_DATA 4
+
+
+void
+ngx_http_a2a_sse_init(ngx_http_a2a_sse_t *sse, ngx_pool_t *pool, size_t max)
+{
+    ngx_memzero(sse, sizeof(ngx_http_a2a_sse_t));
+
+    ngx_http_a2a_buf_init(&sse->line, pool, 256, max);
+    ngx_http_a2a_buf_init(&sse->name, pool, 32, max);
+    ngx_http_a2a_buf_init(&sse->text, pool, 512, max);
+}
+
+
+static ngx_int_t
+ngx_http_a2a_sse_add(ngx_http_a2a_buf_t *b, const void *p, size_t len)
+{
+    ngx_http_a2a_buf_add(b, p, len);
+
+    if (b->failed) {
+        return b->failed == NGX_HTTP_A2A_BUF_TOO_LARGE ? NGX_ABORT : NGX_ERROR;
+    }
+
+    return NGX_OK;
+}
+
+
+static ngx_int_t
+ngx_http_a2a_sse_dispatch(ngx_http_a2a_sse_t *sse)
+{
+    ngx_str_t name, text;
+
+    name = sse->name.str;
+    text = sse->text.str;
+
+    sse->name.str.len = 0;
+    sse->text.str.len = 0;
+    sse->state &= ~NGX_HTTP_A2A_SSE_HAS_DATA;
+
+    return text.len ? sse->event(sse, &name, &text) : NGX_OK;
+}
+
+
+static ngx_int_t
+ngx_http_a2a_sse_line(ngx_http_a2a_sse_t *sse, ngx_str_t line)
+{
+    u_char   *colon, *last;
+    ngx_str_t name, value;
+
+    if (line.len > sse->line.max) {
+        return NGX_ABORT;
+    }
+
+    if (!(sse->state & NGX_HTTP_A2A_SSE_STARTED)) {
+        sse->state |= NGX_HTTP_A2A_SSE_STARTED;
+
+        if (ngx_http_a2a_starts(&line, "\xef\xbb\xbf")) {
+            line.data += 3;
+            line.len -= 3;
+        }
+    }
+
+    if (line.len == 0) {
+        return ngx_http_a2a_sse_dispatch(sse);
+    }
+
+    last = line.data + line.len;
+    colon = ngx_strlchr(line.data, last, ':');
+
+    name.data = line.data;
+    name.len = (colon ? colon : last) - line.data;
+
+    value.data = colon ? colon + 1 : last;
+
+    if (value.data < last && *value.data == ' ') {
+        value.data++;
+    }
+
+    value.len = last - value.data;
+
+    if (ngx_http_a2a_is(&name, "data")) {
+        if (sse->state & NGX_HTTP_A2A_SSE_HAS_DATA) {
+            ngx_http_a2a_buf_literal(&sse->text, "\n");
+        }
+
+        sse->state |= NGX_HTTP_A2A_SSE_HAS_DATA;
+
+        return ngx_http_a2a_sse_add(&sse->text, value.data, value.len);
+    }
+
+    if (ngx_http_a2a_is(&name, "event")) {
+        sse->name.str.len = 0;
+
+        return ngx_http_a2a_sse_add(&sse->name, value.data, value.len);
+    }
+
+    return sse->field ? sse->field(sse, &name, &value) : NGX_OK;
+}
+
+
+ngx_int_t
+ngx_http_a2a_sse_feed(ngx_http_a2a_sse_t *sse, u_char *p, size_t len)
+{
+    u_char   *last, *lf, *end;
+    ngx_int_t rc;
+    ngx_str_t line;
+
+    lf = NULL;
+
+    for (last = p + len; p < last; p = end + 1) {
+
+        if (sse->state & NGX_HTTP_A2A_SSE_AFTER_CR) {
+            sse->state &= ~NGX_HTTP_A2A_SSE_AFTER_CR;
+
+            if (*p == LF) {
+                end = p;
+                continue;
+            }
+        }
+
+        /* the next LF is remembered, or lines that end in CR cost n squared */
+
+        if (lf == NULL || lf < p) {
+            lf = memchr(p, LF, last - p);
+            lf = lf ? lf : last;
+        }
+
+        end = memchr(p, CR, lf - p);
+
+        if (end) {
+            sse->state |= NGX_HTTP_A2A_SSE_AFTER_CR;
+
+        } else if (lf < last) {
+            end = lf;
+
+        } else {
+            return ngx_http_a2a_sse_add(&sse->line, p, last - p);
+        }
+
+        line.data = p;
+        line.len = end - p;
+
+        if (sse->line.str.len) {
+            rc = ngx_http_a2a_sse_add(&sse->line, line.data, line.len);
+            if (rc != NGX_OK) {
+                return rc;
+            }
+
+            line = sse->line.str;
+            sse->line.str.len = 0;
+        }
+
+        rc = ngx_http_a2a_sse_line(sse, line);
+        if (rc != NGX_OK) {
+            return rc;
+        }
+    }
+
+    return NGX_OK;
+}
+
+
+ngx_int_t
+ngx_http_a2a_sse_end(ngx_http_a2a_sse_t *sse)
+{
+    ngx_int_t rc;
+    ngx_str_t line;
+
+    line = sse->line.str;
+    sse->line.str.len = 0;
+
+    rc = line.len ? ngx_http_a2a_sse_line(sse, line) : NGX_OK;
+
+    return rc == NGX_OK ? ngx_http_a2a_sse_dispatch(sse) : rc;
+}

@@ -1,0 +1,647 @@
+
+/* TARGET arguments, and the configuration that is generated for URLs. */
+
+
+#include "call/ngx_http_a2a_transfer.h"
+#include "base/ngx_http_a2a_directive.h"
+
+
+#define NGX_HTTP_A2A_SITE_TEXT_MAX (64 * 1024)
+
+
+/*
+ * A generated server inherits from "http", so every setting that could change
+ * a call is spelled out.  The call's own timer watches for silence.
+ */
+
+static const char ngx_http_a2a_site_text[] =
+    "proxy_http_version 1.1;"
+    "proxy_method $request_method;"
+    "proxy_set_header Host $http_host;"
+    "proxy_pass_request_headers on;"
+    "proxy_pass_request_body on;"
+    "proxy_request_buffering on;"
+    "proxy_bind off;"
+    "proxy_socket_keepalive on;"
+    "proxy_connect_timeout 5s;"
+    "proxy_send_timeout 24d;"
+    "proxy_read_timeout 24d;"
+    "proxy_next_upstream error timeout;"
+    "proxy_next_upstream_tries 0;"
+    "proxy_next_upstream_timeout 0;"
+    "proxy_ignore_client_abort on;"
+    "proxy_buffering off;"
+    "proxy_buffer_size 8k;"
+    "proxy_buffers 4 8k;"
+    "proxy_busy_buffers_size 16k;"
+    "proxy_temp_file_write_size 16k;"
+    "proxy_max_temp_file_size 0;"
+#if (NGX_HTTP_CACHE)
+    "proxy_cache off;"
+#endif
+    "proxy_store off;"
+    "proxy_redirect off;"
+    "proxy_intercept_errors off;"
+    "proxy_pass_header Content-Type;"
+    "proxy_ignore_headers X-Accel-Redirect X-Accel-Buffering X-Accel-Charset"
+    " X-Accel-Limit-Rate X-Accel-Expires Expires Cache-Control Vary;"
+    "log_subrequest off;";
+
+static const char ngx_http_a2a_tls_text[] =
+    "proxy_ssl_verify on;"
+    "proxy_ssl_verify_depth 8;"
+    "proxy_ssl_server_name on;"
+    "proxy_ssl_name $http_host;"
+    "proxy_ssl_session_reuse on;"
+    "proxy_ssl_protocols TLSv1.2 TLSv1.3;"
+    "proxy_ssl_ciphers DEFAULT;"
+    "proxy_ssl_certificate \"\";"
+    "proxy_ssl_crl \"\";";
+
+
+static ngx_http_a2a_calls_t *
+ngx_http_a2a_calls(ngx_conf_t *cf)
+{
+    ngx_http_a2a_main_conf_t *amcf;
+
+    amcf = ngx_http_conf_get_module_main_conf(cf, ngx_http_a2a_module);
+
+    return amcf->calls;
+}
+
+
+char *
+ngx_http_a2a_call_server_directive(ngx_conf_t *cf, ngx_command_t *cmd,
+                                   void *conf)
+{
+    ngx_http_a2a_site_t      *site;
+    ngx_http_core_srv_conf_t *cscf;
+
+    site = ngx_http_a2a_calls(cf)->generating;
+    if (site == NULL) {
+        return "is for the module's own use";
+    }
+
+    site->server = cf->ctx;
+
+    /* or nginx would have the server listen on port 80 */
+
+    cscf = ngx_http_conf_get_module_srv_conf(cf, ngx_http_core_module);
+    cscf->listen = 1;
+
+    return NGX_CONF_OK;
+}
+
+
+/* the file of trusted certificates, quoted */
+
+static ngx_int_t
+ngx_http_a2a_site_ca(ngx_conf_t *cf, ngx_str_t *ca, ngx_str_t *quoted)
+{
+    ngx_str_t       bundle;
+    ngx_file_info_t fi;
+
+    if (ca->len) {
+        return ngx_http_a2a_conf_quote(cf, ca, quoted);
+    }
+
+    bundle.data = (u_char *) getenv(X509_get_default_cert_file_env());
+
+    if (bundle.data == NULL || bundle.data[0] == '\0') {
+        bundle.data = (u_char *) X509_get_default_cert_file();
+    }
+
+    bundle.len = ngx_strlen(bundle.data);
+
+    if (ngx_file_info(bundle.data, &fi) == NGX_FILE_ERROR) {
+        ngx_conf_log_error(
+            NGX_LOG_EMERG, cf, 0,
+            "the system's CA bundle \"%V\" is missing: install the "
+            "ca-certificates package, or name a file with \"ca\"",
+            &bundle);
+        return NGX_ERROR;
+    }
+
+    return ngx_http_a2a_conf_quote(cf, &bundle, quoted);
+}
+
+
+/* parses the text in another context than the directive's, and empties it */
+
+static ngx_int_t
+ngx_http_a2a_site_parse(ngx_conf_t *cf, ngx_http_a2a_buf_t *b,
+                        ngx_http_conf_ctx_t *ctx, ngx_uint_t type)
+{
+    ngx_conf_t there;
+
+    there = *cf;
+    there.ctx = ctx;
+    there.cmd_type = type;
+
+    if (b->failed || ngx_http_a2a_conf_generate(&there, &b->str) != NGX_CONF_OK)
+    {
+        return NGX_ERROR;
+    }
+
+    b->str.len = 0;
+
+    return NGX_OK;
+}
+
+
+static ngx_int_t
+ngx_http_a2a_site_upstream(ngx_conf_t *cf, ngx_http_a2a_site_t *site,
+                           ngx_http_a2a_buf_t *b, ngx_http_conf_ctx_t *http,
+                           ngx_uint_t number)
+{
+    ngx_http_conf_ctx_t            ctx;
+    ngx_http_upstream_srv_conf_t **all;
+    ngx_http_upstream_main_conf_t *umcf;
+
+    /* nginx wants a server in the block; the balancer never looks at it */
+
+    ngx_http_a2a_buf_printf(b, "upstream a2a~%ui { server 127.0.0.1 down; }",
+                            number);
+
+    if (ngx_http_a2a_site_parse(cf, b, http, NGX_HTTP_MAIN_CONF) != NGX_OK) {
+        return NGX_ERROR;
+    }
+
+    umcf = ngx_http_conf_get_module_main_conf(cf, ngx_http_upstream_module);
+    all = umcf->upstreams.elts;
+
+    site->upstream = all[umcf->upstreams.nelts - 1];
+    site->upstream->peer.init_upstream = ngx_http_a2a_peer_init_upstream;
+
+    /* "keepalive" wraps the balancer that it finds, so it comes second */
+
+    ctx = *http;
+    ctx.srv_conf = site->upstream->srv_conf;
+
+    ngx_http_a2a_buf_literal(b, "keepalive 64; keepalive_requests 100000;");
+
+    return ngx_http_a2a_site_parse(cf, b, &ctx, NGX_HTTP_UPS_CONF);
+}
+
+
+static ngx_http_a2a_site_t *
+ngx_http_a2a_site(ngx_conf_t *cf, ngx_uint_t tls, ngx_str_t *ca,
+                  const char *connection)
+{
+    ngx_int_t                  rc;
+    ngx_str_t                  trusted;
+    ngx_uint_t                 number;
+    ngx_http_a2a_buf_t         b;
+    ngx_http_conf_ctx_t       *http;
+    ngx_http_a2a_site_t       *site, **slot;
+    ngx_http_a2a_calls_t      *calls;
+    ngx_http_core_loc_conf_t  *clcf;
+    ngx_http_location_queue_t *lq;
+
+    calls = ngx_http_a2a_calls(cf);
+    http = (ngx_http_conf_ctx_t *) cf->cycle->conf_ctx[ngx_http_module.index];
+    number = calls->sites.nelts;
+
+    site = ngx_pcalloc(cf->pool, sizeof(ngx_http_a2a_site_t));
+    slot = ngx_array_push(&calls->sites);
+
+    if (site == NULL || slot == NULL) {
+        return NULL;
+    }
+
+    *slot = site;
+
+    ngx_http_a2a_buf_init(&b, cf->temp_pool, 2048, NGX_HTTP_A2A_SITE_TEXT_MAX);
+
+    if (ngx_http_a2a_site_upstream(cf, site, &b, http, number) != NGX_OK) {
+        return NULL;
+    }
+
+    ngx_http_a2a_buf_printf(
+        &b,
+        "server { a2a_call_server; request_pool_size 11k; location / {"
+        "proxy_pass http%s://a2a~%ui; proxy_set_header Connection \"%s\";",
+        tls ? "s" : "", number, connection);
+
+    ngx_http_a2a_buf_literal(&b, ngx_http_a2a_site_text);
+
+    if (tls) {
+        if (ngx_http_a2a_site_ca(cf, ca, &trusted) != NGX_OK) {
+            return NULL;
+        }
+
+        ngx_http_a2a_buf_literal(&b, ngx_http_a2a_tls_text);
+        ngx_http_a2a_buf_printf(&b, "proxy_ssl_trusted_certificate %V;",
+                                &trusted);
+    }
+
+    ngx_http_a2a_buf_literal(&b, "} }");
+
+    calls->generating = site;
+    rc = ngx_http_a2a_site_parse(cf, &b, http, NGX_HTTP_MAIN_CONF);
+    calls->generating = NULL;
+
+    if (rc != NGX_OK) {
+        return NULL;
+    }
+
+    clcf = site->server->loc_conf[ngx_http_core_module.ctx_index];
+    lq = (ngx_http_location_queue_t *) ngx_queue_head(clcf->locations);
+
+    site->location = lq->inclusive;
+
+    return site;
+}
+
+
+/* the URL as logs and reports may show it: no credentials and no query */
+
+static ngx_int_t
+ngx_http_a2a_target_name(ngx_pool_t *pool, ngx_http_a2a_target_t *target,
+                         ngx_http_a2a_url_t *url, ngx_uint_t with_path)
+{
+    u_char *p, *query;
+    size_t  len;
+
+    query = ngx_strlchr(url->path.data, url->path.data + url->path.len, '?');
+    len = query ? (size_t) (query - url->path.data) : url->path.len;
+
+    p = ngx_pnalloc(pool, sizeof("https://") + url->authority.len + len);
+    if (p == NULL) {
+        return NGX_ERROR;
+    }
+
+    target->path = url->path;
+    target->text.data = p;
+    target->text.len =
+        ngx_sprintf(p, "http%s://%V%*s", url->tls ? "s" : "", &url->authority,
+                    with_path ? len : 0, url->path.data)
+        - p;
+
+    return NGX_OK;
+}
+
+
+static ngx_int_t
+ngx_http_a2a_target_basic(ngx_pool_t *pool, ngx_http_a2a_peer_t *peer)
+{
+    u_char   *p, *src;
+    size_t    len;
+    ngx_str_t pair;
+
+    src = peer->url.userinfo.data;
+    len = peer->url.userinfo.len;
+
+    pair.data = ngx_pnalloc(pool, len + 1);
+    peer->basic.data = ngx_pnalloc(pool, ngx_base64_encoded_length(len + 1));
+
+    if (pair.data == NULL || peer->basic.data == NULL) {
+        return NGX_ERROR;
+    }
+
+    p = pair.data;
+    ngx_unescape_uri(&p, &src, len, 0);
+
+    if (ngx_strlchr(pair.data, p, ':') == NULL) {
+        *p++ = ':';
+    }
+
+    pair.len = p - pair.data;
+    ngx_encode_base64(&peer->basic, &pair);
+
+    return NGX_OK;
+}
+
+
+ngx_http_a2a_target_t *
+ngx_http_a2a_target(ngx_conf_t *cf, ngx_str_t *arg)
+{
+    const char            *wrong;
+    ngx_http_a2a_peer_t   *peer;
+    ngx_http_a2a_target_t *target;
+
+    target = ngx_pcalloc(cf->pool, sizeof(ngx_http_a2a_target_t));
+    if (target == NULL) {
+        return NULL;
+    }
+
+    peer = NULL;
+
+    if (ngx_http_a2a_starts(arg, "/")) {
+        target->local = 1;
+        target->text = *arg;
+
+        wrong = ngx_http_a2a_url_path(cf->pool, arg, &target->path);
+
+    } else {
+        peer = ngx_pcalloc(cf->pool, sizeof(ngx_http_a2a_peer_t));
+        if (peer == NULL) {
+            return NULL;
+        }
+
+        wrong = ngx_http_a2a_url_parse(cf->pool, arg, &peer->url);
+    }
+
+    /* a password may hold a "$" */
+
+    if (ngx_strlchr((peer && peer->url.userinfo.len) ? peer->url.authority.data
+                                                     : arg->data,
+                    arg->data + arg->len, '$'))
+    {
+        wrong = "cannot hold variables (write a \"$\" as %24)";
+    }
+
+    /* the argument is not shown, as it may hold a password */
+
+    if (wrong) {
+        ngx_conf_log_error(NGX_LOG_EMERG, cf, 0,
+                           "invalid target: the URL %s; give one such as "
+                           "\"https://host/path\", or a local \"/uri\"",
+                           wrong);
+        return NULL;
+    }
+
+    if (peer == NULL) {
+        return target;
+    }
+
+    target->peer = peer;
+
+    if (ngx_http_a2a_target_name(cf->pool, target, &peer->url, 1) != NGX_OK
+        || (peer->url.userinfo.len
+            && ngx_http_a2a_target_basic(cf->pool, peer) != NGX_OK))
+    {
+        return NULL;
+    }
+
+    return target;
+}
+
+
+ngx_int_t
+ngx_http_a2a_target_option(ngx_conf_t *cf, ngx_http_a2a_target_t *target,
+                           ngx_str_t *arg)
+{
+    ngx_str_t value;
+
+    if (ngx_http_a2a_conf_option(arg, "timeout", &value)) {
+        return ngx_http_a2a_conf_time(cf, &value, &target->timeout);
+    }
+
+    if (ngx_http_a2a_conf_option(arg, "ca", &value)) {
+        target->ca = value;
+        return NGX_OK;
+    }
+
+    return NGX_DECLINED;
+}
+
+
+ngx_int_t
+ngx_http_a2a_target_finish(ngx_conf_t *cf, ngx_http_a2a_target_t *target,
+                           ngx_uint_t keyed)
+{
+    ngx_http_a2a_peer_t *peer = target->peer, **slot;
+
+    if (target->ca.len && (peer == NULL || !peer->url.tls)) {
+        ngx_conf_log_error(
+            NGX_LOG_WARN, cf, 0,
+            "\"ca\" has no effect, as \"%V\" is not an https:// URL",
+            &target->text);
+    }
+
+    if (peer == NULL) {
+        return NGX_OK;
+    }
+
+    if (keyed && peer->basic.len) {
+        ngx_conf_log_error(
+            NGX_LOG_EMERG, cf, 0,
+            "a key is never sent to a URL that holds credentials: "
+            "remove the key, or the credentials from \"%V\"",
+            &target->text);
+        return NGX_ERROR;
+    }
+
+    peer->keyed = keyed;
+    peer->core = ngx_http_conf_get_module_loc_conf(cf, ngx_http_core_module);
+    peer->line = cf->conf_file->line;
+    peer->site = ngx_http_a2a_site(cf, peer->url.tls, &target->ca, "");
+
+    slot = ngx_array_push(&ngx_http_a2a_calls(cf)->peers);
+
+    if (peer->site == NULL || slot == NULL) {
+        return NGX_ERROR;
+    }
+
+    *slot = peer;
+
+    return ngx_http_a2a_copy(cf->pool, &peer->file, &cf->conf_file->file.name);
+}
+
+
+ngx_http_a2a_guard_t *
+ngx_http_a2a_guard(ngx_conf_t *cf, ngx_array_t *allow, ngx_str_t *ca)
+{
+    ngx_uint_t            tls;
+    ngx_http_a2a_guard_t *guard;
+
+    guard = ngx_palloc(cf->pool, sizeof(ngx_http_a2a_guard_t));
+    if (guard == NULL) {
+        return NULL;
+    }
+
+    guard->allow = allow;
+
+    for (tls = 0; tls < 2; tls++) {
+        guard->sites[tls] = ngx_http_a2a_site(cf, tls, ca, "close");
+        if (guard->sites[tls] == NULL) {
+            return NULL;
+        }
+    }
+
+    return guard;
+}
+
+
+ngx_int_t
+ngx_http_a2a_guard_target(ngx_http_a2a_guard_t *guard, ngx_pool_t *pool,
+                          ngx_http_a2a_url_t       *url,
+                          ngx_http_core_loc_conf_t *core,
+                          ngx_http_a2a_target_t    *target)
+{
+    ngx_http_a2a_peer_t *peer;
+
+    ngx_memzero(target, sizeof(ngx_http_a2a_target_t));
+
+    peer = ngx_pcalloc(pool, sizeof(ngx_http_a2a_peer_t));
+
+    /* the path of such a URL is often its secret */
+
+    if (peer == NULL
+        || ngx_http_a2a_target_name(pool, target, url, 0) != NGX_OK) {
+        return NGX_ERROR;
+    }
+
+    peer->url = *url;
+    peer->site = guard->sites[url->tls];
+    peer->guard = guard;
+    peer->core = core;
+
+    target->peer = peer;
+
+    return (ngx_http_a2a_peer_fix(peer) && peer->naddrs == 0) ? NGX_DECLINED
+                                                              : NGX_OK;
+}
+
+
+/* a provider stands in "http", yet its agent's resolver is meant for it too */
+
+static ngx_http_core_loc_conf_t *
+ngx_http_a2a_find_resolver(ngx_http_a2a_main_conf_t *amcf,
+                           ngx_http_core_loc_conf_t *own)
+{
+    ngx_uint_t             i;
+    ngx_http_a2a_agent_t **agents = amcf->agents.elts;
+
+    if (ngx_http_a2a_has_resolver(own)) {
+        return own;
+    }
+
+    for (i = 0; own->name.len == 0 && i < amcf->agents.nelts; i++) {
+        if (agents[i]->enabled && ngx_http_a2a_has_resolver(agents[i]->core)) {
+            return agents[i]->core;
+        }
+    }
+
+    return NULL;
+}
+
+
+static ngx_int_t
+ngx_http_a2a_resolve_now(ngx_conf_t *cf, ngx_http_a2a_peer_t *peer)
+{
+    ngx_url_t  u;
+    ngx_uint_t i;
+
+    ngx_memzero(&u, sizeof(ngx_url_t));
+
+    u.host = peer->url.host;
+    u.port = peer->url.port;
+
+    if (ngx_inet_resolve_host(cf->temp_pool, &u) != NGX_OK) {
+        ngx_log_error(
+            NGX_LOG_EMERG, cf->log, 0,
+            "host \"%V\" not found: check the name, or add a \"resolver\" "
+            "directive to look it up when it is called (an \"upstream\" block "
+            "is reached through a location and its local URI) in %V:%ui",
+            &peer->url.host, &peer->file, peer->line);
+        return NGX_ERROR;
+    }
+
+    for (i = 0; i < u.naddrs; i++) {
+        ngx_http_a2a_peer_add(peer, u.addrs[i].sockaddr, u.addrs[i].socklen);
+    }
+
+    return NGX_OK;
+}
+
+
+static void
+ngx_http_a2a_drop_sessions(void *data)
+{
+    ngx_uint_t            i;
+    ngx_array_t          *all = data;
+    ngx_http_a2a_peer_t **peers = all->elts;
+
+    for (i = 0; i < all->nelts; i++) {
+        if (peers[i]->session) {
+            ngx_ssl_free_session(peers[i]->session);
+        }
+    }
+}
+
+
+ngx_int_t
+ngx_http_a2a_call_init_conf(ngx_conf_t *cf)
+{
+    ngx_uint_t                i;
+    ngx_pool_cleanup_t       *cln;
+    ngx_http_a2a_site_t     **sites;
+    ngx_http_a2a_peer_t     **peers, *peer;
+    ngx_http_a2a_calls_t     *calls;
+    ngx_http_a2a_main_conf_t *amcf;
+
+    amcf = ngx_http_conf_get_module_main_conf(cf, ngx_http_a2a_module);
+    calls = amcf->calls;
+    sites = calls->sites.elts;
+    peers = calls->peers.elts;
+
+    for (i = 0; i < calls->sites.nelts; i++) {
+        sites[i]->pooled = sites[i]->upstream->peer.init;
+        sites[i]->upstream->peer.init = ngx_http_a2a_peer_choose;
+    }
+
+    for (i = 0; i < calls->peers.nelts; i++) {
+        peer = peers[i];
+
+        if (!ngx_http_a2a_peer_fix(peer)) {
+            peer->core = ngx_http_a2a_find_resolver(amcf, peer->core);
+
+            if (peer->core == NULL
+                && ngx_http_a2a_resolve_now(cf, peer) != NGX_OK) {
+                return NGX_ERROR;
+            }
+        }
+
+        if (peer->keyed && peer->exposed) {
+            ngx_log_error(
+                NGX_LOG_EMERG, cf->log, 0,
+                "a key is never sent over plain HTTP to a public address: "
+                "use https:// for \"%V\" in %V:%ui",
+                &peer->url.authority, &peer->file, peer->line);
+            return NGX_ERROR;
+        }
+    }
+
+    cln = ngx_pool_cleanup_add(cf->pool, 0);
+    if (cln == NULL) {
+        return NGX_ERROR;
+    }
+
+    cln->handler = ngx_http_a2a_drop_sessions;
+    cln->data = &calls->peers;
+
+    return ngx_http_a2a_subrequest_init(cf);
+}
+
+
+ngx_int_t
+ngx_http_a2a_call_add_variables(ngx_conf_t *cf)
+{
+    ngx_http_a2a_calls_t     *calls;
+    ngx_http_a2a_main_conf_t *amcf;
+
+    static ngx_str_t scheme = ngx_string("scheme");
+    static ngx_str_t https = ngx_string("https");
+
+    calls = ngx_pcalloc(cf->pool, sizeof(ngx_http_a2a_calls_t));
+
+    if (calls == NULL
+        || ngx_array_init(&calls->sites, cf->pool, 4, sizeof(void *)) != NGX_OK
+        || ngx_array_init(&calls->peers, cf->pool, 4, sizeof(void *)) != NGX_OK)
+    {
+        return NGX_ERROR;
+    }
+
+    amcf = ngx_http_conf_get_module_main_conf(cf, ngx_http_a2a_module);
+    amcf->calls = calls;
+
+    /* nginx derives both from the TLS connection, which a call lacks */
+
+    calls->scheme = ngx_http_get_variable_index(cf, &scheme);
+    calls->https = ngx_http_get_variable_index(cf, &https);
+
+    return (calls->scheme == NGX_ERROR || calls->https == NGX_ERROR) ? NGX_ERROR
+                                                                     : NGX_OK;
+}

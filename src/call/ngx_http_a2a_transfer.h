@@ -1,0 +1,161 @@
+
+/*
+ * What the files of call/ share.
+ *
+ *   target.c      generates, for a URL, a site that nginx's proxy runs in
+ *   call.c        builds a request, and sees the call through to its end
+ *   peer.c        finds a URL's addresses, and is the site's balancer
+ *   subrequest.c  the parent without a client, and the filters that capture
+ */
+
+
+#ifndef _NGX_HTTP_A2A_TRANSFER_H_INCLUDED_
+#define _NGX_HTTP_A2A_TRANSFER_H_INCLUDED_
+
+
+#include "call/ngx_http_a2a_call.h"
+
+
+#define NGX_HTTP_A2A_MAX_ADDRS 8
+
+
+/* a generated upstream, and a server with one location that proxies to it */
+typedef struct {
+    ngx_http_conf_ctx_t           *server;
+    ngx_http_core_loc_conf_t      *location;
+    ngx_http_upstream_srv_conf_t  *upstream;
+    ngx_http_upstream_init_peer_pt pooled; /* the keepalive module's */
+} ngx_http_a2a_site_t;
+
+
+struct ngx_http_a2a_guard_s {
+    ngx_array_t         *allow;
+    ngx_http_a2a_site_t *sites[2]; /* plain, TLS */
+};
+
+
+/* the other end of a URL, as this worker knows it */
+typedef struct {
+    ngx_http_a2a_url_t    url;
+    ngx_http_a2a_site_t  *site;
+    ngx_http_a2a_guard_t *guard; /* NULL if the URL is configured */
+    ngx_str_t             basic; /* the URL's credentials as a header's value */
+
+    /* has the resolver; NULL once the addresses are known for good */
+    ngx_http_core_loc_conf_t *core;
+    time_t                    valid;
+
+    ngx_sockaddr_t addrs[NGX_HTTP_A2A_MAX_ADDRS];
+    ngx_uint_t     naddrs;
+    ngx_uint_t     preferred; /* moves on when a connection cannot be made */
+    ngx_uint_t     exposed;   /* a key would travel in the clear */
+
+    ngx_ssl_session_t *session;
+
+    /* for what is checked once the configuration is whole */
+    ngx_uint_t keyed;
+    ngx_str_t  file;
+    ngx_uint_t line;
+} ngx_http_a2a_peer_t;
+
+
+/* the main configuration's "calls" */
+typedef struct {
+    ngx_array_t          sites;      /* ngx_http_a2a_site_t * */
+    ngx_array_t          peers;      /* ngx_http_a2a_peer_t * */
+    ngx_http_a2a_site_t *generating; /* whose text is being parsed */
+    ngx_int_t            scheme;     /* indexes of variables */
+    ngx_int_t            https;
+} ngx_http_a2a_calls_t;
+
+
+typedef struct ngx_http_a2a_parent_s ngx_http_a2a_parent_t;
+
+/* a call with its private part, in the call's pool */
+typedef struct {
+    ngx_http_a2a_call_t    call;
+    ngx_http_a2a_target_t *target;
+    ngx_http_a2a_peer_t   *peer; /* NULL for a local URI */
+    ngx_http_a2a_origin_t *origin;
+    ngx_pool_cleanup_t    *owner;
+
+    ngx_list_t headers;
+    ngx_str_t  uri; /* escaped, with the query */
+
+    ngx_log_t   log;
+    ngx_event_t step;  /* posted: an attempt begins, or the call ends */
+    ngx_event_t timer; /* silence and the deadline */
+    ngx_msec_t  started;
+    ngx_msec_t  heard;
+
+    ngx_resolver_ctx_t    *resolving;
+    ngx_http_a2a_parent_t *parent;  /* of the attempt under way */
+    ngx_str_t              address; /* the last one tried */
+
+    unsigned keyed:1;
+    unsigned retried:1;
+    unsigned tls_failed:1;
+    unsigned unreadable:1; /* the body is compressed */
+    unsigned ended:1;      /* the result is set, and no more is taken in */
+    unsigned closing:1;    /* the owner has let go, or is being told */
+} ngx_http_a2a_transfer_t;
+
+
+/* call.c */
+
+/* sets the result, unless there is one, and posts "done"; gives NGX_ERROR */
+ngx_int_t ngx_http_a2a_transfer_end(ngx_http_a2a_transfer_t *t,
+                                    ngx_uint_t result, const char *cause);
+
+#define ngx_http_a2a_transfer_fault(t)                                         \
+    ngx_http_a2a_transfer_end(t, NGX_HTTP_A2A_CALL_INTERNAL, "internal error")
+
+/* posts an attempt */
+void ngx_http_a2a_transfer_attempt(ngx_http_a2a_transfer_t *t);
+
+/* the reply, once the call has its status, type and headers */
+ngx_int_t ngx_http_a2a_transfer_header(ngx_http_a2a_transfer_t *t);
+ngx_int_t ngx_http_a2a_transfer_body(ngx_http_a2a_transfer_t *t, u_char *p,
+                                     size_t len);
+
+
+/* peer.c */
+
+/* takes the addresses of a literal or of "localhost"; 0 for any other host */
+ngx_uint_t ngx_http_a2a_peer_fix(ngx_http_a2a_peer_t *peer);
+
+/* gives 0 if the peer's guard refuses the address */
+ngx_uint_t ngx_http_a2a_peer_add(ngx_http_a2a_peer_t *peer, struct sockaddr *sa,
+                                 socklen_t socklen);
+
+/* NGX_OK if the addresses are at hand; else posts an attempt or ends the call
+ */
+ngx_int_t ngx_http_a2a_peer_resolve(ngx_http_a2a_transfer_t *t);
+
+#define ngx_http_a2a_has_resolver(core)                                        \
+    ((core)->resolver && (core)->resolver->connections.nelts)
+
+ngx_int_t ngx_http_a2a_peer_init_upstream(ngx_conf_t                   *cf,
+                                          ngx_http_upstream_srv_conf_t *us);
+
+/* stands before the keepalive module, which some calls must go without */
+ngx_int_t ngx_http_a2a_peer_choose(ngx_http_request_t           *r,
+                                   ngx_http_upstream_srv_conf_t *us);
+
+
+/* subrequest.c */
+
+ngx_int_t ngx_http_a2a_subrequest_init(ngx_conf_t *cf);
+void      ngx_http_a2a_subrequest_run(ngx_http_a2a_transfer_t *t);
+
+/* closes the upstream socket; the reply's headers stay */
+void ngx_http_a2a_subrequest_halt(ngx_http_a2a_transfer_t *t);
+
+/* after a halt; NGX_AGAIN while a thread still uses the request */
+ngx_int_t ngx_http_a2a_subrequest_free(ngx_http_a2a_transfer_t *t);
+
+/* the call that a request belongs to, or NULL */
+ngx_http_a2a_transfer_t *ngx_http_a2a_transfer_of(ngx_http_request_t *r);
+
+
+#endif /* _NGX_HTTP_A2A_TRANSFER_H_INCLUDED_ */

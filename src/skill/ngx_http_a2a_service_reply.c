@@ -1,0 +1,614 @@
+
+/* Service skills: what each kind of reply does to the task. */
+
+
+#include "skill/ngx_http_a2a_service.h"
+#include "base/ngx_http_a2a_json.h"
+#include "call/ngx_http_a2a_sse.h"
+#include "wire/ngx_http_a2a_wire.h"
+
+
+/* how much of a refusal's body goes to the error log */
+#define NGX_HTTP_A2A_DETAIL 512
+
+#define NGX_HTTP_A2A_NAME_MAX 255
+
+
+typedef struct ngx_http_a2a_answer_s ngx_http_a2a_answer_t;
+
+struct ngx_http_a2a_answer_s {
+    ngx_http_a2a_run_t  *run;
+    ngx_http_a2a_call_t *call;
+
+    /* takes what is left when the reply has come whole */
+    void (*finish)(ngx_http_a2a_answer_t *a);
+
+    ngx_http_a2a_buf_t  text; /* bytes that are not yet a whole character */
+    ngx_http_a2a_sse_t *sse;
+
+    unsigned latin:1;
+    unsigned begun:1;
+    unsigned refused:1;
+};
+
+
+/* what Windows-1252, the web's reading of Latin-1, has at 0x80 to 0x9f */
+
+static const uint16_t ngx_http_a2a_cp1252[32] = {
+    0x20ac, 0x0081, 0x201a, 0x0192, 0x201e, 0x2026, 0x2020, 0x2021,
+    0x02c6, 0x2030, 0x0160, 0x2039, 0x0152, 0x008d, 0x017d, 0x008f,
+    0x0090, 0x2018, 0x2019, 0x201c, 0x201d, 0x2022, 0x2013, 0x2014,
+    0x02dc, 0x2122, 0x0161, 0x203a, 0x0153, 0x009d, 0x017e, 0x0178
+};
+
+
+static ngx_uint_t
+ngx_http_a2a_is_word(ngx_str_t *s, const char *word)
+{
+    return s->len == ngx_strlen(word)
+           && ngx_strncasecmp(s->data, (u_char *) word, s->len) == 0;
+}
+
+
+/* a parameter of a header such as Content-Type, without its quotes */
+
+static ngx_str_t
+ngx_http_a2a_parameter(ngx_str_t *header, const char *name)
+{
+    u_char   *p, *last, *end;
+    ngx_str_t key, value;
+
+    last = header->data + header->len;
+    p = ngx_strlchr(header->data, last, ';');
+
+    while (p) {
+        key.data = p + 1;
+
+        p = ngx_strlchr(key.data, last, '=');
+        if (p == NULL) {
+            break;
+        }
+
+        key.len = p++ - key.data;
+
+        if (p < last && *p == '"') {
+            end = ngx_strlchr(++p, last, '"');
+
+        } else {
+            end = ngx_strlchr(p, last, ';');
+        }
+
+        end = end ? end : last;
+
+        value.data = p;
+        value.len = end - p;
+
+        ngx_http_a2a_trim(&key);
+        ngx_http_a2a_trim(&value);
+
+        if (ngx_http_a2a_is_word(&key, name)) {
+            return value;
+        }
+
+        p = ngx_strlchr(end, last, ';');
+    }
+
+    ngx_str_null(&value);
+
+    return value;
+}
+
+
+static void
+ngx_http_a2a_answer_too_large(ngx_http_a2a_answer_t *a)
+{
+    ngx_http_a2a_run_fail(
+        a->run,
+        "The service's reply is too large: a2a_task_max_size is %uz bytes",
+        a->run->agent->task_max_size);
+}
+
+
+static void
+ngx_http_a2a_add_latin(ngx_http_a2a_buf_t *b, u_char *src, size_t len)
+{
+    u_char    *p;
+    ngx_uint_t c;
+
+    p = ngx_http_a2a_buf_reserve(b, 3 * len);
+    if (p == NULL) {
+        return;
+    }
+
+    while (len--) {
+        c = *src++;
+
+        if (c < 0x80) {
+            *p++ = (u_char) c;
+            continue;
+        }
+
+        c = (c < 0xa0) ? ngx_http_a2a_cp1252[c - 0x80] : c;
+
+        if (c < 0x800) {
+            *p++ = (u_char) (0xc0 | c >> 6);
+
+        } else {
+            *p++ = (u_char) (0xe0 | c >> 12);
+            *p++ = (u_char) (0x80 | (c >> 6 & 0x3f));
+        }
+
+        *p++ = (u_char) (0x80 | (c & 0x3f));
+    }
+
+    b->str.len = p - b->str.data;
+}
+
+
+static ngx_int_t
+ngx_http_a2a_answer_text(ngx_http_a2a_call_t *call, u_char *p, size_t len)
+{
+    size_t                 whole;
+    ngx_str_t              text;
+    ngx_http_a2a_answer_t *a = call->data;
+
+    if (a->latin) {
+        ngx_http_a2a_add_latin(&a->text, p, len);
+
+    } else {
+        ngx_http_a2a_buf_add(&a->text, p, len);
+    }
+
+    if (a->text.failed) {
+        ngx_http_a2a_run_fail(a->run, "Out of memory");
+        return NGX_ERROR;
+    }
+
+    whole = ngx_http_a2a_utf8_whole(a->text.str.data, a->text.str.len);
+
+    text.data = a->text.str.data;
+    text.len = whole;
+
+    if (!a->begun && ngx_http_a2a_starts(&text, "\xef\xbb\xbf")) {
+        text.data += 3;
+        text.len -= 3;
+    }
+
+    a->begun |= (whole != 0);
+
+    if (text.len) {
+        ngx_http_a2a_run_text(a->run, &text);
+    }
+
+    a->text.str.len -= whole;
+    ngx_memmove(a->text.str.data, a->text.str.data + whole, a->text.str.len);
+
+    return a->run->ended ? NGX_ERROR : NGX_OK;
+}
+
+
+static void
+ngx_http_a2a_answer_text_end(ngx_http_a2a_answer_t *a)
+{
+    static ngx_str_t replacement = ngx_string("\xef\xbf\xbd");
+
+    if (a->text.str.len) {
+        ngx_http_a2a_run_text(a->run, &replacement);
+    }
+}
+
+
+static void
+ngx_http_a2a_answer_part(ngx_http_a2a_answer_t *a, ngx_http_a2a_part_t *part)
+{
+    ngx_http_a2a_event_t ev;
+
+    ngx_memzero(&ev, sizeof(ngx_http_a2a_event_t));
+
+    ev.type = NGX_HTTP_A2A_EVENT_ARTIFACT;
+    ev.artifact.parts = part;
+    ev.artifact.nparts = 1;
+    ev.last = 1;
+
+    ngx_http_a2a_run_emit(a->run, &ev);
+}
+
+
+static void
+ngx_http_a2a_answer_data(ngx_http_a2a_answer_t *a)
+{
+    json_t             *value;
+    ngx_str_t           why;
+    ngx_http_a2a_part_t part;
+
+    value = ngx_http_a2a_json_parse(a->call->pool, &a->call->reply.str, &why);
+
+    if (value == NULL) {
+        ngx_log_error(NGX_LOG_ERR, a->run->log, 0,
+                      "a2a skill \"%V\" got invalid JSON from \"%V\": %V",
+                      &a->run->skill->id, &a->run->skill->target->text, &why);
+
+        ngx_http_a2a_run_fail(a->run, "The service's reply is not valid JSON");
+        return;
+    }
+
+    ngx_memzero(&part, sizeof(ngx_http_a2a_part_t));
+
+    part.kind = NGX_HTTP_A2A_PART_DATA;
+
+    if (ngx_http_a2a_json_dump(a->call->pool, value, &part.value) != NGX_OK) {
+        ngx_http_a2a_run_fail(a->run, "Out of memory");
+        return;
+    }
+
+    ngx_http_a2a_answer_part(a, &part);
+}
+
+
+/* the name in Content-Disposition, without any directory */
+
+static void
+ngx_http_a2a_answer_filename(ngx_http_a2a_call_t *call, u_char *buf,
+                             ngx_str_t *name)
+{
+    u_char   *p, *src, plain[3 * NGX_HTTP_A2A_NAME_MAX];
+    ngx_str_t s, *header;
+
+    header = ngx_http_a2a_header(call->reply_headers, "content-disposition");
+    if (header == NULL) {
+        return;
+    }
+
+    s = ngx_http_a2a_parameter(header, "filename*");
+
+    if (s.len > 7 && ngx_strncasecmp(s.data, (u_char *) "utf-8''", 7) == 0) {
+        p = plain;
+        src = s.data + 7;
+        ngx_unescape_uri(&p, &src, ngx_min(s.len - 7, sizeof(plain)), 0);
+
+        s.data = plain;
+        s.len = p - plain;
+
+    } else {
+        s = ngx_http_a2a_parameter(header, "filename");
+    }
+
+    if (s.len == 0) {
+        return;
+    }
+
+    for (p = s.data + s.len; p > s.data && p[-1] != '/' && p[-1] != '\\'; p--) {
+        /* void */
+    }
+
+    s.len -= p - s.data;
+    s.data = p;
+
+    name->data = buf;
+    name->len = ngx_http_a2a_clean(buf, NGX_HTTP_A2A_NAME_MAX, &s);
+}
+
+
+static void
+ngx_http_a2a_answer_file(ngx_http_a2a_answer_t *a)
+{
+    u_char               type[NGX_HTTP_A2A_NAME_MAX];
+    u_char               name[NGX_HTTP_A2A_NAME_MAX];
+    ngx_http_a2a_part_t  part;
+    ngx_http_a2a_call_t *call = a->call;
+
+    ngx_memzero(&part, sizeof(ngx_http_a2a_part_t));
+
+    part.kind = NGX_HTTP_A2A_PART_RAW;
+    part.value.data =
+        ngx_pnalloc(call->pool, ngx_base64_encoded_length(call->reply.str.len));
+
+    if (part.value.data == NULL) {
+        ngx_http_a2a_run_fail(a->run, "Out of memory");
+        return;
+    }
+
+    ngx_encode_base64(&part.value, &call->reply.str);
+
+    if (call->reply_type.len) {
+        part.media_type.data = type;
+        part.media_type.len =
+            ngx_http_a2a_clean(type, sizeof(type), &call->reply_type);
+
+    } else {
+        ngx_str_set(&part.media_type, "application/octet-stream");
+    }
+
+    ngx_http_a2a_answer_filename(call, name, &part.filename);
+    ngx_http_a2a_answer_part(a, &part);
+}
+
+
+static void
+ngx_http_a2a_answer_item(ngx_http_a2a_run_t *run, ngx_pool_t *pool,
+                         ngx_str_t *json)
+{
+    ngx_uint_t            i;
+    ngx_array_t           events;
+    ngx_http_a2a_error_t  err;
+    ngx_http_a2a_event_t *ev;
+
+    if (ngx_array_init(&events, pool, 2, sizeof(ngx_http_a2a_event_t))
+        != NGX_OK) {
+        ngx_http_a2a_run_fail(run, "Out of memory");
+        return;
+    }
+
+    if (ngx_http_a2a_wire_item(pool, json, &events, &err) != NGX_OK) {
+        ngx_http_a2a_run_fail(
+            run, "The service's reply is not an A2A stream item: %*s", err.len,
+            err.text);
+        return;
+    }
+
+    ev = events.elts;
+
+    for (i = 0; i < events.nelts; i++) {
+
+        /* a service's stream may open with a new task, but ours is under way */
+
+        if (ev[i].type == NGX_HTTP_A2A_EVENT_STATUS
+            && ev[i].state == NGX_HTTP_A2A_SUBMITTED)
+        {
+            if (ev[i].nmessages == 0 && ev[i].metadata.len == 0) {
+                continue;
+            }
+
+            ev[i].state = NGX_HTTP_A2A_WORKING;
+        }
+
+        ngx_http_a2a_run_emit(run, &ev[i]);
+    }
+}
+
+
+static void
+ngx_http_a2a_answer_one_item(ngx_http_a2a_answer_t *a)
+{
+    ngx_http_a2a_answer_item(a->run, a->call->pool, &a->call->reply.str);
+}
+
+
+static ngx_int_t
+ngx_http_a2a_answer_event(ngx_http_a2a_sse_t *sse, ngx_str_t *name,
+                          ngx_str_t *data)
+{
+    ngx_pool_t            *pool;
+    ngx_http_a2a_answer_t *a = sse->data;
+
+    if (a->run->ended || ngx_http_a2a_is(data, "[DONE]")) {
+        return NGX_OK;
+    }
+
+    pool = ngx_create_pool(2048, a->run->log);
+    if (pool == NULL) {
+        return NGX_ERROR;
+    }
+
+    ngx_http_a2a_answer_item(a->run, pool, data);
+    ngx_destroy_pool(pool);
+
+    return NGX_OK;
+}
+
+
+static ngx_int_t
+ngx_http_a2a_answer_fed(ngx_http_a2a_answer_t *a, ngx_int_t rc)
+{
+    if (rc == NGX_ABORT) {
+        ngx_http_a2a_answer_too_large(a);
+
+    } else if (rc != NGX_OK) {
+        ngx_http_a2a_run_fail(a->run, "Out of memory");
+    }
+
+    return rc == NGX_OK ? NGX_OK : NGX_ERROR;
+}
+
+
+static ngx_int_t
+ngx_http_a2a_answer_stream(ngx_http_a2a_call_t *call, u_char *p, size_t len)
+{
+    ngx_http_a2a_answer_t *a = call->data;
+
+    return ngx_http_a2a_answer_fed(a, ngx_http_a2a_sse_feed(a->sse, p, len));
+}
+
+
+static void
+ngx_http_a2a_answer_stream_end(ngx_http_a2a_answer_t *a)
+{
+    ngx_http_a2a_answer_fed(a, ngx_http_a2a_sse_end(a->sse));
+}
+
+
+static ngx_int_t
+ngx_http_a2a_answer_detail(ngx_http_a2a_call_t *call, u_char *p, size_t len)
+{
+    size_t                 room;
+    ngx_http_a2a_answer_t *a = call->data;
+
+    room = NGX_HTTP_A2A_DETAIL - a->text.str.len;
+
+    ngx_http_a2a_buf_add(&a->text, p, ngx_min(len, room));
+
+    return len < room ? NGX_OK : NGX_ERROR;
+}
+
+
+static void
+ngx_http_a2a_answer_refusal(ngx_http_a2a_answer_t *a)
+{
+    u_char              line[NGX_HTTP_A2A_DETAIL];
+    size_t              i, n;
+    ngx_str_t          *body = &a->text.str, *key;
+    ngx_http_a2a_run_t *run = a->run;
+
+    /* services echo the key that they refuse, and the cut may fall inside it */
+
+    key = &run->skill->key;
+
+    for (i = 0; key->len && i < body->len; i++) {
+        n = ngx_min(key->len, body->len - i);
+
+        if ((n == key->len || body->len == NGX_HTTP_A2A_DETAIL)
+            && ngx_memcmp(body->data + i, key->data, n) == 0)
+        {
+            ngx_memset(body->data + i, '*', n);
+        }
+    }
+
+    ngx_log_error(
+        NGX_LOG_ERR, run->log, 0,
+        "a2a skill \"%V\" got HTTP %ui from \"%V\" for task %V: \"%*s\"",
+        &run->skill->id, a->call->status, &run->skill->target->text,
+        &run->vars.task_id, ngx_http_a2a_clean(line, sizeof(line), body), line);
+
+    ngx_http_a2a_run_fail(run, "The service answered HTTP %ui%s",
+                          a->call->status,
+                          a->call->status < NGX_HTTP_BAD_REQUEST
+                              ? ", and redirects are not followed"
+                              : "");
+}
+
+
+/* text in an encoding that is not known here is kept whole, as a file */
+
+static ngx_uint_t
+ngx_http_a2a_answer_is_text(ngx_http_a2a_answer_t *a, ngx_str_t *type)
+{
+    ngx_str_t charset;
+
+    static ngx_str_t text = ngx_string("text/*");
+
+    if (!ngx_http_a2a_media_matches(type, &text)) {
+        return 0;
+    }
+
+    charset = ngx_http_a2a_parameter(type, "charset");
+
+    a->latin = ngx_http_a2a_is_word(&charset, "iso-8859-1")
+               || ngx_http_a2a_is_word(&charset, "latin1")
+               || ngx_http_a2a_is_word(&charset, "windows-1252");
+
+    return a->latin || charset.len == 0
+           || ngx_http_a2a_is_word(&charset, "utf-8")
+           || ngx_http_a2a_is_word(&charset, "utf8")
+           || ngx_http_a2a_is_word(&charset, "us-ascii");
+}
+
+
+static ngx_int_t
+ngx_http_a2a_answer_header(ngx_http_a2a_call_t *call)
+{
+    ngx_str_t             *type = &call->reply_type;
+    ngx_http_a2a_answer_t *a = call->data;
+
+    static ngx_str_t stream = ngx_string("text/event-stream");
+    static ngx_str_t item = ngx_string("application/a2a+json");
+    static ngx_str_t json = ngx_string("application/json");
+
+    call->max_reply = a->run->agent->task_max_size;
+
+    if (call->status >= NGX_HTTP_SPECIAL_RESPONSE) {
+        a->refused = 1;
+        call->body = ngx_http_a2a_answer_detail;
+
+    } else if (type->len == 0) {
+        a->finish = ngx_http_a2a_answer_file;
+
+    } else if (ngx_http_a2a_media_matches(type, &stream)) {
+        a->sse = ngx_palloc(call->pool, sizeof(ngx_http_a2a_sse_t));
+        if (a->sse == NULL) {
+            return ngx_http_a2a_answer_fed(a, NGX_ERROR);
+        }
+
+        ngx_http_a2a_sse_init(a->sse, call->pool, call->max_reply);
+
+        a->sse->event = ngx_http_a2a_answer_event;
+        a->sse->data = a;
+
+        call->body = ngx_http_a2a_answer_stream;
+        a->finish = ngx_http_a2a_answer_stream_end;
+
+    } else if (ngx_http_a2a_answer_is_text(a, type)) {
+        call->body = ngx_http_a2a_answer_text;
+        a->finish = ngx_http_a2a_answer_text_end;
+
+    } else if (ngx_http_a2a_media_matches(type, &item)) {
+        a->finish = ngx_http_a2a_answer_one_item;
+
+    } else if (ngx_http_a2a_media_matches(type, &json)) {
+        a->finish = ngx_http_a2a_answer_data;
+
+    } else {
+        a->finish = ngx_http_a2a_answer_file;
+    }
+
+    return NGX_OK;
+}
+
+
+static void
+ngx_http_a2a_answer_done(ngx_http_a2a_call_t *call)
+{
+    ngx_http_a2a_answer_t *a = call->data;
+    ngx_http_a2a_run_t    *run = a->run;
+
+    if (run->ended) {
+        return;
+    }
+
+    if (a->refused) {
+        ngx_http_a2a_answer_refusal(a);
+
+    } else if (call->result == NGX_HTTP_A2A_CALL_TOO_LARGE) {
+        ngx_http_a2a_answer_too_large(a);
+
+    } else if (call->result != NGX_HTTP_A2A_CALL_OK) {
+        ngx_log_error(NGX_LOG_ERR, run->log, 0,
+                      "a2a skill \"%V\" failed to call \"%V\" for task %V: %s",
+                      &run->skill->id, &run->skill->target->text,
+                      &run->vars.task_id, call->cause);
+
+        ngx_http_a2a_run_fail(run, "The call to the service failed: %s",
+                              call->cause);
+
+    } else {
+        if (call->body || call->reply.str.len) {
+            a->finish(a);
+        }
+
+        ngx_http_a2a_run_finish(run, NGX_HTTP_A2A_COMPLETED, NULL, NULL);
+    }
+}
+
+
+ngx_int_t
+ngx_http_a2a_service_listen(ngx_http_a2a_run_t *run, ngx_http_a2a_call_t *call)
+{
+    ngx_http_a2a_answer_t *a;
+
+    a = ngx_pcalloc(call->pool, sizeof(ngx_http_a2a_answer_t));
+    if (a == NULL) {
+        return NGX_ERROR;
+    }
+
+    a->run = run;
+    a->call = call;
+
+    /* holds one of nginx's buffers at a time */
+
+    ngx_http_a2a_buf_init(&a->text, call->pool, 128, NGX_MAX_INT32_VALUE);
+
+    call->data = a;
+    call->header = ngx_http_a2a_answer_header;
+    call->done = ngx_http_a2a_answer_done;
+
+    return NGX_OK;
+}
