@@ -11,6 +11,9 @@
 
 #define NGX_HTTP_A2A_JSON_DEPTH 128
 
+/* the first byte of a string that stands for a number; it is never UTF-8 */
+#define NGX_HTTP_A2A_JSON_NUMBER 0xff
+
 
 /*
  * Parses any JSON value; a BOM is skipped.  Returns NULL with the cause in

@@ -39,6 +39,9 @@ ngx_int_t ngx_http_a2a_copy(ngx_pool_t *pool, ngx_str_t *dst,
 /* drops spaces, tabs and line ends at both ends */
 void ngx_http_a2a_trim(ngx_str_t *s);
 
+/* the length of the well-formed character at "p", or 0 */
+size_t ngx_http_a2a_utf8_length(const u_char *p, size_t len);
+
 /* how many of the bytes can be taken without splitting a UTF-8 character */
 size_t ngx_http_a2a_utf8_whole(const u_char *p, size_t len);
 

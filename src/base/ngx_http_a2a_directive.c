@@ -1,0 +1,369 @@
+
+#include "base/ngx_http_a2a_directive.h"
+#include "base/ngx_http_a2a_util.h"
+
+
+#define NGX_HTTP_A2A_SECRET_MAX 8192
+
+
+typedef struct {
+    ngx_command_t *commands;
+    void          *conf;
+    ngx_str_t      name;
+} ngx_http_a2a_block_t;
+
+
+static ngx_int_t ngx_http_a2a_conf_read(ngx_conf_t *cf, ngx_str_t *name,
+    ngx_str_t *text);
+static char *ngx_http_a2a_conf_line(ngx_conf_t *cf, ngx_command_t *dummy,
+    void *data);
+
+
+ngx_uint_t
+ngx_http_a2a_conf_option(ngx_str_t *arg, const char *name, ngx_str_t *value)
+{
+    size_t len;
+
+    len = ngx_strlen(name);
+
+    if (arg->len <= len || arg->data[len] != '='
+        || ngx_strncmp(arg->data, name, len) != 0)
+    {
+        return 0;
+    }
+
+    value->data = arg->data + len + 1;
+    value->len = arg->len - len - 1;
+
+    return 1;
+}
+
+
+ngx_int_t
+ngx_http_a2a_conf_secret(ngx_conf_t *cf, ngx_str_t *arg, ngx_str_t *secret)
+{
+    size_t    i;
+    ngx_str_t name, text;
+
+    text = *arg;
+    ngx_str_set(&name, "the directive");
+
+    if (ngx_http_a2a_starts(arg, "file:")) {
+        name.data = arg->data + 5;
+        name.len = arg->len - 5;
+
+        if (ngx_http_a2a_conf_read(cf, &name, &text) != NGX_OK) {
+            return NGX_ERROR;
+        }
+    }
+
+    if (ngx_http_a2a_starts(&text, "\xff\xfe")
+        || ngx_http_a2a_starts(&text, "\xfe\xff"))
+    {
+        ngx_conf_log_error(NGX_LOG_EMERG, cf, 0,
+            "the secret in %V is saved as UTF-16; save it as UTF-8", &name);
+        return NGX_ERROR;
+    }
+
+    if (ngx_http_a2a_starts(&text, "\xef\xbb\xbf")) {
+        text.data += 3;
+        text.len -= 3;
+    }
+
+    ngx_http_a2a_trim(&text);
+
+    if (text.len == 0) {
+        ngx_conf_log_error(NGX_LOG_EMERG, cf, 0, "the secret in %V is empty",
+            &name);
+        return NGX_ERROR;
+    }
+
+    for (i = 0; i < text.len; i++) {
+        if (text.data[i] < ' ' || text.data[i] == 0x7f) {
+            ngx_conf_log_error(NGX_LOG_EMERG, cf, 0,
+                "the secret in %V has a line break or a control character; "
+                "it must be one line of text", &name);
+            return NGX_ERROR;
+        }
+    }
+
+    *secret = text;
+
+    return NGX_OK;
+}
+
+
+static ngx_int_t
+ngx_http_a2a_conf_read(ngx_conf_t *cf, ngx_str_t *name, ngx_str_t *text)
+{
+    ssize_t   n;
+    ngx_fd_t  fd;
+    ngx_err_t err;
+    u_char    buf[NGX_HTTP_A2A_SECRET_MAX + 1];
+
+    if (ngx_conf_full_name(cf->cycle, name, 1) != NGX_OK) {
+        return NGX_ERROR;
+    }
+
+    fd = ngx_open_file(name->data, NGX_FILE_RDONLY, NGX_FILE_OPEN, 0);
+
+    n = (fd == NGX_INVALID_FILE) ? -1 : ngx_read_fd(fd, buf, sizeof(buf));
+    err = ngx_errno;
+
+    if (fd != NGX_INVALID_FILE) {
+        (void) ngx_close_file(fd);
+    }
+
+    if (n == -1) {
+        ngx_conf_log_error(NGX_LOG_EMERG, cf, err,
+            "cannot read the secret in \"%V\"", name);
+        return NGX_ERROR;
+    }
+
+    if (n > NGX_HTTP_A2A_SECRET_MAX) {
+        ngx_conf_log_error(NGX_LOG_EMERG, cf, 0,
+            "the secret in \"%V\" is longer than %d bytes", name,
+            NGX_HTTP_A2A_SECRET_MAX);
+        return NGX_ERROR;
+    }
+
+    text->data = buf;
+    text->len = n;
+
+    return ngx_http_a2a_copy(cf->pool, text, text);
+}
+
+
+ngx_int_t
+ngx_http_a2a_conf_time(ngx_conf_t *cf, ngx_str_t *arg, ngx_msec_t *time)
+{
+    ngx_int_t n;
+
+    n = ngx_parse_time(arg, 0);
+
+    if (n <= 0) {
+        ngx_conf_log_error(NGX_LOG_EMERG, cf, 0,
+            "invalid time \"%V\", it must be above zero, such as 500ms, 30s "
+            "or 5m", arg);
+        return NGX_ERROR;
+    }
+
+    *time = n;
+
+    return NGX_OK;
+}
+
+
+ngx_int_t
+ngx_http_a2a_conf_count(ngx_conf_t *cf, ngx_str_t *arg, ngx_uint_t *n)
+{
+    ngx_int_t value;
+
+    value = ngx_atoi(arg->data, arg->len);
+
+    if (value <= 0) {
+        ngx_conf_log_error(NGX_LOG_EMERG, cf, 0,
+            "invalid number \"%V\", it must be digits alone and above zero",
+            arg);
+        return NGX_ERROR;
+    }
+
+    *n = value;
+
+    return NGX_OK;
+}
+
+
+ngx_int_t
+ngx_http_a2a_conf_list(ngx_conf_t *cf, ngx_str_t *arg, ngx_array_t **list)
+{
+    size_t    start, end;
+    ngx_str_t word, *item;
+
+    if (*list == NULL) {
+        *list = ngx_array_create(cf->pool, 4, sizeof(ngx_str_t));
+        if (*list == NULL) {
+            return NGX_ERROR;
+        }
+    }
+
+    for (start = 0; start < arg->len; start = end + 1) {
+
+        for (end = start; end < arg->len && arg->data[end] != ','; end++) {
+            /* void */
+        }
+
+        word.data = arg->data + start;
+        word.len = end - start;
+
+        ngx_http_a2a_trim(&word);
+
+        if (word.len == 0) {
+            continue;
+        }
+
+        item = ngx_array_push(*list);
+        if (item == NULL) {
+            return NGX_ERROR;
+        }
+
+        *item = word;
+    }
+
+    return NGX_OK;
+}
+
+
+char *
+ngx_http_a2a_conf_block(ngx_conf_t *cf, ngx_command_t *commands, void *conf)
+{
+    ngx_conf_t           inner;
+    ngx_http_a2a_block_t block;
+
+    block.commands = commands;
+    block.conf = conf;
+    block.name = *(ngx_str_t *) cf->args->elts;
+
+    /* the outer directive keeps its own arguments */
+
+    inner = *cf;
+    inner.handler = ngx_http_a2a_conf_line;
+    inner.handler_conf = (void *) &block;
+
+    inner.args = ngx_array_create(cf->temp_pool, 8, sizeof(ngx_str_t));
+    if (inner.args == NULL) {
+        return NGX_CONF_ERROR;
+    }
+
+    return ngx_conf_parse(&inner, NULL);
+}
+
+
+static char *
+ngx_http_a2a_conf_line(ngx_conf_t *cf, ngx_command_t *dummy, void *data)
+{
+    char                 *rv;
+    ngx_str_t            *name;
+    ngx_uint_t            n;
+    ngx_command_t        *cmd;
+    ngx_http_a2a_block_t *block = data;
+
+    name = cf->args->elts;
+    n = cf->args->nelts - 1;
+
+    if (ngx_http_a2a_is(name, "include") && n == 1) {
+        return ngx_conf_include(cf, dummy, data);
+    }
+
+    for (cmd = block->commands; cmd->name.len; cmd++) {
+        if (ngx_http_a2a_equal(&cmd->name, name)) {
+            break;
+        }
+    }
+
+    if (cmd->name.len == 0) {
+        ngx_conf_log_error(NGX_LOG_EMERG, cf, 0,
+            "unknown directive \"%V\" in the \"%V\" block", name, &block->name);
+        return NGX_CONF_ERROR;
+    }
+
+    /* NGX_CONF_NOARGS, NGX_CONF_TAKE1 and so on are consecutive bits */
+
+    if (!(cmd->type & NGX_CONF_ANY) && !(cmd->type & NGX_CONF_FLAG && n == 1)
+        && !(cmd->type & NGX_CONF_1MORE && n >= 1)
+        && !(cmd->type & NGX_CONF_2MORE && n >= 2)
+        && !(n < NGX_CONF_MAX_ARGS && cmd->type & (NGX_CONF_NOARGS << n)))
+    {
+        ngx_conf_log_error(NGX_LOG_EMERG, cf, 0,
+            "invalid number of arguments in \"%V\" directive; quote text that "
+            "has spaces, and end each line with \";\"", name);
+        return NGX_CONF_ERROR;
+    }
+
+    rv = cmd->set(cf, cmd, block->conf);
+
+    if (rv != NGX_CONF_OK && rv != NGX_CONF_ERROR) {
+        ngx_conf_log_error(NGX_LOG_EMERG, cf, 0, "\"%V\" directive %s",
+            &cmd->name, rv);
+        return NGX_CONF_ERROR;
+    }
+
+    return rv;
+}
+
+
+char *
+ngx_http_a2a_conf_generate(ngx_conf_t *cf, ngx_str_t *text)
+{
+    size_t          i;
+    ngx_buf_t      *b;
+    ngx_conf_t      inner;
+    ngx_conf_file_t file;
+
+    b = ngx_create_temp_buf(cf->temp_pool, text->len + 2);
+    if (b == NULL) {
+        return NGX_CONF_ERROR;
+    }
+
+    /* on one line, so that errors point at the user's directive */
+
+    for (i = 0; i < text->len; i++) {
+        *b->last++ = (text->data[i] == LF) ? ' ' : text->data[i];
+    }
+
+    b->last = ngx_cpymem(b->last, " }", 2);
+
+    /* with a descriptor nginx takes the text for a block, ended by the brace */
+
+    ngx_memzero(&file, sizeof(ngx_conf_file_t));
+
+    file.file.fd = cf->conf_file->file.fd;
+    file.file.name = cf->conf_file->file.name;
+    file.file.log = cf->log;
+    file.line = cf->conf_file->line;
+    file.buffer = b;
+
+    inner = *cf;
+    inner.conf_file = &file;
+    inner.handler = NULL;
+
+    inner.args = ngx_array_create(cf->pool, 8, sizeof(ngx_str_t));
+    if (inner.args == NULL) {
+        return NGX_CONF_ERROR;
+    }
+
+    return ngx_conf_parse(&inner, NULL);
+}
+
+
+ngx_int_t
+ngx_http_a2a_conf_quote(ngx_conf_t *cf, ngx_str_t *word, ngx_str_t *quoted)
+{
+    size_t  i;
+    u_char *p, *start, c;
+
+    start = ngx_pnalloc(cf->temp_pool, word->len * 2 + 2);
+    if (start == NULL) {
+        return NGX_ERROR;
+    }
+
+    p = start;
+    *p++ = '"';
+
+    for (i = 0; i < word->len; i++) {
+        c = word->data[i];
+
+        if (c == '"' || c == '\\' || c == LF) {
+            *p++ = '\\';
+        }
+
+        *p++ = (c == LF) ? 'n' : c;
+    }
+
+    *p++ = '"';
+
+    quoted->data = start;
+    quoted->len = p - start;
+
+    return NGX_OK;
+}

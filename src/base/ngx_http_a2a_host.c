@@ -1,0 +1,334 @@
+
+#include "base/ngx_http_a2a_agent.h"
+#include "base/ngx_http_a2a_host.h"
+
+
+/* the size is fixed, since nginx keeps a zone over a reload only if it is */
+#define NGX_HTTP_A2A_HOST_SIZE (16 * 1024 * 1024)
+#define NGX_HTTP_A2A_HOST_ZONE "a2a_host_v1"
+
+#define NGX_HTTP_A2A_TALLIES   65536
+
+
+struct ngx_http_a2a_tally_s {
+    ngx_atomic_t      pid; /* of the only writer; 0 if the entry is free */
+    volatile uint32_t count;
+    volatile uint32_t key; /* the half that did not choose the place */
+};
+
+
+typedef struct ngx_http_a2a_cell_s ngx_http_a2a_cell_t;
+
+struct ngx_http_a2a_cell_s {
+    ngx_http_a2a_cell_t *next;
+    void                *block;
+    u_char               name[NGX_HTTP_A2A_DIGEST_LEN];
+};
+
+
+typedef struct {
+    ngx_http_a2a_cell_t *cells; /* only the master reads or writes the list */
+    ngx_http_a2a_tally_t tallies[NGX_HTTP_A2A_TALLIES];
+} ngx_http_a2a_host_shared_t;
+
+
+typedef struct {
+    u_char name[NGX_HTTP_A2A_DIGEST_LEN];
+    size_t size;
+    void **cell;
+} ngx_http_a2a_cell_order_t;
+
+
+typedef struct {
+    ngx_array_t                 orders;
+    ngx_slab_pool_t            *slab;
+    ngx_http_a2a_host_shared_t *shared;
+
+    /* how far from its home an entry may lie: room for every worker's */
+    ngx_uint_t window;
+} ngx_http_a2a_host_t;
+
+
+static ngx_http_a2a_host_t *ngx_http_a2a_host_conf(ngx_conf_t *cf);
+static ngx_int_t ngx_http_a2a_host_init_zone(ngx_shm_zone_t *zone, void *data);
+
+
+/* set in workers only, which keep one cycle for life */
+static ngx_http_a2a_host_t *ngx_http_a2a_host;
+
+
+static ngx_http_a2a_host_t *
+ngx_http_a2a_host_conf(ngx_conf_t *cf)
+{
+    ngx_http_a2a_host_t      *host;
+    ngx_http_a2a_main_conf_t *amcf;
+
+    amcf = ngx_http_cycle_get_module_main_conf(cf->cycle, ngx_http_a2a_module);
+
+    if (amcf->host == NULL) {
+        host = ngx_pcalloc(cf->pool, sizeof(ngx_http_a2a_host_t));
+
+        if (host == NULL
+            || ngx_array_init(&host->orders, cf->pool, 16,
+                   sizeof(ngx_http_a2a_cell_order_t))
+                   != NGX_OK)
+        {
+            return NULL;
+        }
+
+        amcf->host = host;
+    }
+
+    return amcf->host;
+}
+
+
+ngx_int_t
+ngx_http_a2a_host_cell(ngx_conf_t *cf, const char *kind, ngx_str_t *name,
+    size_t size, void *cell)
+{
+    ngx_str_t                  parts[3];
+    ngx_http_a2a_host_t       *host;
+    ngx_http_a2a_cell_order_t *order;
+
+    host = ngx_http_a2a_host_conf(cf);
+    if (host == NULL) {
+        return NGX_ERROR;
+    }
+
+    order = ngx_array_push(&host->orders);
+    if (order == NULL) {
+        return NGX_ERROR;
+    }
+
+    parts[0].data = (u_char *) kind;
+    parts[0].len = ngx_strlen(kind);
+    parts[1] = *name;
+    parts[2].data = (u_char *) &size;
+    parts[2].len = sizeof(size);
+
+    ngx_http_a2a_digest(order->name, parts, 3);
+
+    order->size = size;
+    order->cell = cell;
+
+    return NGX_OK;
+}
+
+
+ngx_int_t
+ngx_http_a2a_host_init_conf(ngx_conf_t *cf)
+{
+    ngx_str_t       name = ngx_string(NGX_HTTP_A2A_HOST_ZONE);
+    ngx_shm_zone_t *zone;
+
+    zone = ngx_shared_memory_add(cf, &name, NGX_HTTP_A2A_HOST_SIZE,
+        &ngx_http_a2a_module);
+    if (zone == NULL) {
+        return NGX_ERROR;
+    }
+
+    zone->init = ngx_http_a2a_host_init_zone;
+    zone->data = ngx_http_a2a_host_conf(cf);
+
+    return zone->data ? NGX_OK : NGX_ERROR;
+}
+
+
+/*
+ * Only the master allocates here, so it takes no lock: waiting for one that a
+ * dead worker holds would stop the very process that releases it.
+ */
+
+static ngx_int_t
+ngx_http_a2a_host_init_zone(ngx_shm_zone_t *zone, void *data)
+{
+    ngx_uint_t                 i;
+    ngx_http_a2a_cell_t       *cell;
+    ngx_http_a2a_host_t       *host = zone->data;
+    ngx_http_a2a_cell_order_t *order;
+
+    host->slab = (ngx_slab_pool_t *) zone->shm.addr;
+
+    if (host->slab->data == NULL) {
+
+        host->slab->data = ngx_slab_alloc_locked(host->slab,
+            sizeof(ngx_http_a2a_host_shared_t));
+        if (host->slab->data == NULL) {
+            return NGX_ERROR;
+        }
+
+        ngx_memzero(host->slab->data, sizeof(ngx_http_a2a_host_shared_t));
+    }
+
+    host->shared = host->slab->data;
+    order = host->orders.elts;
+
+    for (i = 0; i < host->orders.nelts; i++) {
+
+        for (cell = host->shared->cells; cell; cell = cell->next) {
+            if (ngx_memcmp(cell->name, order[i].name, sizeof(cell->name)) == 0) {
+                break;
+            }
+        }
+
+        if (cell == NULL) {
+            cell = ngx_slab_alloc_locked(host->slab, sizeof(*cell));
+
+            if (cell) {
+                cell->block = ngx_slab_calloc_locked(host->slab, order[i].size);
+            }
+
+            if (cell == NULL || cell->block == NULL) {
+                ngx_log_error(NGX_LOG_EMERG, zone->shm.log, 0,
+                    "too many a2a providers and skills for the zone \"%V\"; "
+                    "a restart drops those that are no longer configured",
+                    &zone->shm.name);
+                return NGX_ERROR;
+            }
+
+            ngx_memcpy(cell->name, order[i].name, sizeof(cell->name));
+
+            cell->next = host->shared->cells;
+            host->shared->cells = cell;
+        }
+
+        *order[i].cell = cell->block;
+    }
+
+    return NGX_OK;
+}
+
+
+void
+ngx_http_a2a_host_init_worker(ngx_cycle_t *cycle)
+{
+    ngx_core_conf_t          *ccf;
+    ngx_http_a2a_main_conf_t *amcf;
+
+    amcf = ngx_http_cycle_get_module_main_conf(cycle, ngx_http_a2a_module);
+    ccf = (ngx_core_conf_t *) ngx_get_conf(cycle->conf_ctx, ngx_core_module);
+
+    ngx_http_a2a_host = amcf->host;
+    ngx_http_a2a_host->window = 48 + 8 * ccf->worker_processes;
+
+    ngx_http_a2a_host_sweep();
+}
+
+
+void
+ngx_http_a2a_host_lock(void)
+{
+    ngx_shmtx_lock(&ngx_http_a2a_host->slab->mutex);
+}
+
+
+void
+ngx_http_a2a_host_unlock(void)
+{
+    ngx_shmtx_unlock(&ngx_http_a2a_host->slab->mutex);
+}
+
+
+uint64_t
+ngx_http_a2a_tally_key(const char *kind, ngx_str_t *space, ngx_str_t *name)
+{
+    uint32_t base, check;
+
+    base = ngx_murmur_hash2(space->data, space->len) * 31
+           + ngx_murmur_hash2((u_char *) kind, ngx_strlen(kind));
+
+    check = base;
+
+    if (name) {
+        check ^= ngx_crc32_long(name->data, name->len);
+        base += ngx_murmur_hash2(name->data, name->len);
+    }
+
+    return (uint64_t) check << 32 | base;
+}
+
+
+#define ngx_http_a2a_tally_at(key, i)                                          \
+    (&ngx_http_a2a_host->shared->tallies[((key) + (i)) % NGX_HTTP_A2A_TALLIES])
+
+
+ngx_http_a2a_tally_t *
+ngx_http_a2a_tally_add(uint64_t key)
+{
+    ngx_uint_t            i;
+    ngx_http_a2a_tally_t *t;
+
+    for (i = 0; i < ngx_http_a2a_host->window; i++) {
+        t = ngx_http_a2a_tally_at(key, i);
+
+        if (t->pid == 0 && ngx_atomic_cmp_set(&t->pid, 0, ngx_pid)) {
+            t->key = key >> 32;
+        }
+
+        if ((ngx_pid_t) t->pid == ngx_pid && t->key == key >> 32) {
+            t->count++;
+            return t;
+        }
+    }
+
+    return NULL;
+}
+
+
+void
+ngx_http_a2a_tally_drop(ngx_http_a2a_tally_t *tally)
+{
+    if (tally && --tally->count == 0) {
+        ngx_memory_barrier();
+        tally->pid = 0;
+    }
+}
+
+
+ngx_uint_t
+ngx_http_a2a_tally_sum(uint64_t key)
+{
+    ngx_uint_t            i, sum;
+    ngx_http_a2a_tally_t *t;
+
+    sum = 0;
+
+    for (i = 0; i < ngx_http_a2a_host->window; i++) {
+        t = ngx_http_a2a_tally_at(key, i);
+
+        if (t->key == key >> 32 && t->pid) {
+            sum += t->count;
+        }
+    }
+
+    return sum;
+}
+
+
+void
+ngx_http_a2a_host_sweep(void)
+{
+    ngx_pid_t             pid, alive[64];
+    ngx_uint_t            i;
+    ngx_http_a2a_tally_t *t;
+
+    ngx_memzero(alive, sizeof(alive));
+
+    for (i = 0; i < NGX_HTTP_A2A_TALLIES; i++) {
+        t = &ngx_http_a2a_host->shared->tallies[i];
+        pid = t->pid;
+
+        if (pid == 0 || alive[pid % 64] == pid) {
+            continue;
+        }
+
+        if (kill(pid, 0) == 0 || ngx_errno != NGX_ESRCH) {
+            alive[pid % 64] = pid;
+
+        } else if (ngx_atomic_cmp_set(&t->pid, pid, ngx_pid)) {
+            t->count = 1;
+            ngx_http_a2a_tally_drop(t);
+        }
+    }
+}
