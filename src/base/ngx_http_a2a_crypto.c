@@ -88,3 +88,28 @@ ngx_http_a2a_digest(u_char *digest, const ngx_str_t *parts, ngx_uint_t n)
 
     SHA256_Final(digest, &sha);
 }
+
+
+ngx_uint_t
+ngx_http_a2a_is_uuid(const ngx_str_t *s)
+{
+    size_t i;
+    u_char c;
+
+    if (s->len != NGX_HTTP_A2A_UUID_LEN) {
+        return 0;
+    }
+
+    for (i = 0; i < NGX_HTTP_A2A_UUID_LEN; i++) {
+        c = s->data[i];
+
+        if ((i == 8 || i == 13 || i == 18 || i == 23)
+                ? c != '-'
+                : !((c >= '0' && c <= '9') || (c >= 'a' && c <= 'f')))
+        {
+            return 0;
+        }
+    }
+
+    return 1;
+}

@@ -134,14 +134,20 @@ ngx_http_a2a_fold_event(ngx_http_a2a_fold_t *fold, ngx_http_a2a_event_t *ev)
         return ngx_http_a2a_fold_artifact(fold, ev);
     }
 
-    status = ngx_array_push(&task->statuses);
-    if (status == NULL) {
-        return NGX_ERROR;
-    }
+    task->message = ev->nmessages ? ev->messages : NULL;
 
-    status->time = ev->time;
-    status->state = ev->state;
-    status->message = ev->nmessages ? ev->messages : NULL;
+    /* an event that only carries metadata is no step in the task's life */
+
+    if (task->message || ev->state != task->head.state || task->sequence == 0) {
+        status = ngx_array_push(&task->statuses);
+        if (status == NULL) {
+            return NGX_ERROR;
+        }
+
+        status->time = ev->time;
+        status->state = ev->state;
+        status->message = task->message;
+    }
 
     if (ev->expires) {
         task->expires = ev->expires;
@@ -149,7 +155,6 @@ ngx_http_a2a_fold_event(ngx_http_a2a_fold_t *fold, ngx_http_a2a_event_t *ev)
 
     task->head.state = ev->state;
     task->head.updated = ev->time;
-    task->message = status->message;
 
     task->bare = ev->bare && task->message && fold->inputs == 1
                  && task->artifacts.nelts == 0;

@@ -62,6 +62,9 @@ ngx_str_t *ngx_http_a2a_header(ngx_list_t *headers, const char *name);
 ngx_int_t ngx_http_a2a_random(u_char *p, size_t len);
 ngx_int_t ngx_http_a2a_uuid(ngx_pool_t *pool, ngx_str_t *uuid);
 
+/* whether "s" is spelled as those are */
+ngx_uint_t ngx_http_a2a_is_uuid(const ngx_str_t *s);
+
 /* SHA-256 of one string, or of several kept apart by their lengths */
 void ngx_http_a2a_digest(u_char *digest, const ngx_str_t *parts, ngx_uint_t n);
 

@@ -50,9 +50,13 @@ ngx_int_t ngx_http_a2a_conductor_alias(ngx_pool_t *pool, ngx_str_t *hub_id,
 void ngx_http_a2a_conductor_hub_id(ngx_pool_t *pool,
     ngx_http_a2a_snapshot_t *task, ngx_str_t *hub_id);
 
-/* tells the hub of a task that was canceled here */
-void ngx_http_a2a_conductor_cancel(ngx_http_a2a_agent_t *agent,
-    ngx_str_t *hub_id);
+/* the status with which the hub refused a delegation, or 0 */
+ngx_uint_t ngx_http_a2a_conductor_refusal(ngx_pool_t *pool,
+    ngx_http_a2a_snapshot_t *task);
+
+/* a call that cancels the hub's task, for the caller to complete and start */
+ngx_http_a2a_call_t *ngx_http_a2a_conductor_cancel(ngx_pool_t *pool,
+    ngx_http_a2a_agent_t *agent, ngx_str_t *hub_id);
 
 ngx_int_t ngx_http_a2a_conductor_init_worker(ngx_http_a2a_main_conf_t *amcf);
 

@@ -16,7 +16,9 @@
 #include "task/ngx_http_a2a_task.h"
 
 
-typedef struct {
+typedef struct ngx_http_a2a_ctx_s ngx_http_a2a_ctx_t;
+
+struct ngx_http_a2a_ctx_s {
     ngx_http_request_t   *request;
     ngx_http_a2a_agent_t *agent;
     ngx_http_a2a_caller_t caller;
@@ -28,7 +30,13 @@ typedef struct {
     ngx_http_a2a_query_t query;
 
     void *data; /* the route's own */
-} ngx_http_a2a_ctx_t;
+
+    /* private to the content handler and the replies */
+    void (*route)(ngx_http_a2a_ctx_t *ctx);
+    size_t   held;
+    unsigned holding:1;
+    unsigned in_content_handler:1;
+};
 
 
 /* the content handler of an agent's locations */
@@ -63,6 +71,15 @@ void ngx_http_a2a_reply_error(ngx_http_a2a_ctx_t *ctx, ngx_uint_t status,
 
 /* 405 with Allow, or 204 to OPTIONS */
 void ngx_http_a2a_reply_allow(ngx_http_a2a_ctx_t *ctx, const char *allow);
+
+/*
+ * Declares how much memory the request holds for a client that may be slow to
+ * read.  NGX_BUSY if the worker holds too much of that already.
+ */
+ngx_int_t ngx_http_a2a_reply_hold(ngx_http_a2a_ctx_t *ctx, size_t size);
+
+/* ends a reply that the route has written by itself */
+void ngx_http_a2a_finalize(ngx_http_a2a_ctx_t *ctx, ngx_int_t rc);
 
 /*
  * Whether the body may be read as JSON: by its type, or because it has none

@@ -31,6 +31,9 @@ typedef struct {
 
     /* it may answer with a bare message, so a stream's first frame waits */
     unsigned may_be_bare:1;
+
+    /* the work happens elsewhere, so the task stays "submitted" at first */
+    unsigned delegates:1;
 } ngx_http_a2a_worker_t;
 
 

@@ -51,11 +51,11 @@ struct ngx_http_a2a_query_s {
     unsigned   more:1;
 
     /* private to task/ */
-    unsigned             pending:1;
-    ngx_http_a2a_live_t *live;
-    ngx_queue_t          queue;
-    ngx_event_t          event;
-    void                *state;
+    ngx_http_a2a_live_t  *live;
+    ngx_queue_t           queue;
+    ngx_pool_cleanup_t   *cleanup;
+    ngx_http_a2a_query_pt step; /* runs in the handler's place, once */
+    void                 *state;
 };
 
 
@@ -68,7 +68,10 @@ ngx_int_t ngx_http_a2a_task_cancel(ngx_http_a2a_query_t *q, ngx_str_t *id);
 ngx_int_t ngx_http_a2a_task_list(ngx_http_a2a_query_t *q,
     ngx_http_a2a_filter_t *filter);
 
-/* "type" is the store's HOOK_SET, HOOK_DELETE or HOOK_LIST (id: only that) */
+/*
+ * "type" is the store's HOOK_SET, HOOK_DELETE or HOOK_LIST.  A list with a
+ * "hook" finds one: that with its id or, if it has none, the first.
+ */
 ngx_int_t ngx_http_a2a_task_hooks(ngx_http_a2a_query_t *q, ngx_str_t *id,
     ngx_uint_t type, ngx_http_a2a_hook_t *hook);
 
@@ -87,6 +90,16 @@ ngx_int_t ngx_http_a2a_task_follow(ngx_http_a2a_query_t *q, ngx_str_t *id);
 /* fills "err" for a result that the caller has no better words for */
 ngx_int_t ngx_http_a2a_store_error(ngx_http_a2a_op_t *op,
     ngx_http_a2a_error_t *err);
+
+/*
+ * An append of one status event to a task that this worker does not run, at
+ * any size; "head" is copied, and "pool" is as for ngx_http_a2a_op().  Its
+ * handler must pass it to ngx_http_a2a_status_stored(), which accounts for a
+ * task that has ended, unless a runner is there to do so.
+ */
+ngx_http_a2a_op_t *ngx_http_a2a_status_op(ngx_http_a2a_space_t *space,
+    ngx_pool_t *pool, ngx_http_a2a_head_t *head, ngx_http_a2a_event_t *ev);
+void ngx_http_a2a_status_stored(ngx_http_a2a_op_t *op);
 
 /* polls the due queue from a posted event, as there is work in it now */
 void ngx_http_a2a_due_kick(ngx_http_a2a_space_t *space);

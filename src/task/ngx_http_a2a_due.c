@@ -1,0 +1,258 @@
+
+/*
+ * Polls the store's due queue, which also renews this worker's lease, and ends
+ * the tasks that nobody else will.
+ */
+
+#include "task/ngx_http_a2a_live.h"
+#include "task/ngx_http_a2a_push.h"
+
+
+#define NGX_HTTP_A2A_POLL_INTERVAL 500
+
+#define NGX_HTTP_A2A_POLL_MIN 8
+#define NGX_HTTP_A2A_POLL_MAX 256
+
+
+typedef struct {
+    ngx_event_t           event;
+    ngx_http_a2a_space_t *space;
+    unsigned              pushes:1; /* one of its agents has webhooks on */
+    unsigned              busy:1;
+    unsigned              again:1;
+} ngx_http_a2a_poller_t;
+
+
+static void ngx_http_a2a_due_poll(ngx_event_t *ev);
+static void ngx_http_a2a_due_polled(ngx_http_a2a_op_t *op);
+static void ngx_http_a2a_due_fail(ngx_http_a2a_space_t *space,
+    ngx_http_a2a_due_t *due);
+static void ngx_http_a2a_due_orphan_stored(ngx_http_a2a_op_t *op);
+
+
+/* one for each namespace, in workers only */
+static ngx_http_a2a_poller_t *ngx_http_a2a_pollers;
+
+
+ngx_int_t
+ngx_http_a2a_due_init(ngx_cycle_t *cycle, ngx_http_a2a_main_conf_t *amcf)
+{
+    ngx_uint_t             i, j;
+    ngx_http_a2a_agent_t **agents;
+    ngx_http_a2a_space_t **spaces = amcf->spaces.elts;
+    ngx_http_a2a_poller_t *poller;
+
+    ngx_http_a2a_pollers = ngx_pcalloc(cycle->pool,
+        amcf->spaces.nelts * sizeof(ngx_http_a2a_poller_t));
+    if (ngx_http_a2a_pollers == NULL) {
+        return NGX_ERROR;
+    }
+
+    for (i = 0; i < amcf->spaces.nelts; i++) {
+        poller = &ngx_http_a2a_pollers[i];
+        agents = spaces[i]->agents.elts;
+
+        for (j = 0; j < spaces[i]->agents.nelts; j++) {
+            poller->pushes |= (agents[j]->push != NULL);
+        }
+
+        poller->space = spaces[i];
+        poller->event.handler = ngx_http_a2a_due_poll;
+        poller->event.data = poller;
+        poller->event.log = cycle->log;
+        poller->event.cancelable = 1;
+
+        ngx_add_timer(&poller->event, 0);
+    }
+
+    return NGX_OK;
+}
+
+
+void
+ngx_http_a2a_due_kick(ngx_http_a2a_space_t *space)
+{
+    ngx_post_event(&ngx_http_a2a_pollers[space->index].event, &ngx_posted_events);
+}
+
+
+static void
+ngx_http_a2a_due_poll(ngx_event_t *ev)
+{
+    ngx_uint_t             room;
+    ngx_http_a2a_op_t     *op;
+    ngx_http_a2a_poller_t *poller = ev->data;
+
+    if (poller->busy) {
+        poller->again = 1;
+        return;
+    }
+
+    op = ngx_http_a2a_op(poller->space, NULL, NGX_HTTP_A2A_OP_POLL);
+    if (op == NULL) {
+        ngx_add_timer(ev, NGX_HTTP_A2A_POLL_INTERVAL);
+        return;
+    }
+
+    if (ev->timer_set) {
+        ngx_del_timer(ev);
+    }
+
+    room = poller->pushes ? ngx_http_a2a_push_room() : NGX_HTTP_A2A_POLL_MAX;
+    room = ngx_min(ngx_max(room, NGX_HTTP_A2A_POLL_MIN), NGX_HTTP_A2A_POLL_MAX);
+
+    op->limit = ngx_exiting ? 0 : room;
+    op->handler = ngx_http_a2a_due_polled;
+    op->data = poller;
+
+    poller->busy = 1;
+    poller->again = 0;
+
+    ngx_http_a2a_store_submit(op);
+}
+
+
+static void
+ngx_http_a2a_due_polled(ngx_http_a2a_op_t *op)
+{
+    ngx_uint_t             i, soon;
+    ngx_http_a2a_due_t    *due = op->items;
+    ngx_http_a2a_poller_t *poller = op->data;
+
+    poller->busy = 0;
+
+    if (op->result != NGX_HTTP_A2A_STORE_OK) {
+        ngx_add_timer(&poller->event, NGX_HTTP_A2A_POLL_INTERVAL);
+        return;
+    }
+
+    /* an item that is not dealt with comes back when its claim runs out */
+
+    for (i = 0; i < op->nitems; i++) {
+        if (due[i].kind != NGX_HTTP_A2A_DUE_HOOK) {
+            ngx_http_a2a_due_fail(op->space, &due[i]);
+
+        } else if (poller->pushes) {
+            ngx_http_a2a_push_deliver(op->space, &due[i]);
+        }
+    }
+
+    soon = (op->more || poller->again) && !ngx_exiting
+           && (!poller->pushes || ngx_http_a2a_push_room());
+
+    ngx_add_timer(&poller->event, soon ? 1 : NGX_HTTP_A2A_POLL_INTERVAL);
+}
+
+
+static void
+ngx_http_a2a_due_fail(ngx_http_a2a_space_t *space, ngx_http_a2a_due_t *due)
+{
+    ngx_str_t            cause;
+    ngx_pool_t          *pool;
+    ngx_http_a2a_op_t   *op;
+    ngx_http_a2a_event_t ev;
+
+    if (due->kind == NGX_HTTP_A2A_DUE_ORPHAN) {
+        ngx_str_set(&cause, "the worker process that ran the task died");
+
+    } else if (ngx_http_a2a_is_interrupted(due->head.state)) {
+        ngx_str_set(&cause, "Task expired waiting for input");
+
+    } else {
+        ngx_str_set(&cause, "TTL expired");
+    }
+
+    pool = ngx_create_pool(512, ngx_cycle->log);
+    if (pool == NULL) {
+        return;
+    }
+
+    (void) ngx_http_a2a_status_event(pool, &ev, NGX_HTTP_A2A_FAILED, &cause);
+
+    op = ngx_http_a2a_status_op(space, NULL, &due->head, &ev);
+
+    ngx_destroy_pool(pool);
+
+    if (op == NULL) {
+        return;
+    }
+
+    /* a follow-up, or any other sign of life since the claim, wins */
+
+    op->at = due->head.size;
+
+    op->handler = (due->kind == NGX_HTTP_A2A_DUE_ORPHAN)
+                      ? ngx_http_a2a_due_orphan_stored
+                      : ngx_http_a2a_status_stored;
+
+    ngx_http_a2a_store_submit(op);
+}
+
+
+static void
+ngx_http_a2a_due_orphan_stored(ngx_http_a2a_op_t *op)
+{
+    if (op->result == NGX_HTTP_A2A_STORE_OK) {
+        ngx_log_error(NGX_LOG_WARN, ngx_cycle->log, 0,
+            "a2a task %V fails: its worker process died", &op->head.id);
+    }
+
+    op->had_runner = 0;
+
+    ngx_http_a2a_status_stored(op);
+}
+
+
+ngx_http_a2a_op_t *
+ngx_http_a2a_status_op(ngx_http_a2a_space_t *space, ngx_pool_t *pool,
+    ngx_http_a2a_head_t *head, ngx_http_a2a_event_t *ev)
+{
+    ngx_http_a2a_op_t *op;
+    ngx_http_a2a_buf_t b;
+
+    op = ngx_http_a2a_op(space, pool, NGX_HTTP_A2A_OP_APPEND);
+    if (op == NULL) {
+        return NULL;
+    }
+
+    ngx_http_a2a_buf_init(&b, op->pool, 128, NGX_MAX_INT32_VALUE);
+    ngx_http_a2a_event_encode(&b, ev);
+
+    op->log = b.str;
+    op->at = NGX_HTTP_A2A_ANY_SIZE;
+    op->head.state = ev->state;
+    op->head.updated = ev->time;
+    op->head.created = head->created;
+
+    if (b.failed || ngx_http_a2a_copy(op->pool, &op->head.id, &head->id) != NGX_OK
+        || ngx_http_a2a_copy(op->pool, &op->head.context_id, &head->context_id)
+               != NGX_OK
+        || ngx_http_a2a_copy(op->pool, &op->head.owner, &head->owner) != NGX_OK
+        || ngx_http_a2a_copy(op->pool, &op->head.skill, &head->skill) != NGX_OK)
+    {
+        if (pool == NULL) {
+            ngx_http_a2a_op_free(op);
+        }
+
+        return NULL;
+    }
+
+    return op;
+}
+
+
+void
+ngx_http_a2a_status_stored(ngx_http_a2a_op_t *op)
+{
+    if (op->result != NGX_HTTP_A2A_STORE_OK) {
+        return;
+    }
+
+    if (op->hooked) {
+        ngx_http_a2a_due_kick(op->space);
+    }
+
+    if (ngx_http_a2a_is_terminal(op->head.state) && !op->had_runner) {
+        ngx_http_a2a_report(op->space, &op->head, NULL);
+    }
+}

@@ -1,0 +1,195 @@
+
+/*
+ * A live task: this worker's view of one that it runs or that its clients
+ * follow.  Private to task/.
+ *
+ *   skill --> text --> pending --> flight ==store==> log --> listeners
+ *                                   other workers ==> ^
+ *
+ * "log" holds only what the store has acknowledged, and listeners are cursors
+ * into it, so a slow one costs no copy.  One store operation is under way at a
+ * time.  All else is done by the posted "pump", which alone frees the task.
+ */
+
+
+#ifndef _NGX_HTTP_A2A_LIVE_H_INCLUDED_
+#define _NGX_HTTP_A2A_LIVE_H_INCLUDED_
+
+
+#include "base/ngx_http_a2a_host.h"
+#include "task/ngx_http_a2a_task.h"
+
+
+/* the runner expires its own task; the due queue does so this much later */
+#define NGX_HTTP_A2A_EXPIRY_GRACE 2000
+
+
+/* encoded events, and what they make of the task */
+typedef struct {
+    ngx_http_a2a_buf_t  events;
+    ngx_uint_t          state;
+    ngx_http_a2a_time_t updated; /* 0: there is no status among them */
+    ngx_msec_t          timeout;
+    ngx_uint_t          last; /* this worker stops being the runner */
+} ngx_http_a2a_batch_t;
+
+
+typedef struct {
+    ngx_http_a2a_run_t   run;
+    ngx_http_a2a_live_t *live;
+
+    ngx_http_a2a_tally_t *running;
+    ngx_http_a2a_tally_t *callers;
+
+    ngx_msec_t started;
+    ngx_str_t  answer_id;  /* of the text artifact */
+    ngx_str_t  unnamed_id; /* given to the last artifact that had none */
+
+    /* the input, in the run's pool, which must stay until the store answers */
+    ngx_http_a2a_batch_t opening;
+    unsigned stored:1;
+
+    unsigned has_output:1;
+    unsigned has_text:1;    /* "text" is to be written, even if empty */
+    unsigned answer_open:1; /* a chunk of the text artifact is written */
+} ngx_http_a2a_turn_t;
+
+
+struct ngx_http_a2a_live_s {
+    ngx_str_node_t        node;
+    ngx_pool_t           *pool;
+    ngx_log_t             log;
+    ngx_http_a2a_agent_t *agent; /* the runner's, else the first listener's */
+
+    ngx_http_a2a_head_t head;
+    ngx_http_a2a_buf_t  events;
+
+    /* of ngx_http_a2a_query_t */
+    ngx_queue_t joining;   /* wait for a read, so as to see nothing stale */
+    ngx_queue_t reading;   /* wait for the operation under way */
+    ngx_queue_t listeners;
+    ngx_uint_t  nqueries;
+
+    ngx_event_t pump;  /* posted; or a timer, to try again */
+    ngx_event_t timer; /* the run's TTL; always set, to hold an old worker */
+
+    ngx_http_a2a_op_t *op;
+    ngx_pool_t        *read_pool;
+    ngx_uint_t         misses; /* reads in a row that found the task lost */
+
+    ngx_http_a2a_turn_t *turn; /* until the pump after the run's end */
+    ngx_http_a2a_buf_t   text;
+    ngx_http_a2a_batch_t pending;
+    ngx_http_a2a_batch_t flight;
+    size_t               stored; /* below the log's size if the store lost some */
+
+    /* what the last run here leaves behind */
+    ngx_http_a2a_skill_t *skill;
+    ngx_http_a2a_vars_t   outcome;
+    ngx_str_t             decision;
+
+    unsigned busy:1;
+    unsigned stale:1;
+    unsigned watching:1;
+    unsigned writer:1;  /* the store takes this worker for the runner */
+    unsigned cut:1;     /* the store had no room for the output */
+};
+
+
+/* live.c */
+
+ngx_int_t ngx_http_a2a_live_init(ngx_cycle_t *cycle,
+    ngx_http_a2a_main_conf_t *amcf);
+
+/* a task that nothing refers to is freed by its next pump */
+ngx_http_a2a_live_t *ngx_http_a2a_live_create(ngx_http_a2a_agent_t *agent,
+    ngx_str_t *id);
+
+void ngx_http_a2a_live_wake(ngx_http_a2a_live_t *live);
+void ngx_http_a2a_live_retry(ngx_http_a2a_live_t *live);
+
+/* visits every live task; "visit" must not free any */
+void ngx_http_a2a_live_each(ngx_http_a2a_space_t *space,
+    void (*visit)(ngx_http_a2a_live_t *live));
+
+/* puts the query on one of the task's queues, taking it off any other */
+ngx_int_t ngx_http_a2a_live_attach(ngx_http_a2a_live_t *live, ngx_queue_t *queue,
+    ngx_http_a2a_query_t *q);
+void ngx_http_a2a_live_detach(void *query);
+
+/* makes listeners of a queue's queries and calls them; or gives them "err" */
+void ngx_http_a2a_live_tell(ngx_http_a2a_live_t *live, ngx_queue_t *queue,
+    ngx_http_a2a_error_t *err);
+
+/* gives the task up here, with an error to all who wait for it */
+void ngx_http_a2a_live_abort(ngx_http_a2a_live_t *live,
+    ngx_http_a2a_error_t *err);
+
+
+/* writer.c */
+
+/* submits what there is to write; NGX_DECLINED if there is nothing */
+ngx_int_t ngx_http_a2a_writer_flush(ngx_http_a2a_live_t *live);
+
+/* the task's one operation for writes, set up to make this worker the runner */
+ngx_http_a2a_op_t *ngx_http_a2a_writer_op(ngx_http_a2a_live_t *live,
+    ngx_uint_t type);
+
+/* this worker's turn is over in the store, by whichever worker's hand */
+void ngx_http_a2a_writer_resign(ngx_http_a2a_live_t *live, ngx_uint_t state);
+
+
+/* run.c */
+
+/* counts against the limits; the run is not the task's until it is set there */
+ngx_http_a2a_turn_t *ngx_http_a2a_turn_create(ngx_http_a2a_query_t *q,
+    ngx_http_a2a_live_t *live, ngx_http_a2a_skill_t *skill);
+
+/* moves the text that has gathered to the pending events */
+void ngx_http_a2a_turn_seal(ngx_http_a2a_live_t *live, ngx_uint_t last);
+
+/* end the run, if any, from outside; the second also fails the task */
+void ngx_http_a2a_turn_stop(ngx_http_a2a_live_t *live);
+void ngx_http_a2a_turn_fail(ngx_http_a2a_live_t *live, const char *cause);
+
+
+/* report.c: metrics and the decision log; "live" is NULL with no runner */
+
+void ngx_http_a2a_report(ngx_http_a2a_space_t *space, ngx_http_a2a_head_t *head,
+    ngx_http_a2a_live_t *live);
+
+
+/* query.c */
+
+ngx_http_a2a_skill_t *ngx_http_a2a_skill_find(ngx_http_a2a_agent_t *agent,
+    ngx_str_t *id);
+
+ngx_int_t ngx_http_a2a_not_found(ngx_http_a2a_error_t *err, ngx_str_t *id);
+ngx_int_t ngx_http_a2a_query_vars(ngx_http_a2a_query_t *q,
+    ngx_http_a2a_head_t *head);
+
+/* checks a webhook and gives it an id and its stored form */
+ngx_int_t ngx_http_a2a_hook_prepare(ngx_http_a2a_query_t *q,
+    ngx_http_a2a_hook_t *hook, ngx_http_a2a_stored_hook_t *stored);
+
+/* finds a task that the caller may read; "step" gets it as the handler would */
+ngx_int_t ngx_http_a2a_query_read(ngx_http_a2a_query_t *q, ngx_str_t *id,
+    size_t at, ngx_http_a2a_query_pt step);
+
+/* fills q->error unless the caller may change tasks, or the task in q->head */
+ngx_int_t ngx_http_a2a_may_write(ngx_http_a2a_query_t *q);
+ngx_int_t ngx_http_a2a_must_own(ngx_http_a2a_query_t *q);
+
+
+/* due.c */
+
+ngx_int_t ngx_http_a2a_due_init(ngx_cycle_t *cycle,
+    ngx_http_a2a_main_conf_t *amcf);
+
+
+/* worker.c: the worker's time is up, and it starts nothing more */
+
+extern ngx_uint_t ngx_http_a2a_closing;
+
+
+#endif /* _NGX_HTTP_A2A_LIVE_H_INCLUDED_ */

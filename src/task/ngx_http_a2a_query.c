@@ -1,0 +1,250 @@
+
+/* Reading tasks from the store, and who may do what to them. */
+
+#include "conductor/ngx_http_a2a_conductor.h"
+#include "task/ngx_http_a2a_live.h"
+
+
+static void ngx_http_a2a_query_found(ngx_http_a2a_op_t *op);
+static void ngx_http_a2a_query_listed(ngx_http_a2a_op_t *op);
+
+
+ngx_http_a2a_skill_t *
+ngx_http_a2a_skill_find(ngx_http_a2a_agent_t *agent, ngx_str_t *id)
+{
+    ngx_uint_t            i;
+    ngx_http_a2a_skill_t *skills = agent->skills.elts;
+
+    for (i = 0; i < agent->skills.nelts; i++) {
+        if (ngx_http_a2a_equal(&skills[i].id, id)) {
+            return &skills[i];
+        }
+    }
+
+    return ngx_http_a2a_conductor_skill(agent, id);
+}
+
+
+ngx_int_t
+ngx_http_a2a_not_found(ngx_http_a2a_error_t *err, ngx_str_t *id)
+{
+    return ngx_http_a2a_error(err, NGX_HTTP_A2A_ERR_NOT_FOUND,
+        "Task not found: %V", id);
+}
+
+
+ngx_int_t
+ngx_http_a2a_store_error(ngx_http_a2a_op_t *op, ngx_http_a2a_error_t *err)
+{
+    if (op->result == NGX_HTTP_A2A_STORE_NOT_FOUND) {
+        return ngx_http_a2a_not_found(err, &op->head.id);
+    }
+
+    if (op->result == NGX_HTTP_A2A_STORE_CONFLICT
+        && op->type == NGX_HTTP_A2A_OP_HOOK_SET)
+    {
+        return ngx_http_a2a_error(err, NGX_HTTP_A2A_ERR_PARAMS,
+            "Invalid params: a task may have %d push notification configs",
+            NGX_HTTP_A2A_MAX_HOOKS);
+    }
+
+    return ngx_http_a2a_error(err, NGX_HTTP_A2A_ERR_UNAVAILABLE,
+        "The task store is %s; try again later",
+        op->result == NGX_HTTP_A2A_STORE_FULL ? "full" : "unavailable");
+}
+
+
+ngx_int_t
+ngx_http_a2a_may_write(ngx_http_a2a_query_t *q)
+{
+    if (q->caller->may_write) {
+        return NGX_OK;
+    }
+
+    return ngx_http_a2a_error(&q->error, NGX_HTTP_A2A_ERR_FORBIDDEN,
+        "Forbidden: this credential may only read");
+}
+
+
+ngx_int_t
+ngx_http_a2a_must_own(ngx_http_a2a_query_t *q)
+{
+    if (ngx_http_a2a_equal(&q->caller->owner, &q->head->owner)) {
+        return NGX_OK;
+    }
+
+    return ngx_http_a2a_error(&q->error, NGX_HTTP_A2A_ERR_FORBIDDEN,
+        "Forbidden: only the owner of a task may do this");
+}
+
+
+ngx_int_t
+ngx_http_a2a_query_vars(ngx_http_a2a_query_t *q, ngx_http_a2a_head_t *head)
+{
+    ngx_http_a2a_vars_t *vars = q->vars;
+
+    if (vars == NULL) {
+        return NGX_OK;
+    }
+
+    vars->state = ngx_http_a2a_state_names[head->state];
+
+    if (vars->task_id.len == 0
+        && (ngx_http_a2a_copy(q->pool, &vars->task_id, &head->id) != NGX_OK
+            || ngx_http_a2a_copy(q->pool, &vars->context_id, &head->context_id)
+                   != NGX_OK
+            || ngx_http_a2a_copy(q->pool, &vars->skill, &head->skill) != NGX_OK))
+    {
+        return ngx_http_a2a_no_memory(&q->error);
+    }
+
+    return NGX_OK;
+}
+
+
+ngx_int_t
+ngx_http_a2a_query_read(ngx_http_a2a_query_t *q, ngx_str_t *id, size_t at,
+    ngx_http_a2a_query_pt step)
+{
+    ngx_http_a2a_op_t *op;
+
+    op = ngx_http_a2a_op(q->agent->space, q->pool, NGX_HTTP_A2A_OP_READ);
+    if (op == NULL) {
+        return ngx_http_a2a_no_memory(&q->error);
+    }
+
+    op->head.id = *id;
+    op->at = at;
+    op->handler = ngx_http_a2a_query_found;
+    op->data = q;
+
+    /* the id as the caller gave it, which may be the hub's */
+
+    op->expected = *id;
+
+    if (!ngx_http_a2a_is_uuid(id)) {
+        if (q->agent->conductor == NULL || id->len > NGX_HTTP_A2A_ID_MAX) {
+            return ngx_http_a2a_not_found(&q->error, id);
+        }
+
+        if (ngx_http_a2a_conductor_alias(q->pool, id, &op->key) != NGX_OK) {
+            return ngx_http_a2a_no_memory(&q->error);
+        }
+
+        op->type = NGX_HTTP_A2A_OP_GET;
+    }
+
+    q->step = step;
+
+    ngx_http_a2a_store_submit(op);
+
+    return NGX_OK;
+}
+
+
+static void
+ngx_http_a2a_query_found(ngx_http_a2a_op_t *op)
+{
+    ngx_http_a2a_query_t *q = op->data;
+    ngx_http_a2a_query_pt step = q->step;
+
+    if (op->result == NGX_HTTP_A2A_STORE_OK && op->type == NGX_HTTP_A2A_OP_GET) {
+        op->type = NGX_HTTP_A2A_OP_READ;
+        op->head.id = op->value;
+
+        ngx_http_a2a_store_submit(op);
+        return;
+    }
+
+    /* a hub's ids may be UUIDs too */
+
+    if (op->result == NGX_HTTP_A2A_STORE_NOT_FOUND && q->agent->conductor
+        && op->key.len == 0
+        && ngx_http_a2a_conductor_alias(q->pool, &op->expected, &op->key) == NGX_OK)
+    {
+        op->type = NGX_HTTP_A2A_OP_GET;
+
+        ngx_http_a2a_store_submit(op);
+        return;
+    }
+
+    q->step = NULL;
+
+    if (op->result == NGX_HTTP_A2A_STORE_OK
+        && !ngx_http_a2a_may_read(q->caller, &op->head.owner))
+    {
+        op->result = NGX_HTTP_A2A_STORE_NOT_FOUND;
+    }
+
+    if (op->result != NGX_HTTP_A2A_STORE_OK) {
+        op->head.id = op->expected;
+
+        (void) ngx_http_a2a_store_error(op, &q->error);
+
+    } else if (ngx_http_a2a_query_vars(q, &op->head) == NGX_OK) {
+        q->head = &op->head;
+        q->log = &op->log;
+
+        step(q);
+        return;
+    }
+
+    q->handler(q);
+}
+
+
+ngx_int_t
+ngx_http_a2a_task_get(ngx_http_a2a_query_t *q, ngx_str_t *id)
+{
+    return ngx_http_a2a_query_read(q, id, 0, q->handler);
+}
+
+
+ngx_int_t
+ngx_http_a2a_task_list(ngx_http_a2a_query_t *q, ngx_http_a2a_filter_t *filter)
+{
+    ngx_http_a2a_op_t     *op;
+    ngx_http_a2a_caller_t *caller = q->caller;
+
+    op = ngx_http_a2a_op(q->agent->space, q->pool, NGX_HTTP_A2A_OP_LIST);
+    if (op == NULL) {
+        return ngx_http_a2a_no_memory(&q->error);
+    }
+
+    op->filter = filter;
+    op->handler = ngx_http_a2a_query_listed;
+    op->data = q;
+
+    if (!caller->reads_all) {
+        filter->owner = &caller->owner;
+
+        if (caller->owner.len == 0 && !caller->lists_own
+            && !ngx_http_a2a_may_name(caller, &filter->context_id))
+        {
+            ngx_http_a2a_store_done(op, NGX_HTTP_A2A_STORE_OK);
+            return NGX_OK;
+        }
+    }
+
+    ngx_http_a2a_store_submit(op);
+
+    return NGX_OK;
+}
+
+
+static void
+ngx_http_a2a_query_listed(ngx_http_a2a_op_t *op)
+{
+    ngx_http_a2a_query_t *q = op->data;
+
+    if (op->result != NGX_HTTP_A2A_STORE_OK) {
+        (void) ngx_http_a2a_store_error(op, &q->error);
+    }
+
+    q->items = op->items;
+    q->nitems = op->nitems;
+    q->total = op->total;
+    q->more = op->more;
+
+    q->handler(q);
+}

@@ -1,0 +1,99 @@
+
+/* Accounts for a finished task, in the metrics and in a2a_log. */
+
+#include "base/ngx_http_a2a_json.h"
+#include "task/ngx_http_a2a_live.h"
+
+
+#define NGX_HTTP_A2A_LOG_LINE_MAX (256 * 1024)
+
+
+static void ngx_http_a2a_report_log(ngx_http_a2a_agent_t *agent,
+    ngx_http_a2a_head_t *head, ngx_msec_t duration, ngx_str_t *decision);
+
+
+void
+ngx_http_a2a_report(ngx_http_a2a_space_t *space, ngx_http_a2a_head_t *head,
+    ngx_http_a2a_live_t *live)
+{
+    ngx_uint_t            i;
+    ngx_msec_t            duration;
+    ngx_http_a2a_agent_t *agent, **agents = space->agents.elts;
+    ngx_http_a2a_skill_t *skill;
+
+    agent = live ? live->agent : agents[0];
+    skill = live ? live->skill : NULL;
+
+    /* the store does not say which of a namespace's agents made the task */
+
+    for (i = 0; skill == NULL && i < space->agents.nelts; i++) {
+        skill = ngx_http_a2a_skill_find(agents[i], &head->skill);
+        agent = skill ? agents[i] : agent;
+    }
+
+    duration = ngx_max(ngx_http_a2a_now() - head->created, 0);
+
+    if (skill) {
+        ngx_http_a2a_count(skill->stats->finished[head->state]);
+        ngx_http_a2a_observe(&skill->stats->duration, duration);
+    }
+
+    if (agent->decision_log) {
+        ngx_http_a2a_report_log(agent, head, duration,
+            live ? &live->decision : NULL);
+    }
+}
+
+
+static void
+ngx_http_a2a_report_log(ngx_http_a2a_agent_t *agent, ngx_http_a2a_head_t *head,
+    ngx_msec_t duration, ngx_str_t *decision)
+{
+    ngx_str_t          text;
+    ngx_log_t         *log = agent->core->error_log;
+    ngx_pool_t        *pool;
+    ngx_http_a2a_buf_t b;
+
+    static time_t complained;
+
+    pool = ngx_create_pool(2048, log);
+    if (pool == NULL) {
+        return;
+    }
+
+    ngx_http_a2a_buf_init(&b, pool, 1024, NGX_HTTP_A2A_LOG_LINE_MAX);
+
+    ngx_http_a2a_json_object(&b, NULL);
+    ngx_http_a2a_json_time(&b, "timestamp", ngx_http_a2a_now());
+    ngx_http_a2a_json_string(&b, "namespace", &agent->space->name);
+    ngx_http_a2a_json_string(&b, "taskId", &head->id);
+    ngx_http_a2a_json_string(&b, "contextId", &head->context_id);
+    ngx_http_a2a_json_string(&b, "skill", &head->skill);
+    ngx_http_a2a_json_nullable(&b, "owner", &head->owner);
+    ngx_http_a2a_json_string(&b, "state", &ngx_http_a2a_state_names[head->state]);
+    ngx_http_a2a_json_int(&b, "durationMs", duration);
+
+    if (decision && decision->len > 2) {
+        text.data = decision->data + 1;
+        text.len = decision->len - 2;
+
+        ngx_http_a2a_json_raw(&b, NULL, &text);
+    }
+
+    ngx_http_a2a_buf_literal(&b, "}\n");
+
+    /* one write to a file opened for appending, as for the access log */
+
+    if ((b.failed
+            || ngx_write_fd(agent->decision_log->fd, b.str.data, b.str.len)
+                   != (ssize_t) b.str.len)
+        && ngx_time() - complained > 59)
+    {
+        complained = ngx_time();
+
+        ngx_log_error(NGX_LOG_ERR, log, b.failed ? 0 : ngx_errno,
+            "a2a cannot write a line to \"%V\"", &agent->decision_log->name);
+    }
+
+    ngx_destroy_pool(pool);
+}

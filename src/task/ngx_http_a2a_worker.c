@@ -1,0 +1,154 @@
+
+/* A worker's start and its end: what is running gets to finish, or fails. */
+
+#include "conductor/ngx_http_a2a_conductor.h"
+#include "task/ngx_http_a2a_live.h"
+
+
+#define NGX_HTTP_A2A_SWEEP_INTERVAL 3000
+
+/* tasks fail this long before nginx cuts their clients off, so those hear */
+#define NGX_HTTP_A2A_NOTICE 300
+
+
+static void ngx_http_a2a_worker_leaving(ngx_event_t *ev);
+static void ngx_http_a2a_worker_deadline(ngx_event_t *ev);
+static void ngx_http_a2a_worker_sweep(ngx_event_t *ev);
+
+
+ngx_uint_t ngx_http_a2a_closing;
+
+static ngx_connection_t *ngx_http_a2a_sentry;
+static ngx_event_t       ngx_http_a2a_deadline;
+static ngx_event_t       ngx_http_a2a_sweeper;
+
+
+ngx_int_t
+ngx_http_a2a_task_init_worker(ngx_cycle_t *cycle, ngx_http_a2a_main_conf_t *amcf)
+{
+    ngx_socket_t      s;
+    ngx_connection_t *c;
+
+    /* nginx announces a shutdown only to idle connections, so we keep one */
+
+    s = ngx_socket(AF_UNIX, SOCK_DGRAM, 0);
+
+    if (s == (ngx_socket_t) -1) {
+        ngx_log_error(NGX_LOG_EMERG, cycle->log, ngx_socket_errno,
+            ngx_socket_n " failed");
+        return NGX_ERROR;
+    }
+
+    c = ngx_get_connection(s, cycle->log);
+    if (c == NULL) {
+        (void) ngx_close_socket(s);
+        return NGX_ERROR;
+    }
+
+    c->idle = 1;
+    c->data = amcf;
+    c->read->handler = ngx_http_a2a_worker_leaving;
+    c->read->log = cycle->log;
+    c->write->log = cycle->log;
+
+    ngx_http_a2a_sentry = c;
+
+    ngx_http_a2a_sweeper.handler = ngx_http_a2a_worker_sweep;
+    ngx_http_a2a_sweeper.log = cycle->log;
+    ngx_http_a2a_sweeper.cancelable = 1;
+
+    ngx_add_timer(&ngx_http_a2a_sweeper, NGX_HTTP_A2A_SWEEP_INTERVAL);
+
+    if (ngx_http_a2a_live_init(cycle, amcf) != NGX_OK
+        || amcf->store->init_worker(cycle, amcf) != NGX_OK
+        || ngx_http_a2a_due_init(cycle, amcf) != NGX_OK)
+    {
+        return NGX_ERROR;
+    }
+
+    return ngx_http_a2a_conductor_init_worker(amcf);
+}
+
+
+static void
+ngx_http_a2a_worker_sweep(ngx_event_t *ev)
+{
+    ngx_http_a2a_host_sweep();
+
+    ngx_add_timer(ev, NGX_HTTP_A2A_SWEEP_INTERVAL);
+}
+
+
+static void
+ngx_http_a2a_worker_leaving(ngx_event_t *ev)
+{
+    ngx_msec_t                timeout;
+    ngx_core_conf_t          *ccf;
+    ngx_http_a2a_main_conf_t *amcf = ngx_http_a2a_sentry->data;
+
+    ngx_close_connection(ngx_http_a2a_sentry);
+    ngx_http_a2a_sentry = NULL;
+
+    ngx_http_a2a_conductor_resign(amcf);
+
+    ccf = (ngx_core_conf_t *) ngx_get_conf(ngx_cycle->conf_ctx, ngx_core_module);
+    timeout = ccf->shutdown_timeout;
+
+    if (timeout) {
+        ngx_http_a2a_deadline.handler = ngx_http_a2a_worker_deadline;
+        ngx_http_a2a_deadline.data = amcf;
+        ngx_http_a2a_deadline.log = ngx_cycle->log;
+        ngx_http_a2a_deadline.cancelable = 1;
+
+        ngx_add_timer(&ngx_http_a2a_deadline,
+            timeout - ngx_min(timeout / 2, NGX_HTTP_A2A_NOTICE));
+    }
+}
+
+
+static void
+ngx_http_a2a_worker_fail(ngx_http_a2a_live_t *live)
+{
+    ngx_http_a2a_turn_fail(live, "the server shut down before the task ended");
+}
+
+
+static void
+ngx_http_a2a_worker_close(ngx_http_a2a_main_conf_t *amcf)
+{
+    ngx_uint_t             i;
+    ngx_http_a2a_space_t **spaces = amcf->spaces.elts;
+
+    ngx_http_a2a_closing = 1;
+
+    for (i = 0; i < amcf->spaces.nelts; i++) {
+        ngx_http_a2a_live_each(spaces[i], ngx_http_a2a_worker_fail);
+    }
+}
+
+
+static void
+ngx_http_a2a_worker_deadline(ngx_event_t *ev)
+{
+    ngx_http_a2a_main_conf_t *amcf = ev->data;
+
+    ngx_http_a2a_worker_close(amcf);
+
+    amcf->store->hurry(amcf->store);
+}
+
+
+void
+ngx_http_a2a_task_exit_worker(ngx_http_a2a_main_conf_t *amcf)
+{
+    /* after a fast stop there may be tasks left, and one turn to end them in */
+
+    if (ngx_http_a2a_sentry) {
+        ngx_http_a2a_worker_leaving(NULL);
+        ngx_http_a2a_worker_close(amcf);
+
+        ngx_event_process_posted((ngx_cycle_t *) ngx_cycle, &ngx_posted_events);
+    }
+
+    amcf->store->exit_worker(amcf->store);
+}

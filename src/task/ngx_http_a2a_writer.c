@@ -1,0 +1,270 @@
+
+/*
+ * Stores what a run produces.  Each append names the size that the log must
+ * have, so a repeat applies once and a loss shows.  Since the runner has the
+ * whole log, it puts back whatever a restart or a failover of the store lost.
+ */
+
+#include "task/ngx_http_a2a_live.h"
+
+
+static void ngx_http_a2a_writer_done(ngx_http_a2a_op_t *op);
+static void ngx_http_a2a_writer_stored(ngx_http_a2a_live_t *live);
+static void ngx_http_a2a_writer_cut(ngx_http_a2a_live_t *live);
+
+
+static void
+ngx_http_a2a_batch_reset(ngx_http_a2a_batch_t *batch)
+{
+    ngx_http_a2a_buf_reset(&batch->events);
+
+    batch->updated = 0;
+    batch->timeout = 0;
+    batch->last = 0;
+}
+
+
+ngx_http_a2a_op_t *
+ngx_http_a2a_writer_op(ngx_http_a2a_live_t *live, ngx_uint_t type)
+{
+    ngx_http_a2a_op_t *op;
+
+    if (live->op == NULL) {
+        live->op = ngx_http_a2a_op(live->agent->space, live->pool, type);
+        if (live->op == NULL) {
+            return NULL;
+        }
+    }
+
+    op = live->op;
+
+    op->type = type;
+    op->head = live->head;
+    op->retention = live->agent->task_retention;
+    op->timeout = live->agent->task_ttl + NGX_HTTP_A2A_EXPIRY_GRACE;
+    op->running = 1;
+    op->quiet = 1;
+    op->durable = 0;
+    op->hooked = 0;
+    op->data = live;
+
+    ngx_str_null(&op->key);
+    ngx_str_null(&op->value);
+    ngx_memzero(&op->hook, sizeof(op->hook));
+
+    return op;
+}
+
+
+ngx_int_t
+ngx_http_a2a_writer_flush(ngx_http_a2a_live_t *live)
+{
+    ngx_str_t           *log = &live->events.str;
+    ngx_http_a2a_op_t   *op;
+    ngx_http_a2a_batch_t spare, *flight = &live->flight;
+
+    if (!live->writer) {
+        return NGX_DECLINED;
+    }
+
+    if (flight->events.str.len == 0) {
+        ngx_http_a2a_turn_seal(live, 0);
+
+        if (live->pending.events.failed) {
+            ngx_http_a2a_writer_cut(live);
+            ngx_http_a2a_live_wake(live);
+            return NGX_OK;
+        }
+
+        spare = *flight;
+        *flight = live->pending;
+        live->pending = spare;
+    }
+
+    if (flight->events.str.len == 0 && live->stored == log->len) {
+        return NGX_DECLINED;
+    }
+
+    /* what is acknowledged must then fit in the log without fail */
+
+    if (ngx_http_a2a_buf_reserve(&live->events, flight->events.str.len) == NULL) {
+        live->events.failed = 0;
+        ngx_http_a2a_live_retry(live);
+        return NGX_OK;
+    }
+
+    /* a writer has its operation since the send */
+
+    op = ngx_http_a2a_writer_op(live,
+        live->stored ? NGX_HTTP_A2A_OP_APPEND : NGX_HTTP_A2A_OP_CREATE);
+
+    op->at = live->stored;
+    op->durable = 1;
+    op->handler = ngx_http_a2a_writer_done;
+
+    if (live->stored < log->len) {
+        ngx_log_error(NGX_LOG_WARN, &live->log, 0,
+            "a2a puts back %uz bytes that the store has lost",
+            log->len - live->stored);
+
+        op->log.data = log->data + live->stored;
+        op->log.len = log->len - live->stored;
+
+    } else {
+        op->log = flight->events.str;
+        op->head.state = flight->updated ? flight->state : live->head.state;
+        op->head.updated = flight->updated;
+        op->timeout = flight->timeout;
+        op->running = !flight->last;
+    }
+
+    live->busy = 1;
+
+    ngx_http_a2a_store_submit(op);
+
+    return NGX_OK;
+}
+
+
+static void
+ngx_http_a2a_writer_done(ngx_http_a2a_op_t *op)
+{
+    ngx_http_a2a_error_t err;
+    ngx_http_a2a_live_t *live = op->data;
+
+    live->busy = 0;
+
+    ngx_http_a2a_live_wake(live);
+
+    switch (op->result) {
+
+    case NGX_HTTP_A2A_STORE_OK:
+        if (op->hooked) {
+            ngx_http_a2a_due_kick(op->space);
+        }
+
+        if (live->stored < live->events.str.len) {
+            live->stored = live->events.str.len;
+            return;
+        }
+
+        ngx_http_a2a_writer_stored(live);
+        return;
+
+    case NGX_HTTP_A2A_STORE_NOT_FOUND:
+        live->stored = 0;
+        return;
+
+    case NGX_HTTP_A2A_STORE_CONFLICT:
+        if (op->head.size < live->stored) {
+            live->stored = op->head.size;
+            return;
+        }
+
+        /* fall through */
+
+    case NGX_HTTP_A2A_STORE_EXISTS:
+    case NGX_HTTP_A2A_STORE_FINISHED:
+
+        /* somebody else has ended the task; a read will say how */
+
+        ngx_http_a2a_writer_resign(live, op->head.state);
+        live->stale = 1;
+        return;
+
+    case NGX_HTTP_A2A_STORE_FULL:
+        if (!live->cut) {
+            ngx_http_a2a_writer_cut(live);
+            return;
+        }
+
+        /* fall through */
+
+    default:
+        if (ngx_exiting) {
+            (void) ngx_http_a2a_store_error(op, &err);
+            ngx_http_a2a_live_abort(live, &err);
+            return;
+        }
+
+        ngx_http_a2a_live_retry(live);
+    }
+}
+
+
+static void
+ngx_http_a2a_writer_stored(ngx_http_a2a_live_t *live)
+{
+    ngx_http_a2a_batch_t *flight = &live->flight;
+
+    ngx_http_a2a_buf_str(&live->events, &flight->events.str);
+
+    live->stored = live->events.str.len;
+    live->head.size = live->stored;
+
+    if (flight->updated) {
+        live->head.state = flight->state;
+        live->head.updated = flight->updated;
+    }
+
+    if (flight->last) {
+        ngx_http_a2a_writer_resign(live, live->head.state);
+
+    } else {
+        ngx_http_a2a_batch_reset(flight);
+    }
+
+    ngx_http_a2a_live_tell(live, &live->listeners, NULL);
+}
+
+
+/* drops the output that cannot be stored, and fails the task instead */
+
+static void
+ngx_http_a2a_writer_cut(ngx_http_a2a_live_t *live)
+{
+    ngx_str_t            cause = ngx_string("no room to store the output");
+    ngx_http_a2a_event_t ev;
+
+    ngx_log_error(NGX_LOG_ERR, &live->log, 0, "a2a task fails: %V", &cause);
+
+    ngx_http_a2a_turn_stop(live);
+
+    ngx_http_a2a_batch_reset(&live->flight);
+    ngx_http_a2a_batch_reset(&live->pending);
+
+    live->cut = 1;
+
+    /* a failure here leaves the event without its message, which will do */
+
+    (void) ngx_http_a2a_status_event(live->pool, &ev, NGX_HTTP_A2A_FAILED, &cause);
+
+    ngx_http_a2a_event_encode(&live->pending.events, &ev);
+
+    live->pending.state = ev.state;
+    live->pending.updated = ev.time;
+    live->pending.last = 1;
+}
+
+
+void
+ngx_http_a2a_writer_resign(ngx_http_a2a_live_t *live, ngx_uint_t state)
+{
+    ngx_http_a2a_head_t head;
+
+    ngx_http_a2a_turn_stop(live);
+
+    live->writer = 0;
+    live->cut = 0;
+
+    ngx_http_a2a_batch_reset(&live->flight);
+    ngx_http_a2a_batch_reset(&live->pending);
+    ngx_http_a2a_buf_reset(&live->text);
+
+    if (ngx_http_a2a_is_terminal(state)) {
+        head = live->head;
+        head.state = state;
+
+        ngx_http_a2a_report(live->agent->space, &head, live);
+    }
+}
