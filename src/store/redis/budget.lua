@@ -1,0 +1,117 @@
+-- Budgets.  "budget:ACCOUNT" holds "spent", "held" and each task's hold with
+-- its worker; "holds:WORKER" names the holds to release if that worker dies.
+--
+-- reserve  in:  account, task id, timeout, amount, budget, lease
+--          out: OK or CONFLICT, each with spent and held
+--
+-- Lua's numbers have 53 bits, so an amount is eight bytes, added in halves.
+
+local batch = ...
+
+local call, pack, parse = redis.call, struct.pack, struct.unpack
+local prefix = batch.prefix
+
+local OK, CONFLICT = "\0", "\3"
+local ZERO = "\0\0\0\0\0\0\0\0"
+
+local budget = {}
+
+-- Adds or, with a sign of -1, subtracts; stops at zero and at the largest.
+local function add(a, b, sign)
+    local high, low = parse(">I4I4", a)
+    local b_high, b_low = parse(">I4I4", b)
+
+    low = low + sign * b_low
+    high = high + sign * b_high + math.floor(low / 2 ^ 32)
+
+    if high >= 2 ^ 31 then
+        return "\127\255\255\255\255\255\255\255"
+    end
+
+    return high < 0 and ZERO or pack(">I4I4", high, low % 2 ^ 32)
+end
+
+local function exceeds(a, b)
+    return add(a, b, -1) ~= ZERO
+end
+
+local function hold_name(account, id)
+    return pack(">I4c0I4c0", #account, account, #id, id)
+end
+
+-- Returns the key, what is spent, what other tasks hold, and who holds for
+-- this task.
+local function open(account, id)
+    local key = prefix .. "budget:" .. account
+    local got = call("HMGET", key, "spent", "held", "hold:" .. id)
+    local hold = got[3]
+
+    return key, got[1] or ZERO, add(got[2] or ZERO, hold or ZERO, -1),
+           hold and hold:sub(9)
+end
+
+local function keep(key, timeout)
+    if timeout > 0 then
+        call("PEXPIRE", key, timeout)
+    end
+end
+
+function budget.reserve(fields, position)
+    local account, id, timeout, amount, most, lease =
+        parse(">I4c0I4c0I6c8c8I6", fields, position)
+
+    local key, spent, held, holder = open(account, id)
+    local used = add(spent, held, 1)
+
+    if not exceeds(most, used) or exceeds(amount, add(most, used, -1)) then
+        return CONFLICT .. spent .. held
+    end
+
+    call("HSET", key, "held", add(held, amount, 1),
+         "hold:" .. id, amount .. batch.me)
+    keep(key, timeout)
+
+    if holder and holder ~= batch.me then
+        call("SREM", prefix .. "holds:" .. holder, hold_name(account, id))
+    end
+
+    call("SADD", prefix .. "holds:" .. batch.me, hold_name(account, id))
+    call("ZADD", prefix .. "leases", "NX", batch.now() + lease, batch.me)
+
+    return OK .. spent .. held
+end
+
+function budget.settle(account, id, amount, timeout)
+    local key, spent, held, holder = open(account, id)
+
+    call("HSET", key, "spent", add(spent, amount, 1), "held", held)
+    keep(key, timeout)
+
+    if holder then
+        call("HDEL", key, "hold:" .. id)
+    end
+
+    call("SREM", prefix .. "holds:" .. (holder or batch.me),
+         hold_name(account, id))
+end
+
+-- Releases some of a dead worker's holds; returns whether none is left.
+function budget.release_all(worker, most)
+    local names = call("SPOP", prefix .. "holds:" .. worker, most)
+
+    for _, name in ipairs(names) do
+        local account, id = parse(">I4c0I4c0", name)
+        local key, _, held, holder = open(account, id)
+
+        if holder == worker then
+            call("HSET", key, "held", held)
+            call("HDEL", key, "hold:" .. id)
+        end
+    end
+
+    batch.work = batch.work + 10 * #names
+
+    return #names < most
+end
+
+return budget

@@ -1,0 +1,172 @@
+-- The usage ledger.  "usage:DAY" is everyone's and "usage:DAY:OWNER" one
+-- caller's; both map a route, the labels of a provider and a model, to a row.
+-- "usage:days" scores each day by its number of callers' rows.
+--
+-- charge  in:  account, task id, timeout, amount, day, owner, route; the row
+--         out: OK
+-- usage   in:  first day, last day, owner
+--         out: { OK and more, then each row after its day and route }
+--
+-- A row is seven 64-bit figures.  Lua's numbers have 53 bits, so they are added
+-- in halves.  The charges of a batch are added up first and written once.
+
+local batch = ...
+
+local call, parse = redis.call, struct.unpack
+local usage = batch.prefix .. "usage:"
+
+local ROW = ">I4I4I4I4I4I4I4I4I4I4I4I4I4I4"
+local OTHER = "5:other5:other"
+local ROUTES_A_DAY, ROWS_A_DAY, ROWS_A_REPLY = 1000, 50000, 20000
+local KEPT_DAYS = 367
+
+local ledger = {}
+local sums = {}
+
+local function add(sum, row)
+    local halves = { parse(ROW, row) }
+
+    for i = 1, 14 do
+        halves[i] = halves[i] + (sum and sum[i] or 0)
+    end
+
+    return halves
+end
+
+local function write(key, route, old, sum)
+    local row = old and add(sum, old) or { unpack(sum) }
+
+    for i = 1, 13, 2 do
+        local high = row[i] + math.floor(row[i + 1] / 2 ^ 32)
+
+        if high < 2 ^ 31 then
+            row[i], row[i + 1] = high, row[i + 1] % 2 ^ 32
+        else
+            row[i], row[i + 1] = 2 ^ 31 - 1, 2 ^ 32 - 1
+        end
+    end
+
+    call("HSET", key, route, struct.pack(ROW, unpack(row, 1, 14)))
+
+    if not old then
+        call("EXPIRE", key, KEPT_DAYS * 86400)
+    end
+end
+
+local function count_row(day)
+    local days = usage .. "days"
+
+    if call("ZINCRBY", days, "1", day) == "1" then
+        for _, old in ipairs(call("ZRANGE", days, "0", "-1")) do
+            if call("EXISTS", usage .. old) == 0 then
+                call("ZREM", days, old)
+            end
+        end
+
+        call("EXPIRE", days, (KEPT_DAYS + 1) * 86400)
+    end
+end
+
+local function record(day, owner, route, sum)
+    local key = usage .. day
+    local old = call("HGET", key, route)
+
+    if not old and call("HLEN", key) >= ROUTES_A_DAY then
+        route = OTHER
+        old = call("HGET", key, route)
+    end
+
+    write(key, route, old, sum)
+
+    key = key .. ":" .. owner
+    old = call("HGET", key, route)
+
+    if not old then
+        local rows = tonumber(call("ZSCORE", usage .. "days", day)) or 0
+
+        if rows < ROWS_A_DAY then
+            count_row(day)
+
+        elseif call("EXISTS", key) == 1 then
+            route = OTHER
+            old = call("HGET", key, route)
+
+        else
+            return
+        end
+    end
+
+    write(key, route, old, sum)
+end
+
+function ledger.flush()
+    local all = sums
+    sums = {}
+
+    for _, name in ipairs(all) do
+        local day, owner, route = parse(">sI4c0I4c0", name)
+        record(day, owner, route, all[name])
+    end
+end
+
+function ledger.charge(fields, position, row)
+    local account, id, timeout, amount, at =
+        parse(">I4c0I4c0I6c8", fields, position)
+
+    local repeated = batch.repeated()
+
+    -- A repeat still releases the hold, which a repeated reserve has renewed.
+    if account ~= "" then
+        batch.part("budget").settle(
+            account, id, repeated and "\0\0\0\0\0\0\0\0" or amount, timeout)
+    end
+
+    if row ~= "" and not repeated then
+        local name = fields:sub(at)
+
+        if not sums[name] then
+            sums[#sums + 1] = name
+        end
+
+        sums[name] = add(sums[name], row)
+    end
+
+    return "\0"
+end
+
+function ledger.usage(fields, position)
+    local from, to, owner = parse(">I6I6I4c0", fields, position)
+    local reply, days = { "\0\0" }, {}
+
+    ledger.flush()
+
+    for _, day in ipairs(call("ZRANGE", usage .. "days", "0", "-1")) do
+        if tonumber(day) >= from and tonumber(day) <= to then
+            days[#days + 1] = tonumber(day)
+        end
+    end
+
+    -- A reply that is cut keeps the latest days.
+    table.sort(days)
+
+    for d = #days, 1, -1 do
+        local day = struct.pack(">I6", days[d])
+        local rows = call("HGETALL",
+                          usage .. days[d] .. (owner ~= "" and ":" or "") .. owner)
+
+        batch.work = batch.work + 3 + #rows
+
+        for i = 1, #rows, 2 do
+            if #reply > ROWS_A_REPLY then
+                reply[1] = "\0\1"
+                return reply
+            end
+
+            reply[#reply + 1] = day .. rows[i] .. rows[i + 1]
+        end
+    end
+
+    return reply
+end
+
+return ledger

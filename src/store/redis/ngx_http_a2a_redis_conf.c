@@ -1,0 +1,525 @@
+
+/*
+ * The arguments of "a2a_store" for Redis.  Any of them may hold a password, so
+ * no message repeats one whole.
+ */
+
+
+#include "base/ngx_http_a2a_directive.h"
+#include "store/redis/ngx_http_a2a_redis.h"
+
+
+#define NGX_HTTP_A2A_REDIS_TIMEOUT       2000
+#define NGX_HTTP_A2A_REDIS_PORT          6379
+#define NGX_HTTP_A2A_REDIS_SENTINEL_PORT 26379
+
+
+static ngx_int_t
+ngx_http_a2a_redis_mistake(ngx_conf_t *cf, const char *text)
+{
+    ngx_conf_log_error(NGX_LOG_EMERG, cf, 0, "\"a2a_store\": %s", text);
+
+    return NGX_ERROR;
+}
+
+
+/* takes the prefix off "s" if it is there, in any case */
+
+static ngx_uint_t
+ngx_http_a2a_redis_skip(ngx_str_t *s, const char *prefix)
+{
+    size_t len;
+
+    len = ngx_strlen(prefix);
+
+    if (s->len < len || ngx_strncasecmp(s->data, (u_char *) prefix, len) != 0) {
+        return 0;
+    }
+
+    s->data += len;
+    s->len -= len;
+
+    return 1;
+}
+
+
+/* a null-terminated copy, with %XX decoded; a stray "%" stays as it is */
+
+static ngx_int_t
+ngx_http_a2a_redis_unescape(ngx_conf_t *cf, u_char *p, u_char *last,
+                            ngx_str_t *s)
+{
+    ngx_int_t c;
+
+    s->len = 0;
+    s->data = ngx_pcalloc(cf->pool, last - p + 1);
+    if (s->data == NULL) {
+        return NGX_ERROR;
+    }
+
+    while (p < last) {
+        c = (*p == '%' && last - p > 2) ? ngx_hextoi(p + 1, 2) : NGX_ERROR;
+
+        s->data[s->len++] = (c == NGX_ERROR) ? *p : (u_char) c;
+        p += (c == NGX_ERROR) ? 1 : 3;
+    }
+
+    return NGX_OK;
+}
+
+
+/* takes "USER:PASSWORD@", ":PASSWORD@" or, as redis-cli does, "PASSWORD@" */
+
+static ngx_int_t
+ngx_http_a2a_redis_credentials(ngx_conf_t *cf, ngx_str_t *url,
+                               ngx_http_a2a_redis_server_t *server)
+{
+    u_char *start, *at, *colon;
+
+    start = url->data;
+
+    for (at = start + url->len; at > start && at[-1] != '@'; at--) {
+        /* void */
+    }
+
+    if (at == start) {
+        return NGX_OK;
+    }
+
+    url->len -= at - start;
+    url->data = at--;
+
+    colon = ngx_strlchr(start, at, ':');
+
+    if (colon
+        && ngx_http_a2a_redis_unescape(cf, start, colon, &server->user)
+               != NGX_OK)
+    {
+        return NGX_ERROR;
+    }
+
+    return ngx_http_a2a_redis_unescape(cf, colon ? colon + 1 : start, at,
+                                       &server->password);
+}
+
+
+static ngx_int_t
+ngx_http_a2a_redis_database(ngx_conf_t *cf, ngx_http_a2a_redis_t *redis,
+                            u_char *p, size_t len)
+{
+    ngx_int_t n;
+
+    n = ngx_atoi(p, len);
+
+    if (n == NGX_ERROR) {
+        return ngx_http_a2a_redis_mistake(
+            cf, "the database must be a number, as in redis://HOST:PORT/2");
+    }
+
+    if (redis->database != NGX_CONF_UNSET_UINT
+        && redis->database != (ngx_uint_t) n) {
+        return ngx_http_a2a_redis_mistake(cf, "two databases are named");
+    }
+
+    redis->database = n;
+
+    return NGX_OK;
+}
+
+
+/* "url" is without its scheme, unless that is "unix:" */
+
+static ngx_int_t
+ngx_http_a2a_redis_url(ngx_conf_t *cf, ngx_http_a2a_redis_t *redis,
+                       ngx_str_t url, ngx_uint_t local,
+                       ngx_http_a2a_redis_server_t *server)
+{
+    u_char   *slash, *last;
+    ngx_url_t u;
+
+    if (!local) {
+        if (ngx_http_a2a_redis_credentials(cf, &url, server) != NGX_OK) {
+            return NGX_ERROR;
+        }
+
+        last = url.data + url.len;
+        slash = ngx_strlchr(url.data, last, '/');
+
+        if (slash) {
+            url.len = slash++ - url.data;
+
+            if (slash < last
+                && ngx_http_a2a_redis_database(cf, redis, slash, last - slash)
+                       != NGX_OK)
+            {
+                return NGX_ERROR;
+            }
+        }
+    }
+
+    ngx_memzero(&u, sizeof(ngx_url_t));
+
+    u.url = url;
+    u.no_resolve = 1;
+    u.default_port = redis->master_name.len ? NGX_HTTP_A2A_REDIS_SENTINEL_PORT
+                                            : NGX_HTTP_A2A_REDIS_PORT;
+
+    if (url.len == 0 || ngx_parse_url(cf->pool, &u) != NGX_OK) {
+        ngx_conf_log_error(NGX_LOG_EMERG, cf, 0, "\"a2a_store\": %s in the URL",
+                           u.err ? u.err : "no host");
+        return NGX_ERROR;
+    }
+
+    server->name = url;
+    server->port = u.port;
+    server->addrs = u.addrs;
+    server->naddrs = u.naddrs;
+    server->named = (u.naddrs == 0);
+
+    if (local) {
+        return NGX_OK;
+    }
+
+    if (u.host.data[0] == '[') {
+        u.host.data++;
+        u.host.len -= 2;
+    }
+
+    return ngx_http_a2a_redis_unescape(cf, u.host.data,
+                                       u.host.data + u.host.len, &server->host);
+}
+
+
+static ngx_int_t
+ngx_http_a2a_redis_tls(ngx_conf_t *cf, ngx_http_a2a_redis_t *redis,
+                       ngx_str_t *ca)
+{
+    ngx_pool_cleanup_t *cln;
+
+    redis->ssl = ngx_pcalloc(cf->pool, sizeof(ngx_ssl_t));
+    cln = ngx_pool_cleanup_add(cf->pool, 0);
+
+    if (redis->ssl == NULL || cln == NULL) {
+        return NGX_ERROR;
+    }
+
+    redis->ssl->log = cf->log;
+
+    if (ngx_ssl_create(redis->ssl, NGX_SSL_TLSv1_2 | NGX_SSL_TLSv1_3, NULL)
+        != NGX_OK)
+    {
+        return NGX_ERROR;
+    }
+
+    cln->handler = ngx_ssl_cleanup_ctx;
+    cln->data = redis->ssl;
+
+    if (ca->len ? ngx_ssl_trusted_certificate(cf, redis->ssl, ca, 10) != NGX_OK
+                : SSL_CTX_set_default_verify_paths(redis->ssl->ctx) != 1)
+    {
+        return ngx_http_a2a_redis_mistake(cf,
+                                          "cannot load the CA certificates");
+    }
+
+    return NGX_OK;
+}
+
+
+static ngx_int_t
+ngx_http_a2a_redis_servers(ngx_conf_t *cf, ngx_http_a2a_redis_t *redis,
+                           ngx_array_t *urls, ngx_str_t *ca)
+{
+    ngx_str_t                    url;
+    ngx_uint_t                   i, secure, local, nsecure;
+    ngx_http_a2a_redis_server_t *server;
+
+    if (urls->nelts == 0 || (urls->nelts > 1 && redis->master_name.len == 0)) {
+        return ngx_http_a2a_redis_mistake(
+            cf, "give one URL, or the sentinels' URLs and sentinel=NAME");
+    }
+
+    nsecure = 0;
+
+    for (i = 0; i < urls->nelts; i++) {
+        url = ((ngx_str_t *) urls->elts)[i];
+
+        secure = ngx_http_a2a_redis_skip(&url, "rediss://");
+        local = !secure && !ngx_http_a2a_redis_skip(&url, "redis://");
+
+        if (local && !ngx_http_a2a_starts(&url, "unix:")) {
+            return ngx_http_a2a_redis_mistake(
+                cf, "an argument is neither a redis://, rediss:// or unix: URL "
+                    "nor user=, password=, database=, sentinel=, timeout= or "
+                    "ca=");
+        }
+
+        server = &redis->server;
+
+        if (redis->master_name.len) {
+            server = ngx_array_push(&redis->sentinels);
+            if (server == NULL) {
+                return NGX_ERROR;
+            }
+
+            ngx_memzero(server, sizeof(ngx_http_a2a_redis_server_t));
+        }
+
+        if (ngx_http_a2a_redis_url(cf, redis, url, local, server) != NGX_OK) {
+            return NGX_ERROR;
+        }
+
+        nsecure += secure;
+    }
+
+    if (nsecure == urls->nelts) {
+        return ngx_http_a2a_redis_tls(cf, redis, ca);
+    }
+
+    if (nsecure || ca->len) {
+        return ngx_http_a2a_redis_mistake(
+            cf, "for TLS, and for ca=, every URL must be rediss://");
+    }
+
+    return NGX_OK;
+}
+
+
+/* sets a credential that the URL has not */
+
+static ngx_int_t
+ngx_http_a2a_redis_credential(ngx_conf_t *cf, ngx_str_t *field,
+                              ngx_str_t *value)
+{
+    if (value->len == 0) {
+        return NGX_OK;
+    }
+
+    if (field->len) {
+        return ngx_http_a2a_redis_mistake(
+            cf, "a user or password is both in the URL and beside it");
+    }
+
+    *field = *value;
+
+    return NGX_OK;
+}
+
+
+static ngx_int_t
+ngx_http_a2a_redis_arguments(ngx_conf_t *cf, ngx_http_a2a_redis_t *redis,
+                             ngx_str_t *args, ngx_uint_t nargs)
+{
+    ngx_int_t   rc;
+    ngx_str_t   value, user, password, ca, *url;
+    ngx_uint_t  i;
+    ngx_array_t urls;
+
+    if (ngx_array_init(&urls, cf->temp_pool, 4, sizeof(ngx_str_t)) != NGX_OK) {
+        return NGX_ERROR;
+    }
+
+    ngx_str_null(&user);
+    ngx_str_null(&password);
+    ngx_str_null(&ca);
+
+    for (i = 0; i < nargs; i++) {
+        rc = NGX_OK;
+        value = args[i];
+
+        if (ngx_http_a2a_conf_option(&args[i], "user", &value)) {
+            user = value;
+
+        } else if (ngx_http_a2a_conf_option(&args[i], "password", &value)) {
+            rc = ngx_http_a2a_conf_secret(cf, &value, &password);
+
+        } else if (ngx_http_a2a_conf_option(&args[i], "database", &value)) {
+            rc = ngx_http_a2a_redis_database(cf, redis, value.data, value.len);
+
+        } else if (ngx_http_a2a_conf_option(&args[i], "sentinel", &value)) {
+            redis->master_name = value;
+
+        } else if (ngx_http_a2a_conf_option(&args[i], "timeout", &value)) {
+            rc = ngx_http_a2a_conf_time(cf, &value, &redis->timeout);
+
+        } else if (ngx_http_a2a_conf_option(&args[i], "ca", &value)) {
+            ca = value;
+
+        } else {
+            url = ngx_array_push(&urls);
+            if (url == NULL) {
+                return NGX_ERROR;
+            }
+
+            *url = args[i];
+        }
+
+        if (rc != NGX_OK) {
+            return NGX_ERROR;
+        }
+
+        if (value.len == 0) {
+            return ngx_http_a2a_redis_mistake(cf, "an option has no value");
+        }
+    }
+
+    if (ngx_http_a2a_redis_servers(cf, redis, &urls, &ca) != NGX_OK
+        || ngx_http_a2a_redis_credential(cf, &redis->server.user, &user)
+               != NGX_OK)
+    {
+        return NGX_ERROR;
+    }
+
+    return ngx_http_a2a_redis_credential(cf, &redis->server.password,
+                                         &password);
+}
+
+
+/* with a resolver, a name need not exist yet */
+
+static ngx_int_t
+ngx_http_a2a_redis_look_up(ngx_conf_t *cf, ngx_http_a2a_redis_t *redis,
+                           ngx_http_a2a_redis_server_t *server)
+{
+    ngx_url_t u;
+
+    if (!server->named) {
+        return NGX_OK;
+    }
+
+    ngx_memzero(&u, sizeof(ngx_url_t));
+
+    u.host = server->host;
+    u.port = server->port;
+
+    if (ngx_inet_resolve_host(cf->pool, &u) == NGX_OK) {
+        server->addrs = u.addrs;
+        server->naddrs = u.naddrs;
+
+    } else if (redis->resolver == NULL) {
+        ngx_log_error(NGX_LOG_EMERG, cf->log, 0,
+                      "\"a2a_store\": host \"%V\" not found; with a "
+                      "\"resolver\", it is looked up when needed, in %V:%ui",
+                      &server->host, &redis->file, redis->line);
+        return NGX_ERROR;
+    }
+
+    return NGX_OK;
+}
+
+
+static ngx_int_t
+ngx_http_a2a_redis_lane(ngx_conf_t *cf, ngx_http_a2a_redis_lane_t *lane,
+                        ngx_http_a2a_space_t *space)
+{
+    u_char *p;
+
+    p = ngx_pnalloc(cf->pool, sizeof(NGX_HTTP_A2A_REDIS_PREFIX "{}:")
+                                  + 3 * space->name.len);
+    if (p == NULL) {
+        return NGX_ERROR;
+    }
+
+    lane->space = space;
+    lane->prefix.data = p;
+
+    /* no name can close the hash tag */
+
+    p = ngx_sprintf(p, NGX_HTTP_A2A_REDIS_PREFIX "{");
+    p = (u_char *) ngx_escape_uri(p, space->name.data, space->name.len,
+                                  NGX_ESCAPE_URI_COMPONENT);
+
+    lane->prefix.len = ngx_sprintf(p, "}:") - lane->prefix.data;
+
+    ngx_queue_init(&lane->requests);
+
+    return NGX_OK;
+}
+
+
+static ngx_int_t
+ngx_http_a2a_redis_init_conf(ngx_conf_t *cf, ngx_http_a2a_main_conf_t *amcf)
+{
+    ngx_uint_t                   i;
+    ngx_resolver_t              *resolver;
+    ngx_http_a2a_redis_t        *redis;
+    ngx_http_a2a_agent_t       **agents;
+    ngx_http_a2a_space_t       **spaces;
+    ngx_http_a2a_redis_server_t *sentinels;
+
+    redis = amcf->store->data;
+    agents = amcf->agents.elts;
+    spaces = amcf->spaces.elts;
+    sentinels = redis->sentinels.elts;
+
+    for (i = 0; i < amcf->agents.nelts && redis->resolver == NULL; i++) {
+        resolver = agents[i]->core ? agents[i]->core->resolver : NULL;
+
+        if (resolver && resolver->connections.nelts) {
+            redis->resolver = resolver;
+        }
+    }
+
+    for (i = 0; i < redis->sentinels.nelts; i++) {
+        if (ngx_http_a2a_redis_look_up(cf, redis, &sentinels[i]) != NGX_OK) {
+            return NGX_ERROR;
+        }
+    }
+
+    if (ngx_http_a2a_redis_look_up(cf, redis, &redis->server) != NGX_OK) {
+        return NGX_ERROR;
+    }
+
+    redis->nlanes = amcf->spaces.nelts;
+    redis->lanes = ngx_pcalloc(
+        cf->pool, redis->nlanes * sizeof(ngx_http_a2a_redis_lane_t));
+    if (redis->lanes == NULL) {
+        return NGX_ERROR;
+    }
+
+    for (i = 0; i < redis->nlanes; i++) {
+        if (ngx_http_a2a_redis_lane(cf, &redis->lanes[i], spaces[i]) != NGX_OK)
+        {
+            return NGX_ERROR;
+        }
+    }
+
+    return ngx_http_a2a_redis_script(cf, redis);
+}
+
+
+ngx_http_a2a_store_t *
+ngx_http_a2a_redis_create(ngx_conf_t *cf, ngx_str_t *args, ngx_uint_t nargs)
+{
+    ngx_http_a2a_redis_t *redis;
+
+    redis = ngx_pcalloc(cf->pool, sizeof(ngx_http_a2a_redis_t));
+    if (redis == NULL) {
+        return NULL;
+    }
+
+    redis->database = NGX_CONF_UNSET_UINT;
+    redis->timeout = NGX_HTTP_A2A_REDIS_TIMEOUT;
+    redis->line = cf->conf_file->line;
+
+    if (ngx_http_a2a_copy(cf->pool, &redis->file, &cf->conf_file->file.name)
+            != NGX_OK
+        || ngx_array_init(&redis->sentinels, cf->pool, 4,
+                          sizeof(ngx_http_a2a_redis_server_t))
+               != NGX_OK
+        || ngx_http_a2a_redis_arguments(cf, redis, args, nargs) != NGX_OK)
+    {
+        return NULL;
+    }
+
+    ngx_conf_init_uint_value(redis->database, 0);
+
+    if (redis->master_name.len) {
+        redis->server.name = redis->master_name;
+    }
+
+    ngx_http_a2a_redis_init_store(redis);
+
+    redis->store.init_conf = ngx_http_a2a_redis_init_conf;
+
+    return &redis->store;
+}

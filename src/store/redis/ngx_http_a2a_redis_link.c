@@ -1,0 +1,571 @@
+
+/* A connection to Redis once it is made: login, commands, replies, timeouts. */
+
+
+#include "store/redis/ngx_http_a2a_redis.h"
+
+
+#define NGX_HTTP_A2A_REDIS_FIRST_DELAY 50
+#define NGX_HTTP_A2A_REDIS_LAST_DELAY  500
+
+/* seconds between log lines that say the same */
+#define NGX_HTTP_A2A_REDIS_LOG_PAUSE 10
+
+/* a larger output buffer is not kept for the next commands */
+#define NGX_HTTP_A2A_REDIS_OUT_KEPT (256 * 1024)
+
+
+static void ngx_http_a2a_redis_timer(ngx_event_t *ev);
+
+
+/* nginx would log each failed attempt, some as critical */
+
+static void
+ngx_http_a2a_redis_overhear(ngx_log_t *log, ngx_uint_t level, u_char *buf,
+                            size_t len)
+{
+    u_char                    *p;
+    ngx_str_t                  text;
+    ngx_http_a2a_redis_link_t *link;
+
+    link = log->wdata;
+
+    /* past the time, the level and the process */
+
+    p = ngx_strlchr(buf, buf + len, '#');
+    p = p ? ngx_strlchr(p, buf + len, ' ') : NULL;
+
+    text.data = p ? p : buf;
+    text.len = buf + len - text.data;
+
+    ngx_http_a2a_trim(&text);
+
+    link->said.len =
+        ngx_http_a2a_clean(link->said_text, sizeof(link->said_text), &text);
+}
+
+
+void
+ngx_http_a2a_redis_link_init(ngx_http_a2a_redis_t      *redis,
+                             ngx_http_a2a_redis_link_t *link)
+{
+    link->redis = redis;
+    link->server = &redis->server;
+
+    link->timer.handler = ngx_http_a2a_redis_timer;
+    link->timer.data = link;
+    link->timer.log = ngx_cycle->log;
+    link->timer.cancelable = 1;
+
+    link->log.log_level = NGX_LOG_INFO;
+    link->log.writer = ngx_http_a2a_redis_overhear;
+    link->log.wdata = link;
+    link->log.file = ngx_cycle->log->file;
+
+    link->said.data = link->said_text;
+}
+
+
+void
+ngx_http_a2a_redis_close(ngx_http_a2a_redis_link_t *link)
+{
+    ngx_pool_t       *pool;
+    ngx_connection_t *c;
+
+    if (link->timer.timer_set) {
+        ngx_del_timer(&link->timer);
+    }
+
+    if (link->resolving) {
+        ngx_resolve_name_done(link->resolving);
+        link->resolving = NULL;
+    }
+
+    if (link->reader) {
+        redisReaderFree(link->reader);
+        link->reader = NULL;
+    }
+
+    c = link->connection;
+
+    if (c) {
+        if (c->ssl) {
+            c->ssl->no_wait_shutdown = 1;
+            c->ssl->no_send_shutdown = !link->ready;
+            (void) ngx_ssl_shutdown(c);
+        }
+
+        pool = c->pool;
+        ngx_close_connection(c);
+
+        if (pool) {
+            ngx_destroy_pool(pool);
+        }
+    }
+
+    link->connection = NULL;
+    link->ready = 0;
+    link->waiting = 0;
+}
+
+
+void
+ngx_http_a2a_redis_retry(ngx_http_a2a_redis_link_t *link)
+{
+    ngx_http_a2a_redis_close(link);
+
+    ngx_add_timer(&link->timer, link->delay);
+
+    link->delay = ngx_min(2 * link->delay + NGX_HTTP_A2A_REDIS_FIRST_DELAY,
+                          NGX_HTTP_A2A_REDIS_LAST_DELAY);
+}
+
+
+static void
+ngx_http_a2a_redis_log(ngx_http_a2a_redis_link_t *link, const char *fmt,
+                       va_list args)
+{
+    u_char    raw[512], line[512];
+    uint32_t  hash;
+    ngx_str_t text;
+
+    text.data = raw;
+    text.len = ngx_vslprintf(raw, raw + sizeof(raw), fmt, args) - raw;
+
+    hash = ngx_murmur_hash2(text.data, text.len);
+
+    /* a new cause is news, but two may take turns */
+
+    if (ngx_time() - link->logged >= NGX_HTTP_A2A_REDIS_LOG_PAUSE) {
+        link->logged = ngx_time();
+        link->nlogged = 0;
+
+    } else if (hash == link->logged_hash || link->nlogged == 4) {
+        return;
+    }
+
+    link->logged_hash = hash;
+    link->nlogged++;
+
+    ngx_log_error(NGX_LOG_ERR, ngx_cycle->log, 0, "a2a: %s %V: %*s",
+                  link == &link->redis->sentinel ? "sentinel" : "redis",
+                  &link->server->name,
+                  ngx_http_a2a_clean(line, sizeof(line), &text), line);
+}
+
+
+void
+ngx_http_a2a_redis_warn(ngx_http_a2a_redis_link_t *link, const char *fmt, ...)
+{
+    va_list args;
+
+    va_start(args, fmt);
+    ngx_http_a2a_redis_log(link, fmt, args);
+    va_end(args);
+}
+
+
+void
+ngx_http_a2a_redis_fail(ngx_http_a2a_redis_link_t *link, const char *fmt, ...)
+{
+    va_list args;
+
+    va_start(args, fmt);
+    ngx_http_a2a_redis_log(link, fmt, args);
+    va_end(args);
+
+    /* the next attempt is at the name's next address */
+
+    link->attempts += !link->ready;
+
+    ngx_http_a2a_redis_close(link);
+
+    link->failed(link);
+    link->timedout = 0;
+}
+
+
+static void
+ngx_http_a2a_redis_wait(ngx_http_a2a_redis_link_t *link)
+{
+    link->waiting = 1;
+    ngx_add_timer(&link->timer, link->redis->timeout);
+}
+
+
+void
+ngx_http_a2a_redis_rest(ngx_http_a2a_redis_link_t *link)
+{
+    link->waiting = 0;
+
+    if (link->subscriber) {
+        ngx_add_timer(&link->timer, link->redis->timeout);
+
+    } else if (link->timer.timer_set) {
+        ngx_del_timer(&link->timer);
+    }
+}
+
+
+static void
+ngx_http_a2a_redis_timer(ngx_event_t *ev)
+{
+    ngx_http_a2a_redis_link_t *link = ev->data;
+
+    if (link->waiting) {
+        link->timedout = 1;
+        ngx_http_a2a_redis_fail(link, "no answer%s within %M ms",
+                                link->resolving ? " from the resolver" : "",
+                                link->redis->timeout);
+
+    } else if (link->ready) {
+        ngx_http_a2a_redis_command(link, "PING", NULL, 0);
+        ngx_http_a2a_redis_send(link);
+
+    } else {
+        link->start(link);
+    }
+}
+
+
+void
+ngx_http_a2a_redis_bulk(ngx_http_a2a_buf_t *b, const void *data, size_t len)
+{
+    ngx_http_a2a_buf_printf(b, "$%uz" CRLF, len);
+    ngx_http_a2a_buf_add(b, data, len);
+    ngx_http_a2a_buf_literal(b, CRLF);
+}
+
+
+void
+ngx_http_a2a_redis_command(ngx_http_a2a_redis_link_t *link, const char *name,
+                           ngx_str_t *args, ngx_uint_t nargs)
+{
+    ngx_uint_t i;
+
+    ngx_http_a2a_buf_printf(&link->out, "*%ui" CRLF, nargs + 1);
+    ngx_http_a2a_redis_bulk(&link->out, name, ngx_strlen(name));
+
+    for (i = 0; i < nargs; i++) {
+        ngx_http_a2a_redis_bulk(&link->out, args[i].data, args[i].len);
+    }
+}
+
+
+static void
+ngx_http_a2a_redis_write(ngx_event_t *wev)
+{
+    ssize_t                    n;
+    ngx_str_t                 *out;
+    ngx_connection_t          *c;
+    ngx_http_a2a_redis_link_t *link;
+
+    c = wev->data;
+    link = c->data;
+    out = &link->out.str;
+
+    while (link->sent < out->len) {
+        n = c->send(c, out->data + link->sent, out->len - link->sent);
+
+        if (n == NGX_ERROR) {
+            ngx_http_a2a_redis_fail(link, "the connection broke. %V",
+                                    &link->said);
+            return;
+        }
+
+        if (n <= 0) {
+            break;
+        }
+
+        /* a long command is not a silent server */
+
+        if (link->sent) {
+            ngx_http_a2a_redis_wait(link);
+        }
+
+        link->sent += n;
+    }
+
+    if (link->sent > out->len / 2) {
+        out->len -= link->sent;
+        ngx_memmove(out->data, out->data + link->sent, out->len);
+        link->sent = 0;
+
+        if (out->len == 0 && link->out.size > NGX_HTTP_A2A_REDIS_OUT_KEPT) {
+            ngx_http_a2a_buf_reset(&link->out);
+        }
+    }
+
+    if (ngx_handle_write_event(wev, 0) != NGX_OK) {
+        ngx_http_a2a_redis_fail(link, "%V", &link->said);
+    }
+}
+
+
+void
+ngx_http_a2a_redis_send(ngx_http_a2a_redis_link_t *link)
+{
+    if (link->out.failed) {
+        ngx_http_a2a_redis_fail(link, "no memory for a command");
+        return;
+    }
+
+    if (!link->waiting) {
+        ngx_http_a2a_redis_wait(link);
+    }
+
+    ngx_http_a2a_redis_write(link->connection->write);
+}
+
+
+ngx_str_t
+ngx_http_a2a_redis_text(redisReply *reply, size_t i)
+{
+    ngx_str_t text = ngx_string("");
+
+    if (reply->type == REDIS_REPLY_ARRAY && i < reply->elements) {
+        reply = reply->element[i];
+
+    } else if (i) {
+        return text;
+    }
+
+    if (reply->str) {
+        text.data = (u_char *) reply->str;
+        text.len = reply->len;
+    }
+
+    return text;
+}
+
+
+/* why the server that sent this answer to HELLO will not do, or NULL */
+
+static const char *
+ngx_http_a2a_redis_unfit(ngx_http_a2a_redis_link_t *link, redisReply *hello)
+{
+    size_t     i;
+    ngx_str_t  name, value;
+    ngx_uint_t wanted;
+
+    wanted = (link == &link->redis->sentinel);
+
+    for (i = 0; i < hello->elements; i += 2) {
+        name = ngx_http_a2a_redis_text(hello, i);
+        value = ngx_http_a2a_redis_text(hello, i + 1);
+
+        if (ngx_http_a2a_is(&name, "mode")) {
+            if (ngx_http_a2a_is(&value, "cluster")) {
+                return "it runs in cluster mode, which is not supported yet; "
+                       "use a single server, or one with Sentinel";
+            }
+
+            if (wanted && !ngx_http_a2a_is(&value, "sentinel")) {
+                return "it is not a sentinel; with sentinel= in \"a2a_store\", "
+                       "the URLs are the sentinels'";
+            }
+
+            if (!wanted && ngx_http_a2a_is(&value, "sentinel")) {
+                return "it is a sentinel; add sentinel=NAME to \"a2a_store\"";
+            }
+        }
+
+        if (ngx_http_a2a_is(&name, "role")
+            && !ngx_http_a2a_is(&value, "master")) {
+            return "it is a replica, and tasks need the primary";
+        }
+    }
+
+    return NULL;
+}
+
+
+static void
+ngx_http_a2a_redis_greeting(ngx_http_a2a_redis_link_t *link, redisReply *reply)
+{
+    ngx_str_t   text;
+    const char *cause;
+
+    cause = NULL;
+
+    if (reply->type == REDIS_REPLY_ARRAY) {
+        cause = ngx_http_a2a_redis_unfit(link, reply);
+
+    } else if (reply->type == REDIS_REPLY_ERROR) {
+        text = ngx_http_a2a_redis_text(reply, 0);
+
+        if (ngx_http_a2a_starts(&text, "WRONGPASS")) {
+            cause = "the user name or password in \"a2a_store\" is wrong";
+
+        } else if (ngx_http_a2a_starts(&text, "NOAUTH")) {
+            cause = "it needs a password, and \"a2a_store\" gives it none";
+
+        } else if (ngx_http_a2a_starts(&text, "ERR unknown command")) {
+            /* the rest of this error repeats the password */
+            cause = "it lacks HELLO, SELECT or PING; Redis 6.2 or later, or "
+                    "Valkey, is needed";
+
+        } else {
+            ngx_http_a2a_redis_fail(link, "it refused the connection: %V",
+                                    &text);
+            return;
+        }
+    }
+
+    if (cause) {
+        ngx_http_a2a_redis_fail(link, "%s", cause);
+
+    } else if (--link->greetings == 0) {
+        link->ready = 1;
+        ngx_http_a2a_redis_rest(link);
+        link->opened(link);
+    }
+}
+
+
+/* NGX_DONE if the link has been closed */
+
+static ngx_int_t
+ngx_http_a2a_redis_parse(ngx_http_a2a_redis_link_t *link, u_char *p, size_t len)
+{
+    void *reply;
+
+    /* a failure here is kept for redisReaderGetReply() */
+
+    (void) redisReaderFeed(link->reader, (char *) p, len);
+
+    while (redisReaderGetReply(link->reader, &reply) == REDIS_OK) {
+        if (reply == NULL) {
+            if (link->reader->len <= NGX_HTTP_A2A_REDIS_MAX) {
+                return NGX_OK;
+            }
+
+            break;
+        }
+
+        if (!link->ready) {
+            ngx_http_a2a_redis_greeting(link, reply);
+
+        } else {
+            if (link->subscriber) {
+                ngx_http_a2a_redis_rest(link);
+            }
+
+            link->reply(link, reply);
+        }
+
+        freeReplyObject(reply);
+
+        if (link->connection == NULL) {
+            return NGX_DONE;
+        }
+    }
+
+    ngx_http_a2a_redis_fail(link, "its answer is not Redis's protocol. %s",
+                            link->reader->errstr);
+    return NGX_DONE;
+}
+
+
+static void
+ngx_http_a2a_redis_read(ngx_event_t *rev)
+{
+    u_char                     buf[32768];
+    ssize_t                    n;
+    ngx_connection_t          *c;
+    ngx_http_a2a_redis_link_t *link;
+
+    c = rev->data;
+    link = c->data;
+
+    /* set at worker_shutdown_timeout, when final states are still to be stored
+     */
+
+    c->close = 0;
+    c->error = 0;
+
+    do {
+        n = c->recv(c, buf, sizeof(buf));
+
+        if (n == NGX_AGAIN) {
+            break;
+        }
+
+        if (n <= 0) {
+            ngx_http_a2a_redis_fail(link, "it closed the connection%s. %V",
+                                    link->ready || c->ssl
+                                        ? ""
+                                        : " (if it expects TLS, use rediss://)",
+                                    &link->said);
+            return;
+        }
+
+        if (link->waiting) {
+            ngx_http_a2a_redis_wait(link);
+        }
+
+        if (ngx_http_a2a_redis_parse(link, buf, n) != NGX_OK) {
+            return;
+        }
+
+    } while (rev->ready);
+
+    if (ngx_handle_read_event(rev, 0) != NGX_OK) {
+        ngx_http_a2a_redis_fail(link, "%V", &link->said);
+    }
+}
+
+
+void
+ngx_http_a2a_redis_login(ngx_http_a2a_redis_link_t *link)
+{
+    u_char    number[NGX_INT_T_LEN];
+    ngx_str_t database;
+    ngx_str_t hello[] = { ngx_string("2"),         ngx_string("SETNAME"),
+                          ngx_string("nginx-a2a"), ngx_string("AUTH"),
+                          ngx_string("default"),   link->server->password };
+
+    ngx_connection_t *c;
+
+    c = link->connection;
+
+    c->read->handler = ngx_http_a2a_redis_read;
+    c->write->handler = ngx_http_a2a_redis_write;
+
+    link->reader = redisReaderCreate();
+    if (link->reader == NULL) {
+        ngx_http_a2a_redis_fail(link, "no memory for a connection");
+        return;
+    }
+
+    ngx_http_a2a_buf_init(&link->out, c->pool, 16384, NGX_MAX_INT32_VALUE);
+    link->sent = 0;
+
+    if (link->server->user.len) {
+        hello[4] = link->server->user;
+    }
+
+    ngx_http_a2a_redis_command(
+        link, "HELLO", hello,
+        link->server->user.len || link->server->password.len ? 6 : 3);
+
+    link->greetings = 2;
+
+    if (link == &link->redis->commands && link->redis->database) {
+        database.data = number;
+        database.len =
+            ngx_sprintf(number, "%ui", link->redis->database) - number;
+
+        ngx_http_a2a_redis_command(link, "SELECT", &database, 1);
+        link->greetings++;
+    }
+
+    /* unlike HELLO, it is refused while Redis is loading or busy */
+
+    ngx_http_a2a_redis_command(link, "PING", NULL, 0);
+    ngx_http_a2a_redis_send(link);
+
+    if (link->connection && c->read->ready) {
+        ngx_post_event(c->read, &ngx_posted_events);
+    }
+}

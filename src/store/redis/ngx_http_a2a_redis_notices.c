@@ -1,0 +1,123 @@
+
+/*
+ * Hears which tasks other workers have appended to.  Each worker has a channel
+ * named by its random id, so databases and namespaces need none of their own.
+ * The link is open only while "commands" is, and to the same server.
+ */
+
+
+#include "store/redis/ngx_http_a2a_redis.h"
+
+
+void
+ngx_http_a2a_redis_notify(ngx_http_a2a_redis_lane_t   *lane,
+                          ngx_http_a2a_redis_cursor_t *ids)
+{
+    ngx_str_t id;
+
+    while (ids->pos < ids->last) {
+        id = ngx_http_a2a_redis_take_string(ids);
+
+        if (!ids->bad) {
+            lane->space->store->notify(lane->space, &id);
+        }
+    }
+}
+
+
+static void
+ngx_http_a2a_redis_notify_gap(ngx_http_a2a_redis_t *redis)
+{
+    ngx_uint_t i;
+
+    for (i = 0; i < redis->nlanes; i++) {
+        redis->store.notify(redis->lanes[i].space, NULL);
+    }
+}
+
+
+static void
+ngx_http_a2a_redis_notices_start(ngx_http_a2a_redis_link_t *link)
+{
+    link->attempts = link->redis->commands.attempts;
+
+    ngx_http_a2a_redis_open(link, &link->redis->server);
+}
+
+
+static void
+ngx_http_a2a_redis_notices_opened(ngx_http_a2a_redis_link_t *link)
+{
+    u_char name[sizeof(NGX_HTTP_A2A_REDIS_PREFIX) + NGX_HTTP_A2A_REDIS_ID_LEN];
+    ngx_str_t channel;
+
+    channel.data = name;
+    channel.len = ngx_sprintf(name, NGX_HTTP_A2A_REDIS_PREFIX "%*s",
+                              sizeof(link->redis->id), link->redis->id)
+                  - name;
+
+    ngx_http_a2a_redis_command(link, "SUBSCRIBE", &channel, 1);
+    ngx_http_a2a_redis_send(link);
+}
+
+
+static void
+ngx_http_a2a_redis_notices_reply(ngx_http_a2a_redis_link_t *link,
+                                 redisReply                *reply)
+{
+    ngx_str_t                   kind, prefix;
+    ngx_uint_t                  i;
+    ngx_http_a2a_redis_t       *redis;
+    ngx_http_a2a_redis_cursor_t c;
+
+    redis = link->redis;
+    kind = ngx_http_a2a_redis_text(reply, 0);
+
+    if (reply->type == REDIS_REPLY_ERROR) {
+        ngx_http_a2a_redis_fail(link, "cannot subscribe: %V", &kind);
+
+    } else if (ngx_http_a2a_is(&kind, "subscribe")) {
+        link->delay = 0;
+        ngx_http_a2a_redis_notify_gap(redis);
+
+    } else if (ngx_http_a2a_is(&kind, "message")) {
+        c = ngx_http_a2a_redis_cursor(ngx_http_a2a_redis_text(reply, 2));
+        prefix = ngx_http_a2a_redis_take_string(&c);
+
+        for (i = 0; i < redis->nlanes; i++) {
+            if (ngx_http_a2a_equal(&redis->lanes[i].prefix, &prefix)) {
+                ngx_http_a2a_redis_notify(&redis->lanes[i], &c);
+            }
+        }
+    }
+}
+
+
+/* for as long as subscribing fails, each attempt has tasks read afresh */
+
+static void
+ngx_http_a2a_redis_notices_failed(ngx_http_a2a_redis_link_t *link)
+{
+    if (link->delay) {
+        ngx_http_a2a_redis_notify_gap(link->redis);
+    }
+
+    ngx_http_a2a_redis_retry(link);
+}
+
+
+void
+ngx_http_a2a_redis_notices_init(ngx_http_a2a_redis_t *redis)
+{
+    ngx_http_a2a_redis_link_t *link;
+
+    link = &redis->notices;
+
+    ngx_http_a2a_redis_link_init(redis, link);
+
+    link->subscriber = 1;
+    link->start = ngx_http_a2a_redis_notices_start;
+    link->opened = ngx_http_a2a_redis_notices_opened;
+    link->reply = ngx_http_a2a_redis_notices_reply;
+    link->failed = ngx_http_a2a_redis_notices_failed;
+}

@@ -1,0 +1,424 @@
+
+/*
+ * Packs an operation for the scripts.  Each function here mirrors the
+ * struct.unpack() format of the Lua function that it names.
+ */
+
+
+#include "store/redis/ngx_http_a2a_redis.h"
+
+
+/* numbers have six bytes, which Lua holds exactly */
+#define NGX_HTTP_A2A_REDIS_NUMBER_MAX ((UINT64_C(1) << 48) - 1)
+
+/* bounds on the work of one script call */
+#define NGX_HTTP_A2A_REDIS_PAGE_MAX  2000
+#define NGX_HTTP_A2A_REDIS_CLAIM_MAX 500
+
+#define NGX_HTTP_A2A_REDIS_ROW_LEN (7 * 8)
+
+#define ngx_http_a2a_redis_name(part, function)                                \
+    ngx_string(part "\0" function "\0")
+
+
+typedef struct {
+    ngx_str_t  name;
+    ngx_uint_t writes; /* a lost reply leaves the caller unsure */
+} ngx_http_a2a_redis_function_t;
+
+
+/* in the order of ngx_http_a2a_op_e */
+static ngx_http_a2a_redis_function_t ngx_http_a2a_redis_functions[] = {
+    { ngx_http_a2a_redis_name("task", "create"), 1 },
+    { ngx_http_a2a_redis_name("task", "append"), 1 },
+    { ngx_http_a2a_redis_name("task", "read"), 0 },
+    { ngx_http_a2a_redis_name("list", "page"), 0 },
+    { ngx_http_a2a_redis_name("list", "count"), 0 },
+    { ngx_http_a2a_redis_name("poll", "poll"), 1 },
+    { ngx_http_a2a_redis_name("hooks", "set"), 1 },
+    { ngx_http_a2a_redis_name("hooks", "delete"), 1 },
+    { ngx_http_a2a_redis_name("hooks", "list"), 0 },
+    { ngx_http_a2a_redis_name("hooks", "ack"), 1 },
+    { ngx_http_a2a_redis_name("values", "get"), 0 },
+    { ngx_http_a2a_redis_name("values", "put"), 1 },
+    { ngx_http_a2a_redis_name("values", "remember"), 1 },
+    { ngx_http_a2a_redis_name("values", "recall"), 0 },
+    { ngx_http_a2a_redis_name("budget", "reserve"), 1 },
+    { ngx_http_a2a_redis_name("ledger", "charge"), 1 },
+    { ngx_http_a2a_redis_name("ledger", "usage"), 0 }
+};
+
+static ngx_http_a2a_redis_function_t ngx_http_a2a_redis_leave = {
+    ngx_http_a2a_redis_name("poll", "leave"), 1
+};
+
+
+static u_char *
+ngx_http_a2a_redis_big_endian(u_char *p, uint64_t value, size_t size)
+{
+    while (size--) {
+        *p++ = (u_char) (value >> (8 * size));
+    }
+
+    return p;
+}
+
+
+static void
+ngx_http_a2a_redis_put(ngx_http_a2a_buf_t *b, uint64_t value, size_t size)
+{
+    u_char *p;
+
+    p = ngx_http_a2a_buf_reserve(b, size);
+
+    if (p) {
+        ngx_http_a2a_redis_big_endian(p, value, size);
+        b->str.len += size;
+    }
+}
+
+
+static void
+ngx_http_a2a_redis_put_number(ngx_http_a2a_buf_t *b, uint64_t value)
+{
+    ngx_http_a2a_redis_put(b, ngx_min(value, NGX_HTTP_A2A_REDIS_NUMBER_MAX), 6);
+}
+
+
+static void
+ngx_http_a2a_redis_put_time(ngx_http_a2a_buf_t *b, ngx_http_a2a_time_t time)
+{
+    ngx_http_a2a_redis_put_number(b, ngx_max(time, 0));
+}
+
+
+/* 0 is no bound; so is ANY_SIZE, whatever the width of size_t */
+
+static void
+ngx_http_a2a_redis_put_bound(ngx_http_a2a_buf_t *b, uint64_t value,
+                             uint64_t none)
+{
+    ngx_http_a2a_redis_put_number(b, value == none ? UINT64_MAX : value);
+}
+
+
+static void
+ngx_http_a2a_redis_put_money(ngx_http_a2a_buf_t *b, ngx_http_a2a_money_t money)
+{
+    ngx_http_a2a_redis_put(b, ngx_max(money, 0), 8);
+}
+
+
+static void
+ngx_http_a2a_redis_put_string(ngx_http_a2a_buf_t *b, ngx_str_t *s)
+{
+    ngx_http_a2a_redis_put(b, s->len, 4);
+    ngx_http_a2a_buf_str(b, s);
+}
+
+
+/* starts a string whose length is not known yet */
+
+static size_t
+ngx_http_a2a_redis_begin(ngx_http_a2a_buf_t *b)
+{
+    ngx_http_a2a_redis_put(b, 0, 4);
+
+    return b->str.len;
+}
+
+
+static void
+ngx_http_a2a_redis_end(ngx_http_a2a_buf_t *b, size_t start)
+{
+    if (!b->failed) {
+        ngx_http_a2a_redis_big_endian(b->str.data + start - 4,
+                                      b->str.len - start, 4);
+    }
+}
+
+
+/* a string of up to two labels, "LENGTH:TEXT"; NULL adds none */
+
+static void
+ngx_http_a2a_redis_put_labels(ngx_http_a2a_buf_t *b, ngx_str_t *first,
+                              ngx_str_t *second)
+{
+    size_t start;
+
+    start = ngx_http_a2a_redis_begin(b);
+
+    if (first) {
+        ngx_http_a2a_buf_printf(b, "%uz:%V", first->len, first);
+    }
+
+    if (second) {
+        ngx_http_a2a_buf_printf(b, "%uz:%V", second->len, second);
+    }
+
+    ngx_http_a2a_redis_end(b, start);
+}
+
+
+static void
+ngx_http_a2a_redis_put_create(ngx_http_a2a_buf_t *b, ngx_http_a2a_op_t *op)
+{
+    size_t start;
+
+    ngx_http_a2a_redis_put_string(b, &op->head.id);
+    ngx_http_a2a_redis_put(b, op->head.state, 1);
+    ngx_http_a2a_redis_put_time(b, op->head.updated);
+    ngx_http_a2a_redis_put_time(b, op->head.created);
+    ngx_http_a2a_redis_put_number(b, op->timeout);
+    ngx_http_a2a_redis_put_number(b, op->retention);
+    ngx_http_a2a_redis_put(b, op->running, 1);
+
+    /* the end of the head, as it is stored */
+
+    start = ngx_http_a2a_redis_begin(b);
+    ngx_http_a2a_redis_put_labels(b, &op->head.owner, NULL);
+    ngx_http_a2a_redis_put_labels(b, &op->head.context_id, NULL);
+    ngx_http_a2a_redis_put_labels(b, &op->head.skill, NULL);
+    ngx_http_a2a_redis_put_string(b, &op->key);
+    ngx_http_a2a_redis_end(b, start);
+
+    ngx_http_a2a_redis_put_string(b, &op->key);
+    ngx_http_a2a_redis_put_string(b, &op->value);
+    ngx_http_a2a_redis_put_string(b, &op->hook.id);
+    ngx_http_a2a_redis_put_string(b, &op->hook.value);
+}
+
+
+static void
+ngx_http_a2a_redis_put_filter(ngx_http_a2a_buf_t *b, ngx_http_a2a_filter_t *f)
+{
+    size_t     start;
+    ngx_str_t *other;
+
+    other = f->by_update ? &f->context_id : &f->skill;
+
+    ngx_http_a2a_redis_put_number(b, NGX_HTTP_A2A_LEASE);
+    ngx_http_a2a_redis_put(b, f->by_update, 1);
+    ngx_http_a2a_redis_put_labels(b, f->owner, NULL);
+    ngx_http_a2a_redis_put_labels(b, other->len ? other : NULL, NULL);
+    ngx_http_a2a_redis_put(b, f->states, 1);
+    ngx_http_a2a_redis_put_time(b, f->from);
+
+    /* the script's upper bound is exclusive */
+
+    ngx_http_a2a_redis_put_bound(b, f->to < 0 ? 0 : (uint64_t) f->to + 1, 1);
+
+    start = ngx_http_a2a_redis_begin(b);
+
+    if (f->after_id.len) {
+        ngx_http_a2a_redis_put_time(b, f->after_time);
+        ngx_http_a2a_buf_str(b, &f->after_id);
+    }
+
+    ngx_http_a2a_redis_end(b, start);
+
+    ngx_http_a2a_redis_put_number(b, f->after_id.len ? 0 : f->offset);
+    ngx_http_a2a_redis_put_number(
+        b, ngx_min(f->limit, NGX_HTTP_A2A_REDIS_PAGE_MAX));
+    ngx_http_a2a_redis_put_number(b, f->max_bytes);
+}
+
+
+static void
+ngx_http_a2a_redis_put_charge(ngx_http_a2a_buf_t *b, ngx_http_a2a_op_t *op,
+                              ngx_str_t *row)
+{
+    ngx_uint_t            i;
+    ngx_http_a2a_usage_t *u;
+
+    ngx_http_a2a_redis_put_string(b, &op->key);
+    ngx_http_a2a_redis_put_string(b, &op->head.id);
+    ngx_http_a2a_redis_put_number(b, op->timeout);
+    ngx_http_a2a_redis_put_money(b, op->amount);
+
+    u = op->usage;
+
+    if (u) {
+        int64_t figures[] = { u->requests, u->failures,     u->fallbacks,
+                              u->unpriced, u->input_tokens, u->output_tokens,
+                              u->cost };
+
+        ngx_http_a2a_buf_printf(b, "%ui%Z", u->day);
+        ngx_http_a2a_redis_put_labels(b, &u->owner, NULL);
+        ngx_http_a2a_redis_put_labels(b, &u->provider, &u->model);
+
+        for (i = 0; i < NGX_HTTP_A2A_REDIS_ROW_LEN / 8; i++) {
+            ngx_http_a2a_redis_big_endian(row->data + 8 * i,
+                                          ngx_max(figures[i], 0), 8);
+        }
+
+        row->len = NGX_HTTP_A2A_REDIS_ROW_LEN;
+    }
+}
+
+
+/* "bytes" comes empty, with room for a row of the ledger */
+
+static void
+ngx_http_a2a_redis_put_op(ngx_http_a2a_buf_t *b, ngx_http_a2a_op_t *op,
+                          ngx_str_t *bytes)
+{
+    switch (op->type) {
+
+    case NGX_HTTP_A2A_OP_CREATE:
+        ngx_http_a2a_redis_put_create(b, op);
+        *bytes = op->log;
+        break;
+
+    case NGX_HTTP_A2A_OP_APPEND:
+        ngx_http_a2a_redis_put_string(b, &op->head.id);
+        ngx_http_a2a_redis_put_bound(b, op->at, NGX_HTTP_A2A_ANY_SIZE);
+        ngx_http_a2a_redis_put(b, op->head.state, 1);
+        ngx_http_a2a_redis_put_time(b, op->head.updated);
+        ngx_http_a2a_redis_put_number(b, op->timeout);
+        ngx_http_a2a_redis_put(b, op->running, 1);
+        ngx_http_a2a_redis_put(b, op->quiet, 1);
+        *bytes = op->log;
+        break;
+
+    case NGX_HTTP_A2A_OP_READ:
+        ngx_http_a2a_redis_put_string(b, &op->head.id);
+        ngx_http_a2a_redis_put_bound(b, op->at, NGX_HTTP_A2A_ANY_SIZE);
+        ngx_http_a2a_redis_put(b, op->watch, 1);
+        break;
+
+    case NGX_HTTP_A2A_OP_LIST:
+        ngx_http_a2a_redis_put_filter(b, op->filter);
+        break;
+
+    case NGX_HTTP_A2A_OP_COUNT:
+        ngx_http_a2a_redis_put_number(b, NGX_HTTP_A2A_LEASE);
+        break;
+
+    case NGX_HTTP_A2A_OP_POLL:
+        ngx_http_a2a_redis_put_number(b, NGX_HTTP_A2A_LEASE);
+        ngx_http_a2a_redis_put_number(b, NGX_HTTP_A2A_TASK_CLAIM);
+        ngx_http_a2a_redis_put_number(b, NGX_HTTP_A2A_HOOK_CLAIM);
+        ngx_http_a2a_redis_put_number(
+            b, ngx_min(op->limit, NGX_HTTP_A2A_REDIS_CLAIM_MAX));
+        break;
+
+    case NGX_HTTP_A2A_OP_HOOK_SET:
+        ngx_http_a2a_redis_put_string(b, &op->head.id);
+        ngx_http_a2a_redis_put_string(b, &op->hook.id);
+        ngx_http_a2a_redis_put_number(b, NGX_HTTP_A2A_MAX_HOOKS);
+        *bytes = op->hook.value;
+        break;
+
+    case NGX_HTTP_A2A_OP_HOOK_LIST:
+        ngx_http_a2a_redis_put_string(b, &op->head.id);
+        break;
+
+    case NGX_HTTP_A2A_OP_HOOK_DELETE:
+    case NGX_HTTP_A2A_OP_HOOK_ACK:
+        ngx_http_a2a_redis_put_string(b, &op->head.id);
+        ngx_http_a2a_redis_put_string(b, &op->hook.id);
+        ngx_http_a2a_redis_put_number(b, op->hook.cursor);
+        ngx_http_a2a_redis_put_number(b, op->hook.attempts);
+        ngx_http_a2a_redis_put_number(b, op->timeout);
+        break;
+
+    case NGX_HTTP_A2A_OP_GET:
+    case NGX_HTTP_A2A_OP_RECALL:
+        ngx_http_a2a_redis_put_string(b, &op->key);
+        break;
+
+    case NGX_HTTP_A2A_OP_PUT:
+        ngx_http_a2a_redis_put_string(b, &op->key);
+        ngx_http_a2a_buf_printf(b, "%M%Z", op->timeout);
+        ngx_http_a2a_redis_put(b, op->compare, 1);
+        ngx_http_a2a_redis_put_string(b, &op->expected);
+        *bytes = op->value;
+        break;
+
+    case NGX_HTTP_A2A_OP_REMEMBER:
+        ngx_http_a2a_redis_put_string(b, &op->key);
+        ngx_http_a2a_buf_printf(b, "%M%Z", op->timeout);
+        ngx_http_a2a_redis_put_bound(b, op->limit, 0);
+        ngx_http_a2a_redis_put_bound(b, op->at, 0);
+        *bytes = op->value;
+        break;
+
+    case NGX_HTTP_A2A_OP_RESERVE:
+        ngx_http_a2a_redis_put_string(b, &op->key);
+        ngx_http_a2a_redis_put_string(b, &op->head.id);
+        ngx_http_a2a_redis_put_number(b, op->timeout);
+        ngx_http_a2a_redis_put_money(b, op->amount);
+        ngx_http_a2a_redis_put_money(b, op->budget);
+        ngx_http_a2a_redis_put_number(b, NGX_HTTP_A2A_LEASE);
+        break;
+
+    case NGX_HTTP_A2A_OP_CHARGE:
+        ngx_http_a2a_redis_put_charge(b, op, bytes);
+        break;
+
+    default: /* NGX_HTTP_A2A_OP_USAGE */
+        ngx_http_a2a_redis_put_time(b, op->filter->from);
+        ngx_http_a2a_redis_put_bound(b, op->filter->to, 0);
+        ngx_http_a2a_redis_put_labels(b, op->filter->owner, NULL);
+    }
+}
+
+
+ngx_http_a2a_redis_request_t *
+ngx_http_a2a_redis_request(ngx_http_a2a_redis_t *redis, ngx_http_a2a_op_t *op)
+{
+    u_char                        *p, row[NGX_HTTP_A2A_REDIS_ROW_LEN];
+    ngx_str_t                      bytes;
+    ngx_http_a2a_buf_t            *b;
+    ngx_http_a2a_redis_request_t  *req;
+    ngx_http_a2a_redis_function_t *function;
+
+    function = op ? &ngx_http_a2a_redis_functions[op->type]
+                  : &ngx_http_a2a_redis_leave;
+
+    b = &redis->fields;
+    b->str.len = 0;
+
+    bytes.len = 0;
+    bytes.data = row;
+
+    ngx_http_a2a_buf_str(b, &function->name);
+    ngx_http_a2a_redis_put_number(b, ++redis->serial);
+    ngx_http_a2a_redis_put(b, op && op->durable, 1);
+
+    if (op) {
+        ngx_http_a2a_redis_put_op(b, op, &bytes);
+    }
+
+    if (b->failed) {
+        ngx_http_a2a_buf_reset(b);
+        return NULL;
+    }
+
+    req =
+        ngx_alloc(sizeof(ngx_http_a2a_redis_request_t) + b->str.len + bytes.len
+                      + 2 * (sizeof("$" CRLF CRLF) + NGX_SIZE_T_LEN),
+                  ngx_cycle->log);
+    if (req == NULL) {
+        return NULL;
+    }
+
+    p = ngx_sprintf(req->data, "$%uz" CRLF "%V" CRLF "$%uz" CRLF, b->str.len,
+                    &b->str, bytes.len);
+
+    if (bytes.len) {
+        p = ngx_cpymem(p, bytes.data, bytes.len);
+    }
+
+    *p++ = CR;
+    *p++ = LF;
+
+    req->op = op;
+    req->len = p - req->data;
+    req->losses = 0;
+    req->durable = op && op->durable;
+    req->writes = function->writes;
+
+    return req;
+}

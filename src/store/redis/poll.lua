@@ -1,0 +1,136 @@
+-- Leases, and the work that falls due.
+--
+-- poll   in:  lease, how long tasks and webhooks stay claimed, limit
+--        out: { OK and more, then for each item: kind and id; head; webhook }
+-- leave  in:  nothing.  Gives up the lease
+--        out: OK
+
+local batch = ...
+
+local call, prefix, me = redis.call, batch.prefix, batch.me
+local task, index = batch.part("task"), batch.part("index")
+local leases, due = prefix .. "leases", prefix .. "due"
+
+local DEADLINE, ORPHAN, HOOK = "\0", "\1", "\2"
+local STEP = 200
+
+local poll = {}
+
+-- Returns the time up to which leases count as ended.  After a silence, which
+-- may be Redis's own, only those that were given up do.
+local function renew(now, lease)
+    call("ZADD", leases, now + lease, me)
+
+    local key = prefix .. "lease:clock"
+    local clock = call("HMGET", key, "polled", "grace")
+    local polled, grace = tonumber(clock[1]), tonumber(clock[2])
+
+    if not polled or math.abs(now - polled) >= lease / 2 then
+        grace = now + lease
+    end
+
+    call("HSET", key, "polled", now, "grace", grace)
+
+    return now >= grace and now or 0
+end
+
+-- Returns whether the worker has nothing left.
+local function bury(worker, now)
+    local ids = call("SPOP", prefix .. "runs:" .. worker, STEP)
+
+    for _, id in ipairs(ids) do
+        local t = task.load(id)
+
+        if t and t.runner == worker then
+            t.orphan = 1
+            task.save(t)
+            call("ZADD", due, now, id)
+        end
+    end
+
+    batch.work = batch.work + 10 * #ids
+
+    return batch.part("budget").release_all(worker, STEP) and #ids < STEP
+end
+
+-- Hands out up to "limit" members, and says whether more are due.
+local function claim(key, now, span, limit, each)
+    local members = call("ZRANGEBYSCORE", key, "-inf", now, "LIMIT", "0",
+                         limit + 1)
+
+    for i = 1, math.min(limit, #members) do
+        if each(members[i]) then
+            call("ZADD", key, now + span, members[i])
+        else
+            call("ZREM", key, members[i])
+        end
+    end
+
+    batch.work = batch.work + 10 * #members
+
+    return #members > limit
+end
+
+function poll.poll(fields, position)
+    local lease, task_claim, hook_claim, limit =
+        struct.unpack(">I6I6I6I6", fields, position)
+
+    local now = batch.now()
+    local ended = renew(now, lease)
+
+    -- Until its tasks are filed, a worker would seem to have none.
+    local more = not index.file_fresh(lease)
+
+    if not more then
+        local dead = call("ZRANGEBYSCORE", leases, "-inf", ended, "LIMIT", "0",
+                          "8")
+        more = #dead == 8
+
+        for _, worker in ipairs(dead) do
+            if not bury(worker, now) then
+                more = true
+                break
+            end
+
+            call("ZREM", leases, worker)
+        end
+    end
+
+    more = not index.sweep() or more
+
+    local reply = { "" }
+
+    local function add(kind, t, hook)
+        local n = #reply
+        reply[n + 1], reply[n + 2], reply[n + 3] =
+            kind .. t.id, task.head(t), hook
+        return true
+    end
+
+    if limit > 0 then
+        more = claim(due, now, task_claim, limit, function(id)
+            local t = task.load(id)
+            return t and add(t.orphan == 1 and ORPHAN or DEADLINE, t, "")
+        end) or more
+
+        local room = limit - (#reply - 1) / 3
+
+        more = claim(due .. ":hooks", now, hook_claim, room, function(member)
+            local t, hook = batch.part("hooks").find(member)
+            return hook and add(HOOK, t, hook)
+        end) or more
+    end
+
+    reply[1] = more and "\0\1" or "\0\0"
+
+    return reply
+end
+
+function poll.leave()
+    call("ZADD", leases, "0", me)
+    call("DEL", prefix .. "lease:" .. me)
+
+    return "\0"
+end
+
+return poll

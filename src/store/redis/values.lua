@@ -1,0 +1,112 @@
+-- Named values, and conversations.  A conversation is one string of entries,
+-- each after its length.
+--
+-- get       in:  key
+--           out: { OK, value }; NOT_FOUND
+-- put       in:  key, timeout, compare, expected; the value
+--           out: OK; { CONFLICT, the old value }; FULL
+-- remember  in:  key, timeout, most entries, most bytes; the entry
+--           out: OK; FULL
+-- recall    in:  key
+--           out: { OK, the conversation }
+
+local batch = ...
+
+local call, parse, prefix = redis.call, struct.unpack, batch.prefix
+
+local OK, NOT_FOUND, CONFLICT, FULL = "\0", "\1", "\3", "\5"
+
+local values = {}
+
+local function get(key)
+    local value = call("GET", key)
+
+    batch.work = batch.work + (value and #value / 300 or 0)
+
+    return value
+end
+
+-- The timeout is decimal text.
+local function set(key, value, timeout, ...)
+    if value == "" then
+        return call("DEL", key)
+    end
+
+    if timeout == "0" then
+        return call("SET", key, value, ...)
+    end
+
+    return call("SET", key, value, "PX", timeout, ...)
+end
+
+function values.get(fields, position)
+    local value = get(prefix .. "value:" .. parse(">I4c0", fields, position))
+
+    return value and { OK, value } or NOT_FOUND
+end
+
+function values.put(fields, position, value)
+    local name, timeout, compare, expected =
+        parse(">I4c0sBI4c0", fields, position)
+
+    local key = prefix .. "value:" .. name
+    local old = get(key)
+
+    if compare == 1 and old and old ~= expected and old ~= value then
+        return { CONFLICT, old }
+    end
+
+    if batch.refusing and not old and value ~= "" then
+        return FULL
+    end
+
+    set(key, value, timeout)
+
+    return OK
+end
+
+function values.remember(fields, position, entry)
+    local name, timeout, most, most_bytes =
+        parse(">I4c0sI6I6", fields, position)
+
+    if batch.refusing then
+        return FULL
+    end
+
+    if batch.repeated() then
+        return OK
+    end
+
+    local key = prefix .. "conversation:" .. name
+    local text = struct.pack(">I4", #entry) .. entry
+
+    if #entry <= most_bytes and set(key, text, timeout, "NX") then
+        return OK
+    end
+
+    text = (get(key) or "") .. text
+
+    local count, at = 0, 1
+
+    while at <= #text do
+        count, at = count + 1, at + 4 + parse(">I4", text, at)
+    end
+
+    at = 1
+
+    while count > most or #text - at + 1 - 4 * count > most_bytes do
+        count, at = count - 1, at + 4 + parse(">I4", text, at)
+    end
+
+    set(key, text:sub(at), timeout)
+
+    return OK
+end
+
+function values.recall(fields, position)
+    local name = parse(">I4c0", fields, position)
+
+    return { OK, get(prefix .. "conversation:" .. name) or "" }
+end
+
+return values
