@@ -359,7 +359,8 @@ ngx_http_a2a_management_refuse(ngx_http_a2a_ctx_t   *ctx,
                   "a2a management request %V refused: %V", &id, &detail);
 
     status = ngx_http_a2a_management_status(err->kind);
-    read_only = ctx->caller.reads_all && !ctx->caller.may_write;
+    read_only =
+        status == NGX_HTTP_FORBIDDEN && err->state == NGX_HTTP_A2A_SCOPE_READ;
 
     ngx_http_a2a_reply_buf(ctx, &b);
 

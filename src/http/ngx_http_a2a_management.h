@@ -46,6 +46,10 @@ void ngx_http_a2a_dashboard_file_route(ngx_http_a2a_ctx_t *ctx);
 /* ngx_http_a2a_provider_view_t: the gateway, and what the caller may know of */
 ngx_array_t *ngx_http_a2a_provider_views(ngx_http_a2a_ctx_t *ctx);
 
+/* the mask of the states that a name stands for, as OmniRoute or A2A spell it
+ */
+ngx_uint_t ngx_http_a2a_states_named(ngx_str_t *name);
+
 /* a parameter of the query string, unescaped; empty if it is absent */
 ngx_int_t ngx_http_a2a_parameter(ngx_http_request_t *r, const char *name,
                                  ngx_str_t *value);

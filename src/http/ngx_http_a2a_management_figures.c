@@ -131,27 +131,34 @@ static void
 ngx_http_a2a_status_tasks(ngx_http_a2a_buf_t *b, ngx_http_a2a_agent_t *agent,
                           ngx_uint_t *counts, ngx_http_a2a_time_t latest)
 {
-    ngx_uint_t i, total, streams;
+    ngx_str_t *name;
+    ngx_uint_t i, k, n, states, written, total, streams;
 
     ngx_http_a2a_json_object(b, "tasks");
     ngx_http_a2a_json_object(b, "counts");
 
+    written = 0;
     total = 0;
 
     for (i = 0; i < NGX_HTTP_A2A_STATES; i++) {
 
-        /* the states that OmniRoute lacks appear only while in use */
+        /* several states may have one name, as "rejected" and "failed" do */
 
-        if (counts[i] == 0
-            && (ngx_http_a2a_is_interrupted(i) || i == NGX_HTTP_A2A_REJECTED))
-        {
-            continue;
+        name = ngx_http_a2a_wire_legacy_state(i);
+        states = ngx_http_a2a_states_named(name) & ~written;
+        written |= states;
+
+        for (n = 0, k = 0; k < NGX_HTTP_A2A_STATES; k++) {
+            n += ((states >> k) & 1) ? counts[k] : 0;
         }
 
-        ngx_http_a2a_json_key(b, ngx_http_a2a_wire_legacy_state(i));
-        ngx_http_a2a_json_int(b, NULL, counts[i]);
+        /* the states that OmniRoute lacks appear only while in use */
 
-        total += counts[i];
+        if (states && (n || !ngx_http_a2a_is_interrupted(i))) {
+            ngx_http_a2a_json_key(b, name);
+            ngx_http_a2a_json_int(b, NULL, n);
+            total += n;
+        }
     }
 
     streams =
@@ -170,7 +177,7 @@ ngx_http_a2a_status_tasks(ngx_http_a2a_buf_t *b, ngx_http_a2a_agent_t *agent,
 void
 ngx_http_a2a_traffic_route(ngx_http_a2a_ctx_t *ctx)
 {
-    ngx_uint_t              i;
+    ngx_uint_t              i, failed;
     ngx_http_a2a_time_t     from;
     ngx_http_a2a_traffic_t *traffic;
 
@@ -184,13 +191,15 @@ ngx_http_a2a_traffic_route(ngx_http_a2a_ctx_t *ctx)
 
     traffic->step = ngx_http_a2a_traffic_step(ctx->agent->task_retention);
 
+    failed = ngx_http_a2a_states_named(
+        &ngx_http_a2a_state_names[NGX_HTTP_A2A_FAILED]);
+
     from = ngx_http_a2a_now();
     from -= from % traffic->step;
 
     for (i = NGX_HTTP_A2A_TRAFFIC_STEPS; i--; from -= traffic->step) {
         ngx_http_a2a_traffic_count(ctx, &traffic->all[i], from, 0);
-        ngx_http_a2a_traffic_count(ctx, &traffic->failed[i], from,
-                                   1 << NGX_HTTP_A2A_FAILED);
+        ngx_http_a2a_traffic_count(ctx, &traffic->failed[i], from, failed);
     }
 
     if (traffic->pending == 0) {

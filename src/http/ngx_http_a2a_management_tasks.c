@@ -86,7 +86,7 @@ ngx_http_a2a_history_route(ngx_http_a2a_ctx_t *ctx)
 
     } else if (state.len && filter->states == 0) {
         problem = "state must be submitted, working, input-required, "
-                  "auth-required, completed, failed, cancelled or rejected";
+                  "auth-required, completed, failed or cancelled";
         rc = NGX_DECLINED;
 
     } else {
@@ -105,12 +105,9 @@ ngx_http_a2a_history_route(ngx_http_a2a_ctx_t *ctx)
 }
 
 
-/* a state may be spelled as OmniRoute or as A2A spells it */
-
 static ngx_http_a2a_filter_t *
 ngx_http_a2a_page_filter(ngx_http_request_t *r, ngx_str_t *state)
 {
-    ngx_uint_t             i;
     ngx_http_a2a_filter_t *filter;
 
     filter = ngx_pcalloc(r->pool, sizeof(ngx_http_a2a_filter_t));
@@ -121,15 +118,26 @@ ngx_http_a2a_page_filter(ngx_http_request_t *r, ngx_str_t *state)
         return NULL;
     }
 
-    for (i = 0; i < NGX_HTTP_A2A_STATES; i++) {
-        if (ngx_http_a2a_equal(state, ngx_http_a2a_wire_legacy_state(i))
-            || ngx_http_a2a_equal(state, &ngx_http_a2a_state_names[i]))
+    filter->states = ngx_http_a2a_states_named(state);
+
+    return filter;
+}
+
+
+ngx_uint_t
+ngx_http_a2a_states_named(ngx_str_t *name)
+{
+    ngx_uint_t i, states;
+
+    for (states = 0, i = 0; i < NGX_HTTP_A2A_STATES; i++) {
+        if (ngx_http_a2a_equal(name, ngx_http_a2a_wire_legacy_state(i))
+            || ngx_http_a2a_equal(name, &ngx_http_a2a_state_names[i]))
         {
-            filter->states |= (ngx_uint_t) 1 << i;
+            states |= (ngx_uint_t) 1 << i;
         }
     }
 
-    return filter;
+    return states;
 }
 
 

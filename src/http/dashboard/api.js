@@ -9,13 +9,15 @@
  * @property {{id: string, name: string, description: string, examples?: string[]}[]} skills
  * @property {{endpoint: string, management: string}} paths
  *
+ * @typedef {{text?: string, data?: unknown, filename?: string, mediaType?: string}} Part
+ *
  * @typedef {object} Task
  * @property {string} id
  * @property {string} skill
  * @property {string} state
  * @property {string} [owner]
- * @property {{messages: {role: string, content: unknown}[]}} input
- * @property {{type: string, content: unknown}[]} artifacts
+ * @property {{messages: {role: string, content: string, parts?: Part[]}[]}} input
+ * @property {{type: string, content: string, filename?: string, mediaType?: string}[]} artifacts
  * @property {{timestamp: string, state: string, message?: string}[]} events
  * @property {Record<string, unknown>} metadata
  * @property {Record<string, any>} [skillMetadata]

@@ -2,19 +2,8 @@
 
 import { ApiError, endpointOf, hasKey, messageOf, request } from "./api";
 import { asText, badge, button, card, el, empty, fill, notice, select, span } from "./dom";
+import { textOf } from "./task";
 import { costOf } from "./tasks";
-
-/** @typedef {{text?: string, data?: unknown, filename?: string, mediaType?: string}} Part */
-
-/** @param {Part} part */
-function partText(part) {
-  if (part.text !== undefined) return part.text;
-  if (part.data !== undefined) return `${JSON.stringify(part.data, null, 2)}\n`;
-  return `[file: ${part.filename ?? part.mediaType ?? "unnamed"}]\n`;
-}
-
-/** @param {{parts?: Part[]}} holder a message or an artifact */
-const textOf = (holder) => (holder.parts ?? []).map(partText).join("");
 
 /** @param {any} reply of JSON-RPC */
 function resultOf(reply) {

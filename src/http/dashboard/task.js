@@ -5,7 +5,20 @@ import { asText, badge, button, card, clock, el, empty, facts, fill, longText } 
 import { notice, span, tone } from "./dom";
 import { costOf, duration, isOpen } from "./tasks";
 
-/** @typedef {import("./api").Task} Task */
+/**
+ * @typedef {import("./api").Task} Task
+ * @typedef {import("./api").Part} Part
+ */
+
+/** @param {Part} part */
+function partText(part) {
+  if (part.text !== undefined) return part.text;
+  if (part.data !== undefined) return JSON.stringify(part.data, null, 2);
+  return `[file: ${part.filename ?? part.mediaType ?? "unnamed"}]`;
+}
+
+/** @param {{parts?: Part[]}} holder a message or an artifact */
+export const textOf = (holder) => (holder.parts ?? []).map(partText).join("\n");
 
 /**
  * @param {string} kind
@@ -78,14 +91,17 @@ function routing(task) {
 function conversation(task) {
   /**
    * @param {string} speaker
-   * @param {unknown} content
+   * @param {string} text
    */
-  const turn = (speaker, content) =>
-    el("div", "turn", el("span", "hint", speaker), longText(asText(content)));
+  const turn = (speaker, text) => el("div", "turn", el("span", "hint", speaker), longText(text));
 
-  const asked = task.input.messages.map(({ role, content }) => turn(role, content));
-  const answered = task.artifacts.map(({ type, content }) =>
-    type === "error" ? notice("Error.", asText(content)) : turn("agent", content),
+  const asked = task.input.messages.map((message) =>
+    turn(message.role, message.parts ? textOf(message) : message.content),
+  );
+  const answered = task.artifacts.map(({ type, content, ...file }) =>
+    type === "error"
+      ? notice("Error.", content)
+      : turn("agent", type === "file" ? partText(file) : content),
   );
   const waiting = !answered.length && el("p", "soft", isOpen(task) ? "No output yet." : "No output.");
   return card("Conversation", null, el("div", "stack", ...asked, ...answered, waiting));

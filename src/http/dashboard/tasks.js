@@ -1,14 +1,14 @@
 // The list of tasks, with its filters in the URL.
 
 import { manage } from "./api";
-import { asText, badge, button, clock, count, dollars, el, empty, fill } from "./dom";
+import { badge, button, clock, count, dollars, el, empty, fill } from "./dom";
 import { select, span, table } from "./dom";
 
 /** @typedef {import("./api").Task} Task */
 
 const PAGE_SIZE = 25;
 const OPEN_STATES = ["submitted", "working", "input-required", "auth-required"];
-const STATES = [...OPEN_STATES, "completed", "failed", "cancelled", "rejected"];
+const STATES = [...OPEN_STATES, "completed", "failed", "cancelled"];
 
 /** @param {Task} task */
 export const isOpen = (task) => OPEN_STATES.includes(task.state);
@@ -32,7 +32,7 @@ export const noTasks = () =>
 
 /** @param {Task} task */
 function link({ id, input }) {
-  const opening = asText(input.messages.at(-1)?.content).trim().slice(0, 200);
+  const opening = input.messages.at(-1)?.content.trim().slice(0, 200);
   return el("a", { href: `#tasks/${encodeURIComponent(id)}` }, opening || id);
 }
 
