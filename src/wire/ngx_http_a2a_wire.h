@@ -138,6 +138,9 @@ void ngx_http_a2a_wire_frame_error(ngx_http_a2a_buf_t *b,
     ngx_http_a2a_request_t *req, ngx_http_a2a_head_t *head,
     ngx_http_a2a_error_t *err);
 
+void ngx_http_a2a_wire_heartbeat(ngx_http_a2a_buf_t *b,
+    ngx_http_a2a_request_t *req);
+
 
 /* OmniRoute's task object and state names, for the management API */
 void ngx_http_a2a_wire_legacy_task(ngx_http_a2a_buf_t *b, const char *key,

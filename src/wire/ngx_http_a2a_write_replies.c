@@ -401,3 +401,25 @@ ngx_http_a2a_wire_frame_event(ngx_http_a2a_buf_t     *b,
     ngx_http_a2a_close_result(b, req);
     ngx_http_a2a_close_frame(b);
 }
+
+
+void
+ngx_http_a2a_wire_heartbeat(ngx_http_a2a_buf_t *b, ngx_http_a2a_request_t *req)
+{
+    u_char *last, time[NGX_HTTP_A2A_TIME_LEN];
+
+    last = ngx_http_a2a_time_print(time, ngx_http_a2a_now());
+
+    ngx_http_a2a_buf_printf(b, ": heartbeat %*s\n", (size_t) (last - time),
+                            time);
+
+    /*
+     * Once it has seen an id, Python's 0.3 client takes a blank line for an
+     * event with no data, and fails on that.
+     */
+
+    if (req->dialect != NGX_HTTP_A2A_RPC_03
+        && req->dialect != NGX_HTTP_A2A_REST_03) {
+        ngx_http_a2a_buf_literal(b, "\n");
+    }
+}
