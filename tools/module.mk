@@ -92,7 +92,8 @@ $(CONFIGURED): $(BUILD)/nginx.settings
 	@touch $@
 
 $(NGINX_DIR)/objs/nginx: $(CONFIGURED)
-	$(MAKE) -s $(PARALLEL) -C $(NGINX_DIR) -f objs/Makefile binary
+	@echo "building nginx"
+	@$(MAKE) -s $(PARALLEL) -C $(NGINX_DIR) -f objs/Makefile binary
 
 vpath % $(sort $(dir $(EMBEDDED)))
 

@@ -61,8 +61,8 @@ def litellm(rig):
         """,
     )
     # It would otherwise fetch these lists from the internet.
-    lists = ("MODEL_COST_MAP", "ANTHROPIC_BETA_HEADERS", "BLOG_POSTS", "POLICY_TEMPLATES")
-    env = {f"LITELLM_LOCAL_{name}": "True" for name in lists} | {"LITELLM_LOG": "ERROR"}
+    lists = "MODEL_COST_MAP ANTHROPIC_BETA_HEADERS AUTOROUTER_PRESETS BLOG_POSTS POLICY_TEMPLATES"
+    env = {f"LITELLM_LOCAL_{name}": "True" for name in lists.split()} | {"LITELLM_LOG": "ERROR"}
     bin = ROOT / "build/bench-litellm/bin"
     command = [bin / "python", bin / "litellm", "--config", config, "--telemetry", "False"]
 

@@ -66,7 +66,8 @@ fi
 
 command=("$nginx" -p "$PWD/" -c nginx.conf -e stderr)
 
-"${command[@]}" -t -q
+# Fail before the banner.  A test run exits without freeing its memory.
+ASAN_OPTIONS=detect_leaks=0 "${command[@]}" -t -q
 
 cat << END
 

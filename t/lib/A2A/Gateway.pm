@@ -20,9 +20,6 @@ my %SCRIPTS = (
     silent   => sub { q{} },
     cut      => sub { substr completion(shift), 0, -30 },
 
-    # Answers nothing until the caller leaves.
-    stalled => sub { sysread $_[1], my $byte, 1; return q{} },
-
     # OmniRoute's figures: headers, or in a stream comments before the end.
     metered => sub {
         my ($request) = @_;
@@ -85,7 +82,7 @@ sub serve {
     close $file;
 
     my $script = $SCRIPTS{ $body->{model} // q{} };
-    print {$client} $script ? $script->($body, $client) : completion($body);
+    print {$client} $script ? $script->($body) : completion($body);
     return;
 }
 

@@ -3,7 +3,8 @@ package A2A::Test;
 # What every suite shares, under the real Test::Nginx or the stand-in:
 #
 # - the store that TEST_A2A_STORE names, "memory" (the default) or "redis";
-# - a mock gateway, A2A::Gateway, as the upstream "gateway";
+# - a mock gateway, A2A::Gateway, as the upstream "gateway", and the upstream
+#   "unanswered", which is what its name says;
 # - an agent in front of it, for a block with no "--- config";
 # - a check of the error log for alerts, crashes and sanitizer reports;
 # - three more sections, each a value or a list with one for each request:
@@ -20,6 +21,7 @@ use warnings;
 use Exporter qw(import);
 use File::Temp qw(tempdir);
 use HTTP::Tiny;
+use IO::Socket::INET;
 use JSON::PP;
 use POSIX qw(_exit);
 use Test::More ();
@@ -29,8 +31,8 @@ use Time::HiRes qw(sleep);
 use A2A::Gateway;
 
 ## no critic (Modules::ProhibitAutomaticExportation)
-our @EXPORT = qw(absent call encode failure fetch holds post rpc say_to
-  $TIME $UUID);
+our @EXPORT = qw(absent answer call encode failure fetch holds post rpc say_to
+  send_text $TIME $UUID);
 
 our $UUID = qr/\A[\da-f]{8}-[\da-f]{4}-4[\da-f]{3}-[89ab][\da-f]{3}-[\da-f]{12}\z/;
 our $TIME = qr/\A\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{3}Z\z/;
@@ -53,6 +55,15 @@ Exporter::export(__PACKAGE__, 'Test::Base::Filter');
 my @children;
 my $gateway = A2A::Gateway->new("$DIR/request.json");
 push @children, $gateway->start;
+
+# The kernel completes connections to it, and nobody ever reads them.
+my $unanswered = IO::Socket::INET->new(LocalAddr => '127.0.0.1', Listen => 64)
+  or die "cannot listen: $!\n";
+
+my $upstreams = sprintf <<'END', $gateway->port, $unanswered->sockport;
+    upstream gateway { server 127.0.0.1:%d; }
+    upstream unanswered { server 127.0.0.1:%d; }
+END
 
 my $store = store_directive($ENV{TEST_A2A_STORE} // 'memory');
 
@@ -82,6 +93,24 @@ sub call {
 sub say_to {
     my ($text, %more) = @_;
     return { messages => [ { role => 'user', content => $text } ], %more };
+}
+
+# A whole request that sends it, with this metadata.
+sub send_text {
+    my ($text, %metadata) = @_;
+    return post(call('message/send', say_to($text, metadata => \%metadata)));
+}
+
+# The reply to a send that has completed, for "--- json".
+sub answer {
+    my ($text, %more) = @_;
+    return {
+        result => {
+            task      => { id => $UUID, state => 'completed' },
+            artifacts => [ { type => 'text', content => $text } ],
+            %more,
+        },
+    };
 }
 
 # A JSON-RPC error reply, for "--- json".
@@ -168,10 +197,16 @@ sub prepare {
         delete $block->{$section};
     }
 
-    my $upstream = 'upstream gateway { server 127.0.0.1:' . $gateway->port . '; }';
+    # For a list of requests, Test::Nginx wants a list of each expectation.
+    if (ref(my $requests = $block->request)) {
+        for my $section (qw(error_code response_headers response_headers_like)) {
+            my $value = $block->$section // next;
+            $block->set_value($section => [ ($value) x @$requests ]) if !ref $value;
+        }
+    }
 
     $block->set_value(config => $block->config // $DEFAULT_CONFIG);
-    $block->set_value(http_config => join "\n", $store, $upstream, $block->http_config // ());
+    $block->set_value(http_config => join "\n", $store, $upstreams, $block->http_config // ());
     $block->set_value($_ => [ $ALERTS, split /\n/, $block->$_ // q{} ])
       for qw(no_error_log no_shutdown_error_log);
 

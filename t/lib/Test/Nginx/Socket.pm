@@ -20,7 +20,7 @@ our @EXPORT = qw(add_block_preprocessor add_cleanup_handler
 
 my %KNOWN_SECTIONS = map { $_ => 1 } qw(name description seq_num blocks_object
   original_values is_filtered ONLY LAST
-  config http_config request raw_request more_headers error_code
+  config http_config request more_headers error_code
   response_headers response_headers_like response_body response_body_like
   error_log no_error_log no_shutdown_error_log);
 
@@ -197,7 +197,7 @@ sub run_block {
     my @requests = ref $request ? @$request : $request;
 
     for my $index (0 .. $#requests) {
-        my $bytes = $block->raw_request // request_bytes($requests[$index],
+        my $bytes = request_bytes($requests[$index],
             value_for($block, 'more_headers', $index) // q{});
         my $response = exchange($bytes);
 
