@@ -1,0 +1,321 @@
+"""What is particular to the memory store: reloads, a full zone and dying workers."""
+
+import os
+import random
+import signal
+import threading
+from contextlib import suppress
+
+import pytest
+
+from harness import wait_for
+from store_probe import (
+    ANY,
+    FULL,
+    HOUR,
+    INPUT_REQUIRED,
+    MODULE,
+    NOT_FOUND,
+    OK,
+    ORPHAN,
+    Rig,
+    create,
+    finish,
+    new_id,
+    op,
+)
+
+DAY = 20_000
+RESET = "a2a_store memory was reset"
+
+
+def churn(worker, count, log="x" * 600):
+    """Creates and finishes tasks, and returns their ids."""
+    tasks = [new_id() for _ in range(count)]
+    results = worker.run([step for t in tasks for step in (create(t, log=log), finish(t))])
+    assert {r.result for r in results} == {OK}
+    return tasks
+
+
+def fill(worker, **fields):
+    """Creates unfinished tasks until they are refused, and returns those that were not."""
+    kept = []
+    for _ in range(100):
+        results = worker.run([create(new_id(), **fields) for _ in range(200)])
+        assert {r.result for r in results} <= {OK, FULL}
+        kept += [r.id for r in results if r.result == OK]
+        if results[-1].result == FULL:
+            return kept
+    raise AssertionError("the zone never filled")
+
+
+def stored(worker, tasks):
+    results = worker.run([op("read", id=task, at=ANY) for task in tasks])
+    return [r.result == OK for r in results]
+
+
+def eventfds(pid):
+    links = []
+    for fd in os.scandir(f"/proc/{pid}/fd"):
+        with suppress(FileNotFoundError):
+            links.append(os.readlink(fd.path))
+    return sum("eventfd" in link for link in links)
+
+
+@pytest.mark.parametrize(
+    ("directive", "cause"),
+    [
+        ("memory size=64", "give a size such as 64m"),
+        ("memory size=64mb", "give a size such as 64m"),
+        ("memory full=drop", "full=evict or full=refuse"),
+        ("memory 64m", "takes size=SIZE"),
+        ("memry", 'must begin with "memory"'),
+        ("memory; a2a_store memory", "is duplicate"),
+    ],
+)
+def test_mistakes(lab, directive, cause):
+    load = f'load_module "{MODULE}";'
+    assert cause in lab.config_error(http=f"a2a_store {directive};", load_module=load)
+
+
+def test_old_and_new_workers_share_the_zone_and_wake_each_other(lab):
+    with Rig(lab, workers=1) as rig:
+        (old,) = rig.workers()
+        task = old.add(running=True)
+        bells = eventfds(rig.nginx.pid)
+
+        rig.reload()
+        (new,) = rig.reload("full=refuse", namespaces=("added", "two", "one"))
+
+        assert new.read(id=task).result == NOT_FOUND
+        new.space = 2
+        assert new.read(id=task, watch=True).log == "first;"
+        old.append(id=task, at=ANY, log="old;", running=True, quiet=True)
+        new.wait_notice(task)
+        new.finish(task)
+        old.wait_notice(task)
+
+        assert old.notices == new.notices == [("one", task)]
+        assert eventfds(rig.nginx.pid) == bells > 0
+
+
+def test_only_those_concerned_are_woken_also_without_a_bell(lab):
+    with Rig(lab, workers=1) as rig:
+        (writer,) = rig.workers()
+        others = rig.reload(workers=eventfds(rig.nginx.pid) + 2)
+        tasks = [writer.add() for _ in others]
+        for worker, task in zip(others, tasks, strict=True):
+            worker.read(id=task, watch=True)
+
+        writer.run([finish(task) for task in tasks])
+
+        for worker, task in zip(others, tasks, strict=True):
+            worker.wait_notice(task)
+            assert worker.heard() == [task]
+
+
+def test_a_resized_zone_starts_empty(lab):
+    with Rig(lab, options="size=2m") as rig:
+        doomed, old = rig.workers()
+        task = old.add()
+        bells = eventfds(rig.nginx.pid)
+
+        new = rig.reload("size=1g", workers=1)[0]
+
+        assert "has a new size and starts empty" in rig.nginx.log()
+        assert new.read(id=task).result == NOT_FOUND
+        assert eventfds(rig.nginx.pid) == bells
+        new.add()
+
+        # The master no longer knows the old zone, so it cannot free its lock.
+        rig.nginx.expect(f"process {doomed.pid} exited on signal 9")
+        doomed.send([{"crash": True}])
+        rig.nginx.wait_log("exited on signal 9")
+        assert old.finish(task).result == OK
+
+
+def test_a_killed_workers_tasks_and_holds_are_released(lab):
+    with Rig(lab) as rig:
+        doomed, other = rig.workers()
+        task = doomed.add(running=True)
+        other.add(running=True)
+        doomed.reserve(key="a", id=task, amount=9, budget=10, timeout=HOUR)
+
+        rig.nginx.kill_worker(doomed.pid)
+
+        assert [due.pick("kind id") for due in other.wait_due()] == [(ORPHAN, task)]
+        assert other.reserve(key="a", id=new_id(), amount=1, budget=10, timeout=HOUR).held == 0
+        assert not other.finish(task).had_runner
+
+
+@pytest.mark.parametrize("dirty", [False, True])
+def test_a_worker_dies_with_the_lock(lab, dirty):
+    with Rig(lab, options="size=2m", workers=3) as rig:
+        doomed, first, second = rig.workers()
+        task = first.add(running=True)
+        churn(second, 400)
+        rig.nginx.expect(f"process {doomed.pid} exited on signal 9|was locked by {doomed.pid}")
+
+        doomed.send([{"crash": True, "dirty": dirty}])
+        rig.nginx.wait_log("exited on signal 9")
+
+        assert first.list(filter={}).total == (0 if dirty else 401)
+        assert rig.nginx.log().count(RESET) == dirty
+        if dirty:
+            second.wait_notice(None)
+            first.wait_notice(None)
+            assert first.run([create(task, running=True)])[0].result == OK
+        second.finish(task)
+        first.wait_notice(task)
+        churn(second, 2000)
+
+
+def test_workers_killed_under_load_break_nothing(lab):
+    rng = random.Random(1)
+    with Rig(lab, options="size=2m") as rig:
+        for _ in range(6):
+            survivor, doomed = rig.workers()
+            rig.nginx.expect(f"process {doomed.pid} exited on signal 9|was locked by {doomed.pid}")
+            mark = len(rig.nginx.log())
+            task = survivor.add()
+            survivor.read(id=task, watch=True)
+            batch = [finish(task), *(create(new_id(), state=4) for _ in range(3000))]
+
+            doomed.send(batch)
+            killer = threading.Timer(rng.random() / 200, os.kill, (doomed.pid, signal.SIGKILL))
+            survivor.wait_notice(task)
+            killer.start()
+            rig.nginx.wait_log("start worker process", mark)
+
+            tasks = churn(survivor, 300)
+            listed = survivor.list(filter={"limit": 5000})
+            assert len({row.id for row in listed.rows}) == listed.total
+            assert all(stored(survivor, tasks))
+
+
+def test_eviction_takes_the_oldest_finished_tasks_and_nothing_else(lab):
+    with Rig(lab, options="size=2m", workers=1) as rig:
+        (one,) = rig.workers()
+        waiting = one.add(state=INPUT_REQUIRED)
+        one.put(key="k", value="v")
+        one.charge(usage={"day": DAY, "provider": "p", "model": "m", "requests": 1})
+        one.remember(key="c", value="v", timeout=HOUR, limit=9, at=99)
+
+        tasks = churn(one, 4000)
+
+        kept = stored(one, tasks)
+        assert kept == sorted(kept) and 1200 < sum(kept) < 4000
+        assert one.evictions == kept.count(False) + 1
+        assert one.list(filter={}).total == sum(kept) + 1
+        assert one.recall(key="c").rows == []
+        assert one.read(id=waiting).result == one.get(key="k").result == OK
+        assert len(one.usage(filter={"since": DAY, "until": DAY}).rows) == 1
+        assert rig.nginx.log().count("a2a_store memory is full") == 1
+        assert "[crit]" not in rig.nginx.log()
+
+        assert one.append(id=waiting, at=ANY, log="x" * 3_000_000).result == FULL
+        assert stored(one, tasks) == kept, "what cannot fit evicts nothing"
+
+        oldest = tasks[kept.index(True)]
+        assert one.hook_set(id=oldest, hook="h", hook_value="v" * 9000).result == OK
+        assert len(one.hook_list(id=oldest).rows) == 1
+
+
+@pytest.mark.parametrize("full", ["evict", "refuse"])
+def test_every_task_can_end_in_a_full_zone(lab, full):
+    with Rig(lab, options=f"size=2m full={full}", workers=1) as rig:
+        (one,) = rig.workers()
+        tasks = fill(one, log="x" * 112)
+        assert one.append(id=tasks[0], at=ANY, log="y" * 20_000).result == FULL
+        assert one.read(id=tasks[0]).size == 112
+        assert "[error]" in rig.nginx.log() and "[crit]" not in rig.nginx.log()
+
+        usage = {"day": DAY, "provider": "p", "model": "m", "cost": 5}
+        assert one.charge(key="a", id=tasks[0], amount=5, timeout=HOUR, usage=usage).result == OK
+        assert [row.cost for row in one.usage(filter={"since": DAY, "until": DAY}).rows] == [5]
+        (one,) = rig.reload(f"size=2m full={full}")
+
+        sizes = [4095, 4079, 2000, 4095]
+        steps = [
+            step
+            for n, task in enumerate(tasks)
+            for step in (finish(task, log="z" * sizes[n % 4]), create(new_id()))
+        ]
+        assert {r.result for r in one.run(steps)[::2]} == {OK}
+        if full == "refuse":
+            assert all(stored(one, tasks)) and one.evictions == 0
+
+
+def test_a_refusing_zone_recovers_all_its_room(lab):
+    with Rig(lab, options="size=2m full=refuse", workers=1) as rig:
+        (one,) = rig.workers()
+        rounds = []
+        for _ in range(3):
+            tasks = fill(one, retention=1, hook="h", hook_value="v" * 300)
+            rounds.append(len(tasks))
+            one.run([finish(task) for task in tasks])
+            wait_for(lambda: one.poll() and one.list(filter={}).total == 0, "expiry")
+            for n in range(300):
+                turn = {"key": str(n % 7), "value": "v" * n, "timeout": 1}
+                one.run(
+                    [
+                        op("put", **turn),
+                        op("remember", limit=2, **turn),
+                        op("reserve", id=new_id(), amount=1, budget=999, **turn),
+                        create(new_id(), key=new_id(), value="d", state=4, retention=1),
+                    ]
+                )
+            wait_for(lambda: one.poll() and one.list(filter={}).total == 0, "expiry")
+
+        assert rounds[0] > 200 and rounds == [rounds[0]] * 3
+
+
+def test_a_large_task_fits_in_a_zone_whose_pages_are_pinned(lab):
+    rng = random.Random(1)
+    with Rig(lab, options="size=8m", workers=1) as rig:
+        (one,) = rig.workers()
+        for _ in range(12):
+            batch = []
+            for n in range(700):
+                task = new_id()
+                batch.append(create(task, log="x" * rng.choice([50, 200, 400, 900, 1900])))
+                batch += [finish(task)] if n % 6 else []
+            assert {r.result for r in one.run(batch)} == {OK}
+        assert one.evictions
+
+        log = rng.randbytes(4_000_000).decode("latin-1")
+        task = one.add(log=log[:1_000_000])
+        steps = range(1_000_000, len(log), 5000)
+        results = one.run([op("append", id=task, at=at, log=log[at : at + 5000]) for at in steps])
+
+        assert {r.result for r in results} == {OK}
+        assert one.read(id=task).log == log
+
+
+def test_invented_names_cannot_exhaust_the_ledger(lab):
+    def charge(day, model, owner):
+        usage = {"day": day, "provider": "p", "model": model, "owner": owner}
+        return op("charge", usage=usage | {"requests": 1, "cost": 3})
+
+    def rows(since, until, owner=None):
+        return one.usage(filter={"since": since, "until": until, "owner": owner}).rows
+
+    with Rig(lab, options="size=4m", namespaces=["one"], workers=1) as rig:
+        (one,) = rig.workers()
+        one.run([charge(DAY, "m" * 5000, "key:a")])
+        one.run([charge(DAY, f"model {n}", "key:a") for n in range(999)])
+        one.run([charge(DAY, "honest", "key:b")])
+        one.run([charge(DAY, "m", f"bearer:{n}") for n in range(1000)])
+
+        assert sum(row.cost for row in rows(DAY, DAY)) == 3 * 2001
+        assert sum(row.requests for row in rows(DAY, DAY, "key:a")) == 1000
+        assert ("other", "other") in [row.pick("provider model") for row in rows(DAY, DAY)]
+        assert [row.model for row in rows(DAY, DAY, "key:b")] == ["honest"]
+        assert rows(DAY, DAY, "") == []
+
+        for day in range(DAY + 1, DAY + 70):
+            one.run([charge(day, f"model {n}", f"bearer:{n}") for n in range(80)])
+
+        days = {row.day for row in rows(DAY, DAY + 99)}
+        assert set(range(DAY + 38, DAY + 70)) <= days and len(days) < 40
+        assert sum(stored(one, churn(one, 3000))) > 2000

@@ -1,0 +1,24 @@
+# The store's tests load this module, which has the stores and nothing else.
+
+STORE_PROBE = $(OUT)/t/store/probe.so
+
+TEST_ENV += TEST_A2A_STORE_PROBE='$(call absolute,$(STORE_PROBE))'
+
+.PHONY: store-probe test-store bench-store
+
+test-scenario: store-probe
+
+store-probe: $(OWN_NGINX)
+	@$(MAKE) -s $(PARALLEL) $(STORE_PROBE)
+
+$(STORE_PROBE): $(OUT)/t/store/probe.o \
+    $(filter $(OUT)/src/store/% $(OUT)/src/base/%,$(OBJECTS))
+	$(Q)$(LINK) -Wl,--gc-sections -o $@ $^ $(LIBS)
+
+# Needs no more of the tree than the stores; "make test" runs these tests too.
+test-store: store-probe test-tools
+	@$(TEST_ENV) $(PYTHON) -m pytest -q $(or $(T), \
+	    t/scenario/test_store_contract.py t/scenario/test_store_memory.py)
+
+bench-store: store-probe python-tools
+	@$(TEST_ENV) PYTHONPATH=t/scenario $(PYTHON) t/store/bench.py
