@@ -22,14 +22,13 @@
 
 
 static void
-ngx_http_a2a_redis_enqueue(ngx_http_a2a_redis_t         *redis,
-                           ngx_http_a2a_redis_lane_t    *lane,
-                           ngx_http_a2a_redis_request_t *req)
+ngx_http_a2a_redis_enqueue(ngx_http_a2a_redis_t *redis,
+    ngx_http_a2a_redis_lane_t *lane, ngx_http_a2a_redis_request_t *req)
 {
     ngx_queue_insert_tail(&lane->requests, &req->queue);
     redis->queued += req->len;
 
-    if (!redis->hold.timer_set && !redis->gave_up) {
+    if (!redis->hold.timer_set) {
         ngx_add_timer(&redis->hold, NGX_HTTP_A2A_REDIS_TICK);
     }
 }
@@ -42,7 +41,7 @@ ngx_http_a2a_redis_finish(ngx_http_a2a_redis_t         *redis,
     ngx_queue_remove(&req->queue);
     redis->queued -= req->len;
 
-    if (redis->queued == 0 && redis->hold.timer_set && !redis->hurried) {
+    if (redis->queued == 0 && redis->hold.timer_set) {
         ngx_del_timer(&redis->hold);
     }
 
@@ -271,6 +270,7 @@ ngx_http_a2a_redis_answered(ngx_http_a2a_redis_link_t *link, redisReply *reply)
         lane->full = 0;
         link->delay = 0;
         redis->patience = 0;
+        redis->gave_up &= redis->hurried;
 
         for (i = 0; i < reply->elements - 1; i++) {
             req = ngx_http_a2a_redis_first(lane);
@@ -375,16 +375,16 @@ ngx_http_a2a_redis_hold(ngx_event_t *ev)
         return;
     }
 
+    ngx_log_error(NGX_LOG_ERR, ev->log, 0,
+                  "a2a: redis %V: this worker is exiting and waits no longer; "
+                  "what it has not stored is lost",
+                  &redis->server.name);
+
     redis->gave_up = 1;
 
-    if (redis->queued && !redis->commands.ready) {
-        ngx_log_error(NGX_LOG_ERR, ev->log, 0,
-                      "a2a: redis %V: still down, and this worker is exiting; "
-                      "what it has not stored is lost",
-                      &redis->server.name);
-
-        ngx_http_a2a_redis_outage(redis);
-    }
+    ngx_http_a2a_redis_close(&redis->notices);
+    ngx_http_a2a_redis_retry(&redis->commands);
+    ngx_http_a2a_redis_outage(redis);
 }
 
 
@@ -440,8 +440,11 @@ ngx_http_a2a_redis_hurry(ngx_http_a2a_store_t *store)
 {
     ngx_http_a2a_redis_t *redis = store->data;
 
-    if (!redis->hurried) {
-        redis->hurried = 1;
+    redis->hurried = 1;
+
+    /* the next tick is the last */
+
+    if (redis->hold.timer_set) {
         ngx_add_timer(&redis->hold, NGX_HTTP_A2A_REDIS_TICK);
     }
 }

@@ -392,6 +392,7 @@ ngx_http_a2a_redis_outputs(ngx_http_a2a_redis_unpack_t *u, ngx_uint_t result)
     case NGX_HTTP_A2A_OP_CREATE:
         if (result == NGX_HTTP_A2A_STORE_OK) {
             op->hooked = ngx_http_a2a_redis_take_below(c, 2);
+            op->head.size = op->log.len;
 
         } else if (result == NGX_HTTP_A2A_STORE_EXISTS) {
             op->head.id =

@@ -19,7 +19,7 @@ local OK, NOT_FOUND, EXISTS, CONFLICT, FINISHED, FULL =
     "\0", "\1", "\2", "\3", "\4", "\5"
 
 local TERMINAL = 4
-local ANY_SIZE = 2 ^ 48 - 1
+local ANY_SIZE, NEVER = 2 ^ 48 - 1, 2 ^ 48 - 1
 local NOBODY = "----------------"
 
 -- What changes: state, filed, orphan, watched, hooked, had_runner, size,
@@ -107,8 +107,10 @@ function task.create(fields, at, log)
     local ended = state >= TERMINAL
     local hooked = hook_id ~= "" and 1 or 0
 
-    local record = pack(FIXED, state, 0, 0, 0, hooked, 0, #log,
-                        batch.now() + (ended and retention or timeout),
+    local deadline = ended and batch.now() + retention
+                     or timeout > 0 and batch.now() + timeout or NEVER
+
+    local record = pack(FIXED, state, 0, 0, 0, hooked, 0, #log, deadline,
                         running == 1 and not ended and me or NOBODY, updated,
                         56 + #labels, created, retention) .. labels .. log
 
