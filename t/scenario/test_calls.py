@@ -1,0 +1,198 @@
+"""Calls to a URL: names, TLS, keepalive, and the rules for keys."""
+
+import base64
+import socket
+
+import pytest
+from harness import Gate, Raw, Reply, free_port, wait_for
+from harness.dns import Dns
+from harness.skills import answer, cause, needs_ipv6, rpc, send, skills, start
+
+
+@pytest.fixture
+def dns():
+    with Dns() as server:
+        yield server
+
+
+def test_tls_is_verified(lab, dns):
+    named = lab.mock(Reply("named"), tls="svc.test")
+    numbered = lab.mock(Reply("numbered"), tls=True)
+    dns.names = {"svc.test": ["127.0.0.1"], "other.test": ["127.0.0.1"]}
+    ca = f"ca {lab.ca.path}"
+    ng = lab.nginx(
+        skills(
+            name=f"https://svc.test:{named.port}; {ca}",
+            address=f"https://{numbered.address}; {ca}",
+            wrong_name=f"https://other.test:{named.port}; {ca}",
+            wrong_address=f"https://{named.address}; {ca}",
+            untrusted_name=f"https://svc.test:{named.port}",
+            untrusted_address=f"https://{numbered.address}",
+        ),
+        http=dns.directive + "proxy_ssl_verify off; proxy_ssl_name svc.test;",
+    )
+    for _ in range(2):
+        assert answer(send(ng, "name")) == "named"
+        assert answer(send(ng, "address")) == "numbered"
+        for skill in ("wrong_name", "wrong_address", "untrusted_name", "untrusted_address"):
+            assert "certificate" in cause(send(ng, skill)), skill
+    assert [request.server_name for request in named.requests] == ["svc.test"] * 2
+    assert len(numbered.requests) == 2
+    assert named.requests[0].peer == named.requests[1].peer
+
+    # A new connection resumes the session.
+    named.drop_connections()
+    numbered.drop_connections()
+    assert answer(send(ng, "name")) + answer(send(ng, "address")) == "namednumbered"
+
+
+def test_the_systems_bundle_is_the_default(lab):
+    mock = lab.mock(Reply("ok"), tls=True)
+    server = skills(s=mock.url)
+    assert answer(send(lab.nginx(server, env={"SSL_CERT_FILE": str(lab.ca.path)}), "s")) == "ok"
+    assert "ca-certificates" in lab.config_error(server, env={"SSL_CERT_FILE": "/no/such"})
+
+
+def test_a_name_follows_the_resolver_and_outlasts_its_failure(lab, dns):
+    first = lab.mock(Reply("first"))
+    lab.mock(Reply("second"), host="127.0.0.2", port=first.port)
+    ng = lab.nginx(dns.directive + skills(s=f"http://svc.test:{first.port}; key k"))
+    assert "could not be resolved" in cause(send(ng, "s"))
+
+    dns.names["svc.test"] = ["127.0.0.1"]
+    wait_for(lambda: send(ng, "s").get("artifacts"))
+    dns.names["svc.test"] = ["127.0.0.2"]
+    wait_for(lambda: answer(send(ng, "s")) == "second")
+    del dns.names["svc.test"]
+    wait_for(lambda: answer(send(ng, "s")) == "second" and "last addresses" in ng.log())
+
+
+def test_a_task_is_canceled_while_its_name_is_looked_up(lab, dns):
+    dns.names["svc.test"] = None
+    ng = lab.nginx(dns.directive + skills(s=f"http://svc.test:{free_port()}"), graceful=False)
+    task = start(ng, "s")
+    wait_for(lambda: dns.asked)
+    assert rpc(ng, "CancelTask", {"id": task}).result["status"]["state"] == "TASK_STATE_CANCELED"
+
+
+def test_every_address_is_tried(lab, dns):
+    mock = lab.mock(Reply("ok"))
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.2", mock.port))
+        dns.names["svc.test"] = ["127.0.0.2", "127.0.0.2", "127.0.0.2", "127.0.0.1"]
+        server = skills(s=f"http://svc.test:{mock.port}", dead=f"http://127.0.0.2:{mock.port}")
+        ng = lab.nginx(server, http=dns.directive)
+        assert [answer(send(ng, "s")) for _ in range(4)] == ["ok"] * 4
+        assert "the connection failed" in cause(send(ng, "dead"))
+
+
+@needs_ipv6
+def test_ipv6(lab, dns):
+    plain = lab.mock(Reply("plain"), host="::1")
+    secure = lab.mock(Reply("secure"), host="::1", tls="::1")
+    dns.names["six.test"] = ["::1"]
+    server = skills(
+        literal=f"{plain.url}; key k",
+        name=f"http://six.test:{plain.port}",
+        secure=f"https://{secure.address}; ca {lab.ca.path}",
+    )
+    ng = lab.nginx(server, http=dns.directive)
+    assert [answer(send(ng, s)) for s in ("literal", "name", "secure")] == [
+        "plain",
+        "plain",
+        "secure",
+    ]
+    assert plain.requests[0].headers["Host"] == plain.address
+
+
+@pytest.mark.parametrize("local", [False, True])
+def test_a_stale_connection_is_retried_once_and_a_new_one_never(lab, local):
+    mock = lab.mock(Reply("ok"))
+    location = """location /s {
+        proxy_pass http://pool; proxy_http_version 1.1; proxy_set_header Connection "";
+    }"""
+    ng = lab.nginx(
+        skills(s="/s" if local else mock.url) + location,
+        http=f"upstream pool {{ server {mock.address}; keepalive 4; }}",
+    )
+    mock.queue(Raw())
+    assert "closed without a reply" in cause(send(ng, "s"))
+    assert len(mock.requests) == 1
+
+    assert answer(send(ng, "s")) == "ok"
+    mock.queue(Raw())
+    assert answer(send(ng, "s", "again")) == "ok"
+    _, kept, dropped, repeated = mock.requests
+    assert kept.peer == dropped.peer != repeated.peer
+    assert dropped.body == repeated.body
+
+
+def test_cancel_closes_the_socket_before_and_during_the_reply(lab):
+    mock = lab.mock(tls=True)
+    ng = lab.nginx(skills(s=f"{mock.url}; ca {lab.ca.path}"))
+    gates = Gate(), Gate()
+    mock.queue(Reply(hold=gates[0]), Reply(chunks=["a", gates[1]]))
+    for gate in gates:
+        task = start(ng, "s")
+        gate.wait_reached()
+        rpc(ng, "CancelTask", {"id": task})
+        mock.requests[-1].wait_closed()
+
+
+def test_nothing_at_the_http_level_changes_a_call(lab):
+    mock = lab.mock(Reply("fresh", headers={"Cache-Control": "max-age=99"}))
+    http = """
+        proxy_set_header X-Added 1; proxy_set_header Authorization "";
+        proxy_method PUT; proxy_pass_request_headers off; proxy_pass_request_body off;
+        proxy_hide_header Content-Type; proxy_read_timeout 1ms; proxy_buffers 64 1k;
+        proxy_buffer_size 1k; proxy_intercept_errors on; error_page 500 502 =200 /page;
+        proxy_next_upstream http_500 non_idempotent;
+        proxy_cache_path cache keys_zone=all:1m; proxy_cache all; proxy_cache_methods POST;
+        limit_req_zone $server_port zone=one:1m rate=1r/m; limit_req zone=one;
+        limit_req_zone $server_port zone=many:1m rate=10000r/s;
+        client_max_body_size 1; gzip on; gzip_min_length 1; gzip_types *;
+        sub_filter fresh stale; sub_filter_types *;
+    """
+    server = """
+        limit_req zone=many burst=100 nodelay; client_max_body_size 1m; sub_filter never never;
+        location /page { return 200 page; }
+    """
+    ng = lab.nginx(skills(s=f"{mock.url}; key k; body text") + server, http)
+    assert [answer(send(ng, "s")) for _ in range(3)] == ["fresh"] * 3
+    mock.queue(Reply(status=500), Reply("own", headers={"X-Accel-Redirect": "/page"}))
+    assert "HTTP 500" in cause(send(ng, "s"))
+    assert answer(send(ng, "s")) == "own"
+    assert len(mock.requests) == 5
+    for request in mock.requests:
+        assert (request.method, request.body) == ("POST", b"hi")
+        assert request.headers["Authorization"] == "Bearer k" and "X-Added" not in request.headers
+
+
+def test_credentials_in_a_url_are_sent_as_basic_and_never_with_a_key(lab):
+    mock = lab.mock(Reply(status=500))
+    url = f"http://bob:pa%40ss$word@{mock.address}/v1?token=hush"
+    ng = lab.nginx(skills(s=url) + f"a2a_gateway {url};")
+    send(ng, "s")
+    assert "holds credentials" in cause(send(ng, "smart-routing", key="callers-key"))
+    (request,) = mock.requests
+    basic = base64.b64encode(b"bob:pa@ss$word").decode()
+    assert request.headers["Authorization"] == f"Basic {basic}"
+    assert "word" not in ng.log() and "hush" not in ng.log()
+
+
+@pytest.mark.parametrize(
+    ("target", "why"),
+    [
+        ("localhost:8080", "must start with http://"),
+        ("http://localhost:99999", "invalid port"),
+        ("http://$backend/x", "variables"),
+        ("/x/$uri", "variables"),
+        ("http://u:hush@localhost; key k", "holds credentials"),
+        ("http://203.0.113.7; key k", "plain HTTP to a public address"),
+        # A label this long is refused before any name server is asked.
+        (f"http://{'x' * 64}.invalid", 'add a "resolver"'),
+    ],
+)
+def test_a_wrong_target_fails_the_configuration(lab, target, why):
+    output = lab.config_error(skills(s=target))
+    assert why in output and "nginx.conf:" in output and "hush" not in output
