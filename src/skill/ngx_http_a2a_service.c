@@ -195,5 +195,7 @@ ngx_http_a2a_service_start(ngx_http_a2a_run_t *run)
 
 
 const ngx_http_a2a_worker_t ngx_http_a2a_service_worker = {
-    ngx_http_a2a_service_check, ngx_http_a2a_service_start, 1
+    .check = ngx_http_a2a_service_check,
+    .start = ngx_http_a2a_service_start,
+    .may_be_bare = 1,
 };
