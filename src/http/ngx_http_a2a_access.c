@@ -422,14 +422,6 @@ ngx_http_a2a_authenticate(ngx_http_a2a_ctx_t *ctx, ngx_uint_t surface,
         }
     }
 
-    ctx->vars.caller = caller.name;
-
-    if (surface == NGX_HTTP_A2A_MANAGEMENT
-        && ngx_http_a2a_check_management(r, login, scope, err) != NGX_OK)
-    {
-        return NGX_ERROR;
-    }
-
     caller.may_write = scope != NGX_HTTP_A2A_SCOPE_READ;
     caller.reads_all = scope != NGX_HTTP_A2A_SCOPE_INVOKE;
     caller.cancels_all = scope == NGX_HTTP_A2A_SCOPE_MANAGE;
@@ -441,6 +433,11 @@ ngx_http_a2a_authenticate(ngx_http_a2a_ctx_t *ctx, ngx_uint_t surface,
                   : caller.may_write);
 
     ctx->caller = caller;
+    ctx->vars.caller = caller.name;
+
+    if (surface == NGX_HTTP_A2A_MANAGEMENT) {
+        return ngx_http_a2a_check_management(r, login, scope, err);
+    }
 
     return NGX_OK;
 }

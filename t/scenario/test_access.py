@@ -1,0 +1,390 @@
+"""Who may do what: every route against every credential and setting."""
+
+import base64
+import hashlib
+import itertools
+
+import pytest
+from harness import Client, Gate, Reply
+
+KEYS = """
+    a2a_key ian k-invoke;
+    a2a_key rita k-read scope=read;
+    a2a_key mona k-manage scope=manage;
+    a2a_key victim k-victim;
+"""
+IDENTITY = "a2a_identity $http_x_user scope=$http_x_scope;"
+OPEN = "a2a_require_key off;"
+NO_LOGIN = "a2a_require_login off;"
+
+SETTINGS = {
+    "keys": KEYS,
+    "keys-open": KEYS + OPEN,
+    "keys-nologin": KEYS + NO_LOGIN,
+    "keys-both": KEYS + OPEN + NO_LOGIN,
+    "identity": IDENTITY,
+    "identity-open": IDENTITY + OPEN,
+    "identity-nologin": IDENTITY + NO_LOGIN,
+    "mixed": KEYS + IDENTITY,
+    "nothing": OPEN,
+    "nothing-nologin": OPEN + NO_LOGIN,
+}
+
+
+def auth(value):
+    return {"Authorization": value}
+
+
+def user(scope):
+    return {"X-User": "ulla", "X-Scope": scope}
+
+
+# One role for each of SETTINGS, in order; ROUTES says what a role may do.
+#   -  unauthorized           x  forbidden
+#   c  own tasks, on the endpoint; unknown to management
+#   i  the same, but known and refused there
+#   o  own tasks, also in management; O may also delegate
+#   r  reads everything
+#   m  manages everything; M may also delegate
+#   b  manages everything on the endpoint; unknown to management
+# fmt: off
+CREDENTIALS = {
+    "none":            ("- c - o  - c -  -  O O", {}),
+    "forwarded":       ("- c - o  - c -  -  c O", {"X-Forwarded-For": "203.0.113.7"}),
+    "unknown bearer":  ("- c - o  - c -  -  O O", auth("Bearer nope")),
+    "empty bearer":    ("- c - o  - c -  -  O O", auth("Bearer")),
+    "other scheme":    ("- c - o  - c -  -  O O", auth("Token k-manage")),
+    "other header":    ("- c - o  - c -  -  O O", {"X-Api-Key": "k-manage"}),
+    "invoke key":      ("i i O O  - c -  i  O O", auth("Bearer k-invoke")),
+    "read key":        ("r r r r  - c -  r  O O", auth("Bearer k-read")),
+    "manage key":      ("M M M M  - c -  M  O O", auth("bEARER   k-manage")),
+    "bare key":        ("b b M M  - c -  b  O O", auth("k-manage")),
+    "key after a tab": ("b b M M  - c -  b  O O", auth("Bearer\tk-manage")),
+    "identity":        ("- c - o  i i O  i  O O", user("")),
+    "reader":          ("- c - o  r r r  r  O O", user("read")),
+    "manager":         ("- c - o  M M M  m  O O", user("manage")),
+    "unknown scope":   ("- c - o  x x x  x  O O", user("admin")),
+    "scope alone":     ("- c - o  - c -  -  O O", {"X-Scope": "manage"}),
+    "key over person": ("i i O O  M M M  i  O O", auth("Bearer k-invoke") | user("manage")),
+}
+
+ROLES =                        "-   x   c   i   o   O   r   m   M   b"
+ROUTES = {
+    "card":                    "ok  ok  ok  ok  ok  ok  ok  ok  ok  ok",
+    "legacy card":             "ok  ok  ok  ok  ok  ok  ok  ok  ok  ok",
+    "key set":                 "ok  ok  ok  ok  ok  ok  ok  ok  ok  ok",
+    "skill page":              "ok  ok  ok  ok  ok  ok  ok  ok  ok  ok",
+    "status":                  "ok  ok  ok  ok  ok  ok  ok  ok  ok  ok",
+    "dashboard":               "ok  ok  ok  ok  ok  ok  ok  ok  ok  ok",
+    "extended card":           "401 403 ok  ok  ok  ok  ok  ok  ok  ok",
+    "send":                    "401 403 ok  ok  ok  ok  403 ok  ok  ok",
+    "send, HTTP+JSON":         "401 403 ok  ok  ok  ok  403 ok  ok  ok",
+    "stream":                  "401 403 ok  ok  ok  ok  403 ok  ok  ok",
+    "get another's":           "401 403 no  no  no  no  ok  ok  ok  ok",
+    "get another's, 0.3":      "401 403 no  no  no  no  ok  ok  ok  ok",
+    "get another's, legacy":   "401 403 no  no  no  no  ok  ok  ok  ok",
+    "subscribe to another's":  "401 403 no  no  no  no  ok  ok  ok  ok",
+    "list another's":          "401 403 no  no  no  no  ok  ok  ok  ok",
+    "cancel another's":        "401 403 no  no  no  no  403 ok  ok  ok",
+    "send to Conductor":       "401 403 out out out ok  out out ok  out",
+    "manage: list":            "401 403 401 403 no  no  ok  ok  ok  401",
+    "manage: history":         "401 403 401 403 no  no  ok  ok  ok  401",
+    "manage: get":             "401 403 401 403 no  no  ok  ok  ok  401",
+    "manage: cancel":          "401 403 401 403 no  no  403 ok  ok  401",
+    "manage: metrics":         "401 403 401 403 ok  ok  ok  ok  ok  401",
+    "manage: providers":       "401 403 401 403 ok  ok  ok  ok  ok  401",
+    "manage: usage":           "401 403 401 403 ok  ok  ok  ok  ok  401",
+    "manage: traffic":         "401 403 401 403 ok  ok  ok  ok  ok  401",
+    "manage: delegate":        "401 403 401 403 out ok  403 out ok  401",
+}
+# fmt: on
+
+CONTEXT = "the-context-of-the-victim-0123456789"
+MESSAGE = {"messageId": "m", "role": "ROLE_USER", "parts": [{"text": "hi"}]}
+LEGACY = {"messages": [{"role": "user", "content": "hi"}]}
+REPO = {"conductor": {"repo": {"url": "https://git.example/r.git"}}}
+
+
+def rpc(method, params):
+    return "POST", "", {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
+
+
+def requests(task):
+    """For each route: the request, and the text that shows it was served."""
+    delegation = {"message": MESSAGE, "metadata": REPO | {"skill": "conductor"}}
+    return {
+        "card": ("GET", "/.well-known/agent-card.json", None, '"skills"'),
+        "legacy card": ("GET", "/.well-known/agent.json", None, '"skills"'),
+        "key set": ("GET", "/.well-known/jwks.json", None, '"keys"'),
+        "skill page": ("GET", "/skills/list-capabilities/SKILL.md", None, "List Capabilities"),
+        "status": ("GET", "/api/status", None, '"counts"'),
+        "dashboard": ("GET", "/api/dashboard", None, "<html"),
+        "extended card": (*rpc("GetExtendedAgentCard", {}), '"skills"'),
+        "send": (*rpc("message/send", LEGACY), '"completed"'),
+        "send, HTTP+JSON": ("POST", "/message:send", {"message": MESSAGE}, "STATE_COMPLETED"),
+        "stream": (*rpc("SendStreamingMessage", {"message": MESSAGE}), "STATE_COMPLETED"),
+        "get another's": ("GET", f"/tasks/{task}", None, CONTEXT),
+        "get another's, 0.3": (*rpc("tasks/get", {"id": task}), CONTEXT),
+        "get another's, legacy": (*rpc("tasks/get", {"taskId": task}), '"completed"'),
+        "subscribe to another's": (*rpc("tasks/resubscribe", {"id": task}), CONTEXT),
+        "list another's": (*rpc("ListTasks", {"contextId": CONTEXT}), task),
+        # The task has finished, which only those who may cancel it are told.
+        "cancel another's": (*rpc("CancelTask", {"id": task}), "-32002"),
+        "send to Conductor": (
+            *rpc("SendMessage", delegation | {"configuration": {"returnImmediately": True}}),
+            "TASK_STATE_",
+        ),
+        "manage: list": ("GET", "/api/tasks?skill=private", None, task),
+        "manage: history": ("GET", "/api/tasks/history?skill=private", None, task),
+        "manage: get": ("GET", f"/api/tasks/{task}", None, '"completed"'),
+        "manage: cancel": ("POST", f"/api/tasks/{task}/cancel", None, "Invalid transition"),
+        "manage: metrics": ("GET", "/api/metrics", None, "# TYPE"),
+        "manage: providers": ("GET", "/api/providers", None, '"providers"'),
+        "manage: usage": ("GET", "/api/usage", None, '"range"'),
+        "manage: traffic": ("GET", "/api/traffic", None, '"'),
+        "manage: delegate": ("POST", "/api/tasks", LEGACY | {"metadata": REPO}, "conductor_task"),
+    }
+
+
+@pytest.fixture(scope="module")
+def agents(module_lab):
+    """An agent for each setting, all on one namespace that holds the victim's task."""
+    ids = itertools.count()
+    hub = module_lab.mock(Reply([]))
+    hub.on("/v1/tasks", lambda _: Reply({"id": f"t{next(ids)}"}))
+    hub.on("/v1/events", Reply(type="text/event-stream", chunks=[": hi\n\n", Gate()]))
+    nginx = module_lab.nginx(
+        f"""
+        a2a_namespace shared;
+        a2a_conductor {hub.url} token=hub-token;
+        a2a_card {{ extended on; }}
+        a2a_skill private {{ pass /service; }}
+        a2a_default_skill list-capabilities;
+        location = /service {{ internal; return 200 "done"; }}
+        """
+        + "".join(f"location /{name}/ {{ a2a on; {text} }}\n" for name, text in SETTINGS.items())
+    )
+    params = {"message": MESSAGE | {"contextId": CONTEXT}, "metadata": {"skill": "private"}}
+    task = nginx.rpc("SendMessage", params, path="/keys", key="k-victim").result["task"]
+    assert task["status"]["state"] == "TASK_STATE_COMPLETED"
+    return nginx, task["id"]
+
+
+def outcome(reply, proof):
+    if reply.status in (401, 403):
+        assert (reply.status == 401) == ("WWW-Authenticate" in reply.headers)
+        return str(reply.status)
+    assert reply.status < 500, reply
+    return "ok" if proof in reply.text else "no"
+
+
+@pytest.mark.parametrize("credential", CREDENTIALS)
+def test_every_route_under_every_setting(agents, credential):
+    nginx, task = agents
+    roles, headers = CREDENTIALS[credential]
+    routes = requests(task)
+    wrong = []
+
+    for setting, role in zip(SETTINGS, roles.split(), strict=True):
+        for route, row in ROUTES.items():
+            method, path, body, proof = routes[route]
+            expected = dict(zip(ROLES.split(), row.split(), strict=True))[role]
+            reply = nginx.request(method, f"/{setting}{path}", body, headers=headers)
+            if outcome(reply, proof) not in (("401", "403") if expected == "out" else (expected,)):
+                wrong.append(f"{setting}, {route}: expected {expected}, got {reply!r:.200}")
+
+    assert not wrong, "\n".join(wrong)
+
+
+def send(client, path, **options):
+    return client.rpc("SendMessage", {"message": MESSAGE}, path=path, **options)
+
+
+def sees(client, path, task, **options):
+    reply = client.get(f"{path}/tasks/{task}", **options)
+    assert reply.status in (200, 404), reply
+    return reply.status == 200
+
+
+def test_a_key_in_the_url_is_no_key(agents):
+    nginx, _ = agents
+    reply = send(nginx, "/keys?access_token=k-manage&key=k-manage&api_key=k-manage")
+    assert (reply.status, reply.error["code"]) == (401, -32600)
+    assert reply.headers["WWW-Authenticate"].startswith("Bearer")
+
+
+def test_kinds_of_owner_never_meet(agents):
+    nginx, _ = agents
+    digest = hashlib.sha256(b"ian").hexdigest()
+    callers = [
+        ("/keys", auth("Bearer k-invoke")),
+        ("/identity", {"X-User": "ian"}),
+        ("/identity", {"X-User": "key:ian"}),
+        ("/identity", {"X-User": f"bearer:{digest[:32]}"}),
+        ("/nothing", auth("Bearer ian")),
+        ("/nothing", auth("Bearer ian2")),
+        ("/nothing", {}),
+    ]
+    for owner in callers:
+        task = send(nginx, owner[0], headers=owner[1]).result["task"]["id"]
+        assert [c for c in callers if sees(nginx, c[0], task, headers=c[1])] == [owner]
+
+
+@pytest.mark.parametrize(
+    "headers, listed",
+    [
+        ({}, True),
+        ({"X-Forwarded-For": "127.0.0.1"}, False),
+        ({"X-Forwarded-Proto": "https"}, False),
+        ({"X-Real-IP": "127.0.0.1"}, False),
+        ({"Forwarded": "for=127.0.0.1"}, False),
+        ({"Via": "1.1 proxy"}, False),
+    ],
+)
+def test_only_the_local_user_lists_tasks_that_have_no_owner(agents, headers, listed):
+    nginx, _ = agents
+    task = send(nginx, "/nothing").result["task"]["id"]
+    assert sees(nginx, "/nothing", task, headers=headers)
+    assert (task in nginx.get("/nothing/tasks", headers=headers).text) == listed
+    assert nginx.get("/nothing/api/tasks", headers=headers).status == (200 if listed else 401)
+
+
+def test_a_remote_peer_is_not_the_local_user(lab):
+    nginx = lab.nginx("a2a on; set_real_ip_from 127.0.0.1; real_ip_header X-Peer;")
+    for peer, status in [
+        ("127.9.9.9", 200),
+        ("::1", 200),
+        ("::ffff:127.0.0.1", 200),
+        ("10.0.0.1", 401),
+        ("::ffff:10.0.0.1", 401),
+        ("2001:db8::1", 401),
+    ]:
+        assert nginx.get("/api/a2a/tasks", headers={"X-Peer": peer}).status == status, peer
+
+
+@pytest.mark.parametrize(
+    "headers, allowed",
+    [
+        ({"Origin": "http://agent.example"}, True),
+        ({"Origin": "https://AGENT.example"}, True),
+        ({"Sec-Fetch-Site": "same-origin", "Origin": "https://public.example"}, True),
+        ({"Sec-Fetch-Site": "cross-site"}, False),
+        ({"Sec-Fetch-Site": "same-site", "Origin": "http://blog.agent.example"}, False),
+        ({"Origin": "http://evil.example"}, False),
+        ({"Origin": "http://agent.example.evil.example"}, False),
+        ({"Origin": "http://agent.example:8080"}, False),
+        ({"Origin": "null"}, False),
+        ({"Origin": ""}, False),
+    ],
+)
+def test_another_site_cannot_lean_on_the_browser(agents, headers, allowed):
+    nginx, task = agents
+    page = headers | {"Host": "agent.example"}
+    person = page | user("manage")
+    cancel = f"/api/tasks/{task}/cancel"
+
+    assert send(nginx, "/mixed", headers=person).status == (200 if allowed else 403)
+    assert nginx.post(f"/mixed{cancel}", headers=person).status == (400 if allowed else 403)
+    assert nginx.post(f"/nothing{cancel}", headers=page).status == (404 if allowed else 401)
+
+    # No browser adds a key by itself, and a link to a page changes nothing.
+    assert send(nginx, "/mixed", headers=person, key="k-invoke").status == 200
+    assert nginx.get("/mixed/api/tasks", headers=person).status == 200
+
+
+def test_an_identity_has_a_longest_name(agents):
+    nginx, _ = agents
+    assert "task" in send(nginx, "/identity", headers={"X-User": "u" * 240}).result
+    assert send(nginx, "/identity", headers={"X-User": "u" * 241}).status == 403
+
+
+def test_keys_in_every_form(lab):
+    digest = hashlib.sha256(b"hashed").hexdigest()
+    many = "".join(f"a2a_key user{n} secret-{n};\r\n" for n in range(10_000))
+    nginx = lab.nginx(f"""
+        a2a on;
+        a2a_default_skill list-capabilities;
+        add_header X-Caller $a2a_caller;
+        a2a_key ann old;
+        a2a_key ann new;
+        a2a_key bob sha256:{digest.upper()};
+        a2a_key cat file:{lab.file("cat.key", b"\xef\xbb\xbffrom-notepad \r\n")};
+        include {lab.file("many.conf", "\ufeff" + many)};
+    """)
+    for key, name in [
+        ("hashed", "bob"),
+        ("from-notepad", "cat"),
+        *((f"secret-{n}", f"user{n}") for n in range(0, 10_000, 101)),
+    ]:
+        assert nginx.get("/a2a/tasks", key=key).headers["X-Caller"] == name
+
+    for key in (digest, f"sha256:{digest}", "secret-10000", "OLD", "ann"):
+        assert nginx.get("/a2a/tasks", key=key).status == 401
+
+    task = send(nginx, "/a2a", key="old").result["task"]["id"]
+    assert sees(nginx, "/a2a", task, key="new")
+    assert not sees(nginx, "/a2a", task, key="hashed")
+
+
+def test_identities_that_nginx_establishes(lab):
+    def login(request):
+        if request.headers["Cookie"] != "session=1":
+            return Reply(status=401)
+        return Reply(headers={"X-User": "sue", "X-Scope": "read"})
+
+    nginx = lab.nginx(
+        f"""
+        ssl_client_certificate {lab.ca.path};
+        ssl_verify_client optional;
+        a2a_namespace shared;
+        a2a_default_skill list-capabilities;
+        add_header X-Caller $a2a_caller always;
+
+        location /sso {{
+            a2a on;
+            auth_request /login;
+            auth_request_set $user $upstream_http_x_user;
+            auth_request_set $scope $upstream_http_x_scope;
+            a2a_identity $user scope=$scope;
+        }}
+        location = /login {{
+            internal;
+            proxy_pass {lab.mock(login).url};
+            proxy_pass_request_body off;
+            proxy_set_header Content-Length "";
+        }}
+        location /basic {{
+            a2a on;
+            auth_basic agent;
+            auth_basic_user_file {lab.file("passwords", "bea:{PLAIN}right")};
+            a2a_identity $remote_user;
+            a2a_management /admin;
+        }}
+        location /certificate {{
+            a2a on;
+            a2a_identity $verified scope=manage;
+        }}
+        """,
+        http="map $ssl_client_verify $verified { SUCCESS $ssl_client_s_dn; }",
+        tls=True,
+    )
+
+    def basic(password):
+        return auth("Basic " + base64.b64encode(b"bea:" + password).decode())
+
+    reply = send(nginx, "/basic", headers=basic(b"right"))
+    task = reply.result["task"]["id"]
+    assert reply.headers["X-Caller"] == "bea"
+    assert send(nginx, "/basic", headers=basic(b"wrong")).status == 401
+    assert nginx.get("/admin/status", headers=basic(b"wrong")).status == 401
+    assert nginx.get("/admin/tasks", headers=basic(b"right")).status == 403
+
+    assert sees(nginx, "/sso", task, headers={"Cookie": "session=1"})
+    assert send(nginx, "/sso", headers={"Cookie": "session=1"}).status == 403
+    assert send(nginx, "/sso", headers={"Cookie": "session=2", "X-User": "sue"}).status == 401
+
+    context = lab.ca.client_context()
+    context.load_cert_chain(*lab.ca.issue("carl"))
+    reply = Client(nginx.port, tls=context).get(f"/certificate/api/tasks/{task}")
+    assert (reply.status, reply.headers["X-Caller"]) == (200, "CN=carl")
+    assert nginx.get(f"/certificate/api/tasks/{task}").status == 401
