@@ -98,51 +98,63 @@ static ngx_uint_t
 ngx_http_a2a_legacy_message(ngx_http_a2a_reader_t *rd, json_t *object,
                             ngx_http_a2a_message_t *message)
 {
+    size_t     room;
     json_t    *content;
     ngx_str_t  text;
     ngx_uint_t tools;
 
     ngx_memzero(message, sizeof(ngx_http_a2a_message_t));
 
+    content = ngx_http_a2a_member(object, "content");
+
+    room = 1 + json_array_size(content)
+           + json_array_size(json_object_get(object, "parts"));
+
+    message->parts =
+        ngx_http_a2a_reader_alloc(rd, room * sizeof(ngx_http_a2a_part_t));
+    if (message->parts == NULL) {
+        return 0;
+    }
+
     ngx_http_a2a_legacy_role(rd, object, message);
 
-    /* a chat's entries seldom have more than these two */
-
-    content = ngx_http_a2a_member(object, "content");
-    tools = 0;
-
-    if (json_object_size(object) > 2 || content == NULL
-        || ngx_http_a2a_member(object, "role") == NULL)
-    {
-        tools = ngx_http_a2a_legacy_tools(rd, object, message);
-        ngx_http_a2a_read_message_details(rd, object, message);
-    }
-
-    if (!ngx_http_a2a_json_text(content, &text) && content) {
-        if (!json_is_array(content)) {
-            ngx_http_a2a_refuse(rd, "content",
-                                "must be a string or an array of parts");
-            return 0;
-        }
-
-        ngx_http_a2a_legacy_parts(rd, object, "content", message);
-    }
-
-    if (text.len == 0 && message->nparts == 0) {
-        ngx_http_a2a_legacy_parts(rd, object, "parts", message);
-    }
-
-    if (message->nparts == 0 && (text.len || tools)) {
-        message->parts =
-            ngx_http_a2a_reader_alloc(rd, sizeof(ngx_http_a2a_part_t));
-        if (message->parts == NULL) {
-            return 0;
-        }
-
-        message->parts->kind = NGX_HTTP_A2A_PART_TEXT;
+    if (ngx_http_a2a_json_text(content, &text)) {
         message->parts->value = text;
+        message->nparts = (text.len != 0);
+
+    } else if (json_is_array(content)) {
+        ngx_http_a2a_legacy_parts(rd, object, "content", message);
+
+    } else if (content) {
+        ngx_http_a2a_refuse(rd, "content",
+                            "must be a string or an array of parts");
+    }
+
+    /* most entries of a chat have nothing more */
+
+    if (content && json_object_size(object) == 2
+        && json_object_get(object, "role")) {
+        return message->nparts != 0;
+    }
+
+    ngx_http_a2a_legacy_parts(rd, object, "parts", message);
+
+    /* some callers give the text both ways, to suit any server */
+
+    if (text.len && message->nparts > 1
+        && ngx_http_a2a_equal(&text, &message->parts[1].value))
+    {
+        message->parts++;
+        message->nparts--;
+    }
+
+    tools = ngx_http_a2a_legacy_tools(rd, object, message);
+
+    if (tools && message->nparts == 0) {
         message->nparts = 1;
     }
+
+    ngx_http_a2a_read_message_details(rd, object, message);
 
     return message->nparts != 0;
 }
@@ -232,10 +244,7 @@ ngx_http_a2a_legacy_parts(ngx_http_a2a_reader_t *rd, json_t *object,
     array = ngx_http_a2a_enter(rd, object, key, JSON_ARRAY);
     n = json_array_size(array);
 
-    message->parts =
-        ngx_http_a2a_reader_alloc(rd, n * sizeof(ngx_http_a2a_part_t));
-
-    for (i = 0; i < n && message->parts && !rd->failed; i++) {
+    for (i = 0; i < n && !rd->failed; i++) {
         part = &message->parts[message->nparts];
         ngx_memzero(part, sizeof(ngx_http_a2a_part_t));
 

@@ -331,10 +331,8 @@ ngx_http_a2a_decode_rpc(ngx_http_a2a_request_t *req, ngx_str_t *body,
     }
 
     if (!well_formed) {
-        return ngx_http_a2a_error(
-            err, NGX_HTTP_A2A_ERR_REQUEST,
-            "Invalid request: missing jsonrpc or method%s",
-            json_is_array(root) ? " (batches are not supported)" : "");
+        return ngx_http_a2a_error(err, NGX_HTTP_A2A_ERR_REQUEST,
+                                  "Invalid request: missing jsonrpc or method");
     }
 
     if (ngx_http_a2a_check_version(req, err) != NGX_OK) {
