@@ -15,6 +15,7 @@
 #define NGX_HTTP_A2A_PUSH_AT_ONCE  64
 #define NGX_HTTP_A2A_PUSH_ATTEMPTS 8
 #define NGX_HTTP_A2A_PUSH_TIMEOUT  10000
+#define NGX_HTTP_A2A_PUSH_DEFER    500
 
 /* a post begins only this early in a claim, which leaves time for the ack */
 #define NGX_HTTP_A2A_PUSH_WINDOW                                               \
@@ -40,6 +41,8 @@ typedef struct {
     ngx_http_a2a_head_t        head;
     ngx_str_t                  log;  /* what is not yet posted */
     size_t                     sent; /* the cursor, if this post succeeds */
+
+    ngx_uint_t admitted; /* counts against the limit */
 } ngx_http_a2a_delivery_t;
 
 
@@ -54,8 +57,7 @@ static ngx_queue_t ngx_http_a2a_deliveries = { &ngx_http_a2a_deliveries,
 ngx_uint_t
 ngx_http_a2a_push_room(void)
 {
-    return NGX_HTTP_A2A_PUSH_AT_ONCE
-           - ngx_min(ngx_http_a2a_ndeliveries, NGX_HTTP_A2A_PUSH_AT_ONCE);
+    return NGX_HTTP_A2A_PUSH_AT_ONCE - ngx_http_a2a_ndeliveries;
 }
 
 
@@ -63,7 +65,7 @@ static void
 ngx_http_a2a_push_drop(ngx_http_a2a_delivery_t *d)
 {
     ngx_queue_remove(&d->queue);
-    ngx_http_a2a_ndeliveries--;
+    ngx_http_a2a_ndeliveries -= d->admitted;
 
     ngx_destroy_pool(d->pool);
 }
@@ -72,13 +74,15 @@ ngx_http_a2a_push_drop(ngx_http_a2a_delivery_t *d)
 static void
 ngx_http_a2a_push_acked(ngx_http_a2a_op_t *op)
 {
-    ngx_http_a2a_space_t *space = op->space;
-
-    ngx_http_a2a_push_drop(op->data);
+    ngx_http_a2a_delivery_t *d = op->data;
 
     /* the log may have grown meanwhile, and others may wait for the room */
 
-    ngx_http_a2a_due_kick(space);
+    if (d->admitted) {
+        ngx_http_a2a_due_kick(op->space);
+    }
+
+    ngx_http_a2a_push_drop(d);
 }
 
 
@@ -369,7 +373,9 @@ ngx_http_a2a_push_claim(ngx_http_a2a_agent_t *agent, ngx_pool_t *pool,
     d->op->data = d;
 
     ngx_queue_insert_tail(&ngx_http_a2a_deliveries, &d->queue);
-    ngx_http_a2a_ndeliveries++;
+
+    d->admitted = (ngx_http_a2a_push_room() != 0);
+    ngx_http_a2a_ndeliveries += d->admitted;
 
     return d;
 }
@@ -402,6 +408,14 @@ ngx_http_a2a_push_deliver(ngx_http_a2a_space_t *space, ngx_http_a2a_due_t *due)
     d = ngx_http_a2a_push_claim(agents[i], pool, due);
     if (d == NULL) {
         ngx_destroy_pool(pool);
+        return;
+    }
+
+    /* a poll claims a few items even without room, as deadlines are among them
+     */
+
+    if (!d->admitted) {
+        ngx_http_a2a_push_ack(d, NGX_HTTP_A2A_PUSH_DEFER);
         return;
     }
 

@@ -4,6 +4,7 @@ import base64
 import socket
 
 import pytest
+
 from harness import Gate, Raw, Reply, free_port, wait_for
 from harness.dns import Dns
 from harness.skills import answer, cause, needs_ipv6, rpc, send, skills, start

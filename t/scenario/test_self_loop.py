@@ -8,6 +8,7 @@ import subprocess
 import threading
 
 import pytest
+
 from harness import CUT, Client, Gate, Reply, free_port
 from harness.skills import (
     V1,

@@ -6,6 +6,7 @@ import itertools
 import random
 
 import pytest
+
 from harness import CUT, Gate, Raw, Reply, sse, wait_for
 from harness.skills import (
     V1,

@@ -3,6 +3,7 @@
 import re
 
 import pytest
+
 from harness import Gate, Raw, Reply, sse, wait_for
 from harness.dns import Dns
 from harness.skills import chunk_item, params, rpc, skills, start, state, status_item

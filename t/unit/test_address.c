@@ -16,7 +16,8 @@ expect_class(const char *addresses, ngx_uint_t kind)
         text = unit_bytes(addresses, strcspn(addresses, " "));
         addresses += text.len + (addresses[text.len] == ' ');
 
-        CHECK_INT(ngx_parse_addr(unit_pool, &addr, text.data, text.len), NGX_OK);
+        CHECK_INT(ngx_parse_addr(unit_pool, &addr, text.data, text.len),
+                  NGX_OK);
 
         if (ngx_http_a2a_address_class(addr.sockaddr) != kind) {
             FAIL("%V is not of class %ui", &text, kind);
@@ -60,7 +61,8 @@ TEST(public_addresses_next_to_the_others)
 
 
 static ngx_http_a2a_url_t
-expect_url(const char *text, const char *host, ngx_uint_t port, const char *path)
+expect_url(const char *text, const char *host, ngx_uint_t port,
+           const char *path)
 {
     ngx_str_t          s = unit_str(text);
     ngx_http_a2a_url_t url;

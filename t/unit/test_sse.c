@@ -101,7 +101,8 @@ TEST(keeps_empty_lines_of_data)
 
 TEST(passes_on_comments_and_other_fields)
 {
-    expect(": hi\nid: 7\ndata: a\nretry\n\n", "<|hi><id|7><retry|>[|a]", NGX_OK);
+    expect(": hi\nid: 7\ndata: a\nretry\n\n", "<|hi><id|7><retry|>[|a]",
+           NGX_OK);
 }
 
 
