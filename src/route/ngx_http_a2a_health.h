@@ -17,7 +17,7 @@
 
 
 /* the configured ones, and requests and tokens as the provider reports them */
-#define NGX_HTTP_A2A_QUOTAS  (NGX_HTTP_A2A_MAX_QUOTAS + 2)
+#define NGX_HTTP_A2A_QUOTAS (NGX_HTTP_A2A_MAX_QUOTAS + 2)
 
 /* how many of the latest answers the latency figures cover */
 #define NGX_HTTP_A2A_SAMPLES 128
@@ -49,7 +49,8 @@ typedef enum {
 
 
 typedef struct {
-    /* of a reported one, the limit and so the use may be NGX_HTTP_A2A_UNKNOWN */
+    /* of a reported one, the limit and so the use may be NGX_HTTP_A2A_UNKNOWN
+     */
     int64_t             limit;
     int64_t             used;
     int64_t             remaining;
@@ -106,15 +107,15 @@ extern ngx_str_t ngx_http_a2a_outcome_names[NGX_HTTP_A2A_OUTCOMES];
 
 
 void ngx_http_a2a_health(ngx_http_a2a_provider_t *provider,
-    ngx_http_a2a_health_t *health);
+                         ngx_http_a2a_health_t   *health);
 
 /* sorts the samples, which may be those of several providers */
 void ngx_http_a2a_latency(uint32_t *samples, ngx_uint_t n,
-    ngx_http_a2a_latency_t *latency);
+                          ngx_http_a2a_latency_t *latency);
 
 /* the quota with the smallest share left, or NULL if there is none */
 ngx_http_a2a_quota_t *ngx_http_a2a_tightest(ngx_http_a2a_quota_t *quotas,
-    ngx_uint_t n);
+                                            ngx_uint_t            n);
 
 /* from 0 to 1; without a limit, 1 until nothing remains */
 double ngx_http_a2a_quota_share(ngx_http_a2a_quota_t *quota);
@@ -127,7 +128,8 @@ ngx_msec_t ngx_http_a2a_locked_for(ngx_http_a2a_model_t *model);
 
 /* what a reply's headers say; figures may be NGX_HTTP_A2A_UNKNOWN */
 typedef struct {
-    int64_t retry_after; /* milliseconds, as are the resets */
+    ngx_http_a2a_time_t when;
+    int64_t             retry_after; /* milliseconds, as are the resets */
 
     struct {
         int64_t limit;
@@ -146,7 +148,7 @@ typedef struct {
 } ngx_http_a2a_standing_t;
 
 
-/* an admitted call, and then what came of it */
+/* an admitted call, and then what came of it; settling clears "model" */
 typedef struct {
     ngx_http_a2a_model_t *model;
     ngx_http_a2a_tally_t *in_flight;
@@ -163,15 +165,16 @@ typedef struct {
 
 
 /* asks for the cells of a provider, known by "name", and of its models */
-ngx_int_t ngx_http_a2a_health_init(ngx_conf_t *cf,
-    ngx_http_a2a_provider_t *provider, ngx_str_t *name);
+ngx_int_t ngx_http_a2a_health_init(ngx_conf_t              *cf,
+                                   ngx_http_a2a_provider_t *provider,
+                                   ngx_str_t               *name);
 
-void ngx_http_a2a_standing(ngx_http_a2a_model_t *model,
-    ngx_http_a2a_standing_t *standing);
+void ngx_http_a2a_standing(ngx_http_a2a_model_t    *model,
+                           ngx_http_a2a_standing_t *standing);
 
 /* NULL, after which the attempt must be settled, or why it may not be made */
 const char *ngx_http_a2a_admit(ngx_http_a2a_attempt_t *attempt,
-    ngx_http_a2a_model_t *model, ngx_msec_t *wait);
+                               ngx_http_a2a_model_t *model, ngx_msec_t *wait);
 
 /* output has begun, which ends a probe without waiting for a long stream */
 void ngx_http_a2a_answering(ngx_http_a2a_attempt_t *attempt);
@@ -179,8 +182,14 @@ void ngx_http_a2a_answering(ngx_http_a2a_attempt_t *attempt);
 void ngx_http_a2a_settle(ngx_http_a2a_attempt_t *attempt);
 
 /* "headers" may be NULL */
-void ngx_http_a2a_limits_read(ngx_list_t *headers,
-    ngx_http_a2a_limits_t *limits);
+void ngx_http_a2a_limits_read(ngx_list_t            *headers,
+                              ngx_http_a2a_limits_t *limits);
+
+/*
+ * "1.5", "20ms", "2m59.56s", a date or a time since the epoch, as milliseconds
+ * from now, at most a day; NGX_HTTP_A2A_UNKNOWN for anything else.
+ */
+int64_t ngx_http_a2a_wait_parse(ngx_str_t *value, ngx_http_a2a_time_t now);
 
 
 #endif /* _NGX_HTTP_A2A_HEALTH_H_INCLUDED_ */

@@ -15,14 +15,14 @@
 
 
 /* "quota" lines in one provider */
-#define NGX_HTTP_A2A_MAX_QUOTAS   4
+#define NGX_HTTP_A2A_MAX_QUOTAS 4
 
 /* what an estimate takes an answer to be when nothing limits it */
 #define NGX_HTTP_A2A_USUAL_OUTPUT 256
 
 /* counts and prices up to these multiply without overflow */
-#define NGX_HTTP_A2A_MAX_TOKENS   100000000
-#define NGX_HTTP_A2A_MAX_PRICE    (1000000 * NGX_HTTP_A2A_DOLLAR)
+#define NGX_HTTP_A2A_MAX_TOKENS 100000000
+#define NGX_HTTP_A2A_MAX_PRICE  (1000000 * NGX_HTTP_A2A_DOLLAR)
 
 
 /* host cells, private to ngx_http_a2a_health.c */
@@ -78,7 +78,8 @@ typedef struct {
     ngx_str_t                id;   /* as the provider knows it */
     ngx_str_t                name; /* as callers do: PROVIDER/ID */
 
-    /* for a million tokens, or NGX_HTTP_A2A_UNKNOWN; 0 if the provider is free */
+    /* for a million tokens, or NGX_HTTP_A2A_UNKNOWN; 0 if the provider is free
+     */
     ngx_http_a2a_money_t input_price;
     ngx_http_a2a_money_t output_price;
 
@@ -142,37 +143,50 @@ extern ngx_str_t ngx_http_a2a_strategy_names[NGX_HTTP_A2A_STRATEGIES];
 ngx_http_a2a_provider_t *ngx_http_a2a_find_provider(
     ngx_http_a2a_main_conf_t *amcf, ngx_str_t *name);
 ngx_http_a2a_model_t *ngx_http_a2a_find_model(ngx_http_a2a_provider_t *provider,
-    ngx_str_t *id);
+                                              ngx_str_t               *id);
 ngx_http_a2a_combo_t *ngx_http_a2a_find_combo(ngx_http_a2a_main_conf_t *amcf,
-    ngx_str_t *name);
+                                              ngx_str_t                *name);
 
 /* the provider of PROVIDER/ID, or NULL; "id" points into "name" */
 ngx_http_a2a_provider_t *ngx_http_a2a_split_name(ngx_http_a2a_main_conf_t *amcf,
-    ngx_str_t *name, ngx_str_t *id);
+                                                 ngx_str_t                *name,
+                                                 ngx_str_t                *id);
 
 /* a model of which only the name is known */
-void ngx_http_a2a_model_init(ngx_http_a2a_model_t *model,
-    ngx_http_a2a_provider_t *provider, ngx_str_t *name, ngx_str_t *id);
+void ngx_http_a2a_model_init(ngx_http_a2a_model_t    *model,
+                             ngx_http_a2a_provider_t *provider, ngx_str_t *name,
+                             ngx_str_t *id);
+
+/* such a model, added to the provider's while the configuration is read */
+ngx_http_a2a_model_t *ngx_http_a2a_add_model(ngx_conf_t              *cf,
+                                             ngx_http_a2a_provider_t *provider,
+                                             ngx_str_t               *id);
 
 /* a model that declares nothing can "chat", and is not known to do more */
 ngx_uint_t ngx_http_a2a_model_can(ngx_http_a2a_model_t *model,
-    const ngx_str_t *capability);
+                                  const ngx_str_t      *capability);
 
 
 /*
- * What "a2a_models" and the key's "models=" permit; "key" may be NULL.  The
- * first is for a name on its own, such as one of a gateway's.  The second is
- * for a model reached through a combo or, if that is NULL, in any way.
+ * What "a2a_models" and the key's "models=" permit; "key" may be NULL.  These
+ * are for a name on its own, such as one of a gateway's; for a model that the
+ * caller names; and for one reached through a combo or, if that is NULL,
+ * through "auto", which takes in every model that can be reached at all.
  */
 ngx_uint_t ngx_http_a2a_permits_name(ngx_http_a2a_agent_t *agent,
-    ngx_http_a2a_key_t *key, ngx_str_t *name);
+                                     ngx_http_a2a_key_t *key, ngx_str_t *name);
+ngx_uint_t ngx_http_a2a_permits_directly(ngx_http_a2a_agent_t *agent,
+                                         ngx_http_a2a_key_t   *key,
+                                         ngx_http_a2a_model_t *model);
 ngx_uint_t ngx_http_a2a_permits(ngx_http_a2a_agent_t *agent,
-    ngx_http_a2a_key_t *key, ngx_http_a2a_combo_t *combo,
-    ngx_http_a2a_model_t *model);
+                                ngx_http_a2a_key_t   *key,
+                                ngx_http_a2a_combo_t *combo,
+                                ngx_http_a2a_model_t *model);
 
 /* whether the agent may use anything of a configured provider's */
-ngx_uint_t ngx_http_a2a_permits_provider(ngx_http_a2a_agent_t *agent,
-    ngx_http_a2a_key_t *key, ngx_http_a2a_provider_t *provider);
+ngx_uint_t ngx_http_a2a_permits_provider(ngx_http_a2a_agent_t    *agent,
+                                         ngx_http_a2a_key_t      *key,
+                                         ngx_http_a2a_provider_t *provider);
 
 
 /* "caller", "bearer", "x-api-key" or "none" */
@@ -180,31 +194,57 @@ const char *ngx_http_a2a_provider_auth(ngx_http_a2a_provider_t *provider);
 
 /* the key that a call for this caller carries; it may be empty */
 ngx_str_t *ngx_http_a2a_provider_key(ngx_http_a2a_provider_t *provider,
-    ngx_http_a2a_caller_t *caller);
+                                     ngx_http_a2a_caller_t   *caller);
 
 /*
  * A call, not yet started, with that key and the API's headers, or NULL.
  * "target" is the provider's "target" or its "reports", and "path" a literal
  * such as "/models".  The method is GET.
  */
-ngx_http_a2a_call_t *ngx_http_a2a_provider_call(ngx_pool_t *owner,
-    ngx_http_a2a_provider_t *provider, ngx_http_a2a_target_t *target,
-    const char *path, ngx_http_a2a_caller_t *caller,
-    ngx_http_a2a_origin_t *origin);
+ngx_http_a2a_call_t *ngx_http_a2a_provider_call(
+    ngx_pool_t *owner, ngx_http_a2a_provider_t *provider,
+    ngx_http_a2a_target_t *target, const char *path,
+    ngx_http_a2a_caller_t *caller, ngx_http_a2a_origin_t *origin);
 
 /* as ngx_http_a2a_clean(), for a provider's words, which may quote a key */
 size_t ngx_http_a2a_redact(u_char *dst, size_t size, const ngx_str_t *src,
-    const ngx_str_t *key);
+                           const ngx_str_t *key);
 
 
-/* estimates, without a tokenizer */
+#define ngx_http_a2a_is_file(part)                                             \
+    ((part)->kind == NGX_HTTP_A2A_PART_RAW                                     \
+     || (part)->kind == NGX_HTTP_A2A_PART_URL)
+
+/* estimates, without a tokenizer; a file is taken for an image */
 int64_t ngx_http_a2a_text_tokens(const ngx_str_t *text);
 int64_t ngx_http_a2a_message_tokens(ngx_http_a2a_message_t *messages,
-    ngx_uint_t n);
+                                    ngx_uint_t              n);
 
 /* NGX_HTTP_A2A_UNKNOWN if the model lacks a price */
 ngx_http_a2a_money_t ngx_http_a2a_model_cost(ngx_http_a2a_model_t *model,
-    int64_t input_tokens, int64_t output_tokens);
+                                             int64_t               input_tokens,
+                                             int64_t output_tokens);
+
+
+/* removes a lower-case literal, in any case, from the front of a name */
+
+#define ngx_http_a2a_take(name, literal)                                       \
+    ngx_http_a2a_take_prefix(name, literal, sizeof(literal) - 1)
+
+static ngx_inline ngx_uint_t
+ngx_http_a2a_take_prefix(ngx_str_t *name, const char *word, size_t len)
+{
+    if (name->len < len || ngx_tolower(name->data[0]) != word[0]
+        || ngx_strncasecmp(name->data, (u_char *) word, len) != 0)
+    {
+        return 0;
+    }
+
+    name->data += len;
+    name->len -= len;
+
+    return 1;
+}
 
 
 #endif /* _NGX_HTTP_A2A_PROVIDER_H_INCLUDED_ */

@@ -11,28 +11,29 @@
 
 /* "conf" is the main configuration */
 char *ngx_http_a2a_provider_directive(ngx_conf_t *cf, ngx_command_t *cmd,
-    void *conf);
+                                      void *conf);
 char *ngx_http_a2a_combo_directive(ngx_conf_t *cf, ngx_command_t *cmd,
-    void *conf);
+                                   void *conf);
 
 /* sets the pointer at cmd->offset, which is NGX_CONF_UNSET_PTR before */
 char *ngx_http_a2a_gateway_directive(ngx_conf_t *cf, ngx_command_t *cmd,
-    void *conf);
+                                     void *conf);
 
 /* once the http block is parsed, before any agent: checks the combos */
-ngx_int_t ngx_http_a2a_route_init_conf(ngx_conf_t *cf,
-    ngx_http_a2a_main_conf_t *amcf);
+ngx_int_t ngx_http_a2a_route_init_conf(ngx_conf_t               *cf,
+                                       ngx_http_a2a_main_conf_t *amcf);
 
 /* once an agent's gateway and models are set, before its skills are */
-ngx_int_t ngx_http_a2a_route_init_agent(ngx_conf_t *cf,
-    ngx_http_a2a_main_conf_t *amcf, ngx_http_a2a_agent_t *agent);
+ngx_int_t ngx_http_a2a_route_init_agent(ngx_conf_t               *cf,
+                                        ngx_http_a2a_main_conf_t *amcf,
+                                        ngx_http_a2a_agent_t     *agent);
 
 /* whether the agent has a gateway or a provider's model to use */
 ngx_uint_t ngx_http_a2a_route_usable(ngx_http_a2a_agent_t *agent);
 
 /* whether a configured name, as in a skill or a key, can lead anywhere */
 ngx_uint_t ngx_http_a2a_route_knows(ngx_http_a2a_agent_t *agent,
-    ngx_str_t *name);
+                                    ngx_str_t            *name);
 
 /* whether routing could spend a stored key, and could call a local URI */
 ngx_uint_t ngx_http_a2a_route_spends(ngx_http_a2a_agent_t *agent);

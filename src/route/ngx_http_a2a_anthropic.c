@@ -1,0 +1,309 @@
+
+/* Anthropic's Messages API.  Callers write their settings as for OpenAI's. */
+
+
+#include "route/ngx_http_a2a_chat.h"
+
+
+static void
+ngx_http_a2a_anthropic_image(ngx_http_a2a_buf_t *b, ngx_http_a2a_part_t *part)
+{
+    ngx_http_a2a_json_cstring(b, "type", "image");
+    ngx_http_a2a_json_object(b, "source");
+
+    if (part->kind == NGX_HTTP_A2A_PART_RAW) {
+        ngx_http_a2a_json_cstring(b, "type", "base64");
+        ngx_http_a2a_json_string(b, "media_type", &part->media_type);
+        ngx_http_a2a_json_string(b, "data", &part->value);
+
+    } else {
+        ngx_http_a2a_json_cstring(b, "type", "url");
+        ngx_http_a2a_json_string(b, "url", &part->value);
+    }
+
+    ngx_http_a2a_json_object_end(b);
+}
+
+
+static void
+ngx_http_a2a_anthropic_system_text(ngx_http_a2a_buf_t *b, ngx_str_t *text,
+                                   ngx_uint_t *pieces)
+{
+    if ((*pieces)++) {
+        ngx_http_a2a_buf_literal(b, "\\n\\n");
+
+    } else {
+        ngx_http_a2a_buf_literal(b, ",\"system\":\"");
+    }
+
+    ngx_http_a2a_json_escape(b, text);
+}
+
+
+static void
+ngx_http_a2a_anthropic_system(ngx_http_a2a_buf_t *b, ngx_http_a2a_chat_t *chat)
+{
+    ngx_uint_t              i, k, pieces;
+    ngx_http_a2a_message_t *message;
+
+    pieces = 0;
+
+    if (chat->prompt.len) {
+        ngx_http_a2a_anthropic_system_text(b, &chat->prompt, &pieces);
+    }
+
+    for (i = 0; i < chat->nmessages; i++) {
+        message = &chat->messages[i];
+
+        for (k = 0; k < message->nparts && ngx_http_a2a_is_system(message); k++)
+        {
+            ngx_http_a2a_anthropic_system_text(b, &message->parts[k].value,
+                                               &pieces);
+        }
+    }
+
+    if (pieces) {
+        ngx_http_a2a_buf_literal(b, "\"");
+    }
+}
+
+
+static void
+ngx_http_a2a_anthropic_member(ngx_http_a2a_buf_t *b, const char *key,
+                              json_t *value)
+{
+    if (value) {
+        ngx_http_a2a_json_value(b, key, value);
+    }
+}
+
+
+static void
+ngx_http_a2a_anthropic_tools(ngx_http_a2a_buf_t *b, ngx_http_a2a_chat_t *chat)
+{
+    size_t    i;
+    json_t   *function, *schema, *choice, *name;
+    ngx_str_t mode;
+
+    static ngx_str_t no_parameters = ngx_string("{\"type\":\"object\"}");
+
+    ngx_http_a2a_json_array(b, "tools");
+
+    for (i = 0; i < json_array_size(chat->tools); i++) {
+        function = json_object_get(json_array_get(chat->tools, i), "function");
+        schema = ngx_http_a2a_json_get(function, "parameters");
+
+        ngx_http_a2a_json_object(b, NULL);
+        ngx_http_a2a_anthropic_member(b, "name",
+                                      ngx_http_a2a_json_get(function, "name"));
+        ngx_http_a2a_anthropic_member(
+            b, "description", ngx_http_a2a_json_get(function, "description"));
+
+        if (schema) {
+            ngx_http_a2a_json_value(b, "input_schema", schema);
+
+        } else {
+            ngx_http_a2a_json_raw(b, "input_schema", &no_parameters);
+        }
+
+        ngx_http_a2a_json_object_end(b);
+    }
+
+    ngx_http_a2a_json_array_end(b);
+
+    choice = ngx_http_a2a_setting(chat->input, "tool_choice");
+    if (choice == NULL) {
+        return;
+    }
+
+    name = ngx_http_a2a_json_get(json_object_get(choice, "function"), "name");
+
+    if (!ngx_http_a2a_json_text(choice, &mode)) {
+        ngx_str_set(&mode, "tool");
+
+    } else if (ngx_http_a2a_is(&mode, "required")) {
+        ngx_str_set(&mode, "any");
+    }
+
+    ngx_http_a2a_json_object(b, "tool_choice");
+    ngx_http_a2a_json_string(b, "type", &mode);
+    ngx_http_a2a_anthropic_member(b, "name", name);
+    ngx_http_a2a_json_object_end(b);
+}
+
+
+void
+ngx_http_a2a_anthropic_write(ngx_http_a2a_buf_t *b, ngx_http_a2a_chat_t *chat)
+{
+    json_t                 *value;
+    ngx_uint_t              i;
+    ngx_http_a2a_message_t *message;
+
+    ngx_http_a2a_anthropic_system(b, chat);
+    ngx_http_a2a_json_array(b, "messages");
+
+    for (i = 0; i < chat->nmessages; i++) {
+        message = &chat->messages[i];
+
+        if (ngx_http_a2a_is_system(message)) {
+            continue;
+        }
+
+        ngx_http_a2a_json_object(b, NULL);
+        ngx_http_a2a_json_cstring(
+            b, "role",
+            message->from_agent
+                    || ngx_http_a2a_is(&message->chat_role, "assistant")
+                ? "assistant"
+                : "user");
+        ngx_http_a2a_chat_content(b, message, ngx_http_a2a_anthropic_image);
+        ngx_http_a2a_json_object_end(b);
+    }
+
+    ngx_http_a2a_json_array_end(b);
+
+    value = ngx_http_a2a_setting(chat->input, "temperature");
+
+    if (value) {
+        ngx_http_a2a_json_real(b, "temperature",
+                               ngx_min(json_number_value(value), 1));
+    }
+
+    value = ngx_http_a2a_setting(chat->input, "stop");
+
+    if (json_is_string(value)) {
+        ngx_http_a2a_json_array(b, "stop_sequences");
+        ngx_http_a2a_json_value(b, NULL, value);
+        ngx_http_a2a_json_array_end(b);
+
+    } else {
+        ngx_http_a2a_anthropic_member(b, "stop_sequences", value);
+    }
+
+    if (chat->tools) {
+        ngx_http_a2a_anthropic_tools(b, chat);
+    }
+}
+
+
+/* "final" is false for message_start, whose count of output is a stand-in */
+
+static void
+ngx_http_a2a_anthropic_usage(ngx_http_a2a_answer_t *reply, json_t *usage,
+                             ngx_uint_t final)
+{
+    int64_t input, written, read, output;
+
+    input = ngx_http_a2a_answer_count(usage, "input_tokens");
+    written = ngx_http_a2a_answer_count(usage, "cache_creation_input_tokens");
+    read = ngx_http_a2a_answer_count(usage, "cache_read_input_tokens");
+    output = ngx_http_a2a_answer_count(usage, "output_tokens");
+
+    if (input >= 0) {
+        input += ngx_max(written, 0) + ngx_max(read, 0);
+        reply->input_tokens = ngx_max(reply->input_tokens, input);
+    }
+
+    if (final && output >= 0) {
+        reply->output_tokens = output;
+    }
+}
+
+
+/* a content block, or a delta of one */
+
+static ngx_int_t
+ngx_http_a2a_anthropic_block(ngx_http_a2a_answer_t *reply, json_int_t index,
+                             json_t *block, ngx_uint_t whole)
+{
+    json_t   *arguments;
+    ngx_str_t type;
+
+    (void) ngx_http_a2a_json_text(json_object_get(block, "type"), &type);
+
+    if (ngx_http_a2a_is(&type, "tool_use")
+        || ngx_http_a2a_is(&type, "input_json_delta"))
+    {
+        arguments = json_object_get(block, whole ? "input" : "partial_json");
+
+        return ngx_http_a2a_answer_tool(
+            reply, index, json_object_get(block, "id"),
+            json_object_get(block, "name"), arguments);
+    }
+
+    ngx_http_a2a_answer_unseen(reply, json_object_get(block, "thinking"));
+
+    return ngx_http_a2a_answer_text(reply, json_object_get(block, "text"));
+}
+
+
+static ngx_int_t
+ngx_http_a2a_anthropic_message(ngx_http_a2a_answer_t *reply, json_t *message,
+                               ngx_uint_t whole)
+{
+    size_t  i;
+    json_t *content;
+
+    ngx_http_a2a_answer_name(reply, &reply->model,
+                             json_object_get(message, "model"));
+    ngx_http_a2a_answer_name(reply, &reply->finish_reason,
+                             json_object_get(message, "stop_reason"));
+    ngx_http_a2a_anthropic_usage(reply, json_object_get(message, "usage"),
+                                 whole);
+
+    content = json_object_get(message, "content");
+
+    for (i = 0; i < json_array_size(content); i++) {
+        if (ngx_http_a2a_anthropic_block(reply, i, json_array_get(content, i),
+                                         1)
+            != NGX_OK)
+        {
+            return NGX_ERROR;
+        }
+    }
+
+    return json_is_array(content) ? NGX_OK : NGX_DECLINED;
+}
+
+
+ngx_int_t
+ngx_http_a2a_anthropic_read(ngx_http_a2a_answer_t *reply, json_t *root)
+{
+    json_t   *delta, *error;
+    ngx_str_t type;
+
+    (void) ngx_http_a2a_json_text(json_object_get(root, "type"), &type);
+
+    delta = json_object_get(root, "delta");
+
+    if (ngx_http_a2a_starts(&type, "content_block_")) {
+        return ngx_http_a2a_anthropic_block(
+            reply, json_integer_value(json_object_get(root, "index")),
+            delta ? delta : json_object_get(root, "content_block"), 0);
+    }
+
+    error = ngx_http_a2a_json_get(root, "error");
+    if (error) {
+        return ngx_http_a2a_answer_error(reply, error);
+    }
+
+    if (ngx_http_a2a_is(&type, "message_start")) {
+        return ngx_http_a2a_anthropic_message(
+            reply, json_object_get(root, "message"), 0);
+    }
+
+    if (ngx_http_a2a_is(&type, "message_delta")) {
+        ngx_http_a2a_answer_name(reply, &reply->finish_reason,
+                                 json_object_get(delta, "stop_reason"));
+        ngx_http_a2a_anthropic_usage(reply, json_object_get(root, "usage"), 1);
+
+        return NGX_OK;
+    }
+
+    if (ngx_http_a2a_is(&type, "message_stop")) {
+        reply->closed = 1;
+        return NGX_OK;
+    }
+
+    return ngx_http_a2a_anthropic_message(reply, root, 1);
+}

@@ -1,0 +1,315 @@
+
+/* The caller's settings, and what the requests of both APIs have in common. */
+
+
+#include "route/ngx_http_a2a_chat.h"
+
+
+/* the largest whole number that every JSON client can write exactly */
+#define NGX_HTTP_A2A_EXACT 9007199254740992.0
+
+#define NGX_HTTP_A2A_WHOLE (1 << JSON_INTEGER)
+#define NGX_HTTP_A2A_REAL  (1 << JSON_REAL)
+
+
+typedef struct {
+    const char *name;
+    const char *expected;
+    ngx_uint_t  types; /* a mask of 1 << json_type; numbers go by their value */
+    double      min;
+    double      max;
+    ngx_uint_t  portable; /* Anthropic's API takes it as it is */
+} ngx_http_a2a_option_t;
+
+
+/* what passes through from the metadata */
+static const ngx_http_a2a_option_t ngx_http_a2a_options[] = {
+    { "temperature", "a number from 0 to 2", NGX_HTTP_A2A_REAL, 0, 2, 0 },
+    { "top_p", "a number from 0 to 1", NGX_HTTP_A2A_REAL, 0, 1, 1 },
+    { "top_k", "a whole number", NGX_HTTP_A2A_WHOLE, -1, 1e9, 1 },
+    { "presence_penalty", "a number from -2 to 2", NGX_HTTP_A2A_REAL, -2, 2,
+      0 },
+    { "frequency_penalty", "a number from -2 to 2", NGX_HTTP_A2A_REAL, -2, 2,
+      0 },
+    { "seed", "a whole number", NGX_HTTP_A2A_WHOLE, -1e19, 1e19, 0 },
+    { "stop", "a string or an array of strings",
+      1 << JSON_STRING | 1 << JSON_ARRAY, 0, 0, 0 },
+    { "response_format", "an object", 1 << JSON_OBJECT, 0, 0, 0 },
+    { "logit_bias", "an object", 1 << JSON_OBJECT, 0, 0, 0 },
+    { "reasoning_effort", "a string", 1 << JSON_STRING, 0, 0, 0 },
+    { "tools", "an array", 1 << JSON_ARRAY, 0, 0, 0 },
+    { "tool_choice", "a string or an object",
+      1 << JSON_STRING | 1 << JSON_OBJECT, 0, 0, 0 },
+    { "parallel_tool_calls", "true or false", 1 << JSON_TRUE | 1 << JSON_FALSE,
+      0, 0, 0 },
+    { NULL, NULL, 0, 0, 0, 0 }
+};
+
+
+/* clients built on protobuf write 100 as 100.0 */
+
+static ngx_uint_t
+ngx_http_a2a_is_whole(json_t *value)
+{
+    double n;
+
+    n = json_number_value(value);
+
+    return json_is_integer(value)
+           || (json_is_real(value) && n >= -NGX_HTTP_A2A_EXACT
+               && n <= NGX_HTTP_A2A_EXACT && n == (double) (int64_t) n);
+}
+
+
+static ngx_uint_t
+ngx_http_a2a_option_fits(const ngx_http_a2a_option_t *option, json_t *value)
+{
+    if (json_is_number(value)) {
+        return json_number_value(value) >= option->min
+               && json_number_value(value) <= option->max
+               && (option->types == NGX_HTTP_A2A_REAL
+                   || (option->types == NGX_HTTP_A2A_WHOLE
+                       && ngx_http_a2a_is_whole(value)));
+    }
+
+    return (option->types & 1 << json_typeof(value))
+           && (!json_is_string(value) || ngx_http_a2a_json_is_text(value));
+}
+
+
+static ngx_int_t
+ngx_http_a2a_read_name(ngx_http_a2a_input_t *input, const char *key,
+                       ngx_str_t *name, ngx_http_a2a_error_t *err)
+{
+    size_t  i;
+    json_t *value;
+
+    value = ngx_http_a2a_setting(input, key);
+    if (value == NULL) {
+        return NGX_OK;
+    }
+
+    if (ngx_http_a2a_json_text(value, name)) {
+        ngx_http_a2a_trim(name);
+    }
+
+    if (name->len == 0) {
+        return ngx_http_a2a_error(err, NGX_HTTP_A2A_ERR_PARAMS,
+                                  "%s must be a non-empty string", key);
+    }
+
+    for (i = 0; i < name->len; i++) {
+        if (name->data[i] < ' ' || i == NGX_HTTP_A2A_NAME_MAX) {
+            return ngx_http_a2a_error(err, NGX_HTTP_A2A_ERR_PARAMS,
+                                      "%s must be one line of at most %d bytes",
+                                      key, NGX_HTTP_A2A_NAME_MAX);
+        }
+    }
+
+    return NGX_OK;
+}
+
+
+static ngx_int_t
+ngx_http_a2a_read_max_tokens(ngx_http_a2a_chat_t *chat, const char *key,
+                             ngx_http_a2a_error_t *err)
+{
+    json_t *value;
+
+    value = ngx_http_a2a_setting(chat->input, key);
+    if (value == NULL) {
+        return NGX_OK;
+    }
+
+    if (!ngx_http_a2a_is_whole(value) || json_number_value(value) < 1
+        || json_number_value(value) > NGX_HTTP_A2A_MAX_TOKENS)
+    {
+        return ngx_http_a2a_error(err, NGX_HTTP_A2A_ERR_PARAMS,
+                                  "%s must be a whole number from 1 to %d", key,
+                                  NGX_HTTP_A2A_MAX_TOKENS);
+    }
+
+    chat->max_tokens = (int64_t) json_number_value(value);
+
+    return NGX_OK;
+}
+
+
+ngx_int_t
+ngx_http_a2a_chat_read(ngx_http_a2a_input_t *input, ngx_http_a2a_chat_t *chat,
+                       ngx_http_a2a_error_t *err)
+{
+    json_t                      *value;
+    const ngx_http_a2a_option_t *option;
+
+    ngx_memzero(chat, sizeof(ngx_http_a2a_chat_t));
+
+    chat->input = input;
+    chat->budget = NGX_HTTP_A2A_UNKNOWN;
+
+    if (input->metadata == NULL && input->message_metadata == NULL) {
+        return NGX_OK;
+    }
+
+    if (ngx_http_a2a_read_name(input, "combo", &chat->combo, err) != NGX_OK
+        || ngx_http_a2a_read_name(input, "model", &chat->model, err) != NGX_OK
+        || ngx_http_a2a_read_max_tokens(chat, "max_tokens", err) != NGX_OK
+        || ngx_http_a2a_read_max_tokens(chat, "max_completion_tokens", err)
+               != NGX_OK)
+    {
+        return NGX_ERROR;
+    }
+
+    value = ngx_http_a2a_setting(input, "budget");
+
+    if (value) {
+        if (!json_is_number(value) || json_number_value(value) < 0) {
+            return ngx_http_a2a_error(
+                err, NGX_HTTP_A2A_ERR_PARAMS,
+                "budget must be a number of US dollars, 0 or more");
+        }
+
+        chat->budget =
+            ngx_http_a2a_money_from(ngx_min(json_number_value(value), 1e6));
+    }
+
+    for (option = ngx_http_a2a_options; option->name; option++) {
+        value = ngx_http_a2a_setting(input, option->name);
+
+        if (value && !ngx_http_a2a_option_fits(option, value)) {
+            return ngx_http_a2a_error(err, NGX_HTTP_A2A_ERR_PARAMS,
+                                      "%s must be %s", option->name,
+                                      option->expected);
+        }
+    }
+
+    (void) ngx_http_a2a_json_text(ngx_http_a2a_setting(input, "role"),
+                                  &chat->role);
+
+    value = ngx_http_a2a_setting(input, "tools");
+    chat->tools = json_array_size(value) ? value : NULL;
+
+    return NGX_OK;
+}
+
+
+static void
+ngx_http_a2a_write_options(ngx_http_a2a_buf_t *b, ngx_http_a2a_input_t *input,
+                           ngx_uint_t api)
+{
+    json_t                      *value;
+    const ngx_http_a2a_option_t *option;
+
+    for (option = ngx_http_a2a_options; option->name; option++) {
+        value = ngx_http_a2a_setting(input, option->name);
+
+        if (value == NULL
+            || (api == NGX_HTTP_A2A_API_ANTHROPIC && !option->portable)) {
+            continue;
+        }
+
+        if (option->types == NGX_HTTP_A2A_WHOLE && json_is_real(value)) {
+            ngx_http_a2a_json_int(b, option->name,
+                                  (int64_t) json_real_value(value));
+
+        } else {
+            ngx_http_a2a_json_value(b, option->name, value);
+        }
+    }
+}
+
+
+void
+ngx_http_a2a_chat_write(ngx_http_a2a_buf_t *b, ngx_http_a2a_chat_t *chat,
+                        ngx_http_a2a_model_t *model, int64_t max_tokens)
+{
+    ngx_http_a2a_provider_t *provider;
+
+    provider = model->provider;
+
+    ngx_http_a2a_json_object(b, NULL);
+    ngx_http_a2a_json_string(b, "model", &model->id);
+
+    if (provider->api == NGX_HTTP_A2A_API_ANTHROPIC) {
+        ngx_http_a2a_anthropic_write(b, chat);
+
+        if (max_tokens == 0) {
+            max_tokens = NGX_HTTP_A2A_DEFAULT_OUTPUT;
+        }
+
+    } else {
+        ngx_http_a2a_openai_write(b, chat);
+    }
+
+    /* OmniRoute takes a request without "stream" for a streaming one */
+    ngx_http_a2a_json_bool(b, "stream", chat->input->stream);
+
+    if (max_tokens) {
+        ngx_http_a2a_json_key(b, &provider->max_tokens_field);
+        ngx_http_a2a_json_int(b, NULL, max_tokens);
+    }
+
+    if (chat->input->metadata || chat->input->message_metadata) {
+        ngx_http_a2a_write_options(b, chat->input, provider->api);
+    }
+
+    ngx_http_a2a_json_object_end(b);
+}
+
+
+void
+ngx_http_a2a_chat_content(ngx_http_a2a_buf_t     *b,
+                          ngx_http_a2a_message_t *message,
+                          void (*image)(ngx_http_a2a_buf_t  *b,
+                                        ngx_http_a2a_part_t *part))
+{
+    ngx_uint_t           i, files;
+    ngx_http_a2a_part_t *parts;
+
+    parts = message->parts;
+    files = 0;
+
+    for (i = 0; i < message->nparts; i++) {
+        files += ngx_http_a2a_is_file(&parts[i]);
+    }
+
+    /* not every server takes an array of parts, so text goes as a string */
+
+    if (files == 0) {
+        ngx_http_a2a_buf_literal(b, ",\"content\":\"");
+
+        for (i = 0; i < message->nparts; i++) {
+            if (i) {
+                ngx_http_a2a_buf_literal(b, "\\n");
+            }
+
+            ngx_http_a2a_json_escape(b, &parts[i].value);
+        }
+
+        ngx_http_a2a_buf_literal(b, "\"");
+
+        return;
+    }
+
+    ngx_http_a2a_json_array(b, "content");
+
+    for (i = 0; i < message->nparts; i++) {
+        if (parts[i].value.len == 0) {
+            continue;
+        }
+
+        ngx_http_a2a_json_object(b, NULL);
+
+        if (ngx_http_a2a_is_file(&parts[i])) {
+            image(b, &parts[i]);
+
+        } else {
+            ngx_http_a2a_json_cstring(b, "type", "text");
+            ngx_http_a2a_json_string(b, "text", &parts[i].value);
+        }
+
+        ngx_http_a2a_json_object_end(b);
+    }
+
+    ngx_http_a2a_json_array_end(b);
+}

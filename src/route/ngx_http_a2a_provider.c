@@ -1,0 +1,586 @@
+
+/* Finding, permitting, calling and pricing a provider's models. */
+
+
+#include "route/ngx_http_a2a_provider.h"
+
+
+/* the most that Anthropic charges for an image; others mostly charge less */
+#define NGX_HTTP_A2A_IMAGE_TOKENS   1600
+#define NGX_HTTP_A2A_MESSAGE_TOKENS 4
+
+/* how much of a key must be quoted to be hidden, and how far we look */
+#define NGX_HTTP_A2A_KEY_PIECE  12
+#define NGX_HTTP_A2A_REDACT_MAX 512
+
+
+ngx_str_t ngx_http_a2a_api_names[] = {
+    ngx_string("openai"),
+    ngx_string("anthropic"),
+};
+
+ngx_str_t ngx_http_a2a_strategy_names[NGX_HTTP_A2A_STRATEGIES] = {
+    ngx_string("priority"),       ngx_string("weighted"),
+    ngx_string("round-robin"),    ngx_string("least-used"),
+    ngx_string("cost-optimized"), ngx_string("auto"),
+    ngx_string("auto/fast"),      ngx_string("auto/cheap"),
+};
+
+
+ngx_http_a2a_provider_t *
+ngx_http_a2a_find_provider(ngx_http_a2a_main_conf_t *amcf, ngx_str_t *name)
+{
+    ngx_uint_t                i;
+    ngx_http_a2a_provider_t **providers;
+
+    providers = amcf->providers.elts;
+
+    for (i = 0; i < amcf->providers.nelts; i++) {
+        if (ngx_http_a2a_equal(&providers[i]->name, name)) {
+            return providers[i];
+        }
+    }
+
+    return NULL;
+}
+
+
+ngx_http_a2a_model_t *
+ngx_http_a2a_find_model(ngx_http_a2a_provider_t *provider, ngx_str_t *id)
+{
+    ngx_uint_t             i;
+    ngx_http_a2a_model_t **models;
+
+    models = provider->models.elts;
+
+    for (i = 0; i < provider->models.nelts; i++) {
+        if (ngx_http_a2a_equal(&models[i]->id, id)) {
+            return models[i];
+        }
+    }
+
+    return NULL;
+}
+
+
+ngx_http_a2a_combo_t *
+ngx_http_a2a_find_combo(ngx_http_a2a_main_conf_t *amcf, ngx_str_t *name)
+{
+    ngx_str_t              bare;
+    ngx_uint_t             i;
+    ngx_http_a2a_combo_t **combos;
+
+    bare = *name;
+
+    if (ngx_http_a2a_starts(name, "combo/")) {
+        bare.data += sizeof("combo/") - 1;
+        bare.len -= sizeof("combo/") - 1;
+    }
+
+    combos = amcf->combos.elts;
+
+    for (i = 0; i < amcf->combos.nelts; i++) {
+        if (ngx_http_a2a_equal(&combos[i]->name, &bare)) {
+            return combos[i];
+        }
+    }
+
+    return NULL;
+}
+
+
+ngx_http_a2a_provider_t *
+ngx_http_a2a_split_name(ngx_http_a2a_main_conf_t *amcf, ngx_str_t *name,
+                        ngx_str_t *id)
+{
+    u_char   *slash;
+    ngx_str_t prefix;
+
+    slash = ngx_strlchr(name->data, name->data + name->len, '/');
+    if (slash == NULL) {
+        return NULL;
+    }
+
+    prefix.data = name->data;
+    prefix.len = slash - name->data;
+
+    id->data = slash + 1;
+    id->len = name->len - prefix.len - 1;
+
+    return id->len ? ngx_http_a2a_find_provider(amcf, &prefix) : NULL;
+}
+
+
+void
+ngx_http_a2a_model_init(ngx_http_a2a_model_t    *model,
+                        ngx_http_a2a_provider_t *provider, ngx_str_t *name,
+                        ngx_str_t *id)
+{
+    model->provider = provider;
+    model->id = *id;
+    model->name = *name;
+    model->input_price = provider->free ? 0 : NGX_HTTP_A2A_UNKNOWN;
+    model->output_price = model->input_price;
+    model->context = NGX_HTTP_A2A_UNKNOWN;
+    model->capabilities = NULL;
+    model->state = NULL;
+}
+
+
+ngx_uint_t
+ngx_http_a2a_model_can(ngx_http_a2a_model_t *model, const ngx_str_t *capability)
+{
+    ngx_str_t *words;
+    ngx_uint_t i;
+
+    if (model->capabilities == NULL) {
+        return ngx_http_a2a_is(capability, "chat");
+    }
+
+    words = model->capabilities->elts;
+
+    for (i = 0; i < model->capabilities->nelts; i++) {
+        if (ngx_http_a2a_equal(&words[i], capability)) {
+            return 1;
+        }
+    }
+
+    return 0;
+}
+
+
+/* a word that ends in "*" stands for every name that begins like it */
+
+static ngx_uint_t
+ngx_http_a2a_listed(ngx_array_t *list, ngx_str_t *name)
+{
+    size_t     len;
+    ngx_str_t *words;
+    ngx_uint_t i;
+
+    if (list == NULL) {
+        return 1;
+    }
+
+    words = list->elts;
+
+    for (i = 0; i < list->nelts; i++) {
+        len = words[i].len;
+
+        if (len && words[i].data[len - 1] == '*') {
+            if (name->len >= len - 1
+                && ngx_memcmp(name->data, words[i].data, len - 1) == 0) {
+                return 1;
+            }
+
+        } else if (ngx_http_a2a_equal(&words[i], name)) {
+            return 1;
+        }
+    }
+
+    return 0;
+}
+
+
+static ngx_uint_t
+ngx_http_a2a_lists_model(ngx_array_t *list, ngx_http_a2a_model_t *model)
+{
+    ngx_str_t *words;
+    ngx_uint_t i;
+
+    if (ngx_http_a2a_listed(list, &model->name)) {
+        return 1;
+    }
+
+    words = list->elts;
+
+    /* an id with a slash might be another provider's model, so is not bare */
+
+    for (i = 0; i < list->nelts; i++) {
+        if (ngx_http_a2a_equal(&words[i], &model->id)) {
+            return !ngx_strlchr(model->id.data, model->id.data + model->id.len,
+                                '/');
+        }
+    }
+
+    return 0;
+}
+
+
+/* a listed combo stands for its members, unless the list picks among them */
+
+static ngx_uint_t
+ngx_http_a2a_combo_grants(ngx_array_t *list, ngx_http_a2a_combo_t *combo,
+                          ngx_http_a2a_model_t *model)
+{
+    ngx_uint_t             i, found;
+    ngx_http_a2a_member_t *members;
+
+    if (!ngx_http_a2a_listed(list, &combo->name)) {
+        return 0;
+    }
+
+    found = 0;
+    members = combo->members.elts;
+
+    for (i = 0; i < combo->members.nelts; i++) {
+        if (ngx_http_a2a_lists_model(list, members[i].model)) {
+            return 0;
+        }
+
+        found |= (members[i].model == model);
+    }
+
+    return found;
+}
+
+
+/* "auto" stands for every model only in a list that names nothing else */
+
+static ngx_uint_t
+ngx_http_a2a_lists_only_auto(ngx_array_t *list)
+{
+    ngx_str_t *words;
+    ngx_uint_t i;
+
+    words = list->elts;
+
+    for (i = 0; i < list->nelts; i++) {
+        if (!ngx_http_a2a_is(&words[i], "auto")
+            && !ngx_http_a2a_starts(&words[i], "auto/"))
+        {
+            return 0;
+        }
+    }
+
+    return 1;
+}
+
+
+static ngx_uint_t
+ngx_http_a2a_list_permits(ngx_http_a2a_main_conf_t *amcf, ngx_array_t *list,
+                          ngx_http_a2a_combo_t *combo,
+                          ngx_http_a2a_model_t *model)
+{
+    ngx_uint_t             i;
+    ngx_http_a2a_combo_t **combos;
+
+    if (ngx_http_a2a_lists_model(list, model)) {
+        return 1;
+    }
+
+    if (combo) {
+        return ngx_http_a2a_combo_grants(list, combo, model);
+    }
+
+    combos = amcf->combos.elts;
+
+    for (i = 0; i < amcf->combos.nelts; i++) {
+        if (ngx_http_a2a_combo_grants(list, combos[i], model)) {
+            return 1;
+        }
+    }
+
+    return ngx_http_a2a_lists_only_auto(list);
+}
+
+
+ngx_uint_t
+ngx_http_a2a_permits_name(ngx_http_a2a_agent_t *agent, ngx_http_a2a_key_t *key,
+                          ngx_str_t *name)
+{
+    return ngx_http_a2a_listed(agent->models, name)
+           && (key == NULL || ngx_http_a2a_listed(key->models, name));
+}
+
+
+ngx_uint_t
+ngx_http_a2a_permits_directly(ngx_http_a2a_agent_t *agent,
+                              ngx_http_a2a_key_t   *key,
+                              ngx_http_a2a_model_t *model)
+{
+    return ngx_http_a2a_lists_model(agent->models, model)
+           && (key == NULL || ngx_http_a2a_lists_model(key->models, model));
+}
+
+
+ngx_uint_t
+ngx_http_a2a_permits(ngx_http_a2a_agent_t *agent, ngx_http_a2a_key_t *key,
+                     ngx_http_a2a_combo_t *combo, ngx_http_a2a_model_t *model)
+{
+    ngx_http_a2a_main_conf_t *amcf;
+
+    amcf = ngx_http_a2a_router(agent)->main;
+
+    return ngx_http_a2a_list_permits(amcf, agent->models, combo, model)
+           && (key == NULL
+               || ngx_http_a2a_list_permits(amcf, key->models, combo, model));
+}
+
+
+static ngx_uint_t
+ngx_http_a2a_lists_provider(ngx_array_t             *list,
+                            ngx_http_a2a_provider_t *provider)
+{
+    size_t     len;
+    ngx_str_t *words;
+    ngx_uint_t i;
+
+    if (ngx_http_a2a_listed(list, &provider->name)) {
+        return 1;
+    }
+
+    len = provider->name.len;
+    words = list->elts;
+
+    for (i = 0; i < list->nelts; i++) {
+        if (words[i].len > len && words[i].data[len] == '/'
+            && ngx_memcmp(words[i].data, provider->name.data, len) == 0)
+        {
+            return 1;
+        }
+    }
+
+    return 0;
+}
+
+
+ngx_uint_t
+ngx_http_a2a_permits_provider(ngx_http_a2a_agent_t    *agent,
+                              ngx_http_a2a_key_t      *key,
+                              ngx_http_a2a_provider_t *provider)
+{
+    ngx_uint_t             i;
+    ngx_http_a2a_model_t **models;
+
+    models = provider->models.elts;
+
+    for (i = 0; i < provider->models.nelts; i++) {
+        if (ngx_http_a2a_permits(agent, key, NULL, models[i])) {
+            return 1;
+        }
+    }
+
+    return provider->any_model
+           && ngx_http_a2a_lists_provider(agent->models, provider)
+           && (key == NULL
+               || ngx_http_a2a_lists_provider(key->models, provider));
+}
+
+
+const char *
+ngx_http_a2a_provider_auth(ngx_http_a2a_provider_t *provider)
+{
+    if (provider->takes_callers_key) {
+        return "caller";
+    }
+
+    if (provider->key.len == 0) {
+        return "none";
+    }
+
+    return provider->api == NGX_HTTP_A2A_API_ANTHROPIC ? "x-api-key" : "bearer";
+}
+
+
+ngx_str_t *
+ngx_http_a2a_provider_key(ngx_http_a2a_provider_t *provider,
+                          ngx_http_a2a_caller_t   *caller)
+{
+    return provider->takes_callers_key && caller->bearer.len ? &caller->bearer
+                                                             : &provider->key;
+}
+
+
+ngx_http_a2a_call_t *
+ngx_http_a2a_provider_call(ngx_pool_t *owner, ngx_http_a2a_provider_t *provider,
+                           ngx_http_a2a_target_t *target, const char *path,
+                           ngx_http_a2a_caller_t *caller,
+                           ngx_http_a2a_origin_t *origin)
+{
+    u_char              *p;
+    const char          *key_header;
+    ngx_http_a2a_call_t *call;
+
+    static ngx_str_t version = ngx_string("2023-06-01");
+
+    call = ngx_http_a2a_call(owner, target, origin);
+    if (call == NULL) {
+        return NULL;
+    }
+
+    call->method = NGX_HTTP_GET;
+    call->path.data = (u_char *) path;
+    call->path.len = ngx_strlen(path);
+
+    if (provider->version_path.len) {
+        p = ngx_pnalloc(call->pool,
+                        provider->version_path.len + call->path.len);
+        if (p == NULL) {
+            goto failed;
+        }
+
+        call->path.data = p;
+        call->path.len =
+            ngx_sprintf(p, "%V%s", &provider->version_path, path) - p;
+    }
+
+    key_header = NULL;
+
+    if (provider->api == NGX_HTTP_A2A_API_ANTHROPIC) {
+        key_header = "x-api-key";
+
+        if (ngx_http_a2a_call_header(call, "anthropic-version", &version)
+            != NGX_OK) {
+            goto failed;
+        }
+    }
+
+    if (ngx_http_a2a_call_key(call, key_header,
+                              ngx_http_a2a_provider_key(provider, caller))
+        == NGX_OK)
+    {
+        return call;
+    }
+
+failed:
+
+    ngx_http_a2a_call_cancel(call);
+
+    return NULL;
+}
+
+
+/* how many bytes at "p" are a key, or enough of one to matter */
+
+static size_t
+ngx_http_a2a_key_length(u_char *p, size_t len, ngx_uint_t word_start,
+                        const ngx_str_t *key)
+{
+    size_t i, n, longest;
+
+    longest = 0;
+
+    for (i = 0; i + longest < key->len; i++) {
+        n = 0;
+
+        while (n < len && i + n < key->len && p[n] == key->data[i + n]) {
+            n++;
+        }
+
+        longest = ngx_max(longest, n);
+    }
+
+    if (longest < ngx_min(key->len, NGX_HTTP_A2A_KEY_PIECE)) {
+        longest = 0;
+    }
+
+    /* a gateway may quote a key of its own, and OpenAI a half-masked one */
+
+    if (word_start && len > 3 && ngx_strncmp(p, "sk-", 3) == 0) {
+        n = 3;
+
+        while (n < len && p[n] > ' ' && !ngx_strchr("\"',)", p[n])) {
+            n++;
+        }
+
+        longest = ngx_max(longest, n);
+    }
+
+    return longest;
+}
+
+
+size_t
+ngx_http_a2a_redact(u_char *dst, size_t size, const ngx_str_t *src,
+                    const ngx_str_t *key)
+{
+    size_t    i, n;
+    ngx_str_t hidden;
+    u_char    text[NGX_HTTP_A2A_REDACT_MAX + sizeof("[key]")];
+
+    hidden.data = text;
+    hidden.len = 0;
+
+    for (i = 0; i < src->len && hidden.len < NGX_HTTP_A2A_REDACT_MAX; i += n) {
+        n = ngx_http_a2a_key_length(src->data + i, src->len - i,
+                                    i == 0 || src->data[i - 1] < 'A', key);
+
+        if (n) {
+            hidden.len = ngx_cpymem(text + hidden.len, "[key]", 5) - text;
+
+        } else {
+            text[hidden.len++] = src->data[i];
+            n = 1;
+        }
+    }
+
+    hidden.len = ngx_http_a2a_utf8_whole(text, hidden.len);
+
+    return ngx_http_a2a_clean(dst, size, &hidden);
+}
+
+
+/* four bytes of ASCII make a token, and two of any other script */
+
+int64_t
+ngx_http_a2a_text_tokens(const ngx_str_t *text)
+{
+    size_t i, weight;
+
+    weight = text->len;
+
+    for (i = 0; i < text->len; i++) {
+        weight += text->data[i] >> 7;
+    }
+
+    return (weight + 3) / 4;
+}
+
+
+int64_t
+ngx_http_a2a_message_tokens(ngx_http_a2a_message_t *messages, ngx_uint_t n)
+{
+    int64_t              tokens;
+    ngx_uint_t           i, k;
+    ngx_http_a2a_part_t *part;
+
+    tokens = 0;
+
+    for (i = 0; i < n; i++) {
+        tokens += NGX_HTTP_A2A_MESSAGE_TOKENS;
+
+        for (k = 0; k < messages[i].nparts; k++) {
+            part = &messages[i].parts[k];
+
+            tokens += ngx_http_a2a_is_file(part)
+                          ? NGX_HTTP_A2A_IMAGE_TOKENS
+                          : ngx_http_a2a_text_tokens(&part->value);
+        }
+    }
+
+    return tokens;
+}
+
+
+ngx_http_a2a_money_t
+ngx_http_a2a_model_cost(ngx_http_a2a_model_t *model, int64_t input_tokens,
+                        int64_t output_tokens)
+{
+    int64_t in, out, whole, rest;
+
+    if (model->input_price < 0 || model->output_price < 0) {
+        return NGX_HTTP_A2A_UNKNOWN;
+    }
+
+    in = ngx_min(input_tokens, NGX_HTTP_A2A_MAX_TOKENS);
+    out = ngx_min(output_tokens, NGX_HTTP_A2A_MAX_TOKENS);
+
+    whole =
+        model->input_price / 1000000 * in + model->output_price / 1000000 * out;
+
+    rest =
+        model->input_price % 1000000 * in + model->output_price % 1000000 * out;
+
+    return whole + (rest + 500000) / 1000000;
+}

@@ -1,0 +1,234 @@
+
+/* A turn is stored as an input event of the task log, and has its version. */
+
+
+#include "skill/ngx_http_a2a_conversation.h"
+#include "route/ngx_http_a2a_chat.h"
+
+
+ngx_uint_t
+ngx_http_a2a_conversation_kept(ngx_http_a2a_run_t *run)
+{
+    /* OmniRoute's dialect does not tell the caller a context that we made up */
+
+    return (run->input.context_id.len || !run->input.legacy)
+           && ngx_http_a2a_may_name(&run->caller, &run->vars.context_id);
+}
+
+
+static ngx_int_t
+ngx_http_a2a_conversation_key(ngx_http_a2a_run_t *run, ngx_http_a2a_op_t *op)
+{
+    ngx_str_t parts[2];
+    u_char    digest[NGX_HTTP_A2A_DIGEST_LEN];
+
+    parts[0] = run->caller.owner;
+    parts[1] = run->vars.context_id;
+
+    ngx_http_a2a_digest(digest, parts, 2);
+
+    op->key.len = NGX_HTTP_A2A_DIGEST_LEN;
+
+    op->key.data = ngx_pnalloc(op->pool, op->key.len);
+    if (op->key.data == NULL) {
+        return NGX_ERROR;
+    }
+
+    (void) ngx_hex_dump(op->key.data, digest, op->key.len / 2);
+
+    return NGX_OK;
+}
+
+
+ngx_int_t
+ngx_http_a2a_conversation_recall(ngx_http_a2a_run_t *run,
+                                 ngx_http_a2a_op_pt  handler)
+{
+    ngx_http_a2a_op_t *op;
+
+    if (run->input.context_id.len == 0 || !ngx_http_a2a_conversation_kept(run))
+    {
+        return NGX_DECLINED;
+    }
+
+    op = ngx_http_a2a_op(run->agent->space, run->pool, NGX_HTTP_A2A_OP_RECALL);
+
+    if (op == NULL || ngx_http_a2a_conversation_key(run, op) != NGX_OK) {
+        return NGX_ERROR;
+    }
+
+    op->durable = 1;
+    op->handler = handler;
+    op->data = run;
+
+    ngx_http_a2a_store_submit(op);
+
+    return NGX_OK;
+}
+
+
+ngx_int_t
+ngx_http_a2a_conversation_read(ngx_http_a2a_op_t *op, ngx_array_t *messages)
+{
+    ngx_str_t               turn;
+    ngx_uint_t              i;
+    ngx_http_a2a_event_t    ev;
+    ngx_http_a2a_message_t *added;
+
+    for (i = 0; i < op->nitems; i++) {
+        turn = ((ngx_str_t *) op->items)[i];
+
+        if (ngx_http_a2a_event_decode(op->pool, &turn, &ev) != NGX_OK) {
+            return NGX_ERROR;
+        }
+
+        added = ngx_array_push_n(messages, ev.nmessages);
+        if (added == NULL) {
+            return NGX_ERROR;
+        }
+
+        ngx_memcpy(added, ev.messages,
+                   ev.nmessages * sizeof(ngx_http_a2a_message_t));
+    }
+
+    return NGX_OK;
+}
+
+
+/* of a turn too large to keep whole: no images, and the start of each text */
+
+static ngx_int_t
+ngx_http_a2a_conversation_shorten(ngx_pool_t *pool, ngx_http_a2a_event_t *ev)
+{
+    size_t                  share;
+    ngx_uint_t              i, k, nparts;
+    ngx_http_a2a_part_t    *part, *whole;
+    ngx_http_a2a_message_t *message;
+
+    nparts = 0;
+
+    for (i = 0; i < ev->nmessages; i++) {
+        nparts += ev->messages[i].nparts;
+    }
+
+    share = NGX_HTTP_A2A_CONVERSATION_SIZE / 2 / ngx_max(nparts, 1);
+
+    for (i = 0; i < ev->nmessages; i++) {
+        message = &ev->messages[i];
+        whole = message->parts;
+
+        part = ngx_pcalloc(pool, message->nparts * sizeof(ngx_http_a2a_part_t));
+        if (part == NULL) {
+            return NGX_ERROR;
+        }
+
+        message->parts = part;
+
+        for (k = 0; k < message->nparts; k++) {
+            part[k].value = whole[k].value;
+
+            if (ngx_http_a2a_is_file(&whole[k])) {
+                ngx_str_set(&part[k].value, "[image]");
+
+            } else if (whole[k].value.len > share) {
+                part[k].value.len =
+                    ngx_http_a2a_utf8_whole(whole[k].value.data, share);
+            }
+        }
+    }
+
+    return NGX_OK;
+}
+
+
+static ngx_int_t
+ngx_http_a2a_conversation_encode(ngx_http_a2a_op_t      *op,
+                                 ngx_http_a2a_message_t *messages, ngx_uint_t n,
+                                 ngx_str_t *answer)
+{
+    ngx_uint_t              i;
+    ngx_http_a2a_buf_t      b;
+    ngx_http_a2a_part_t     part;
+    ngx_http_a2a_event_t    ev;
+    ngx_http_a2a_message_t *message;
+
+    ngx_memzero(&ev, sizeof(ngx_http_a2a_event_t));
+    ngx_memzero(&part, sizeof(ngx_http_a2a_part_t));
+
+    ev.type = NGX_HTTP_A2A_EVENT_INPUT;
+
+    ev.messages =
+        ngx_pcalloc(op->pool, (n + 1) * sizeof(ngx_http_a2a_message_t));
+    if (ev.messages == NULL) {
+        return NGX_ERROR;
+    }
+
+    /* a caller who sends instructions sends them with every turn */
+
+    for (i = 0; i < n; i++) {
+        if (!ngx_http_a2a_is_system(&messages[i])) {
+            message = &ev.messages[ev.nmessages++];
+
+            message->chat_role = messages[i].chat_role;
+            message->from_agent = messages[i].from_agent;
+            message->parts = messages[i].parts;
+            message->nparts = messages[i].nparts;
+        }
+    }
+
+    if (answer->len) {
+        part.value = *answer;
+
+        message = &ev.messages[ev.nmessages++];
+
+        message->from_agent = 1;
+        message->parts = &part;
+        message->nparts = 1;
+    }
+
+    if (ev.nmessages == 0) {
+        return NGX_DECLINED;
+    }
+
+    ngx_http_a2a_buf_init(&b, op->pool, 256, NGX_HTTP_A2A_CONVERSATION_SIZE);
+    ngx_http_a2a_event_encode(&b, &ev);
+
+    if (b.failed == NGX_HTTP_A2A_BUF_TOO_LARGE
+        && ngx_http_a2a_conversation_shorten(op->pool, &ev) == NGX_OK)
+    {
+        ngx_http_a2a_buf_reset(&b);
+        ngx_http_a2a_event_encode(&b, &ev);
+    }
+
+    op->value = b.str;
+
+    return b.failed ? NGX_ERROR : NGX_OK;
+}
+
+
+void
+ngx_http_a2a_conversation_add(ngx_http_a2a_run_t     *run,
+                              ngx_http_a2a_message_t *messages, ngx_uint_t n,
+                              ngx_str_t *answer)
+{
+    ngx_http_a2a_op_t *op;
+
+    op = ngx_http_a2a_op(run->agent->space, NULL, NGX_HTTP_A2A_OP_REMEMBER);
+    if (op == NULL) {
+        return;
+    }
+
+    if (ngx_http_a2a_conversation_key(run, op) != NGX_OK
+        || ngx_http_a2a_conversation_encode(op, messages, n, answer) != NGX_OK)
+    {
+        ngx_http_a2a_op_free(op);
+        return;
+    }
+
+    op->timeout = run->agent->context_ttl;
+    op->limit = NGX_HTTP_A2A_CONVERSATION_TURNS;
+    op->at = NGX_HTTP_A2A_CONVERSATION_SIZE;
+    op->durable = 1;
+
+    ngx_http_a2a_store_submit(op);
+}
