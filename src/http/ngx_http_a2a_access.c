@@ -360,8 +360,13 @@ ngx_http_a2a_check_management(ngx_http_request_t *r, ngx_uint_t login,
     }
 
     if (scope == NGX_HTTP_A2A_SCOPE_READ && !ngx_http_a2a_only_reads(r)) {
-        return ngx_http_a2a_error(err, NGX_HTTP_A2A_ERR_FORBIDDEN,
+        (void) ngx_http_a2a_error(err, NGX_HTTP_A2A_ERR_FORBIDDEN,
                                   "Forbidden: the scope \"read\" only reads");
+
+        /* management has an error code of its own for this */
+        err->state = NGX_HTTP_A2A_SCOPE_READ;
+
+        return NGX_ERROR;
     }
 
     return NGX_OK;

@@ -5,6 +5,7 @@ import hashlib
 import itertools
 
 import pytest
+
 from harness import Client, Gate, Reply
 
 KEYS = """

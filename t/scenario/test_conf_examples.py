@@ -7,6 +7,7 @@ import re
 import shutil
 
 import pytest
+
 from harness import Gate, Reply, chat, chat_error, wait_for
 from harness.nginx import MODULE
 from harness.util import ROOT
