@@ -226,8 +226,8 @@ ngx_http_a2a_route_judge(ngx_http_a2a_route_t *route, ngx_http_a2a_call_t *call)
                                  : answer->fault ? answer->fault
                                                  : "no cause was given");
 
-        return ngx_http_a2a_blame(answer, model,
-                                  ngx_http_a2a_route_callers_key(route));
+        return ngx_http_a2a_answer_outcome(
+            answer, model, ngx_http_a2a_route_callers_key(route));
     }
 
     if (answer->finished) {

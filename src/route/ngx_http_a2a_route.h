@@ -166,9 +166,9 @@ void ngx_http_a2a_trace_attempt(ngx_http_a2a_route_t *route);
 ngx_int_t ngx_http_a2a_keep_answer(ngx_http_a2a_route_t *route);
 
 /* an ngx_http_a2a_outcome_e for an answer that is "failed" */
-ngx_uint_t ngx_http_a2a_blame(ngx_http_a2a_answer_t *answer,
-                              ngx_http_a2a_model_t  *model,
-                              ngx_uint_t             callers_key);
+ngx_uint_t ngx_http_a2a_answer_outcome(ngx_http_a2a_answer_t *answer,
+                                       ngx_http_a2a_model_t  *model,
+                                       ngx_uint_t             callers_key);
 
 
 #endif /* _NGX_HTTP_A2A_ROUTE_H_INCLUDED_ */

@@ -13,7 +13,7 @@
 /* an error inside a 200 is judged by the status that it names or implies */
 
 static ngx_uint_t
-ngx_http_a2a_blame_status(ngx_http_a2a_answer_t *answer)
+ngx_http_a2a_answer_status(ngx_http_a2a_answer_t *answer)
 {
     if (answer->status / 100 != 2) {
         return answer->status;
@@ -41,12 +41,12 @@ ngx_http_a2a_blame_status(ngx_http_a2a_answer_t *answer)
  */
 
 ngx_uint_t
-ngx_http_a2a_blame(ngx_http_a2a_answer_t *answer, ngx_http_a2a_model_t *model,
-                   ngx_uint_t callers_key)
+ngx_http_a2a_answer_outcome(ngx_http_a2a_answer_t *answer,
+                            ngx_http_a2a_model_t *model, ngx_uint_t callers_key)
 {
     ngx_uint_t status;
 
-    status = ngx_http_a2a_blame_status(answer);
+    status = ngx_http_a2a_answer_status(answer);
 
     if (status == NGX_HTTP_REQUEST_TIME_OUT
         || status == NGX_HTTP_GATEWAY_TIME_OUT) {
