@@ -120,6 +120,46 @@ ngx_http_a2a_own_origin(ngx_http_core_srv_conf_t *cscf,
 }
 
 
+ngx_int_t
+ngx_http_a2a_unknown_model(ngx_conf_t *cf, ngx_http_a2a_place_t *place,
+                           ngx_str_t *name)
+{
+    ngx_http_a2a_blame(cf, place);
+
+    return ngx_http_a2a_mistake(
+        cf,
+        "unknown model \"%V\"; name an \"a2a_combo\", or PROVIDER/MODEL of an "
+        "\"a2a_provider\"",
+        name);
+}
+
+
+static ngx_int_t
+ngx_http_a2a_check_models(ngx_conf_t *cf, ngx_http_a2a_loc_conf_t *alcf)
+{
+    ngx_uint_t i;
+    ngx_str_t *names;
+
+    for (i = 0; alcf->models && i < alcf->models->list->nelts; i++) {
+        names = alcf->models->list->elts;
+
+        if (!ngx_http_a2a_route_knows(alcf->agent, &names[i])) {
+            return ngx_http_a2a_unknown_model(cf, &alcf->models->place,
+                                              &names[i]);
+        }
+    }
+
+    if (alcf->default_model
+        && !ngx_http_a2a_route_knows(alcf->agent, &alcf->default_model->value))
+    {
+        return ngx_http_a2a_unknown_model(cf, &alcf->default_model->place,
+                                          &alcf->default_model->value);
+    }
+
+    return NGX_OK;
+}
+
+
 static ngx_int_t
 ngx_http_a2a_init_models(ngx_conf_t *cf, ngx_http_a2a_main_conf_t *amcf,
                          ngx_http_a2a_loc_conf_t *alcf)
@@ -138,7 +178,17 @@ ngx_http_a2a_init_models(ngx_conf_t *cf, ngx_http_a2a_main_conf_t *amcf,
         ngx_str_set(&agent->default_model, "auto");
     }
 
-    return ngx_http_a2a_route_init_agent(cf, amcf, agent);
+    if (ngx_http_a2a_route_init_agent(cf, amcf, agent) != NGX_OK) {
+        return NGX_ERROR;
+    }
+
+    /* a gateway has names of its own, and with no provider none is used */
+
+    if (!agent->enabled || agent->gateway || amcf->providers.nelts == 0) {
+        return NGX_OK;
+    }
+
+    return ngx_http_a2a_check_models(cf, alcf);
 }
 
 

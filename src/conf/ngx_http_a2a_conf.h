@@ -154,6 +154,11 @@ char *ngx_http_a2a_log_directive(ngx_conf_t *cf, ngx_command_t *cmd,
 ngx_int_t ngx_http_a2a_create_agents(ngx_conf_t               *cf,
                                      ngx_http_a2a_main_conf_t *amcf);
 
+/* reports the mistake, and is NGX_ERROR */
+ngx_int_t ngx_http_a2a_unknown_model(ngx_conf_t           *cf,
+                                     ngx_http_a2a_place_t *place,
+                                     ngx_str_t            *name);
+
 
 /* mount.c */
 

@@ -440,11 +440,8 @@ ngx_http_a2a_check_keys(ngx_conf_t *cf, ngx_http_a2a_main_conf_t *amcf,
             models = key->models->elts;
 
             if (ngx_http_a2a_is_stray_model(amcf, keys, &models[n])) {
-                return ngx_http_a2a_mistake(
-                    cf,
-                    "unknown model \"%V\" for the key \"%V\"; name an "
-                    "\"a2a_combo\" or PROVIDER/MODEL of an \"a2a_provider\"",
-                    &models[n], &key->name);
+                return ngx_http_a2a_unknown_model(cf, &limited[i].place,
+                                                  &models[n]);
             }
         }
     }

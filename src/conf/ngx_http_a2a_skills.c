@@ -126,14 +126,7 @@ ngx_http_a2a_offer_own(ngx_conf_t *cf, ngx_http_a2a_agent_t *agent,
     if (skill->model.len && agent->enabled
         && !ngx_http_a2a_route_knows(agent, &skill->model))
     {
-        ngx_http_a2a_blame(cf, &scf->place);
-
-        return ngx_http_a2a_mistake(
-            cf,
-            "unknown model \"%V\" for the skill \"%V\"; name an \"a2a_combo\" "
-            "or PROVIDER/MODEL of an \"a2a_provider\", which \"a2a_models\" "
-            "allows",
-            &skill->model, &skill->id);
+        return ngx_http_a2a_unknown_model(cf, &scf->place, &skill->model);
     }
 
     return ngx_http_a2a_offer(cf, agent, skill) ? NGX_OK : NGX_ERROR;

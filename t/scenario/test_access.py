@@ -302,6 +302,8 @@ def test_an_identity_has_a_longest_name(agents):
 def test_keys_in_every_form(lab):
     digest = hashlib.sha256(b"hashed").hexdigest()
     many = "".join(f"a2a_key user{n} secret-{n};\r\n" for n in range(10_000))
+    included = lab.file("many.conf", "\ufeff" + many)
+    saved = lab.file("cat.key", "\ufefffrom-notepad \r\n")
     nginx = lab.nginx(f"""
         a2a on;
         a2a_default_skill list-capabilities;
@@ -309,8 +311,8 @@ def test_keys_in_every_form(lab):
         a2a_key ann old;
         a2a_key ann new;
         a2a_key bob sha256:{digest.upper()};
-        a2a_key cat file:{lab.file("cat.key", b"\xef\xbb\xbffrom-notepad \r\n")};
-        include {lab.file("many.conf", "\ufeff" + many)};
+        a2a_key cat file:{saved};
+        include {included};
     """)
     for key, name in [
         ("hashed", "bob"),

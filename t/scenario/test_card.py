@@ -24,6 +24,7 @@ KEY_TYPES = {
 
 @pytest.fixture(scope="module")
 def nginx(module_lab):
+    name = ODD_TEXT.replace("\\", "\\\\")
     signed = ""
     for algorithm, options in KEY_TYPES.items():
         pem = subprocess.run(
@@ -35,7 +36,7 @@ def nginx(module_lab):
                 a2a on;
                 a2a_key ann secret;
                 a2a_card {{
-                    name '{ODD_TEXT.replace("\\", "\\\\")}';
+                    name '{name}';
                     url http://127.0.0.1:@PORT@/{algorithm};
                     sign {key};
                 }}

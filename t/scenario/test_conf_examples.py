@@ -70,7 +70,9 @@ def test_every_example_has_a_test():
 
 def test_reverse_proxy(lab, run):
     gateway, site = lab.mock(), lab.mock(Reply("site"))
-    nginx = run("reverse-proxy", {"127.0.0.1:4000": gateway.address, "127.0.0.1:3000": site.address})
+    nginx = run(
+        "reverse-proxy", {"127.0.0.1:4000": gateway.address, "127.0.0.1:3000": site.address}
+    )
 
     params = {"messages": [{"role": "user", "content": "Hello"}]}
     result = nginx.rpc("message/send", params, key="mine").result
@@ -124,7 +126,9 @@ def test_providers(lab, run):
 def test_service_skill(lab, run):
     words = lab.mock(Reply("Good day", type="text/plain"))
     prices = lab.mock(Reply({"total": 19.99}))
-    nginx = run("service-skill", {"127.0.0.1:9001": words.address, "127.0.0.1:9002": prices.address})
+    nginx = run(
+        "service-skill", {"127.0.0.1:9001": words.address, "127.0.0.1:9002": prices.address}
+    )
 
     assert answer(send(nginx, {"text": "Guten Tag"}, key="app-secret")) == "Good day"
     assert (words.requests[0].path, words.requests[0].body) == ("/translate", b"Guten Tag")

@@ -115,7 +115,10 @@ SOUND = [
     ("a2a on; a2a_identity $remote_user;", KEYED_PROVIDER),
     (f"a2a on; a2a_builtin_skills off; {SKILL}", KEYED_PROVIDER),
     ("a2a off; a2a_skill s { prompt p; model gone; }", KEYED_PROVIDER),
-    ("a2a on; a2a_key a b budget=0.5/month models=p/m;", f"{PROVIDER}a2a_store redis://127.0.0.1:1;"),
+    (
+        "a2a on; a2a_key a b budget=0.5/month models=p/m;",
+        f"{PROVIDER}a2a_store redis://127.0.0.1:1;",
+    ),
     ("a2a on; a2a_gateway /v1; a2a_key a b models=whatever; a2a_default_model any;", ""),
 ]
 
