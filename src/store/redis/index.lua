@@ -2,14 +2,19 @@
 -- It has no operations of its own.
 --
 -- in:  tasks, as task.lua loads them
--- out: changes to "index", "due", "expiry" and "runs:WORKER"
+-- out: changes to "index", "context:LABEL", "due", "expiry" and "runs:WORKER"
 --
 -- Most tasks end within moments, so a new or changed one is only named in the
 -- set "fresh".  It is filed when it ends or when somebody needs the index.
 --
--- "index" is ordered by its members alone.  A member is a letter for the kind
--- of list, the labels that the list is filtered by, a state, a time and an id,
--- so the tasks of one list and state are next to each other, in order.
+-- "index" is ordered by its members alone.  A member is a letter, labels, a
+-- state, a time and an id, so the tasks of one kind are a run, in order:
+--
+--     u              by update        c SKILL        by creation
+--     U OWNER                         C OWNER SKILL
+--
+-- Each member costs Redis microseconds, so a list of every skill merges runs,
+-- and a context has a tiny index of its own for "u" and "U".
 
 local batch = ...
 
@@ -22,57 +27,65 @@ local STEP = 200
 local index = {}
 
 local function labels(t)
-    return struct.unpack(">I4c0I4c0I4c0I4c0", task.head(t), 57)
+    return struct.unpack(">I4c0I4c0I4c0I4c0", task.head(t), task.LABELS)
 end
 
+-- The key of the task's context, the two members for that and for "index", and
+-- the two for "index" alone.
 local function members(t)
     local owner, context, skill = labels(t)
-    local state = string.char(t.state)
-    local created = state .. t.created .. t.id
-    local updated = state .. t.updated .. t.id
+    local state, id = string.char(t.state), t.id
 
-    return "a" .. created, "b" .. owner .. created,
-           "c" .. skill .. created, "d" .. owner .. skill .. created,
-           "e" .. updated, "f" .. owner .. updated,
-           "g" .. context .. updated, "h" .. owner .. context .. updated
+    return prefix .. "context:" .. context,
+           "u" .. state .. t.updated .. id,
+           "U" .. owner .. state .. t.updated .. id,
+           "c" .. skill .. state .. t.created .. id,
+           "C" .. owner .. skill .. state .. t.created .. id
 end
 
--- The letter and labels of a list; "" stands for no filter.
-function index.list_name(by_update, owner, other)
-    local kind = by_update * 4 + (other ~= "" and 2 or 0)
-                 + (owner ~= "" and 1 or 0)
+-- The ids that expire at one time share a member of "expiry".
+local function expire(t)
+    local z = batch.later("ZADD", "expiry")
+    local n, id = #z, struct.pack(">I4c0", #t.id, t.id)
 
-    return string.char(97 + kind) .. owner .. other
+    if z.deadline == t.deadline and #z[n] < 640 then
+        z[n] = z[n] .. id
+    else
+        z[n + 1], z[n + 2], z.deadline = t.deadline, id, t.deadline
+    end
 end
-
-local last_time, last_score
 
 -- The caller saves the task.
 function index.file(t)
+    local context, a, b, c, d = members(t)
+
+    call("ZADD", context, "0", a, "0", b)
+
     local z = batch.later("ZADD", "index")
     local n = #z
 
-    for i = n + 1, n + 15, 2 do
-        z[i], z[i + 1] = "0", false
+    z[n + 1], z[n + 2], z[n + 3], z[n + 4] = "0", a, "0", b
+    z[n + 5], z[n + 6], z[n + 7], z[n + 8] = "0", c, "0", d
+
+    if t.state >= TERMINAL then
+        expire(t)
+    else
+        z = batch.later("ZADD", "due")
+        n = #z
+        z[n + 1], z[n + 2] = t.deadline, t.id
     end
-
-    z[n + 2], z[n + 4], z[n + 6], z[n + 8], z[n + 10], z[n + 12], z[n + 14],
-        z[n + 16] = members(t)
-
-    if t.deadline ~= last_time then
-        last_time, last_score = t.deadline, string.format("%d", t.deadline)
-    end
-
-    z = batch.later("ZADD", t.state < TERMINAL and "due" or "expiry")
-    n = #z
-    z[n + 1], z[n + 2] = last_score, t.id
 
     t.filed = 1
 end
 
+local function remove(context, a, b, ...)
+    call("ZREM", context, a, b)
+    call("ZREM", prefix .. "index", a, b, ...)
+end
+
 -- For a task that is not terminal.  The caller saves it.
 function index.unfile(t)
-    call("ZREM", prefix .. "index", members(t))
+    remove(members(t))
     call("ZREM", prefix .. "due", t.id)
 
     if t.runner ~= task.NOBODY then
@@ -82,13 +95,9 @@ function index.unfile(t)
     t.filed = 0
 end
 
--- For a terminal task.  The caller flushes the batch before and after.
+-- For a terminal task.  The caller has flushed the batch.
 function index.drop(t)
-    local z = batch.later("ZREM", "index")
-    local n = #z
-
-    z[n + 1], z[n + 2], z[n + 3], z[n + 4], z[n + 5], z[n + 6], z[n + 7],
-        z[n + 8] = members(t)
+    remove(members(t))
 
     local once = select(4, labels(t))
 
@@ -143,26 +152,38 @@ end
 
 -- Drops some of the expired tasks; returns whether none is left.
 function index.sweep()
-    local ids = call("ZRANGEBYSCORE", prefix .. "expiry", "-inf", batch.now(),
-                     "LIMIT", "0", STEP)
+    batch.flush()
 
-    for _, id in ipairs(ids) do
-        local t = task.find(id)
+    local now, count = batch.now(), 0
+    local groups = call("ZRANGEBYSCORE", prefix .. "expiry", "-inf", now,
+                        "LIMIT", "0", STEP)
 
-        -- The id may be that of a newer task by now.
-        if t and t.state >= TERMINAL and t.deadline <= batch.now() then
-            index.drop(t)
+    for _, ids in ipairs(groups) do
+        local at = 1
+
+        while at <= #ids do
+            local id
+            id, at = struct.unpack(">I4c0", ids, at)
+
+            local t = task.find(id)
+
+            -- The id may be that of a newer task by now.
+            if t and t.state >= TERMINAL and t.deadline <= now then
+                index.drop(t)
+            end
+
+            count = count + 1
+            batch.work = batch.work + 25
+        end
+
+        call("ZREM", prefix .. "expiry", ids)
+
+        if count >= STEP then
+            return false
         end
     end
 
-    if #ids > 0 then
-        call("ZREMRANGEBYRANK", prefix .. "expiry", "0", #ids - 1)
-    end
-
-    batch.flush()
-    batch.work = batch.work + 20 * #ids
-
-    return #ids < STEP
+    return true
 end
 
 return index

@@ -24,13 +24,11 @@ local ledger = {}
 local sums = {}
 
 local function add(sum, row)
-    local halves = { parse(ROW, row) }
+    local a, b, c, d, e, f, g, h, i, j, k, l, m, n = parse(ROW, row)
 
-    for i = 1, 14 do
-        halves[i] = halves[i] + (sum and sum[i] or 0)
-    end
-
-    return halves
+    return { sum[1] + a, sum[2] + b, sum[3] + c, sum[4] + d, sum[5] + e,
+             sum[6] + f, sum[7] + g, sum[8] + h, sum[9] + i, sum[10] + j,
+             sum[11] + k, sum[12] + l, sum[13] + m, sum[14] + n }
 end
 
 local function write(key, route, old, sum)
@@ -124,11 +122,11 @@ function ledger.charge(fields, position, row)
     if row ~= "" and not repeated then
         local name = fields:sub(at)
 
-        if not sums[name] then
-            sums[#sums + 1] = name
+        if sums[name] then
+            sums[name] = add(sums[name], row)
+        else
+            sums[#sums + 1], sums[name] = name, { parse(ROW, row) }
         end
-
-        sums[name] = add(sums[name], row)
     end
 
     return "\0"

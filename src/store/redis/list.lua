@@ -11,7 +11,9 @@ local batch = ...
 
 local call, parse = redis.call, struct.unpack
 local task, index = batch.part("task"), batch.part("index")
-local key = batch.prefix .. "index"
+
+-- the index that the current operation reads
+local key
 
 local list = {}
 
@@ -24,11 +26,11 @@ local function rank(text)
     return call("ZLEXCOUNT", key, "-", "(" .. text)
 end
 
--- Whether one member comes before another in a page.  Lua's "<" on strings
--- follows the server's locale.
-local function newer(a, b, at)
-    local x, y = parse(">I6", a, at), parse(">I6", b, at)
-    at = at + 6
+-- Whether one entry, a time and an id, comes before another in a page.  Lua's
+-- "<" on strings follows the server's locale.
+local function newer(a, b)
+    local x, y = parse(">I6", a), parse(">I6", b)
+    local at = 7
 
     while x == y and x >= 0 do
         x, y = a:byte(at) or -1, b:byte(at) or -1
@@ -38,28 +40,88 @@ local function newer(a, b, at)
     return x > y
 end
 
--- A run is the ranks low to high - 1, the tasks of one state.  This takes the
--- "offset" newest off the runs.  Of the members a step into each run, the
--- newest has fewer than runs * step before it, so its run can lose that step.
-local function skip(runs, offset, at)
+-- What the members that begin with "name" begin with, up to the end of a skill.
+local function each_skill(name)
+    local names, after = {}, name
+
+    while true do
+        local member = call("ZRANGEBYLEX", key, "(" .. after,
+                            "(" .. name .. "\255", "LIMIT", "0", "1")[1]
+
+        if not member then
+            return names
+        end
+
+        local length, text = member:match("^(%d+):()", #name + 1)
+
+        names[#names + 1] = member:sub(1, text + length - 1)
+        after = names[#names] .. "\255"
+    end
+end
+
+-- A run is the ranks low to high - 1, whose members begin with "start".
+-- Returns the runs from the cursor on, and how many tasks match in all.
+local function find_runs(names, states, from, to, cursor)
+    local runs, total = {}, 0
+
+    for _, name in ipairs(names) do
+        for state = 0, 7 do
+            local start = name .. string.char(state)
+            local count = (states == 0 or bit.band(states, 2 ^ state) ~= 0)
+                          and call("ZLEXCOUNT", key, "[" .. start .. from,
+                                   "(" .. start .. to) or 0
+
+            if count > 0 then
+                local low = rank(start .. from)
+                local high = low + count
+
+                if cursor ~= "" then
+                    high = math.min(high, rank(start .. cursor))
+                end
+
+                runs[#runs + 1] = high > low
+                                  and { start = start, low = low, high = high }
+                                  or nil
+                total = total + count
+            end
+        end
+    end
+
+    batch.work = batch.work + 30 * #names
+
+    return runs, total
+end
+
+-- Takes the "offset" newest off the runs.  Of the entries a step into each run,
+-- the newest has fewer than runs * step before it, so its run can lose the step.
+local function skip(runs, offset)
+    local step = 2 ^ 48
+
     while offset > 0 and #runs > 0 do
-        local step = math.max(1, math.floor(offset / #runs))
-        local best, best_member, best_rank
+        local best
+
+        while step > 1 and step * #runs > offset do
+            step = step / 2
+        end
 
         for i, run in ipairs(runs) do
             local r = math.max(run.low, run.high - step)
-            local member = call("ZRANGE", key, r, r)[1]
 
-            if not best or newer(member, best_member, at) then
-                best, best_member, best_rank = i, member, r
+            if run.probed ~= r then
+                run.probed = r
+                run.probe = call("ZRANGE", key, r, r)[1]:sub(#run.start + 1)
+            end
+
+            if not best or newer(run.probe, runs[best].probe) then
+                best = i
             end
         end
 
         local run = runs[best]
 
-        offset = offset - (run.high - best_rank)
-        run.high = best_rank
-        batch.work = batch.work + 3 * #runs
+        offset = offset - (run.high - run.probed)
+        run.high = run.probed
+        batch.work = batch.work + 5 + #runs
 
         if run.high == run.low then
             table.remove(runs, best)
@@ -67,8 +129,8 @@ local function skip(runs, offset, at)
     end
 end
 
--- Takes the newest member off the runs, which are read "chunk" at a time.
-local function take(runs, at, chunk)
+-- Takes the newest entry off the runs, which are read "chunk" at a time.
+local function take(runs, chunk)
     local best
 
     for _, run in ipairs(runs) do
@@ -76,18 +138,18 @@ local function take(runs, at, chunk)
             local from = math.max(run.low, run.high - chunk)
 
             for i, member in ipairs(call("ZRANGE", key, from, run.high - 1)) do
-                run[i] = member
+                run[i] = member:sub(#run.start + 1)
             end
 
             run.high = from
         end
 
-        if #run > 0 and (not best or newer(run[#run], best[#best], at)) then
+        if #run > 0 and (not best or newer(run[#run], best[#best])) then
             best = run
         end
     end
 
-    return best and table.remove(best)
+    return best and table.remove(best), best
 end
 
 function list.page(fields, position)
@@ -99,37 +161,28 @@ function list.page(fields, position)
         return nil
     end
 
-    local name = index.list_name(by_update, owner, other)
-    local at = #name + 2
-    local runs, total = {}, 0
+    local names
 
-    for state = 0, 7 do
-        if states == 0 or bit.band(states, 2 ^ state) ~= 0 then
-            local start = name .. string.char(state)
-            local low, high = rank(start .. from), rank(start .. to)
+    key = batch.prefix .. "index"
 
-            if high > low then
-                total = total + high - low
-
-                if cursor ~= "" then
-                    high = math.min(high, rank(start .. cursor))
-                end
-            end
-
-            if high > low then
-                runs[#runs + 1] = { low = low, high = high }
-            end
-        end
+    if by_update == 1 then
+        key = other == "" and key or batch.prefix .. "context:" .. other
+        names = { owner == "" and "u" or "U" .. owner }
+    else
+        local name = owner == "" and "c" or "C" .. owner
+        names = other == "" and each_skill(name) or { name .. other }
     end
 
-    skip(runs, offset, at)
+    local runs, total = find_runs(names, states, from, to, cursor)
 
-    local reply, count, bytes = { "" }, 0, 0
-    local chunk = math.min(limit + 1, 64)
-    local member = take(runs, at, chunk)
+    skip(runs, offset)
 
-    while member and count < limit and bytes <= max_bytes do
-        local t = task.find(member:sub(at + 6))
+    local reply, lost, count, bytes = { "" }, {}, 0, 0
+    local chunk = math.ceil((limit + 1) / math.max(#runs, 1))
+    local entry, run = take(runs, chunk)
+
+    while entry and count < limit and bytes <= max_bytes do
+        local t = task.find(entry:sub(7))
 
         if t then
             local n = #reply
@@ -141,18 +194,19 @@ function list.page(fields, position)
 
         else
             -- Somebody deleted or evicted the key.
-            local lost = batch.later("ZREM", "index")
-            lost[#lost + 1] = member
-            total = total - 1
+            lost[#lost + 1] = run.start .. entry
         end
 
         count = count + 1
-        member = take(runs, at, chunk)
+        entry, run = take(runs, chunk)
     end
 
-    batch.flush()
-    batch.work = batch.work + 100 + 8 * count
-    reply[1] = struct.pack(">BI6B", 0, total, member and 1 or 0)
+    if #lost > 0 then
+        total = total - call("ZREM", key, unpack(lost))
+    end
+
+    batch.work = batch.work + 8 * count
+    reply[1] = struct.pack(">BI6B", 0, total, entry and 1 or 0)
 
     return reply
 end
@@ -162,16 +216,17 @@ function list.count(fields, position)
         return nil
     end
 
-    local name = index.list_name(1, "", "")
+    key = batch.prefix .. "index"
+
     local reply, latest = "\0", 0
-    local low = rank(name)
+    local low = rank("u")
 
     for state = 0, 7 do
-        local high = rank(name .. string.char(state + 1))
+        local high = rank("u" .. string.char(state + 1))
 
         if high > low then
             local member = call("ZRANGE", key, high - 1, high - 1)[1]
-            latest = math.max(latest, (parse(">I6", member, #name + 2)))
+            latest = math.max(latest, (parse(">I6", member, 3)))
         end
 
         reply = reply .. struct.pack(">I6", high - low)

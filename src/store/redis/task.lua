@@ -25,15 +25,15 @@ local NOBODY = "----------------"
 -- What changes: state, filed, orphan, watched, hooked, had_runner, size,
 -- deadline (the expiry, once terminal), runner, updated.  Then what does not:
 -- where the log starts, created, retention, and four labels.
-local CHANGING = ">BBBBBBI6I6c16c6"
-local FIXED = ">BBBBBBI6I6c16c6I4c6I6"
+local CHANGING, CHANGING_SIZE = ">BBBBBBI6I6c16c6", 40
+local FIXED, FIXED_SIZE = ">BBBBBBI6I6c16c6I4c6I6", 56
 
 local task = {}
 
 -- Gives an expired task too.  Most heads fit in the first bytes that it reads.
-local function find(id)
+local function find(id, last_byte)
     local key = tasks .. id
-    local raw = call("GETRANGE", key, "0", "179")
+    local raw = call("GETRANGE", key, "0", last_byte or "179")
 
     if raw == "" then
         return nil
@@ -51,18 +51,21 @@ local function find(id)
     }
 end
 
-local function load(id)
-    local t = find(id)
+local function load(id, last_byte)
+    local t = find(id, last_byte)
 
     if t and (t.state < TERMINAL or t.deadline > batch.now()) then
         return t
     end
 end
 
+local function changing(t)
+    return pack(CHANGING, t.state, t.filed, t.orphan, t.watched, t.hooked,
+                t.had_runner, t.size, t.deadline, t.runner, t.updated)
+end
+
 local function save(t)
-    call("SETRANGE", t.key, "0",
-         pack(CHANGING, t.state, t.filed, t.orphan, t.watched, t.hooked,
-              t.had_runner, t.size, t.deadline, t.runner, t.updated))
+    call("SETRANGE", t.key, "0", changing(t))
 end
 
 local function slice(t, from, length)
@@ -76,7 +79,7 @@ local function slice(t, from, length)
 end
 
 task.find, task.load, task.save, task.slice = find, load, save, slice
-task.NOBODY = NOBODY
+task.NOBODY, task.LABELS = NOBODY, FIXED_SIZE + 1
 
 -- The head as it was loaded, whole, and perhaps some of the log.
 function task.head(t)
@@ -112,14 +115,15 @@ function task.create(fields, at, log)
 
     local record = pack(FIXED, state, 0, 0, 0, hooked, 0, #log, deadline,
                         running == 1 and not ended and me or NOBODY, updated,
-                        56 + #labels, created, retention) .. labels .. log
+                        FIXED_SIZE + #labels, created, retention)
+                   .. labels .. log
 
     if batch.refusing or not call("SET", tasks .. id, record, "NX") then
         local t = load(id)
 
         if t then
             local same = t.created == created and t.size >= #log
-                         and task.head(t):sub(57, t.start) == labels
+                         and task.head(t):sub(FIXED_SIZE + 1, t.start) == labels
                          and slice(t, 0, #log) == log
 
             return same and OK .. pack("B", t.hooked) or EXISTS .. id
@@ -131,7 +135,6 @@ function task.create(fields, at, log)
 
         batch.flush()
         batch.part("index").drop(find(id))
-        batch.flush()
 
         call("SET", tasks .. id, record)
     end
@@ -157,11 +160,25 @@ local function outcome(result, t, had_runner)
     return pack(">c1BI6BB", result, t.state, t.size, t.hooked, had_runner)
 end
 
+local function tell_watchers(t, ended)
+    local key = batch.prefix .. "watchers:" .. t.id
+
+    for _, worker in ipairs(call("SMEMBERS", key)) do
+        if worker ~= me and worker ~= t.runner then
+            batch.notify(worker, t.id)
+        end
+    end
+
+    if ended then
+        call("DEL", key)
+    end
+end
+
 function task.append(fields, position, log)
     local id, at, state, updated, timeout, running, quiet =
         parse(">I4c0I6Bc6I6BB", fields, position)
 
-    local t = load(id)
+    local t = load(id, state >= TERMINAL and "4095" or nil)
 
     if not t then
         return NOT_FOUND
@@ -200,7 +217,12 @@ function task.append(fields, position, log)
         return FULL
     end
 
-    call("APPEND", t.key, log)
+    -- APPEND doubles a string's room, so a small task's end rewrites it instead.
+    local rewrite = ended and #t.raw == t.start + t.size
+
+    if not rewrite then
+        call("APPEND", t.key, log)
+    end
 
     if quiet == 0 then
         batch.notify(me, id)
@@ -211,17 +233,7 @@ function task.append(fields, position, log)
     end
 
     if t.watched == 1 then
-        local watchers = batch.prefix .. "watchers:" .. id
-
-        for _, worker in ipairs(call("SMEMBERS", watchers)) do
-            if worker ~= me and worker ~= t.runner then
-                batch.notify(worker, id)
-            end
-        end
-
-        if ended then
-            call("DEL", watchers)
-        end
+        tell_watchers(t, ended)
     end
 
     local runner = running == 1 and not ended and me or NOBODY
@@ -254,7 +266,11 @@ function task.append(fields, position, log)
         t.deadline = batch.now() + timeout
     end
 
-    save(t)
+    if rewrite then
+        call("SET", t.key, changing(t) .. t.raw:sub(CHANGING_SIZE + 1) .. log)
+    else
+        save(t)
+    end
 
     if t.hooked == 1 then
         batch.part("hooks").wake(id)
