@@ -2,6 +2,7 @@
 
 import os
 import random
+import re
 import signal
 import threading
 from contextlib import suppress
@@ -52,6 +53,11 @@ def fill(worker, **fields):
 def stored(worker, tasks):
     results = worker.run([op("read", id=task, at=ANY) for task in tasks])
     return [r.result == OK for r in results]
+
+
+def audit(worker, later=0):
+    """Aborts the worker if a tree is out of balance; also moves the store's clock on."""
+    worker.get(key="none", audit=True, later=later)
 
 
 def eventfds(pid):
@@ -191,6 +197,7 @@ def test_workers_killed_under_load_break_nothing(lab):
             listed = survivor.list(filter={"limit": 5000})
             assert len({row.id for row in listed.rows}) == listed.total
             assert all(stored(survivor, tasks))
+            audit(survivor)
 
 
 def test_eviction_takes_the_oldest_finished_tasks_and_nothing_else(lab):
@@ -212,6 +219,10 @@ def test_eviction_takes_the_oldest_finished_tasks_and_nothing_else(lab):
         assert len(one.usage(filter={"since": DAY, "until": DAY}).rows) == 1
         assert rig.nginx.log().count("a2a_store memory is full") == 1
         assert "[crit]" not in rig.nginx.log()
+
+        audit(one, later=60_000)
+        counts = re.findall(r"is full: evicted (\d+)", rig.nginx.log())
+        assert len(counts) == 2 and sum(map(int, counts)) == one.evictions
 
         assert one.append(id=waiting, at=ANY, log="x" * 3_000_000).result == FULL
         assert stored(one, tasks) == kept, "what cannot fit evicts nothing"
@@ -319,3 +330,47 @@ def test_invented_names_cannot_exhaust_the_ledger(lab):
         days = {row.day for row in rows(DAY, DAY + 99)}
         assert set(range(DAY + 38, DAY + 70)) <= days and len(days) < 40
         assert sum(stored(one, churn(one, 3000))) > 2000
+
+
+def test_the_trees_stay_balanced(lab):
+    rng = random.Random(1)
+    with Rig(lab, options="size=2m", workers=1) as rig:
+        (one,) = rig.workers()
+        live = []
+        for turn in range(20):
+            for _ in range(300):
+                live.append(new_id())
+            times = [rng.choice([turn + 1, rng.randrange(1, 9999)]) for _ in range(300)]
+            one.run(
+                [create(t, created=n, updated=n) for t, n in zip(live[-300:], times, strict=True)]
+            )
+            rng.shuffle(live)
+            one.run([finish(live.pop(), updated=rng.randrange(1, 9999)) for _ in range(270)])
+            audit(one)
+        assert one.evictions
+
+
+def test_the_id_of_an_expired_task_can_be_used_at_once(lab):
+    with Rig(lab, workers=1) as rig:
+        (one,) = rig.workers()
+        tasks = [new_id() for _ in range(1000)]
+        for _ in range(3):
+            assert {r.result for r in one.run([create(t, state=4) for t in tasks])} == {OK}
+            audit(one)
+            assert one.list(filter={}).total == 1000
+            audit(one, later=HOUR)
+
+
+def test_a_namespace_that_was_removed_gives_its_room_back(lab):
+    with Rig(lab, options="size=2m", workers=1) as rig:
+        (old,) = rig.workers()
+        count = len(fill(old, hook="h", hook_value="v"))
+        old.close()
+        (new,) = rig.reload("size=2m", namespaces=["other"])
+        assert new.run([create(new_id(), log="x" * 9000)])[0].result == FULL
+
+        audit(new, later=2 * HOUR)
+        while any(poll.more for poll in new.run([op("poll")] * 100)):
+            pass
+
+        assert len(fill(new, hook="h", hook_value="v")) > count * 0.99

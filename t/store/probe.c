@@ -315,6 +315,51 @@ probe_crash(ngx_uint_t dirty)
 }
 
 
+/* checks the sizes and the balance of a tree, and returns its size */
+
+static uint32_t
+probe_audit_tree(ngx_http_a2a_mem_t *m, ngx_uint_t index, uint32_t ref)
+{
+    uint32_t                 left, right;
+    ngx_http_a2a_mem_task_t *task;
+
+    if (ref == 0) {
+        return 0;
+    }
+
+    task = (void *) ((u_char *) m->shpool + (size_t) ref * 256);
+
+    left = probe_audit_tree(m, index, task->links[index].child[0]) + 1;
+    right = probe_audit_tree(m, index, task->links[index].child[1]) + 1;
+
+    REQUIRE(left <= 3 * right && right <= 3 * left);
+    REQUIRE(task->links[index].size == left + right - 1);
+
+    return left + right - 1;
+}
+
+
+/* moves the memory store's clock on, and checks its forest */
+
+static void
+probe_audit(json_int_t later)
+{
+    ngx_uint_t          i, roots;
+    ngx_http_a2a_mem_t *m = probe.amcf->store->data;
+
+    ngx_http_a2a_mem_lock(m);
+
+    m->sh->now += later;
+    roots = m->sh->forest_mask + 1;
+
+    for (i = 0; i < NGX_HTTP_A2A_MEM_INDEXES * roots; i++) {
+        (void) probe_audit_tree(m, i / roots, m->sh->forest[i]);
+    }
+
+    ngx_http_a2a_mem_unlock(m);
+}
+
+
 static ngx_http_a2a_op_t *
 probe_op(json_t *json)
 {
@@ -325,6 +370,10 @@ probe_op(json_t *json)
 
     if (FLAG(json, "crash")) {
         probe_crash(FLAG(json, "dirty"));
+    }
+
+    if (FLAG(json, "audit")) {
+        probe_audit(json_integer_value(json_object_get(json, "later")));
     }
 
     spaces = probe.amcf->spaces.elts;

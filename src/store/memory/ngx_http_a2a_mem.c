@@ -202,7 +202,9 @@ ngx_http_a2a_mem_init_zone(ngx_shm_zone_t *zone, void *data)
     }
 
     if (before && before->store
-        && before->store->submit == ngx_http_a2a_mem_submit) {
+        && before->store->submit == ngx_http_a2a_mem_submit
+        && ((ngx_http_a2a_mem_t *) before->store->data)->sh)
+    {
         ngx_log_error(NGX_LOG_WARN, zone->shm.log, 0,
                       "a2a_store memory has a new size and starts empty: "
                       "earlier tasks and usage are lost");

@@ -118,25 +118,28 @@ typedef struct {
     ngx_http_a2a_mem_bytes_t   log;
     ngx_http_a2a_mem_worker_t *runner;
 
+    /* all that a comparison reads, in one cache line */
     ngx_http_a2a_mem_tags_t tags;
     ngx_http_a2a_time_t     time[2]; /* created, updated */
-    ngx_http_a2a_mem_link_t links[NGX_HTTP_A2A_MEM_INDEXES];
-    ngx_queue_t             unfiled;
+    u_char                  initial; /* of the id */
 
-    uint64_t                 watchers; /* a bit for each slot, modulo 64 */
-    int64_t                  deadline; /* 0: none */
-    ngx_msec_t               retention;
-    ngx_http_a2a_mem_hook_t *hooks;
-    ngx_http_a2a_mem_item_t *idempotency;
+    unsigned state:8;
+    unsigned filed:1;
+    unsigned orphan:1;
+
+    ngx_http_a2a_mem_link_t links[NGX_HTTP_A2A_MEM_INDEXES];
 
     /* these strings follow the id, which is the item's key */
     uint32_t context_len;
     uint32_t owner_len;
     uint32_t skill_len;
 
-    unsigned state:8;
-    unsigned filed:1;
-    unsigned orphan:1;
+    ngx_queue_t              unfiled;
+    uint64_t                 watchers; /* a bit for each slot, modulo 64 */
+    int64_t                  deadline; /* 0: none */
+    ngx_msec_t               retention;
+    ngx_http_a2a_mem_hook_t *hooks;
+    ngx_http_a2a_mem_item_t *idempotency;
 } ngx_http_a2a_mem_task_t;
 
 
@@ -286,6 +289,10 @@ void *ngx_http_a2a_mem_alloc_any(ngx_http_a2a_mem_t *m, size_t *size);
 /* whether that many bytes could be had, by evicting everything if need be */
 ngx_uint_t ngx_http_a2a_mem_may_fit(ngx_http_a2a_mem_t *m, size_t size);
 
+/* drops an item of a kind that expires, with all that belongs to it */
+void ngx_http_a2a_mem_drop(ngx_http_a2a_mem_t      *m,
+                           ngx_http_a2a_mem_item_t *item);
+
 /* drops a bounded number of expired items; returns whether more are left */
 ngx_uint_t ngx_http_a2a_mem_sweep(ngx_http_a2a_mem_t *m);
 
@@ -320,7 +327,7 @@ void ngx_http_a2a_mem_bytes_free(ngx_http_a2a_mem_t       *m,
 uint64_t ngx_http_a2a_mem_hash(ngx_http_a2a_mem_t *m, ngx_uint_t kind,
                                ngx_str_t *key);
 
-/* pins what it finds; an expired item is not found, but stays until swept */
+/* pins what it finds; an expired item is not found */
 void *ngx_http_a2a_mem_find(ngx_http_a2a_mem_t *m, ngx_uint_t kind,
                             ngx_str_t *key);
 

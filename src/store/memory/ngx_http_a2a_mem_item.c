@@ -88,15 +88,28 @@ ngx_http_a2a_mem_find(ngx_http_a2a_mem_t *m, ngx_uint_t kind, ngx_str_t *key)
 
         if (item->hash == hash && item->space == m->space
             && ngx_http_a2a_mem_kind(item) == kind
-            && ngx_http_a2a_equal(&item->key, key)
-            && !ngx_http_a2a_mem_is_expired(m, item))
+            && ngx_http_a2a_equal(&item->key, key))
         {
-            m->pinned = item;
-            return item;
+            break;
         }
     }
 
-    return NULL;
+    if (item && ngx_http_a2a_mem_is_expired(m, item)) {
+
+        /* a writer may use the name again, and names must be unique */
+
+        if (m->sh->dirty) {
+            ngx_http_a2a_mem_drop(m, item);
+        }
+
+        return NULL;
+    }
+
+    if (item) {
+        m->pinned = item;
+    }
+
+    return item;
 }
 
 

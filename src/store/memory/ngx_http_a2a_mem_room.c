@@ -26,8 +26,6 @@ static ngx_uint_t ngx_http_a2a_mem_holes(ngx_slab_pool_t *shpool,
                                          ngx_uint_t       shift);
 static ngx_uint_t ngx_http_a2a_mem_expire_one(ngx_http_a2a_mem_t *m);
 static ngx_uint_t ngx_http_a2a_mem_evict_one(ngx_http_a2a_mem_t *m);
-static void       ngx_http_a2a_mem_drop(ngx_http_a2a_mem_t      *m,
-                                        ngx_http_a2a_mem_item_t *item);
 
 
 void *
@@ -253,7 +251,7 @@ ngx_http_a2a_mem_evict_one(ngx_http_a2a_mem_t *m)
 }
 
 
-static void
+void
 ngx_http_a2a_mem_drop(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_item_t *item)
 {
     switch (ngx_http_a2a_mem_kind(item)) {
