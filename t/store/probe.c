@@ -583,6 +583,7 @@ probe_exit_worker(ngx_cycle_t *cycle)
 {
     probe_hang_up();
     probe.amcf->store->exit_worker(probe.amcf->store);
+    json_decref(probe.notices);
 }
 
 
