@@ -480,11 +480,11 @@ ngx_http_a2a_live_attach(ngx_http_a2a_live_t *live, ngx_queue_t *queue,
             return ngx_http_a2a_no_memory(&q->error);
         }
 
-        q->cleanup->handler = ngx_http_a2a_live_detach;
+        q->cleanup->handler = ngx_http_a2a_query_end;
         q->cleanup->data = q;
     }
 
-    ngx_http_a2a_live_detach(q);
+    ngx_http_a2a_query_end(q);
 
     ngx_queue_insert_tail(queue, &q->queue);
 
@@ -496,7 +496,7 @@ ngx_http_a2a_live_attach(ngx_http_a2a_live_t *live, ngx_queue_t *queue,
 
 
 void
-ngx_http_a2a_live_detach(void *query)
+ngx_http_a2a_query_end(void *query)
 {
     ngx_http_a2a_query_t *q = query;
 
@@ -574,7 +574,7 @@ ngx_http_a2a_live_tell(ngx_http_a2a_live_t *live, ngx_queue_t *queue,
         }
 
         if (err || ngx_http_a2a_live_show(live, q) != NGX_OK) {
-            ngx_http_a2a_live_detach(q);
+            ngx_http_a2a_query_end(q);
 
             q->head = NULL;
             q->log = NULL;

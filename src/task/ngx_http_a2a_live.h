@@ -115,7 +115,6 @@ void ngx_http_a2a_live_each(ngx_http_a2a_space_t *space,
 /* puts the query on one of the task's queues, taking it off any other */
 ngx_int_t ngx_http_a2a_live_attach(ngx_http_a2a_live_t *live, ngx_queue_t *queue,
     ngx_http_a2a_query_t *q);
-void ngx_http_a2a_live_detach(void *query);
 
 /* makes listeners of a queue's queries and calls them; or gives them "err" */
 void ngx_http_a2a_live_tell(ngx_http_a2a_live_t *live, ngx_queue_t *queue,

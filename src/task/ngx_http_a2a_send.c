@@ -255,7 +255,7 @@ ngx_http_a2a_send_next(ngx_http_a2a_query_t *q)
     }
 
     if (q->error.kind) {
-        ngx_http_a2a_live_detach(q);
+        ngx_http_a2a_query_end(q);
     }
 
     q->handler(q);
@@ -358,7 +358,7 @@ ngx_http_a2a_send_continue(ngx_http_a2a_query_t *q)
 
     send->hook.value.len = 0;
 
-    ngx_http_a2a_live_detach(q);
+    ngx_http_a2a_query_end(q);
     ngx_http_a2a_store_submit(op);
 
     return NGX_AGAIN;

@@ -86,6 +86,9 @@ ngx_int_t ngx_http_a2a_task_send(ngx_http_a2a_query_t *q,
     ngx_http_a2a_input_t *input, ngx_http_request_t *r);
 ngx_int_t ngx_http_a2a_task_follow(ngx_http_a2a_query_t *q, ngx_str_t *id);
 
+/* stops those calls sooner; "head" and "log" last until the handler returns */
+void ngx_http_a2a_query_end(void *query);
+
 
 /* fills "err" for a result that the caller has no better words for */
 ngx_int_t ngx_http_a2a_store_error(ngx_http_a2a_op_t *op,

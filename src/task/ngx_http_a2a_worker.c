@@ -3,6 +3,7 @@
 
 #include "conductor/ngx_http_a2a_conductor.h"
 #include "task/ngx_http_a2a_live.h"
+#include "task/ngx_http_a2a_push.h"
 
 
 #define NGX_HTTP_A2A_SWEEP_INTERVAL 3000
@@ -133,6 +134,8 @@ ngx_http_a2a_worker_deadline(ngx_event_t *ev)
     ngx_http_a2a_main_conf_t *amcf = ev->data;
 
     ngx_http_a2a_worker_close(amcf);
+
+    ngx_http_a2a_push_abort();
 
     amcf->store->hurry(amcf->store);
 }

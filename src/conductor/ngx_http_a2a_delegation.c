@@ -1,0 +1,292 @@
+
+/*
+ * Conductor's skill: posts the job to the hub, maps the hub's id to the task,
+ * and hands the task over to whichever worker follows the hub's events.
+ */
+
+#include "conductor/ngx_http_a2a_hub.h"
+
+
+static ngx_int_t ngx_http_a2a_delegation_check(ngx_http_a2a_agent_t *agent,
+    ngx_http_a2a_skill_t *skill, ngx_http_a2a_input_t *input,
+    ngx_http_a2a_error_t *err);
+static void ngx_http_a2a_delegation_start(ngx_http_a2a_run_t *run);
+static void ngx_http_a2a_delegation_answered(ngx_http_a2a_call_t *call);
+static void ngx_http_a2a_delegation_mapped(ngx_http_a2a_op_t *op);
+
+
+const ngx_http_a2a_worker_t ngx_http_a2a_delegation_worker = {
+    .check = ngx_http_a2a_delegation_check,
+    .start = ngx_http_a2a_delegation_start,
+    .delegates = 1,
+};
+
+
+static ngx_int_t
+ngx_http_a2a_delegation_check(ngx_http_a2a_agent_t *agent,
+    ngx_http_a2a_skill_t *skill, ngx_http_a2a_input_t *input,
+    ngx_http_a2a_error_t *err)
+{
+    json_t    *options, *repo, *value;
+    ngx_str_t  url;
+    ngx_uint_t i;
+
+    static const char *names[] = {"mode", "model", "cli", "repo.base_ref"};
+
+    options = ngx_http_a2a_setting(input, "conductor");
+    repo = json_object_get(options, "repo");
+
+    (void) ngx_http_a2a_json_text(json_object_get(repo, "url"), &url);
+    ngx_http_a2a_trim(&url);
+
+    if (url.len == 0) {
+        return ngx_http_a2a_error(err, NGX_HTTP_A2A_ERR_PARAMS,
+            "Invalid params: metadata.conductor.repo.url is required");
+    }
+
+    for (i = 0; i < 4; i++) {
+        value = (i < 3) ? ngx_http_a2a_json_get(options, names[i])
+                        : ngx_http_a2a_json_get(repo, "base_ref");
+
+        if (value && !ngx_http_a2a_json_is_text(value)) {
+            return ngx_http_a2a_error(err, NGX_HTTP_A2A_ERR_PARAMS,
+                "Invalid params: metadata.conductor.%s must be a string", names[i]);
+        }
+    }
+
+    return NGX_OK;
+}
+
+
+static void
+ngx_http_a2a_delegation_option(json_t *object, const char *key,
+    const char *fallback, ngx_str_t *value)
+{
+    (void) ngx_http_a2a_json_text(json_object_get(object, key), value);
+    ngx_http_a2a_trim(value);
+
+    if (value->len == 0) {
+        value->data = (u_char *) fallback;
+        value->len = ngx_strlen(fallback);
+    }
+}
+
+
+/* the members that the job and the task's metadata have in common */
+
+static void
+ngx_http_a2a_delegation_where(ngx_http_a2a_buf_t *b, json_t *options)
+{
+    json_t   *repo;
+    ngx_str_t s;
+
+    repo = json_object_get(options, "repo");
+
+    ngx_http_a2a_json_object(b, "repo");
+    ngx_http_a2a_delegation_option(repo, "url", "", &s);
+    ngx_http_a2a_json_string(b, "url", &s);
+    ngx_http_a2a_delegation_option(repo, "base_ref", "main", &s);
+    ngx_http_a2a_json_string(b, "base_ref", &s);
+    ngx_http_a2a_json_object_end(b);
+
+    ngx_http_a2a_delegation_option(options, "mode", "solo", &s);
+    ngx_http_a2a_json_string(b, "mode", &s);
+}
+
+
+/* the last message of the user, else the last of all */
+
+static ngx_int_t
+ngx_http_a2a_delegation_prompt(ngx_http_a2a_run_t *run, ngx_str_t *prompt)
+{
+    ngx_uint_t              i;
+    ngx_http_a2a_message_t *m, *all = run->input.messages;
+
+    m = &all[run->input.nmessages - 1];
+
+    for (i = run->input.nmessages; i--; /* void */) {
+        if (all[i].chat_role.len ? ngx_http_a2a_is(&all[i].chat_role, "user")
+                                 : !all[i].from_agent)
+        {
+            m = &all[i];
+            break;
+        }
+    }
+
+    return ngx_http_a2a_parts_text(run->pool, m->parts, m->nparts, prompt);
+}
+
+
+static void
+ngx_http_a2a_delegation_needs(ngx_http_a2a_buf_t *b, json_t *options,
+    ngx_str_t *id)
+{
+    ngx_str_t cli, model, skill = ngx_null_string;
+
+    ngx_http_a2a_delegation_option(options, "cli", "", &cli);
+    ngx_http_a2a_delegation_option(options, "model", "", &model);
+
+    if (ngx_http_a2a_starts(id, NGX_HTTP_A2A_CLI_PREFIX)) {
+        cli.data = id->data + sizeof(NGX_HTTP_A2A_CLI_PREFIX) - 1;
+        cli.len = id->data + id->len - cli.data;
+
+    } else if (ngx_http_a2a_starts(id, NGX_HTTP_A2A_SKILL_PREFIX)) {
+        skill.data = id->data + sizeof(NGX_HTTP_A2A_SKILL_PREFIX) - 1;
+        skill.len = id->data + id->len - skill.data;
+    }
+
+    if (cli.len + model.len + skill.len == 0) {
+        return;
+    }
+
+    ngx_http_a2a_json_object(b, "requirements");
+    ngx_http_a2a_json_optional(b, "cli", &cli);
+    ngx_http_a2a_json_optional(b, "model", &model);
+
+    if (skill.len) {
+        ngx_http_a2a_json_array(b, "skills");
+        ngx_http_a2a_json_string(b, NULL, &skill);
+        ngx_http_a2a_json_array_end(b);
+    }
+
+    ngx_http_a2a_json_object_end(b);
+}
+
+
+static void
+ngx_http_a2a_delegation_start(ngx_http_a2a_run_t *run)
+{
+    json_t              *options;
+    ngx_str_t            prompt;
+    ngx_http_a2a_buf_t   b;
+    ngx_http_a2a_call_t *call;
+
+    call = ngx_http_a2a_hub_call(run->pool, run->agent, &run->origin,
+        NGX_HTTP_POST, "/v1/tasks", 1);
+
+    if (call == NULL || ngx_http_a2a_delegation_prompt(run, &prompt) != NGX_OK) {
+        ngx_http_a2a_run_fail(run, "out of memory");
+        return;
+    }
+
+    options = ngx_http_a2a_setting(&run->input, "conductor");
+
+    /* the input has its own cap */
+
+    ngx_http_a2a_buf_init(&b, call->pool, 512, NGX_MAX_INT32_VALUE);
+
+    ngx_http_a2a_json_object(&b, NULL);
+    ngx_http_a2a_delegation_where(&b, options);
+    ngx_http_a2a_json_object(&b, "spec");
+    ngx_http_a2a_json_string(&b, "prompt", &prompt);
+    ngx_http_a2a_json_object_end(&b);
+    ngx_http_a2a_delegation_needs(&b, options, &run->input.skill);
+    ngx_http_a2a_json_object_end(&b);
+
+    if (b.failed) {
+        ngx_http_a2a_run_fail(run, "out of memory");
+        return;
+    }
+
+    ngx_str_set(&call->content_type, "application/json");
+
+    call->content = b.str;
+    call->vars = &run->vars;
+    call->done = ngx_http_a2a_delegation_answered;
+    call->data = run;
+
+    ngx_http_a2a_call_start(call);
+}
+
+
+static void
+ngx_http_a2a_delegation_refused(ngx_http_a2a_run_t *run, ngx_uint_t status)
+{
+    u_char    text[64], json[64];
+    ngx_str_t cause, metadata;
+
+    cause.data = text;
+    cause.len = ngx_sprintf(text, "Conductor hub refused the delegation (HTTP %ui)",
+                    status) - text;
+
+    metadata.data = json;
+    metadata.len = ngx_sprintf(json, "{\"conductor\":{\"hub_status\":%ui}}", status)
+                   - json;
+
+    ngx_log_error(NGX_LOG_ERR, run->log, 0, "%V", &cause);
+
+    ngx_http_a2a_run_finish(run, NGX_HTTP_A2A_FAILED, &cause, &metadata);
+}
+
+
+static void
+ngx_http_a2a_delegation_answered(ngx_http_a2a_call_t *call)
+{
+    json_t             *reply;
+    ngx_str_t           hub_id;
+    ngx_http_a2a_op_t  *op;
+    ngx_http_a2a_run_t *run = call->data;
+
+    if (call->result != NGX_HTTP_A2A_CALL_OK) {
+        ngx_http_a2a_run_fail(run, "Conductor hub is unreachable: %s", call->cause);
+        return;
+    }
+
+    if (call->status / 100 != 2) {
+        ngx_http_a2a_delegation_refused(run, call->status);
+        return;
+    }
+
+    reply = ngx_http_a2a_json_parse(run->pool, &call->reply.str, NULL);
+    run->data = json_object_get(reply, "id");
+
+    if (!ngx_http_a2a_json_text(run->data, &hub_id) || hub_id.len == 0
+        || hub_id.len > NGX_HTTP_A2A_ID_MAX)
+    {
+        ngx_http_a2a_run_fail(run, "Conductor hub answered without a task id");
+        return;
+    }
+
+    op = ngx_http_a2a_op(run->agent->space, run->pool, NGX_HTTP_A2A_OP_PUT);
+
+    if (op == NULL
+        || ngx_http_a2a_conductor_alias(run->pool, &hub_id, &op->key) != NGX_OK)
+    {
+        ngx_http_a2a_run_fail(run, "out of memory");
+        return;
+    }
+
+    op->value = run->vars.task_id;
+    op->timeout = run->agent->conductor->ttl + run->agent->task_retention;
+    op->durable = 1;
+    op->handler = ngx_http_a2a_delegation_mapped;
+    op->data = run;
+
+    ngx_http_a2a_store_submit(op);
+}
+
+
+static void
+ngx_http_a2a_delegation_mapped(ngx_http_a2a_op_t *op)
+{
+    ngx_http_a2a_buf_t  b;
+    ngx_http_a2a_run_t *run = op->data;
+
+    ngx_http_a2a_buf_init(&b, run->pool, 256, run->agent->task_max_size);
+
+    ngx_http_a2a_json_object(&b, NULL);
+    ngx_http_a2a_json_object(&b, "conductor");
+    ngx_http_a2a_json_value(&b, "task_id", run->data);
+    ngx_http_a2a_delegation_where(&b, ngx_http_a2a_setting(&run->input, "conductor"));
+    ngx_http_a2a_json_optional(&b, "skill", &run->input.skill);
+    ngx_http_a2a_json_object_end(&b);
+    ngx_http_a2a_json_object_end(&b);
+
+    if (op->result != NGX_HTTP_A2A_STORE_OK || b.failed) {
+        ngx_http_a2a_run_fail(run,
+            "Conductor hub has the job, but its id could not be stored");
+        return;
+    }
+
+    ngx_http_a2a_run_hand_over(run, run->agent->conductor->ttl, &b.str);
+}

@@ -1,0 +1,93 @@
+
+/* What the files of conductor/ share. */
+
+
+#ifndef _NGX_HTTP_A2A_HUB_H_INCLUDED_
+#define _NGX_HTTP_A2A_HUB_H_INCLUDED_
+
+
+#include "base/ngx_http_a2a_json.h"
+#include "conductor/ngx_http_a2a_conductor.h"
+
+
+#define NGX_HTTP_A2A_CLI_PREFIX   "conductor-cli-"
+#define NGX_HTTP_A2A_SKILL_PREFIX "conductor-skill-"
+
+
+/* of one directive; the agents that inherit it share it */
+struct ngx_http_a2a_conductor_s {
+    ngx_http_a2a_target_t *target;
+    ngx_str_t              token;
+    ngx_str_t              orchestrator_token;
+    ngx_msec_t             ttl;
+
+    /* the first agent that has it: the origin of calls that have no client */
+    ngx_http_a2a_agent_t *agent;
+
+    /* ngx_http_a2a_skill_t *: "conductor" for each namespace, by its index */
+    ngx_array_t skills;
+
+    /* ngx_http_a2a_skill_t: what the card lists when there is no fleet */
+    ngx_array_t *base;
+
+    /* a worker's own, from here on */
+
+    ngx_array_t *fleet; /* ngx_http_a2a_skill_t; in fleet_pool; or NULL */
+    ngx_uint_t   edition;
+
+    ngx_pool_t *fleet_pool;
+    ngx_pool_t *fetch_pool;
+    ngx_event_t refresh;
+    ngx_msec_t  backoff;
+};
+
+
+/* one event of the hub, in a pool of its own */
+typedef struct ngx_http_a2a_hub_event_s ngx_http_a2a_hub_event_t;
+
+struct ngx_http_a2a_hub_event_s {
+    ngx_queue_t           queue;
+    ngx_pool_t           *pool;
+    ngx_http_a2a_agent_t *agent;
+    ngx_str_t             id;
+    ngx_str_t             type;
+    json_t               *payload;
+    size_t                size;
+    ngx_http_a2a_time_t   received;
+
+    /* called from a later event, with NGX_OK or, to be tried again, NGX_AGAIN */
+    void (*done)(ngx_http_a2a_hub_event_t *event, ngx_int_t rc);
+    void *data;
+};
+
+
+/* how long the hub has to answer a request */
+ngx_msec_t ngx_http_a2a_hub_timeout(ngx_http_a2a_conductor_t *hub);
+
+/* with the token that fits; "origin" may be NULL */
+ngx_http_a2a_call_t *ngx_http_a2a_hub_call(ngx_pool_t *pool,
+    ngx_http_a2a_agent_t *agent, ngx_http_a2a_origin_t *origin,
+    ngx_uint_t method, const char *path, ngx_uint_t orchestrator);
+
+/* the task's "conductor" metadata, an object that the pool owns; or NULL */
+json_t *ngx_http_a2a_hub_metadata(ngx_pool_t *pool, ngx_str_t *metadata);
+
+void ngx_http_a2a_fleet_start(ngx_http_a2a_conductor_t *hub);
+void ngx_http_a2a_fleet_stop(ngx_http_a2a_conductor_t *hub);
+
+/* the subscription of the agent's namespace, for which workers compete */
+ngx_int_t ngx_http_a2a_follower_start(ngx_http_a2a_agent_t *agent);
+void      ngx_http_a2a_followers_stop(void);
+
+/*
+ * Applies an event to its task's mirror, with "pool" for scratch; destroying
+ * that stops it.  NGX_DECLINED: it concerns no task.  Applying an event twice,
+ * or on two workers at once, changes nothing more than once does.
+ */
+ngx_int_t ngx_http_a2a_mirror(ngx_pool_t *pool, ngx_http_a2a_hub_event_t *event);
+
+
+extern const ngx_http_a2a_worker_t ngx_http_a2a_delegation_worker;
+
+
+#endif /* _NGX_HTTP_A2A_HUB_H_INCLUDED_ */

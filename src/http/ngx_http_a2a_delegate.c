@@ -1,0 +1,188 @@
+
+/* POST of the management's "/tasks": a send that goes to the Conductor hub. */
+
+#include "base/ngx_http_a2a_json.h"
+#include "conductor/ngx_http_a2a_conductor.h"
+#include "http/ngx_http_a2a_http.h"
+#include "wire/ngx_http_a2a_wire.h"
+
+
+static ngx_int_t ngx_http_a2a_delegate_start(ngx_http_a2a_ctx_t *ctx);
+static void      ngx_http_a2a_delegate_answer(ngx_http_a2a_query_t *q);
+
+
+void
+ngx_http_a2a_delegate_route(ngx_http_a2a_ctx_t *ctx)
+{
+    if (!ctx->agent->enabled || ctx->agent->conductor == NULL) {
+        ngx_http_a2a_reply_error(ctx, NGX_HTTP_SERVICE_UNAVAILABLE,
+            ctx->agent->enabled ? "Conductor hub is not configured (a2a_conductor)"
+                                : "A2A endpoint is disabled");
+        return;
+    }
+
+    if (ngx_http_a2a_delegate_start(ctx) != NGX_OK) {
+        ngx_http_a2a_delegate_answer(&ctx->query);
+    }
+}
+
+
+static ngx_int_t
+ngx_http_a2a_delegate_start(ngx_http_a2a_ctx_t *ctx)
+{
+    json_t               *params;
+    ngx_str_t             why, *key;
+    ngx_http_request_t   *r = ctx->request;
+    ngx_http_a2a_error_t *err = &ctx->query.error;
+    ngx_http_a2a_input_t *input;
+
+    if (!ngx_http_a2a_body_is_json(ctx)) {
+        return ngx_http_a2a_error(err, NGX_HTTP_A2A_ERR_CONTENT_TYPE,
+            "Content-Type must be application/json");
+    }
+
+    params = ngx_http_a2a_json_parse(r->pool, &ctx->body, &why);
+    if (params == NULL) {
+        return ngx_http_a2a_error(err, NGX_HTTP_A2A_ERR_PARSE,
+            "Invalid JSON body: %V", &why);
+    }
+
+    input = ngx_pcalloc(r->pool, sizeof(ngx_http_a2a_input_t));
+    if (input == NULL) {
+        return ngx_http_a2a_no_memory(err);
+    }
+
+    if (ngx_http_a2a_wire_legacy_input(r->pool, params, input, err) != NGX_OK) {
+        return NGX_ERROR;
+    }
+
+    if (input->skill.len == 0) {
+        ngx_str_set(&input->skill, "conductor");
+    }
+
+    if (!ngx_http_a2a_is_conductor_id(&input->skill) || input->task_id.len) {
+        return ngx_http_a2a_error(err, NGX_HTTP_A2A_ERR_PARAMS,
+            "This route only starts tasks of the skills conductor, "
+            "conductor-cli-* and conductor-skill-*");
+    }
+
+    key = ngx_http_a2a_header(&r->headers_in.headers, "idempotency-key");
+
+    if (key) {
+        input->idempotency_key = *key;
+    }
+
+    ctx->query.handler = ngx_http_a2a_delegate_answer;
+
+    return ngx_http_a2a_task_send(&ctx->query, input, r);
+}
+
+
+static ngx_uint_t
+ngx_http_a2a_delegate_status(ngx_uint_t kind)
+{
+    switch (kind) {
+
+    case NGX_HTTP_A2A_ERR_UNAUTHORIZED:
+        return NGX_HTTP_UNAUTHORIZED;
+
+    case NGX_HTTP_A2A_ERR_FORBIDDEN:
+        return NGX_HTTP_FORBIDDEN;
+
+    case NGX_HTTP_A2A_ERR_CONFLICT:
+        return NGX_HTTP_CONFLICT;
+
+    case NGX_HTTP_A2A_ERR_TOO_LARGE:
+        return NGX_HTTP_REQUEST_ENTITY_TOO_LARGE;
+
+    case NGX_HTTP_A2A_ERR_CONTENT_TYPE:
+        return NGX_HTTP_UNSUPPORTED_MEDIA_TYPE;
+
+    case NGX_HTTP_A2A_ERR_BUSY:
+        return NGX_HTTP_TOO_MANY_REQUESTS;
+
+    case NGX_HTTP_A2A_ERR_INTERNAL:
+        return NGX_HTTP_INTERNAL_SERVER_ERROR;
+
+    case NGX_HTTP_A2A_ERR_UNAVAILABLE:
+        return NGX_HTTP_SERVICE_UNAVAILABLE;
+
+    default:
+        return NGX_HTTP_BAD_REQUEST;
+    }
+}
+
+
+static void
+ngx_http_a2a_delegate_refused(ngx_http_a2a_ctx_t *ctx,
+    ngx_http_a2a_snapshot_t *task)
+{
+    ngx_str_t   cause = ngx_string("The delegation failed");
+    ngx_uint_t  status;
+    ngx_pool_t *pool = ctx->request->pool;
+
+    if (task->message) {
+        (void) ngx_http_a2a_parts_text(pool, task->message->parts,
+            task->message->nparts, &cause);
+    }
+
+    status = ngx_http_a2a_conductor_refusal(pool, task);
+
+    /* the hub's doubts about our token are not about the caller's */
+
+    if (status == 0) {
+        status = NGX_HTTP_SERVICE_UNAVAILABLE;
+
+    } else if (status < 400 || status > 599 || status == NGX_HTTP_UNAUTHORIZED
+               || status == NGX_HTTP_FORBIDDEN || status == 407)
+    {
+        status = NGX_HTTP_BAD_GATEWAY;
+    }
+
+    ngx_http_a2a_reply_error(ctx, status, "%V", &cause);
+}
+
+
+static void
+ngx_http_a2a_delegate_answer(ngx_http_a2a_query_t *q)
+{
+    ngx_str_t               hub_id;
+    ngx_http_a2a_buf_t      b;
+    ngx_http_a2a_ctx_t     *ctx = q->data;
+    ngx_http_a2a_snapshot_t task;
+
+    if (!q->error.kind
+        && ngx_http_a2a_snapshot(q->pool, q->head, q->log, 0, &task) != NGX_OK)
+    {
+        (void) ngx_http_a2a_no_memory(&q->error);
+    }
+
+    if (q->error.kind) {
+        ngx_http_a2a_reply_error(ctx, ngx_http_a2a_delegate_status(q->error.kind),
+            "%*s", q->error.len, q->error.text);
+        return;
+    }
+
+    ngx_http_a2a_conductor_hub_id(q->pool, &task, &hub_id);
+
+    if (hub_id.len == 0) {
+        if (!ngx_http_a2a_is_active(task.head.state)) {
+            ngx_http_a2a_delegate_refused(ctx, &task);
+        }
+
+        return;
+    }
+
+    ngx_http_a2a_reply_buf(ctx, &b);
+
+    ngx_http_a2a_json_object(&b, NULL);
+    ngx_http_a2a_json_string(&b, "conductor_task_id", &hub_id);
+    ngx_http_a2a_json_string(&b, "state",
+        ngx_http_a2a_wire_legacy_state(task.head.state));
+    ngx_http_a2a_json_string(&b, "task_id", &task.head.id);
+    ngx_http_a2a_json_cstring(&b, "note",
+        "Either id works in get and cancel; the task follows the hub's events");
+    ngx_http_a2a_json_object_end(&b);
+
+    ngx_http_a2a_reply_json(ctx, NGX_HTTP_CREATED, &b);
+}

@@ -1,0 +1,378 @@
+
+/* The A2A endpoint: decodes a request, and answers with what task/ makes of it. */
+
+#include "http/ngx_http_a2a_stream.h"
+
+
+/* a stranger's body is parsed, for its id and dialect, only up to this size */
+#define NGX_HTTP_A2A_STRANGER_MAX 16384
+
+#define NGX_HTTP_A2A_PAGE_BYTES   (8 * 1024 * 1024)
+
+
+static ngx_int_t ngx_http_a2a_endpoint_admit(ngx_http_a2a_ctx_t *ctx,
+    ngx_http_a2a_request_t *req, ngx_http_a2a_error_t *err);
+static ngx_int_t ngx_http_a2a_endpoint_start(ngx_http_a2a_ctx_t *ctx,
+    ngx_http_a2a_request_t *req);
+static ngx_int_t ngx_http_a2a_endpoint_list(ngx_http_a2a_ctx_t *ctx,
+    ngx_http_a2a_request_t *req);
+static ngx_int_t ngx_http_a2a_endpoint_card(ngx_http_a2a_ctx_t *ctx,
+    ngx_http_a2a_request_t *req);
+static void ngx_http_a2a_endpoint_answer(ngx_http_a2a_query_t *q);
+
+
+void
+ngx_http_a2a_endpoint_route(ngx_http_a2a_ctx_t *ctx)
+{
+    ngx_int_t               rc;
+    ngx_str_t              *version, allow;
+    ngx_http_request_t     *r = ctx->request;
+    ngx_http_a2a_error_t   *err = &ctx->query.error;
+    ngx_http_a2a_request_t *req;
+
+    req = ngx_pcalloc(r->pool, sizeof(ngx_http_a2a_request_t));
+    if (req == NULL) {
+        ngx_http_a2a_finalize(ctx, NGX_HTTP_INTERNAL_SERVER_ERROR);
+        return;
+    }
+
+    req->pool = r->pool;
+    req->http_method = r->method;
+    req->args = r->args;
+
+    if (ctx->path.len > 1) {
+        req->path = ctx->path;
+    }
+
+    version = ngx_http_a2a_header(&r->headers_in.headers, "a2a-version");
+
+    if (version) {
+        req->version = *version;
+    }
+
+    rc = ngx_http_a2a_wire_begin(req, &allow);
+
+    if (rc == NGX_HTTP_NOT_ALLOWED) {
+        ngx_http_a2a_reply_allow(ctx, (char *) allow.data);
+        return;
+    }
+
+    ctx->data = req;
+
+    if (rc != NGX_OK) {
+        (void) ngx_http_a2a_error(err, NGX_HTTP_A2A_ERR_METHOD,
+            "No such route: %V", &r->uri);
+
+    } else if (ngx_http_a2a_endpoint_admit(ctx, req, err) == NGX_OK
+               && ngx_http_a2a_endpoint_start(ctx, req) == NGX_OK)
+    {
+        return;
+    }
+
+    ngx_http_a2a_endpoint_error(ctx, req, err);
+}
+
+
+static ngx_int_t
+ngx_http_a2a_endpoint_admit(ngx_http_a2a_ctx_t *ctx, ngx_http_a2a_request_t *req,
+    ngx_http_a2a_error_t *err)
+{
+    ngx_int_t            rc;
+    ngx_uint_t           admitted;
+    ngx_http_request_t  *r = ctx->request;
+    ngx_http_a2a_error_t ignored;
+
+    admitted = ngx_http_a2a_authenticate(ctx, NGX_HTTP_A2A_ENDPOINT, err) == NGX_OK;
+
+    if (admitted && !ctx->agent->enabled) {
+        admitted = 0;
+
+        (void) ngx_http_a2a_error(err, NGX_HTTP_A2A_ERR_DISABLED,
+            "A2A endpoint is disabled. Enable it with \"a2a on\".");
+    }
+
+    if (!admitted) {
+        if (ctx->body.len <= NGX_HTTP_A2A_STRANGER_MAX) {
+            (void) ngx_http_a2a_wire_decode(req, &ctx->body, &ignored);
+        }
+
+        ctx->vars.method = req->method;
+
+        return NGX_ERROR;
+    }
+
+    rc = ngx_http_a2a_wire_decode(req, &ctx->body, err);
+
+    ctx->vars.method = req->method;
+
+    if (ctx->body.len == 0 || ngx_http_a2a_body_is_json(ctx)) {
+        return rc;
+    }
+
+    /* OmniRoute takes any type; we do, unless a browser could have sent it */
+
+    if (req->dialect == NGX_HTTP_A2A_OMNIROUTE
+        && ngx_http_a2a_header(&r->headers_in.headers, "origin") == NULL)
+    {
+        return rc;
+    }
+
+    return ngx_http_a2a_error(err, NGX_HTTP_A2A_ERR_CONTENT_TYPE,
+        "Content-Type must be application/json");
+}
+
+
+static ngx_int_t
+ngx_http_a2a_endpoint_send(ngx_http_a2a_ctx_t *ctx, ngx_http_a2a_request_t *req)
+{
+    ngx_str_t            *key;
+    ngx_http_a2a_input_t *input = &req->input;
+
+    key = ngx_http_a2a_header(&ctx->request->headers_in.headers,
+        "idempotency-key");
+
+    if (key) {
+        input->idempotency_key = *key;
+    }
+
+    input->stream = req->operation == NGX_HTTP_A2A_STREAM || !req->blocking
+                    || input->hook;
+
+    return ngx_http_a2a_task_send(&ctx->query, input, ctx->request);
+}
+
+
+/* after NGX_OK the reply is somebody else's to send, or has been sent */
+
+static ngx_int_t
+ngx_http_a2a_endpoint_start(ngx_http_a2a_ctx_t *ctx, ngx_http_a2a_request_t *req)
+{
+    ngx_http_a2a_query_t *q = &ctx->query;
+
+    q->handler = ngx_http_a2a_endpoint_answer;
+
+    switch (req->operation) {
+
+    case NGX_HTTP_A2A_STREAM:
+        if (ngx_http_a2a_stream(ctx, req) != NGX_OK) {
+            return NGX_ERROR;
+        }
+
+        /* fall through */
+
+    case NGX_HTTP_A2A_SEND:
+        return ngx_http_a2a_endpoint_send(ctx, req);
+
+    case NGX_HTTP_A2A_SUBSCRIBE:
+        if (ngx_http_a2a_stream(ctx, req) != NGX_OK) {
+            return NGX_ERROR;
+        }
+
+        return ngx_http_a2a_task_follow(q, &req->task_id);
+
+    case NGX_HTTP_A2A_GET:
+        return ngx_http_a2a_task_get(q, &req->task_id);
+
+    case NGX_HTTP_A2A_CANCEL:
+        return ngx_http_a2a_task_cancel(q, &req->task_id);
+
+    case NGX_HTTP_A2A_LIST:
+        return ngx_http_a2a_endpoint_list(ctx, req);
+
+    case NGX_HTTP_A2A_HOOK_SET:
+        return ngx_http_a2a_task_hooks(q, &req->task_id, NGX_HTTP_A2A_OP_HOOK_SET,
+            &req->hook);
+
+    case NGX_HTTP_A2A_HOOK_GET:
+        return ngx_http_a2a_task_hooks(q, &req->task_id, NGX_HTTP_A2A_OP_HOOK_LIST,
+            &req->hook);
+
+    case NGX_HTTP_A2A_HOOK_LIST:
+        return ngx_http_a2a_task_hooks(q, &req->task_id, NGX_HTTP_A2A_OP_HOOK_LIST,
+            NULL);
+
+    case NGX_HTTP_A2A_HOOK_DELETE:
+        return ngx_http_a2a_task_hooks(q, &req->task_id,
+            NGX_HTTP_A2A_OP_HOOK_DELETE, &req->hook);
+
+    default: /* NGX_HTTP_A2A_EXTENDED_CARD */
+        return ngx_http_a2a_endpoint_card(ctx, req);
+    }
+}
+
+
+static ngx_int_t
+ngx_http_a2a_endpoint_list(ngx_http_a2a_ctx_t *ctx, ngx_http_a2a_request_t *req)
+{
+    ngx_http_a2a_filter_t *filter;
+
+    filter = ngx_pcalloc(req->pool, sizeof(ngx_http_a2a_filter_t));
+    if (filter == NULL) {
+        return ngx_http_a2a_no_memory(&ctx->query.error);
+    }
+
+    filter->by_update = 1;
+    filter->context_id = req->context_id;
+    filter->states = req->states;
+    filter->from = req->updated_from;
+    filter->after_time = req->after_time;
+    filter->after_id = req->after_id;
+    filter->limit = req->page_size;
+    filter->max_bytes = NGX_HTTP_A2A_PAGE_BYTES;
+
+    return ngx_http_a2a_task_list(&ctx->query, filter);
+}
+
+
+static ngx_int_t
+ngx_http_a2a_endpoint_card(ngx_http_a2a_ctx_t *ctx, ngx_http_a2a_request_t *req)
+{
+    ngx_int_t          rc;
+    ngx_str_t          card;
+    ngx_http_a2a_buf_t b;
+
+    rc = ngx_http_a2a_card_extended(ctx, req->dialect >= NGX_HTTP_A2A_RPC_10, &card);
+
+    if (rc == NGX_DECLINED) {
+        return ngx_http_a2a_error(&ctx->query.error,
+            NGX_HTTP_A2A_ERR_NO_EXTENDED_CARD, "This agent has no extended card");
+    }
+
+    if (rc != NGX_OK) {
+        return ngx_http_a2a_no_memory(&ctx->query.error);
+    }
+
+    ngx_http_a2a_reply_buf(ctx, &b);
+    ngx_http_a2a_wire_card(&b, req, &card);
+    ngx_http_a2a_reply_json(ctx, NGX_HTTP_OK, &b);
+
+    return NGX_OK;
+}
+
+
+static ngx_int_t
+ngx_http_a2a_endpoint_page(ngx_http_a2a_buf_t *b, ngx_http_a2a_request_t *req,
+    ngx_http_a2a_query_t *q)
+{
+    ngx_uint_t               i;
+    ngx_http_a2a_stored_t   *stored = q->items;
+    ngx_http_a2a_snapshot_t *tasks;
+
+    tasks = ngx_palloc(q->pool, (q->nitems + 1) * sizeof(*tasks));
+    if (tasks == NULL) {
+        return NGX_ERROR;
+    }
+
+    for (i = 0; i < q->nitems; i++) {
+        if (ngx_http_a2a_snapshot(q->pool, &stored[i].head, &stored[i].log, 0,
+                &tasks[i])
+            != NGX_OK)
+        {
+            return NGX_ERROR;
+        }
+    }
+
+    ngx_http_a2a_wire_tasks(b, req, tasks, q->nitems, q->total, q->more);
+
+    return NGX_HTTP_OK;
+}
+
+
+static ngx_int_t
+ngx_http_a2a_endpoint_task(ngx_http_a2a_buf_t *b, ngx_http_a2a_request_t *req,
+    ngx_http_a2a_query_t *q)
+{
+    ngx_uint_t              waits;
+    ngx_http_a2a_snapshot_t task;
+
+    waits = req->operation == NGX_HTTP_A2A_SEND && req->blocking
+            && ngx_http_a2a_is_active(q->head->state);
+
+    /*
+     * A delegated job can take hours, and OmniRoute's clients do not expect to
+     * wait for it: they hear when the hub has it, which is the second event.
+     */
+
+    if (waits
+        && (req->dialect != NGX_HTTP_A2A_OMNIROUTE
+            || !ngx_http_a2a_is(&q->head->skill, "conductor")))
+    {
+        return NGX_AGAIN;
+    }
+
+    if (ngx_http_a2a_snapshot(q->pool, q->head, q->log, 0, &task) != NGX_OK) {
+        return NGX_ERROR;
+    }
+
+    if (waits && task.sequence == 1) {
+        return NGX_AGAIN;
+    }
+
+    return ngx_http_a2a_wire_task(b, req, &task);
+}
+
+
+static void
+ngx_http_a2a_endpoint_answer(ngx_http_a2a_query_t *q)
+{
+    ngx_int_t               status;
+    ngx_http_a2a_buf_t      b;
+    ngx_http_a2a_ctx_t     *ctx = q->data;
+    ngx_http_a2a_request_t *req = ctx->data;
+
+    if (q->error.kind) {
+        ngx_http_a2a_endpoint_error(ctx, req, &q->error);
+        return;
+    }
+
+    ngx_http_a2a_reply_buf(ctx, &b);
+
+    switch (req->operation) {
+
+    case NGX_HTTP_A2A_SEND:
+    case NGX_HTTP_A2A_GET:
+    case NGX_HTTP_A2A_CANCEL:
+        status = ngx_http_a2a_endpoint_task(&b, req, q);
+        break;
+
+    case NGX_HTTP_A2A_LIST:
+        status = ngx_http_a2a_endpoint_page(&b, req, q);
+        break;
+
+    default:
+        ngx_http_a2a_wire_hooks(&b, req, q->items, q->nitems);
+        status = NGX_HTTP_OK;
+    }
+
+    if (status == NGX_ERROR) {
+        (void) ngx_http_a2a_error(&q->error, NGX_HTTP_A2A_ERR_INTERNAL,
+            "A stored task cannot be read");
+
+        ngx_http_a2a_endpoint_error(ctx, req, &q->error);
+
+    } else if (status != NGX_AGAIN) {
+        ngx_http_a2a_reply_json(ctx, status, &b);
+    }
+}
+
+
+void
+ngx_http_a2a_endpoint_error(ngx_http_a2a_ctx_t *ctx, ngx_http_a2a_request_t *req,
+    ngx_http_a2a_error_t *err)
+{
+    ngx_uint_t         status, as_stream;
+    ngx_http_a2a_buf_t b;
+
+    as_stream = 0;
+
+    ngx_http_a2a_reply_buf(ctx, &b);
+
+    status = ngx_http_a2a_wire_error(&b, req, err, &as_stream);
+
+    if (as_stream && !b.failed) {
+        ngx_http_a2a_reply(ctx, status, "text/event-stream", &b.str);
+
+    } else {
+        ngx_http_a2a_reply_json(ctx, status, &b);
+    }
+}

@@ -1,0 +1,235 @@
+
+/* The content handler: picks the route and reads the body. */
+
+#include "http/ngx_http_a2a_http.h"
+
+
+static void ngx_http_a2a_pick_route(ngx_http_a2a_ctx_t *ctx);
+static void ngx_http_a2a_body_handler(ngx_http_request_t *r);
+
+
+ngx_int_t
+ngx_http_a2a_handler(ngx_http_request_t *r)
+{
+    ngx_int_t            rc;
+    ngx_http_a2a_ctx_t  *ctx;
+    ngx_http_a2a_vars_t *vars;
+
+    if (ngx_http_a2a_call_owns(r, &vars)) {
+        ngx_log_error(NGX_LOG_ERR, r->connection->log, 0,
+            "a2a calls \"%V\", which is an agent's own route", &r->uri);
+        return NGX_HTTP_INTERNAL_SERVER_ERROR;
+    }
+
+    ctx = ngx_pcalloc(r->pool, sizeof(ngx_http_a2a_ctx_t));
+    if (ctx == NULL) {
+        return NGX_HTTP_INTERNAL_SERVER_ERROR;
+    }
+
+    ctx->request = r;
+    ctx->agent = ngx_http_a2a_agent_of(r);
+
+    if (ctx->agent) {
+        ngx_http_a2a_pick_route(ctx);
+    }
+
+    if (ctx->route == NULL) {
+        return NGX_HTTP_NOT_FOUND;
+    }
+
+    ctx->query.pool = r->pool;
+    ctx->query.agent = ctx->agent;
+    ctx->query.caller = &ctx->caller;
+    ctx->query.vars = &ctx->vars;
+    ctx->query.data = ctx;
+
+    ngx_http_set_ctx(r, ctx, ngx_http_a2a_module);
+
+    r->request_body_in_single_buf = 1;
+
+    ctx->in_content_handler = 1;
+
+    rc = ngx_http_read_client_request_body(r, ngx_http_a2a_body_handler);
+
+    ctx->in_content_handler = 0;
+
+    return (rc >= NGX_HTTP_SPECIAL_RESPONSE) ? rc : NGX_DONE;
+}
+
+
+static ngx_uint_t
+ngx_http_a2a_below(ngx_str_t *uri, ngx_str_t *prefix, ngx_str_t *rest)
+{
+    if (uri->len < prefix->len
+        || (prefix->len && ngx_memcmp(uri->data, prefix->data, prefix->len) != 0)
+        || (uri->len > prefix->len && uri->data[prefix->len] != '/'))
+    {
+        return 0;
+    }
+
+    rest->data = uri->data + prefix->len;
+    rest->len = uri->len - prefix->len;
+
+    return 1;
+}
+
+
+static void
+ngx_http_a2a_pick_route(ngx_http_a2a_ctx_t *ctx)
+{
+    ngx_str_t            *uri = &ctx->request->uri, rest;
+    ngx_uint_t            below;
+    ngx_http_a2a_agent_t *agent = ctx->agent;
+
+    below = ngx_http_a2a_below(uri, &agent->endpoint, &ctx->path);
+
+    /* as among locations, the longer prefix wins */
+
+    if (agent->managed && ngx_http_a2a_below(uri, &agent->management, &rest)
+        && (!below || rest.len < ctx->path.len))
+    {
+        ctx->path = rest;
+        ctx->route = ngx_http_a2a_management_route;
+        return;
+    }
+
+    if (!below) {
+        if (!agent->server_level || !ngx_http_a2a_starts(uri, "/.well-known/")) {
+            return;
+        }
+
+        ctx->path = *uri;
+    }
+
+    if (ngx_http_a2a_starts(&ctx->path, "/.well-known/")) {
+        ctx->route = ngx_http_a2a_card_route;
+
+    } else if (ngx_http_a2a_starts(&ctx->path, "/skills/")) {
+        ctx->route = ngx_http_a2a_skill_page_route;
+
+    } else {
+        ctx->route = ngx_http_a2a_endpoint_route;
+    }
+}
+
+
+/* joins the body's buffers; NGX_DECLINED if no task could be that large */
+
+static ngx_int_t
+ngx_http_a2a_body_join(ngx_http_a2a_ctx_t *ctx, ngx_chain_t *in)
+{
+    off_t        total, size;
+    u_char      *p;
+    ngx_buf_t   *b;
+    ngx_chain_t *cl;
+
+    total = 0;
+
+    for (cl = in; cl; cl = cl->next) {
+        total += ngx_buf_size(cl->buf);
+    }
+
+    /* escapes such as \u0436 make a body up to three times what is stored */
+
+    if (ctx->agent->enabled
+        && (total - 65536) / 3 > (off_t) ctx->agent->task_max_size)
+    {
+        return NGX_DECLINED;
+    }
+
+    /* a disabled agent has no limits, and wants only the id */
+
+    if (!ctx->agent->enabled) {
+        total = ngx_min(total, 65536);
+    }
+
+    if (in->next == NULL && ngx_buf_in_memory(in->buf)) {
+        ctx->body.data = in->buf->pos;
+        ctx->body.len = total;
+        return NGX_OK;
+    }
+
+    p = ngx_pnalloc(ctx->request->pool, total + 1);
+    if (p == NULL) {
+        return NGX_ERROR;
+    }
+
+    ctx->body.data = p;
+    ctx->body.len = total;
+
+    for (cl = in; cl && total; cl = cl->next) {
+        b = cl->buf;
+        size = ngx_min(ngx_buf_size(b), total);
+
+        if (ngx_buf_in_memory(b)) {
+            ngx_memcpy(p, b->pos, size);
+
+        } else if (size && ngx_read_file(b->file, p, size, b->file_pos) != size) {
+            return NGX_ERROR;
+        }
+
+        p += size;
+        total -= size;
+    }
+
+    return NGX_OK;
+}
+
+
+static void
+ngx_http_a2a_body_handler(ngx_http_request_t *r)
+{
+    ngx_int_t           rc;
+    ngx_http_a2a_ctx_t *ctx;
+
+    ctx = ngx_http_get_module_ctx(r, ngx_http_a2a_module);
+
+    rc = (r->request_body && r->request_body->bufs)
+             ? ngx_http_a2a_body_join(ctx, r->request_body->bufs)
+             : NGX_OK;
+
+    if (rc == NGX_DECLINED) {
+        ngx_http_a2a_reply_error(ctx, NGX_HTTP_REQUEST_ENTITY_TOO_LARGE,
+            "The request is too large for a task of %uz bytes "
+            "(a2a_task_max_size)", ctx->agent->task_max_size);
+        return;
+    }
+
+    if (rc != NGX_OK) {
+        ngx_http_a2a_finalize(ctx, NGX_HTTP_INTERNAL_SERVER_ERROR);
+        return;
+    }
+
+    r->read_event_handler = ngx_http_test_reading;
+    r->write_event_handler = ngx_http_request_empty_handler;
+
+    ctx->route(ctx);
+}
+
+
+ngx_uint_t
+ngx_http_a2a_body_is_json(ngx_http_a2a_ctx_t *ctx)
+{
+    ngx_str_t          *type;
+    ngx_http_request_t *r = ctx->request;
+
+    static ngx_str_t json = ngx_string("application/json");
+    static ngx_str_t a2a = ngx_string("application/a2a+json");
+    static ngx_str_t form = ngx_string("application/x-www-form-urlencoded");
+
+    type = r->headers_in.content_type ? &r->headers_in.content_type->value : NULL;
+
+    if (type && type->len) {
+        if (ngx_http_a2a_media_matches(type, &json)
+            || ngx_http_a2a_media_matches(type, &a2a))
+        {
+            return 1;
+        }
+
+        if (!ngx_http_a2a_media_matches(type, &form)) {
+            return 0;
+        }
+    }
+
+    return ngx_http_a2a_header(&r->headers_in.headers, "origin") == NULL;
+}

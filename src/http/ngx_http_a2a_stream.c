@@ -1,0 +1,483 @@
+
+/*
+ * A stream is a cursor into its task's log and one buffer.  Nothing more is
+ * rendered until the client has taken that buffer, so a slow client costs no
+ * memory and holds up nobody; send_timeout drops it.
+ */
+
+#include "base/ngx_http_a2a_host.h"
+#include "http/ngx_http_a2a_stream.h"
+
+
+#define NGX_HTTP_A2A_STREAM_BATCH 12288
+
+/* how long the first frame waits to see if a bare message is the answer */
+#define NGX_HTTP_A2A_BARE_WAIT    250
+
+
+typedef struct {
+    ngx_http_a2a_ctx_t     *ctx;
+    ngx_http_a2a_request_t *req;
+    ngx_http_a2a_tally_t   *tally;
+
+    ngx_http_a2a_head_t head; /* the ids, which outlast the query */
+    ngx_uint_t          sequence;
+    size_t              offset;
+
+    /* a wait for input that was over before this offset ends no stream */
+    size_t replayed;
+
+    ngx_uint_t resume; /* Last-Event-ID, or 0 */
+
+    ngx_http_a2a_buf_t out;
+    ngx_buf_t          buf;
+    ngx_event_t        timer;
+
+    unsigned opened:1;
+    unsigned waited:1;
+    unsigned ending:1; /* the last frame is rendered */
+} ngx_http_a2a_stream_t;
+
+
+static void ngx_http_a2a_stream_cleanup(void *data);
+static void ngx_http_a2a_stream_changed(ngx_http_a2a_query_t *q);
+static void ngx_http_a2a_stream_timer(ngx_event_t *ev);
+static void ngx_http_a2a_stream_writable(ngx_http_request_t *r);
+static ngx_int_t ngx_http_a2a_stream_open(ngx_http_a2a_stream_t *s);
+static void ngx_http_a2a_stream_pump(ngx_http_a2a_stream_t *s);
+
+
+ngx_int_t
+ngx_http_a2a_stream(ngx_http_a2a_ctx_t *ctx, ngx_http_a2a_request_t *req)
+{
+    ngx_int_t              n;
+    ngx_str_t             *id;
+    ngx_http_request_t    *r = ctx->request;
+    ngx_pool_cleanup_t    *cln;
+    ngx_http_a2a_stream_t *s;
+
+    s = ngx_pcalloc(r->pool, sizeof(ngx_http_a2a_stream_t));
+    cln = ngx_pool_cleanup_add(r->pool, 0);
+
+    if (s == NULL || cln == NULL) {
+        return ngx_http_a2a_no_memory(&ctx->query.error);
+    }
+
+    cln->handler = ngx_http_a2a_stream_cleanup;
+    cln->data = s;
+
+    s->ctx = ctx;
+    s->req = req;
+
+    s->timer.handler = ngx_http_a2a_stream_timer;
+    s->timer.data = s;
+    s->timer.log = r->connection->log;
+
+    ngx_http_a2a_reply_buf(ctx, &s->out);
+    s->out.first = 768;
+
+    ctx->data = s;
+    ctx->query.handler = ngx_http_a2a_stream_changed;
+
+    id = ngx_http_a2a_header(&r->headers_in.headers, "last-event-id");
+
+    if (id && id->len && req->operation == NGX_HTTP_A2A_SUBSCRIBE) {
+        n = ngx_atoi(id->data, id->len);
+
+        if (n == NGX_ERROR) {
+            return ngx_http_a2a_error(&ctx->query.error, NGX_HTTP_A2A_ERR_PARAMS,
+                "Invalid params: Last-Event-ID must be the id of an event");
+        }
+
+        s->resume = ngx_max(n, 1);
+    }
+
+    return NGX_OK;
+}
+
+
+static void
+ngx_http_a2a_stream_cleanup(void *data)
+{
+    ngx_http_a2a_stream_t *s = data;
+
+    ngx_http_a2a_tally_drop(s->tally);
+    s->tally = NULL;
+
+    if (s->timer.timer_set) {
+        ngx_del_timer(&s->timer);
+    }
+}
+
+
+static void
+ngx_http_a2a_stream_end(ngx_http_a2a_stream_t *s, ngx_int_t rc)
+{
+    ngx_http_a2a_stream_cleanup(s);
+    ngx_http_a2a_finalize(s->ctx, rc);
+}
+
+
+static void
+ngx_http_a2a_stream_changed(ngx_http_a2a_query_t *q)
+{
+    ngx_int_t              rc;
+    ngx_http_a2a_ctx_t    *ctx = q->data;
+    ngx_http_a2a_stream_t *s = ctx->data;
+
+    if (s->opened) {
+        ngx_http_a2a_stream_pump(s);
+        return;
+    }
+
+    if (!q->error.kind && q->may_be_bare && !s->waited) {
+        s->waited = 1;
+        ngx_add_timer(&s->timer,
+            ngx_min(NGX_HTTP_A2A_BARE_WAIT, ctx->agent->heartbeat));
+        return;
+    }
+
+    rc = q->error.kind ? NGX_DECLINED : ngx_http_a2a_stream_open(s);
+
+    if (rc == NGX_DECLINED) {
+        ngx_http_a2a_stream_cleanup(s);
+        ngx_http_a2a_endpoint_error(ctx, s->req, &q->error);
+
+    } else if (rc != NGX_OK) {
+        ngx_http_a2a_stream_end(s, rc);
+
+    } else {
+        ngx_http_a2a_stream_pump(s);
+    }
+}
+
+
+static ngx_int_t
+ngx_http_a2a_stream_first_frame(ngx_http_a2a_stream_t *s, ngx_pool_t *pool)
+{
+    ngx_uint_t              limit, state;
+    ngx_http_a2a_query_t   *q = &s->ctx->query;
+    ngx_http_a2a_snapshot_t task;
+
+    /* a follow-up opens after its "working", so as not to look interrupted */
+
+    limit = q->turn ? q->turn + (q->turn > 1) : s->resume;
+
+    if (s->waited && q->head->state == NGX_HTTP_A2A_COMPLETED) {
+        if (ngx_http_a2a_snapshot(pool, q->head, q->log, 0, &task) != NGX_OK) {
+            goto unreadable;
+        }
+
+        if (task.bare) {
+            ngx_http_a2a_wire_frame_bare(&s->out, s->req, pool, &task);
+            s->ending = 1;
+            return NGX_OK;
+        }
+    }
+
+    if (ngx_http_a2a_snapshot(pool, q->head, q->log, limit, &task) != NGX_OK) {
+        goto unreadable;
+    }
+
+    state = task.head.state;
+
+    if (s->req->operation != NGX_HTTP_A2A_SUBSCRIBE) {
+        s->ending = !ngx_http_a2a_is_active(state);
+
+    } else if (task.sequence < s->resume) {
+        return ngx_http_a2a_error(&q->error, NGX_HTTP_A2A_ERR_PARAMS,
+            "Invalid params: Last-Event-ID is past the task's last event, %ui",
+            task.sequence);
+
+    } else {
+        s->ending = ngx_http_a2a_is_terminal(state);
+        s->replayed = q->log->len;
+
+        if (s->ending && !s->resume && !s->req->may_be_finished) {
+            return ngx_http_a2a_error(&q->error, NGX_HTTP_A2A_ERR_UNSUPPORTED,
+                "Task %V is %V; there is nothing to subscribe to", &q->head->id,
+                &ngx_http_a2a_state_names[state]);
+        }
+    }
+
+    s->sequence = task.sequence;
+    s->offset = task.head.size;
+
+    ngx_http_a2a_wire_frame_task(&s->out, s->req, pool, &task, s->ending);
+
+    return NGX_OK;
+
+unreadable:
+
+    return ngx_http_a2a_error(&q->error, NGX_HTTP_A2A_ERR_INTERNAL,
+        "A stored task cannot be read");
+}
+
+
+/* NGX_DECLINED: refused, with the query's error; else as for finalizing */
+
+static ngx_int_t
+ngx_http_a2a_stream_open(ngx_http_a2a_stream_t *s)
+{
+    ngx_int_t             rc;
+    ngx_pool_t           *pool;
+    ngx_http_request_t   *r = s->ctx->request;
+    ngx_http_a2a_query_t *q = &s->ctx->query;
+    ngx_http_a2a_space_t *space = q->agent->space;
+
+    static ngx_str_t no_cache = ngx_string("no-cache, no-transform");
+    static ngx_str_t no = ngx_string("no");
+
+    /* asking first spares a flood of subscribers the work of a snapshot each */
+
+    if (!q->turn && ngx_http_a2a_reply_hold(s->ctx, q->log->len) != NGX_OK) {
+        (void) ngx_http_a2a_error(&q->error, NGX_HTTP_A2A_ERR_UNAVAILABLE,
+            "Too many large replies are waiting to be read");
+        return NGX_DECLINED;
+    }
+
+    pool = ngx_create_pool(NGX_DEFAULT_POOL_SIZE / 4, r->connection->log);
+    if (pool == NULL) {
+        return NGX_HTTP_INTERNAL_SERVER_ERROR;
+    }
+
+    rc = ngx_http_a2a_stream_first_frame(s, pool);
+
+    ngx_destroy_pool(pool);
+
+    if (rc != NGX_OK) {
+        return NGX_DECLINED;
+    }
+
+    s->head.id = s->ctx->vars.task_id;
+    s->head.context_id = s->ctx->vars.context_id;
+
+    r->headers_out.status = NGX_HTTP_OK;
+    ngx_str_set(&r->headers_out.content_type, "text/event-stream");
+    r->headers_out.content_type_len = r->headers_out.content_type.len;
+
+    if (s->out.failed
+        || ngx_http_a2a_reply_header(r, "Cache-Control", &no_cache) != NGX_OK
+        || ngx_http_a2a_reply_header(r, "X-Accel-Buffering", &no) != NGX_OK)
+    {
+        return NGX_HTTP_INTERNAL_SERVER_ERROR;
+    }
+
+    if (ngx_tcp_nodelay(r->connection) != NGX_OK) {
+        return NGX_ERROR;
+    }
+
+    rc = ngx_http_send_header(r);
+
+    if (rc == NGX_ERROR || rc > NGX_OK) {
+        return rc;
+    }
+
+    s->opened = 1;
+    s->tally = ngx_http_a2a_tally_add(ngx_http_a2a_streams_key(space));
+
+    ngx_http_a2a_count(space->stats->streams_opened);
+
+    r->write_event_handler = ngx_http_a2a_stream_writable;
+
+    ngx_add_timer(&s->timer, q->agent->heartbeat);
+
+    return NGX_OK;
+}
+
+
+/* renders the next batch of events, or the query's error */
+
+static void
+ngx_http_a2a_stream_render(ngx_http_a2a_stream_t *s)
+{
+    ngx_str_t             rest;
+    ngx_pool_t           *pool;
+    ngx_http_a2a_event_t  ev;
+    ngx_http_a2a_query_t *q = &s->ctx->query;
+
+    if (!q->error.kind && s->offset == q->log->len) {
+        return;
+    }
+
+    pool = q->error.kind ? NULL : ngx_create_pool(1000, s->timer.log);
+
+    while (pool && !s->ending && s->offset < q->log->len
+           && s->out.str.len < NGX_HTTP_A2A_STREAM_BATCH && !s->out.failed)
+    {
+        rest.data = q->log->data + s->offset;
+        rest.len = q->log->len - s->offset;
+
+        if (ngx_http_a2a_event_decode(pool, &rest, &ev) != NGX_OK) {
+            (void) ngx_http_a2a_error(&q->error, NGX_HTTP_A2A_ERR_INTERNAL,
+                "A stored task cannot be read");
+            break;
+        }
+
+        s->offset = q->log->len - rest.len;
+
+        s->ending = ev.type == NGX_HTTP_A2A_EVENT_STATUS
+                    && (ngx_http_a2a_is_terminal(ev.state)
+                        || (ngx_http_a2a_is_interrupted(ev.state)
+                            && s->offset >= s->replayed));
+
+        ngx_http_a2a_wire_frame_event(&s->out, s->req, pool, &s->head, &ev,
+            ++s->sequence, s->ending);
+    }
+
+    if (pool) {
+        ngx_destroy_pool(pool);
+
+    } else if (!q->error.kind) {
+        (void) ngx_http_a2a_no_memory(&q->error);
+    }
+
+    if (q->error.kind) {
+        ngx_http_a2a_wire_frame_error(&s->out, s->req, &s->head, &q->error);
+        s->ending = 1;
+    }
+}
+
+
+static void
+ngx_http_a2a_stream_drop(ngx_http_a2a_stream_t *s, ngx_int_t rc)
+{
+    ngx_http_a2a_count(s->ctx->agent->space->stats->streams_dropped);
+    ngx_http_a2a_stream_end(s, rc);
+}
+
+
+/* writes until the log is exhausted or the client is; may end the request */
+
+static void
+ngx_http_a2a_stream_pump(ngx_http_a2a_stream_t *s)
+{
+    ngx_int_t                 rc;
+    ngx_buf_t                *b = &s->buf;
+    ngx_chain_t               out;
+    ngx_event_t              *wev;
+    ngx_http_request_t       *r = s->ctx->request;
+    ngx_http_core_loc_conf_t *clcf;
+
+    while (b->pos == b->last) {
+
+        if (b->start) {
+            ngx_memzero(b, sizeof(ngx_buf_t));
+            ngx_http_a2a_buf_reset(&s->out);
+        }
+
+        if (!s->ending) {
+            ngx_http_a2a_stream_render(s);
+        }
+
+        if (s->out.failed || ngx_http_a2a_reply_hold(s->ctx, s->out.size) != NGX_OK) {
+            ngx_log_error(NGX_LOG_ERR, r->connection->log, 0,
+                "a2a has no room for the frames of a stream");
+            ngx_http_a2a_stream_drop(s, NGX_ERROR);
+            return;
+        }
+
+        if (s->out.str.len == 0 && !s->ending) {
+            break;
+        }
+
+        b->start = b->pos = s->out.str.data;
+        b->end = b->last = b->pos + s->out.str.len;
+        b->memory = (s->out.str.len != 0);
+        b->flush = 1;
+        b->last_buf = (s->ending && r == r->main);
+        b->last_in_chain = s->ending;
+
+        out.buf = b;
+        out.next = NULL;
+
+        rc = ngx_http_output_filter(r, &out);
+
+        if (rc == NGX_ERROR || s->ending) {
+            ngx_http_a2a_stream_end(s, rc);
+            return;
+        }
+    }
+
+    wev = r->connection->write;
+
+    if (wev->delayed) {
+        return;
+    }
+
+    clcf = ngx_http_get_module_loc_conf(r, ngx_http_core_module);
+
+    if (ngx_handle_write_event(wev, clcf->send_lowat) != NGX_OK) {
+        ngx_http_a2a_stream_end(s, NGX_ERROR);
+        return;
+    }
+
+    /* only the client's progress, in the write handler, renews the timeout */
+
+    if (b->pos != b->last || (wev->active && !wev->ready)) {
+        if (!wev->timer_set) {
+            ngx_add_timer(wev, clcf->send_timeout);
+        }
+
+    } else if (wev->timer_set) {
+        ngx_del_timer(wev);
+    }
+}
+
+
+static void
+ngx_http_a2a_stream_writable(ngx_http_request_t *r)
+{
+    ngx_connection_t      *c = r->connection;
+    ngx_http_a2a_ctx_t    *ctx;
+    ngx_http_a2a_stream_t *s;
+
+    ctx = ngx_http_get_module_ctx(r, ngx_http_a2a_module);
+    s = ctx->data;
+
+    if (c->write->timedout) {
+        ngx_log_error(NGX_LOG_INFO, c->log, NGX_ETIMEDOUT, "client timed out");
+
+        c->timedout = 1;
+
+        ngx_http_a2a_stream_drop(s, NGX_HTTP_REQUEST_TIME_OUT);
+        return;
+    }
+
+    if (!c->write->delayed) {
+        if (c->write->timer_set) {
+            ngx_del_timer(c->write);
+        }
+
+        if (ngx_http_output_filter(r, NULL) == NGX_ERROR) {
+            ngx_http_a2a_stream_end(s, NGX_ERROR);
+            return;
+        }
+    }
+
+    ngx_http_a2a_stream_pump(s);
+}
+
+
+static void
+ngx_http_a2a_stream_timer(ngx_event_t *ev)
+{
+    u_char                 time[NGX_HTTP_A2A_TIME_LEN];
+    ngx_http_a2a_stream_t *s = ev->data;
+
+    if (!s->opened) {
+        ngx_http_a2a_stream_changed(&s->ctx->query);
+        return;
+    }
+
+    ngx_add_timer(ev, s->ctx->agent->heartbeat);
+
+    /* an idle stream's buffer has been taken and emptied */
+
+    if (s->buf.start == NULL) {
+        ngx_http_a2a_time_print(time, ngx_http_a2a_now());
+        ngx_http_a2a_buf_printf(&s->out, ": heartbeat %*s\n\n", sizeof(time), time);
+    }
+
+    ngx_http_a2a_stream_pump(s);
+}
