@@ -8,7 +8,7 @@
 
 void
 ngx_http_a2a_buf_init(ngx_http_a2a_buf_t *b, ngx_pool_t *pool, size_t first,
-    size_t max)
+                      size_t max)
 {
     ngx_str_null(&b->str);
 

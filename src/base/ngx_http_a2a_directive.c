@@ -14,9 +14,9 @@ typedef struct {
 
 
 static ngx_int_t ngx_http_a2a_conf_read(ngx_conf_t *cf, ngx_str_t *name,
-    ngx_str_t *text);
-static char *ngx_http_a2a_conf_line(ngx_conf_t *cf, ngx_command_t *dummy,
-    void *data);
+                                        ngx_str_t *text);
+static char     *ngx_http_a2a_conf_line(ngx_conf_t *cf, ngx_command_t *dummy,
+                                        void *data);
 
 
 ngx_uint_t
@@ -60,7 +60,8 @@ ngx_http_a2a_conf_secret(ngx_conf_t *cf, ngx_str_t *arg, ngx_str_t *secret)
     if (ngx_http_a2a_starts(&text, "\xff\xfe")
         || ngx_http_a2a_starts(&text, "\xfe\xff"))
     {
-        ngx_conf_log_error(NGX_LOG_EMERG, cf, 0,
+        ngx_conf_log_error(
+            NGX_LOG_EMERG, cf, 0,
             "the secret in %V is saved as UTF-16; save it as UTF-8", &name);
         return NGX_ERROR;
     }
@@ -74,15 +75,17 @@ ngx_http_a2a_conf_secret(ngx_conf_t *cf, ngx_str_t *arg, ngx_str_t *secret)
 
     if (text.len == 0) {
         ngx_conf_log_error(NGX_LOG_EMERG, cf, 0, "the secret in %V is empty",
-            &name);
+                           &name);
         return NGX_ERROR;
     }
 
     for (i = 0; i < text.len; i++) {
         if (text.data[i] < ' ' || text.data[i] == 0x7f) {
-            ngx_conf_log_error(NGX_LOG_EMERG, cf, 0,
+            ngx_conf_log_error(
+                NGX_LOG_EMERG, cf, 0,
                 "the secret in %V has a line break or a control character; "
-                "it must be one line of text", &name);
+                "it must be one line of text",
+                &name);
             return NGX_ERROR;
         }
     }
@@ -116,14 +119,14 @@ ngx_http_a2a_conf_read(ngx_conf_t *cf, ngx_str_t *name, ngx_str_t *text)
 
     if (n == -1) {
         ngx_conf_log_error(NGX_LOG_EMERG, cf, err,
-            "cannot read the secret in \"%V\"", name);
+                           "cannot read the secret in \"%V\"", name);
         return NGX_ERROR;
     }
 
     if (n > NGX_HTTP_A2A_SECRET_MAX) {
         ngx_conf_log_error(NGX_LOG_EMERG, cf, 0,
-            "the secret in \"%V\" is longer than %d bytes", name,
-            NGX_HTTP_A2A_SECRET_MAX);
+                           "the secret in \"%V\" is longer than %d bytes", name,
+                           NGX_HTTP_A2A_SECRET_MAX);
         return NGX_ERROR;
     }
 
@@ -142,9 +145,11 @@ ngx_http_a2a_conf_time(ngx_conf_t *cf, ngx_str_t *arg, ngx_msec_t *time)
     n = ngx_parse_time(arg, 0);
 
     if (n <= 0) {
-        ngx_conf_log_error(NGX_LOG_EMERG, cf, 0,
+        ngx_conf_log_error(
+            NGX_LOG_EMERG, cf, 0,
             "invalid time \"%V\", it must be above zero, such as 500ms, 30s "
-            "or 5m", arg);
+            "or 5m",
+            arg);
         return NGX_ERROR;
     }
 
@@ -162,7 +167,8 @@ ngx_http_a2a_conf_count(ngx_conf_t *cf, ngx_str_t *arg, ngx_uint_t *n)
     value = ngx_atoi(arg->data, arg->len);
 
     if (value <= 0) {
-        ngx_conf_log_error(NGX_LOG_EMERG, cf, 0,
+        ngx_conf_log_error(
+            NGX_LOG_EMERG, cf, 0,
             "invalid number \"%V\", it must be digits alone and above zero",
             arg);
         return NGX_ERROR;
@@ -263,7 +269,8 @@ ngx_http_a2a_conf_line(ngx_conf_t *cf, ngx_command_t *dummy, void *data)
 
     if (cmd->name.len == 0) {
         ngx_conf_log_error(NGX_LOG_EMERG, cf, 0,
-            "unknown directive \"%V\" in the \"%V\" block", name, &block->name);
+                           "unknown directive \"%V\" in the \"%V\" block", name,
+                           &block->name);
         return NGX_CONF_ERROR;
     }
 
@@ -274,9 +281,11 @@ ngx_http_a2a_conf_line(ngx_conf_t *cf, ngx_command_t *dummy, void *data)
         && !(cmd->type & NGX_CONF_2MORE && n >= 2)
         && !(n < NGX_CONF_MAX_ARGS && cmd->type & (NGX_CONF_NOARGS << n)))
     {
-        ngx_conf_log_error(NGX_LOG_EMERG, cf, 0,
+        ngx_conf_log_error(
+            NGX_LOG_EMERG, cf, 0,
             "invalid number of arguments in \"%V\" directive; quote text that "
-            "has spaces, and end each line with \";\"", name);
+            "has spaces, and end each line with \";\"",
+            name);
         return NGX_CONF_ERROR;
     }
 
@@ -284,7 +293,7 @@ ngx_http_a2a_conf_line(ngx_conf_t *cf, ngx_command_t *dummy, void *data)
 
     if (rv != NGX_CONF_OK && rv != NGX_CONF_ERROR) {
         ngx_conf_log_error(NGX_LOG_EMERG, cf, 0, "\"%V\" directive %s",
-            &cmd->name, rv);
+                           &cmd->name, rv);
         return NGX_CONF_ERROR;
     }
 

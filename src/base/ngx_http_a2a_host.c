@@ -7,7 +7,7 @@
 #define NGX_HTTP_A2A_HOST_SIZE (16 * 1024 * 1024)
 #define NGX_HTTP_A2A_HOST_ZONE "a2a_host_v1"
 
-#define NGX_HTTP_A2A_TALLIES   65536
+#define NGX_HTTP_A2A_TALLIES 65536
 
 
 struct ngx_http_a2a_tally_s {
@@ -70,7 +70,7 @@ ngx_http_a2a_host_conf(ngx_conf_t *cf)
 
         if (host == NULL
             || ngx_array_init(&host->orders, cf->pool, 16,
-                   sizeof(ngx_http_a2a_cell_order_t))
+                              sizeof(ngx_http_a2a_cell_order_t))
                    != NGX_OK)
         {
             return NULL;
@@ -85,7 +85,7 @@ ngx_http_a2a_host_conf(ngx_conf_t *cf)
 
 ngx_int_t
 ngx_http_a2a_host_cell(ngx_conf_t *cf, const char *kind, ngx_str_t *name,
-    size_t size, void *cell)
+                       size_t size, void *cell)
 {
     ngx_str_t                  parts[3];
     ngx_http_a2a_host_t       *host;
@@ -123,7 +123,7 @@ ngx_http_a2a_host_init_conf(ngx_conf_t *cf)
     ngx_shm_zone_t *zone;
 
     zone = ngx_shared_memory_add(cf, &name, NGX_HTTP_A2A_HOST_SIZE,
-        &ngx_http_a2a_module);
+                                 &ngx_http_a2a_module);
     if (zone == NULL) {
         return NGX_ERROR;
     }
@@ -152,8 +152,8 @@ ngx_http_a2a_host_init_zone(ngx_shm_zone_t *zone, void *data)
 
     if (host->slab->data == NULL) {
 
-        host->slab->data = ngx_slab_alloc_locked(host->slab,
-            sizeof(ngx_http_a2a_host_shared_t));
+        host->slab->data = ngx_slab_alloc_locked(
+            host->slab, sizeof(ngx_http_a2a_host_shared_t));
         if (host->slab->data == NULL) {
             return NGX_ERROR;
         }
@@ -167,7 +167,8 @@ ngx_http_a2a_host_init_zone(ngx_shm_zone_t *zone, void *data)
     for (i = 0; i < host->orders.nelts; i++) {
 
         for (cell = host->shared->cells; cell; cell = cell->next) {
-            if (ngx_memcmp(cell->name, order[i].name, sizeof(cell->name)) == 0) {
+            if (ngx_memcmp(cell->name, order[i].name, sizeof(cell->name)) == 0)
+            {
                 break;
             }
         }
@@ -180,7 +181,8 @@ ngx_http_a2a_host_init_zone(ngx_shm_zone_t *zone, void *data)
             }
 
             if (cell == NULL || cell->block == NULL) {
-                ngx_log_error(NGX_LOG_EMERG, zone->shm.log, 0,
+                ngx_log_error(
+                    NGX_LOG_EMERG, zone->shm.log, 0,
                     "too many a2a providers and skills for the zone \"%V\"; "
                     "a restart drops those that are no longer configured",
                     &zone->shm.name);

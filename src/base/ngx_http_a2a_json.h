@@ -24,7 +24,7 @@
  * ngx_http_a2a_json_is_text() is false and which is written back unchanged.
  */
 json_t *ngx_http_a2a_json_parse(ngx_pool_t *pool, ngx_str_t *text,
-    ngx_str_t *why);
+                                ngx_str_t *why);
 
 ngx_uint_t ngx_http_a2a_json_is_text(json_t *value);
 
@@ -36,7 +36,7 @@ json_t *ngx_http_a2a_json_get(json_t *object, const char *key);
 
 /* compact text of a value, in the pool */
 ngx_int_t ngx_http_a2a_json_dump(ngx_pool_t *pool, json_t *value,
-    ngx_str_t *text);
+                                 ngx_str_t *text);
 
 
 /*
@@ -56,41 +56,41 @@ void ngx_http_a2a_json_array(ngx_http_a2a_buf_t *b, const char *key);
 void ngx_http_a2a_json_key(ngx_http_a2a_buf_t *b, const ngx_str_t *key);
 
 void ngx_http_a2a_json_string(ngx_http_a2a_buf_t *b, const char *key,
-    const ngx_str_t *s);
+                              const ngx_str_t *s);
 void ngx_http_a2a_json_cstring(ngx_http_a2a_buf_t *b, const char *key,
-    const char *s);
+                               const char *s);
 
 /* null if "s" is empty */
 void ngx_http_a2a_json_nullable(ngx_http_a2a_buf_t *b, const char *key,
-    const ngx_str_t *s);
+                                const ngx_str_t *s);
 
 /* nothing at all if "s" is empty */
 void ngx_http_a2a_json_optional(ngx_http_a2a_buf_t *b, const char *key,
-    const ngx_str_t *s);
+                                const ngx_str_t *s);
 
 /* text that is already JSON; nothing at all if it is empty */
 void ngx_http_a2a_json_raw(ngx_http_a2a_buf_t *b, const char *key,
-    const ngx_str_t *json);
+                           const ngx_str_t *json);
 
 /* an array of ngx_str_t; NULL gives [] */
 void ngx_http_a2a_json_strings(ngx_http_a2a_buf_t *b, const char *key,
-    ngx_array_t *strings);
+                               ngx_array_t *strings);
 
 void ngx_http_a2a_json_int(ngx_http_a2a_buf_t *b, const char *key, int64_t n);
 void ngx_http_a2a_json_real(ngx_http_a2a_buf_t *b, const char *key, double d);
 void ngx_http_a2a_json_bool(ngx_http_a2a_buf_t *b, const char *key,
-    ngx_uint_t on);
+                            ngx_uint_t on);
 void ngx_http_a2a_json_null(ngx_http_a2a_buf_t *b, const char *key);
 void ngx_http_a2a_json_value(ngx_http_a2a_buf_t *b, const char *key,
-    json_t *value);
+                             json_t *value);
 
 /* ISO 8601 with milliseconds; null for 0 */
 void ngx_http_a2a_json_time(ngx_http_a2a_buf_t *b, const char *key,
-    ngx_http_a2a_time_t time);
+                            ngx_http_a2a_time_t time);
 
 /* exact dollars; null if unknown */
 void ngx_http_a2a_json_money(ngx_http_a2a_buf_t *b, const char *key,
-    ngx_http_a2a_money_t money);
+                             ngx_http_a2a_money_t money);
 
 /* the inside of a string, for one that is written in pieces */
 void ngx_http_a2a_json_escape(ngx_http_a2a_buf_t *b, const ngx_str_t *s);

@@ -13,12 +13,13 @@
 #define NGX_HTTP_A2A_TOKEN_LEN 16
 
 
-static json_t *ngx_http_a2a_json_load_long(ngx_str_t *text, json_error_t *error);
-static u_char *ngx_http_a2a_json_quote_long(u_char *dst, ngx_str_t *text,
-    u_char *token);
+static json_t   *ngx_http_a2a_json_load_long(ngx_str_t    *text,
+                                             json_error_t *error);
+static u_char   *ngx_http_a2a_json_quote_long(u_char *dst, ngx_str_t *text,
+                                              u_char *token);
 static ngx_int_t ngx_http_a2a_json_walk(json_t *value, ngx_uint_t depth,
-    u_char *token);
-static void ngx_http_a2a_json_release(void *data);
+                                        u_char *token);
+static void      ngx_http_a2a_json_release(void *data);
 
 
 json_t *
@@ -40,10 +41,9 @@ ngx_http_a2a_json_parse(ngx_pool_t *pool, ngx_str_t *text, ngx_str_t *why)
     }
 
     value = json_loadb(s.len ? (char *) s.data : "", s.len,
-        NGX_HTTP_A2A_JSON_FLAGS, &error);
+                       NGX_HTTP_A2A_JSON_FLAGS, &error);
 
-    if (value == NULL
-        && json_error_code(&error) == json_error_numeric_overflow)
+    if (value == NULL && json_error_code(&error) == json_error_numeric_overflow)
     {
         value = ngx_http_a2a_json_load_long(&s, &error);
     }
@@ -62,7 +62,7 @@ ngx_http_a2a_json_parse(ngx_pool_t *pool, ngx_str_t *text, ngx_str_t *why)
             && ngx_http_a2a_json_walk(value, 0, NULL) != NGX_OK))
     {
         p = ngx_sprintf(message, "nested deeper than %d levels",
-            NGX_HTTP_A2A_JSON_DEPTH);
+                        NGX_HTTP_A2A_JSON_DEPTH);
         goto failed;
     }
 
@@ -120,7 +120,8 @@ ngx_http_a2a_json_load_long(ngx_str_t *text, json_error_t *error)
 
     end = ngx_http_a2a_json_quote_long(copy, text, token);
 
-    value = json_loadb((char *) copy, end - copy, NGX_HTTP_A2A_JSON_FLAGS, error);
+    value =
+        json_loadb((char *) copy, end - copy, NGX_HTTP_A2A_JSON_FLAGS, error);
 
     ngx_free(copy);
 
@@ -158,20 +159,20 @@ ngx_http_a2a_json_quote_long(u_char *dst, ngx_str_t *text, u_char *token)
             digits = start + (*start == '-');
             integer = 1;
 
-            for (/* void */; p < last && *p && ngx_strchr("0123456789+-.eE", *p);
-                 p++)
-            {
+            for (/* void */;
+                 p < last && *p && ngx_strchr("0123456789+-.eE", *p); p++) {
                 integer &= (*p >= '0' && *p <= '9');
             }
 
-            for (next = p; next < last && *next <= ' '; next++) { /* void */ }
+            for (next = p; next < last && *next <= ' '; next++) { /* void */
+            }
 
             if (integer && p - digits >= NGX_HTTP_A2A_LONG_DIGITS
                 && *digits != '0' && (next == last || *next != ':'))
             {
                 dst = ngx_sprintf(dst, "\"%*s%*s\"",
-                    (size_t) NGX_HTTP_A2A_TOKEN_LEN, token, (size_t) (p - start),
-                    start);
+                                  (size_t) NGX_HTTP_A2A_TOKEN_LEN, token,
+                                  (size_t) (p - start), start);
                 continue;
             }
         }
@@ -224,7 +225,7 @@ ngx_http_a2a_json_walk(json_t *value, ngx_uint_t depth, u_char *token)
          iter = json_object_iter_next(value, iter))
     {
         rc = ngx_http_a2a_json_walk(json_object_iter_value(iter), depth + 1,
-            token);
+                                    token);
     }
 
     return rc;

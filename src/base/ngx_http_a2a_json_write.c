@@ -9,14 +9,14 @@
 
 
 static void ngx_http_a2a_json_put(ngx_http_a2a_buf_t *b, const char *key,
-    const void *text, size_t len);
+                                  const void *text, size_t len);
 
 
 /* writes the comma, the member's name and the start of its value */
 
 static void
 ngx_http_a2a_json_put(ngx_http_a2a_buf_t *b, const char *key, const void *text,
-    size_t len)
+                      size_t len)
 {
     size_t     n;
     u_char    *p, last;
@@ -164,7 +164,7 @@ ngx_http_a2a_json_escape(ngx_http_a2a_buf_t *b, const ngx_str_t *s)
 
 void
 ngx_http_a2a_json_string(ngx_http_a2a_buf_t *b, const char *key,
-    const ngx_str_t *s)
+                         const ngx_str_t *s)
 {
     ngx_http_a2a_json_put(b, key, "\"", 1);
     ngx_http_a2a_json_escape(b, s);
@@ -186,7 +186,7 @@ ngx_http_a2a_json_cstring(ngx_http_a2a_buf_t *b, const char *key, const char *s)
 
 void
 ngx_http_a2a_json_nullable(ngx_http_a2a_buf_t *b, const char *key,
-    const ngx_str_t *s)
+                           const ngx_str_t *s)
 {
     if (s->len) {
         ngx_http_a2a_json_string(b, key, s);
@@ -199,7 +199,7 @@ ngx_http_a2a_json_nullable(ngx_http_a2a_buf_t *b, const char *key,
 
 void
 ngx_http_a2a_json_optional(ngx_http_a2a_buf_t *b, const char *key,
-    const ngx_str_t *s)
+                           const ngx_str_t *s)
 {
     if (s->len) {
         ngx_http_a2a_json_string(b, key, s);
@@ -209,7 +209,7 @@ ngx_http_a2a_json_optional(ngx_http_a2a_buf_t *b, const char *key,
 
 void
 ngx_http_a2a_json_raw(ngx_http_a2a_buf_t *b, const char *key,
-    const ngx_str_t *json)
+                      const ngx_str_t *json)
 {
     if (json->len) {
         ngx_http_a2a_json_put(b, key, json->data, json->len);
@@ -219,7 +219,7 @@ ngx_http_a2a_json_raw(ngx_http_a2a_buf_t *b, const char *key,
 
 void
 ngx_http_a2a_json_strings(ngx_http_a2a_buf_t *b, const char *key,
-    ngx_array_t *strings)
+                          ngx_array_t *strings)
 {
     ngx_uint_t i;
 
@@ -327,7 +327,7 @@ ngx_http_a2a_json_value(ngx_http_a2a_buf_t *b, const char *key, json_t *value)
 
         } else {
             ngx_http_a2a_json_put(b, key, json_string_value(value) + 1,
-                json_string_length(value) - 1);
+                                  json_string_length(value) - 1);
         }
 
         break;
@@ -352,7 +352,7 @@ ngx_http_a2a_json_value(ngx_http_a2a_buf_t *b, const char *key, json_t *value)
 
 void
 ngx_http_a2a_json_time(ngx_http_a2a_buf_t *b, const char *key,
-    ngx_http_a2a_time_t time)
+                       ngx_http_a2a_time_t time)
 {
     u_char text[NGX_HTTP_A2A_TIME_LEN + 2];
 
@@ -370,7 +370,7 @@ ngx_http_a2a_json_time(ngx_http_a2a_buf_t *b, const char *key,
 
 void
 ngx_http_a2a_json_money(ngx_http_a2a_buf_t *b, const char *key,
-    ngx_http_a2a_money_t money)
+                        ngx_http_a2a_money_t money)
 {
     u_char text[NGX_HTTP_A2A_MONEY_LEN];
 
@@ -380,7 +380,7 @@ ngx_http_a2a_json_money(ngx_http_a2a_buf_t *b, const char *key,
     }
 
     ngx_http_a2a_json_put(b, key, text,
-        ngx_http_a2a_money_print(text, money) - text);
+                          ngx_http_a2a_money_print(text, money) - text);
 }
 
 

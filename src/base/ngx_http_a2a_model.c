@@ -5,14 +5,10 @@
 
 
 ngx_str_t ngx_http_a2a_state_names[NGX_HTTP_A2A_STATES] = {
-    ngx_string("submitted"),
-    ngx_string("working"),
-    ngx_string("input-required"),
-    ngx_string("auth-required"),
-    ngx_string("completed"),
-    ngx_string("failed"),
-    ngx_string("canceled"),
-    ngx_string("rejected"),
+    ngx_string("submitted"),      ngx_string("working"),
+    ngx_string("input-required"), ngx_string("auth-required"),
+    ngx_string("completed"),      ngx_string("failed"),
+    ngx_string("canceled"),       ngx_string("rejected"),
 };
 
 
@@ -21,7 +17,8 @@ ngx_http_a2a_setting(ngx_http_a2a_input_t *input, const char *key)
 {
     json_t *value;
 
-    value = input->metadata ? ngx_http_a2a_json_get(input->metadata, key) : NULL;
+    value =
+        input->metadata ? ngx_http_a2a_json_get(input->metadata, key) : NULL;
 
     if (value == NULL && input->message_metadata) {
         value = ngx_http_a2a_json_get(input->message_metadata, key);
@@ -33,7 +30,7 @@ ngx_http_a2a_setting(ngx_http_a2a_input_t *input, const char *key)
 
 ngx_int_t
 ngx_http_a2a_parts_text(ngx_pool_t *pool, ngx_http_a2a_part_t *parts,
-    ngx_uint_t nparts, ngx_str_t *text)
+                        ngx_uint_t nparts, ngx_str_t *text)
 {
     size_t     len;
     u_char    *p;
@@ -77,7 +74,7 @@ ngx_http_a2a_parts_text(ngx_pool_t *pool, ngx_http_a2a_part_t *parts,
 
 ngx_int_t
 ngx_http_a2a_status_event(ngx_pool_t *pool, ngx_http_a2a_event_t *ev,
-    ngx_uint_t state, const ngx_str_t *text)
+                          ngx_uint_t state, const ngx_str_t *text)
 {
     ngx_http_a2a_message_t *m;
 

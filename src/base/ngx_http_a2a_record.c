@@ -115,7 +115,7 @@ ngx_http_a2a_put_byte(ngx_http_a2a_buf_t *b, u_char c)
 
 static void
 ngx_http_a2a_put_field(ngx_http_a2a_buf_t *b, ngx_uint_t tag, u_char *data,
-    size_t len)
+                       size_t len)
 {
     size_t  n;
     u_char *p;
@@ -160,8 +160,8 @@ ngx_http_a2a_put_number(ngx_http_a2a_buf_t *b, ngx_uint_t tag, uint64_t n)
 
 
 static void
-ngx_http_a2a_put_strings(ngx_http_a2a_buf_t *b,
-    const ngx_http_a2a_layout_t *layout, void *base)
+ngx_http_a2a_put_strings(ngx_http_a2a_buf_t          *b,
+                         const ngx_http_a2a_layout_t *layout, void *base)
 {
     ngx_str_t *s;
     ngx_uint_t i;
@@ -178,13 +178,13 @@ ngx_http_a2a_put_strings(ngx_http_a2a_buf_t *b,
 
 static void
 ngx_http_a2a_put_parts(ngx_http_a2a_buf_t *b, ngx_http_a2a_part_t *parts,
-    ngx_uint_t n)
+                       ngx_uint_t n)
 {
     ngx_uint_t i;
 
     for (i = 0; i < n; i++) {
         ngx_http_a2a_put_field(b, NGX_HTTP_A2A_TAG_PART + parts[i].kind,
-            parts[i].value.data, parts[i].value.len);
+                               parts[i].value.data, parts[i].value.len);
         ngx_http_a2a_put_strings(b, &ngx_http_a2a_part_layout, &parts[i]);
     }
 }
@@ -199,10 +199,10 @@ ngx_http_a2a_event_encode(ngx_http_a2a_buf_t *b, ngx_http_a2a_event_t *ev)
     ngx_http_a2a_put_byte(b, NGX_HTTP_A2A_FORMAT << 4 | ev->type);
 
     ngx_http_a2a_put_number(b, NGX_HTTP_A2A_TAG_FLAGS,
-        (ev->append ? NGX_HTTP_A2A_FLAG_APPEND : 0)
-            | (ev->last ? NGX_HTTP_A2A_FLAG_LAST : 0)
-            | (ev->bare ? NGX_HTTP_A2A_FLAG_BARE : 0)
-            | (ev->legacy ? NGX_HTTP_A2A_FLAG_LEGACY : 0));
+                            (ev->append ? NGX_HTTP_A2A_FLAG_APPEND : 0)
+                                | (ev->last ? NGX_HTTP_A2A_FLAG_LAST : 0)
+                                | (ev->bare ? NGX_HTTP_A2A_FLAG_BARE : 0)
+                                | (ev->legacy ? NGX_HTTP_A2A_FLAG_LEGACY : 0));
 
     ngx_http_a2a_put_number(b, NGX_HTTP_A2A_TAG_STATE, ev->state);
     ngx_http_a2a_put_number(b, NGX_HTTP_A2A_TAG_TIME, ev->time);
@@ -228,7 +228,8 @@ ngx_http_a2a_event_encode(ngx_http_a2a_buf_t *b, ngx_http_a2a_event_t *ev)
 void
 ngx_http_a2a_hook_encode(ngx_http_a2a_buf_t *b, ngx_http_a2a_hook_t *hook)
 {
-    ngx_http_a2a_put_byte(b, NGX_HTTP_A2A_FORMAT << 4 | NGX_HTTP_A2A_RECORD_HOOK);
+    ngx_http_a2a_put_byte(b,
+                          NGX_HTTP_A2A_FORMAT << 4 | NGX_HTTP_A2A_RECORD_HOOK);
     ngx_http_a2a_put_number(b, NGX_HTTP_A2A_TAG_VERSION, hook->version);
     ngx_http_a2a_put_strings(b, &ngx_http_a2a_hook_layout, hook);
     ngx_http_a2a_put_byte(b, NGX_HTTP_A2A_TAG_END);
@@ -300,7 +301,7 @@ ngx_http_a2a_number(ngx_str_t *value)
 
 static ngx_inline void
 ngx_http_a2a_take_string(const ngx_http_a2a_layout_t *layout, void *base,
-    ngx_uint_t tag, ngx_str_t *value)
+                         ngx_uint_t tag, ngx_str_t *value)
 {
     if (base && tag - layout->tag < layout->n) {
         *(ngx_str_t *) ((u_char *) base + layout->offsets[tag - layout->tag]) =
@@ -311,7 +312,7 @@ ngx_http_a2a_take_string(const ngx_http_a2a_layout_t *layout, void *base,
 
 ngx_int_t
 ngx_http_a2a_event_decode(ngx_pool_t *pool, ngx_str_t *log,
-    ngx_http_a2a_event_t *ev)
+                          ngx_http_a2a_event_t *ev)
 {
     int64_t                 flags;
     ngx_int_t               tag;
@@ -352,8 +353,9 @@ ngx_http_a2a_event_decode(ngx_pool_t *pool, ngx_str_t *log,
         return NGX_ERROR;
     }
 
-    ev->messages = ngx_pcalloc(pool,
-        nmessages * sizeof(*m) + nparts * sizeof(*part) + !(nmessages + nparts));
+    ev->messages =
+        ngx_pcalloc(pool, nmessages * sizeof(*m) + nparts * sizeof(*part)
+                              + !(nmessages + nparts));
     if (ev->messages == NULL) {
         return NGX_ERROR;
     }
@@ -405,9 +407,12 @@ ngx_http_a2a_event_decode(ngx_pool_t *pool, ngx_str_t *log,
                 break;
             }
 
-            ngx_http_a2a_take_string(&ngx_http_a2a_event_layout, ev, tag, &value);
-            ngx_http_a2a_take_string(&ngx_http_a2a_message_layout, m, tag, &value);
-            ngx_http_a2a_take_string(&ngx_http_a2a_part_layout, part, tag, &value);
+            ngx_http_a2a_take_string(&ngx_http_a2a_event_layout, ev, tag,
+                                     &value);
+            ngx_http_a2a_take_string(&ngx_http_a2a_message_layout, m, tag,
+                                     &value);
+            ngx_http_a2a_take_string(&ngx_http_a2a_part_layout, part, tag,
+                                     &value);
         }
     }
 
@@ -430,7 +435,8 @@ ngx_http_a2a_hook_decode(ngx_str_t *stored, ngx_http_a2a_hook_t *hook)
     ngx_memzero(hook, sizeof(ngx_http_a2a_hook_t));
 
     if (stored->len == 0
-        || stored->data[0] != (NGX_HTTP_A2A_FORMAT << 4 | NGX_HTTP_A2A_RECORD_HOOK))
+        || stored->data[0]
+               != (NGX_HTTP_A2A_FORMAT << 4 | NGX_HTTP_A2A_RECORD_HOOK))
     {
         return NGX_ERROR;
     }

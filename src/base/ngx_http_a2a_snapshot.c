@@ -25,19 +25,21 @@ typedef struct {
 } ngx_http_a2a_fold_t;
 
 
-static ngx_int_t ngx_http_a2a_fold_event(ngx_http_a2a_fold_t *fold,
-    ngx_http_a2a_event_t *ev);
-static ngx_int_t ngx_http_a2a_fold_artifact(ngx_http_a2a_fold_t *fold,
-    ngx_http_a2a_event_t *ev);
-static ngx_int_t ngx_http_a2a_fold_text(ngx_pool_t *pool,
-    ngx_http_a2a_joined_t *joined, ngx_http_a2a_part_t *part);
+static ngx_int_t ngx_http_a2a_fold_event(ngx_http_a2a_fold_t  *fold,
+                                         ngx_http_a2a_event_t *ev);
+static ngx_int_t ngx_http_a2a_fold_artifact(ngx_http_a2a_fold_t  *fold,
+                                            ngx_http_a2a_event_t *ev);
+static ngx_int_t ngx_http_a2a_fold_text(ngx_pool_t            *pool,
+                                        ngx_http_a2a_joined_t *joined,
+                                        ngx_http_a2a_part_t   *part);
 static ngx_int_t ngx_http_a2a_fold_metadata(ngx_http_a2a_fold_t *fold,
-    ngx_str_t *metadata);
+                                            ngx_str_t           *metadata);
 
 
 ngx_int_t
 ngx_http_a2a_snapshot(ngx_pool_t *pool, ngx_http_a2a_head_t *head,
-    ngx_str_t *log, ngx_uint_t limit, ngx_http_a2a_snapshot_t *task)
+                      ngx_str_t *log, ngx_uint_t limit,
+                      ngx_http_a2a_snapshot_t *task)
 {
     ngx_int_t            rc;
     ngx_str_t            rest;
@@ -50,9 +52,11 @@ ngx_http_a2a_snapshot(ngx_pool_t *pool, ngx_http_a2a_head_t *head,
 
     if (ngx_array_init(&task->statuses, pool, 3, sizeof(ngx_http_a2a_status_t))
             != NGX_OK
-        || ngx_array_init(&task->history, pool, 2, sizeof(ngx_http_a2a_message_t))
+        || ngx_array_init(&task->history, pool, 2,
+                          sizeof(ngx_http_a2a_message_t))
                != NGX_OK
-        || ngx_array_init(&task->artifacts, pool, 1, sizeof(ngx_http_a2a_artifact_t))
+        || ngx_array_init(&task->artifacts, pool, 1,
+                          sizeof(ngx_http_a2a_artifact_t))
                != NGX_OK)
     {
         return NGX_ERROR;
@@ -63,7 +67,8 @@ ngx_http_a2a_snapshot(ngx_pool_t *pool, ngx_http_a2a_head_t *head,
     fold.metadata = NULL;
     fold.inputs = 0;
 
-    ngx_rbtree_init(&fold.artifacts, &fold.sentinel, ngx_str_rbtree_insert_value);
+    ngx_rbtree_init(&fold.artifacts, &fold.sentinel,
+                    ngx_str_rbtree_insert_value);
 
     rest = *log;
 
@@ -177,7 +182,7 @@ ngx_http_a2a_fold_artifact(ngx_http_a2a_fold_t *fold, ngx_http_a2a_event_t *ev)
     hash = ngx_murmur_hash2(chunk->id.data, chunk->id.len);
 
     joined = (ngx_http_a2a_joined_t *) ngx_str_rbtree_lookup(&fold->artifacts,
-        &chunk->id, hash);
+                                                             &chunk->id, hash);
 
     if (joined == NULL) {
         joined = ngx_palloc(fold->pool, sizeof(ngx_http_a2a_joined_t));
@@ -211,7 +216,7 @@ ngx_http_a2a_fold_artifact(ngx_http_a2a_fold_t *fold, ngx_http_a2a_event_t *ev)
 
     if (joined->parts.nalloc == 0) {
         if (ngx_array_init(&joined->parts, fold->pool, a->nparts + 1,
-                sizeof(ngx_http_a2a_part_t))
+                           sizeof(ngx_http_a2a_part_t))
             != NGX_OK)
         {
             return NGX_ERROR;
@@ -242,7 +247,8 @@ ngx_http_a2a_fold_artifact(ngx_http_a2a_fold_t *fold, ngx_http_a2a_event_t *ev)
     a->nparts = joined->parts.nelts;
 
     a->name = chunk->name.len ? chunk->name : a->name;
-    a->description = chunk->description.len ? chunk->description : a->description;
+    a->description =
+        chunk->description.len ? chunk->description : a->description;
     a->metadata = chunk->metadata.len ? chunk->metadata : a->metadata;
     a->extensions = chunk->extensions.len ? chunk->extensions : a->extensions;
 
@@ -254,7 +260,7 @@ ngx_http_a2a_fold_artifact(ngx_http_a2a_fold_t *fold, ngx_http_a2a_event_t *ev)
 
 static ngx_int_t
 ngx_http_a2a_fold_text(ngx_pool_t *pool, ngx_http_a2a_joined_t *joined,
-    ngx_http_a2a_part_t *part)
+                       ngx_http_a2a_part_t *part)
 {
     size_t               len;
     u_char              *p;
@@ -294,7 +300,7 @@ ngx_http_a2a_fold_text(ngx_pool_t *pool, ngx_http_a2a_joined_t *joined,
     }
 
     ngx_memcpy(last->value.data + last->value.len, part->value.data,
-        part->value.len);
+               part->value.len);
     last->value.len = len;
 
     return NGX_OK;
@@ -317,8 +323,8 @@ ngx_http_a2a_fold_metadata(ngx_http_a2a_fold_t *fold, ngx_str_t *metadata)
     }
 
     if (fold->metadata == NULL) {
-        fold->metadata = ngx_http_a2a_json_parse(fold->pool,
-            &fold->task->metadata, NULL);
+        fold->metadata =
+            ngx_http_a2a_json_parse(fold->pool, &fold->task->metadata, NULL);
         if (fold->metadata == NULL) {
             return NGX_ERROR;
         }

@@ -197,7 +197,7 @@ ngx_http_a2a_header(ngx_list_t *headers, const char *name)
 
 ngx_int_t
 ngx_http_a2a_error(ngx_http_a2a_error_t *err, ngx_uint_t kind, const char *fmt,
-    ...)
+                   ...)
 {
     u_char *end;
     va_list args;

@@ -41,8 +41,8 @@ ngx_http_a2a_time_print(u_char *p, ngx_http_a2a_time_t time)
         ngx_gmtime(c->sec, &tm);
 
         ngx_snprintf(c->text, sizeof(c->text), "%04d-%02d-%02dT%02d:%02d:%02d.",
-            tm.ngx_tm_year, tm.ngx_tm_mon, tm.ngx_tm_mday, tm.ngx_tm_hour,
-            tm.ngx_tm_min, tm.ngx_tm_sec);
+                     tm.ngx_tm_year, tm.ngx_tm_mon, tm.ngx_tm_mday,
+                     tm.ngx_tm_hour, tm.ngx_tm_min, tm.ngx_tm_sec);
     }
 
     p = ngx_cpymem(p, c->text, sizeof(c->text));
@@ -62,7 +62,7 @@ ngx_http_a2a_time_print(u_char *p, ngx_http_a2a_time_t time)
 
 static ngx_int_t
 ngx_http_a2a_time_field(ngx_str_t *s, const char *before, size_t n,
-    ngx_int_t max)
+                        ngx_int_t max)
 {
     size_t    skip;
     ngx_int_t value;
@@ -163,7 +163,7 @@ u_char *
 ngx_http_a2a_money_print(u_char *p, ngx_http_a2a_money_t money)
 {
     p = ngx_sprintf(p, "%L.%010L", money / NGX_HTTP_A2A_DOLLAR,
-        money % NGX_HTTP_A2A_DOLLAR);
+                    money % NGX_HTTP_A2A_DOLLAR);
 
     while (p[-1] == '0') {
         p--;

@@ -34,7 +34,7 @@ ngx_http_a2a_equal(const ngx_str_t *a, const ngx_str_t *b)
 
 /* "dst" may be "src" */
 ngx_int_t ngx_http_a2a_copy(ngx_pool_t *pool, ngx_str_t *dst,
-    const ngx_str_t *src);
+                            const ngx_str_t *src);
 
 /* drops spaces, tabs and line ends at both ends */
 void ngx_http_a2a_trim(ngx_str_t *s);
@@ -53,7 +53,7 @@ size_t ngx_http_a2a_clean(u_char *dst, size_t size, const ngx_str_t *src);
 
 /* compares a Content-Type with a type, a "type/" wildcard or the full one */
 ngx_uint_t ngx_http_a2a_media_matches(const ngx_str_t *type,
-    const ngx_str_t *pattern);
+                                      const ngx_str_t *pattern);
 
 /* the first header with this lower-case name, or NULL */
 ngx_str_t *ngx_http_a2a_header(ngx_list_t *headers, const char *name);

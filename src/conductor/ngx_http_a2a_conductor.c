@@ -10,10 +10,11 @@
 #define NGX_HTTP_A2A_HUB_TIMEOUT 10000
 
 
-static ngx_int_t ngx_http_a2a_conductor_option(ngx_conf_t *cf,
-    ngx_http_a2a_conductor_t *hub, ngx_str_t *arg);
-static ngx_int_t ngx_http_a2a_conductor_describe(ngx_conf_t *cf,
-    ngx_http_a2a_skill_t *skill);
+static ngx_int_t ngx_http_a2a_conductor_option(ngx_conf_t               *cf,
+                                               ngx_http_a2a_conductor_t *hub,
+                                               ngx_str_t                *arg);
+static ngx_int_t ngx_http_a2a_conductor_describe(ngx_conf_t           *cf,
+                                                 ngx_http_a2a_skill_t *skill);
 
 
 char *
@@ -69,7 +70,7 @@ ngx_http_a2a_conductor_directive(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
 
 static ngx_int_t
 ngx_http_a2a_conductor_option(ngx_conf_t *cf, ngx_http_a2a_conductor_t *hub,
-    ngx_str_t *arg)
+                              ngx_str_t *arg)
 {
     ngx_int_t rc;
     ngx_str_t value;
@@ -91,7 +92,8 @@ ngx_http_a2a_conductor_option(ngx_conf_t *cf, ngx_http_a2a_conductor_t *hub,
     /* the parameter is not shown, as it may be a token that lacks its name */
 
     if (rc == NGX_DECLINED) {
-        ngx_conf_log_error(NGX_LOG_EMERG, cf, 0,
+        ngx_conf_log_error(
+            NGX_LOG_EMERG, cf, 0,
             "unknown parameter in \"a2a_conductor\", which takes token=, "
             "orchestrator_token=, ttl=, timeout= and ca=");
     }
@@ -113,8 +115,10 @@ ngx_http_a2a_conductor_init_agent(ngx_conf_t *cf, ngx_http_a2a_agent_t *agent)
     for (i = 0; i < agent->space->agents.nelts; i++) {
         other = agents[i]->conductor;
 
-        if (other && !ngx_http_a2a_equal(&other->target->text, &hub->target->text)) {
-            ngx_log_error(NGX_LOG_EMERG, cf->log, 0,
+        if (other
+            && !ngx_http_a2a_equal(&other->target->text, &hub->target->text)) {
+            ngx_log_error(
+                NGX_LOG_EMERG, cf->log, 0,
                 "the agents of namespace \"%V\" name different hubs in "
                 "\"a2a_conductor\"; give each a namespace of its own in %V:%ui",
                 &agent->space->name, &agent->file, agent->line);
@@ -133,8 +137,7 @@ ngx_http_a2a_conductor_init_agent(ngx_conf_t *cf, ngx_http_a2a_agent_t *agent)
 
     skill = ngx_pcalloc(cf->pool, sizeof(ngx_http_a2a_skill_t));
 
-    if (skill == NULL || ngx_http_a2a_conductor_describe(cf, skill) != NGX_OK)
-    {
+    if (skill == NULL || ngx_http_a2a_conductor_describe(cf, skill) != NGX_OK) {
         return NGX_ERROR;
     }
 
@@ -153,7 +156,8 @@ ngx_http_a2a_conductor_init_agent(ngx_conf_t *cf, ngx_http_a2a_agent_t *agent)
     }
 
     return ngx_http_a2a_host_cell(cf, "conductor", &agent->space->name,
-        sizeof(ngx_http_a2a_skill_stats_t), &skill->stats);
+                                  sizeof(ngx_http_a2a_skill_stats_t),
+                                  &skill->stats);
 }
 
 
@@ -165,7 +169,8 @@ ngx_http_a2a_conductor_describe(ngx_conf_t *cf, ngx_http_a2a_skill_t *skill)
 
     ngx_str_set(&skill->id, "conductor");
     ngx_str_set(&skill->name, "Conductor");
-    ngx_str_set(&skill->description,
+    ngx_str_set(
+        &skill->description,
         "Hands a coding job to the Conductor fleet. Name the repository in "
         "metadata.conductor.repo.url.");
 
@@ -236,7 +241,8 @@ ngx_http_a2a_conductor_init_worker(ngx_http_a2a_main_conf_t *amcf)
                 ngx_http_a2a_fleet_start(agents[j]->conductor);
             }
 
-            if (!followed++ && ngx_http_a2a_follower_start(agents[j]) != NGX_OK) {
+            if (!followed++ && ngx_http_a2a_follower_start(agents[j]) != NGX_OK)
+            {
                 return NGX_ERROR;
             }
         }
@@ -265,23 +271,26 @@ ngx_http_a2a_conductor_resign(ngx_http_a2a_main_conf_t *amcf)
 ngx_msec_t
 ngx_http_a2a_hub_timeout(ngx_http_a2a_conductor_t *hub)
 {
-    return hub->target->timeout ? hub->target->timeout : NGX_HTTP_A2A_HUB_TIMEOUT;
+    return hub->target->timeout ? hub->target->timeout
+                                : NGX_HTTP_A2A_HUB_TIMEOUT;
 }
 
 
 ngx_http_a2a_call_t *
 ngx_http_a2a_hub_call(ngx_pool_t *pool, ngx_http_a2a_agent_t *agent,
-    ngx_http_a2a_origin_t *origin, ngx_uint_t method, const char *path,
-    ngx_uint_t orchestrator)
+                      ngx_http_a2a_origin_t *origin, ngx_uint_t method,
+                      const char *path, ngx_uint_t orchestrator)
 {
     ngx_http_a2a_call_t      *call;
     ngx_http_a2a_conductor_t *hub = agent->conductor;
 
-    call = ngx_http_a2a_call(pool, hub->target, origin ? origin : &agent->origin);
+    call =
+        ngx_http_a2a_call(pool, hub->target, origin ? origin : &agent->origin);
 
     if (call == NULL
         || ngx_http_a2a_call_key(call, NULL,
-               orchestrator ? &hub->orchestrator_token : &hub->token)
+                                 orchestrator ? &hub->orchestrator_token
+                                              : &hub->token)
                != NGX_OK)
     {
         return NULL;
@@ -298,7 +307,7 @@ ngx_http_a2a_hub_call(ngx_pool_t *pool, ngx_http_a2a_agent_t *agent,
 
 ngx_http_a2a_call_t *
 ngx_http_a2a_conductor_cancel(ngx_pool_t *pool, ngx_http_a2a_agent_t *agent,
-    ngx_str_t *hub_id)
+                              ngx_str_t *hub_id)
 {
     u_char *path, *p;
 
@@ -309,15 +318,17 @@ ngx_http_a2a_conductor_cancel(ngx_pool_t *pool, ngx_http_a2a_agent_t *agent,
 
     p = ngx_sprintf(path, "/v1/tasks/");
     p = (u_char *) ngx_escape_uri(p, hub_id->data, hub_id->len,
-        NGX_ESCAPE_URI_COMPONENT);
+                                  NGX_ESCAPE_URI_COMPONENT);
     ngx_sprintf(p, "/cancel%Z");
 
-    return ngx_http_a2a_hub_call(pool, agent, NULL, NGX_HTTP_POST, (char *) path, 0);
+    return ngx_http_a2a_hub_call(pool, agent, NULL, NGX_HTTP_POST,
+                                 (char *) path, 0);
 }
 
 
 ngx_int_t
-ngx_http_a2a_conductor_alias(ngx_pool_t *pool, ngx_str_t *hub_id, ngx_str_t *key)
+ngx_http_a2a_conductor_alias(ngx_pool_t *pool, ngx_str_t *hub_id,
+                             ngx_str_t *key)
 {
     key->data = ngx_pnalloc(pool, sizeof("conductor:task:") + hub_id->len);
     if (key->data == NULL) {
@@ -340,7 +351,7 @@ ngx_http_a2a_hub_metadata(ngx_pool_t *pool, ngx_str_t *metadata)
     }
 
     conductor = json_object_get(ngx_http_a2a_json_parse(pool, metadata, NULL),
-        "conductor");
+                                "conductor");
 
     return json_is_object(conductor) ? conductor : NULL;
 }
@@ -348,10 +359,11 @@ ngx_http_a2a_hub_metadata(ngx_pool_t *pool, ngx_str_t *metadata)
 
 void
 ngx_http_a2a_conductor_hub_id(ngx_pool_t *pool, ngx_http_a2a_snapshot_t *task,
-    ngx_str_t *hub_id)
+                              ngx_str_t *hub_id)
 {
     (void) ngx_http_a2a_json_text(
-        json_object_get(ngx_http_a2a_hub_metadata(pool, &task->metadata), "task_id"),
+        json_object_get(ngx_http_a2a_hub_metadata(pool, &task->metadata),
+                        "task_id"),
         hub_id);
 }
 

@@ -8,11 +8,12 @@
 
 
 static ngx_int_t ngx_http_a2a_delegation_check(ngx_http_a2a_agent_t *agent,
-    ngx_http_a2a_skill_t *skill, ngx_http_a2a_input_t *input,
-    ngx_http_a2a_error_t *err);
-static void ngx_http_a2a_delegation_start(ngx_http_a2a_run_t *run);
-static void ngx_http_a2a_delegation_answered(ngx_http_a2a_call_t *call);
-static void ngx_http_a2a_delegation_mapped(ngx_http_a2a_op_t *op);
+                                               ngx_http_a2a_skill_t *skill,
+                                               ngx_http_a2a_input_t *input,
+                                               ngx_http_a2a_error_t *err);
+static void      ngx_http_a2a_delegation_start(ngx_http_a2a_run_t *run);
+static void      ngx_http_a2a_delegation_answered(ngx_http_a2a_call_t *call);
+static void      ngx_http_a2a_delegation_mapped(ngx_http_a2a_op_t *op);
 
 
 const ngx_http_a2a_worker_t ngx_http_a2a_delegation_worker = {
@@ -24,14 +25,15 @@ const ngx_http_a2a_worker_t ngx_http_a2a_delegation_worker = {
 
 static ngx_int_t
 ngx_http_a2a_delegation_check(ngx_http_a2a_agent_t *agent,
-    ngx_http_a2a_skill_t *skill, ngx_http_a2a_input_t *input,
-    ngx_http_a2a_error_t *err)
+                              ngx_http_a2a_skill_t *skill,
+                              ngx_http_a2a_input_t *input,
+                              ngx_http_a2a_error_t *err)
 {
     json_t    *options, *repo, *value;
     ngx_str_t  url;
     ngx_uint_t i;
 
-    static const char *names[] = {"mode", "model", "cli", "repo.base_ref"};
+    static const char *names[] = { "mode", "model", "cli", "repo.base_ref" };
 
     options = ngx_http_a2a_setting(input, "conductor");
     repo = json_object_get(options, "repo");
@@ -40,7 +42,8 @@ ngx_http_a2a_delegation_check(ngx_http_a2a_agent_t *agent,
     ngx_http_a2a_trim(&url);
 
     if (url.len == 0) {
-        return ngx_http_a2a_error(err, NGX_HTTP_A2A_ERR_PARAMS,
+        return ngx_http_a2a_error(
+            err, NGX_HTTP_A2A_ERR_PARAMS,
             "Invalid params: metadata.conductor.repo.url is required");
     }
 
@@ -49,8 +52,10 @@ ngx_http_a2a_delegation_check(ngx_http_a2a_agent_t *agent,
                         : ngx_http_a2a_json_get(repo, "base_ref");
 
         if (value && !ngx_http_a2a_json_is_text(value)) {
-            return ngx_http_a2a_error(err, NGX_HTTP_A2A_ERR_PARAMS,
-                "Invalid params: metadata.conductor.%s must be a string", names[i]);
+            return ngx_http_a2a_error(
+                err, NGX_HTTP_A2A_ERR_PARAMS,
+                "Invalid params: metadata.conductor.%s must be a string",
+                names[i]);
         }
     }
 
@@ -60,7 +65,7 @@ ngx_http_a2a_delegation_check(ngx_http_a2a_agent_t *agent,
 
 static void
 ngx_http_a2a_delegation_option(json_t *object, const char *key,
-    const char *fallback, ngx_str_t *value)
+                               const char *fallback, ngx_str_t *value)
 {
     (void) ngx_http_a2a_json_text(json_object_get(object, key), value);
     ngx_http_a2a_trim(value);
@@ -119,7 +124,7 @@ ngx_http_a2a_delegation_prompt(ngx_http_a2a_run_t *run, ngx_str_t *prompt)
 
 static void
 ngx_http_a2a_delegation_needs(ngx_http_a2a_buf_t *b, json_t *options,
-    ngx_str_t *id)
+                              ngx_str_t *id)
 {
     ngx_str_t cli, model, skill = ngx_null_string;
 
@@ -162,9 +167,10 @@ ngx_http_a2a_delegation_start(ngx_http_a2a_run_t *run)
     ngx_http_a2a_call_t *call;
 
     call = ngx_http_a2a_hub_call(run->pool, run->agent, &run->origin,
-        NGX_HTTP_POST, "/v1/tasks", 1);
+                                 NGX_HTTP_POST, "/v1/tasks", 1);
 
-    if (call == NULL || ngx_http_a2a_delegation_prompt(run, &prompt) != NGX_OK) {
+    if (call == NULL || ngx_http_a2a_delegation_prompt(run, &prompt) != NGX_OK)
+    {
         ngx_http_a2a_run_fail(run, "out of memory");
         return;
     }
@@ -206,12 +212,15 @@ ngx_http_a2a_delegation_refused(ngx_http_a2a_run_t *run, ngx_uint_t status)
     ngx_str_t cause, metadata;
 
     cause.data = text;
-    cause.len = ngx_sprintf(text, "Conductor hub refused the delegation (HTTP %ui)",
-                    status) - text;
+    cause.len =
+        ngx_sprintf(text, "Conductor hub refused the delegation (HTTP %ui)",
+                    status)
+        - text;
 
     metadata.data = json;
-    metadata.len = ngx_sprintf(json, "{\"conductor\":{\"hub_status\":%ui}}", status)
-                   - json;
+    metadata.len =
+        ngx_sprintf(json, "{\"conductor\":{\"hub_status\":%ui}}", status)
+        - json;
 
     ngx_log_error(NGX_LOG_ERR, run->log, 0, "%V", &cause);
 
@@ -228,7 +237,8 @@ ngx_http_a2a_delegation_answered(ngx_http_a2a_call_t *call)
     ngx_http_a2a_run_t *run = call->data;
 
     if (call->result != NGX_HTTP_A2A_CALL_OK) {
-        ngx_http_a2a_run_fail(run, "Conductor hub is unreachable: %s", call->cause);
+        ngx_http_a2a_run_fail(run, "Conductor hub is unreachable: %s",
+                              call->cause);
         return;
     }
 
@@ -277,14 +287,15 @@ ngx_http_a2a_delegation_mapped(ngx_http_a2a_op_t *op)
     ngx_http_a2a_json_object(&b, NULL);
     ngx_http_a2a_json_object(&b, "conductor");
     ngx_http_a2a_json_value(&b, "task_id", run->data);
-    ngx_http_a2a_delegation_where(&b, ngx_http_a2a_setting(&run->input, "conductor"));
+    ngx_http_a2a_delegation_where(
+        &b, ngx_http_a2a_setting(&run->input, "conductor"));
     ngx_http_a2a_json_optional(&b, "skill", &run->input.skill);
     ngx_http_a2a_json_object_end(&b);
     ngx_http_a2a_json_object_end(&b);
 
     if (op->result != NGX_HTTP_A2A_STORE_OK || b.failed) {
-        ngx_http_a2a_run_fail(run,
-            "Conductor hub has the job, but its id could not be stored");
+        ngx_http_a2a_run_fail(
+            run, "Conductor hub has the job, but its id could not be stored");
         return;
     }
 

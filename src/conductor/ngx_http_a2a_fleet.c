@@ -10,9 +10,9 @@
 #define NGX_HTTP_A2A_FLEET_REFRESH 60000
 #define NGX_HTTP_A2A_FLEET_RETRY   1000
 
-#define NGX_HTTP_A2A_FLEET_SKILLS  128
-#define NGX_HTTP_A2A_FLEET_MODELS  8
-#define NGX_HTTP_A2A_FLEET_NAME    128
+#define NGX_HTTP_A2A_FLEET_SKILLS 128
+#define NGX_HTTP_A2A_FLEET_MODELS 8
+#define NGX_HTTP_A2A_FLEET_NAME   128
 
 
 /* a CLI profile or a skill, and what the online runners have of it */
@@ -78,9 +78,10 @@ ngx_http_a2a_fleet_fetch(ngx_event_t *ev)
 
     hub->fetch_pool = ngx_create_pool(1024, ev->log);
 
-    call = hub->fetch_pool ? ngx_http_a2a_hub_call(hub->fetch_pool, hub->agent,
-                                 NULL, NGX_HTTP_GET, "/v1/runners", 0)
-                           : NULL;
+    call = hub->fetch_pool
+               ? ngx_http_a2a_hub_call(hub->fetch_pool, hub->agent, NULL,
+                                       NGX_HTTP_GET, "/v1/runners", 0)
+               : NULL;
 
     if (call == NULL) {
         ngx_http_a2a_fleet_stop(hub);
@@ -97,7 +98,7 @@ ngx_http_a2a_fleet_fetch(ngx_event_t *ev)
 
 static ngx_http_a2a_offer_t *
 ngx_http_a2a_fleet_offer(ngx_array_t *offers, json_t *runner, json_t *named,
-    ngx_uint_t is_skill)
+                         ngx_uint_t is_skill)
 {
     ngx_str_t             name;
     ngx_uint_t            i;
@@ -110,7 +111,8 @@ ngx_http_a2a_fleet_offer(ngx_array_t *offers, json_t *runner, json_t *named,
     }
 
     for (i = 0; i < offers->nelts; i++, offer++) {
-        if (offer->is_skill == is_skill && ngx_http_a2a_equal(&offer->name, &name)) {
+        if (offer->is_skill == is_skill
+            && ngx_http_a2a_equal(&offer->name, &name)) {
             break;
         }
     }
@@ -180,7 +182,7 @@ ngx_http_a2a_fleet_survey(ngx_array_t *offers, json_t *runner)
 
     for (i = 0; (item = json_array_get(list, i)); i++) {
         offer = ngx_http_a2a_fleet_offer(offers, runner,
-            json_object_get(item, "profile"), 0);
+                                         json_object_get(item, "profile"), 0);
 
         if (offer) {
             ngx_http_a2a_fleet_models(offer, json_object_get(item, "models"));
@@ -210,7 +212,7 @@ ngx_http_a2a_fleet_order(const void *one, const void *two)
 
 static ngx_int_t
 ngx_http_a2a_fleet_describe(ngx_pool_t *pool, ngx_http_a2a_offer_t *offer,
-    ngx_http_a2a_skill_t *skill)
+                            ngx_http_a2a_skill_t *skill)
 {
     size_t             id, name;
     ngx_str_t         *tags;
@@ -220,23 +222,26 @@ ngx_http_a2a_fleet_describe(ngx_pool_t *pool, ngx_http_a2a_offer_t *offer,
     ngx_http_a2a_buf_init(&b, pool, 256, 4096);
 
     ngx_http_a2a_buf_printf(&b, "%s%V",
-        offer->is_skill ? NGX_HTTP_A2A_SKILL_PREFIX : NGX_HTTP_A2A_CLI_PREFIX,
-        &offer->name);
+                            offer->is_skill ? NGX_HTTP_A2A_SKILL_PREFIX
+                                            : NGX_HTTP_A2A_CLI_PREFIX,
+                            &offer->name);
 
     id = b.str.len;
 
     ngx_http_a2a_buf_printf(&b,
-        offer->is_skill ? "Conductor fleet skill: %V" : "Conductor fleet: %V CLI",
-        &offer->name);
+                            offer->is_skill ? "Conductor fleet skill: %V"
+                                            : "Conductor fleet: %V CLI",
+                            &offer->name);
 
     name = b.str.len;
 
     ngx_http_a2a_buf_printf(&b, "Runs a job with the %V %s, on %ui runner%s",
-        &offer->name, offer->is_skill ? "skill" : "CLI", offer->runners,
-        offer->runners == 1 ? "" : "s");
+                            &offer->name, offer->is_skill ? "skill" : "CLI",
+                            offer->runners, offer->runners == 1 ? "" : "s");
 
     for (i = 0; i < offer->nmodels; i++) {
-        ngx_http_a2a_buf_printf(&b, i ? ", %V" : ". Models: %V", &offer->models[i]);
+        ngx_http_a2a_buf_printf(&b, i ? ", %V" : ". Models: %V",
+                                &offer->models[i]);
     }
 
     skill->tags = ngx_array_create(pool, 4, sizeof(ngx_str_t));
@@ -276,14 +281,14 @@ ngx_http_a2a_fleet_describe(ngx_pool_t *pool, ngx_http_a2a_offer_t *offer,
 
 static ngx_array_t *
 ngx_http_a2a_fleet_build(ngx_http_a2a_conductor_t *hub, ngx_pool_t *pool,
-    json_t *runners)
+                         json_t *runners)
 {
     size_t                i;
     ngx_array_t           offers, *fleet;
     ngx_http_a2a_skill_t *skill;
 
     if (ngx_array_init(&offers, hub->fetch_pool, NGX_HTTP_A2A_FLEET_SKILLS,
-            sizeof(ngx_http_a2a_offer_t))
+                       sizeof(ngx_http_a2a_offer_t))
         != NGX_OK)
     {
         return NULL;
@@ -295,7 +300,8 @@ ngx_http_a2a_fleet_build(ngx_http_a2a_conductor_t *hub, ngx_pool_t *pool,
 
     ngx_qsort(offers.elts, offers.nelts, offers.size, ngx_http_a2a_fleet_order);
 
-    fleet = ngx_array_create(pool, offers.nelts + 1, sizeof(ngx_http_a2a_skill_t));
+    fleet =
+        ngx_array_create(pool, offers.nelts + 1, sizeof(ngx_http_a2a_skill_t));
     if (fleet == NULL) {
         return NULL;
     }
@@ -307,8 +313,9 @@ ngx_http_a2a_fleet_build(ngx_http_a2a_conductor_t *hub, ngx_pool_t *pool,
         skill[i] = *(ngx_http_a2a_skill_t *) hub->base->elts;
 
         if (i
-            && ngx_http_a2a_fleet_describe(pool,
-                   (ngx_http_a2a_offer_t *) offers.elts + i - 1, &skill[i])
+            && ngx_http_a2a_fleet_describe(
+                   pool, (ngx_http_a2a_offer_t *) offers.elts + i - 1,
+                   &skill[i])
                    != NGX_OK)
         {
             return NULL;
@@ -345,23 +352,28 @@ ngx_http_a2a_fleet_fetched(ngx_http_a2a_call_t *call)
     ngx_array_t              *fleet;
     ngx_http_a2a_conductor_t *hub = call->data;
 
-    runners = (call->result == NGX_HTTP_A2A_CALL_OK && call->status == NGX_HTTP_OK)
-                  ? ngx_http_a2a_json_parse(hub->fetch_pool, &call->reply.str, NULL)
-                  : NULL;
+    runners =
+        (call->result == NGX_HTTP_A2A_CALL_OK && call->status == NGX_HTTP_OK)
+            ? ngx_http_a2a_json_parse(hub->fetch_pool, &call->reply.str, NULL)
+            : NULL;
 
-    pool = json_is_array(runners) ? ngx_create_pool(2048, hub->refresh.log) : NULL;
+    pool =
+        json_is_array(runners) ? ngx_create_pool(2048, hub->refresh.log) : NULL;
     fleet = pool ? ngx_http_a2a_fleet_build(hub, pool, runners) : NULL;
 
     if (fleet == NULL) {
-        ngx_log_error(NGX_LOG_WARN, hub->refresh.log, 0,
+        ngx_log_error(
+            NGX_LOG_WARN, hub->refresh.log, 0,
             "a2a got no list of runners from the Conductor hub \"%V\": %s, "
-            "status %ui", &hub->target->text,
-            call->result == NGX_HTTP_A2A_CALL_OK ? "unusable reply" : call->cause,
+            "status %ui",
+            &hub->target->text,
+            call->result == NGX_HTTP_A2A_CALL_OK ? "unusable reply"
+                                                 : call->cause,
             call->status);
     }
 
-    hub->edition += !ngx_http_a2a_fleet_same(hub->fleet ? hub->fleet : hub->base,
-        fleet ? fleet : hub->base);
+    hub->edition += !ngx_http_a2a_fleet_same(
+        hub->fleet ? hub->fleet : hub->base, fleet ? fleet : hub->base);
 
     if (hub->fleet_pool) {
         ngx_destroy_pool(hub->fleet_pool);
@@ -372,8 +384,10 @@ ngx_http_a2a_fleet_fetched(ngx_http_a2a_call_t *call)
 
     ngx_http_a2a_fleet_stop(hub);
 
-    ngx_add_timer(&hub->refresh, fleet ? NGX_HTTP_A2A_FLEET_REFRESH : hub->backoff);
+    ngx_add_timer(&hub->refresh,
+                  fleet ? NGX_HTTP_A2A_FLEET_REFRESH : hub->backoff);
 
-    hub->backoff = fleet ? NGX_HTTP_A2A_FLEET_RETRY
-                         : ngx_min(hub->backoff * 2, NGX_HTTP_A2A_FLEET_REFRESH);
+    hub->backoff = fleet
+                       ? NGX_HTTP_A2A_FLEET_RETRY
+                       : ngx_min(hub->backoff * 2, NGX_HTTP_A2A_FLEET_REFRESH);
 }

@@ -9,18 +9,18 @@
 #include "conductor/ngx_http_a2a_hub.h"
 
 
-#define NGX_HTTP_A2A_HUB_LEASE      6000
-#define NGX_HTTP_A2A_HUB_RENEW      1000
+#define NGX_HTTP_A2A_HUB_LEASE 6000
+#define NGX_HTTP_A2A_HUB_RENEW 1000
 
-#define NGX_HTTP_A2A_HUB_RETRY      100
-#define NGX_HTTP_A2A_RECONNECT_MIN  1000
-#define NGX_HTTP_A2A_RECONNECT_MAX  30000
+#define NGX_HTTP_A2A_HUB_RETRY     100
+#define NGX_HTTP_A2A_RECONNECT_MIN 1000
+#define NGX_HTTP_A2A_RECONNECT_MAX 30000
 
 /* a quiet stream is reopened this often, in case the link is dead */
-#define NGX_HTTP_A2A_HUB_SILENCE    300000
+#define NGX_HTTP_A2A_HUB_SILENCE 300000
 
-#define NGX_HTTP_A2A_HUB_EVENT_MAX  (1024 * 1024)
-#define NGX_HTTP_A2A_HUB_BACKLOG    (4 * 1024 * 1024)
+#define NGX_HTTP_A2A_HUB_EVENT_MAX (1024 * 1024)
+#define NGX_HTTP_A2A_HUB_BACKLOG   (4 * 1024 * 1024)
 
 
 typedef struct ngx_http_a2a_follower_s ngx_http_a2a_follower_t;
@@ -51,20 +51,20 @@ struct ngx_http_a2a_follower_s {
 };
 
 
-static void ngx_http_a2a_follower_renew(ngx_event_t *ev);
-static void ngx_http_a2a_follower_renewed(ngx_http_a2a_op_t *op);
-static void ngx_http_a2a_follower_connect(ngx_event_t *ev);
-static void ngx_http_a2a_follower_subscribe(ngx_http_a2a_op_t *op);
+static void      ngx_http_a2a_follower_renew(ngx_event_t *ev);
+static void      ngx_http_a2a_follower_renewed(ngx_http_a2a_op_t *op);
+static void      ngx_http_a2a_follower_connect(ngx_event_t *ev);
+static void      ngx_http_a2a_follower_subscribe(ngx_http_a2a_op_t *op);
 static ngx_int_t ngx_http_a2a_follower_header(ngx_http_a2a_call_t *call);
-static ngx_int_t ngx_http_a2a_follower_body(ngx_http_a2a_call_t *call, u_char *p,
-    size_t len);
+static ngx_int_t ngx_http_a2a_follower_body(ngx_http_a2a_call_t *call,
+                                            u_char *p, size_t len);
 static ngx_int_t ngx_http_a2a_follower_event(ngx_http_a2a_sse_t *sse,
-    ngx_str_t *name, ngx_str_t *data);
-static void ngx_http_a2a_follower_closed(ngx_http_a2a_call_t *call);
-static void ngx_http_a2a_follower_work(ngx_event_t *ev);
-static void ngx_http_a2a_follower_applied(ngx_http_a2a_hub_event_t *event,
-    ngx_int_t rc);
-static void ngx_http_a2a_follower_saved(ngx_http_a2a_op_t *op);
+                                             ngx_str_t *name, ngx_str_t *data);
+static void      ngx_http_a2a_follower_closed(ngx_http_a2a_call_t *call);
+static void      ngx_http_a2a_follower_work(ngx_event_t *ev);
+static void      ngx_http_a2a_follower_applied(ngx_http_a2a_hub_event_t *event,
+                                               ngx_int_t                 rc);
+static void      ngx_http_a2a_follower_saved(ngx_http_a2a_op_t *op);
 
 
 static ngx_http_a2a_follower_t *ngx_http_a2a_followers;
@@ -75,7 +75,7 @@ static ngx_str_t ngx_http_a2a_cursor_key = ngx_string("conductor:cursor");
 
 static void
 ngx_http_a2a_follower_timer(ngx_http_a2a_follower_t *f, ngx_event_t *ev,
-    ngx_event_handler_pt handler)
+                            ngx_event_handler_pt handler)
 {
     ev->handler = handler;
     ev->data = f;
@@ -241,7 +241,8 @@ ngx_http_a2a_follower_reconnect(ngx_http_a2a_follower_t *f)
 {
     ngx_http_a2a_follower_free(&f->stream);
 
-    ngx_add_timer(&f->connect, f->overrun ? NGX_HTTP_A2A_HUB_RETRY : f->backoff);
+    ngx_add_timer(&f->connect,
+                  f->overrun ? NGX_HTTP_A2A_HUB_RETRY : f->backoff);
 
     f->backoff = ngx_min(f->backoff * 2, NGX_HTTP_A2A_RECONNECT_MAX);
 }
@@ -263,8 +264,9 @@ ngx_http_a2a_follower_connect(ngx_event_t *ev)
     f->overrun = 0;
     f->stream = ngx_create_pool(2048, f->log);
 
-    op = f->stream ? ngx_http_a2a_op(f->agent->space, f->stream, NGX_HTTP_A2A_OP_GET)
-                   : NULL;
+    op = f->stream
+             ? ngx_http_a2a_op(f->agent->space, f->stream, NGX_HTTP_A2A_OP_GET)
+             : NULL;
 
     if (op == NULL) {
         ngx_http_a2a_follower_reconnect(f);
@@ -305,7 +307,8 @@ ngx_http_a2a_follower_subscribe(ngx_http_a2a_op_t *op)
     call = ngx_http_a2a_call(f->stream, &f->target, &f->agent->origin);
 
     if (args == NULL || call == NULL
-        || ngx_http_a2a_call_key(call, NULL, &f->agent->conductor->token) != NGX_OK
+        || ngx_http_a2a_call_key(call, NULL, &f->agent->conductor->token)
+               != NGX_OK
         || ngx_http_a2a_call_header(call, "Accept", &accept) != NGX_OK)
     {
         ngx_http_a2a_follower_reconnect(f);
@@ -314,7 +317,7 @@ ngx_http_a2a_follower_subscribe(ngx_http_a2a_op_t *op)
 
     p = ngx_sprintf(args, "last_event_id=");
     p = (u_char *) ngx_escape_uri(p, op->value.data, op->value.len,
-        NGX_ESCAPE_URI_COMPONENT);
+                                  NGX_ESCAPE_URI_COMPONENT);
 
     ngx_str_set(&call->path, "/v1/events");
 
@@ -360,8 +363,8 @@ ngx_http_a2a_follower_body(ngx_http_a2a_call_t *call, u_char *p, size_t len)
 
     if (rc == NGX_ABORT) {
         ngx_log_error(NGX_LOG_ERR, f->log, 0,
-            "the Conductor hub sent an event of over %d bytes",
-            NGX_HTTP_A2A_HUB_EVENT_MAX);
+                      "the Conductor hub sent an event of over %d bytes",
+                      NGX_HTTP_A2A_HUB_EVENT_MAX);
     }
 
     return (rc == NGX_OK) ? NGX_OK : NGX_ERROR;
@@ -370,7 +373,7 @@ ngx_http_a2a_follower_body(ngx_http_a2a_call_t *call, u_char *p, size_t len)
 
 static ngx_int_t
 ngx_http_a2a_follower_event(ngx_http_a2a_sse_t *sse, ngx_str_t *name,
-    ngx_str_t *data)
+                            ngx_str_t *data)
 {
     json_t                   *json, *id;
     ngx_pool_t               *pool;
@@ -408,7 +411,8 @@ ngx_http_a2a_follower_event(ngx_http_a2a_sse_t *sse, ngx_str_t *name,
     if (event->id.len == 0 || event->id.len > NGX_HTTP_A2A_ID_MAX
         || !ngx_http_a2a_json_text(json_object_get(json, "type"), &event->type))
     {
-        ngx_log_error(NGX_LOG_WARN, f->log, 0,
+        ngx_log_error(
+            NGX_LOG_WARN, f->log, 0,
             "a2a skips an event of the Conductor hub that has no id or type");
 
         ngx_destroy_pool(pool);
@@ -441,9 +445,11 @@ ngx_http_a2a_follower_closed(ngx_http_a2a_call_t *call)
     ngx_http_a2a_follower_t *f = call->data;
 
     if (call->status != NGX_HTTP_OK) {
-        ngx_log_error(NGX_LOG_WARN, f->log, 0,
+        ngx_log_error(
+            NGX_LOG_WARN, f->log, 0,
             "a2a cannot follow the Conductor hub \"%V\": %s, status %ui",
-            &f->target.text, call->status ? "refused" : call->cause, call->status);
+            &f->target.text, call->status ? "refused" : call->cause,
+            call->status);
     }
 
     ngx_http_a2a_follower_reconnect(f);
@@ -468,7 +474,8 @@ ngx_http_a2a_follower_work(ngx_event_t *ev)
     rc = f->scratch ? ngx_http_a2a_mirror(f->scratch, event) : NGX_ERROR;
 
     if (rc != NGX_OK) {
-        ngx_http_a2a_follower_applied(event, rc == NGX_DECLINED ? NGX_OK : NGX_AGAIN);
+        ngx_http_a2a_follower_applied(event,
+                                      rc == NGX_DECLINED ? NGX_OK : NGX_AGAIN);
     }
 }
 

@@ -55,7 +55,8 @@ struct ngx_http_a2a_hub_event_s {
     size_t                size;
     ngx_http_a2a_time_t   received;
 
-    /* called from a later event, with NGX_OK or, to be tried again, NGX_AGAIN */
+    /* called from a later event, with NGX_OK or, to be tried again, NGX_AGAIN
+     */
     void (*done)(ngx_http_a2a_hub_event_t *event, ngx_int_t rc);
     void *data;
 };
@@ -65,9 +66,11 @@ struct ngx_http_a2a_hub_event_s {
 ngx_msec_t ngx_http_a2a_hub_timeout(ngx_http_a2a_conductor_t *hub);
 
 /* with the token that fits; "origin" may be NULL */
-ngx_http_a2a_call_t *ngx_http_a2a_hub_call(ngx_pool_t *pool,
-    ngx_http_a2a_agent_t *agent, ngx_http_a2a_origin_t *origin,
-    ngx_uint_t method, const char *path, ngx_uint_t orchestrator);
+ngx_http_a2a_call_t *ngx_http_a2a_hub_call(ngx_pool_t            *pool,
+                                           ngx_http_a2a_agent_t  *agent,
+                                           ngx_http_a2a_origin_t *origin,
+                                           ngx_uint_t method, const char *path,
+                                           ngx_uint_t orchestrator);
 
 /* the task's "conductor" metadata, an object that the pool owns; or NULL */
 json_t *ngx_http_a2a_hub_metadata(ngx_pool_t *pool, ngx_str_t *metadata);
@@ -84,7 +87,8 @@ void      ngx_http_a2a_followers_stop(void);
  * that stops it.  NGX_DECLINED: it concerns no task.  Applying an event twice,
  * or on two workers at once, changes nothing more than once does.
  */
-ngx_int_t ngx_http_a2a_mirror(ngx_pool_t *pool, ngx_http_a2a_hub_event_t *event);
+ngx_int_t ngx_http_a2a_mirror(ngx_pool_t               *pool,
+                              ngx_http_a2a_hub_event_t *event);
 
 
 extern const ngx_http_a2a_worker_t ngx_http_a2a_delegation_worker;

@@ -44,19 +44,19 @@ static void ngx_http_a2a_mirror_stored(ngx_http_a2a_op_t *op);
 
 
 static ngx_http_a2a_hub_type_t ngx_http_a2a_hub_types[] = {
-    {ngx_string("task.created"), NGX_HTTP_A2A_SUBMITTED},
-    {ngx_string("task.scheduled"), NGX_HTTP_A2A_WORKING},
-    {ngx_string("task.input_required"), NGX_HTTP_A2A_WORKING},
-    {ngx_string("task.completed"), NGX_HTTP_A2A_COMPLETED},
-    {ngx_string("task.failed"), NGX_HTTP_A2A_FAILED},
-    {ngx_string("task.canceled"), NGX_HTTP_A2A_CANCELED},
-    {ngx_null_string, 0},
+    { ngx_string("task.created"), NGX_HTTP_A2A_SUBMITTED },
+    { ngx_string("task.scheduled"), NGX_HTTP_A2A_WORKING },
+    { ngx_string("task.input_required"), NGX_HTTP_A2A_WORKING },
+    { ngx_string("task.completed"), NGX_HTTP_A2A_COMPLETED },
+    { ngx_string("task.failed"), NGX_HTTP_A2A_FAILED },
+    { ngx_string("task.canceled"), NGX_HTTP_A2A_CANCELED },
+    { ngx_null_string, 0 },
 };
 
 
 static ngx_http_a2a_op_t *
 ngx_http_a2a_mirror_op(ngx_http_a2a_mirror_t *m, ngx_uint_t type,
-    ngx_http_a2a_op_pt handler)
+                       ngx_http_a2a_op_pt handler)
 {
     ngx_http_a2a_op_t *op;
 
@@ -105,7 +105,7 @@ ngx_http_a2a_mirror(ngx_pool_t *pool, ngx_http_a2a_hub_event_t *event)
     }
 
     (void) ngx_http_a2a_json_text(json_object_get(event->payload, "task_id"),
-        &m->hub_id);
+                                  &m->hub_id);
 
     if (t->type.len == 0 || m->hub_id.len == 0
         || m->hub_id.len > NGX_HTTP_A2A_ID_MAX)
@@ -118,7 +118,7 @@ ngx_http_a2a_mirror(ngx_pool_t *pool, ngx_http_a2a_hub_event_t *event)
     m->state = t->state;
 
     op = ngx_http_a2a_mirror_op(m, NGX_HTTP_A2A_OP_GET,
-        ngx_http_a2a_mirror_looked_up);
+                                ngx_http_a2a_mirror_looked_up);
 
     if (op == NULL
         || ngx_http_a2a_conductor_alias(pool, &m->hub_id, &m->alias) != NGX_OK)
@@ -137,7 +137,8 @@ ngx_http_a2a_mirror(ngx_pool_t *pool, ngx_http_a2a_hub_event_t *event)
 static ngx_http_a2a_op_t *
 ngx_http_a2a_mirror_read_op(ngx_http_a2a_mirror_t *m)
 {
-    return ngx_http_a2a_mirror_op(m, NGX_HTTP_A2A_OP_READ, ngx_http_a2a_mirror_read);
+    return ngx_http_a2a_mirror_op(m, NGX_HTTP_A2A_OP_READ,
+                                  ngx_http_a2a_mirror_read);
 }
 
 
@@ -165,7 +166,7 @@ ngx_http_a2a_mirror_looked_up(ngx_http_a2a_op_t *op)
         m->filter.max_bytes = 4 * 1024 * 1024;
 
         next = ngx_http_a2a_mirror_op(m, NGX_HTTP_A2A_OP_LIST,
-            ngx_http_a2a_mirror_listed);
+                                      ngx_http_a2a_mirror_listed);
 
         if (next) {
             next->filter = &m->filter;
@@ -196,7 +197,8 @@ ngx_http_a2a_mirror_listed(ngx_http_a2a_op_t *op)
     ngx_http_a2a_snapshot_t task;
 
     for (i = 0; op->result == NGX_HTTP_A2A_STORE_OK && i < op->nitems; i++) {
-        if (ngx_http_a2a_snapshot(m->pool, &stored[i].head, &stored[i].log, 0, &task)
+        if (ngx_http_a2a_snapshot(m->pool, &stored[i].head, &stored[i].log, 0,
+                                  &task)
                 != NGX_OK
             || ngx_http_a2a_mirror_under_way(&task))
         {
@@ -212,7 +214,7 @@ ngx_http_a2a_mirror_listed(ngx_http_a2a_op_t *op)
     }
 
     next = ngx_http_a2a_mirror_op(m, NGX_HTTP_A2A_OP_PUT,
-        ngx_http_a2a_mirror_claimed);
+                                  ngx_http_a2a_mirror_claimed);
 
     if (next) {
         agent = m->event->agent;
@@ -255,7 +257,8 @@ ngx_http_a2a_mirror_create_op(ngx_http_a2a_mirror_t *m)
     ngx_http_a2a_agent_t *agent = m->event->agent;
     ngx_http_a2a_event_t  ev;
 
-    if (!ngx_http_a2a_json_text(json_object_get(m->event->payload, "mode"), &mode)
+    if (!ngx_http_a2a_json_text(json_object_get(m->event->payload, "mode"),
+                                &mode)
         || mode.len > NGX_HTTP_A2A_ID_MAX)
     {
         ngx_str_set(&mode, "?");
@@ -265,11 +268,12 @@ ngx_http_a2a_mirror_create_op(ngx_http_a2a_mirror_t *m)
     ngx_http_a2a_buf_printf(&text, "Conductor task %V (%V)", &m->hub_id, &mode);
 
     op = ngx_http_a2a_mirror_op(m, NGX_HTTP_A2A_OP_CREATE,
-        ngx_http_a2a_mirror_created);
+                                ngx_http_a2a_mirror_created);
 
     if (op == NULL || text.failed
         || ngx_http_a2a_uuid(m->pool, &op->head.context_id) != NGX_OK
-        || ngx_http_a2a_status_event(m->pool, &ev, NGX_HTTP_A2A_SUBMITTED, &text.str)
+        || ngx_http_a2a_status_event(m->pool, &ev, NGX_HTTP_A2A_SUBMITTED,
+                                     &text.str)
                != NGX_OK)
     {
         return NULL;
@@ -288,7 +292,8 @@ ngx_http_a2a_mirror_create_op(ngx_http_a2a_mirror_t *m)
     ngx_http_a2a_json_string(&text, "task_id", &m->hub_id);
     ngx_http_a2a_buf_literal(&text, "}}");
 
-    (void) ngx_http_a2a_status_event(m->pool, &ev, NGX_HTTP_A2A_SUBMITTED, NULL);
+    (void) ngx_http_a2a_status_event(m->pool, &ev, NGX_HTTP_A2A_SUBMITTED,
+                                     NULL);
 
     ev.metadata = text.str;
 
@@ -313,11 +318,13 @@ ngx_http_a2a_mirror_created(ngx_http_a2a_op_t *op)
 
     if (op->result == NGX_HTTP_A2A_STORE_OK) {
         ngx_http_a2a_count(
-            ngx_http_a2a_conductor_skill(m->event->agent, &op->head.skill)->stats->started);
+            ngx_http_a2a_conductor_skill(m->event->agent, &op->head.skill)
+                ->stats->started);
     }
 
-    ngx_http_a2a_mirror_next(m,
-        op->result == NGX_HTTP_A2A_STORE_OK ? ngx_http_a2a_mirror_read_op(m) : NULL);
+    ngx_http_a2a_mirror_next(m, op->result == NGX_HTTP_A2A_STORE_OK
+                                    ? ngx_http_a2a_mirror_read_op(m)
+                                    : NULL);
 }
 
 
@@ -329,8 +336,8 @@ ngx_http_a2a_mirror_copy(json_t *conductor, const char *key, json_t *value)
     ngx_str_t text;
 
     if (ngx_http_a2a_json_text(value, &text)) {
-        text.len = ngx_http_a2a_utf8_whole(text.data,
-            ngx_min(text.len, NGX_HTTP_A2A_MIRROR_TEXT));
+        text.len = ngx_http_a2a_utf8_whole(
+            text.data, ngx_min(text.len, NGX_HTTP_A2A_MIRROR_TEXT));
         value = json_stringn_nocheck((char *) text.data, text.len);
 
     } else if (!json_is_true(value)) {
@@ -353,8 +360,9 @@ ngx_http_a2a_mirror_update(ngx_http_a2a_hub_event_t *event, json_t *conductor)
     ngx_int_t  rc, changed;
     ngx_uint_t i;
 
-    static const char *keys[] = {"mode", "from", "runner", "input_required",
-        "summary", "branch", "error"};
+    static const char *keys[] = { "mode",           "from",    "runner",
+                                  "input_required", "summary", "branch",
+                                  "error" };
 
     json_t *values[sizeof(keys) / sizeof(keys[0])];
 
@@ -367,12 +375,14 @@ ngx_http_a2a_mirror_update(ngx_http_a2a_hub_event_t *event, json_t *conductor)
     }
 
     values[2] = json_object_get(payload, "runner_id");
-    values[3] = json_boolean(ngx_http_a2a_is(&event->type, "task.input_required"));
+    values[3] =
+        json_boolean(ngx_http_a2a_is(&event->type, "task.input_required"));
 
     changed = NGX_DECLINED;
 
     for (i = 0; i < sizeof(keys) / sizeof(keys[0]); i++) {
-        rc = ngx_http_a2a_mirror_copy(conductor, keys[i],
+        rc = ngx_http_a2a_mirror_copy(
+            conductor, keys[i],
             i < 4 ? values[i] : json_object_get(manifest, keys[i]));
 
         if (rc == NGX_ERROR) {
@@ -389,8 +399,8 @@ ngx_http_a2a_mirror_update(ngx_http_a2a_hub_event_t *event, json_t *conductor)
 /* the append, or NULL; "idle" says that there is nothing to append */
 
 static ngx_http_a2a_op_t *
-ngx_http_a2a_mirror_append_op(ngx_http_a2a_mirror_t *m,
-    ngx_http_a2a_snapshot_t *task, ngx_uint_t *idle)
+ngx_http_a2a_mirror_append_op(ngx_http_a2a_mirror_t   *m,
+                              ngx_http_a2a_snapshot_t *task, ngx_uint_t *idle)
 {
     json_t              *conductor;
     ngx_int_t            rc;
@@ -405,7 +415,8 @@ ngx_http_a2a_mirror_append_op(ngx_http_a2a_mirror_t *m,
 
     /* completion passes through "working"; the event is then applied again */
 
-    if (state == NGX_HTTP_A2A_COMPLETED && task->head.state != NGX_HTTP_A2A_WORKING) {
+    if (state == NGX_HTTP_A2A_COMPLETED
+        && task->head.state != NGX_HTTP_A2A_WORKING) {
         state = NGX_HTTP_A2A_WORKING;
         rc = NGX_OK;
 
@@ -421,7 +432,8 @@ ngx_http_a2a_mirror_append_op(ngx_http_a2a_mirror_t *m,
 
     if (ngx_http_a2a_is_terminal(state)) {
         (void) ngx_http_a2a_json_text(
-            json_object_get(conductor, state == NGX_HTTP_A2A_FAILED ? "error" : "summary"),
+            json_object_get(conductor,
+                            state == NGX_HTTP_A2A_FAILED ? "error" : "summary"),
             &text);
     }
 
@@ -431,7 +443,8 @@ ngx_http_a2a_mirror_append_op(ngx_http_a2a_mirror_t *m,
     ngx_http_a2a_json_value(&b, "conductor", conductor);
     ngx_http_a2a_json_object_end(&b);
 
-    if (b.failed || ngx_http_a2a_status_event(m->pool, &ev, state, &text) != NGX_OK) {
+    if (b.failed
+        || ngx_http_a2a_status_event(m->pool, &ev, state, &text) != NGX_OK) {
         return NULL;
     }
 
@@ -446,7 +459,8 @@ ngx_http_a2a_mirror_append_op(ngx_http_a2a_mirror_t *m,
 
     ev.metadata = b.str;
 
-    op = ngx_http_a2a_status_op(m->event->agent->space, m->pool, &task->head, &ev);
+    op = ngx_http_a2a_status_op(m->event->agent->space, m->pool, &task->head,
+                                &ev);
 
     if (op) {
         op->at = task->head.size;
@@ -476,7 +490,8 @@ ngx_http_a2a_mirror_read(ngx_http_a2a_op_t *op)
         idle = ngx_http_a2a_is_terminal(op->head.state);
 
         if (!idle
-            && ngx_http_a2a_snapshot(m->pool, &op->head, &op->log, 0, &task) == NGX_OK
+            && ngx_http_a2a_snapshot(m->pool, &op->head, &op->log, 0, &task)
+                   == NGX_OK
             && !ngx_http_a2a_mirror_under_way(&task))
         {
             next = ngx_http_a2a_mirror_append_op(m, &task, &idle);

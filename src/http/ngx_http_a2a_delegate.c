@@ -15,9 +15,11 @@ void
 ngx_http_a2a_delegate_route(ngx_http_a2a_ctx_t *ctx)
 {
     if (!ctx->agent->enabled || ctx->agent->conductor == NULL) {
-        ngx_http_a2a_reply_error(ctx, NGX_HTTP_SERVICE_UNAVAILABLE,
-            ctx->agent->enabled ? "Conductor hub is not configured (a2a_conductor)"
-                                : "A2A endpoint is disabled");
+        ngx_http_a2a_reply_error(
+            ctx, NGX_HTTP_SERVICE_UNAVAILABLE,
+            ctx->agent->enabled
+                ? "Conductor hub is not configured (a2a_conductor)"
+                : "A2A endpoint is disabled");
         return;
     }
 
@@ -38,13 +40,13 @@ ngx_http_a2a_delegate_start(ngx_http_a2a_ctx_t *ctx)
 
     if (!ngx_http_a2a_body_is_json(ctx)) {
         return ngx_http_a2a_error(err, NGX_HTTP_A2A_ERR_CONTENT_TYPE,
-            "Content-Type must be application/json");
+                                  "Content-Type must be application/json");
     }
 
     params = ngx_http_a2a_json_parse(r->pool, &ctx->body, &why);
     if (params == NULL) {
         return ngx_http_a2a_error(err, NGX_HTTP_A2A_ERR_PARSE,
-            "Invalid JSON body: %V", &why);
+                                  "Invalid JSON body: %V", &why);
     }
 
     input = ngx_pcalloc(r->pool, sizeof(ngx_http_a2a_input_t));
@@ -61,7 +63,8 @@ ngx_http_a2a_delegate_start(ngx_http_a2a_ctx_t *ctx)
     }
 
     if (!ngx_http_a2a_is_conductor_id(&input->skill) || input->task_id.len) {
-        return ngx_http_a2a_error(err, NGX_HTTP_A2A_ERR_PARAMS,
+        return ngx_http_a2a_error(
+            err, NGX_HTTP_A2A_ERR_PARAMS,
             "This route only starts tasks of the skills conductor, "
             "conductor-cli-* and conductor-skill-*");
     }
@@ -114,8 +117,8 @@ ngx_http_a2a_delegate_status(ngx_uint_t kind)
 
 
 static void
-ngx_http_a2a_delegate_refused(ngx_http_a2a_ctx_t *ctx,
-    ngx_http_a2a_snapshot_t *task)
+ngx_http_a2a_delegate_refused(ngx_http_a2a_ctx_t      *ctx,
+                              ngx_http_a2a_snapshot_t *task)
 {
     ngx_str_t   cause = ngx_string("The delegation failed");
     ngx_uint_t  status;
@@ -123,7 +126,7 @@ ngx_http_a2a_delegate_refused(ngx_http_a2a_ctx_t *ctx,
 
     if (task->message) {
         (void) ngx_http_a2a_parts_text(pool, task->message->parts,
-            task->message->nparts, &cause);
+                                       task->message->nparts, &cause);
     }
 
     status = ngx_http_a2a_conductor_refusal(pool, task);
@@ -158,8 +161,9 @@ ngx_http_a2a_delegate_answer(ngx_http_a2a_query_t *q)
     }
 
     if (q->error.kind) {
-        ngx_http_a2a_reply_error(ctx, ngx_http_a2a_delegate_status(q->error.kind),
-            "%*s", q->error.len, q->error.text);
+        ngx_http_a2a_reply_error(ctx,
+                                 ngx_http_a2a_delegate_status(q->error.kind),
+                                 "%*s", q->error.len, q->error.text);
         return;
     }
 
@@ -178,9 +182,10 @@ ngx_http_a2a_delegate_answer(ngx_http_a2a_query_t *q)
     ngx_http_a2a_json_object(&b, NULL);
     ngx_http_a2a_json_string(&b, "conductor_task_id", &hub_id);
     ngx_http_a2a_json_string(&b, "state",
-        ngx_http_a2a_wire_legacy_state(task.head.state));
+                             ngx_http_a2a_wire_legacy_state(task.head.state));
     ngx_http_a2a_json_string(&b, "task_id", &task.head.id);
-    ngx_http_a2a_json_cstring(&b, "note",
+    ngx_http_a2a_json_cstring(
+        &b, "note",
         "Either id works in get and cancel; the task follows the hub's events");
     ngx_http_a2a_json_object_end(&b);
 

@@ -1,5 +1,6 @@
 
-/* The A2A endpoint: decodes a request, and answers with what task/ makes of it. */
+/* The A2A endpoint: decodes a request, and answers with what task/ makes of it.
+ */
 
 #include "http/ngx_http_a2a_stream.h"
 
@@ -7,18 +8,19 @@
 /* a stranger's body is parsed, for its id and dialect, only up to this size */
 #define NGX_HTTP_A2A_STRANGER_MAX 16384
 
-#define NGX_HTTP_A2A_PAGE_BYTES   (8 * 1024 * 1024)
+#define NGX_HTTP_A2A_PAGE_BYTES (8 * 1024 * 1024)
 
 
-static ngx_int_t ngx_http_a2a_endpoint_admit(ngx_http_a2a_ctx_t *ctx,
-    ngx_http_a2a_request_t *req, ngx_http_a2a_error_t *err);
-static ngx_int_t ngx_http_a2a_endpoint_start(ngx_http_a2a_ctx_t *ctx,
-    ngx_http_a2a_request_t *req);
-static ngx_int_t ngx_http_a2a_endpoint_list(ngx_http_a2a_ctx_t *ctx,
-    ngx_http_a2a_request_t *req);
-static ngx_int_t ngx_http_a2a_endpoint_card(ngx_http_a2a_ctx_t *ctx,
-    ngx_http_a2a_request_t *req);
-static void ngx_http_a2a_endpoint_answer(ngx_http_a2a_query_t *q);
+static ngx_int_t ngx_http_a2a_endpoint_admit(ngx_http_a2a_ctx_t     *ctx,
+                                             ngx_http_a2a_request_t *req,
+                                             ngx_http_a2a_error_t   *err);
+static ngx_int_t ngx_http_a2a_endpoint_start(ngx_http_a2a_ctx_t     *ctx,
+                                             ngx_http_a2a_request_t *req);
+static ngx_int_t ngx_http_a2a_endpoint_list(ngx_http_a2a_ctx_t     *ctx,
+                                            ngx_http_a2a_request_t *req);
+static ngx_int_t ngx_http_a2a_endpoint_card(ngx_http_a2a_ctx_t     *ctx,
+                                            ngx_http_a2a_request_t *req);
+static void      ngx_http_a2a_endpoint_answer(ngx_http_a2a_query_t *q);
 
 
 void
@@ -61,7 +63,7 @@ ngx_http_a2a_endpoint_route(ngx_http_a2a_ctx_t *ctx)
 
     if (rc != NGX_OK) {
         (void) ngx_http_a2a_error(err, NGX_HTTP_A2A_ERR_METHOD,
-            "No such route: %V", &r->uri);
+                                  "No such route: %V", &r->uri);
 
     } else if (ngx_http_a2a_endpoint_admit(ctx, req, err) == NGX_OK
                && ngx_http_a2a_endpoint_start(ctx, req) == NGX_OK)
@@ -74,20 +76,23 @@ ngx_http_a2a_endpoint_route(ngx_http_a2a_ctx_t *ctx)
 
 
 static ngx_int_t
-ngx_http_a2a_endpoint_admit(ngx_http_a2a_ctx_t *ctx, ngx_http_a2a_request_t *req,
-    ngx_http_a2a_error_t *err)
+ngx_http_a2a_endpoint_admit(ngx_http_a2a_ctx_t     *ctx,
+                            ngx_http_a2a_request_t *req,
+                            ngx_http_a2a_error_t   *err)
 {
     ngx_int_t            rc;
     ngx_uint_t           admitted;
     ngx_http_request_t  *r = ctx->request;
     ngx_http_a2a_error_t ignored;
 
-    admitted = ngx_http_a2a_authenticate(ctx, NGX_HTTP_A2A_ENDPOINT, err) == NGX_OK;
+    admitted =
+        ngx_http_a2a_authenticate(ctx, NGX_HTTP_A2A_ENDPOINT, err) == NGX_OK;
 
     if (admitted && !ctx->agent->enabled) {
         admitted = 0;
 
-        (void) ngx_http_a2a_error(err, NGX_HTTP_A2A_ERR_DISABLED,
+        (void) ngx_http_a2a_error(
+            err, NGX_HTTP_A2A_ERR_DISABLED,
             "A2A endpoint is disabled. Enable it with \"a2a on\".");
     }
 
@@ -118,7 +123,7 @@ ngx_http_a2a_endpoint_admit(ngx_http_a2a_ctx_t *ctx, ngx_http_a2a_request_t *req
     }
 
     return ngx_http_a2a_error(err, NGX_HTTP_A2A_ERR_CONTENT_TYPE,
-        "Content-Type must be application/json");
+                              "Content-Type must be application/json");
 }
 
 
@@ -129,14 +134,14 @@ ngx_http_a2a_endpoint_send(ngx_http_a2a_ctx_t *ctx, ngx_http_a2a_request_t *req)
     ngx_http_a2a_input_t *input = &req->input;
 
     key = ngx_http_a2a_header(&ctx->request->headers_in.headers,
-        "idempotency-key");
+                              "idempotency-key");
 
     if (key) {
         input->idempotency_key = *key;
     }
 
-    input->stream = req->operation == NGX_HTTP_A2A_STREAM || !req->blocking
-                    || input->hook;
+    input->stream =
+        req->operation == NGX_HTTP_A2A_STREAM || !req->blocking || input->hook;
 
     return ngx_http_a2a_task_send(&ctx->query, input, ctx->request);
 }
@@ -145,7 +150,8 @@ ngx_http_a2a_endpoint_send(ngx_http_a2a_ctx_t *ctx, ngx_http_a2a_request_t *req)
 /* after NGX_OK the reply is somebody else's to send, or has been sent */
 
 static ngx_int_t
-ngx_http_a2a_endpoint_start(ngx_http_a2a_ctx_t *ctx, ngx_http_a2a_request_t *req)
+ngx_http_a2a_endpoint_start(ngx_http_a2a_ctx_t     *ctx,
+                            ngx_http_a2a_request_t *req)
 {
     ngx_http_a2a_query_t *q = &ctx->query;
 
@@ -180,20 +186,20 @@ ngx_http_a2a_endpoint_start(ngx_http_a2a_ctx_t *ctx, ngx_http_a2a_request_t *req
         return ngx_http_a2a_endpoint_list(ctx, req);
 
     case NGX_HTTP_A2A_HOOK_SET:
-        return ngx_http_a2a_task_hooks(q, &req->task_id, NGX_HTTP_A2A_OP_HOOK_SET,
-            &req->hook);
+        return ngx_http_a2a_task_hooks(q, &req->task_id,
+                                       NGX_HTTP_A2A_OP_HOOK_SET, &req->hook);
 
     case NGX_HTTP_A2A_HOOK_GET:
-        return ngx_http_a2a_task_hooks(q, &req->task_id, NGX_HTTP_A2A_OP_HOOK_LIST,
-            &req->hook);
+        return ngx_http_a2a_task_hooks(q, &req->task_id,
+                                       NGX_HTTP_A2A_OP_HOOK_LIST, &req->hook);
 
     case NGX_HTTP_A2A_HOOK_LIST:
-        return ngx_http_a2a_task_hooks(q, &req->task_id, NGX_HTTP_A2A_OP_HOOK_LIST,
-            NULL);
+        return ngx_http_a2a_task_hooks(q, &req->task_id,
+                                       NGX_HTTP_A2A_OP_HOOK_LIST, NULL);
 
     case NGX_HTTP_A2A_HOOK_DELETE:
         return ngx_http_a2a_task_hooks(q, &req->task_id,
-            NGX_HTTP_A2A_OP_HOOK_DELETE, &req->hook);
+                                       NGX_HTTP_A2A_OP_HOOK_DELETE, &req->hook);
 
     default: /* NGX_HTTP_A2A_EXTENDED_CARD */
         return ngx_http_a2a_endpoint_card(ctx, req);
@@ -231,11 +237,13 @@ ngx_http_a2a_endpoint_card(ngx_http_a2a_ctx_t *ctx, ngx_http_a2a_request_t *req)
     ngx_str_t          card;
     ngx_http_a2a_buf_t b;
 
-    rc = ngx_http_a2a_card_extended(ctx, req->dialect >= NGX_HTTP_A2A_RPC_10, &card);
+    rc = ngx_http_a2a_card_extended(ctx, req->dialect >= NGX_HTTP_A2A_RPC_10,
+                                    &card);
 
     if (rc == NGX_DECLINED) {
         return ngx_http_a2a_error(&ctx->query.error,
-            NGX_HTTP_A2A_ERR_NO_EXTENDED_CARD, "This agent has no extended card");
+                                  NGX_HTTP_A2A_ERR_NO_EXTENDED_CARD,
+                                  "This agent has no extended card");
     }
 
     if (rc != NGX_OK) {
@@ -252,7 +260,7 @@ ngx_http_a2a_endpoint_card(ngx_http_a2a_ctx_t *ctx, ngx_http_a2a_request_t *req)
 
 static ngx_int_t
 ngx_http_a2a_endpoint_page(ngx_http_a2a_buf_t *b, ngx_http_a2a_request_t *req,
-    ngx_http_a2a_query_t *q)
+                           ngx_http_a2a_query_t *q)
 {
     ngx_uint_t               i;
     ngx_http_a2a_stored_t   *stored = q->items;
@@ -265,7 +273,7 @@ ngx_http_a2a_endpoint_page(ngx_http_a2a_buf_t *b, ngx_http_a2a_request_t *req,
 
     for (i = 0; i < q->nitems; i++) {
         if (ngx_http_a2a_snapshot(q->pool, &stored[i].head, &stored[i].log, 0,
-                &tasks[i])
+                                  &tasks[i])
             != NGX_OK)
         {
             return NGX_ERROR;
@@ -280,7 +288,7 @@ ngx_http_a2a_endpoint_page(ngx_http_a2a_buf_t *b, ngx_http_a2a_request_t *req,
 
 static ngx_int_t
 ngx_http_a2a_endpoint_task(ngx_http_a2a_buf_t *b, ngx_http_a2a_request_t *req,
-    ngx_http_a2a_query_t *q)
+                           ngx_http_a2a_query_t *q)
 {
     ngx_uint_t              waits;
     ngx_http_a2a_snapshot_t task;
@@ -346,7 +354,7 @@ ngx_http_a2a_endpoint_answer(ngx_http_a2a_query_t *q)
 
     if (status == NGX_ERROR) {
         (void) ngx_http_a2a_error(&q->error, NGX_HTTP_A2A_ERR_INTERNAL,
-            "A stored task cannot be read");
+                                  "A stored task cannot be read");
 
         ngx_http_a2a_endpoint_error(ctx, req, &q->error);
 
@@ -357,8 +365,9 @@ ngx_http_a2a_endpoint_answer(ngx_http_a2a_query_t *q)
 
 
 void
-ngx_http_a2a_endpoint_error(ngx_http_a2a_ctx_t *ctx, ngx_http_a2a_request_t *req,
-    ngx_http_a2a_error_t *err)
+ngx_http_a2a_endpoint_error(ngx_http_a2a_ctx_t     *ctx,
+                            ngx_http_a2a_request_t *req,
+                            ngx_http_a2a_error_t   *err)
 {
     ngx_uint_t         status, as_stream;
     ngx_http_a2a_buf_t b;

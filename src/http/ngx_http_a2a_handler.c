@@ -17,7 +17,8 @@ ngx_http_a2a_handler(ngx_http_request_t *r)
 
     if (ngx_http_a2a_call_owns(r, &vars)) {
         ngx_log_error(NGX_LOG_ERR, r->connection->log, 0,
-            "a2a calls \"%V\", which is an agent's own route", &r->uri);
+                      "a2a calls \"%V\", which is an agent's own route",
+                      &r->uri);
         return NGX_HTTP_INTERNAL_SERVER_ERROR;
     }
 
@@ -61,7 +62,8 @@ static ngx_uint_t
 ngx_http_a2a_below(ngx_str_t *uri, ngx_str_t *prefix, ngx_str_t *rest)
 {
     if (uri->len < prefix->len
-        || (prefix->len && ngx_memcmp(uri->data, prefix->data, prefix->len) != 0)
+        || (prefix->len
+            && ngx_memcmp(uri->data, prefix->data, prefix->len) != 0)
         || (uri->len > prefix->len && uri->data[prefix->len] != '/'))
     {
         return 0;
@@ -94,7 +96,8 @@ ngx_http_a2a_pick_route(ngx_http_a2a_ctx_t *ctx)
     }
 
     if (!below) {
-        if (!agent->server_level || !ngx_http_a2a_starts(uri, "/.well-known/")) {
+        if (!agent->server_level || !ngx_http_a2a_starts(uri, "/.well-known/"))
+        {
             return;
         }
 
@@ -164,7 +167,8 @@ ngx_http_a2a_body_join(ngx_http_a2a_ctx_t *ctx, ngx_chain_t *in)
         if (ngx_buf_in_memory(b)) {
             ngx_memcpy(p, b->pos, size);
 
-        } else if (size && ngx_read_file(b->file, p, size, b->file_pos) != size) {
+        } else if (size && ngx_read_file(b->file, p, size, b->file_pos) != size)
+        {
             return NGX_ERROR;
         }
 
@@ -189,9 +193,11 @@ ngx_http_a2a_body_handler(ngx_http_request_t *r)
              : NGX_OK;
 
     if (rc == NGX_DECLINED) {
-        ngx_http_a2a_reply_error(ctx, NGX_HTTP_REQUEST_ENTITY_TOO_LARGE,
+        ngx_http_a2a_reply_error(
+            ctx, NGX_HTTP_REQUEST_ENTITY_TOO_LARGE,
             "The request is too large for a task of %uz bytes "
-            "(a2a_task_max_size)", ctx->agent->task_max_size);
+            "(a2a_task_max_size)",
+            ctx->agent->task_max_size);
         return;
     }
 
@@ -217,7 +223,8 @@ ngx_http_a2a_body_is_json(ngx_http_a2a_ctx_t *ctx)
     static ngx_str_t a2a = ngx_string("application/a2a+json");
     static ngx_str_t form = ngx_string("application/x-www-form-urlencoded");
 
-    type = r->headers_in.content_type ? &r->headers_in.content_type->value : NULL;
+    type =
+        r->headers_in.content_type ? &r->headers_in.content_type->value : NULL;
 
     if (type && type->len) {
         if (ngx_http_a2a_media_matches(type, &json)

@@ -52,22 +52,22 @@ ngx_int_t ngx_http_a2a_add_variables(ngx_conf_t *cf);
 
 /* neither string is copied */
 ngx_int_t ngx_http_a2a_reply_header(ngx_http_request_t *r, const char *name,
-    const ngx_str_t *value);
+                                    const ngx_str_t *value);
 
 /* a buffer in the request's pool with the cap that replies have */
 void ngx_http_a2a_reply_buf(ngx_http_a2a_ctx_t *ctx, ngx_http_a2a_buf_t *b);
 
 /* "body" may be NULL */
 void ngx_http_a2a_reply(ngx_http_a2a_ctx_t *ctx, ngx_uint_t status,
-    const char *type, ngx_str_t *body);
+                        const char *type, ngx_str_t *body);
 
 /* application/json, or a 500 if the buffer has failed */
 void ngx_http_a2a_reply_json(ngx_http_a2a_ctx_t *ctx, ngx_uint_t status,
-    ngx_http_a2a_buf_t *b);
+                             ngx_http_a2a_buf_t *b);
 
 /* {"error":TEXT} */
 void ngx_http_a2a_reply_error(ngx_http_a2a_ctx_t *ctx, ngx_uint_t status,
-    const char *fmt, ...);
+                              const char *fmt, ...);
 
 /* 405 with Allow, or 204 to OPTIONS */
 void ngx_http_a2a_reply_allow(ngx_http_a2a_ctx_t *ctx, const char *allow);
@@ -102,7 +102,7 @@ typedef enum {
  * endpoint the operation is left to be judged by the caller's rights.
  */
 ngx_int_t ngx_http_a2a_authenticate(ngx_http_a2a_ctx_t *ctx, ngx_uint_t surface,
-    ngx_http_a2a_error_t *err);
+                                    ngx_http_a2a_error_t *err);
 
 
 /* The routes' handlers; ctx->path starts with a slash or is empty. */
@@ -122,19 +122,20 @@ void ngx_http_a2a_management_route(ngx_http_a2a_ctx_t *ctx);
 void ngx_http_a2a_delegate_route(ngx_http_a2a_ctx_t *ctx);
 
 /* an error in the management API's shapes; "id" is the task's, or NULL */
-void ngx_http_a2a_management_error(ngx_http_a2a_ctx_t *ctx,
-    ngx_http_a2a_error_t *err, ngx_str_t *id);
+void ngx_http_a2a_management_error(ngx_http_a2a_ctx_t   *ctx,
+                                   ngx_http_a2a_error_t *err, ngx_str_t *id);
 
 
 /* The card. */
 
 /* the endpoint's URL as the client sees it, in "pool" */
-ngx_int_t ngx_http_a2a_public_url(ngx_http_a2a_agent_t *agent,
-    ngx_http_a2a_origin_t *origin, ngx_pool_t *pool, ngx_str_t *url);
+ngx_int_t ngx_http_a2a_public_url(ngx_http_a2a_agent_t  *agent,
+                                  ngx_http_a2a_origin_t *origin,
+                                  ngx_pool_t *pool, ngx_str_t *url);
 
 /* for 1.0 or else for 0.3; NGX_DECLINED if the agent has no extended card */
 ngx_int_t ngx_http_a2a_card_extended(ngx_http_a2a_ctx_t *ctx, ngx_uint_t v1,
-    ngx_str_t *card);
+                                     ngx_str_t *card);
 
 /* the "agent", "capabilities" and "skills" members of the status reply */
 void ngx_http_a2a_card_summary(ngx_http_a2a_ctx_t *ctx, ngx_http_a2a_buf_t *b);

@@ -19,7 +19,7 @@ static size_t ngx_http_a2a_held;
 
 ngx_int_t
 ngx_http_a2a_reply_header(ngx_http_request_t *r, const char *name,
-    const ngx_str_t *value)
+                          const ngx_str_t *value)
 {
     ngx_table_elt_t *h;
 
@@ -115,7 +115,7 @@ ngx_http_a2a_finalize(ngx_http_a2a_ctx_t *ctx, ngx_int_t rc)
 
 static ngx_int_t
 ngx_http_a2a_reply_send(ngx_http_request_t *r, ngx_uint_t status,
-    const char *type, ngx_str_t *body)
+                        const char *type, ngx_str_t *body)
 {
     ngx_int_t   rc;
     ngx_buf_t  *b;
@@ -180,7 +180,7 @@ ngx_http_a2a_reply_send(ngx_http_request_t *r, ngx_uint_t status,
 
 void
 ngx_http_a2a_reply(ngx_http_a2a_ctx_t *ctx, ngx_uint_t status, const char *type,
-    ngx_str_t *body)
+                   ngx_str_t *body)
 {
     ngx_int_t rc;
 
@@ -192,24 +192,24 @@ ngx_http_a2a_reply(ngx_http_a2a_ctx_t *ctx, ngx_uint_t status, const char *type,
 
 void
 ngx_http_a2a_reply_json(ngx_http_a2a_ctx_t *ctx, ngx_uint_t status,
-    ngx_http_a2a_buf_t *b)
+                        ngx_http_a2a_buf_t *b)
 {
     static ngx_str_t busy = ngx_string(
         "{\"error\":\"Too many large replies are waiting to be read\"}");
 
     if (b->failed) {
-        ngx_log_error(NGX_LOG_ERR, ctx->request->connection->log, 0,
-            "a2a reply %s", b->failed == NGX_HTTP_A2A_BUF_TOO_LARGE
-                                ? "is too large"
-                                : "does not fit in memory");
+        ngx_log_error(
+            NGX_LOG_ERR, ctx->request->connection->log, 0, "a2a reply %s",
+            b->failed == NGX_HTTP_A2A_BUF_TOO_LARGE ? "is too large"
+                                                    : "does not fit in memory");
 
         ngx_http_a2a_finalize(ctx, NGX_HTTP_INTERNAL_SERVER_ERROR);
         return;
     }
 
     if (ngx_http_a2a_reply_hold(ctx, b->size) != NGX_OK) {
-        ngx_http_a2a_reply(ctx, NGX_HTTP_SERVICE_UNAVAILABLE, "application/json",
-            &busy);
+        ngx_http_a2a_reply(ctx, NGX_HTTP_SERVICE_UNAVAILABLE,
+                           "application/json", &busy);
         return;
     }
 
@@ -219,7 +219,7 @@ ngx_http_a2a_reply_json(ngx_http_a2a_ctx_t *ctx, ngx_uint_t status,
 
 void
 ngx_http_a2a_reply_error(ngx_http_a2a_ctx_t *ctx, ngx_uint_t status,
-    const char *fmt, ...)
+                         const char *fmt, ...)
 {
     u_char             text[512], *end;
     va_list            args;
@@ -258,10 +258,11 @@ ngx_http_a2a_reply_allow(ngx_http_a2a_ctx_t *ctx, const char *allow)
 
     if (ngx_http_a2a_reply_header(r, "Allow", &methods) != NGX_OK
         || (r->method == NGX_HTTP_OPTIONS
-            && (ngx_http_a2a_reply_header(r, "Access-Control-Allow-Methods", &methods)
+            && (ngx_http_a2a_reply_header(r, "Access-Control-Allow-Methods",
+                                          &methods)
                     != NGX_OK
                 || ngx_http_a2a_reply_header(r, "Access-Control-Allow-Headers",
-                       &headers)
+                                             &headers)
                        != NGX_OK)))
     {
         ngx_http_a2a_finalize(ctx, NGX_HTTP_INTERNAL_SERVER_ERROR);
@@ -271,6 +272,7 @@ ngx_http_a2a_reply_allow(ngx_http_a2a_ctx_t *ctx, const char *allow)
 
     } else {
         ngx_http_a2a_reply_error(ctx, NGX_HTTP_NOT_ALLOWED,
-            "Method not allowed; this route takes %s", allow);
+                                 "Method not allowed; this route takes %s",
+                                 allow);
     }
 }

@@ -12,7 +12,7 @@
 #define NGX_HTTP_A2A_STREAM_BATCH 12288
 
 /* how long the first frame waits to see if a bare message is the answer */
-#define NGX_HTTP_A2A_BARE_WAIT    250
+#define NGX_HTTP_A2A_BARE_WAIT 250
 
 
 typedef struct {
@@ -39,12 +39,12 @@ typedef struct {
 } ngx_http_a2a_stream_t;
 
 
-static void ngx_http_a2a_stream_cleanup(void *data);
-static void ngx_http_a2a_stream_changed(ngx_http_a2a_query_t *q);
-static void ngx_http_a2a_stream_timer(ngx_event_t *ev);
-static void ngx_http_a2a_stream_writable(ngx_http_request_t *r);
+static void      ngx_http_a2a_stream_cleanup(void *data);
+static void      ngx_http_a2a_stream_changed(ngx_http_a2a_query_t *q);
+static void      ngx_http_a2a_stream_timer(ngx_event_t *ev);
+static void      ngx_http_a2a_stream_writable(ngx_http_request_t *r);
 static ngx_int_t ngx_http_a2a_stream_open(ngx_http_a2a_stream_t *s);
-static void ngx_http_a2a_stream_pump(ngx_http_a2a_stream_t *s);
+static void      ngx_http_a2a_stream_pump(ngx_http_a2a_stream_t *s);
 
 
 ngx_int_t
@@ -85,7 +85,8 @@ ngx_http_a2a_stream(ngx_http_a2a_ctx_t *ctx, ngx_http_a2a_request_t *req)
         n = ngx_atoi(id->data, id->len);
 
         if (n == NGX_ERROR) {
-            return ngx_http_a2a_error(&ctx->query.error, NGX_HTTP_A2A_ERR_PARAMS,
+            return ngx_http_a2a_error(
+                &ctx->query.error, NGX_HTTP_A2A_ERR_PARAMS,
                 "Invalid params: Last-Event-ID must be the id of an event");
         }
 
@@ -133,7 +134,7 @@ ngx_http_a2a_stream_changed(ngx_http_a2a_query_t *q)
     if (!q->error.kind && q->may_be_bare && !s->waited) {
         s->waited = 1;
         ngx_add_timer(&s->timer,
-            ngx_min(NGX_HTTP_A2A_BARE_WAIT, ctx->agent->heartbeat));
+                      ngx_min(NGX_HTTP_A2A_BARE_WAIT, ctx->agent->heartbeat));
         return;
     }
 
@@ -185,7 +186,8 @@ ngx_http_a2a_stream_first_frame(ngx_http_a2a_stream_t *s, ngx_pool_t *pool)
         s->ending = !ngx_http_a2a_is_active(state);
 
     } else if (task.sequence < s->resume) {
-        return ngx_http_a2a_error(&q->error, NGX_HTTP_A2A_ERR_PARAMS,
+        return ngx_http_a2a_error(
+            &q->error, NGX_HTTP_A2A_ERR_PARAMS,
             "Invalid params: Last-Event-ID is past the task's last event, %ui",
             task.sequence);
 
@@ -194,7 +196,8 @@ ngx_http_a2a_stream_first_frame(ngx_http_a2a_stream_t *s, ngx_pool_t *pool)
         s->replayed = q->log->len;
 
         if (s->ending && !s->resume && !s->req->may_be_finished) {
-            return ngx_http_a2a_error(&q->error, NGX_HTTP_A2A_ERR_UNSUPPORTED,
+            return ngx_http_a2a_error(
+                &q->error, NGX_HTTP_A2A_ERR_UNSUPPORTED,
                 "Task %V is %V; there is nothing to subscribe to", &q->head->id,
                 &ngx_http_a2a_state_names[state]);
         }
@@ -210,7 +213,7 @@ ngx_http_a2a_stream_first_frame(ngx_http_a2a_stream_t *s, ngx_pool_t *pool)
 unreadable:
 
     return ngx_http_a2a_error(&q->error, NGX_HTTP_A2A_ERR_INTERNAL,
-        "A stored task cannot be read");
+                              "A stored task cannot be read");
 }
 
 
@@ -231,7 +234,8 @@ ngx_http_a2a_stream_open(ngx_http_a2a_stream_t *s)
     /* asking first spares a flood of subscribers the work of a snapshot each */
 
     if (!q->turn && ngx_http_a2a_reply_hold(s->ctx, q->log->len) != NGX_OK) {
-        (void) ngx_http_a2a_error(&q->error, NGX_HTTP_A2A_ERR_UNAVAILABLE,
+        (void) ngx_http_a2a_error(
+            &q->error, NGX_HTTP_A2A_ERR_UNAVAILABLE,
             "Too many large replies are waiting to be read");
         return NGX_DECLINED;
     }
@@ -310,7 +314,7 @@ ngx_http_a2a_stream_render(ngx_http_a2a_stream_t *s)
 
         if (ngx_http_a2a_event_decode(pool, &rest, &ev) != NGX_OK) {
             (void) ngx_http_a2a_error(&q->error, NGX_HTTP_A2A_ERR_INTERNAL,
-                "A stored task cannot be read");
+                                      "A stored task cannot be read");
             break;
         }
 
@@ -322,7 +326,7 @@ ngx_http_a2a_stream_render(ngx_http_a2a_stream_t *s)
                             && s->offset >= s->replayed));
 
         ngx_http_a2a_wire_frame_event(&s->out, s->req, pool, &s->head, &ev,
-            ++s->sequence, s->ending);
+                                      ++s->sequence, s->ending);
     }
 
     if (pool) {
@@ -370,9 +374,10 @@ ngx_http_a2a_stream_pump(ngx_http_a2a_stream_t *s)
             ngx_http_a2a_stream_render(s);
         }
 
-        if (s->out.failed || ngx_http_a2a_reply_hold(s->ctx, s->out.size) != NGX_OK) {
+        if (s->out.failed
+            || ngx_http_a2a_reply_hold(s->ctx, s->out.size) != NGX_OK) {
             ngx_log_error(NGX_LOG_ERR, r->connection->log, 0,
-                "a2a has no room for the frames of a stream");
+                          "a2a has no room for the frames of a stream");
             ngx_http_a2a_stream_drop(s, NGX_ERROR);
             return;
         }
@@ -462,7 +467,6 @@ ngx_http_a2a_stream_writable(ngx_http_request_t *r)
 static void
 ngx_http_a2a_stream_timer(ngx_event_t *ev)
 {
-    u_char                 time[NGX_HTTP_A2A_TIME_LEN];
     ngx_http_a2a_stream_t *s = ev->data;
 
     if (!s->opened) {
@@ -475,8 +479,7 @@ ngx_http_a2a_stream_timer(ngx_event_t *ev)
     /* an idle stream's buffer has been taken and emptied */
 
     if (s->buf.start == NULL) {
-        ngx_http_a2a_time_print(time, ngx_http_a2a_now());
-        ngx_http_a2a_buf_printf(&s->out, ": heartbeat %*s\n\n", sizeof(time), time);
+        ngx_http_a2a_wire_heartbeat(&s->out, s->req);
     }
 
     ngx_http_a2a_stream_pump(s);

@@ -11,21 +11,17 @@
     }
 
 
-static ngx_int_t ngx_http_a2a_variable_get(ngx_http_request_t *r,
-    ngx_http_variable_value_t *v, uintptr_t data);
+static ngx_int_t ngx_http_a2a_variable_get(ngx_http_request_t        *r,
+                                           ngx_http_variable_value_t *v,
+                                           uintptr_t                  data);
 
 
 static ngx_http_variable_t ngx_http_a2a_variables[] = {
-    ngx_http_a2a_variable(method),
-    ngx_http_a2a_variable(task_id),
-    ngx_http_a2a_variable(context_id),
-    ngx_http_a2a_variable(skill),
-    ngx_http_a2a_variable(caller),
-    ngx_http_a2a_variable(state),
-    ngx_http_a2a_variable(provider),
-    ngx_http_a2a_variable(model),
-    ngx_http_a2a_variable(cost),
-    ngx_http_null_variable,
+    ngx_http_a2a_variable(method),     ngx_http_a2a_variable(task_id),
+    ngx_http_a2a_variable(context_id), ngx_http_a2a_variable(skill),
+    ngx_http_a2a_variable(caller),     ngx_http_a2a_variable(state),
+    ngx_http_a2a_variable(provider),   ngx_http_a2a_variable(model),
+    ngx_http_a2a_variable(cost),       ngx_http_null_variable,
 };
 
 
@@ -50,7 +46,7 @@ ngx_http_a2a_add_variables(ngx_conf_t *cf)
 
 static ngx_int_t
 ngx_http_a2a_variable_get(ngx_http_request_t *r, ngx_http_variable_value_t *v,
-    uintptr_t data)
+                          uintptr_t data)
 {
     ngx_str_t           *value;
     ngx_http_a2a_ctx_t  *ctx;

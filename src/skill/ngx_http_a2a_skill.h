@@ -25,7 +25,7 @@ typedef struct {
      * been checked against the skill's input modes.
      */
     ngx_int_t (*check)(ngx_http_a2a_agent_t *agent, ngx_http_a2a_skill_t *skill,
-        ngx_http_a2a_input_t *input, ngx_http_a2a_error_t *err);
+                       ngx_http_a2a_input_t *input, ngx_http_a2a_error_t *err);
 
     void (*start)(ngx_http_a2a_run_t *run);
 
@@ -130,7 +130,7 @@ void ngx_http_a2a_run_emit(ngx_http_a2a_run_t *run, ngx_http_a2a_event_t *ev);
 
 /* "text" is the status message and "metadata" a JSON object; each or NULL */
 void ngx_http_a2a_run_finish(ngx_http_a2a_run_t *run, ngx_uint_t state,
-    const ngx_str_t *text, const ngx_str_t *metadata);
+                             const ngx_str_t *text, const ngx_str_t *metadata);
 
 /* finishes as failed, with a cause in ngx_sprintf() formats */
 void ngx_http_a2a_run_fail(ngx_http_a2a_run_t *run, const char *fmt, ...);
@@ -140,7 +140,7 @@ void ngx_http_a2a_run_fail(ngx_http_a2a_run_t *run, const char *fmt, ...);
  * its work goes on elsewhere and whoever follows that appends to it.
  */
 void ngx_http_a2a_run_hand_over(ngx_http_a2a_run_t *run, ngx_msec_t ttl,
-    const ngx_str_t *metadata);
+                                const ngx_str_t *metadata);
 
 
 /* ends with a row whose id is empty */

@@ -24,8 +24,9 @@ ngx_http_a2a_task_cancel(ngx_http_a2a_query_t *q, ngx_str_t *id)
 
     /* the hub's id is in the log */
 
-    return ngx_http_a2a_query_read(q, id,
-        q->agent->conductor ? 0 : NGX_HTTP_A2A_ANY_SIZE, ngx_http_a2a_cancel_found);
+    return ngx_http_a2a_query_read(
+        q, id, q->agent->conductor ? 0 : NGX_HTTP_A2A_ANY_SIZE,
+        ngx_http_a2a_cancel_found);
 }
 
 
@@ -35,8 +36,8 @@ ngx_http_a2a_cancel_too_late(ngx_http_a2a_query_t *q, ngx_uint_t state)
     q->error.state = state;
 
     return ngx_http_a2a_error(&q->error, NGX_HTTP_A2A_ERR_NOT_CANCELABLE,
-        "Task %V cannot be canceled: it is %V", &q->head->id,
-        &ngx_http_a2a_state_names[state]);
+                              "Task %V cannot be canceled: it is %V",
+                              &q->head->id, &ngx_http_a2a_state_names[state]);
 }
 
 
@@ -79,7 +80,8 @@ ngx_http_a2a_cancel_at_hub(ngx_http_a2a_query_t *q)
     }
 
     if (q->agent->conductor == NULL) {
-        return ngx_http_a2a_error(&q->error, NGX_HTTP_A2A_ERR_UNSUPPORTED,
+        return ngx_http_a2a_error(
+            &q->error, NGX_HTTP_A2A_ERR_UNSUPPORTED,
             "This agent has no Conductor hub to pass the cancel to");
     }
 
@@ -90,7 +92,8 @@ ngx_http_a2a_cancel_at_hub(ngx_http_a2a_query_t *q)
     ngx_http_a2a_conductor_hub_id(q->pool, &task, &hub_id);
 
     if (hub_id.len == 0) {
-        return ngx_http_a2a_error(&q->error, NGX_HTTP_A2A_ERR_UNAVAILABLE,
+        return ngx_http_a2a_error(
+            &q->error, NGX_HTTP_A2A_ERR_UNAVAILABLE,
             "The task is on its way to the Conductor hub; try again");
     }
 
@@ -116,14 +119,16 @@ ngx_http_a2a_cancel_hub_done(ngx_http_a2a_call_t *call)
 
     if (call->result != NGX_HTTP_A2A_CALL_OK) {
         rc = ngx_http_a2a_error(&q->error, NGX_HTTP_A2A_ERR_UNAVAILABLE,
-            "Conductor hub did not take the cancel: %s", call->cause);
+                                "Conductor hub did not take the cancel: %s",
+                                call->cause);
 
     } else if (call->status / 100 == 2 || call->status == NGX_HTTP_NOT_FOUND) {
         rc = ngx_http_a2a_cancel_store(q);
 
     } else {
         rc = ngx_http_a2a_error(&q->error, NGX_HTTP_A2A_ERR_UNAVAILABLE,
-            "Conductor hub refused the cancel (HTTP %ui)", call->status);
+                                "Conductor hub refused the cancel (HTTP %ui)",
+                                call->status);
     }
 
     if (rc != NGX_OK) {

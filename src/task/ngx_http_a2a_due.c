@@ -26,7 +26,7 @@ typedef struct {
 static void ngx_http_a2a_due_poll(ngx_event_t *ev);
 static void ngx_http_a2a_due_polled(ngx_http_a2a_op_t *op);
 static void ngx_http_a2a_due_fail(ngx_http_a2a_space_t *space,
-    ngx_http_a2a_due_t *due);
+                                  ngx_http_a2a_due_t   *due);
 static void ngx_http_a2a_due_orphan_stored(ngx_http_a2a_op_t *op);
 
 
@@ -42,8 +42,8 @@ ngx_http_a2a_due_init(ngx_cycle_t *cycle, ngx_http_a2a_main_conf_t *amcf)
     ngx_http_a2a_space_t **spaces = amcf->spaces.elts;
     ngx_http_a2a_poller_t *poller;
 
-    ngx_http_a2a_pollers = ngx_pcalloc(cycle->pool,
-        amcf->spaces.nelts * sizeof(ngx_http_a2a_poller_t));
+    ngx_http_a2a_pollers = ngx_pcalloc(
+        cycle->pool, amcf->spaces.nelts * sizeof(ngx_http_a2a_poller_t));
     if (ngx_http_a2a_pollers == NULL) {
         return NGX_ERROR;
     }
@@ -72,7 +72,8 @@ ngx_http_a2a_due_init(ngx_cycle_t *cycle, ngx_http_a2a_main_conf_t *amcf)
 void
 ngx_http_a2a_due_kick(ngx_http_a2a_space_t *space)
 {
-    ngx_post_event(&ngx_http_a2a_pollers[space->index].event, &ngx_posted_events);
+    ngx_post_event(&ngx_http_a2a_pollers[space->index].event,
+                   &ngx_posted_events);
 }
 
 
@@ -194,7 +195,8 @@ ngx_http_a2a_due_orphan_stored(ngx_http_a2a_op_t *op)
 {
     if (op->result == NGX_HTTP_A2A_STORE_OK) {
         ngx_log_error(NGX_LOG_WARN, ngx_cycle->log, 0,
-            "a2a task %V fails: its worker process died", &op->head.id);
+                      "a2a task %V fails: its worker process died",
+                      &op->head.id);
     }
 
     op->had_runner = 0;
@@ -205,7 +207,7 @@ ngx_http_a2a_due_orphan_stored(ngx_http_a2a_op_t *op)
 
 ngx_http_a2a_op_t *
 ngx_http_a2a_status_op(ngx_http_a2a_space_t *space, ngx_pool_t *pool,
-    ngx_http_a2a_head_t *head, ngx_http_a2a_event_t *ev)
+                       ngx_http_a2a_head_t *head, ngx_http_a2a_event_t *ev)
 {
     ngx_http_a2a_op_t *op;
     ngx_http_a2a_buf_t b;
@@ -224,7 +226,8 @@ ngx_http_a2a_status_op(ngx_http_a2a_space_t *space, ngx_pool_t *pool,
     op->head.updated = ev->time;
     op->head.created = head->created;
 
-    if (b.failed || ngx_http_a2a_copy(op->pool, &op->head.id, &head->id) != NGX_OK
+    if (b.failed
+        || ngx_http_a2a_copy(op->pool, &op->head.id, &head->id) != NGX_OK
         || ngx_http_a2a_copy(op->pool, &op->head.context_id, &head->context_id)
                != NGX_OK
         || ngx_http_a2a_copy(op->pool, &op->head.owner, &head->owner) != NGX_OK

@@ -17,12 +17,13 @@ typedef struct {
 static void      ngx_http_a2a_hooks_found(ngx_http_a2a_query_t *q);
 static void      ngx_http_a2a_hooks_done(ngx_http_a2a_op_t *op);
 static ngx_int_t ngx_http_a2a_hooks_decode(ngx_http_a2a_query_t *q,
-    ngx_http_a2a_op_t *op, ngx_http_a2a_hook_t *wanted);
+                                           ngx_http_a2a_op_t    *op,
+                                           ngx_http_a2a_hook_t  *wanted);
 
 
 ngx_int_t
 ngx_http_a2a_hook_prepare(ngx_http_a2a_query_t *q, ngx_http_a2a_hook_t *hook,
-    ngx_http_a2a_stored_hook_t *stored)
+                          ngx_http_a2a_stored_hook_t *stored)
 {
     ngx_http_a2a_buf_t b;
 
@@ -38,7 +39,8 @@ ngx_http_a2a_hook_prepare(ngx_http_a2a_query_t *q, ngx_http_a2a_hook_t *hook,
     ngx_http_a2a_hook_encode(&b, hook);
 
     if (b.failed == NGX_HTTP_A2A_BUF_TOO_LARGE) {
-        return ngx_http_a2a_error(&q->error, NGX_HTTP_A2A_ERR_PARAMS,
+        return ngx_http_a2a_error(
+            &q->error, NGX_HTTP_A2A_ERR_PARAMS,
             "Invalid params: a push notification config may take %d bytes",
             NGX_HTTP_A2A_HOOK_MAX_SIZE);
     }
@@ -52,17 +54,18 @@ ngx_http_a2a_hook_prepare(ngx_http_a2a_query_t *q, ngx_http_a2a_hook_t *hook,
 
 ngx_int_t
 ngx_http_a2a_task_hooks(ngx_http_a2a_query_t *q, ngx_str_t *id, ngx_uint_t type,
-    ngx_http_a2a_hook_t *hook)
+                        ngx_http_a2a_hook_t *hook)
 {
     ngx_http_a2a_op_t    *op;
     ngx_http_a2a_hooks_t *hooks;
 
     if (q->agent->push == NULL) {
         return ngx_http_a2a_error(&q->error, NGX_HTTP_A2A_ERR_NO_PUSH,
-            "Push notifications are not supported");
+                                  "Push notifications are not supported");
     }
 
-    if (type != NGX_HTTP_A2A_OP_HOOK_LIST && ngx_http_a2a_may_write(q) != NGX_OK) {
+    if (type != NGX_HTTP_A2A_OP_HOOK_LIST
+        && ngx_http_a2a_may_write(q) != NGX_OK) {
         return NGX_ERROR;
     }
 
@@ -82,7 +85,7 @@ ngx_http_a2a_task_hooks(ngx_http_a2a_query_t *q, ngx_str_t *id, ngx_uint_t type,
     q->state = hooks;
 
     return ngx_http_a2a_query_read(q, id, NGX_HTTP_A2A_ANY_SIZE,
-        ngx_http_a2a_hooks_found);
+                                   ngx_http_a2a_hooks_found);
 }
 
 
@@ -92,7 +95,8 @@ ngx_http_a2a_hooks_found(ngx_http_a2a_query_t *q)
     ngx_http_a2a_hooks_t *hooks = q->state;
     ngx_http_a2a_op_t    *op = hooks->op;
 
-    if ((op->type != NGX_HTTP_A2A_OP_HOOK_LIST && ngx_http_a2a_must_own(q) != NGX_OK)
+    if ((op->type != NGX_HTTP_A2A_OP_HOOK_LIST
+         && ngx_http_a2a_must_own(q) != NGX_OK)
         || (op->type == NGX_HTTP_A2A_OP_HOOK_SET
             && ngx_http_a2a_hook_prepare(q, hooks->hook, &op->hook) != NGX_OK))
     {
@@ -133,7 +137,7 @@ ngx_http_a2a_hooks_done(ngx_http_a2a_op_t *op)
 
 static ngx_int_t
 ngx_http_a2a_hooks_decode(ngx_http_a2a_query_t *q, ngx_http_a2a_op_t *op,
-    ngx_http_a2a_hook_t *wanted)
+                          ngx_http_a2a_hook_t *wanted)
 {
     ngx_uint_t                  i;
     ngx_http_a2a_hook_t        *hook;
@@ -149,13 +153,13 @@ ngx_http_a2a_hooks_decode(ngx_http_a2a_query_t *q, ngx_http_a2a_op_t *op,
     for (i = 0; i < op->nitems && !(wanted && q->nitems); i++) {
 
         if (wanted && wanted->id.len
-            && !ngx_http_a2a_equal(&wanted->id, &stored[i].id))
-        {
+            && !ngx_http_a2a_equal(&wanted->id, &stored[i].id)) {
             continue;
         }
 
         if (ngx_http_a2a_hook_decode(&stored[i].value, hook) != NGX_OK) {
-            return ngx_http_a2a_error(&q->error, NGX_HTTP_A2A_ERR_INTERNAL,
+            return ngx_http_a2a_error(
+                &q->error, NGX_HTTP_A2A_ERR_INTERNAL,
                 "A stored push notification config cannot be read");
         }
 
@@ -173,7 +177,8 @@ ngx_http_a2a_hooks_decode(ngx_http_a2a_query_t *q, ngx_http_a2a_op_t *op,
 
     if (wanted && q->nitems == 0) {
         return ngx_http_a2a_error(&q->error, NGX_HTTP_A2A_ERR_NOT_FOUND,
-            "Push notification config not found: %V", &wanted->id);
+                                  "Push notification config not found: %V",
+                                  &wanted->id);
     }
 
     return NGX_OK;

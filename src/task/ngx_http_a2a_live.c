@@ -22,14 +22,15 @@ typedef struct {
 } ngx_http_a2a_lives_t;
 
 
-static void ngx_http_a2a_live_notify(ngx_http_a2a_space_t *space, ngx_str_t *id);
-static void ngx_http_a2a_live_pump(ngx_event_t *ev);
-static void ngx_http_a2a_live_timer(ngx_event_t *ev);
-static void ngx_http_a2a_live_read(ngx_http_a2a_live_t *live);
-static void ngx_http_a2a_live_read_done(ngx_http_a2a_op_t *op);
+static void      ngx_http_a2a_live_notify(ngx_http_a2a_space_t *space,
+                                          ngx_str_t            *id);
+static void      ngx_http_a2a_live_pump(ngx_event_t *ev);
+static void      ngx_http_a2a_live_timer(ngx_event_t *ev);
+static void      ngx_http_a2a_live_read(ngx_http_a2a_live_t *live);
+static void      ngx_http_a2a_live_read_done(ngx_http_a2a_op_t *op);
 static ngx_int_t ngx_http_a2a_live_take(ngx_http_a2a_live_t *live,
-    ngx_http_a2a_op_t *op);
-static u_char *ngx_http_a2a_live_log(ngx_log_t *log, u_char *buf, size_t len);
+                                        ngx_http_a2a_op_t   *op);
+static u_char   *ngx_http_a2a_live_log(ngx_log_t *log, u_char *buf, size_t len);
 
 
 /* one for each namespace, in workers only */
@@ -49,7 +50,7 @@ ngx_http_a2a_live_init(ngx_cycle_t *cycle, ngx_http_a2a_main_conf_t *amcf)
 
     for (i = 0; i < amcf->spaces.nelts; i++) {
         ngx_rbtree_init(&lives[i].tree, &lives[i].sentinel,
-            ngx_str_rbtree_insert_value);
+                        ngx_str_rbtree_insert_value);
     }
 
     ngx_http_a2a_lives = lives;
@@ -101,7 +102,8 @@ ngx_http_a2a_live_create(ngx_http_a2a_agent_t *agent, ngx_str_t *id)
 
     ngx_http_a2a_buf_init(&live->events, pool, 512, NGX_MAX_INT32_VALUE);
     ngx_http_a2a_buf_init(&live->text, pool, 64, NGX_MAX_INT32_VALUE);
-    ngx_http_a2a_buf_init(&live->pending.events, pool, 128, NGX_MAX_INT32_VALUE);
+    ngx_http_a2a_buf_init(&live->pending.events, pool, 128,
+                          NGX_MAX_INT32_VALUE);
 
     live->flight = live->pending;
 
@@ -120,10 +122,11 @@ ngx_http_a2a_live_create(ngx_http_a2a_agent_t *agent, ngx_str_t *id)
     ngx_add_timer(&live->timer, agent->task_ttl);
 
     live->node.str = live->head.id;
-    live->node.node.key = ngx_murmur_hash2(live->head.id.data, live->head.id.len);
+    live->node.node.key =
+        ngx_murmur_hash2(live->head.id.data, live->head.id.len);
 
     ngx_rbtree_insert(&ngx_http_a2a_lives[agent->space->index].tree,
-        &live->node.node);
+                      &live->node.node);
 
     ngx_http_a2a_live_wake(live);
 
@@ -135,7 +138,7 @@ static void
 ngx_http_a2a_live_free(ngx_http_a2a_live_t *live)
 {
     ngx_rbtree_delete(&ngx_http_a2a_lives[live->agent->space->index].tree,
-        &live->node.node);
+                      &live->node.node);
 
     ngx_del_timer(&live->timer);
 
@@ -166,7 +169,7 @@ ngx_http_a2a_live_log(ngx_log_t *log, u_char *buf, size_t len)
 
 void
 ngx_http_a2a_live_each(ngx_http_a2a_space_t *space,
-    void (*visit)(ngx_http_a2a_live_t *live))
+                       void (*visit)(ngx_http_a2a_live_t *live))
 {
     ngx_rbtree_t      *tree;
     ngx_rbtree_node_t *node;
@@ -285,7 +288,7 @@ ngx_http_a2a_live_read(ngx_http_a2a_live_t *live)
     live->read_pool = ngx_create_pool(1024, &live->log);
 
     op = live->read_pool ? ngx_http_a2a_op(live->agent->space, live->read_pool,
-                               NGX_HTTP_A2A_OP_READ)
+                                           NGX_HTTP_A2A_OP_READ)
                          : NULL;
 
     if (op == NULL) {
@@ -333,7 +336,8 @@ ngx_http_a2a_live_read_done(ngx_http_a2a_op_t *op)
 
     } else if (rc == NGX_ABORT) {
         (void) ngx_http_a2a_error(&err, NGX_HTTP_A2A_ERR_INTERNAL,
-            "The task store has lost events of task %V", &live->head.id);
+                                  "The task store has lost events of task %V",
+                                  &live->head.id);
 
     } else if (rc == NGX_AGAIN) {
         (void) ngx_http_a2a_store_error(op, &err);
@@ -412,7 +416,8 @@ ngx_http_a2a_live_take(ngx_http_a2a_live_t *live, ngx_http_a2a_op_t *op)
     live->watching = 1;
 
     if (op->log.len == 0) {
-        return (op->head.state == head->state || !size) ? NGX_DECLINED : NGX_ABORT;
+        return (op->head.state == head->state || !size) ? NGX_DECLINED
+                                                        : NGX_ABORT;
     }
 
     /* an append of ours, whose answer was lost; its repeat will settle that */
@@ -424,10 +429,13 @@ ngx_http_a2a_live_take(ngx_http_a2a_live_t *live, ngx_http_a2a_op_t *op)
     }
 
     if (size == 0
-        && (ngx_http_a2a_copy(live->pool, &head->context_id, &op->head.context_id)
+        && (ngx_http_a2a_copy(live->pool, &head->context_id,
+                              &op->head.context_id)
                 != NGX_OK
-            || ngx_http_a2a_copy(live->pool, &head->owner, &op->head.owner) != NGX_OK
-            || ngx_http_a2a_copy(live->pool, &head->skill, &op->head.skill) != NGX_OK))
+            || ngx_http_a2a_copy(live->pool, &head->owner, &op->head.owner)
+                   != NGX_OK
+            || ngx_http_a2a_copy(live->pool, &head->skill, &op->head.skill)
+                   != NGX_OK))
     {
         return NGX_ERROR;
     }
@@ -456,9 +464,10 @@ void
 ngx_http_a2a_live_abort(ngx_http_a2a_live_t *live, ngx_http_a2a_error_t *err)
 {
     ngx_log_error(NGX_LOG_ERR, &live->log, 0, "a2a gives up a task: %*s",
-        err->len, err->text);
+                  err->len, err->text);
 
-    /* the due queue ends the task in the store, at its deadline at the latest */
+    /* the due queue ends the task in the store, at its deadline at the latest
+     */
 
     ngx_http_a2a_turn_stop(live);
 
@@ -472,7 +481,7 @@ ngx_http_a2a_live_abort(ngx_http_a2a_live_t *live, ngx_http_a2a_error_t *err)
 
 ngx_int_t
 ngx_http_a2a_live_attach(ngx_http_a2a_live_t *live, ngx_queue_t *queue,
-    ngx_http_a2a_query_t *q)
+                         ngx_http_a2a_query_t *q)
 {
     if (q->cleanup == NULL) {
         q->cleanup = ngx_pool_cleanup_add(q->pool, 0);
@@ -531,9 +540,12 @@ ngx_http_a2a_live_show(ngx_http_a2a_live_t *live, ngx_http_a2a_query_t *q)
     }
 
     if (vars && !live->writer && outcome->provider.len + outcome->model.len
-        && (ngx_http_a2a_copy(q->pool, &vars->provider, &outcome->provider) != NGX_OK
-            || ngx_http_a2a_copy(q->pool, &vars->model, &outcome->model) != NGX_OK
-            || ngx_http_a2a_copy(q->pool, &vars->cost, &outcome->cost) != NGX_OK))
+        && (ngx_http_a2a_copy(q->pool, &vars->provider, &outcome->provider)
+                != NGX_OK
+            || ngx_http_a2a_copy(q->pool, &vars->model, &outcome->model)
+                   != NGX_OK
+            || ngx_http_a2a_copy(q->pool, &vars->cost, &outcome->cost)
+                   != NGX_OK))
     {
         return ngx_http_a2a_no_memory(&q->error);
     }
@@ -544,7 +556,7 @@ ngx_http_a2a_live_show(ngx_http_a2a_live_t *live, ngx_http_a2a_query_t *q)
 
 void
 ngx_http_a2a_live_tell(ngx_http_a2a_live_t *live, ngx_queue_t *queue,
-    ngx_http_a2a_error_t *err)
+                       ngx_http_a2a_error_t *err)
 {
     ngx_queue_t           rest;
     ngx_http_a2a_query_t *q;
@@ -611,7 +623,8 @@ ngx_http_a2a_task_follow(ngx_http_a2a_query_t *q, ngx_str_t *id)
     }
 
     if (live->nqueries >= NGX_HTTP_A2A_MAX_QUERIES && q->live != live) {
-        return ngx_http_a2a_error(&q->error, NGX_HTTP_A2A_ERR_BUSY,
+        return ngx_http_a2a_error(
+            &q->error, NGX_HTTP_A2A_ERR_BUSY,
             "Too many subscribers: one worker serves %d of a task",
             NGX_HTTP_A2A_MAX_QUERIES);
     }

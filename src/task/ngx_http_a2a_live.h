@@ -47,7 +47,7 @@ typedef struct {
 
     /* the input, in the run's pool, which must stay until the store answers */
     ngx_http_a2a_batch_t opening;
-    unsigned stored:1;
+    unsigned             stored:1;
 
     unsigned has_output:1;
     unsigned has_text:1;    /* "text" is to be written, even if empty */
@@ -65,8 +65,8 @@ struct ngx_http_a2a_live_s {
     ngx_http_a2a_buf_t  events;
 
     /* of ngx_http_a2a_query_t */
-    ngx_queue_t joining;   /* wait for a read, so as to see nothing stale */
-    ngx_queue_t reading;   /* wait for the operation under way */
+    ngx_queue_t joining; /* wait for a read, so as to see nothing stale */
+    ngx_queue_t reading; /* wait for the operation under way */
     ngx_queue_t listeners;
     ngx_uint_t  nqueries;
 
@@ -81,7 +81,7 @@ struct ngx_http_a2a_live_s {
     ngx_http_a2a_buf_t   text;
     ngx_http_a2a_batch_t pending;
     ngx_http_a2a_batch_t flight;
-    size_t               stored; /* below the log's size if the store lost some */
+    size_t stored; /* below the log's size if the store lost some */
 
     /* what the last run here leaves behind */
     ngx_http_a2a_skill_t *skill;
@@ -91,38 +91,38 @@ struct ngx_http_a2a_live_s {
     unsigned busy:1;
     unsigned stale:1;
     unsigned watching:1;
-    unsigned writer:1;  /* the store takes this worker for the runner */
-    unsigned cut:1;     /* the store had no room for the output */
+    unsigned writer:1; /* the store takes this worker for the runner */
+    unsigned cut:1;    /* the store had no room for the output */
 };
 
 
 /* live.c */
 
-ngx_int_t ngx_http_a2a_live_init(ngx_cycle_t *cycle,
-    ngx_http_a2a_main_conf_t *amcf);
+ngx_int_t ngx_http_a2a_live_init(ngx_cycle_t              *cycle,
+                                 ngx_http_a2a_main_conf_t *amcf);
 
 /* a task that nothing refers to is freed by its next pump */
 ngx_http_a2a_live_t *ngx_http_a2a_live_create(ngx_http_a2a_agent_t *agent,
-    ngx_str_t *id);
+                                              ngx_str_t            *id);
 
 void ngx_http_a2a_live_wake(ngx_http_a2a_live_t *live);
 void ngx_http_a2a_live_retry(ngx_http_a2a_live_t *live);
 
 /* visits every live task; "visit" must not free any */
 void ngx_http_a2a_live_each(ngx_http_a2a_space_t *space,
-    void (*visit)(ngx_http_a2a_live_t *live));
+                            void (*visit)(ngx_http_a2a_live_t *live));
 
 /* puts the query on one of the task's queues, taking it off any other */
-ngx_int_t ngx_http_a2a_live_attach(ngx_http_a2a_live_t *live, ngx_queue_t *queue,
-    ngx_http_a2a_query_t *q);
+ngx_int_t ngx_http_a2a_live_attach(ngx_http_a2a_live_t *live,
+                                   ngx_queue_t *queue, ngx_http_a2a_query_t *q);
 
 /* makes listeners of a queue's queries and calls them; or gives them "err" */
 void ngx_http_a2a_live_tell(ngx_http_a2a_live_t *live, ngx_queue_t *queue,
-    ngx_http_a2a_error_t *err);
+                            ngx_http_a2a_error_t *err);
 
 /* gives the task up here, with an error to all who wait for it */
-void ngx_http_a2a_live_abort(ngx_http_a2a_live_t *live,
-    ngx_http_a2a_error_t *err);
+void ngx_http_a2a_live_abort(ngx_http_a2a_live_t  *live,
+                             ngx_http_a2a_error_t *err);
 
 
 /* writer.c */
@@ -132,7 +132,7 @@ ngx_int_t ngx_http_a2a_writer_flush(ngx_http_a2a_live_t *live);
 
 /* the task's one operation for writes, set up to make this worker the runner */
 ngx_http_a2a_op_t *ngx_http_a2a_writer_op(ngx_http_a2a_live_t *live,
-    ngx_uint_t type);
+                                          ngx_uint_t           type);
 
 /* this worker's turn is over in the store, by whichever worker's hand */
 void ngx_http_a2a_writer_resign(ngx_http_a2a_live_t *live, ngx_uint_t state);
@@ -142,7 +142,8 @@ void ngx_http_a2a_writer_resign(ngx_http_a2a_live_t *live, ngx_uint_t state);
 
 /* counts against the limits; the run is not the task's until it is set there */
 ngx_http_a2a_turn_t *ngx_http_a2a_turn_create(ngx_http_a2a_query_t *q,
-    ngx_http_a2a_live_t *live, ngx_http_a2a_skill_t *skill);
+                                              ngx_http_a2a_live_t  *live,
+                                              ngx_http_a2a_skill_t *skill);
 
 /* moves the text that has gathered to the pending events */
 void ngx_http_a2a_turn_seal(ngx_http_a2a_live_t *live, ngx_uint_t last);
@@ -155,25 +156,26 @@ void ngx_http_a2a_turn_fail(ngx_http_a2a_live_t *live, const char *cause);
 /* report.c: metrics and the decision log; "live" is NULL with no runner */
 
 void ngx_http_a2a_report(ngx_http_a2a_space_t *space, ngx_http_a2a_head_t *head,
-    ngx_http_a2a_live_t *live);
+                         ngx_http_a2a_live_t *live);
 
 
 /* query.c */
 
 ngx_http_a2a_skill_t *ngx_http_a2a_skill_find(ngx_http_a2a_agent_t *agent,
-    ngx_str_t *id);
+                                              ngx_str_t            *id);
 
 ngx_int_t ngx_http_a2a_not_found(ngx_http_a2a_error_t *err, ngx_str_t *id);
 ngx_int_t ngx_http_a2a_query_vars(ngx_http_a2a_query_t *q,
-    ngx_http_a2a_head_t *head);
+                                  ngx_http_a2a_head_t  *head);
 
 /* checks a webhook and gives it an id and its stored form */
-ngx_int_t ngx_http_a2a_hook_prepare(ngx_http_a2a_query_t *q,
-    ngx_http_a2a_hook_t *hook, ngx_http_a2a_stored_hook_t *stored);
+ngx_int_t ngx_http_a2a_hook_prepare(ngx_http_a2a_query_t       *q,
+                                    ngx_http_a2a_hook_t        *hook,
+                                    ngx_http_a2a_stored_hook_t *stored);
 
 /* finds a task that the caller may read; "step" gets it as the handler would */
 ngx_int_t ngx_http_a2a_query_read(ngx_http_a2a_query_t *q, ngx_str_t *id,
-    size_t at, ngx_http_a2a_query_pt step);
+                                  size_t at, ngx_http_a2a_query_pt step);
 
 /* fills q->error unless the caller may change tasks, or the task in q->head */
 ngx_int_t ngx_http_a2a_may_write(ngx_http_a2a_query_t *q);
@@ -182,8 +184,8 @@ ngx_int_t ngx_http_a2a_must_own(ngx_http_a2a_query_t *q);
 
 /* due.c */
 
-ngx_int_t ngx_http_a2a_due_init(ngx_cycle_t *cycle,
-    ngx_http_a2a_main_conf_t *amcf);
+ngx_int_t ngx_http_a2a_due_init(ngx_cycle_t              *cycle,
+                                ngx_http_a2a_main_conf_t *amcf);
 
 
 /* worker.c: the worker's time is up, and it starts nothing more */

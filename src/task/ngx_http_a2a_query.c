@@ -29,7 +29,7 @@ ngx_int_t
 ngx_http_a2a_not_found(ngx_http_a2a_error_t *err, ngx_str_t *id)
 {
     return ngx_http_a2a_error(err, NGX_HTTP_A2A_ERR_NOT_FOUND,
-        "Task not found: %V", id);
+                              "Task not found: %V", id);
 }
 
 
@@ -43,12 +43,14 @@ ngx_http_a2a_store_error(ngx_http_a2a_op_t *op, ngx_http_a2a_error_t *err)
     if (op->result == NGX_HTTP_A2A_STORE_CONFLICT
         && op->type == NGX_HTTP_A2A_OP_HOOK_SET)
     {
-        return ngx_http_a2a_error(err, NGX_HTTP_A2A_ERR_PARAMS,
+        return ngx_http_a2a_error(
+            err, NGX_HTTP_A2A_ERR_PARAMS,
             "Invalid params: a task may have %d push notification configs",
             NGX_HTTP_A2A_MAX_HOOKS);
     }
 
-    return ngx_http_a2a_error(err, NGX_HTTP_A2A_ERR_UNAVAILABLE,
+    return ngx_http_a2a_error(
+        err, NGX_HTTP_A2A_ERR_UNAVAILABLE,
         "The task store is %s; try again later",
         op->result == NGX_HTTP_A2A_STORE_FULL ? "full" : "unavailable");
 }
@@ -62,7 +64,7 @@ ngx_http_a2a_may_write(ngx_http_a2a_query_t *q)
     }
 
     return ngx_http_a2a_error(&q->error, NGX_HTTP_A2A_ERR_FORBIDDEN,
-        "Forbidden: this credential may only read");
+                              "Forbidden: this credential may only read");
 }
 
 
@@ -73,7 +75,8 @@ ngx_http_a2a_must_own(ngx_http_a2a_query_t *q)
         return NGX_OK;
     }
 
-    return ngx_http_a2a_error(&q->error, NGX_HTTP_A2A_ERR_FORBIDDEN,
+    return ngx_http_a2a_error(
+        &q->error, NGX_HTTP_A2A_ERR_FORBIDDEN,
         "Forbidden: only the owner of a task may do this");
 }
 
@@ -93,7 +96,8 @@ ngx_http_a2a_query_vars(ngx_http_a2a_query_t *q, ngx_http_a2a_head_t *head)
         && (ngx_http_a2a_copy(q->pool, &vars->task_id, &head->id) != NGX_OK
             || ngx_http_a2a_copy(q->pool, &vars->context_id, &head->context_id)
                    != NGX_OK
-            || ngx_http_a2a_copy(q->pool, &vars->skill, &head->skill) != NGX_OK))
+            || ngx_http_a2a_copy(q->pool, &vars->skill, &head->skill)
+                   != NGX_OK))
     {
         return ngx_http_a2a_no_memory(&q->error);
     }
@@ -104,7 +108,7 @@ ngx_http_a2a_query_vars(ngx_http_a2a_query_t *q, ngx_http_a2a_head_t *head)
 
 ngx_int_t
 ngx_http_a2a_query_read(ngx_http_a2a_query_t *q, ngx_str_t *id, size_t at,
-    ngx_http_a2a_query_pt step)
+                        ngx_http_a2a_query_pt step)
 {
     ngx_http_a2a_op_t *op;
 
@@ -148,7 +152,8 @@ ngx_http_a2a_query_found(ngx_http_a2a_op_t *op)
     ngx_http_a2a_query_t *q = op->data;
     ngx_http_a2a_query_pt step = q->step;
 
-    if (op->result == NGX_HTTP_A2A_STORE_OK && op->type == NGX_HTTP_A2A_OP_GET) {
+    if (op->result == NGX_HTTP_A2A_STORE_OK && op->type == NGX_HTTP_A2A_OP_GET)
+    {
         op->type = NGX_HTTP_A2A_OP_READ;
         op->head.id = op->value;
 
@@ -160,7 +165,8 @@ ngx_http_a2a_query_found(ngx_http_a2a_op_t *op)
 
     if (op->result == NGX_HTTP_A2A_STORE_NOT_FOUND && q->agent->conductor
         && op->key.len == 0
-        && ngx_http_a2a_conductor_alias(q->pool, &op->expected, &op->key) == NGX_OK)
+        && ngx_http_a2a_conductor_alias(q->pool, &op->expected, &op->key)
+               == NGX_OK)
     {
         op->type = NGX_HTTP_A2A_OP_GET;
 

@@ -9,12 +9,13 @@
 
 
 static void ngx_http_a2a_report_log(ngx_http_a2a_agent_t *agent,
-    ngx_http_a2a_head_t *head, ngx_msec_t duration, ngx_str_t *decision);
+                                    ngx_http_a2a_head_t  *head,
+                                    ngx_msec_t duration, ngx_str_t *decision);
 
 
 void
 ngx_http_a2a_report(ngx_http_a2a_space_t *space, ngx_http_a2a_head_t *head,
-    ngx_http_a2a_live_t *live)
+                    ngx_http_a2a_live_t *live)
 {
     ngx_uint_t            i;
     ngx_msec_t            duration;
@@ -40,14 +41,14 @@ ngx_http_a2a_report(ngx_http_a2a_space_t *space, ngx_http_a2a_head_t *head,
 
     if (agent->decision_log) {
         ngx_http_a2a_report_log(agent, head, duration,
-            live ? &live->decision : NULL);
+                                live ? &live->decision : NULL);
     }
 }
 
 
 static void
 ngx_http_a2a_report_log(ngx_http_a2a_agent_t *agent, ngx_http_a2a_head_t *head,
-    ngx_msec_t duration, ngx_str_t *decision)
+                        ngx_msec_t duration, ngx_str_t *decision)
 {
     ngx_str_t          text;
     ngx_log_t         *log = agent->core->error_log;
@@ -70,7 +71,8 @@ ngx_http_a2a_report_log(ngx_http_a2a_agent_t *agent, ngx_http_a2a_head_t *head,
     ngx_http_a2a_json_string(&b, "contextId", &head->context_id);
     ngx_http_a2a_json_string(&b, "skill", &head->skill);
     ngx_http_a2a_json_nullable(&b, "owner", &head->owner);
-    ngx_http_a2a_json_string(&b, "state", &ngx_http_a2a_state_names[head->state]);
+    ngx_http_a2a_json_string(&b, "state",
+                             &ngx_http_a2a_state_names[head->state]);
     ngx_http_a2a_json_int(&b, "durationMs", duration);
 
     if (decision && decision->len > 2) {
@@ -85,14 +87,15 @@ ngx_http_a2a_report_log(ngx_http_a2a_agent_t *agent, ngx_http_a2a_head_t *head,
     /* one write to a file opened for appending, as for the access log */
 
     if ((b.failed
-            || ngx_write_fd(agent->decision_log->fd, b.str.data, b.str.len)
-                   != (ssize_t) b.str.len)
+         || ngx_write_fd(agent->decision_log->fd, b.str.data, b.str.len)
+                != (ssize_t) b.str.len)
         && ngx_time() - complained > 59)
     {
         complained = ngx_time();
 
         ngx_log_error(NGX_LOG_ERR, log, b.failed ? 0 : ngx_errno,
-            "a2a cannot write a line to \"%V\"", &agent->decision_log->name);
+                      "a2a cannot write a line to \"%V\"",
+                      &agent->decision_log->name);
     }
 
     ngx_destroy_pool(pool);

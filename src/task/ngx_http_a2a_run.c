@@ -13,17 +13,18 @@
 #define ngx_http_a2a_turn_of(run) ((ngx_http_a2a_turn_t *) (run))
 
 
-static ngx_int_t ngx_http_a2a_turn_admit(ngx_http_a2a_turn_t *turn,
-    ngx_http_a2a_query_t *q);
-static void ngx_http_a2a_turn_cleanup(void *data);
-static void ngx_http_a2a_turn_end(ngx_http_a2a_turn_t *turn);
-static void ngx_http_a2a_turn_add(ngx_http_a2a_turn_t *turn,
-    ngx_http_a2a_event_t *ev, ngx_msec_t hand_over);
+static ngx_int_t ngx_http_a2a_turn_admit(ngx_http_a2a_turn_t  *turn,
+                                         ngx_http_a2a_query_t *q);
+static void      ngx_http_a2a_turn_cleanup(void *data);
+static void      ngx_http_a2a_turn_end(ngx_http_a2a_turn_t *turn);
+static void      ngx_http_a2a_turn_add(ngx_http_a2a_turn_t  *turn,
+                                       ngx_http_a2a_event_t *ev,
+                                       ngx_msec_t            hand_over);
 
 
 ngx_http_a2a_turn_t *
 ngx_http_a2a_turn_create(ngx_http_a2a_query_t *q, ngx_http_a2a_live_t *live,
-    ngx_http_a2a_skill_t *skill)
+                         ngx_http_a2a_skill_t *skill)
 {
     ngx_pool_t            *pool;
     ngx_pool_cleanup_t    *cln;
@@ -64,7 +65,8 @@ ngx_http_a2a_turn_create(ngx_http_a2a_query_t *q, ngx_http_a2a_live_t *live,
         || ngx_http_a2a_copy(pool, &caller->owner, &caller->owner) != NGX_OK
         || ngx_http_a2a_copy(pool, &caller->bearer, &caller->bearer) != NGX_OK
         || (q->vars
-            && ngx_http_a2a_copy(pool, &run->vars.method, &q->vars->method) != NGX_OK))
+            && ngx_http_a2a_copy(pool, &run->vars.method, &q->vars->method)
+                   != NGX_OK))
     {
         goto no_memory;
     }
@@ -103,17 +105,18 @@ ngx_http_a2a_turn_admit(ngx_http_a2a_turn_t *turn, ngx_http_a2a_query_t *q)
 
     if (ngx_http_a2a_closing) {
         return ngx_http_a2a_error(&q->error, NGX_HTTP_A2A_ERR_UNAVAILABLE,
-            "The server is shutting down");
+                                  "The server is shutting down");
     }
 
     if (agent->max_tasks_per_caller) {
         key = ngx_http_a2a_tally_key("caller", &agent->space->name,
-            &q->caller->owner);
+                                     &q->caller->owner);
 
         turn->callers = ngx_http_a2a_tally_add(key);
 
         if (ngx_http_a2a_tally_sum(key) > agent->max_tasks_per_caller) {
-            return ngx_http_a2a_error(&q->error, NGX_HTTP_A2A_ERR_BUSY,
+            return ngx_http_a2a_error(
+                &q->error, NGX_HTTP_A2A_ERR_BUSY,
                 "Too many running tasks: a caller may have %ui (a2a_max_tasks)",
                 agent->max_tasks_per_caller);
         }
@@ -124,7 +127,8 @@ ngx_http_a2a_turn_admit(ngx_http_a2a_turn_t *turn, ngx_http_a2a_query_t *q)
     turn->running = ngx_http_a2a_tally_add(key);
 
     if (ngx_http_a2a_tally_sum(key) > agent->max_tasks) {
-        return ngx_http_a2a_error(&q->error, NGX_HTTP_A2A_ERR_UNAVAILABLE,
+        return ngx_http_a2a_error(
+            &q->error, NGX_HTTP_A2A_ERR_UNAVAILABLE,
             "Too many running tasks: this server runs %ui (a2a_max_tasks)",
             agent->max_tasks);
     }
@@ -147,7 +151,8 @@ ngx_http_a2a_turn_cleanup(void *data)
 
 
 static void
-ngx_http_a2a_turn_keep(ngx_http_a2a_live_t *live, ngx_str_t *dst, ngx_str_t *src)
+ngx_http_a2a_turn_keep(ngx_http_a2a_live_t *live, ngx_str_t *dst,
+                       ngx_str_t *src)
 {
     if (ngx_http_a2a_copy(live->pool, dst, src) != NGX_OK) {
         ngx_str_null(dst);
@@ -228,7 +233,8 @@ ngx_http_a2a_turn_fail(ngx_http_a2a_live_t *live, const char *cause)
 
     /* a failure here leaves the event without its message, which will do */
 
-    (void) ngx_http_a2a_status_event(live->pool, &ev, NGX_HTTP_A2A_FAILED, &text);
+    (void) ngx_http_a2a_status_event(live->pool, &ev, NGX_HTTP_A2A_FAILED,
+                                     &text);
 
     ngx_http_a2a_turn_pend(live, &ev);
 
@@ -290,7 +296,7 @@ ngx_http_a2a_turn_output(ngx_http_a2a_turn_t *turn)
         turn->has_output = 1;
 
         ngx_http_a2a_observe(&turn->run.skill->stats->first_token,
-            ngx_current_msec - turn->started);
+                             ngx_current_msec - turn->started);
     }
 }
 
@@ -326,7 +332,7 @@ ngx_http_a2a_run_text(ngx_http_a2a_run_t *run, const ngx_str_t *text)
 
 static void
 ngx_http_a2a_turn_add(ngx_http_a2a_turn_t *turn, ngx_http_a2a_event_t *ev,
-    ngx_msec_t hand_over)
+                      ngx_msec_t hand_over)
 {
     size_t               mark;
     ngx_uint_t           last;
@@ -410,7 +416,7 @@ ngx_http_a2a_run_emit(ngx_http_a2a_run_t *run, ngx_http_a2a_event_t *ev)
 
 void
 ngx_http_a2a_run_finish(ngx_http_a2a_run_t *run, ngx_uint_t state,
-    const ngx_str_t *text, const ngx_str_t *metadata)
+                        const ngx_str_t *text, const ngx_str_t *metadata)
 {
     ngx_http_a2a_event_t ev;
 
@@ -419,7 +425,8 @@ ngx_http_a2a_run_finish(ngx_http_a2a_run_t *run, ngx_uint_t state,
     }
 
     if (ngx_http_a2a_status_event(run->pool, &ev, state, text) != NGX_OK) {
-        ngx_http_a2a_turn_fail(ngx_http_a2a_turn_of(run)->live, "out of memory");
+        ngx_http_a2a_turn_fail(ngx_http_a2a_turn_of(run)->live,
+                               "out of memory");
         return;
     }
 
@@ -451,7 +458,7 @@ ngx_http_a2a_run_fail(ngx_http_a2a_run_t *run, const char *fmt, ...)
 
 void
 ngx_http_a2a_run_hand_over(ngx_http_a2a_run_t *run, ngx_msec_t ttl,
-    const ngx_str_t *metadata)
+                           const ngx_str_t *metadata)
 {
     ngx_http_a2a_turn_t *turn = ngx_http_a2a_turn_of(run);
     ngx_http_a2a_event_t ev;

@@ -19,20 +19,21 @@ typedef struct {
 
 
 static ngx_int_t ngx_http_a2a_send_digest(ngx_http_a2a_query_t *q,
-    ngx_http_a2a_send_t *send);
+                                          ngx_http_a2a_send_t  *send);
 static ngx_int_t ngx_http_a2a_send_first(ngx_http_a2a_query_t *q);
 static void      ngx_http_a2a_send_next(ngx_http_a2a_query_t *q);
 static ngx_int_t ngx_http_a2a_send_continue(ngx_http_a2a_query_t *q);
 static void      ngx_http_a2a_send_hooked(ngx_http_a2a_op_t *op);
 static ngx_int_t ngx_http_a2a_send_turn(ngx_http_a2a_query_t *q,
-    ngx_http_a2a_live_t *live, ngx_http_a2a_skill_t *skill);
+                                        ngx_http_a2a_live_t  *live,
+                                        ngx_http_a2a_skill_t *skill);
 static void      ngx_http_a2a_send_stored(ngx_http_a2a_op_t *op);
 static void      ngx_http_a2a_send_refused(ngx_http_a2a_op_t *op);
 
 
 ngx_int_t
 ngx_http_a2a_task_send(ngx_http_a2a_query_t *q, ngx_http_a2a_input_t *input,
-    ngx_http_request_t *r)
+                       ngx_http_request_t *r)
 {
     ngx_uint_t           i;
     ngx_http_a2a_send_t *send;
@@ -53,7 +54,8 @@ ngx_http_a2a_task_send(ngx_http_a2a_query_t *q, ngx_http_a2a_input_t *input,
 
     if (ngx_http_a2a_send_digest(q, send) != NGX_OK
         || (input->hook
-            && ngx_http_a2a_hook_prepare(q, input->hook, &send->hook) != NGX_OK))
+            && ngx_http_a2a_hook_prepare(q, input->hook, &send->hook)
+                   != NGX_OK))
     {
         return NGX_ERROR;
     }
@@ -79,8 +81,8 @@ ngx_http_a2a_task_send(ngx_http_a2a_query_t *q, ngx_http_a2a_input_t *input,
 static ngx_int_t
 ngx_http_a2a_send_digest(ngx_http_a2a_query_t *q, ngx_http_a2a_send_t *send)
 {
-    u_char    *p, digest[NGX_HTTP_A2A_DIGEST_LEN];
-    ngx_str_t  parts[2];
+    u_char   *p, digest[NGX_HTTP_A2A_DIGEST_LEN];
+    ngx_str_t parts[2];
 
     if (!ngx_http_a2a_may_name(q->caller, &send->input->idempotency_key)) {
         return NGX_OK;
@@ -89,7 +91,8 @@ ngx_http_a2a_send_digest(ngx_http_a2a_query_t *q, ngx_http_a2a_send_t *send)
     p = ngx_pnalloc(q->pool, 4 * sizeof(digest));
 
     if (p == NULL
-        || ngx_http_a2a_json_dump(q->pool, send->input->content, parts) != NGX_OK)
+        || ngx_http_a2a_json_dump(q->pool, send->input->content, parts)
+               != NGX_OK)
     {
         return ngx_http_a2a_no_memory(&q->error);
     }
@@ -118,14 +121,16 @@ ngx_http_a2a_send_digest(ngx_http_a2a_query_t *q, ngx_http_a2a_send_t *send)
 static ngx_int_t
 ngx_http_a2a_send_conflict(ngx_http_a2a_error_t *err)
 {
-    return ngx_http_a2a_error(err, NGX_HTTP_A2A_ERR_CONFLICT,
+    return ngx_http_a2a_error(
+        err, NGX_HTTP_A2A_ERR_CONFLICT,
         "This Idempotency-Key was used for a different request");
 }
 
 
 static ngx_int_t
 ngx_http_a2a_send_check_part(ngx_http_a2a_query_t *q,
-    ngx_http_a2a_skill_t *skill, ngx_http_a2a_part_t *part)
+                             ngx_http_a2a_skill_t *skill,
+                             ngx_http_a2a_part_t  *part)
 {
     ngx_str_t *type, *modes;
     ngx_uint_t i;
@@ -146,7 +151,7 @@ ngx_http_a2a_send_check_part(ngx_http_a2a_query_t *q,
 
         if (ngx_http_a2a_media_matches(type, &modes[i])
             || ((part->kind == NGX_HTTP_A2A_PART_TEXT
-                    || part->kind == NGX_HTTP_A2A_PART_DATA)
+                 || part->kind == NGX_HTTP_A2A_PART_DATA)
                 && ngx_http_a2a_media_matches(&usual[part->kind], &modes[i])))
         {
             return NGX_OK;
@@ -154,7 +159,8 @@ ngx_http_a2a_send_check_part(ngx_http_a2a_query_t *q,
     }
 
     return ngx_http_a2a_error(&q->error, NGX_HTTP_A2A_ERR_MEDIA_TYPE,
-        "Skill %V cannot take a part of type %V", &skill->id, type);
+                              "Skill %V cannot take a part of type %V",
+                              &skill->id, type);
 }
 
 
@@ -172,7 +178,8 @@ ngx_http_a2a_send_skill(ngx_http_a2a_query_t *q, ngx_str_t *id)
                     : q->agent->default_skill;
 
     if (skill == NULL) {
-        (void) ngx_http_a2a_error(&q->error, NGX_HTTP_A2A_ERR_UNKNOWN_SKILL,
+        (void) ngx_http_a2a_error(
+            &q->error, NGX_HTTP_A2A_ERR_UNKNOWN_SKILL,
             id->len ? "Unknown skill: %V"
                     : "No skill is named, and this agent has no default one",
             id);
@@ -181,9 +188,10 @@ ngx_http_a2a_send_skill(ngx_http_a2a_query_t *q, ngx_str_t *id)
 
     if (skill->worker->delegates && !q->caller->may_delegate) {
         (void) ngx_http_a2a_error(&q->error,
-            q->caller->owner.len ? NGX_HTTP_A2A_ERR_FORBIDDEN
-                                 : NGX_HTTP_A2A_ERR_UNAUTHORIZED,
-            "Conductor's skills need management rights");
+                                  q->caller->owner.len
+                                      ? NGX_HTTP_A2A_ERR_FORBIDDEN
+                                      : NGX_HTTP_A2A_ERR_UNAUTHORIZED,
+                                  "Conductor's skills need management rights");
         return NULL;
     }
 
@@ -191,14 +199,16 @@ ngx_http_a2a_send_skill(ngx_http_a2a_query_t *q, ngx_str_t *id)
         m = &send->input->messages[i];
 
         for (j = 0; j < m->nparts; j++) {
-            if (ngx_http_a2a_send_check_part(q, skill, &m->parts[j]) != NGX_OK) {
+            if (ngx_http_a2a_send_check_part(q, skill, &m->parts[j]) != NGX_OK)
+            {
                 return NULL;
             }
         }
     }
 
     if (skill->worker->check
-        && skill->worker->check(q->agent, skill, send->input, &q->error) != NGX_OK)
+        && skill->worker->check(q->agent, skill, send->input, &q->error)
+               != NGX_OK)
     {
         return NULL;
     }
@@ -233,9 +243,9 @@ ngx_http_a2a_send_first(ngx_http_a2a_query_t *q)
 
     if (ngx_http_a2a_copy(live->pool, &head->owner, &q->caller->owner) != NGX_OK
         || (input->context_id.len
-                   ? ngx_http_a2a_copy(live->pool, &head->context_id,
-                         &input->context_id)
-                   : ngx_http_a2a_uuid(live->pool, &head->context_id))
+                ? ngx_http_a2a_copy(live->pool, &head->context_id,
+                                    &input->context_id)
+                : ngx_http_a2a_uuid(live->pool, &head->context_id))
                != NGX_OK)
     {
         return ngx_http_a2a_no_memory(&q->error);
@@ -312,8 +322,10 @@ ngx_http_a2a_send_continue(ngx_http_a2a_query_t *q)
     if (input->context_id.len
         && !ngx_http_a2a_equal(&input->context_id, &head->context_id))
     {
-        return ngx_http_a2a_error(&q->error, NGX_HTTP_A2A_ERR_PARAMS,
-            "Invalid params: message.contextId is not that of task %V", &head->id);
+        return ngx_http_a2a_error(
+            &q->error, NGX_HTTP_A2A_ERR_PARAMS,
+            "Invalid params: message.contextId is not that of task %V",
+            &head->id);
     }
 
     rc = ngx_http_a2a_send_repeats(q);
@@ -322,7 +334,8 @@ ngx_http_a2a_send_continue(ngx_http_a2a_query_t *q)
     }
 
     if (!ngx_http_a2a_is_interrupted(head->state)) {
-        return ngx_http_a2a_error(&q->error, NGX_HTTP_A2A_ERR_UNSUPPORTED,
+        return ngx_http_a2a_error(
+            &q->error, NGX_HTTP_A2A_ERR_UNSUPPORTED,
             "Task %V is %V; it takes a message only when it asks for one",
             &head->id, &ngx_http_a2a_state_names[head->state]);
     }
@@ -386,7 +399,7 @@ ngx_http_a2a_send_hooked(ngx_http_a2a_op_t *op)
 
 static ngx_int_t
 ngx_http_a2a_send_encode(ngx_http_a2a_query_t *q, ngx_http_a2a_run_t *run,
-    ngx_http_a2a_batch_t *batch)
+                         ngx_http_a2a_batch_t *batch)
 {
     u_char               nonce[8];
     ngx_http_a2a_send_t *send = q->state;
@@ -444,7 +457,7 @@ ngx_http_a2a_send_encode(ngx_http_a2a_query_t *q, ngx_http_a2a_run_t *run,
 
 static ngx_int_t
 ngx_http_a2a_send_prepare(ngx_http_a2a_query_t *q, ngx_http_a2a_turn_t *turn,
-    ngx_http_a2a_batch_t *batch)
+                          ngx_http_a2a_batch_t *batch)
 {
     u_char                 *p;
     ngx_str_t               log;
@@ -461,7 +474,8 @@ ngx_http_a2a_send_prepare(ngx_http_a2a_query_t *q, ngx_http_a2a_turn_t *turn,
 
         if (p == NULL
             || ngx_http_a2a_copy(run->pool, &log, &live->events.str) != NGX_OK
-            || ngx_http_a2a_snapshot(run->pool, &live->head, &log, 0, &task) != NGX_OK)
+            || ngx_http_a2a_snapshot(run->pool, &live->head, &log, 0, &task)
+                   != NGX_OK)
         {
             return NGX_ERROR;
         }
@@ -485,7 +499,8 @@ ngx_http_a2a_send_prepare(ngx_http_a2a_query_t *q, ngx_http_a2a_turn_t *turn,
         || ngx_http_a2a_origin(send->request, run->pool, &run->origin) != NGX_OK
         || ngx_http_a2a_copy(run->pool, &run->input.skill, &send->input->skill)
                != NGX_OK
-        || ngx_http_a2a_buf_reserve(&live->events, batch->events.str.len) == NULL)
+        || ngx_http_a2a_buf_reserve(&live->events, batch->events.str.len)
+               == NULL)
     {
         live->events.failed = 0;
         return NGX_ERROR;
@@ -508,7 +523,7 @@ ngx_http_a2a_send_prepare(ngx_http_a2a_query_t *q, ngx_http_a2a_turn_t *turn,
 
 static ngx_int_t
 ngx_http_a2a_send_turn(ngx_http_a2a_query_t *q, ngx_http_a2a_live_t *live,
-    ngx_http_a2a_skill_t *skill)
+                       ngx_http_a2a_skill_t *skill)
 {
     ngx_uint_t           first;
     ngx_http_a2a_op_t   *op;
@@ -525,12 +540,13 @@ ngx_http_a2a_send_turn(ngx_http_a2a_query_t *q, ngx_http_a2a_live_t *live,
 
     live->agent = q->agent;
 
-    ngx_http_a2a_buf_init(&batch.events, turn->run.pool, 384,
+    ngx_http_a2a_buf_init(
+        &batch.events, turn->run.pool, 384,
         q->agent->task_max_size
             - ngx_min(q->agent->task_max_size, live->events.str.len));
 
-    op = ngx_http_a2a_writer_op(live,
-        first ? NGX_HTTP_A2A_OP_CREATE : NGX_HTTP_A2A_OP_APPEND);
+    op = ngx_http_a2a_writer_op(live, first ? NGX_HTTP_A2A_OP_CREATE
+                                            : NGX_HTTP_A2A_OP_APPEND);
 
     if (op == NULL || ngx_http_a2a_send_prepare(q, turn, &batch) != NGX_OK) {
         goto failed;
@@ -538,8 +554,10 @@ ngx_http_a2a_send_turn(ngx_http_a2a_query_t *q, ngx_http_a2a_live_t *live,
 
     if (first
         && (ngx_http_a2a_copy(live->pool, &op->key, &send->key) != NGX_OK
-            || ngx_http_a2a_copy(live->pool, &op->value, &send->digest) != NGX_OK
-            || ngx_http_a2a_copy(live->pool, &op->hook.id, &send->hook.id) != NGX_OK
+            || ngx_http_a2a_copy(live->pool, &op->value, &send->digest)
+                   != NGX_OK
+            || ngx_http_a2a_copy(live->pool, &op->hook.id, &send->hook.id)
+                   != NGX_OK
             || ngx_http_a2a_copy(live->pool, &op->hook.value, &send->hook.value)
                    != NGX_OK))
     {
@@ -574,7 +592,8 @@ failed:
     ngx_destroy_pool(turn->run.pool);
 
     if (batch.events.failed == NGX_HTTP_A2A_BUF_TOO_LARGE) {
-        return ngx_http_a2a_error(&q->error, NGX_HTTP_A2A_ERR_TOO_LARGE,
+        return ngx_http_a2a_error(
+            &q->error, NGX_HTTP_A2A_ERR_TOO_LARGE,
             "The task would be larger than %uz bytes (a2a_task_max_size)",
             q->agent->task_max_size);
     }
@@ -635,7 +654,8 @@ ngx_http_a2a_send_retract(ngx_http_a2a_op_t *sent)
     ngx_http_a2a_live_t *live = sent->data;
     ngx_http_a2a_event_t ev;
 
-    (void) ngx_http_a2a_status_event(live->pool, &ev, NGX_HTTP_A2A_FAILED, &cause);
+    (void) ngx_http_a2a_status_event(live->pool, &ev, NGX_HTTP_A2A_FAILED,
+                                     &cause);
 
     op = ngx_http_a2a_status_op(sent->space, NULL, &live->head, &ev);
 
@@ -669,7 +689,8 @@ ngx_http_a2a_send_refused(ngx_http_a2a_op_t *op)
         return;
     }
 
-    q = ngx_queue_data(ngx_queue_head(&live->reading), ngx_http_a2a_query_t, queue);
+    q = ngx_queue_data(ngx_queue_head(&live->reading), ngx_http_a2a_query_t,
+                       queue);
 
     q->turn = 0;
     q->may_be_bare = 0;

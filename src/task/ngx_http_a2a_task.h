@@ -65,15 +65,15 @@ ngx_int_t ngx_http_a2a_task_get(ngx_http_a2a_query_t *q, ngx_str_t *id);
 ngx_int_t ngx_http_a2a_task_cancel(ngx_http_a2a_query_t *q, ngx_str_t *id);
 
 /* narrows filter->owner to what the caller may see */
-ngx_int_t ngx_http_a2a_task_list(ngx_http_a2a_query_t *q,
-    ngx_http_a2a_filter_t *filter);
+ngx_int_t ngx_http_a2a_task_list(ngx_http_a2a_query_t  *q,
+                                 ngx_http_a2a_filter_t *filter);
 
 /*
  * "type" is the store's HOOK_SET, HOOK_DELETE or HOOK_LIST.  A list with a
  * "hook" finds one: that with its id or, if it has none, the first.
  */
 ngx_int_t ngx_http_a2a_task_hooks(ngx_http_a2a_query_t *q, ngx_str_t *id,
-    ngx_uint_t type, ngx_http_a2a_hook_t *hook);
+                                  ngx_uint_t type, ngx_http_a2a_hook_t *hook);
 
 
 /*
@@ -83,7 +83,8 @@ ngx_int_t ngx_http_a2a_task_hooks(ngx_http_a2a_query_t *q, ngx_str_t *id,
  */
 
 ngx_int_t ngx_http_a2a_task_send(ngx_http_a2a_query_t *q,
-    ngx_http_a2a_input_t *input, ngx_http_request_t *r);
+                                 ngx_http_a2a_input_t *input,
+                                 ngx_http_request_t   *r);
 ngx_int_t ngx_http_a2a_task_follow(ngx_http_a2a_query_t *q, ngx_str_t *id);
 
 /* stops those calls sooner; "head" and "log" last until the handler returns */
@@ -91,8 +92,8 @@ void ngx_http_a2a_query_end(void *query);
 
 
 /* fills "err" for a result that the caller has no better words for */
-ngx_int_t ngx_http_a2a_store_error(ngx_http_a2a_op_t *op,
-    ngx_http_a2a_error_t *err);
+ngx_int_t ngx_http_a2a_store_error(ngx_http_a2a_op_t    *op,
+                                   ngx_http_a2a_error_t *err);
 
 /*
  * An append of one status event to a task that this worker does not run, at
@@ -101,8 +102,10 @@ ngx_int_t ngx_http_a2a_store_error(ngx_http_a2a_op_t *op,
  * task that has ended, unless a runner is there to do so.
  */
 ngx_http_a2a_op_t *ngx_http_a2a_status_op(ngx_http_a2a_space_t *space,
-    ngx_pool_t *pool, ngx_http_a2a_head_t *head, ngx_http_a2a_event_t *ev);
-void ngx_http_a2a_status_stored(ngx_http_a2a_op_t *op);
+                                          ngx_pool_t           *pool,
+                                          ngx_http_a2a_head_t  *head,
+                                          ngx_http_a2a_event_t *ev);
+void               ngx_http_a2a_status_stored(ngx_http_a2a_op_t *op);
 
 /* polls the due queue from a posted event, as there is work in it now */
 void ngx_http_a2a_due_kick(ngx_http_a2a_space_t *space);
@@ -114,9 +117,9 @@ void ngx_http_a2a_due_kick(ngx_http_a2a_space_t *space);
     ngx_http_a2a_tally_key("streams", &(space)->name, NULL)
 
 /* when there is an enabled agent; these start and stop the store too */
-ngx_int_t ngx_http_a2a_task_init_worker(ngx_cycle_t *cycle,
-    ngx_http_a2a_main_conf_t *amcf);
-void ngx_http_a2a_task_exit_worker(ngx_http_a2a_main_conf_t *amcf);
+ngx_int_t ngx_http_a2a_task_init_worker(ngx_cycle_t              *cycle,
+                                        ngx_http_a2a_main_conf_t *amcf);
+void      ngx_http_a2a_task_exit_worker(ngx_http_a2a_main_conf_t *amcf);
 
 
 #endif /* _NGX_HTTP_A2A_TASK_H_INCLUDED_ */

@@ -25,7 +25,8 @@ static ngx_event_t       ngx_http_a2a_sweeper;
 
 
 ngx_int_t
-ngx_http_a2a_task_init_worker(ngx_cycle_t *cycle, ngx_http_a2a_main_conf_t *amcf)
+ngx_http_a2a_task_init_worker(ngx_cycle_t              *cycle,
+                              ngx_http_a2a_main_conf_t *amcf)
 {
     ngx_socket_t      s;
     ngx_connection_t *c;
@@ -36,7 +37,7 @@ ngx_http_a2a_task_init_worker(ngx_cycle_t *cycle, ngx_http_a2a_main_conf_t *amcf
 
     if (s == (ngx_socket_t) -1) {
         ngx_log_error(NGX_LOG_EMERG, cycle->log, ngx_socket_errno,
-            ngx_socket_n " failed");
+                      ngx_socket_n " failed");
         return NGX_ERROR;
     }
 
@@ -92,7 +93,8 @@ ngx_http_a2a_worker_leaving(ngx_event_t *ev)
 
     ngx_http_a2a_conductor_resign(amcf);
 
-    ccf = (ngx_core_conf_t *) ngx_get_conf(ngx_cycle->conf_ctx, ngx_core_module);
+    ccf =
+        (ngx_core_conf_t *) ngx_get_conf(ngx_cycle->conf_ctx, ngx_core_module);
     timeout = ccf->shutdown_timeout;
 
     if (timeout) {
@@ -102,7 +104,7 @@ ngx_http_a2a_worker_leaving(ngx_event_t *ev)
         ngx_http_a2a_deadline.cancelable = 1;
 
         ngx_add_timer(&ngx_http_a2a_deadline,
-            timeout - ngx_min(timeout / 2, NGX_HTTP_A2A_NOTICE));
+                      timeout - ngx_min(timeout / 2, NGX_HTTP_A2A_NOTICE));
     }
 }
 

@@ -87,7 +87,8 @@ ngx_http_a2a_writer_flush(ngx_http_a2a_live_t *live)
 
     /* what is acknowledged must then fit in the log without fail */
 
-    if (ngx_http_a2a_buf_reserve(&live->events, flight->events.str.len) == NULL) {
+    if (ngx_http_a2a_buf_reserve(&live->events, flight->events.str.len) == NULL)
+    {
         live->events.failed = 0;
         ngx_http_a2a_live_retry(live);
         return NGX_OK;
@@ -95,8 +96,8 @@ ngx_http_a2a_writer_flush(ngx_http_a2a_live_t *live)
 
     /* a writer has its operation since the send */
 
-    op = ngx_http_a2a_writer_op(live,
-        live->stored ? NGX_HTTP_A2A_OP_APPEND : NGX_HTTP_A2A_OP_CREATE);
+    op = ngx_http_a2a_writer_op(live, live->stored ? NGX_HTTP_A2A_OP_APPEND
+                                                   : NGX_HTTP_A2A_OP_CREATE);
 
     op->at = live->stored;
     op->durable = 1;
@@ -104,8 +105,8 @@ ngx_http_a2a_writer_flush(ngx_http_a2a_live_t *live)
 
     if (live->stored < log->len) {
         ngx_log_error(NGX_LOG_WARN, &live->log, 0,
-            "a2a puts back %uz bytes that the store has lost",
-            log->len - live->stored);
+                      "a2a puts back %uz bytes that the store has lost",
+                      log->len - live->stored);
 
         op->log.data = log->data + live->stored;
         op->log.len = log->len - live->stored;
@@ -237,7 +238,8 @@ ngx_http_a2a_writer_cut(ngx_http_a2a_live_t *live)
 
     /* a failure here leaves the event without its message, which will do */
 
-    (void) ngx_http_a2a_status_event(live->pool, &ev, NGX_HTTP_A2A_FAILED, &cause);
+    (void) ngx_http_a2a_status_event(live->pool, &ev, NGX_HTTP_A2A_FAILED,
+                                     &cause);
 
     ngx_http_a2a_event_encode(&live->pending.events, &ev);
 
