@@ -105,10 +105,13 @@ ngx_http_a2a_signer_t *ngx_http_a2a_signer(ngx_conf_t *cf, ngx_str_t *path);
 void ngx_http_a2a_signer_jwk(ngx_http_a2a_buf_t    *b,
                              ngx_http_a2a_signer_t *signer);
 
-/* the array of signatures for a pure 1.0 card; a failure is left in "b" */
-void ngx_http_a2a_sign_card(ngx_http_a2a_buf_t    *b,
-                            ngx_http_a2a_signer_t *signer, ngx_str_t *url,
-                            ngx_str_t *card);
+/*
+ * Adds the signatures that a variant needs beyond those of the variants before
+ * it, as elements of an array.  A failure is left in "b".
+ */
+void ngx_http_a2a_sign_card(ngx_http_a2a_buf_t       *b,
+                            ngx_http_a2a_card_conf_t *conf, ngx_uint_t variant,
+                            ngx_str_t *text);
 
 
 #endif /* _NGX_HTTP_A2A_CARD_H_INCLUDED_ */

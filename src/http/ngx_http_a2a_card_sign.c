@@ -371,16 +371,28 @@ ngx_http_a2a_ecdsa_pair(u_char *signature, size_t *len)
 
 
 static void
-ngx_http_a2a_sign(ngx_http_a2a_buf_t *b, ngx_http_a2a_signer_t *signer,
-                  ngx_str_t *header, ngx_str_t *payload)
+ngx_http_a2a_sign(ngx_http_a2a_buf_t *b, ngx_http_a2a_card_conf_t *conf,
+                  ngx_str_t *payload)
 {
-    size_t             len, header_len;
-    u_char             signature[NGX_HTTP_A2A_NUMBER_MAX];
-    EVP_MD_CTX        *md;
-    ngx_http_a2a_buf_t input;
+    size_t                 len, header_len;
+    u_char                 signature[NGX_HTTP_A2A_NUMBER_MAX];
+    EVP_MD_CTX            *md;
+    ngx_http_a2a_buf_t     header, input;
+    ngx_http_a2a_signer_t *signer;
+
+    signer = conf->signer;
+
+    ngx_http_a2a_buf_init(&header, b->pool, 256, b->max);
+    ngx_http_a2a_json_object(&header, NULL);
+    ngx_http_a2a_json_cstring(&header, "alg", signer->algorithm);
+    ngx_http_a2a_json_cstring(&header, "typ", "JOSE");
+    ngx_http_a2a_json_string(&header, "kid", &signer->id);
+    ngx_http_a2a_buf_literal(&header, ",\"jku\":\"");
+    ngx_http_a2a_json_escape(&header, &conf->url);
+    ngx_http_a2a_buf_literal(&header, "/.well-known/jwks.json\"}");
 
     ngx_http_a2a_buf_init(&input, b->pool, 2 * payload->len, 2 * b->max);
-    ngx_http_a2a_base64url(&input, header->data, header->len);
+    ngx_http_a2a_base64url(&input, header.str.data, header.str.len);
     header_len = input.str.len;
 
     ngx_http_a2a_buf_literal(&input, ".");
@@ -389,7 +401,7 @@ ngx_http_a2a_sign(ngx_http_a2a_buf_t *b, ngx_http_a2a_signer_t *signer,
     len = sizeof(signature);
     md = EVP_MD_CTX_new();
 
-    if (input.failed || md == NULL
+    if (header.failed || input.failed || md == NULL
         || EVP_DigestSignInit(md, NULL, signer->digest, NULL, signer->key) != 1
         || EVP_DigestSign(md, signature, &len, input.str.data, input.str.len)
                != 1
@@ -413,65 +425,83 @@ ngx_http_a2a_sign(ngx_http_a2a_buf_t *b, ngx_http_a2a_signer_t *signer,
 }
 
 
+/* signs unless the form equals "standard"; the first one signed becomes that */
+
+static void
+ngx_http_a2a_sign_form(ngx_http_a2a_buf_t *b, ngx_http_a2a_card_conf_t *conf,
+                       json_t *card, ngx_uint_t ascii, ngx_str_t *standard)
+{
+    ngx_http_a2a_buf_t form;
+
+    (void) ngx_http_a2a_prune(card);
+
+    ngx_http_a2a_buf_init(&form, b->pool, 4096, b->max);
+    ngx_http_a2a_canonical(&form, card, ascii);
+
+    if (form.failed) {
+        b->failed = form.failed;
+
+    } else if (!ngx_http_a2a_equal(&form.str, standard)) {
+        ngx_http_a2a_sign(b, conf, &form.str);
+    }
+
+    if (standard->len == 0) {
+        *standard = form.str;
+    }
+}
+
+
+/* leaves what the 0.3 Python SDK knows of a dual card, without its defaults */
+
+static void
+ngx_http_a2a_reduce_to_03(json_t *card)
+{
+    json_t     *scheme;
+    const char *name;
+
+    json_object_del(card, "supportedInterfaces");
+    json_object_del(card, "preferredTransport");
+    json_object_del(card, "protocolVersion");
+    json_object_del(json_object_get(card, "capabilities"), "extendedAgentCard");
+
+    json_object_foreach(json_object_get(card, "securitySchemes"), name, scheme)
+    {
+        json_object_del(scheme, "type");
+        json_object_del(scheme, "httpAuthSecurityScheme");
+    }
+}
+
+
 /*
  * The first signature is the standard one.  A verifier needs only one to
- * match, and two SDKs canonicalize otherwise, so their forms are signed too
+ * match, and the SDKs canonicalize otherwise, so their forms are signed too
  * where they differ: Python's escapes all but ASCII, and JavaScript's loses
  * "securitySchemes" from a card that its own resolver has fetched.
  */
 
 void
-ngx_http_a2a_sign_card(ngx_http_a2a_buf_t *b, ngx_http_a2a_signer_t *signer,
-                       ngx_str_t *url, ngx_str_t *card)
+ngx_http_a2a_sign_card(ngx_http_a2a_buf_t *b, ngx_http_a2a_card_conf_t *conf,
+                       ngx_uint_t variant, ngx_str_t *text)
 {
-    enum {
-        standard = 0,
-        python,
-        javascript,
-        forms
-    };
+    json_t   *card;
+    ngx_str_t standard = ngx_null_string;
 
-    json_t            *json;
-    ngx_uint_t         i;
-    ngx_http_a2a_buf_t header, form[forms];
+    card = ngx_http_a2a_json_parse(b->pool, text, NULL);
 
-    ngx_http_a2a_buf_init(&header, b->pool, 256, b->max);
-    ngx_http_a2a_buf_printf(&header,
-                            "{\"alg\":\"%s\",\"typ\":\"JOSE\","
-                            "\"kid\":\"%V\",\"jku\":\"",
-                            signer->algorithm, &signer->id);
-    ngx_http_a2a_json_escape(&header, url);
-    ngx_http_a2a_buf_literal(&header, "/.well-known/jwks.json\"}");
-
-    json = ngx_http_a2a_json_parse(b->pool, card, NULL);
-
-    if (json == NULL || header.failed) {
+    if (card == NULL) {
         b->failed = NGX_HTTP_A2A_BUF_NO_MEMORY;
         return;
     }
 
-    (void) ngx_http_a2a_prune(json);
+    if (variant == NGX_HTTP_A2A_CARD_PURE) {
+        ngx_http_a2a_sign_form(b, conf, card, 0, &standard);
+        ngx_http_a2a_sign_form(b, conf, card, 1, &standard);
 
-    ngx_http_a2a_json_array(b, NULL);
+        json_object_del(card, "securitySchemes");
+        ngx_http_a2a_sign_form(b, conf, card, 0, &standard);
 
-    for (i = 0; i < forms; i++) {
-        if (i == javascript) {
-            json_object_del(json, "securitySchemes");
-        }
-
-        ngx_http_a2a_buf_init(&form[i], b->pool, card->len, b->max);
-        ngx_http_a2a_canonical(&form[i], json, i == python);
-
-        if (form[i].failed) {
-            b->failed = form[i].failed;
-            return;
-        }
-
-        if (i == standard
-            || !ngx_http_a2a_equal(&form[i].str, &form[standard].str)) {
-            ngx_http_a2a_sign(b, signer, &header.str, &form[i].str);
-        }
+    } else if (variant == NGX_HTTP_A2A_CARD_DUAL) {
+        ngx_http_a2a_reduce_to_03(card);
+        ngx_http_a2a_sign_form(b, conf, card, 1, &standard);
     }
-
-    ngx_http_a2a_json_array_end(b);
 }

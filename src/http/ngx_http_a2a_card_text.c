@@ -297,17 +297,14 @@ ngx_http_a2a_card_variants(ngx_http_a2a_agent_t *agent, ngx_array_t *fleet,
         ngx_http_a2a_digest(digest, tagged, 2);
         ngx_hex_dump(variants[n].tag, digest, sizeof(variants[n].tag) / 2);
 
-        /* 1.0 clients reduce every variant to the pure one to verify it */
-
-        if (conf->signer && n == NGX_HTTP_A2A_CARD_PURE) {
-            ngx_http_a2a_sign_card(&signatures, conf->signer, &conf->url,
-                                   &b.str);
-        }
-
         if (conf->signer && n != NGX_HTTP_A2A_CARD_KEYS) {
-            b.str.len--;
-            ngx_http_a2a_json_raw(&b, "signatures", &signatures.str);
-            ngx_http_a2a_json_object_end(&b);
+            ngx_http_a2a_sign_card(&signatures, conf, n, &b.str);
+
+            b.str.len--; /* the closing brace */
+
+            ngx_http_a2a_json_array(&b, "signatures");
+            ngx_http_a2a_buf_str(&b, &signatures.str);
+            ngx_http_a2a_buf_literal(&b, "]}");
         }
 
         if (b.failed || signatures.failed) {

@@ -297,7 +297,7 @@ def verify(jwk, signature, data):
 def test_the_first_signature_is_the_standard_one(nginx, algorithm):
     card = nginx.get(f"/{algorithm}{CARD}", headers=V1).json
     assert card["name"] == ODD_TEXT
-    assert card["signatures"] == nginx.get(f"/{algorithm}{CARD}").json["signatures"]
+    assert card["signatures"] == nginx.get(f"/{algorithm}{CARD}").json["signatures"][:-1]
 
     jws = card.pop("signatures")[0]
     keys = f"/{algorithm}/.well-known/jwks.json"

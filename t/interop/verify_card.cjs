@@ -1,0 +1,32 @@
+// Prints, for each agent's URL, whether @a2a-js/sdk verifies its card (as its
+// resolver gives it, and as plain JSON), and a forgery of it.
+
+const { verifyAgentCardSignature } = require("a2a-js-1");
+const { DefaultAgentCardResolver } = require("a2a-js-1/client");
+
+// The SDK reports each signature that does not match.
+console.debug = () => {};
+
+const verify = verifyAgentCardSignature(async (kid, jku) => {
+  const { keys } = await (await fetch(jku)).json();
+  return keys.find((key) => key.kid === kid);
+});
+
+function verifies(card) {
+  return verify(card).then(
+    () => true,
+    () => false,
+  );
+}
+
+async function main() {
+  for (const url of process.argv.slice(2)) {
+    const card = await new DefaultAgentCardResolver().resolve(`${url}/`);
+    const plain = await (await fetch(`${url}/.well-known/agent-card.json`)).json();
+    const genuine = (await verifies(card)) && (await verifies(plain));
+    card.skills[0].description = "forged";
+    console.log(JSON.stringify([genuine, await verifies(card)]));
+  }
+}
+
+main();
