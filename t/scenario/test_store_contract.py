@@ -170,10 +170,10 @@ def test_racing_endings_have_one_winner(workers):
     for n, worker in enumerate(workers):
         worker.send([finish(task, state=COMPLETED + n, log=f"end {n};") for task in tasks])
 
-    outcomes = zip(*(worker.receive() for worker in workers))
+    outcomes = zip(*(worker.receive() for worker in workers), strict=True)
     stored = workers[0].run([op("read", id=task) for task in tasks])
 
-    for results, task in zip(outcomes, stored):
+    for results, task in zip(outcomes, stored, strict=True):
         assert sorted(r.result for r in results) == [OK, FINISHED, FINISHED]
         assert {r.state for r in results} == {task.state}
         assert task.log == f"first;end {task.state - COMPLETED};"
@@ -413,7 +413,7 @@ def test_an_account_expires(one):
 
 
 def test_the_ledger_adds_up_exactly(one):
-    figures = dict(zip(FIGURES.split(), (1, 2, 3, 4, 5, 6, 2**53 + 1)))
+    figures = dict(zip(FIGURES.split(), (1, 2, 3, 4, 5, 6, 2**53 + 1), strict=True))
     rows = [
         (DAY, "p", "m", "key:a"),
         (DAY, "p", "m", "key:a"),
@@ -563,11 +563,11 @@ def test_random_writes_and_pages_match_a_model(workers, seed):
     for _ in range(12):
         steps = [model.step() for _ in range(model.rng.choice([5, 500]))]
         results = model.rng.choice(workers).run([step for step, _ in steps])
-        for (step, expected), result in zip(steps, results):
+        for (step, expected), result in zip(steps, results, strict=True):
             assert result.pick("result state size")[: len(expected)] == expected, step
 
         queries = [model.query() for _ in range(40)]
         results = model.rng.choice(workers).run([op("list", filter=f) for f, _ in queries])
-        for (wanted, expected), found in zip(queries, results):
+        for (wanted, expected), found in zip(queries, results, strict=True):
             page = [row.pick("id state log") for row in found.rows]
             assert (page, found.total, found.more) == expected, wanted

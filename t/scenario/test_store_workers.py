@@ -1,8 +1,11 @@
 """Tasks as clients see them through several workers, on both stores."""
 
+import os
 import re
+import struct
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
@@ -234,3 +237,55 @@ def test_a_full_zone(lab, full):
         assert state(client.task(first).result) == "COMPLETED" and evictions == 0
     assert nginx.log().count("a2a_store memory is full") == 1
     assert state(client.rpc("CancelTask", {"id": running}).result) == "CANCELED"
+
+
+def leave_dirty_mark(pid, size):
+    """Does to the zone what a worker that dies in the middle of a change does."""
+    spans = re.findall(r"^(\w+)-(\w+) rw-s", Path(f"/proc/{pid}/maps").read_text(), re.M)
+    (end,) = (int(end, 16) for start, end in spans if int(end, 16) - int(start, 16) == size)
+    with open(f"/proc/{pid}/mem", "r+b", buffering=0) as memory:
+        # The fixed part begins with the format, the mark and a random seed.
+        for place in range(end - 64, end - 65536, -64):
+            memory.seek(place)
+            version, _, seed = struct.unpack("QQQ", memory.read(24))
+            if version == 1 and seed >> 24:
+                os.pwrite(memory.fileno(), b"\1", place + 8)
+                return
+    raise AssertionError("no fixed part in the zone")
+
+
+def test_running_tasks_outlive_a_reset(lab):
+    nginx, mock = start(lab, workers=2, http="a2a_store memory size=3m;")
+    runner, other = clients(nginx)
+    done = runner.send().result["task"]["id"]
+    gate = Gate()
+    mock.queue(chat("Hel", gate, "lo"))
+    running = runner.start()
+    stream = runner.subscribe(running)
+
+    # A change that is under way clears the mark again.
+    def reset():
+        leave_dirty_mark(other.pid, 3 << 20)
+        return "error" in other.task(done).json
+
+    wait_for(reset, "a reset")
+
+    assert "a2a_store memory was reset" in nginx.log()
+    wait_for(lambda: "result" in other.task(running).json, "the task to be stored again")
+    gate.open()
+    assert outcome(stream) == ("Hello", "COMPLETED")
+    assert text(other.task(running).result) == "Hello"
+
+
+def test_a_killed_workers_task_fails(lab):
+    nginx, mock = start(lab, workers=2)
+    runner, other = clients(nginx)
+    mock.queue(chat("Hel", Gate(), "lo"))
+    task = runner.start()
+    wait_for(lambda: text(other.task(task).result), "the first chunk")
+    stream = other.subscribe(task)
+
+    nginx.kill_worker(runner.pid)
+
+    assert outcome(stream) == ("Hel", "FAILED")
+    assert "died" in other.task(task).result["status"]["message"]["parts"][0]["text"]
