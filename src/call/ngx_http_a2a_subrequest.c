@@ -36,7 +36,11 @@ struct ngx_http_a2a_parent_s {
     ngx_http_request_t      *sub;
     size_t                   taken; /* in this turn */
 
-    unsigned whole:1; /* the last buffer has come */
+    /* the upstream module's own, which ours stands before */
+    void (*finalize)(ngx_http_request_t *r, ngx_int_t rc);
+
+    unsigned silent:1; /* the location's own timeout has passed */
+    unsigned whole:1;  /* the last buffer has come */
     unsigned over:1;
 };
 
@@ -105,6 +109,18 @@ ngx_http_a2a_take_header(ngx_http_a2a_transfer_t *t, ngx_http_request_t *r,
 }
 
 
+/* once a reply has begun, only this callback is told why it ends */
+
+static void
+ngx_http_a2a_upstream_finalize(ngx_http_request_t *r, ngx_int_t rc)
+{
+    ngx_http_a2a_parent_t *parent = ngx_http_a2a_parent_of(r);
+
+    parent->silent = (rc == NGX_HTTP_GATEWAY_TIME_OUT);
+    parent->finalize(r, rc);
+}
+
+
 static ngx_int_t
 ngx_http_a2a_header_filter(ngx_http_request_t *r)
 {
@@ -125,8 +141,13 @@ ngx_http_a2a_header_filter(ngx_http_request_t *r)
 
     u = r->upstream;
 
-    if (u && !u->cacheable && !u->store) {
-        u->buffering = 0;
+    if (u && parent->finalize == NULL) {
+        parent->finalize = u->finalize_request;
+        u->finalize_request = ngx_http_a2a_upstream_finalize;
+
+        if (!u->cacheable && !u->store) {
+            u->buffering = 0;
+        }
     }
 
     return ngx_http_a2a_take_header(parent->transfer, r, r->headers_out.status);
@@ -264,9 +285,7 @@ ngx_http_a2a_finished(ngx_http_request_t *r, void *data, ngx_int_t rc)
         {
             ngx_http_a2a_transfer_end(t, NGX_HTTP_A2A_CALL_OK, NULL);
 
-        } else if (u && u->start_time && u->state
-                   && ngx_current_msec - t->heard >= u->conf->read_timeout)
-        {
+        } else if (parent->silent) {
             ngx_http_a2a_transfer_end(t, NGX_HTTP_A2A_CALL_TIMEOUT,
                                       "timed out");
 

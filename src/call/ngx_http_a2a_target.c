@@ -55,7 +55,9 @@ static const char ngx_http_a2a_tls_text[] =
     "proxy_ssl_session_reuse on;"
     "proxy_ssl_protocols TLSv1.2 TLSv1.3;"
     "proxy_ssl_ciphers DEFAULT;"
-    "proxy_ssl_certificate \"\";"
+    /* no certificate: 1.22 takes "" only from a variable, and this is empty */
+    "proxy_ssl_certificate $is_args;"
+    "proxy_ssl_certificate_key $is_args;"
     "proxy_ssl_crl \"\";";
 
 

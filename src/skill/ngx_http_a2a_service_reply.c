@@ -463,11 +463,10 @@ ngx_http_a2a_answer_refusal(ngx_http_a2a_answer_t *a)
         }
     }
 
-    ngx_log_error(
-        NGX_LOG_ERR, run->log, 0,
-        "a2a skill \"%V\" got HTTP %ui from \"%V\" for task %V: \"%*s\"",
-        &run->skill->id, a->call->status, &run->skill->target->text,
-        &run->vars.task_id, ngx_http_a2a_clean(line, sizeof(line), body), line);
+    ngx_log_error(NGX_LOG_ERR, run->log, 0,
+                  "a2a skill \"%V\" got HTTP %ui from \"%V\": \"%*s\"",
+                  &run->skill->id, a->call->status, &run->skill->target->text,
+                  ngx_http_a2a_clean(line, sizeof(line), body), line);
 
     ngx_http_a2a_run_fail(run, "The service answered HTTP %ui%s",
                           a->call->status,
@@ -572,9 +571,8 @@ ngx_http_a2a_answer_done(ngx_http_a2a_call_t *call)
 
     } else if (call->result != NGX_HTTP_A2A_CALL_OK) {
         ngx_log_error(NGX_LOG_ERR, run->log, 0,
-                      "a2a skill \"%V\" failed to call \"%V\" for task %V: %s",
-                      &run->skill->id, &run->skill->target->text,
-                      &run->vars.task_id, call->cause);
+                      "a2a skill \"%V\" failed to call \"%V\": %s",
+                      &run->skill->id, &run->skill->target->text, call->cause);
 
         ngx_http_a2a_run_fail(run, "The call to the service failed: %s",
                               call->cause);

@@ -30,7 +30,9 @@ def test_tls_is_verified(lab, dns):
             untrusted_name=f"https://svc.test:{named.port}",
             untrusted_address=f"https://{numbered.address}",
         ),
-        http=dns.directive + "proxy_ssl_verify off; proxy_ssl_name svc.test;",
+        http=dns.directive
+        + "proxy_ssl_verify off; proxy_ssl_name svc.test;"
+        + "proxy_ssl_certificate /no/such; proxy_ssl_certificate_key /no/such;",
     )
     for _ in range(2):
         assert answer(send(ng, "name")) == "named"
