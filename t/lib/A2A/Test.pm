@@ -57,10 +57,10 @@ my $gateway = A2A::Gateway->new("$DIR/request.json");
 push @children, $gateway->start;
 
 # The kernel completes connections to it, and nobody ever reads them.
-my $unanswered = IO::Socket::INET->new(LocalAddr => '127.0.0.1', Listen => 64)
+our $UNANSWERED = IO::Socket::INET->new(LocalAddr => '127.0.0.1', Listen => 64)
   or die "cannot listen: $!\n";
 
-my $upstreams = sprintf <<'END', $gateway->port, $unanswered->sockport;
+my $upstreams = sprintf <<'END', $gateway->port, $UNANSWERED->sockport;
     upstream gateway { server 127.0.0.1:%d; }
     upstream unanswered { server 127.0.0.1:%d; }
 END
