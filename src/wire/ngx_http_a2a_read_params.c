@@ -38,6 +38,10 @@ ngx_http_a2a_read_params(ngx_http_a2a_reader_t *rd, json_t *params,
 {
     const char *key;
 
+    if (rd->failed) {
+        return;
+    }
+
     switch (req->operation) {
 
     case NGX_HTTP_A2A_SEND:
