@@ -8,6 +8,10 @@ import pytest
 
 from harness import Client, Gate, Reply
 
+SKILL = """
+    a2a_skill hello { pass /service; }
+    location = /service { internal; return 200 "done"; }
+"""
 KEYS = """
     a2a_key ian k-invoke;
     a2a_key rita k-read scope=read;
@@ -117,7 +121,7 @@ def requests(task):
         "card": ("GET", "/.well-known/agent-card.json", None, '"skills"'),
         "legacy card": ("GET", "/.well-known/agent.json", None, '"skills"'),
         "key set": ("GET", "/.well-known/jwks.json", None, '"keys"'),
-        "skill page": ("GET", "/skills/list-capabilities/SKILL.md", None, "List Capabilities"),
+        "skill page": ("GET", "/skills/hello/SKILL.md", None, "hello"),
         "status": ("GET", "/api/status", None, '"counts"'),
         "dashboard": ("GET", "/api/dashboard", None, "<html"),
         "extended card": (*rpc("GetExtendedAgentCard", {}), '"skills"'),
@@ -141,7 +145,7 @@ def requests(task):
         "manage: cancel": ("POST", f"/api/tasks/{task}/cancel", None, "Invalid transition"),
         "manage: metrics": ("GET", "/api/metrics", None, "# TYPE"),
         "manage: providers": ("GET", "/api/providers", None, '"providers"'),
-        "manage: usage": ("GET", "/api/usage", None, '"range"'),
+        "manage: usage": ("GET", "/api/usage", None, '"usage"'),
         "manage: traffic": ("GET", "/api/traffic", None, '"'),
         "manage: delegate": ("POST", "/api/tasks", LEGACY | {"metadata": REPO}, "conductor_task"),
     }
@@ -159,9 +163,8 @@ def agents(module_lab):
         a2a_namespace shared;
         a2a_conductor {hub.url} token=hub-token;
         a2a_card {{ extended on; }}
+        {SKILL}
         a2a_skill private {{ pass /service; }}
-        a2a_default_skill list-capabilities;
-        location = /service {{ internal; return 200 "done"; }}
         """
         + "".join(f"location /{name}/ {{ a2a on; {text} }}\n" for name, text in SETTINGS.items())
     )
@@ -306,7 +309,7 @@ def test_keys_in_every_form(lab):
     saved = lab.file("cat.key", "\ufefffrom-notepad \r\n")
     nginx = lab.nginx(f"""
         a2a on;
-        a2a_default_skill list-capabilities;
+        {SKILL}
         add_header X-Caller $a2a_caller;
         a2a_key ann old;
         a2a_key ann new;
@@ -340,7 +343,7 @@ def test_identities_that_nginx_establishes(lab):
         ssl_client_certificate {lab.ca.path};
         ssl_verify_client optional;
         a2a_namespace shared;
-        a2a_default_skill list-capabilities;
+        {SKILL}
         add_header X-Caller $a2a_caller always;
 
         location /sso {{

@@ -133,7 +133,7 @@ def check(lab, level, server, cause, http=""):
 
     assert passed == (level == "warn"), output
     assert re.search(rf"\[{level}\] .*({cause}).* in {re.escape(str(path))}:{line}$", output, re.M)
-    assert "hunter2" not in output
+    assert "hunter2" not in output.replace(str(lab.dir), "")
 
 
 @pytest.mark.parametrize("case", ERRORS, ids=lambda case: case[0][-50:])

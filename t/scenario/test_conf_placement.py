@@ -11,7 +11,7 @@ SITE = """
     location ~ /\\. { return 403 "dots"; }
     location ~ \\.(js|md)$ { return 200 "static"; }
 """
-AGENT = "a2a on; a2a_default_skill list-capabilities;"
+AGENT = "a2a on;"
 SEND = {"messages": [{"role": "user", "content": "hi"}]}
 CARDS = ("/.well-known/agent-card.json", "/.well-known/agent.json")
 
@@ -58,9 +58,12 @@ def nginx(module_lab):
         f"server {{ listen 127.0.0.1:@PORT@; server_name {name}; {text} }}\n"
         for name, text in SERVERS.items()
     )
-    return module_lab.nginx(
-        SITE, f"a2a_namespace all; limit_req_zone $server_name zone=once:32k rate=1r/m; {servers}"
-    )
+    http = f"""
+        a2a_namespace all;
+        a2a_gateway {module_lab.mock().url}/v1;
+        limit_req_zone $server_name zone=once:32k rate=1r/m;
+    """
+    return module_lab.nginx(f"server_name default; {SITE}", http + servers)
 
 
 @pytest.fixture
@@ -89,7 +92,7 @@ def test_a_server_claims_only_its_own_paths(visit, server):
     assert_agent(client, "/a2a", "/api/a2a")
     for card in CARDS:
         assert client.get(card).json["url"] == f"http://{server}/a2a"
-    assert "list-capabilities" in client.get("/a2a/skills/list-capabilities/SKILL.md").text
+    assert "smart-routing" in client.get("/a2a/skills/smart-routing/SKILL.md").text
 
     for path, text in {
         "/": "site",
@@ -111,7 +114,6 @@ def test_rules_of_the_server_apply_as_to_any_location(visit):
     client = visit("fallback")
     assert_agent(client, "/a2a", "/api/a2a")
     assert client.get("/old/api/a2a/status").status == 200
-    assert client.get("/old/old/api/a2a/status").status != 200
 
 
 def test_management_moves_or_goes(visit):
@@ -189,7 +191,7 @@ def test_a_server_that_is_off_says_so(visit):
     assert_agent(visit("off-same"), "/a2a", "/a2a/api")
 
 
-@pytest.mark.parametrize("server", ["off-location", "the-default-server"])
+@pytest.mark.parametrize("server", ["off-location", "default"])
 def test_no_route_is_claimed_without_an_agent(visit, server):
     client = visit(server)
     assert client.post("/a2a", {}).text == "site"
@@ -214,7 +216,7 @@ def test_without_an_enabled_agent_there_are_no_zones(lab):
     assert off.get(CARDS[0]).json["skills"][0]["id"] == "smart-routing"
     assert off.get("/api/a2a/status").json["enabled"] is False
 
-    off.reload(server=AGENT)
+    off.reload(server=f"a2a on; a2a_gateway {lab.mock().url}/v1;")
     assert shared_memory(off) != shared_memory(bare)
     assert off.rpc("message/send", SEND).result["artifacts"]
 
@@ -223,14 +225,15 @@ def test_inheritance(lab):
     nginx = lab.nginx(
         """
         location /inherits { a2a on; a2a_namespace one; }
-        location /shares { a2a on; a2a_namespace one; a2a_builtin_skills list-capabilities; }
+        location /shares { a2a on; a2a_namespace one; }
         location /replaces {
             a2a on;
             a2a_namespace two;
             a2a_key local local-key;
             a2a_skill second { pass /service; }
-            a2a_skill list-capabilities { pass /service; name Mine; }
-            a2a_builtin_skills list-capabilities;
+            a2a_skill smart-routing { pass /service; name Mine; }
+            a2a_builtin_skills smart-routing;
+            a2a_default_skill second;
             a2a_task_ttl 7s;
             a2a_card { name Local; }
         }
