@@ -69,20 +69,10 @@ ngx_http_a2a_anthropic_system(ngx_http_a2a_buf_t *b, ngx_http_a2a_chat_t *chat)
 
 
 static void
-ngx_http_a2a_anthropic_member(ngx_http_a2a_buf_t *b, const char *key,
-                              json_t *value)
-{
-    if (value) {
-        ngx_http_a2a_json_value(b, key, value);
-    }
-}
-
-
-static void
 ngx_http_a2a_anthropic_tools(ngx_http_a2a_buf_t *b, ngx_http_a2a_chat_t *chat)
 {
     size_t    i;
-    json_t   *function, *schema, *choice, *name;
+    json_t   *function, *schema, *choice;
     ngx_str_t mode;
 
     static ngx_str_t no_parameters = ngx_string("{\"type\":\"object\"}");
@@ -94,10 +84,8 @@ ngx_http_a2a_anthropic_tools(ngx_http_a2a_buf_t *b, ngx_http_a2a_chat_t *chat)
         schema = ngx_http_a2a_json_get(function, "parameters");
 
         ngx_http_a2a_json_object(b, NULL);
-        ngx_http_a2a_anthropic_member(b, "name",
-                                      ngx_http_a2a_json_get(function, "name"));
-        ngx_http_a2a_anthropic_member(
-            b, "description", ngx_http_a2a_json_get(function, "description"));
+        ngx_http_a2a_chat_member(b, "name", function, "name");
+        ngx_http_a2a_chat_member(b, "description", function, "description");
 
         if (schema) {
             ngx_http_a2a_json_value(b, "input_schema", schema);
@@ -116,7 +104,6 @@ ngx_http_a2a_anthropic_tools(ngx_http_a2a_buf_t *b, ngx_http_a2a_chat_t *chat)
         return;
     }
 
-    name = ngx_http_a2a_json_get(json_object_get(choice, "function"), "name");
 
     if (!ngx_http_a2a_json_text(choice, &mode)) {
         ngx_str_set(&mode, "tool");
@@ -127,8 +114,71 @@ ngx_http_a2a_anthropic_tools(ngx_http_a2a_buf_t *b, ngx_http_a2a_chat_t *chat)
 
     ngx_http_a2a_json_object(b, "tool_choice");
     ngx_http_a2a_json_string(b, "type", &mode);
-    ngx_http_a2a_anthropic_member(b, "name", name);
+    ngx_http_a2a_chat_member(b, "name", json_object_get(choice, "function"),
+                             "name");
     ngx_http_a2a_json_object_end(b);
+}
+
+
+static void
+ngx_http_a2a_anthropic_tool_use(ngx_http_a2a_buf_t *b, json_t *call)
+{
+    json_t   *function, *input;
+    ngx_str_t arguments;
+
+    function = json_object_get(call, "function");
+    input = json_object_get(function, "arguments");
+
+    if (ngx_http_a2a_json_text(input, &arguments)) {
+        input = ngx_http_a2a_json_parse(b->pool, &arguments, NULL);
+    }
+
+    ngx_http_a2a_json_object(b, NULL);
+    ngx_http_a2a_json_cstring(b, "type", "tool_use");
+    ngx_http_a2a_chat_member(b, "id", call, "id");
+    ngx_http_a2a_chat_member(b, "name", function, "name");
+
+    if (json_is_object(input)) {
+        ngx_http_a2a_json_value(b, "input", input);
+
+    } else {
+        ngx_http_a2a_buf_literal(b, ",\"input\":{}");
+    }
+
+    ngx_http_a2a_json_object_end(b);
+}
+
+
+/* here tool calls and their results are blocks of the content */
+
+static void
+ngx_http_a2a_anthropic_content(ngx_http_a2a_buf_t     *b,
+                               ngx_http_a2a_message_t *message, json_t *extras)
+{
+    size_t  i;
+    json_t *calls;
+
+    calls = json_object_get(extras, "tool_calls");
+
+    if (ngx_http_a2a_json_get(extras, "tool_call_id")) {
+        ngx_http_a2a_buf_literal(b, ",\"content\":[{\"type\":\"tool_result\"");
+        ngx_http_a2a_chat_member(b, "tool_use_id", extras, "tool_call_id");
+        ngx_http_a2a_chat_content(b, message, ngx_http_a2a_anthropic_image);
+        ngx_http_a2a_buf_literal(b, "}]");
+
+    } else if (json_array_size(calls)) {
+        ngx_http_a2a_json_array(b, "content");
+        ngx_http_a2a_chat_blocks(b, message, ngx_http_a2a_anthropic_image);
+
+        for (i = 0; i < json_array_size(calls); i++) {
+            ngx_http_a2a_anthropic_tool_use(b, json_array_get(calls, i));
+        }
+
+        ngx_http_a2a_json_array_end(b);
+
+    } else {
+        ngx_http_a2a_chat_content(b, message, ngx_http_a2a_anthropic_image);
+    }
 }
 
 
@@ -156,7 +206,8 @@ ngx_http_a2a_anthropic_write(ngx_http_a2a_buf_t *b, ngx_http_a2a_chat_t *chat)
                     || ngx_http_a2a_is(&message->chat_role, "assistant")
                 ? "assistant"
                 : "user");
-        ngx_http_a2a_chat_content(b, message, ngx_http_a2a_anthropic_image);
+        ngx_http_a2a_anthropic_content(
+            b, message, ngx_http_a2a_chat_extras(b, chat, message));
         ngx_http_a2a_json_object_end(b);
     }
 
@@ -176,8 +227,8 @@ ngx_http_a2a_anthropic_write(ngx_http_a2a_buf_t *b, ngx_http_a2a_chat_t *chat)
         ngx_http_a2a_json_value(b, NULL, value);
         ngx_http_a2a_json_array_end(b);
 
-    } else {
-        ngx_http_a2a_anthropic_member(b, "stop_sequences", value);
+    } else if (value) {
+        ngx_http_a2a_json_value(b, "stop_sequences", value);
     }
 
     if (chat->tools) {

@@ -258,10 +258,38 @@ ngx_http_a2a_chat_write(ngx_http_a2a_buf_t *b, ngx_http_a2a_chat_t *chat,
 
 
 void
+ngx_http_a2a_chat_blocks(ngx_http_a2a_buf_t *b, ngx_http_a2a_message_t *message,
+                         ngx_http_a2a_image_pt image)
+{
+    ngx_uint_t           i;
+    ngx_http_a2a_part_t *parts;
+
+    parts = message->parts;
+
+    for (i = 0; i < message->nparts; i++) {
+        if (parts[i].value.len == 0) {
+            continue;
+        }
+
+        ngx_http_a2a_json_object(b, NULL);
+
+        if (ngx_http_a2a_is_file(&parts[i])) {
+            image(b, &parts[i]);
+
+        } else {
+            ngx_http_a2a_json_cstring(b, "type", "text");
+            ngx_http_a2a_json_string(b, "text", &parts[i].value);
+        }
+
+        ngx_http_a2a_json_object_end(b);
+    }
+}
+
+
+void
 ngx_http_a2a_chat_content(ngx_http_a2a_buf_t     *b,
                           ngx_http_a2a_message_t *message,
-                          void (*image)(ngx_http_a2a_buf_t  *b,
-                                        ngx_http_a2a_part_t *part))
+                          ngx_http_a2a_image_pt   image)
 {
     ngx_uint_t           i, files;
     ngx_http_a2a_part_t *parts;
@@ -292,24 +320,30 @@ ngx_http_a2a_chat_content(ngx_http_a2a_buf_t     *b,
     }
 
     ngx_http_a2a_json_array(b, "content");
-
-    for (i = 0; i < message->nparts; i++) {
-        if (parts[i].value.len == 0) {
-            continue;
-        }
-
-        ngx_http_a2a_json_object(b, NULL);
-
-        if (ngx_http_a2a_is_file(&parts[i])) {
-            image(b, &parts[i]);
-
-        } else {
-            ngx_http_a2a_json_cstring(b, "type", "text");
-            ngx_http_a2a_json_string(b, "text", &parts[i].value);
-        }
-
-        ngx_http_a2a_json_object_end(b);
-    }
-
+    ngx_http_a2a_chat_blocks(b, message, image);
     ngx_http_a2a_json_array_end(b);
+}
+
+
+json_t *
+ngx_http_a2a_chat_extras(ngx_http_a2a_buf_t *b, ngx_http_a2a_chat_t *chat,
+                         ngx_http_a2a_message_t *message)
+{
+    return chat->input->legacy && message->metadata.len
+               ? ngx_http_a2a_json_parse(b->pool, &message->metadata, NULL)
+               : NULL;
+}
+
+
+void
+ngx_http_a2a_chat_member(ngx_http_a2a_buf_t *b, const char *as, json_t *object,
+                         const char *key)
+{
+    json_t *value;
+
+    value = ngx_http_a2a_json_get(object, key);
+
+    if (value) {
+        ngx_http_a2a_json_value(b, as, value);
+    }
 }

@@ -149,11 +149,29 @@ ngx_int_t ngx_http_a2a_openai_read(ngx_http_a2a_answer_t *reply, json_t *root);
 ngx_int_t ngx_http_a2a_anthropic_read(ngx_http_a2a_answer_t *reply,
                                       json_t                *root);
 
-/* the member "content", whose images "image" writes, as both APIs take it */
+/*
+ * The "name", "tool_calls" and "tool_call_id" that a message in OmniRoute's
+ * dialect may carry, as an object in the buffer's pool, or NULL.
+ */
+json_t *ngx_http_a2a_chat_extras(ngx_http_a2a_buf_t     *b,
+                                 ngx_http_a2a_chat_t    *chat,
+                                 ngx_http_a2a_message_t *message);
+
+/* a member of "object", unless it is absent or null, under the name "as" */
+void ngx_http_a2a_chat_member(ngx_http_a2a_buf_t *b, const char *as,
+                              json_t *object, const char *key);
+
+/* writes the members of an image's block */
+typedef void (*ngx_http_a2a_image_pt)(ngx_http_a2a_buf_t  *b,
+                                      ngx_http_a2a_part_t *part);
+
+/* a message's parts as items of an array, and as the whole member "content" */
+void ngx_http_a2a_chat_blocks(ngx_http_a2a_buf_t     *b,
+                              ngx_http_a2a_message_t *message,
+                              ngx_http_a2a_image_pt   image);
 void ngx_http_a2a_chat_content(ngx_http_a2a_buf_t     *b,
                                ngx_http_a2a_message_t *message,
-                               void (*image)(ngx_http_a2a_buf_t  *b,
-                                             ngx_http_a2a_part_t *part));
+                               ngx_http_a2a_image_pt   image);
 
 /* these ignore a value that is not a string, or is empty */
 ngx_int_t ngx_http_a2a_answer_text(ngx_http_a2a_answer_t *reply, json_t *value);

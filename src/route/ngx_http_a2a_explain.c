@@ -397,6 +397,9 @@ ngx_http_a2a_route_decision(ngx_http_a2a_route_t *route, ngx_http_a2a_buf_t *b)
 
     ngx_http_a2a_json_object(b, NULL);
     ngx_http_a2a_json_nullable(b, "requestedModel", &route->plan.name);
+    ngx_http_a2a_json_nullable(b, "provider", &route->vars->provider);
+    ngx_http_a2a_json_nullable(b, "model", &route->vars->model);
+    ngx_http_a2a_json_money(b, "cost", ngx_http_a2a_actual_cost(route));
     ngx_http_a2a_json_optional(b, "combo", &route->confirmed_combo);
 
     if (!ngx_http_a2a_equal(&route->chat.combo, &route->confirmed_combo)) {

@@ -25,6 +25,7 @@ ngx_http_a2a_openai_image(ngx_http_a2a_buf_t *b, ngx_http_a2a_part_t *part)
 void
 ngx_http_a2a_openai_write(ngx_http_a2a_buf_t *b, ngx_http_a2a_chat_t *chat)
 {
+    json_t                 *extras;
     ngx_uint_t              i;
     ngx_http_a2a_message_t *message;
 
@@ -50,6 +51,15 @@ ngx_http_a2a_openai_write(ngx_http_a2a_buf_t *b, ngx_http_a2a_chat_t *chat)
         }
 
         ngx_http_a2a_chat_content(b, message, ngx_http_a2a_openai_image);
+
+        extras = ngx_http_a2a_chat_extras(b, chat, message);
+
+        if (extras) {
+            ngx_http_a2a_chat_member(b, "name", extras, "name");
+            ngx_http_a2a_chat_member(b, "tool_calls", extras, "tool_calls");
+            ngx_http_a2a_chat_member(b, "tool_call_id", extras, "tool_call_id");
+        }
+
         ngx_http_a2a_json_object_end(b);
     }
 

@@ -25,7 +25,7 @@
 #define NGX_HTTP_A2A_MAX_PRICE  (1000000 * NGX_HTTP_A2A_DOLLAR)
 
 
-/* host cells, private to ngx_http_a2a_health.c */
+/* host cells, defined in ngx_http_a2a_health_state.h */
 typedef struct ngx_http_a2a_provider_state_s ngx_http_a2a_provider_state_t;
 typedef struct ngx_http_a2a_model_state_s    ngx_http_a2a_model_state_t;
 

@@ -128,6 +128,22 @@ void ngx_http_a2a_route_decision(ngx_http_a2a_route_t *route,
 
 /* Between the files of route/. */
 
+/* sets the cause, by ngx_sprintf() formats, cut to fit */
+void ngx_http_a2a_route_cause(ngx_http_a2a_route_t *route, const char *fmt,
+                              ...);
+
+/* a call that lacks only its "done" handler, or NULL if memory runs out */
+ngx_http_a2a_call_t *ngx_http_a2a_attempt_prepare(ngx_http_a2a_route_t *route,
+                                                  ngx_http_a2a_model_t *model);
+
+/* once the answer has ended: returns the outcome, and sets a failure's cause */
+ngx_uint_t ngx_http_a2a_attempt_judge(ngx_http_a2a_route_t *route,
+                                      ngx_http_a2a_call_t  *call);
+
+/* settles, charges and traces the attempt, and lets go of its answer */
+ngx_int_t ngx_http_a2a_attempt_conclude(ngx_http_a2a_route_t *route,
+                                        ngx_uint_t            outcome);
+
 /* fills in the rest of a plan that is resolved */
 ngx_int_t ngx_http_a2a_plan(ngx_http_a2a_route_t *route);
 

@@ -163,10 +163,14 @@ ngx_http_a2a_conversation_encode(ngx_http_a2a_op_t      *op,
         return NGX_ERROR;
     }
 
-    /* a caller who sends instructions sends them with every turn */
+    /* a caller who sends instructions or tools' results sends them again */
 
     for (i = 0; i < n; i++) {
-        if (!ngx_http_a2a_is_system(&messages[i])) {
+        if (!ngx_http_a2a_is_system(&messages[i])
+            && !ngx_http_a2a_is(&messages[i].chat_role, "tool")
+            && messages[i].nparts
+            && (messages[i].nparts > 1 || messages[i].parts->value.len))
+        {
             message = &ev.messages[ev.nmessages++];
 
             message->chat_role = messages[i].chat_role;

@@ -152,6 +152,8 @@ ngx_http_a2a_llm_part(ngx_pool_t *pool, ngx_http_a2a_part_t *part)
 
         if (comma) {
             part->kind = NGX_HTTP_A2A_PART_RAW;
+            part->media_type.data = s.data;
+            part->media_type.len = comma - s.data;
             part->value.data = comma + sizeof(";base64,") - 1;
             part->value.len = s.data + s.len - part->value.data;
         }

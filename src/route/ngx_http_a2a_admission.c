@@ -1,0 +1,356 @@
+
+/*
+ * Lets calls through or holds them back, and learns from how they end.  A call
+ * takes the host's lock twice: when it is admitted and when it is settled.
+ */
+
+
+#include "route/ngx_http_a2a_health_state.h"
+
+
+#define NGX_HTTP_A2A_COOLDOWN_DOUBLINGS 5
+#define NGX_HTTP_A2A_LOCKOUT_DOUBLINGS  4
+#define NGX_HTTP_A2A_NO_CREDIT_WAIT     600000
+
+/* a reported quota with no reset time is believed for this long */
+#define NGX_HTTP_A2A_REPORT_LIFE 60000
+
+/* covers the moment between taking the probe and counting it in its tally */
+#define NGX_HTTP_A2A_PROBE_GRACE 1000
+
+
+static void
+ngx_http_a2a_quotas_use(ngx_http_a2a_provider_t *provider,
+                        ngx_http_a2a_time_t now, ngx_uint_t tokens, int64_t n)
+{
+    ngx_uint_t             i;
+    ngx_http_a2a_window_t *window;
+
+    for (i = 0; i < provider->nquotas; i++) {
+        if (provider->quotas[i].tokens != tokens || n == 0) {
+            continue;
+        }
+
+        window = &provider->state->windows[i];
+
+        if (!ngx_http_a2a_window_is_current(window, &provider->quotas[i], now))
+        {
+            window->used = 0;
+            window->start = now;
+            window->tokens = tokens;
+        }
+
+        window->used += n;
+    }
+}
+
+
+static const char *
+ngx_http_a2a_obstacle(ngx_http_a2a_model_t *model, ngx_http_a2a_time_t now,
+                      ngx_uint_t probing, ngx_msec_t *wait)
+{
+    ngx_uint_t                     i, n;
+    ngx_http_a2a_quota_t           quotas[NGX_HTTP_A2A_QUOTAS];
+    ngx_http_a2a_provider_state_t *state;
+
+    state = model->provider->state;
+
+    *wait = ngx_http_a2a_left(state->open_until, now);
+    if (*wait) {
+        return "the circuit breaker is open";
+    }
+
+    if (state->open_until
+        && (probing || now - state->probed < NGX_HTTP_A2A_PROBE_GRACE))
+    {
+        return "the circuit breaker is half open, and a probe is under way";
+    }
+
+    *wait = ngx_http_a2a_left(state->cool_until, now);
+    if (*wait) {
+        return "the provider is in cooldown";
+    }
+
+    *wait = ngx_http_a2a_locked_for(model);
+    if (*wait) {
+        return "the model is in lockout";
+    }
+
+    n = ngx_http_a2a_quotas(model->provider, now, quotas);
+
+    for (i = 0; i < n; i++) {
+        if (quotas[i].remaining == 0) {
+            *wait = ngx_http_a2a_left(quotas[i].reset, now);
+            return "the provider's quota is used up";
+        }
+    }
+
+    return NULL;
+}
+
+
+const char *
+ngx_http_a2a_admit(ngx_http_a2a_attempt_t *attempt, ngx_http_a2a_model_t *model,
+                   ngx_msec_t *wait)
+{
+    ngx_uint_t                     probe;
+    const char                    *obstacle;
+    ngx_http_a2a_time_t            now;
+    ngx_http_a2a_provider_t       *provider;
+    ngx_http_a2a_provider_state_t *state;
+
+    provider = model->provider;
+    state = provider->state;
+    probe = 0;
+
+    if (!provider->gateway) {
+        now = ngx_http_a2a_now();
+
+        /* a tally, so that the probe of a worker that dies is given up */
+        probe =
+            state->open_until && ngx_http_a2a_tally_sum(provider->probe_key);
+
+        ngx_http_a2a_host_lock();
+
+        obstacle = ngx_http_a2a_obstacle(model, now, probe, wait);
+
+        if (obstacle) {
+            ngx_http_a2a_host_unlock();
+            return obstacle;
+        }
+
+        probe = (state->open_until != 0);
+
+        if (probe) {
+            state->probed = now;
+        }
+
+        ngx_http_a2a_quotas_use(provider, now, 0, 1);
+
+        if (model->state) {
+            model->state->uses =
+                ngx_http_a2a_recent_uses(model->state, now) + 1;
+            model->state->halved = now / NGX_HTTP_A2A_MEMORY;
+        }
+
+        ngx_http_a2a_host_unlock();
+    }
+
+    ngx_memzero(attempt, sizeof(ngx_http_a2a_attempt_t));
+    ngx_http_a2a_limits_read(NULL, &attempt->limits);
+
+    attempt->model = model;
+    attempt->outcome = NGX_HTTP_A2A_OUTCOME_CANCELED;
+    attempt->in_flight = ngx_http_a2a_tally_add(provider->in_flight_key);
+    attempt->probe = probe ? ngx_http_a2a_tally_add(provider->probe_key) : NULL;
+
+    return NULL;
+}
+
+
+void
+ngx_http_a2a_answering(ngx_http_a2a_attempt_t *attempt)
+{
+    ngx_http_a2a_provider_state_t *state;
+
+    if (attempt->probe == NULL) {
+        return;
+    }
+
+    state = attempt->model->provider->state;
+
+    /* the failures stand until the answer is whole: one more opens it again */
+
+    ngx_http_a2a_host_lock();
+    state->open_until = 0;
+    state->probed = 0;
+    ngx_http_a2a_host_unlock();
+
+    ngx_http_a2a_tally_drop(attempt->probe);
+    attempt->probe = NULL;
+}
+
+
+static void
+ngx_http_a2a_note_success(ngx_http_a2a_attempt_t *attempt,
+                          ngx_http_a2a_time_t     now)
+{
+    uint64_t                       answers;
+    ngx_http_a2a_model_state_t    *model;
+    ngx_http_a2a_provider_state_t *state;
+
+    state = attempt->model->provider->state;
+    model = attempt->model->state;
+
+    /* a call from before the breaker opened says nothing about now */
+
+    if (state->open_until == 0 || attempt->probe
+        || attempt->model->provider->gateway)
+    {
+        state->open_until = 0;
+        state->failures = 0;
+    }
+
+    if (state->cool_until <= now) {
+        state->cooldowns = 0;
+    }
+
+    state->last_success = now;
+
+    answers = state->totals.attempts[NGX_HTTP_A2A_OUTCOME_SUCCESS];
+    state->samples[answers % NGX_HTTP_A2A_SAMPLES] = attempt->duration;
+
+    ngx_http_a2a_observe(&state->totals.duration, attempt->duration);
+
+    if (model) {
+        model->lockouts = 0;
+        model->latency =
+            attempt->first_output
+            + (now - model->measured < NGX_HTTP_A2A_MEMORY
+                   ? (model->latency - (int64_t) attempt->first_output) * 3 / 4
+                   : 0);
+        model->measured = now;
+    }
+}
+
+
+/* calls that were refused together count as one round */
+
+static void
+ngx_http_a2a_back_off(ngx_http_a2a_time_t *until, ngx_uint_t *rounds,
+                      ngx_msec_t first, ngx_uint_t doublings,
+                      ngx_http_a2a_time_t now)
+{
+    if (*until <= now) {
+        *until = now + ((int64_t) first << ngx_min(*rounds, doublings));
+        ++*rounds;
+    }
+}
+
+
+static void
+ngx_http_a2a_note_fault(ngx_http_a2a_attempt_t *attempt,
+                        ngx_http_a2a_time_t     now)
+{
+    int64_t                        wait;
+    ngx_http_a2a_provider_t       *provider;
+    ngx_http_a2a_model_state_t    *model;
+    ngx_http_a2a_provider_state_t *state;
+
+    provider = attempt->model->provider;
+    state = provider->state;
+    model = attempt->model->state;
+    wait = attempt->limits.retry_after;
+
+    state->last_failure = now;
+
+    switch (attempt->outcome) {
+
+    case NGX_HTTP_A2A_OUTCOME_NO_MODEL:
+        if (model) {
+            ngx_http_a2a_back_off(&model->locked_until, &model->lockouts,
+                                  provider->lockout,
+                                  NGX_HTTP_A2A_LOCKOUT_DOUBLINGS, now);
+        }
+
+        return;
+
+    case NGX_HTTP_A2A_OUTCOME_RATE_LIMITED:
+        if (wait < 0) {
+            ngx_http_a2a_back_off(&state->cool_until, &state->cooldowns,
+                                  provider->cooldown,
+                                  NGX_HTTP_A2A_COOLDOWN_DOUBLINGS, now);
+        }
+
+        break;
+
+    case NGX_HTTP_A2A_OUTCOME_NO_CREDIT:
+        if (wait < 0) {
+            wait = NGX_HTTP_A2A_NO_CREDIT_WAIT;
+        }
+
+        break;
+
+    default:
+        if (++state->failures >= provider->breaker_failures || attempt->probe) {
+            state->open_until = now + provider->breaker_open;
+        }
+    }
+
+    if (wait > 0) {
+        state->cool_until = ngx_max(state->cool_until, now + wait);
+    }
+}
+
+
+static void
+ngx_http_a2a_note_limits(ngx_http_a2a_provider_state_t *state,
+                         ngx_http_a2a_limits_t         *limits)
+{
+    ngx_uint_t             i;
+    ngx_http_a2a_report_t *report;
+
+    for (i = 0; i < 2; i++) {
+        if (limits->of[i].remaining < 0) {
+            continue;
+        }
+
+        report = &state->reports[i];
+
+        report->limit = limits->of[i].limit;
+        report->remaining = limits->of[i].remaining;
+        report->resets = (limits->of[i].reset >= 0);
+        report->until =
+            limits->when
+            + (report->resets ? limits->of[i].reset : NGX_HTTP_A2A_REPORT_LIFE);
+    }
+}
+
+
+void
+ngx_http_a2a_settle(ngx_http_a2a_attempt_t *attempt)
+{
+    ngx_http_a2a_time_t            now;
+    ngx_http_a2a_provider_t       *provider;
+    ngx_http_a2a_provider_state_t *state;
+
+    now = ngx_http_a2a_now();
+    provider = attempt->model->provider;
+    state = provider->state;
+
+    ngx_http_a2a_host_lock();
+
+    if (attempt->outcome == NGX_HTTP_A2A_OUTCOME_SUCCESS) {
+        ngx_http_a2a_note_success(attempt, now);
+
+    } else if (ngx_http_a2a_is_fault(attempt->outcome)) {
+        ngx_http_a2a_note_fault(attempt, now);
+    }
+
+    if (attempt->probe) {
+        state->probed = 0;
+    }
+
+    ngx_http_a2a_note_limits(state, &attempt->limits);
+    ngx_http_a2a_quotas_use(provider, now, 1,
+                            attempt->input_tokens + attempt->output_tokens);
+
+    state->totals.attempts[attempt->outcome]++;
+    state->totals.input_tokens += attempt->input_tokens;
+    state->totals.output_tokens += attempt->output_tokens;
+
+    if (attempt->cost < 0) {
+        state->totals.unpriced++;
+
+    } else {
+        state->totals.cost +=
+            ngx_min(attempt->cost, INT64_MAX - state->totals.cost);
+    }
+
+    ngx_http_a2a_host_unlock();
+
+    ngx_http_a2a_tally_drop(attempt->in_flight);
+    ngx_http_a2a_tally_drop(attempt->probe);
+
+    attempt->model = NULL;
+}

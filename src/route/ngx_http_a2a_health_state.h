@@ -1,0 +1,76 @@
+
+/* The host cells behind ngx_http_a2a_health.h.  They change under its lock. */
+
+
+#ifndef _NGX_HTTP_A2A_HEALTH_STATE_H_INCLUDED_
+#define _NGX_HTTP_A2A_HEALTH_STATE_H_INCLUDED_
+
+
+#include "route/ngx_http_a2a_health.h"
+
+
+/* a model's latency is forgotten, and its uses halved, after this long */
+#define NGX_HTTP_A2A_MEMORY 600000
+
+
+typedef struct {
+    int64_t             used;
+    ngx_http_a2a_time_t start;
+    ngx_uint_t          tokens; /* a reload may change what the slot counts */
+} ngx_http_a2a_window_t;
+
+
+typedef struct {
+    int64_t             limit;
+    int64_t             remaining;
+    ngx_http_a2a_time_t until;
+    ngx_uint_t          resets; /* "until" is the provider's own word */
+} ngx_http_a2a_report_t;
+
+
+struct ngx_http_a2a_provider_state_s {
+    ngx_uint_t          failures;
+    ngx_http_a2a_time_t last_failure;
+    ngx_http_a2a_time_t last_success;
+    ngx_http_a2a_time_t open_until; /* 0: closed; past: half open */
+    ngx_http_a2a_time_t probed;
+
+    ngx_http_a2a_time_t cool_until;
+    ngx_uint_t          cooldowns;
+
+    ngx_http_a2a_window_t windows[NGX_HTTP_A2A_MAX_QUOTAS];
+    ngx_http_a2a_report_t reports[2];
+
+    ngx_http_a2a_totals_t totals;
+    uint32_t              samples[NGX_HTTP_A2A_SAMPLES];
+};
+
+
+struct ngx_http_a2a_model_state_s {
+    ngx_http_a2a_time_t locked_until;
+    ngx_uint_t          lockouts;
+    uint64_t            uses;
+    ngx_http_a2a_time_t halved;
+    int64_t             latency;
+    ngx_http_a2a_time_t measured;
+};
+
+
+#define ngx_http_a2a_left(until, now)                                          \
+    ((ngx_msec_t) ((until) > (now) ? (until) - (now) : 0))
+
+
+ngx_uint_t ngx_http_a2a_window_is_current(ngx_http_a2a_window_t     *window,
+                                          ngx_http_a2a_quota_rule_t *rule,
+                                          ngx_http_a2a_time_t        now);
+
+/* fills in up to NGX_HTTP_A2A_QUOTAS, and returns how many */
+ngx_uint_t ngx_http_a2a_quotas(ngx_http_a2a_provider_t *provider,
+                               ngx_http_a2a_time_t      now,
+                               ngx_http_a2a_quota_t    *quotas);
+
+uint64_t ngx_http_a2a_recent_uses(ngx_http_a2a_model_state_t *state,
+                                  ngx_http_a2a_time_t         now);
+
+
+#endif /* _NGX_HTTP_A2A_HEALTH_STATE_H_INCLUDED_ */

@@ -1,0 +1,30 @@
+
+/* Between the files that read "a2a_provider" and "a2a_gateway". */
+
+
+#ifndef _NGX_HTTP_A2A_PROVIDER_CONF_H_INCLUDED_
+#define _NGX_HTTP_A2A_PROVIDER_CONF_H_INCLUDED_
+
+
+#include "base/ngx_http_a2a_directive.h"
+#include "route/ngx_http_a2a_provider.h"
+
+
+/* a provider's block while it is being parsed */
+typedef struct {
+    ngx_http_a2a_provider_t *provider;
+    ngx_array_t              options; /* ngx_str_t, for the target */
+} ngx_http_a2a_provider_block_t;
+
+
+char *ngx_http_a2a_provider_model(ngx_conf_t *cf, ngx_command_t *cmd,
+                                  void *conf);
+char *ngx_http_a2a_provider_quota(ngx_conf_t *cf, ngx_command_t *cmd,
+                                  void *conf);
+
+/* logs the mistake and returns NGX_CONF_ERROR */
+char *ngx_http_a2a_bad_parameter(ngx_conf_t *cf, ngx_str_t *arg,
+                                 const char *expected);
+
+
+#endif /* _NGX_HTTP_A2A_PROVIDER_CONF_H_INCLUDED_ */
