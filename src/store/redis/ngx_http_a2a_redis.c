@@ -22,8 +22,9 @@
 
 
 static void
-ngx_http_a2a_redis_enqueue(ngx_http_a2a_redis_t *redis,
-    ngx_http_a2a_redis_lane_t *lane, ngx_http_a2a_redis_request_t *req)
+ngx_http_a2a_redis_enqueue(ngx_http_a2a_redis_t         *redis,
+                           ngx_http_a2a_redis_lane_t    *lane,
+                           ngx_http_a2a_redis_request_t *req)
 {
     ngx_queue_insert_tail(&lane->requests, &req->queue);
     redis->queued += req->len;

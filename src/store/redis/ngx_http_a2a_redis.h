@@ -80,7 +80,7 @@ struct ngx_http_a2a_redis_link_s {
     ngx_uint_t  attempts;  /* picks among a name's addresses */
     ngx_msec_t  delay;     /* before the next attempt; the owner zeroes it */
 
-    /* keeps what nginx says about the connection, for our own log line */
+    /* keeps what nginx says about the connection, as ": TEXT", for our log */
     ngx_log_t log;
     ngx_str_t said;
     u_char    said_text[256];

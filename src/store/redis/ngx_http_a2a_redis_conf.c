@@ -233,11 +233,6 @@ ngx_http_a2a_redis_servers(ngx_conf_t *cf, ngx_http_a2a_redis_t *redis,
     ngx_uint_t                   i, secure, local, nsecure;
     ngx_http_a2a_redis_server_t *server;
 
-    if (urls->nelts == 0 || (urls->nelts > 1 && redis->master_name.len == 0)) {
-        return ngx_http_a2a_redis_mistake(
-            cf, "give one URL, or the sentinels' URLs and sentinel=NAME");
-    }
-
     nsecure = 0;
 
     for (i = 0; i < urls->nelts; i++) {
@@ -269,6 +264,11 @@ ngx_http_a2a_redis_servers(ngx_conf_t *cf, ngx_http_a2a_redis_t *redis,
         }
 
         nsecure += secure;
+    }
+
+    if (urls->nelts == 0 || (urls->nelts > 1 && redis->master_name.len == 0)) {
+        return ngx_http_a2a_redis_mistake(
+            cf, "give one URL, or the sentinels' URLs and sentinel=NAME");
     }
 
     if (nsecure == urls->nelts) {

@@ -14,7 +14,7 @@ ngx_http_a2a_redis_secured(ngx_connection_t *c)
     link = c->data;
 
     if (!c->ssl->handshaked) {
-        ngx_http_a2a_redis_fail(link, "the TLS handshake failed. %V",
+        ngx_http_a2a_redis_fail(link, "the TLS handshake failed%V",
                                 &link->said);
         return;
     }
@@ -50,7 +50,7 @@ ngx_http_a2a_redis_secure(ngx_http_a2a_redis_link_t *link)
 
     if (ngx_ssl_create_connection(link->redis->ssl, c, NGX_SSL_CLIENT)
         != NGX_OK) {
-        ngx_http_a2a_redis_fail(link, "cannot start TLS. %V", &link->said);
+        ngx_http_a2a_redis_fail(link, "cannot start TLS%V", &link->said);
         return;
     }
 
@@ -117,7 +117,7 @@ ngx_http_a2a_redis_connected(ngx_event_t *ev)
     }
 
     if (ngx_tcp_nodelay(c) != NGX_OK) {
-        ngx_http_a2a_redis_fail(link, "%V", &link->said);
+        ngx_http_a2a_redis_fail(link, "the connection broke%V", &link->said);
 
     } else if (link->redis->ssl) {
         ngx_http_a2a_redis_secure(link);
@@ -148,7 +148,7 @@ ngx_http_a2a_redis_connect(ngx_http_a2a_redis_link_t *link,
     rc = ngx_event_connect_peer(&pc);
 
     if (rc != NGX_OK && rc != NGX_AGAIN) {
-        ngx_http_a2a_redis_fail(link, "cannot connect. %V", &link->said);
+        ngx_http_a2a_redis_fail(link, "cannot connect%V", &link->said);
         return;
     }
 

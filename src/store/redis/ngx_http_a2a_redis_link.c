@@ -40,8 +40,10 @@ ngx_http_a2a_redis_overhear(ngx_log_t *log, ngx_uint_t level, u_char *buf,
 
     ngx_http_a2a_trim(&text);
 
+    p = ngx_cpymem(link->said_text, ": ", 2);
+
     link->said.len =
-        ngx_http_a2a_clean(link->said_text, sizeof(link->said_text), &text);
+        2 + ngx_http_a2a_clean(p, sizeof(link->said_text) - 2, &text);
 }
 
 
@@ -91,7 +93,7 @@ ngx_http_a2a_redis_close(ngx_http_a2a_redis_link_t *link)
     if (c) {
         if (c->ssl) {
             c->ssl->no_wait_shutdown = 1;
-            c->ssl->no_send_shutdown = !link->ready;
+            c->ssl->no_send_shutdown = 1;
             (void) ngx_ssl_shutdown(c);
         }
 
@@ -268,7 +270,7 @@ ngx_http_a2a_redis_write(ngx_event_t *wev)
         n = c->send(c, out->data + link->sent, out->len - link->sent);
 
         if (n == NGX_ERROR) {
-            ngx_http_a2a_redis_fail(link, "the connection broke. %V",
+            ngx_http_a2a_redis_fail(link, "the connection broke%V",
                                     &link->said);
             return;
         }
@@ -279,9 +281,7 @@ ngx_http_a2a_redis_write(ngx_event_t *wev)
 
         /* a long command is not a silent server */
 
-        if (link->sent) {
-            ngx_http_a2a_redis_wait(link);
-        }
+        ngx_http_a2a_redis_wait(link);
 
         link->sent += n;
     }
@@ -297,7 +297,7 @@ ngx_http_a2a_redis_write(ngx_event_t *wev)
     }
 
     if (ngx_handle_write_event(wev, 0) != NGX_OK) {
-        ngx_http_a2a_redis_fail(link, "%V", &link->said);
+        ngx_http_a2a_redis_fail(link, "the connection broke%V", &link->said);
     }
 }
 
@@ -461,7 +461,7 @@ ngx_http_a2a_redis_parse(ngx_http_a2a_redis_link_t *link, u_char *p, size_t len)
         }
     }
 
-    ngx_http_a2a_redis_fail(link, "its answer is not Redis's protocol. %s",
+    ngx_http_a2a_redis_fail(link, "its answer is not Redis's protocol: %s",
                             link->reader->errstr);
     return NGX_DONE;
 }
@@ -492,7 +492,7 @@ ngx_http_a2a_redis_read(ngx_event_t *rev)
         }
 
         if (n <= 0) {
-            ngx_http_a2a_redis_fail(link, "it closed the connection%s. %V",
+            ngx_http_a2a_redis_fail(link, "it closed the connection%s%V",
                                     link->ready || c->ssl
                                         ? ""
                                         : " (if it expects TLS, use rediss://)",
@@ -511,7 +511,7 @@ ngx_http_a2a_redis_read(ngx_event_t *rev)
     } while (rev->ready);
 
     if (ngx_handle_read_event(rev, 0) != NGX_OK) {
-        ngx_http_a2a_redis_fail(link, "%V", &link->said);
+        ngx_http_a2a_redis_fail(link, "the connection broke%V", &link->said);
     }
 }
 

@@ -146,7 +146,8 @@ ngx_http_a2a_redis_sentinel_named(ngx_http_a2a_redis_link_t *link,
         redis->next_sentinel--;
         redis->commands.delay = 0;
 
-        ngx_http_a2a_redis_fail(&redis->commands, "it is the new primary");
+        ngx_http_a2a_redis_fail(&redis->commands,
+                                "moving here, as it is the new primary");
     }
 }
 

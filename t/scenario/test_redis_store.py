@@ -1,0 +1,186 @@
+"""What the store's interface promises on Redis alone, driven operation by operation."""
+
+import itertools
+import random
+
+import pytest
+
+from harness import wait_for
+from redis_rig import Proxy
+from store_probe import (
+    COMPLETED,
+    DOWN,
+    FAILED,
+    FULL,
+    HOUR,
+    OK,
+    ORPHAN,
+    UNSURE,
+    WORKING,
+    Rig,
+    create,
+    finish,
+    new_id,
+    op,
+)
+
+DAY = 20_000
+PREFIX = "a2a:1:{one}:"
+
+
+@pytest.fixture
+def redis(lab):
+    return lab.redis()
+
+
+@pytest.fixture
+def worker(lab, redis):
+    with Rig(lab, redis, workers=1) as rig:
+        yield rig.workers()[0]
+
+
+def writes(task, **flags):
+    """One of each write that must not apply twice."""
+    account = {"key": "account", "id": task, "timeout": HOUR} | flags
+    return [
+        create(task, **flags),
+        op("append", id=task, at=6, log="more;", **flags),
+        op("reserve", amount=9, budget=10, **account),
+        op("charge", amount=7, usage={"day": DAY, "requests": 1}, **account),
+        op("remember", key="talk", value="turn", timeout=HOUR, limit=9, at=99, **flags),
+        finish(task, **flags),
+    ]
+
+
+def assert_written_once(worker, task):
+    assert worker.read(id=task).log == "first;more;end;"
+    assert [row.requests for row in worker.usage(filter={"since": DAY, "until": DAY}).rows] == [1]
+    assert len(worker.recall(key="talk").rows) == 1
+    money = worker.reserve(key="account", id=new_id(), amount=1, budget=10, timeout=HOUR)
+    assert money.pick("result spent held") == (OK, 7, 0)
+
+
+def test_batch_whose_reply_is_lost_applies_once(lab, redis):
+    with Proxy(redis) as proxy, Rig(lab, proxy, workers=1) as rig:
+        (worker,) = rig.workers()
+        task = new_id()
+        assert worker.count().result == OK
+        proxy.cut_after = task.encode()
+        worker.run(writes(task))
+        assert proxy.cuts == 1
+        assert_written_once(worker, task)
+
+
+def test_durable_writes_wait_in_order_and_others_do_not(redis, worker):
+    assert worker.count().result == OK
+    redis.freeze()
+    results = worker.run([op("put", key="k", value="v"), op("get", key="k")])
+    assert [one.result for one in results] == [UNSURE, DOWN]
+    assert worker.put(key="k", value="v").result == DOWN
+
+    task = new_id()
+    worker.send(writes(task, durable=True))
+    redis.restart()
+    assert [one.result for one in worker.receive()] == [OK] * 6
+    assert_written_once(worker, task)
+    worker.wait_notice(None)
+
+
+def test_order_holds_over_many_batches_and_flushed_scripts(redis, worker):
+    task = worker.add(log="x")
+    worker.send([op("append", id=task, at=1 + 4 * n, log=f"{n:04}") for n in range(3000)])
+    for _ in range(20):
+        redis.call("SCRIPT", "FLUSH")
+    assert {one.result for one in worker.receive()} == {OK}
+    assert worker.read(id=task).log == "x" + "".join(f"{n:04}" for n in range(3000))
+
+
+def test_full_redis_refuses_only_what_is_new(redis, worker):
+    task = worker.add()
+    redis.call("CONFIG", "SET", "maxmemory", 1)
+    steps = [
+        (create(new_id()), FULL),
+        (op("append", id=task, at=6, log="more;"), FULL),
+        (op("hook_set", id=task, hook="h", hook_value="v"), FULL),
+        (op("put", key="k", value="v"), FULL),
+        (op("remember", key="k", value="v", timeout=HOUR), FULL),
+        (op("append", id=task, at=6, log="more;", durable=True), OK),
+        (finish(task), OK),
+        (op("poll"), OK),
+        (op("list", filter={"limit": 1}), OK),
+    ]
+    assert [one.result for one in worker.run([s for s, _ in steps])] == [r for _, r in steps]
+
+
+def test_pages_merge_many_skills_and_states(worker):
+    """More tasks are unfiled than one script call files."""
+    rng = random.Random(1)
+    skills = ["", "1:", "\xff", *(f"skill{n}" * n for n in range(1, 9))]
+    tasks = [(rng.randrange(1, 400), new_id()) for _ in range(1500)]
+    steps = [create(task, created=time, skill=rng.choice(skills)) for time, task in tasks]
+    steps += [finish(task, state=rng.choice([WORKING, COMPLETED, FAILED])) for _, task in tasks]
+    assert {one.result for one in worker.run(steps)} == {OK}
+
+    expected = [task for _, task in sorted(tasks, reverse=True)]
+    for offset in (0, 1, 33, *rng.sample(range(1500), 20), 1499, 1500, 10**12):
+        page = worker.list(filter={"offset": offset, "limit": 40})
+        assert [row.id for row in page.rows] == expected[offset : offset + 40]
+        assert page.pick("total more") == (1500, offset + 40 < 1500)
+
+
+def test_list_forgets_a_task_whose_key_was_deleted(redis, worker):
+    kept, lost = worker.add(), worker.add()
+    assert worker.list(filter={"limit": 9}).total == 2
+    redis.call("DEL", f"{PREFIX}task:{lost}")
+    page = worker.list(filter={"limit": 9})
+    assert (page.total, [row.id for row in page.rows]) == (1, [kept])
+
+
+def test_expiry_drops_a_backlog_in_steps(redis, worker):
+    ids = [new_id() for _ in range(1000)]
+    worker.run([step for task in ids for step in (create(task, retention=1), finish(task))])
+    wait_for(lambda: worker.read(id=ids[-1]).result != OK, "the last to expire")
+    assert worker.poll().more
+    assert worker.list(filter={"limit": 9}).total == 0
+    assert all(key.startswith(f"{PREFIX}lease") for key in redis.call("KEYS", "*"))
+
+
+def test_worker_that_died_before_its_first_poll_is_buried(lab, redis):
+    with Rig(lab, redis, workers=2) as rig:
+        dying, living = rig.workers()
+        ids = [new_id() for _ in range(450)]
+        dying.run([create(task, running=True) for task in ids])
+        dying.reserve(key="account", id=ids[0], amount=9, budget=10, timeout=HOUR)
+        rig.nginx.kill_worker(dying.pid)
+
+        # The clock is set by hand to what the seconds would make it.
+        (worker_id,) = redis.call("ZRANGE", f"{PREFIX}leases", 0, -1)
+        redis.call("ZADD", f"{PREFIX}leases", 1, worker_id)
+
+        # After a silence, a lapsed lease proves nothing until the grace is over.
+        redis.call("HSET", f"{PREFIX}lease:clock", "polled", 1, "grace", 1)
+        assert not any(one.rows for one in living.run([op("poll", limit=100)] * 9))
+        redis.call("HSET", f"{PREFIX}lease:clock", "grace", 1)
+
+        due = living.wait_due(len(ids))
+        assert {(row.id, row.kind) for row in due} == {(task, ORPHAN) for task in ids}
+        assert living.reserve(key="account", id=ids[1], amount=9, budget=10).result == OK
+
+
+def test_ledger_caps_lose_no_total(redis, worker):
+    def charge(model, owner):
+        row = {"day": DAY, "provider": "p", "model": model, "owner": owner, "requests": 1}
+        return op("charge", usage=row)
+
+    def usage(owner=None):
+        rows = worker.usage(filter={"since": DAY, "until": DAY, "owner": owner}).rows
+        return {row.model: row.requests for row in rows}
+
+    worker.run([charge(f"m{n}", "many") for n in range(1010)])
+    assert len(usage()) == 1001 and usage()["other"] == 10 and usage("many") == usage()
+
+    worker.run([charge("m0", "early")])
+    redis.call("ZADD", f"{PREFIX}usage:days", 50_000, DAY)
+    worker.run([charge(*row) for row in itertools.product(("m0", "m1"), ("early", "late"))])
+    assert usage("early") == {"m0": 2, "other": 1} and usage("late") == {}
+    assert sum(usage().values()) == 1015
