@@ -28,7 +28,8 @@ static ngx_uint_t ngx_http_a2a_management_match(const char *pattern,
                                                 ngx_str_t  *path,
                                                 ngx_str_t  *segment);
 static void       ngx_http_a2a_management_refuse(ngx_http_a2a_ctx_t   *ctx,
-                                                 ngx_http_a2a_error_t *err);
+                                                 ngx_http_a2a_error_t *err,
+                                                 const char           *code);
 static ngx_uint_t ngx_http_a2a_management_status(ngx_uint_t kind);
 
 
@@ -104,11 +105,20 @@ ngx_http_a2a_management_route(ngx_http_a2a_ctx_t *ctx)
         return;
     }
 
+    /* a refusal leaves the scope here if that was the cause */
+    err.state = NGX_HTTP_A2A_SCOPE_INVOKE;
+
     if (!(route->flags & NGX_HTTP_A2A_PUBLIC)
         && ngx_http_a2a_authenticate(ctx, NGX_HTTP_A2A_MANAGEMENT, &err)
                != NGX_OK)
     {
-        ngx_http_a2a_management_error(ctx, &err, NULL);
+        if (err.state == NGX_HTTP_A2A_SCOPE_READ) {
+            ngx_http_a2a_management_refuse(ctx, &err, "AUTH_SCOPE");
+
+        } else {
+            ngx_http_a2a_management_error(ctx, &err, NULL);
+        }
+
         return;
     }
 
@@ -312,7 +322,7 @@ ngx_http_a2a_management_error(ngx_http_a2a_ctx_t   *ctx,
     status = ngx_http_a2a_management_status(err->kind);
 
     if (status == NGX_HTTP_UNAUTHORIZED || status == NGX_HTTP_FORBIDDEN) {
-        ngx_http_a2a_management_refuse(ctx, err);
+        ngx_http_a2a_management_refuse(ctx, err, "AUTH_001");
 
     } else if (err->kind == NGX_HTTP_A2A_ERR_NOT_FOUND && id) {
         ngx_http_a2a_reply_error(ctx, status,
@@ -336,10 +346,10 @@ ngx_http_a2a_management_error(ngx_http_a2a_ctx_t   *ctx,
 
 static void
 ngx_http_a2a_management_refuse(ngx_http_a2a_ctx_t   *ctx,
-                               ngx_http_a2a_error_t *err)
+                               ngx_http_a2a_error_t *err, const char *code)
 {
     ngx_str_t           id, detail;
-    ngx_uint_t          status, read_only;
+    ngx_uint_t          status;
     ngx_http_request_t *r;
     ngx_http_a2a_buf_t  b;
 
@@ -359,15 +369,13 @@ ngx_http_a2a_management_refuse(ngx_http_a2a_ctx_t   *ctx,
                   "a2a management request %V refused: %V", &id, &detail);
 
     status = ngx_http_a2a_management_status(err->kind);
-    read_only =
-        status == NGX_HTTP_FORBIDDEN && err->state == NGX_HTTP_A2A_SCOPE_READ;
+
 
     ngx_http_a2a_reply_buf(ctx, &b);
 
     ngx_http_a2a_json_object(&b, NULL);
     ngx_http_a2a_json_object(&b, "error");
-    ngx_http_a2a_json_cstring(&b, "code",
-                              read_only ? "AUTH_SCOPE" : "AUTH_001");
+    ngx_http_a2a_json_cstring(&b, "code", code);
     ngx_http_a2a_json_cstring(&b, "message",
                               status == NGX_HTTP_UNAUTHORIZED
                                   ? "Authentication required"

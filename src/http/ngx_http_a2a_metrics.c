@@ -256,7 +256,7 @@ ngx_http_a2a_series_finished(ngx_http_a2a_metrics_t *m, void *of)
 
     ngx_uint_t i;
 
-    for (i = NGX_HTTP_A2A_INPUT_REQUIRED; i < NGX_HTTP_A2A_STATES; i++) {
+    for (i = NGX_HTTP_A2A_COMPLETED; i < NGX_HTTP_A2A_STATES; i++) {
         ngx_http_a2a_metric_by(m, "state", &ngx_http_a2a_state_names[i],
                                stats->finished[i]);
     }
@@ -281,15 +281,14 @@ ngx_http_a2a_series_first_token(ngx_http_a2a_metrics_t *m, void *of)
 
 static const ngx_http_a2a_family_t ngx_http_a2a_skill_families[] = {
 
-    { "tasks_started_total", "counter", "Turns of tasks begun.",
+    { "tasks_started_total", "counter", "Tasks created.",
       ngx_http_a2a_series_started },
 
     { "tasks_finished_total", "counter",
-      "Turns of tasks ended, by the state they ended in.",
-      ngx_http_a2a_series_finished },
+      "Tasks finished, by their final state.", ngx_http_a2a_series_finished },
 
-    { "task_duration_seconds", "histogram", "Time from a send to its end.",
-      ngx_http_a2a_series_duration },
+    { "task_duration_seconds", "histogram",
+      "Time from creation to the final state.", ngx_http_a2a_series_duration },
 
     { "task_first_token_seconds", "histogram",
       "Time from a send to its first output.",

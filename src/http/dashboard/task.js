@@ -56,14 +56,17 @@ function timeline(task) {
  * @param {any} entry of the resilience trace
  */
 function attempt(task, entry) {
-  const { event, provider, model, timestamp, outcome, ...rest } = { ...entry };
+  const { event, provider, model, timestamp, outcome, latency_ms, status, ...rest } = { ...entry };
   const kind = outcome === "success" ? "good" : outcome && outcome !== "canceled" ? "bad" : "idle";
   const target = [provider, model].map(asText).filter(Boolean).join("/");
-  const details = Object.entries(rest)
-    .filter(([, value]) => value !== null)
-    .map(([name, value]) => `${name} ${asText(value)}`);
-  const words = [asText(event), asText(outcome)].map((word) => word.replaceAll("_", " "));
-  const detail = [...words, ...details].filter(Boolean).join(" · ");
+  const words = [
+    event === "fallback_needed" && "fallback",
+    asText(outcome ?? event).replaceAll("_", " "),
+    status && `HTTP ${asText(status)}`,
+    typeof latency_ms === "number" && span(latency_ms),
+  ];
+  const others = Object.entries(rest).map(([name, value]) => `${name}: ${asText(value)}`);
+  const detail = [words.filter(Boolean).join(" · "), ...others].join("\n");
   return step(kind, target || "unknown", sinceStart(task, timestamp), detail);
 }
 

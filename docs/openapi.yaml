@@ -1,0 +1,639 @@
+openapi: 3.1.0
+info:
+  title: ngx_http_a2a_module management API
+  version: 0.1.0
+  description: >-
+    Status, tasks, providers, usage and metrics of one agent. management.md has
+    examples and limits, and security.md the access rules.
+  license: { name: BSD-2-Clause, identifier: BSD-2-Clause }
+
+servers:
+  - url: "{origin}{management}"
+    variables:
+      origin: { default: "http://127.0.0.1:20128" }
+      management:
+        default: /api/a2a
+        description: >-
+          /api/a2a for an agent at server level, the location's path and /api
+          for one in a location, or what a2a_management says.
+
+security:
+  - key: []
+
+paths:
+  /status:
+    get:
+      operationId: getStatus
+      summary: Whether the agent works, and its counts of tasks
+      security: []
+      responses:
+        "200":
+          description: The agent is online or disabled.
+          content:
+            application/json:
+              schema: { $ref: "#/components/schemas/Status" }
+        "503":
+          description: The store is down; `tasks` is null and `error` says why.
+          content:
+            application/json:
+              schema: { $ref: "#/components/schemas/Status" }
+
+  /tasks:
+    get:
+      operationId: listTasks
+      summary: Whole tasks, newest first
+      description: >-
+        A page ends early with the task that takes it past 4 MB of stored
+        data, so advance `offset` by the number of tasks received.
+      parameters:
+        - name: state
+          in: query
+          description: An unknown state is ignored.
+          schema: { $ref: "#/components/schemas/State" }
+        - $ref: "#/components/parameters/Skill"
+        - name: limit
+          in: query
+          description: Held within 1 and 200.
+          schema: { type: integer, default: 50 }
+        - name: offset
+          in: query
+          description: A negative one counts as 0.
+          schema: { type: integer, default: 0 }
+      responses:
+        "200":
+          description: One page.
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Page"
+                unevaluatedProperties: false
+                required: [tasks]
+                properties:
+                  tasks: { type: array, items: { $ref: "#/components/schemas/Task" } }
+        "401": { $ref: "#/components/responses/Refusal" }
+        "403": { $ref: "#/components/responses/Refusal" }
+        "503": { $ref: "#/components/responses/Unavailable" }
+
+    post:
+      operationId: delegateTask
+      summary: Hand a job to the Conductor hub
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: { $ref: "#/components/schemas/Delegation" }
+      responses:
+        "201":
+          description: The hub took the job.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [conductor_task_id, state]
+                properties:
+                  conductor_task_id: { type: string, description: Works in get and cancel. }
+                  state: { $ref: "#/components/schemas/State" }
+                  note: { type: string }
+        "401": { $ref: "#/components/responses/Refusal" }
+        "403": { $ref: "#/components/responses/Refusal" }
+        default:
+          description: >-
+            400 for a bad body, 503 if there is no hub or it does not answer,
+            or the status with which the hub refused.
+          content:
+            application/json:
+              schema: { $ref: "#/components/schemas/Error" }
+
+  /tasks/history:
+    get:
+      operationId: listHistory
+      summary: Retained tasks without their content, newest first
+      parameters:
+        - name: state
+          in: query
+          schema: { $ref: "#/components/schemas/State" }
+        - $ref: "#/components/parameters/Skill"
+        - name: from
+          in: query
+          description: The earliest `createdAt`, in RFC 3339; a date alone is its start in UTC.
+          schema: { type: string }
+        - name: to
+          in: query
+          description: The latest `createdAt`, in RFC 3339; a date alone is its end in UTC.
+          schema: { type: string }
+        - name: limit
+          in: query
+          description: More than 500 counts as 500.
+          schema: { type: integer, minimum: 1, default: 100 }
+        - name: offset
+          in: query
+          schema: { type: integer, minimum: 0, default: 0 }
+      responses:
+        "200":
+          description: One page.
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Page"
+                unevaluatedProperties: false
+                required: [tasks]
+                properties:
+                  tasks: { type: array, items: { $ref: "#/components/schemas/HistoryItem" } }
+        "400": { $ref: "#/components/responses/BadQuery" }
+        "401": { $ref: "#/components/responses/Refusal" }
+        "403": { $ref: "#/components/responses/Refusal" }
+        "503": { $ref: "#/components/responses/Unavailable" }
+
+  /tasks/{id}:
+    get:
+      operationId: getTask
+      summary: One task
+      parameters:
+        - $ref: "#/components/parameters/Id"
+      responses:
+        "200":
+          description: The task.
+          content:
+            application/json:
+              schema:
+                type: object
+                additionalProperties: false
+                required: [task]
+                properties:
+                  task: { $ref: "#/components/schemas/Task" }
+        "401": { $ref: "#/components/responses/Refusal" }
+        "403": { $ref: "#/components/responses/Refusal" }
+        "404": { $ref: "#/components/responses/Missing" }
+        "503": { $ref: "#/components/responses/Unavailable" }
+
+  /tasks/{id}/cancel:
+    post:
+      operationId: cancelTask
+      summary: Cancel a task and close its upstream connection
+      parameters:
+        - $ref: "#/components/parameters/Id"
+      responses:
+        "200":
+          description: The task is cancelled.
+          content:
+            application/json:
+              schema:
+                type: object
+                additionalProperties: false
+                required: [task]
+                properties:
+                  task:
+                    type: object
+                    additionalProperties: false
+                    required: [id, state]
+                    properties:
+                      id: { type: string }
+                      state: { const: cancelled }
+        "400":
+          description: The task has already finished.
+          content:
+            application/json:
+              schema: { $ref: "#/components/schemas/Error" }
+        "401": { $ref: "#/components/responses/Refusal" }
+        "403": { $ref: "#/components/responses/Refusal" }
+        "404": { $ref: "#/components/responses/Missing" }
+        "503": { $ref: "#/components/responses/Unavailable" }
+
+  /traffic:
+    get:
+      operationId: getTraffic
+      summary: How many tasks were created in each of the latest 20 steps
+      responses:
+        "200":
+          description: The steps, oldest first; the last is still under way.
+          content:
+            application/json:
+              schema: { $ref: "#/components/schemas/Traffic" }
+        "401": { $ref: "#/components/responses/Refusal" }
+        "403": { $ref: "#/components/responses/Refusal" }
+        "503": { $ref: "#/components/responses/Unavailable" }
+
+  /usage:
+    get:
+      operationId: getUsage
+      summary: Calls, tokens and cost by day, provider and model
+      parameters:
+        - name: days
+          in: query
+          description: Days in UTC, today included.
+          schema: { type: integer, minimum: 1, maximum: 366, default: 30 }
+      responses:
+        "200":
+          description: The ledger's rows, ordered by day, provider and model.
+          content:
+            application/json:
+              schema: { $ref: "#/components/schemas/Usage" }
+        "400": { $ref: "#/components/responses/BadQuery" }
+        "401": { $ref: "#/components/responses/Refusal" }
+        "403": { $ref: "#/components/responses/Refusal" }
+        "503": { $ref: "#/components/responses/Unavailable" }
+
+  /providers:
+    get:
+      operationId: listProviders
+      summary: Health, quotas and models, as this nginx has seen them
+      responses:
+        "200":
+          description: The gateway, if any, and the providers that the agent may use.
+          content:
+            application/json:
+              schema:
+                type: object
+                additionalProperties: false
+                required: [providers]
+                properties:
+                  providers: { type: array, items: { $ref: "#/components/schemas/Provider" } }
+        "401": { $ref: "#/components/responses/Refusal" }
+        "403": { $ref: "#/components/responses/Refusal" }
+        "503": { $ref: "#/components/responses/Unavailable" }
+
+  /metrics:
+    get:
+      operationId: getMetrics
+      summary: Metrics for Prometheus; monitoring.md lists them
+      responses:
+        "200":
+          description: Also while the store is down.
+          content:
+            text/plain:
+              schema: { type: string }
+        "401": { $ref: "#/components/responses/Refusal" }
+        "403": { $ref: "#/components/responses/Refusal" }
+        "503": { $ref: "#/components/responses/Unavailable" }
+
+  /dashboard:
+    get:
+      operationId: getDashboard
+      summary: The dashboard, a static page that calls the routes above
+      security: []
+      responses:
+        "200":
+          description: The page.
+          content:
+            text/html:
+              schema: { type: string }
+
+components:
+  securitySchemes:
+    key:
+      type: http
+      scheme: bearer
+      description: An a2a_key with scope `manage`, or `read` for GET.
+
+  parameters:
+    Id:
+      name: id
+      in: path
+      required: true
+      schema: { type: string }
+    Skill:
+      name: skill
+      in: query
+      description: A skill's id, matched exactly.
+      schema: { type: string }
+
+  responses:
+    Refusal:
+      description: No valid credential (401), or one whose scope is too low (403).
+      headers:
+        X-Request-Id:
+          description: Repeats `correlation_id`.
+          schema: { type: string }
+      content:
+        application/json:
+          schema:
+            type: object
+            additionalProperties: false
+            required: [error]
+            properties:
+              error:
+                type: object
+                additionalProperties: false
+                required: [code, message, correlation_id, detail]
+                properties:
+                  code: { enum: [AUTH_001, AUTH_SCOPE] }
+                  message: { enum: [Authentication required, Invalid management token] }
+                  correlation_id: { type: string, format: uuid }
+                  detail: { type: string }
+    BadQuery:
+      description: A parameter is wrong; the message names it.
+      content:
+        application/json:
+          schema:
+            type: object
+            additionalProperties: false
+            required: [error]
+            properties:
+              error:
+                type: object
+                additionalProperties: false
+                required: [message, type, code]
+                properties:
+                  message: { type: string }
+                  type: { const: invalid_request_error }
+                  code: { const: bad_request }
+    Missing:
+      description: There is no such task, or it is someone else's.
+      content:
+        application/json:
+          schema: { $ref: "#/components/schemas/Error" }
+    Unavailable:
+      description: The store is down, or the route needs an agent that is not disabled.
+      headers:
+        Retry-After:
+          schema: { type: integer }
+      content:
+        application/json:
+          schema: { $ref: "#/components/schemas/Error" }
+
+  schemas:
+    Count: { type: integer, minimum: 0 }
+    CountOrNull: { type: [integer, "null"], minimum: 0, description: Null if unknown. }
+    Dollars: { type: [number, "null"], minimum: 0, description: US dollars; null if unknown. }
+    Day: { type: string, format: date }
+
+    Time:
+      type: string
+      format: date-time
+      pattern: &time '^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{3}Z$'
+
+    TimeOrNull: { type: [string, "null"], format: date-time, pattern: *time }
+
+    State:
+      description: What A2A calls rejected is `failed` here.
+      enum: [submitted, working, input-required, auth-required, completed, failed, cancelled]
+
+    Error:
+      type: object
+      additionalProperties: false
+      required: [error]
+      properties:
+        error: { type: string }
+
+    Status:
+      type: object
+      additionalProperties: false
+      required: [status, online, enabled, tasks, agent, capabilities, skills, paths]
+      properties:
+        status: { enum: [ok, disabled, unavailable] }
+        online: { type: boolean }
+        enabled: { type: boolean }
+        error: { type: string }
+        tasks:
+          type: [object, "null"]
+          additionalProperties: false
+          required: [counts, total, activeStreams, lastTaskAt]
+          properties:
+            counts:
+              type: object
+              description: The other states appear only while a task is in them.
+              required: [submitted, working, completed, failed, cancelled]
+              propertyNames: { $ref: "#/components/schemas/State" }
+              additionalProperties: { $ref: "#/components/schemas/Count" }
+            total: { $ref: "#/components/schemas/Count" }
+            activeStreams: { $ref: "#/components/schemas/Count", description: On this host. }
+            lastTaskAt: { $ref: "#/components/schemas/TimeOrNull" }
+        agent:
+          type: [object, "null"]
+          required: [name, description, version, url]
+          additionalProperties: { type: string }
+        capabilities:
+          type: [object, "null"]
+          required: [streaming, pushNotifications]
+        skills:
+          type: array
+          description: As on the agent card.
+          items: { type: object, required: [id, name, description, tags] }
+        paths:
+          type: object
+          description: As nginx sees them; the root is the empty string.
+          additionalProperties: false
+          required: [endpoint, management]
+          properties:
+            endpoint: { type: string }
+            management: { type: string }
+
+    Page:
+      type: object
+      required: [total, limit, offset]
+      properties:
+        total: { $ref: "#/components/schemas/Count", description: Matches before paging. }
+        limit: { $ref: "#/components/schemas/Count" }
+        offset: { $ref: "#/components/schemas/Count" }
+
+    Message:
+      type: object
+      required: [role, content]
+      properties:
+        role: { type: string }
+        content: { type: string }
+        parts: { type: array, description: "A2A 1.0 parts, if the message has more than text." }
+
+    Task:
+      type: object
+      additionalProperties: false
+      required:
+        [id, skill, state, input, artifacts, events, metadata, createdAt, updatedAt, expiresAt]
+      properties:
+        id: { type: string, format: uuid }
+        skill: { type: string }
+        state: { $ref: "#/components/schemas/State" }
+        owner: { type: string, description: Absent if the sender had no credential. }
+        input:
+          type: object
+          required: [skill, messages]
+          properties:
+            skill: { type: string }
+            messages: { type: array, items: { $ref: "#/components/schemas/Message" } }
+            metadata: { type: object }
+        artifacts:
+          type: array
+          items:
+            type: object
+            required: [type, content]
+            properties:
+              type: { enum: [text, json, file, url, error] }
+              content: { type: string, description: "Text, JSON text, base64, a URL or a cause." }
+              filename: { type: string }
+              mediaType: { type: string }
+        events:
+          type: array
+          items:
+            type: object
+            additionalProperties: false
+            required: [timestamp, state]
+            properties:
+              timestamp: { $ref: "#/components/schemas/Time" }
+              state: { $ref: "#/components/schemas/State" }
+              message: { type: string }
+        metadata: { type: object, description: The request's. }
+        skillMetadata: { type: object, description: "The skill's, such as the routing trace." }
+        createdAt: { $ref: "#/components/schemas/Time" }
+        updatedAt: { $ref: "#/components/schemas/Time" }
+        expiresAt: { $ref: "#/components/schemas/Time" }
+
+    HistoryItem:
+      type: object
+      additionalProperties: false
+      required: [id, state, skill, createdAt, updatedAt, completedAt]
+      properties:
+        id: { type: string, format: uuid }
+        state: { $ref: "#/components/schemas/State" }
+        skill: { type: string }
+        createdAt: { $ref: "#/components/schemas/Time" }
+        updatedAt: { $ref: "#/components/schemas/Time" }
+        completedAt: { $ref: "#/components/schemas/TimeOrNull" }
+
+    Delegation:
+      type: object
+      required: [messages, metadata]
+      properties:
+        skill: { type: string, default: conductor }
+        messages: { type: array, minItems: 1, items: { $ref: "#/components/schemas/Message" } }
+        metadata:
+          type: object
+          required: [conductor]
+          properties:
+            conductor:
+              type: object
+              required: [repo]
+              properties:
+                repo:
+                  type: object
+                  required: [url]
+                  properties:
+                    url: { type: string }
+                    base_ref: { type: string, default: main }
+                mode: { type: string, default: solo }
+                cli: { type: string }
+                model: { type: string }
+
+    Traffic:
+      type: object
+      additionalProperties: false
+      required: [stepSeconds, traffic]
+      properties:
+        stepSeconds: { $ref: "#/components/schemas/Count" }
+        traffic:
+          type: array
+          items:
+            type: object
+            additionalProperties: false
+            required: [from, tasks, failed]
+            properties:
+              from: { $ref: "#/components/schemas/Time" }
+              tasks: { $ref: "#/components/schemas/Count" }
+              failed: { $ref: "#/components/schemas/Count", description: How many of those. }
+
+    Usage:
+      type: object
+      additionalProperties: false
+      required: [from, to, scope, truncated, usage]
+      properties:
+        from: { $ref: "#/components/schemas/Day" }
+        to: { $ref: "#/components/schemas/Day" }
+        scope: { enum: [all, own], description: Everyone's usage or the caller's. }
+        truncated: { type: boolean, description: "True if there were over 20,000 rows." }
+        usage:
+          type: array
+          items:
+            type: object
+            additionalProperties: false
+            required:
+              - day
+              - provider
+              - model
+              - requests
+              - failures
+              - fallbacks
+              - unpriced
+              - inputTokens
+              - outputTokens
+              - cost
+            properties:
+              day: { $ref: "#/components/schemas/Day" }
+              provider: { type: [string, "null"] }
+              model: { type: [string, "null"] }
+              requests: { $ref: "#/components/schemas/Count" }
+              failures: { $ref: "#/components/schemas/Count" }
+              fallbacks:
+                $ref: "#/components/schemas/Count"
+                description: Requests that followed a failed one.
+              unpriced:
+                $ref: "#/components/schemas/Count"
+                description: Requests that `cost` leaves out.
+              inputTokens: { $ref: "#/components/schemas/Count" }
+              outputTokens: { $ref: "#/components/schemas/Count" }
+              cost: { $ref: "#/components/schemas/Dollars" }
+
+    Provider:
+      type: object
+      additionalProperties: false
+      required:
+        - name
+        - gateway
+        - api
+        - free
+        - status
+        - breaker
+        - failuresInRow
+        - retryAfterMs
+        - lastSuccessAt
+        - lastFailureAt
+        - inFlight
+        - attempts
+        - latencyMs
+        - quotas
+        - models
+      properties:
+        name: { type: string }
+        gateway: { type: boolean }
+        api: { enum: [openai, anthropic] }
+        free: { type: boolean }
+        status: { enum: [down, limited, recovering, degraded, healthy, unknown] }
+        breaker: { enum: [CLOSED, HALF_OPEN, OPEN] }
+        failuresInRow: { $ref: "#/components/schemas/Count" }
+        retryAfterMs:
+          $ref: "#/components/schemas/Count"
+          description: What is left of an open breaker or a cooldown.
+        lastSuccessAt: { $ref: "#/components/schemas/TimeOrNull" }
+        lastFailureAt: { $ref: "#/components/schemas/TimeOrNull" }
+        inFlight: { $ref: "#/components/schemas/Count" }
+        attempts:
+          type: object
+          description: By outcome, as in a2a_provider_attempts_total.
+          additionalProperties: { $ref: "#/components/schemas/Count" }
+        latencyMs:
+          type: [object, "null"]
+          description: Of the latest whole answers.
+          required: [samples, p50, p95, p99]
+          additionalProperties: { $ref: "#/components/schemas/Count" }
+        quotas:
+          type: array
+          items:
+            type: object
+            additionalProperties: false
+            required: [unit, source, limit, remaining, resetAt]
+            properties:
+              unit: { enum: [requests, tokens] }
+              source: { enum: [configured, reported] }
+              limit: { $ref: "#/components/schemas/CountOrNull" }
+              remaining: { $ref: "#/components/schemas/CountOrNull" }
+              resetAt: { $ref: "#/components/schemas/TimeOrNull" }
+        models:
+          type: array
+          items:
+            type: object
+            additionalProperties: false
+            required: [name, inputPrice, outputPrice, context, lockedForMs]
+            properties:
+              name: { type: string }
+              inputPrice: { $ref: "#/components/schemas/Dollars", description: Per million tokens. }
+              outputPrice: { $ref: "#/components/schemas/Dollars", description: Likewise. }
+              context: { $ref: "#/components/schemas/CountOrNull" }
+              lockedForMs: { $ref: "#/components/schemas/Count" }
