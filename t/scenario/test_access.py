@@ -146,7 +146,7 @@ def requests(task):
         "manage: metrics": ("GET", "/api/metrics", None, "# TYPE"),
         "manage: providers": ("GET", "/api/providers", None, '"providers"'),
         "manage: usage": ("GET", "/api/usage", None, '"usage"'),
-        "manage: traffic": ("GET", "/api/traffic", None, '"'),
+        "manage: traffic": ("GET", "/api/traffic", None, '"traffic"'),
         "manage: delegate": ("POST", "/api/tasks", LEGACY | {"metadata": REPO}, "conductor_task"),
     }
 

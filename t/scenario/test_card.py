@@ -243,6 +243,8 @@ def test_caching(nginx):
     for path, headers in [(CARD, V1), (CARD, {"Host": "other"}), ("/.well-known/agent.json", {})]:
         assert nginx.get(path, headers=headers | {"If-None-Match": etag}).status == 200
 
+    assert nginx.get(CARD, headers={"If-Match": '"other"'}).status == 412
+
     head = nginx.raw(f"HEAD {CARD} HTTP/1.0\r\n\r\n".encode())
     assert head.endswith(b"\r\n\r\n") and b"Content-Length: %d\r\n" % len(reply.body) in head
 
