@@ -15,7 +15,7 @@
 
 typedef struct {
     ngx_str_t             name;
-    ngx_uint_t            index; /* in the main configuration's "spaces" */
+    ngx_uint_t            index;  /* in the main configuration's "spaces" */
     ngx_array_t           agents; /* ngx_http_a2a_agent_t *, all enabled */
     ngx_http_a2a_store_t *store;
     ngx_http_a2a_stats_t *stats;
@@ -83,9 +83,12 @@ typedef struct {
     ngx_sockaddr_t       local_sockaddr;
     socklen_t            local_socklen;
     ngx_str_t            addr_text;
-    ngx_str_t            host; /* the Host header as it came */
+    ngx_str_t            host;        /* the Host header as it came */
     ngx_str_t            server_name; /* $host */
     ngx_str_t            forwarded_for;
+    ngx_str_t            forwarded_proto;
+    ngx_str_t            ssl_protocol;
+    ngx_str_t            ssl_client_verify;
     ngx_str_t            traceparent; /* only a well-formed one */
     ngx_uint_t           https;
 } ngx_http_a2a_origin_t;
