@@ -12,6 +12,10 @@
 
 #include <sys/un.h>
 
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/lsan_interface.h>
+#endif
+
 
 typedef struct {
     const char *name;
@@ -584,6 +588,11 @@ probe_exit_worker(ngx_cycle_t *cycle)
     probe_hang_up();
     probe.amcf->store->exit_worker(probe.amcf->store);
     json_decref(probe.notices);
+
+#ifdef __SANITIZE_ADDRESS__
+    /* nginx never frees these, and here nothing else points to them */
+    __lsan_ignore_object(cycle->connections);
+#endif
 }
 
 
