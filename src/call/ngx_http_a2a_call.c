@@ -292,6 +292,13 @@ ngx_http_a2a_call_complete(ngx_http_a2a_transfer_t *t)
                                       &t->peer->basic);
     }
 
+    if (ngx_http_a2a_call_push(t, "X-Forwarded-Proto", "",
+                               &origin->forwarded_proto)
+        != NGX_OK)
+    {
+        return NGX_ERROR;
+    }
+
     return ngx_http_a2a_call_push(t, "X-Forwarded-For", "",
                                   &origin->forwarded_for);
 }

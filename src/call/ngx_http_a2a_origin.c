@@ -68,20 +68,28 @@ ngx_http_a2a_origin_headers(ngx_http_request_t *r, ngx_pool_t *pool,
 
                 ngx_http_a2a_buf_str(&hops, &h[i].value);
 
+            } else if (ngx_http_a2a_is(&name, "x-forwarded-proto")) {
+                origin->forwarded_proto = h[i].value;
+
             } else if (ngx_http_a2a_is(&name, "traceparent")
-                       && ngx_http_a2a_is_traceparent(&h[i].value)
-                       && ngx_http_a2a_copy(pool, &origin->traceparent,
-                                            &h[i].value)
-                              != NGX_OK)
+                       && ngx_http_a2a_is_traceparent(&h[i].value))
             {
-                return NGX_ERROR;
+                origin->traceparent = h[i].value;
             }
         }
     }
 
     origin->forwarded_for = hops.str;
 
-    return hops.failed ? NGX_ERROR : NGX_OK;
+    if (hops.failed
+        || ngx_http_a2a_copy(pool, &origin->traceparent, &origin->traceparent)
+               != NGX_OK)
+    {
+        return NGX_ERROR;
+    }
+
+    return ngx_http_a2a_copy(pool, &origin->forwarded_proto,
+                             &origin->forwarded_proto);
 }
 
 
@@ -134,6 +142,20 @@ ngx_http_a2a_origin(ngx_http_request_t *r, ngx_pool_t *pool,
                != NGX_OK)
     {
         return NGX_ERROR;
+    }
+
+    if (c->ssl
+        && (ngx_ssl_get_protocol(c, pool, &origin->ssl_protocol) != NGX_OK
+            || ngx_ssl_get_client_verify(c, pool, &origin->ssl_client_verify)
+                   != NGX_OK))
+    {
+        return NGX_ERROR;
+    }
+
+    /* OpenSSL's own constant, whose length nginx leaves unset */
+
+    if (origin->ssl_protocol.data) {
+        origin->ssl_protocol.len = ngx_strlen(origin->ssl_protocol.data);
     }
 
     return ngx_http_a2a_origin_headers(r, pool, origin);

@@ -8,8 +8,6 @@
 
 #include "call/ngx_http_a2a_transfer.h"
 
-#include <nginx.h>
-
 
 /* how much of a reply is read before other events get their turn */
 #define NGX_HTTP_A2A_TURN (128 * 1024)
@@ -25,9 +23,6 @@ struct ngx_http_a2a_parent_s {
     ngx_http_connection_t      http;
     ngx_http_log_ctx_t         log;
     ngx_http_post_subrequest_t finished;
-    ngx_http_request_body_t    body;
-    ngx_chain_t                chain;
-    ngx_buf_t                  content;
     struct sockaddr_in         nobody;
     struct sockaddr_in         here;
 
@@ -464,157 +459,6 @@ ngx_http_a2a_make_connection(ngx_http_a2a_transfer_t *t)
 
 
 static ngx_int_t
-ngx_http_a2a_link_header(ngx_http_request_t *r, ngx_table_elt_t *h)
-{
-    ngx_str_t              name = { h->key.len, h->lowcase_key };
-    ngx_http_headers_in_t *in = &r->headers_in;
-
-    if (ngx_http_a2a_is(&name, "host")) {
-        in->host = h;
-
-    } else if (ngx_http_a2a_is(&name, "authorization")) {
-        in->authorization = h;
-
-    } else if (ngx_http_a2a_is(&name, "content-type")) {
-        in->content_type = h;
-
-    } else if (ngx_http_a2a_is(&name, "user-agent")) {
-        in->user_agent = h;
-
-    } else if (ngx_http_a2a_is(&name, "x-forwarded-for")) {
-#if (nginx_version >= 1023000)
-        in->x_forwarded_for = h;
-#else
-        if (ngx_array_init(&in->x_forwarded_for, r->pool, 1, sizeof(h))
-            != NGX_OK) {
-            return NGX_ERROR;
-        }
-
-        *(ngx_table_elt_t **) in->x_forwarded_for.elts = h;
-        in->x_forwarded_for.nelts = 1;
-#endif
-    }
-
-    return NGX_OK;
-}
-
-
-static ngx_int_t
-ngx_http_a2a_make_request(ngx_http_a2a_transfer_t *t, ngx_http_request_t *r)
-{
-    ngx_uint_t             i;
-    ngx_list_part_t       *part;
-    ngx_http_a2a_parent_t *parent = t->parent;
-
-    r->method = t->call.method;
-    r->http_version = NGX_HTTP_VERSION_11;
-    r->uri = t->uri;
-    r->unparsed_uri = t->uri;
-    r->request_body = &parent->body;
-    r->write_event_handler = ngx_http_request_empty_handler;
-
-    ngx_str_set(&r->http_protocol, "HTTP/1.1");
-
-    r->headers_in.headers = t->headers;
-
-    for (part = &t->headers.part; part; part = part->next) {
-        for (i = 0; i < part->nelts; i++) {
-            if (ngx_http_a2a_link_header(r, (ngx_table_elt_t *) part->elts + i)
-                != NGX_OK) {
-                return NGX_ERROR;
-            }
-        }
-    }
-
-    if (r->method == NGX_HTTP_GET) {
-        ngx_str_set(&r->method_name, "GET");
-        return NGX_OK;
-    }
-
-    ngx_str_set(&r->method_name, "POST");
-    r->headers_in.content_length_n = t->call.content.len;
-
-    if (t->call.content.len) {
-        parent->content.start = t->call.content.data;
-        parent->content.pos = parent->content.start;
-        parent->content.end = parent->content.start + t->call.content.len;
-        parent->content.last = parent->content.end;
-        parent->content.memory = 1;
-
-        parent->chain.buf = &parent->content;
-        parent->body.bufs = &parent->chain;
-    }
-
-    return NGX_OK;
-}
-
-
-/* makes the request look like the client's own to the server's rules */
-
-static ngx_int_t
-ngx_http_a2a_make_local(ngx_http_a2a_transfer_t *t, ngx_http_request_t *r)
-{
-    u_char                   *p, *src;
-    size_t                    len;
-    ngx_http_a2a_calls_t     *calls;
-    ngx_http_a2a_main_conf_t *amcf;
-
-    static ngx_http_variable_value_t https = ngx_http_variable("https");
-    static ngx_http_variable_value_t on = ngx_http_variable("on");
-
-    p = ngx_pnalloc(r->pool, 2 * t->uri.len + sizeof("POST  HTTP/1.1"));
-    if (p == NULL) {
-        return NGX_ERROR;
-    }
-
-    r->request_line.data = p;
-    p = ngx_sprintf(p, "%V %V HTTP/1.1", &r->method_name, &t->uri);
-    r->request_line.len = p - r->request_line.data;
-
-    src = ngx_strlchr(t->uri.data, t->uri.data + t->uri.len, '?');
-    len = src ? (size_t) (src - t->uri.data) : t->uri.len;
-
-    if (src) {
-        r->args.data = src + 1;
-        r->args.len = t->uri.len - len - 1;
-    }
-
-    src = t->uri.data;
-    r->uri.data = p;
-    ngx_unescape_uri(&p, &src, len, 0);
-    r->uri.len = p - r->uri.data;
-
-    r->headers_in.server = t->origin->server_name;
-
-#if (nginx_version >= 1029003)
-    p = t->origin->host.data + t->origin->host.len;
-
-    for (len = 1; len < 7 && len < t->origin->host.len; len++) {
-        if (*(p - len) == ':') {
-            r->port = (in_port_t) ngx_max(ngx_atoi(p - len + 1, len - 1), 0);
-            break;
-        }
-    }
-#endif
-
-    /* "already passed": the client's request has been counted */
-
-    r->limit_req_status = 1;
-    r->limit_conn_status = 1;
-
-    if (t->origin->https) {
-        amcf = ngx_http_get_module_main_conf(r, ngx_http_a2a_module);
-        calls = amcf->calls;
-
-        r->variables[calls->scheme] = https;
-        r->variables[calls->https] = on;
-    }
-
-    return NGX_OK;
-}
-
-
-static ngx_int_t
 ngx_http_a2a_make_parent(ngx_http_a2a_transfer_t *t)
 {
     ngx_log_t              log;
@@ -650,6 +494,7 @@ ngx_http_a2a_make_parent(ngx_http_a2a_transfer_t *t)
     r->blocked = 1;
     r->count = 2;
     r->logged = 1;
+    r->write_event_handler = ngx_http_request_empty_handler;
 
     cln = ngx_http_cleanup_add(r, 0);
     if (cln == NULL) {
@@ -662,8 +507,7 @@ ngx_http_a2a_make_parent(ngx_http_a2a_transfer_t *t)
     parent->finished.handler = ngx_http_a2a_finished;
     parent->finished.data = parent;
 
-    if (ngx_http_a2a_make_request(t, r) != NGX_OK
-        || (t->peer == NULL && ngx_http_a2a_make_local(t, r) != NGX_OK)
+    if (ngx_http_a2a_request_fill(t, r) != NGX_OK
         || ngx_http_subrequest(r, &r->uri, &r->args, &sr, &parent->finished, 0)
                != NGX_OK)
     {
@@ -728,7 +572,10 @@ ngx_http_a2a_subrequest_halt(ngx_http_a2a_transfer_t *t)
 
     parent->connection.error = 1;
     parent->connection.destroyed = 1;
-    parent->body.bufs = NULL;
+
+    if (parent->request->request_body) {
+        parent->request->request_body->bufs = NULL;
+    }
 
     if (parent->sub) {
         parent->sub->write_event_handler = ngx_http_request_empty_handler;

@@ -626,6 +626,8 @@ ngx_http_a2a_call_add_variables(ngx_conf_t *cf)
 
     static ngx_str_t scheme = ngx_string("scheme");
     static ngx_str_t https = ngx_string("https");
+    static ngx_str_t protocol = ngx_string("ssl_protocol");
+    static ngx_str_t verify = ngx_string("ssl_client_verify");
 
     calls = ngx_pcalloc(cf->pool, sizeof(ngx_http_a2a_calls_t));
 
@@ -639,11 +641,17 @@ ngx_http_a2a_call_add_variables(ngx_conf_t *cf)
     amcf = ngx_http_conf_get_module_main_conf(cf, ngx_http_a2a_module);
     amcf->calls = calls;
 
-    /* nginx derives both from the TLS connection, which a call lacks */
-
     calls->scheme = ngx_http_get_variable_index(cf, &scheme);
     calls->https = ngx_http_get_variable_index(cf, &https);
+    calls->ssl_protocol = ngx_http_get_variable_index(cf, &protocol);
+    calls->ssl_client_verify = ngx_http_get_variable_index(cf, &verify);
 
-    return (calls->scheme == NGX_ERROR || calls->https == NGX_ERROR) ? NGX_ERROR
-                                                                     : NGX_OK;
+    if (calls->scheme == NGX_ERROR || calls->https == NGX_ERROR
+        || calls->ssl_protocol == NGX_ERROR
+        || calls->ssl_client_verify == NGX_ERROR)
+    {
+        return NGX_ERROR;
+    }
+
+    return NGX_OK;
 }

@@ -5,6 +5,7 @@
  *   target.c      generates, for a URL, a site that nginx's proxy runs in
  *   call.c        builds a request, and sees the call through to its end
  *   peer.c        finds a URL's addresses, and is the site's balancer
+ *   request.c     turns the call into the fields of an nginx request
  *   subrequest.c  the parent without a client, and the filters that capture
  */
 
@@ -64,8 +65,12 @@ typedef struct {
     ngx_array_t          sites;      /* ngx_http_a2a_site_t * */
     ngx_array_t          peers;      /* ngx_http_a2a_peer_t * */
     ngx_http_a2a_site_t *generating; /* whose text is being parsed */
-    ngx_int_t            scheme;     /* indexes of variables */
-    ngx_int_t            https;
+
+    /* indexes of the variables that nginx derives from a TLS connection */
+    ngx_int_t scheme;
+    ngx_int_t https;
+    ngx_int_t ssl_protocol;
+    ngx_int_t ssl_client_verify;
 } ngx_http_a2a_calls_t;
 
 
@@ -141,6 +146,12 @@ ngx_int_t ngx_http_a2a_peer_init_upstream(ngx_conf_t                   *cf,
 /* stands before the keepalive module, which some calls must go without */
 ngx_int_t ngx_http_a2a_peer_choose(ngx_http_request_t           *r,
                                    ngx_http_upstream_srv_conf_t *us);
+
+
+/* request.c */
+
+ngx_int_t ngx_http_a2a_request_fill(ngx_http_a2a_transfer_t *t,
+                                    ngx_http_request_t      *r);
 
 
 /* subrequest.c */

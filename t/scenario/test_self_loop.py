@@ -27,7 +27,8 @@ from harness.skills import (
 BIG = "0123456789abcdé\n" * 30_000
 SEEN = (
     "$remote_addr $host $http_host $scheme $https $server_addr:$server_port $request_method "
-    "$request_uri $uri $arg_q $content_type $a2a_skill $a2a_task_id"
+    "$request_uri $uri $arg_q $content_type $a2a_skill $a2a_task_id "
+    "$ssl_protocol $ssl_client_verify $http_x_forwarded_proto"
 )
 
 
@@ -76,6 +77,7 @@ def shared(module_lab, store, fastcgi_port):
     )
     server += f"""
         if ($scheme != https) {{ return 301 https://$host$request_uri; }}
+        ssl_protocols TLSv1.2;
         gzip on; gzip_min_length 1; gzip_types *;
         error_page 404 500 502 503 =200 /page;
         auth_request /auth;
@@ -119,10 +121,10 @@ def agent(shared):
 
 def test_a_location_sees_the_clients_own_request(agent):
     ng, _ = agent
-    task = send(ng, "seen", headers={"Host": "Agent.test:8443"})
+    task = send(ng, "seen", headers={"Host": "Agent.test:8443", "X-Forwarded-Proto": "outer"})
     assert answer(task) == (
         f"127.0.0.1 agent.test Agent.test:8443 https on 127.0.0.1:{ng.port} POST "
-        f"/se%65n?q=1 /seen 1 application/json seen {task['id']}"
+        f"/se%65n?q=1 /seen 1 application/json seen {task['id']} TLSv1.2 NONE outer"
     )
 
 

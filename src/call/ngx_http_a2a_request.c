@@ -1,0 +1,203 @@
+
+/* Fills in a request as nginx would have, had it read the call off a socket. */
+
+
+#include "call/ngx_http_a2a_transfer.h"
+
+#include <nginx.h>
+
+
+static ngx_int_t
+ngx_http_a2a_link_header(ngx_http_request_t *r, ngx_table_elt_t *h)
+{
+    ngx_str_t              name = { h->key.len, h->lowcase_key };
+    ngx_http_headers_in_t *in = &r->headers_in;
+
+    if (ngx_http_a2a_is(&name, "host")) {
+        in->host = h;
+
+    } else if (ngx_http_a2a_is(&name, "authorization")) {
+        in->authorization = h;
+
+    } else if (ngx_http_a2a_is(&name, "content-type")) {
+        in->content_type = h;
+
+    } else if (ngx_http_a2a_is(&name, "user-agent")) {
+        in->user_agent = h;
+
+    } else if (ngx_http_a2a_is(&name, "x-forwarded-for")) {
+#if (nginx_version >= 1023000)
+        in->x_forwarded_for = h;
+#else
+        if (ngx_array_init(&in->x_forwarded_for, r->pool, 1, sizeof(h))
+            != NGX_OK) {
+            return NGX_ERROR;
+        }
+
+        *(ngx_table_elt_t **) in->x_forwarded_for.elts = h;
+        in->x_forwarded_for.nelts = 1;
+#endif
+    }
+
+    return NGX_OK;
+}
+
+
+static ngx_int_t
+ngx_http_a2a_fill_head(ngx_http_a2a_transfer_t *t, ngx_http_request_t *r)
+{
+    ngx_uint_t       i;
+    ngx_list_part_t *part;
+
+    r->method = t->call.method;
+    r->http_version = NGX_HTTP_VERSION_11;
+    r->uri = t->uri;
+    r->unparsed_uri = t->uri;
+
+    ngx_str_set(&r->http_protocol, "HTTP/1.1");
+
+    r->headers_in.headers = t->headers;
+
+    for (part = &t->headers.part; part; part = part->next) {
+        for (i = 0; i < part->nelts; i++) {
+            if (ngx_http_a2a_link_header(r, (ngx_table_elt_t *) part->elts + i)
+                != NGX_OK) {
+                return NGX_ERROR;
+            }
+        }
+    }
+
+    if (r->method == NGX_HTTP_GET) {
+        ngx_str_set(&r->method_name, "GET");
+
+    } else {
+        ngx_str_set(&r->method_name, "POST");
+        r->headers_in.content_length_n = t->call.content.len;
+    }
+
+    return NGX_OK;
+}
+
+
+static ngx_int_t
+ngx_http_a2a_fill_body(ngx_http_a2a_transfer_t *t, ngx_http_request_t *r)
+{
+    struct {
+        ngx_http_request_body_t body;
+        ngx_chain_t             chain;
+        ngx_buf_t               buf;
+    } * all;
+
+    all = ngx_pcalloc(r->pool, sizeof(*all));
+    if (all == NULL) {
+        return NGX_ERROR;
+    }
+
+    r->request_body = &all->body;
+
+    if (r->headers_in.content_length_n > 0) {
+
+        /* nginx rewinds to "start" for the next address */
+
+        all->buf.start = t->call.content.data;
+        all->buf.end = all->buf.start + t->call.content.len;
+        all->buf.pos = all->buf.start;
+        all->buf.last = all->buf.end;
+        all->buf.memory = 1;
+
+        all->chain.buf = &all->buf;
+        all->body.bufs = &all->chain;
+    }
+
+    return NGX_OK;
+}
+
+
+static void
+ngx_http_a2a_preset(ngx_http_request_t *r, ngx_int_t index, ngx_str_t *value)
+{
+    r->variables[index].valid = 1;
+    r->variables[index].len = value->len;
+    r->variables[index].data = value->data;
+}
+
+
+/* makes the request look like the client's own to the server's rules */
+
+static ngx_int_t
+ngx_http_a2a_fill_local(ngx_http_a2a_transfer_t *t, ngx_http_request_t *r)
+{
+    u_char                   *p, *src;
+    size_t                    len;
+    ngx_http_a2a_calls_t     *calls;
+    ngx_http_a2a_main_conf_t *amcf;
+
+    static ngx_str_t https = ngx_string("https");
+    static ngx_str_t on = ngx_string("on");
+
+    p = ngx_pnalloc(r->pool, 2 * t->uri.len + sizeof("POST  HTTP/1.1"));
+    if (p == NULL) {
+        return NGX_ERROR;
+    }
+
+    r->request_line.data = p;
+    p = ngx_sprintf(p, "%V %V HTTP/1.1", &r->method_name, &t->uri);
+    r->request_line.len = p - r->request_line.data;
+
+    src = ngx_strlchr(t->uri.data, t->uri.data + t->uri.len, '?');
+    len = src ? (size_t) (src - t->uri.data) : t->uri.len;
+
+    if (src) {
+        r->args.data = src + 1;
+        r->args.len = t->uri.len - len - 1;
+    }
+
+    src = t->uri.data;
+    r->uri.data = p;
+    ngx_unescape_uri(&p, &src, len, 0);
+    r->uri.len = p - r->uri.data;
+
+    r->headers_in.server = t->origin->server_name;
+
+#if (nginx_version >= 1029003)
+    p = t->origin->host.data + t->origin->host.len;
+
+    for (len = 1; len < 7 && len < t->origin->host.len; len++) {
+        if (*(p - len) == ':') {
+            r->port = (in_port_t) ngx_max(ngx_atoi(p - len + 1, len - 1), 0);
+            break;
+        }
+    }
+#endif
+
+    /* "already passed": the client's request has been counted */
+
+    r->limit_req_status = 1;
+    r->limit_conn_status = 1;
+
+    if (t->origin->https) {
+        amcf = ngx_http_get_module_main_conf(r, ngx_http_a2a_module);
+        calls = amcf->calls;
+
+        ngx_http_a2a_preset(r, calls->scheme, &https);
+        ngx_http_a2a_preset(r, calls->https, &on);
+        ngx_http_a2a_preset(r, calls->ssl_protocol, &t->origin->ssl_protocol);
+        ngx_http_a2a_preset(r, calls->ssl_client_verify,
+                            &t->origin->ssl_client_verify);
+    }
+
+    return NGX_OK;
+}
+
+
+ngx_int_t
+ngx_http_a2a_request_fill(ngx_http_a2a_transfer_t *t, ngx_http_request_t *r)
+{
+    if (ngx_http_a2a_fill_head(t, r) != NGX_OK
+        || ngx_http_a2a_fill_body(t, r) != NGX_OK)
+    {
+        return NGX_ERROR;
+    }
+
+    return t->peer ? NGX_OK : ngx_http_a2a_fill_local(t, r);
+}
