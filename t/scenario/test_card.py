@@ -11,6 +11,8 @@ from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519, padding, rsa
 from cryptography.hazmat.primitives.asymmetric.utils import encode_dss_signature
 
+from harness import Gate, Reply, wait_for
+
 CARD = "/.well-known/agent-card.json"
 V1 = {"A2A-Version": "1.0"}
 ODD_TEXT = 'Zoë "\\u00C9" </b> \x1f\x7f 日本 😀'
@@ -321,3 +323,34 @@ def test_the_first_signature_is_the_standard_one(nginx, algorithm):
     check(card)
     with pytest.raises(InvalidSignature):
         check(card | {"version": "forged"})
+
+
+def test_the_card_is_signed_again_when_the_fleet_changes(lab):
+    fleet = Gate()
+    runner = {"id": "r", "online": True, "capabilities": {"clis": [{"profile": "codex"}]}}
+    hub = lab.mock(Reply([runner], hold=fleet))
+    hub.on("/v1/events", Reply(type="text/event-stream", chunks=[": hi\n\n", Gate()]))
+    nginx = lab.nginx(f"""
+        a2a on;
+        a2a_builtin_skills off;
+        a2a_conductor {hub.url} token=hub;
+        a2a_require_key off;
+        a2a_card {{ format 1.0; url https://agent.example; sign {lab.ca.issue()[1]}; }}
+    """)
+    [jwk] = nginx.get("/a2a/.well-known/jwks.json").json["keys"]
+
+    def skills(reply):
+        card = reply.json
+        jws = card.pop("signatures")[0]
+        signed = f"{jws['protected']}.{encode(canonical(card))}"
+        verify(jwk, decode(jws["signature"]), signed.encode())
+        return [skill["id"] for skill in card["skills"]]
+
+    before = nginx.get(CARD)
+    assert skills(before) == ["conductor"]
+    assert nginx.get(CARD).body == before.body
+
+    fleet.open()
+    cached = {"If-None-Match": before.headers["ETag"]}
+    wait_for(lambda: nginx.get(CARD, headers=cached).status == 200, "a new card")
+    assert skills(nginx.get(CARD)) == ["conductor", "conductor-cli-codex"]

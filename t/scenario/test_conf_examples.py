@@ -5,6 +5,7 @@ import json
 import os
 import re
 import shutil
+import subprocess
 
 import pytest
 
@@ -63,6 +64,14 @@ def answer(reply):
     return part.get("text", part.get("data"))
 
 
+def curl(nginx, name, **variables):
+    """Runs the command in an example's opening comment."""
+    comment = re.search(r"^#   curl .*?'$", (EXAMPLES / f"{name}.conf").read_text(), re.M | re.S)
+    command = re.sub(r"(?m)^#", "", comment[0]).replace("http://localhost:8080", nginx.url)
+    environment = os.environ | variables | {"no_proxy": "*"}
+    return json.loads(subprocess.check_output(command, shell=True, cwd=nginx.dir, env=environment))
+
+
 def test_every_example_has_a_test():
     for example in EXAMPLES.glob("*.conf"):
         assert f"test_{example.stem.replace('-', '_')}" in globals()
@@ -74,8 +83,7 @@ def test_reverse_proxy(lab, run):
         "reverse-proxy", {"127.0.0.1:4000": gateway.address, "127.0.0.1:3000": site.address}
     )
 
-    params = {"messages": [{"role": "user", "content": "Hello"}]}
-    result = nginx.rpc("message/send", params, key="mine").result
+    result = curl(nginx, "reverse-proxy", GATEWAY_KEY="mine")["result"]
     assert result["artifacts"][0]["content"] == "echo: Hello"
     assert gateway.requests[0].headers["Authorization"] == "Bearer mine"
 
@@ -130,7 +138,7 @@ def test_service_skill(lab, run):
         "service-skill", {"127.0.0.1:9001": words.address, "127.0.0.1:9002": prices.address}
     )
 
-    assert answer(send(nginx, {"text": "Guten Tag"}, key="app-secret")) == "Good day"
+    assert curl(nginx, "service-skill")["task"]["artifacts"][0]["parts"][0]["text"] == "Good day"
     assert (words.requests[0].path, words.requests[0].body) == ("/translate", b"Guten Tag")
 
     reply = send(nginx, {"data": {"bolts": 10}}, {"skill": "quote"}, key="app-secret")
