@@ -119,8 +119,7 @@ ngx_http_a2a_card_link(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
         return NGX_CONF_ERROR;
     }
 
-    return ngx_http_a2a_check_link(cf,
-                                   (ngx_str_t *) ((char *) conf + cmd->offset));
+    return ngx_http_a2a_check_link(cf, ngx_http_a2a_field(conf, cmd));
 }
 
 
@@ -176,7 +175,7 @@ ngx_http_a2a_card_choice(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
     ngx_uint_t      *field;
     ngx_conf_enum_t *choice;
 
-    field = (ngx_uint_t *) ((char *) conf + cmd->offset);
+    field = ngx_http_a2a_field(conf, cmd);
     value = cf->args->elts;
 
     if (*field != NGX_CONF_UNSET_UINT) {

@@ -102,6 +102,9 @@ typedef struct {
 } ngx_http_a2a_mount_t;
 
 
+/* the member of a configuration that a directive sets */
+#define ngx_http_a2a_field(conf, cmd) (void *) ((char *) (conf) + (cmd)->offset)
+
 /* logs at the current place, and is NGX_ERROR */
 #define ngx_http_a2a_mistake(cf, ...)                                          \
     (ngx_conf_log_error(NGX_LOG_EMERG, cf, 0, __VA_ARGS__), NGX_ERROR)

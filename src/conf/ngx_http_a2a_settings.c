@@ -9,8 +9,6 @@
 #define NGX_HTTP_A2A_TASK_SIZE_MIN 1024
 #define NGX_HTTP_A2A_TASK_SIZE_MAX (256 * 1024 * 1024)
 
-#define ngx_http_a2a_field(conf, cmd) (void *) ((char *) (conf) + (cmd)->offset)
-
 
 ngx_http_a2a_place_t
 ngx_http_a2a_here(ngx_conf_t *cf)

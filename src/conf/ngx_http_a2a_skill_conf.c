@@ -130,7 +130,7 @@ ngx_http_a2a_skill_modes(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
         return NGX_CONF_ERROR;
     }
 
-    list = *(ngx_array_t **) ((char *) conf + cmd->offset);
+    list = *(ngx_array_t **) ngx_http_a2a_field(conf, cmd);
     modes = list->elts;
 
     for (i = 0; i < list->nelts; i++) {
