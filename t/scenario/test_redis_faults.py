@@ -180,13 +180,14 @@ def test_cancel_arrives_although_the_subscription_is_lost(lab, redis, how):
 
         if how == "silenced":
             proxy.silence_subscribers()
-        elif how == "forbidden":
-            redis.call("ACL", "SETUSER", "default", "resetchannels")
         else:
+            if how == "forbidden":
+                redis.call("ACL", "SETUSER", "default", "resetchannels")
             redis.call("CLIENT", "KILL", "TYPE", "pubsub")
 
         assert other.rpc("tasks/cancel", {"id": task.id}).result
         task.call.wait_closed()
+        assert ("cannot notify other workers" in other.log()) == (how == "forbidden")
 
 
 def test_closed_idle_connection_costs_no_request(lab, redis):

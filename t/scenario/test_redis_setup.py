@@ -1,11 +1,12 @@
 """Reaching Redis: addresses, credentials and TLS, and what each mistake says."""
 
 import re
+import socket
 import tempfile
 
 import pytest
 
-from harness import ROOT, free_port, wait_for
+from harness import ROOT, TIMEOUT, free_port, wait_for
 from redis_rig import (
     ALICE,
     PREFIX,
@@ -101,20 +102,50 @@ def test_tls_carries_a_large_task(lab):
     assert_works(nginx, "0123456789" * 300_000)
 
 
+def test_tls_names_the_server(lab):
+    names = []
+    context = lab.ca.server_context()
+    context.sni_callback = lambda _, name, __: names.append(name)
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        listener.settimeout(TIMEOUT)
+        url = f"rediss://localhost:{listener.getsockname()[1]}"
+        agent(lab, f"a2a_store {url} ca={lab.ca.path} timeout=20s;")
+        with context.wrap_socket(listener.accept()[0], server_side=True) as sock:
+            assert b"HELLO" in sock.recv(4096)
+    assert names == ["localhost"]
+
+
+def test_sentinel_over_tls_announces_a_name(lab):
+    primary = lab.redis(tls=True)
+    config = f"""
+        tls-replication yes
+        sentinel resolve-hostnames yes
+        sentinel announce-hostnames yes
+        sentinel monitor main localhost {primary.tls_port} 1
+    """
+    store = lab.redis("--sentinel", tls=True, config=config).directive("sentinel=main")
+
+    nginx = agent(lab, store)
+    assert_refuses(nginx)
+    nginx.wait_log('cannot resolve the name .*no "resolver"')
+
+    with Dns("127.0.0.1") as dns:
+        task_id = assert_works(agent(lab, store, http=dns.directive))
+    assert primary.call("EXISTS", f"{PREFIX}task:{task_id}")
+
+
 def test_tls_checks_the_authority_and_the_name(lab):
     redis = lab.redis(tls=True)
     nginx = agent(lab, f"a2a_store {redis.url};")
     assert_refuses(nginx)
     nginx.wait_log('certificate is not trusted for "localhost"')
 
-    with Dns("127.0.0.1") as dns:
-        store = f"a2a_store rediss://localhost:{redis.tls_port} ca={lab.ca.path};"
-        certificate, key = lab.ca.issue("elsewhere.test")
-        redis.call("CONFIG", "SET", "tls-cert-file", str(certificate), "tls-key-file", str(key))
-        for url in (store, store.replace("localhost", "127.0.0.1")):
-            nginx = agent(lab, url, http=dns.directive)
-            assert_refuses(nginx)
-            nginx.wait_log("(?i)(hostname|address) mismatch")
+    certificate, key = lab.ca.issue("elsewhere.test")
+    redis = lab.redis("--tls-cert-file", certificate, "--tls-key-file", key, tls=True)
+    for host in ("localhost", "127.0.0.1"):
+        nginx = agent(lab, redis.directive().replace("localhost", host))
+        assert_refuses(nginx)
+        nginx.wait_log("(?i)(hostname|address) mismatch")
 
 
 @pytest.mark.parametrize(

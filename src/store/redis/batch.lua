@@ -5,8 +5,9 @@
 --      ARGV[2]  "full" if Redis has just refused this batch for lack of memory
 --      then two arguments for each operation: its packed fields, which open
 --      with a part, a function of it, a serial number and "durable"; its bytes
--- out: a reply for each operation that ran, then the packed ids of the tasks
---      that this worker must look at.  The worker sends the rest again.
+-- out: a reply for each operation that ran (the worker sends the rest again),
+--      the packed ids of the tasks that this worker must look at, and why other
+--      workers could not be told of theirs, or "".
 --      An error reply other than ERR means that nothing was written.
 --
 -- The other files are the parts.  Each is loaded on first use, is given the
@@ -113,13 +114,19 @@ local function finish()
              "EX", "86400")
     end
 
+    local warning = ""
+
     for worker, ids in pairs(notices) do
         if worker ~= me then
-            -- A user who may not publish may not subscribe either, and polls.
-            redis.pcall("PUBLISH", prefix:match("^[^{]*") .. worker,
-                        struct.pack(">I4c0", #prefix, prefix) .. ids)
+            -- The writes stand whether or not this user may publish.
+            local sent = redis.pcall("PUBLISH", prefix:match("^[^{]*") .. worker,
+                                     struct.pack(">I4c0", #prefix, prefix) .. ids)
+
+            warning = type(sent) == "table" and sent.err or warning
         end
     end
+
+    return warning
 end
 
 -- Redis refuses a script's first write or none, so these errors leave nothing.
@@ -173,13 +180,13 @@ for i = 3, #ARGV, 2 do
     end
 end
 
-local ok, failure = pcall(finish)
+local ok, outcome = pcall(finish)
 
 if not ok then
-    local text, refusal = explain(failure)
+    local text, refusal = explain(outcome)
     return { err = refusal or "ERR " .. text }
 end
 
-replies[n + 1] = notices[me] or ""
+replies[n + 1], replies[n + 2] = notices[me] or "", outcome
 
 return replies

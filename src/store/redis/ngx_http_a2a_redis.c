@@ -247,8 +247,8 @@ ngx_http_a2a_redis_answered(ngx_http_a2a_redis_link_t *link, redisReply *reply)
 
     if (lane == NULL
         || (reply->type != REDIS_REPLY_ERROR
-            && (reply->type != REDIS_REPLY_ARRAY || reply->elements == 0
-                || reply->elements - 1 > lane->nsent)))
+            && (reply->type != REDIS_REPLY_ARRAY || reply->elements < 2
+                || reply->elements - 2 > lane->nsent)))
     {
         ngx_http_a2a_redis_fail(link, "it sent a reply that was not asked for");
         return;
@@ -273,7 +273,7 @@ ngx_http_a2a_redis_answered(ngx_http_a2a_redis_link_t *link, redisReply *reply)
         redis->patience = 0;
         redis->gave_up &= redis->hurried;
 
-        for (i = 0; i < reply->elements - 1; i++) {
+        for (i = 0; i < reply->elements - 2; i++) {
             req = ngx_http_a2a_redis_first(lane);
 
             result = req->op ? ngx_http_a2a_redis_result(redis, req->op,
@@ -288,6 +288,13 @@ ngx_http_a2a_redis_answered(ngx_http_a2a_redis_link_t *link, redisReply *reply)
 
         ids = ngx_http_a2a_redis_cursor(ngx_http_a2a_redis_text(reply, i));
         ngx_http_a2a_redis_notify(lane, &ids);
+
+        text = ngx_http_a2a_redis_text(reply, i + 1);
+
+        if (text.len) {
+            ngx_http_a2a_redis_warn(link, "cannot notify other workers: %V",
+                                    &text);
+        }
     }
 
     /* behind the handlers, so that what they submit joins the batch */
