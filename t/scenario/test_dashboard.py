@@ -9,7 +9,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from harness import Gate, Reply, chat, chat_error
-from operated import KEYS, Api, notes, prompt, providers, send, status_reply
+from operated import KEYS, notes, prompt, providers, send, status_reply
 
 HOSTILE = "<img src=x onerror=alert(1)><script>alert(2)</script>&amp;"
 
@@ -154,7 +154,7 @@ def test_the_overview_and_providers_show_the_figures(site, page):
 
     expect(page.locator(".figure")).to_have_text(["0", "0", "29", "1", "$0.17"])
     expect(card(page, "Providers").locator(".badge")).to_have_text(["healthy", "down", "unknown"])
-    expect(card(page, "Dearest models").get_by_role("row").nth(1)).to_contain_text("acme/small28")
+    expect(card(page, "Top models").get_by_role("row").nth(1)).to_contain_text("acme/small28")
     expect(card(page, "Traffic").locator("rect.failed")).to_have_count(1)
 
     spend = card(page, "Spend")
@@ -301,7 +301,7 @@ def test_hostile_text_stays_text_at_phone_width(site, page):
     visit(page, site.nginx, base="/hostile/api")
     check(HOSTILE)
     expect(page.locator("#agent")).to_have_text(HOSTILE)
-    expect(card(page, "Dearest models")).to_contain_text("<i>p</i>/<i>x</i>")
+    expect(card(page, "Top models")).to_contain_text("<i>p</i>/<i>x</i>")
 
     for fragment, text in (
         *((f"tasks/{task}", task) for task in tasks),
@@ -326,6 +326,8 @@ def test_empty_states_in_dark_mode(site, page):
 
     visit(page, site.nginx, base="/fresh/api")
     expect(page.get_by_text("No tasks yet")).to_be_visible()
+    expect(card(page, "Spend").locator("text", has_text="$")).to_have_text(["$0.00"])
+    expect(card(page, "Spend")).to_contain_text("No known cost in this period")
     expect(page.get_by_text("No model calls in this period")).to_be_visible()
 
     light = background()
@@ -346,7 +348,6 @@ def test_outages_are_named_and_recovered_from(lab, page):
     expect(problem).to_contain_text("store")
 
     nginx.reload(server="a2a off;")
-    Api(nginx, key=None).get("/status")
     page.clock.fast_forward(5000)
     expect(page.get_by_text("This agent is disabled")).to_be_visible()
     expect(problem).to_be_empty()

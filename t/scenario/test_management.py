@@ -18,7 +18,7 @@ OPERATIONS = [
 ]
 
 # Each test that adds tasks has an agent to itself, so that it can count them.
-SPARE_AGENTS = 6
+SPARE_AGENTS = 3
 
 
 @pytest.fixture(scope="module")
@@ -63,6 +63,7 @@ def sent(site, api):
         later = moment(api.get(f"/tasks/{ids[0]}")["task"]["createdAt"]) + timedelta(milliseconds=2)
         wait_for(lambda later=later: datetime.now(UTC) > later, "the next millisecond")
     wait_for(lambda: sum(row["requests"] for row in api.get("/usage")["usage"]) == 5, "the ledger")
+    wait_for(lambda: api.get("/status")["tasks"]["activeStreams"] == 0, "the streams to close")
     return SimpleNamespace(
         all=ids, notes=ids[0], unpriced=ids[1], failed=ids[2], fell_back=ids[3], first=ids[4]
     )

@@ -1,5 +1,6 @@
-"""The Prometheus metrics, against promtool and against what was really done."""
+"""Metrics, against promtool and against what was really done, and the manual's logs."""
 
+import json
 import re
 import subprocess
 from types import SimpleNamespace
@@ -8,6 +9,8 @@ import pytest
 
 from harness import Gate, Reply, chat, wait_for
 from operated import ANSWER_COST, DOCS, KEYS, Api, notes, prompt, providers, send
+
+MANUAL = (DOCS / "monitoring.md").read_text()
 
 
 def scrape(api):
@@ -123,7 +126,7 @@ def test_webhook_outcomes(site):
 def test_callers_cannot_add_a_series(site):
     before = scrape(site.api)
     lies = {"X-OmniRoute-Provider": "invented", "X-OmniRoute-Model": "invented"}
-    site.mock.queue(chat("ok", headers=lies))
+    site.mock.on("/v1", chat("ok", headers=lies))
 
     for what in ({"model": "invented"}, {"model": 'acme/"}\n'}, {"skill": "invented"}):
         site.nginx.rpc("message/send", prompt(**what), key="ops-secret")
@@ -154,13 +157,34 @@ def test_evictions_are_counted(lab):
 
 
 def test_the_manual_lists_every_metric_and_its_rules_load(lab):
-    manual = (DOCS / "monitoring.md").read_text()
     metrics = Api(lab.nginx("a2a on;"), key=None).get("/metrics")
     families = set(re.findall(r"^# TYPE (\S+) (\S+)$", metrics, re.M))
 
-    assert set(re.findall(r"^\| `(a2a_\w+)` \| (\w+) \|", manual, re.M)) == families
+    assert set(re.findall(r"^\| `(a2a_\w+)` \| (\w+) \|", MANUAL, re.M)) == families
 
-    [rules] = re.findall(r"```yaml\n(groups:.*?)```", manual, re.S)
+    [rules] = re.findall(r"```yaml\n(groups:.*?)```", MANUAL, re.S)
     promtool("check", "rules", str(lab.file("rules.yml", rules)))
     used = {name.removesuffix("_bucket") for name in re.findall(r"a2a_\w+", rules)}
     assert used <= {name for name, _ in families}
+
+
+def test_the_logs_and_tracing_are_as_the_manual_says(lab):
+    mock = lab.mock()
+    [log_format] = re.findall(r"log_format a2a [^;]+;", MANUAL)
+    nginx = lab.nginx(
+        f"a2a on; {KEYS} a2a_log {lab.dir}/tasks.log; access_log {lab.dir}/access.log a2a;",
+        http=log_format + providers(mock),
+    )
+    trace = {"traceparent": "00-4bf92f3577b34da6a3ce929d0e0e4736-00f067aa0ba902b7-01"}
+    params = prompt() | {"metadata": {"combo": "sturdy"}}
+
+    task = nginx.rpc("message/send", params, key="alice-secret", headers=trace).result["task"]["id"]
+
+    assert [request.headers["traceparent"] for request in mock.requests] == [*trace.values()] * 2
+    assert wait_for((lab.dir / "access.log").read_text).split()[3:] == (
+        f"alice message/send smart-routing {task} completed acme small {ANSWER_COST}".split()
+    )
+
+    line = json.loads(wait_for((lab.dir / "tasks.log").read_text))
+    [example] = re.findall(r"```json\n(.*?)```", MANUAL, re.S)
+    assert json.loads(example).keys() == line.keys()

@@ -10,6 +10,7 @@ import { el, fill } from "./dom";
  *
  * @typedef {object} Options
  * @property {string} title
+ * @property {string} nothing what to say when every bar is zero
  * @property {{name: string, paint: string}[]} series
  * @property {(value: number) => string} format
  * @property {number} leastStep the finest distance between grid lines
@@ -40,11 +41,11 @@ function gridValues(highest, leastStep) {
   const rough = Math.max(highest / 4, leastStep);
   const power = 10 ** Math.floor(Math.log10(rough));
   const step = power * ([1, 2, 5].find((factor) => factor * power >= rough) ?? 10);
-  return Array.from({ length: Math.max(1, Math.ceil(highest / step)) + 1 }, (_, i) => i * step);
+  return Array.from({ length: Math.ceil(highest / step) + 1 }, (_, i) => i * step);
 }
 
 /** @param {Options} options */
-export function barChart({ title, series, format, leastStep }) {
+export function barChart({ title, nothing, series, format, leastStep }) {
   const svg = shape("svg", {
     role: "img",
     tabindex: 0,
@@ -72,13 +73,16 @@ export function barChart({ title, series, format, leastStep }) {
     if (!width || !bars.length) return;
 
     const totals = bars.map(({ values }) => values.reduce((sum, value) => sum + value, 0));
-    const grid = gridValues(Math.max(...totals), leastStep);
-    const scale = (BOTTOM - TOP) / grid[grid.length - 1];
+    const highest = Math.max(...totals);
+    const grid = gridValues(highest, leastStep);
+    const scale = (BOTTOM - TOP) / (grid.at(-1) || 1);
     const left = Math.max(...grid.map((value) => format(value).length)) * CHARACTER + 10;
     const slot = (width - left) / bars.length;
     const thickness = Math.min(slot * 0.68, 36);
     const labelWidth = bars[0].label.length * CHARACTER;
-    const labelEvery = Math.ceil((labelWidth + 32) / slot);
+
+    // The last label is pushed inwards to fit, and must still clear its neighbour.
+    const labelEvery = Math.ceil((labelWidth + 6 + Math.max(labelWidth - slot, 0) / 2) / slot);
 
     const columns = bars.map((_, i) => {
       const box = { x: left + i * slot, y: TOP, width: slot, height: BOTTOM - TOP };
@@ -113,6 +117,11 @@ export function barChart({ title, series, format, leastStep }) {
         svg.append(shape("text", { x, y: HEIGHT - 6, "text-anchor": "middle" }, label));
       }
     });
+
+    if (highest === 0) {
+      const centre = { x: width / 2, y: BOTTOM / 2, "text-anchor": "middle" };
+      svg.append(shape("text", { ...centre, class: "nothing" }, nothing));
+    }
 
     choose(chosen);
   }

@@ -132,6 +132,7 @@ function modelTable(rows) {
 export function overviewView(refresh) {
   const traffic = barChart({
     title: "Tasks over time",
+    nothing: "No tasks in this period",
     series: [
       { name: "Tasks", paint: "tasks" },
       { name: "Failed", paint: "failed" },
@@ -141,6 +142,7 @@ export function overviewView(refresh) {
   });
   const spend = barChart({
     title: "Spend by day",
+    nothing: "No known cost in this period",
     series: [{ name: "US dollars a day (UTC)", paint: "money" }],
     format: dollars,
     leastStep: 0.0001,
@@ -166,7 +168,7 @@ export function overviewView(refresh) {
       "div",
       "pair",
       card("Providers", el("a", { href: "#providers" }, "Details"), providers),
-      card("Dearest models", total, models),
+      card("Top models", total, models),
     ),
     card("Latest tasks", el("a", { href: "#tasks" }, "All tasks"), recent),
   );
@@ -182,7 +184,7 @@ export function overviewView(refresh) {
       );
 
       if (status.tasks) fill(figures, ...tiles(status.tasks, usage));
-      fill(step, `Tasks created per ${span(series.stepSeconds * 1000)}`);
+      fill(step, `Tasks created every ${span(series.stepSeconds * 1000)}`);
       traffic.show(trafficBars(series));
       spend.show(spendBars(usage));
 

@@ -127,7 +127,7 @@ export function playgroundView(askForKey) {
   const extra = el("textarea", { class: "mono", rows: "3", placeholder: '{"budget": 0.05}' });
   const text = el("textarea", { "aria-label": "Message", rows: "3", required: "" });
   const welcome = empty("Try a skill", "This sends a real task, and spends what it costs.");
-  const transcript = el("div", "stack transcript", welcome);
+  const transcript = el("div", "stack", welcome);
   const send = el("button", "primary", "Send");
   const stop = button("Stop", cancel, "danger");
   const restart = button("New conversation", forget);
@@ -155,6 +155,7 @@ export function playgroundView(askForKey) {
   }
 
   async function cancel() {
+    text.focus();
     try {
       resultOf(await (await call("CancelTask", { id: last?.taskId })).json());
     } catch (error) {
@@ -194,6 +195,7 @@ export function playgroundView(askForKey) {
     const answer = new Answer();
     welcome.remove();
     transcript.append(el("pre", "text boxed own", text.value), answer.node);
+    scroller.scrollTop = 0;
     text.focus();
     send.disabled = restart.disabled = true;
 
@@ -219,7 +221,8 @@ export function playgroundView(askForKey) {
 
   const keys = el("span", "hint extra", "Ctrl+Enter sends");
   const actions = el("div", "heading", el("div", "actions", send, stop, keys), restart);
-  const form = el("form", "card stack", transcript, text, actions);
+  const scroller = el("div", "transcript", transcript);
+  const form = el("form", "card stack", scroller, text, actions);
   const settings = el(
     "div",
     "stack",

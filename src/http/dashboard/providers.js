@@ -65,7 +65,7 @@ function providerCard(provider) {
 
   const outcomes = Object.entries(provider.attempts)
     .filter(([, n]) => n > 0)
-    .map(([outcome, n]) => `${count(n)} ${outcome.replaceAll("_", " ")}`);
+    .map(([outcome, n]) => `${outcome.replaceAll("_", " ")} ${count(n)}`);
 
   const figures = facts([
     ["Breaker", provider.breaker.toLowerCase().replace("_", "-")],

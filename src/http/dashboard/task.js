@@ -65,7 +65,9 @@ function attempt(task, entry) {
     status && `HTTP ${asText(status)}`,
     typeof latency_ms === "number" && span(latency_ms),
   ];
-  const others = Object.entries(rest).map(([name, value]) => `${name}: ${asText(value)}`);
+  const others = Object.entries(rest).map(([name, value]) =>
+    typeof value === "string" ? value : `${name.replaceAll("_", " ")}: ${asText(value)}`,
+  );
   const detail = [words.filter(Boolean).join(" · "), ...others].join("\n");
   return step(kind, target || "unknown", sinceStart(task, timestamp), detail);
 }
@@ -82,7 +84,7 @@ function routing(task) {
     el("p", {}, asText(metadata.routing_explanation)),
     el("ol", "timeline", ...trace.map((entry) => attempt(task, entry))),
     facts([
-      ["Asked for", asText(metadata.dispatched_model)],
+      ["Combo", asText(metadata.confirmed_combo)],
       ["Answered by", asText(metadata.response_model)],
       ["Policy", asText(metadata.policy_verdict?.reason)],
     ]),

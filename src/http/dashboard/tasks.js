@@ -37,8 +37,8 @@ function link({ id, input }) {
 }
 
 /** @param {Task[]} tasks */
-export const taskTable = (tasks) =>
-  table(
+export function taskTable(tasks) {
+  const node = table(
     [
       ["State", "", (task) => badge(task.state)],
       ["Message", "wide", link],
@@ -50,6 +50,9 @@ export const taskTable = (tasks) =>
     ],
     tasks,
   );
+  node.className = "task-list";
+  return node;
+}
 
 /**
  * @param {URLSearchParams} query
