@@ -3,6 +3,10 @@
 # Reports go to standard error, which nginx points at its error log.
 
 export LD_PRELOAD="${ASAN_RUNTIME:-$(gcc -print-file-name=libasan.so)}"
+
+preload=$(dirname "${TEST_NGINX_LOAD_MODULES:-.}")/preload.so
+[ ! -e "$preload" ] || LD_PRELOAD="$LD_PRELOAD $preload"
+
 export ASAN_OPTIONS="detect_odr_violation=0:${ASAN_OPTIONS:-}"
 export UBSAN_OPTIONS=print_stacktrace=1
 

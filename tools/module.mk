@@ -121,6 +121,11 @@ $(MODULE): $(OBJECTS) $(OUT)/modules.o $(OUT)/link.settings
 	@echo "link $@"
 	$(Q)$(LINK) -o $@ $(filter %.o,$^) $(LIBS)
 
-$(BUILD)/asan/$(NAME).so: $(BUILD)/asan/tools/leak_check.o
+$(BUILD)/asan/$(NAME).so: $(BUILD)/asan/tools/asan/leak_check.o \
+                          | $(BUILD)/asan/preload.so
+
+$(BUILD)/asan/preload.so: tools/asan/preload.c
+	@mkdir -p $(@D)
+	$(Q)$(CC) -shared -fPIC $(WARNINGS) -o $@ $<
 
 -include $(OBJECTS:.o=.d)
