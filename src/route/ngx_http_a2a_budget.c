@@ -19,33 +19,21 @@ ngx_http_a2a_estimate(ngx_http_a2a_route_t *route, ngx_http_a2a_model_t *model)
 }
 
 
-ngx_int_t
-ngx_http_a2a_budget_fit(ngx_http_a2a_route_t *route, ngx_http_a2a_money_t room)
+/* the limit on an answer for which the caller sets none */
+
+static int64_t
+ngx_http_a2a_budget_limit(ngx_http_a2a_model_t *model, int64_t input,
+                          ngx_http_a2a_money_t room)
 {
-    double                affordable;
-    int64_t               input, limit;
-    ngx_http_a2a_money_t  estimate;
-    ngx_http_a2a_model_t *model;
-
-    model = route->candidate->model;
-    input = route->plan.input_tokens;
-    estimate = ngx_http_a2a_estimate(route, model);
-
-    if (estimate < 0 || (room >= 0 && estimate > room)) {
-        return NGX_DECLINED;
-    }
-
-    if (route->chat.max_tokens || model->output_price == 0) {
-        route->ceiling = estimate;
-        return NGX_OK;
-    }
+    double  affordable;
+    int64_t limit;
 
     limit = NGX_HTTP_A2A_DEFAULT_OUTPUT;
 
     /* some servers refuse a limit that the context has no room for */
 
     if (model->context > 0) {
-        limit = ngx_min(limit, model->context - input - input / 2);
+        limit = ngx_min(limit, model->context - input);
     }
 
     if (room >= 0) {
@@ -53,11 +41,34 @@ ngx_http_a2a_budget_fit(ngx_http_a2a_route_t *route, ngx_http_a2a_money_t room)
                      / model->output_price;
 
         if (affordable < limit) {
-            limit = (int64_t) affordable;
+            limit = affordable > 0 ? (int64_t) affordable : 0;
         }
     }
 
-    route->max_tokens = ngx_max(limit, NGX_HTTP_A2A_USUAL_OUTPUT);
+    return ngx_max(limit, NGX_HTTP_A2A_USUAL_OUTPUT);
+}
+
+
+ngx_int_t
+ngx_http_a2a_budget_fit(ngx_http_a2a_route_t *route, ngx_http_a2a_money_t room)
+{
+    int64_t               input;
+    ngx_http_a2a_money_t  estimate;
+    ngx_http_a2a_model_t *model;
+
+    model = route->candidate->model;
+    estimate = ngx_http_a2a_estimate(route, model);
+
+    if (estimate < 0 || (room >= 0 && estimate > room)) {
+        return NGX_DECLINED;
+    }
+
+    input = ngx_http_a2a_padded(route->plan.input_tokens);
+
+    if (route->chat.max_tokens == 0 && model->output_price) {
+        route->max_tokens = ngx_http_a2a_budget_limit(model, input, room);
+    }
+
     route->ceiling = ngx_http_a2a_model_cost(model, input, route->max_tokens);
 
     if (room >= 0) {

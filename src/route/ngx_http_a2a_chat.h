@@ -35,6 +35,10 @@ typedef struct {
     ngx_str_t               prompt;
     ngx_http_a2a_message_t *messages;
     ngx_uint_t              nmessages;
+
+    /* the remembered ones among them, which may be dropped to make room */
+    ngx_uint_t first_earlier;
+    ngx_uint_t nearlier;
 } ngx_http_a2a_chat_t;
 
 

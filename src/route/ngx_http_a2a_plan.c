@@ -347,20 +347,25 @@ ngx_http_a2a_compare_candidates(const void *one, const void *two)
 }
 
 
+static int64_t
+ngx_http_a2a_chat_tokens(ngx_http_a2a_chat_t *chat)
+{
+    size_t tools;
+
+    tools = chat->tools ? json_dumpb(chat->tools, NULL, 0, JSON_COMPACT) : 0;
+
+    return ngx_http_a2a_text_tokens(&chat->prompt)
+           + ngx_http_a2a_message_tokens(chat->messages, chat->nmessages)
+           + (int64_t) tools / 3;
+}
+
+
 static void
 ngx_http_a2a_plan_measure(ngx_http_a2a_plan_t *plan, ngx_http_a2a_chat_t *chat)
 {
-    size_t     size;
     ngx_uint_t i, k;
 
-    plan->input_tokens =
-        ngx_http_a2a_text_tokens(&chat->prompt)
-        + ngx_http_a2a_message_tokens(chat->messages, chat->nmessages);
-
-    if (chat->tools) {
-        size = json_dumpb(chat->tools, NULL, 0, JSON_COMPACT);
-        plan->input_tokens += size / 3;
-    }
+    plan->input_tokens = ngx_http_a2a_chat_tokens(chat);
 
     for (i = 0; i < chat->nmessages; i++) {
         for (k = 0; k < chat->messages[i].nparts; k++) {
@@ -370,8 +375,48 @@ ngx_http_a2a_plan_measure(ngx_http_a2a_plan_t *plan, ngx_http_a2a_chat_t *chat)
 }
 
 
-ngx_int_t
-ngx_http_a2a_plan(ngx_http_a2a_route_t *route)
+/* drops the oldest turns of a conversation that no candidate has room for */
+
+static void
+ngx_http_a2a_plan_forget(ngx_http_a2a_plan_t *plan, ngx_http_a2a_chat_t *chat)
+{
+    int64_t                 room, tokens;
+    ngx_uint_t              i, n;
+    ngx_http_a2a_message_t *earlier;
+
+    room = 0;
+
+    for (i = 0; i < plan->ncandidates; i++) {
+        if (plan->candidates[i].model->context < 0) {
+            return;
+        }
+
+        room = ngx_max(room, plan->candidates[i].model->context);
+    }
+
+    room -= ngx_http_a2a_expected_output(chat);
+    earlier = chat->messages + chat->first_earlier;
+    tokens = ngx_http_a2a_chat_tokens(chat);
+
+    for (n = 0; n < chat->nearlier; n++) {
+        if (ngx_http_a2a_padded(tokens) <= room && !earlier[n].from_agent) {
+            break;
+        }
+
+        tokens -= ngx_http_a2a_message_tokens(&earlier[n], 1);
+    }
+
+    chat->nearlier -= n;
+    chat->nmessages -= n;
+
+    ngx_memmove(earlier, earlier + n,
+                (chat->nmessages - chat->first_earlier)
+                    * sizeof(ngx_http_a2a_message_t));
+}
+
+
+static ngx_int_t
+ngx_http_a2a_plan_candidates(ngx_http_a2a_route_t *route)
 {
     ngx_uint_t                i, n;
     ngx_http_a2a_key_t       *key;
@@ -382,8 +427,6 @@ ngx_http_a2a_plan(ngx_http_a2a_route_t *route)
     plan = &route->plan;
     key = route->caller->key;
     n = plan->members ? plan->members->nelts : 1;
-
-    ngx_http_a2a_plan_measure(plan, &route->chat);
 
     plan->candidates =
         ngx_pcalloc(route->pool, n * sizeof(ngx_http_a2a_candidate_t));
@@ -411,7 +454,28 @@ ngx_http_a2a_plan(ngx_http_a2a_route_t *route)
         }
     }
 
-    if (plan->ncandidates == 0) {
+    return NGX_OK;
+}
+
+
+ngx_int_t
+ngx_http_a2a_plan(ngx_http_a2a_route_t *route)
+{
+    ngx_http_a2a_plan_t *plan;
+
+    plan = &route->plan;
+
+    if (ngx_http_a2a_plan_candidates(route) != NGX_OK) {
+        return NGX_ERROR;
+    }
+
+    if (route->chat.nearlier) {
+        ngx_http_a2a_plan_forget(plan, &route->chat);
+    }
+
+    ngx_http_a2a_plan_measure(plan, &route->chat);
+
+    if (plan->members == NULL || plan->ncandidates == 0) {
         return NGX_OK;
     }
 

@@ -273,6 +273,16 @@ ngx_http_a2a_route_afford(ngx_http_a2a_route_t *route)
     ngx_http_a2a_money_t room, estimate;
     u_char               text[2][NGX_HTTP_A2A_MONEY_LEN];
 
+    estimate = ngx_http_a2a_estimate(route, route->candidate->model);
+
+    /* a refusal shows the least that would have been needed */
+
+    if (route->attempts == 0 && estimate >= 0
+        && (route->estimate < 0 || estimate < route->estimate))
+    {
+        route->estimate = estimate;
+    }
+
     room = route->chat.budget < 0
                ? NGX_HTTP_A2A_UNKNOWN
                : ngx_max(route->chat.budget - route->spent, 0);
@@ -280,8 +290,6 @@ ngx_http_a2a_route_afford(ngx_http_a2a_route_t *route)
     if (ngx_http_a2a_budget_fit(route, room) == NGX_OK) {
         return NGX_OK;
     }
-
-    estimate = ngx_http_a2a_estimate(route, route->candidate->model);
 
     if (estimate < 0) {
         ngx_http_a2a_route_skip(
@@ -292,12 +300,6 @@ ngx_http_a2a_route_afford(ngx_http_a2a_route_t *route)
                                 "estimated cost $%V exceeds budget $%V",
                                 ngx_http_a2a_dollars(&s[0], text[0], estimate),
                                 ngx_http_a2a_dollars(&s[1], text[1], room));
-    }
-
-    if (route->attempts == 0 && estimate >= 0
-        && (route->estimate < 0 || estimate < route->estimate))
-    {
-        route->estimate = estimate;
     }
 
     return NGX_DECLINED;

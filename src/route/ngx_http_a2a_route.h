@@ -19,6 +19,9 @@
 
 #define NGX_HTTP_A2A_CAUSE_MAX 320
 
+/* an estimate of input, with room for dense text and for a chat template */
+#define ngx_http_a2a_padded(tokens) ((tokens) + (tokens) / 2 + 64)
+
 
 typedef struct {
     ngx_http_a2a_model_t *model;

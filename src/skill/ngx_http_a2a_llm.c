@@ -381,6 +381,9 @@ ngx_http_a2a_llm_recalled(ngx_http_a2a_op_t *op)
         goto failed;
     }
 
+    llm->route.chat.first_earlier = n;
+    llm->route.chat.nearlier = all.nelts - n;
+
     rest = ngx_array_push_n(&all, llm->nmessages - n);
     if (rest == NULL) {
         goto failed;

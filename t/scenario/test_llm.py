@@ -28,6 +28,7 @@ def servers(module_lab, store):
     http = providers(
         mock,
         o="model m; max_tokens_field max_completion_tokens;",
+        small="model m context=1000;",
         a="api anthropic; key a-secret; model m input=3 output=15;",
     )
     server = """
@@ -184,6 +185,16 @@ def test_memory_is_capped(agent):
     ask(ng, [{"text": "see"}, PNG | {"raw": "A" * 400_000}], "large", key="ann")
     ask(ng, "and?", "large", key="ann")
     assert sent(mock) == [("user", "see\n[image]"), ("assistant", "ok"), ("user", "and?")]
+
+
+def test_the_oldest_turns_make_room_in_a_small_context(agent):
+    ng, mock = agent
+    mock.handler = chat_json("ok")
+    for letter in "abcd":
+        assert ask(ng, letter * 800, "tight", key="ann", model="small/m").text == "ok"
+    assert sent(mock) == [("user", "c" * 800), ("assistant", "ok"), ("user", "d" * 800)]
+    ask(ng, "all", "tight", key="ann")
+    assert len(sent(mock)) == 9
 
 
 def test_an_idle_context_is_forgotten(lab, store):

@@ -26,6 +26,7 @@ def servers(module_lab, store):
         cent=CENT,
         crowd=CENT,
         mill="model m input=0 output=1000;",
+        reader="model m input=10000 output=0;",
         unpriced="model m;",
         gift="free; model m;",
     )
@@ -36,6 +37,7 @@ def servers(module_lab, store):
             "crowd": "1/day",
             "month": "0.25/month",
             "wide": "3/day",
+            "reads": "3/day",
             "quits": "0.1/day",
             "gate": "0.03/day",
         }.items()
@@ -122,6 +124,19 @@ def test_a_keys_budget_limits_the_answer_to_what_is_left(agent):
     assert ask(ng, key="k-wide", model="cent/m").cost == 0.05
     assert mock.requests[0].json["max_tokens"] == 300
     assert "no price" in ask(ng, key="k-wide", model="unpriced/m").cause
+
+
+def test_a_hold_allows_for_more_input_than_was_estimated(agent):
+    ng, mock = agent
+    gate = Gate()
+    mock.queue(chat("a", hold=gate))
+    watch = Watch(ng, "x" * 384, key="k-reads", model="reader/m")
+    gate.wait_reached()
+    task = ask(ng, "x" * 384, key="k-reads", model="reader/m")
+    assert task.meta["cost_envelope"]["estimated"] == 1
+    assert "too little left ($0 spent, $2.14 reserved" in task.cause
+    gate.open()
+    assert watch.end().cost == 0.1
 
 
 def test_a_refused_call_costs_a_budget_nothing(agent):

@@ -10,7 +10,7 @@
 #define TEXT(text)     DELTA("\"content\":\"" text "\"")
 #define FINISH(reason)                                                         \
     "data: {\"choices\":[{\"delta\":{},\"finish_reason\":\"" reason "\"}]}"    \
-                                                                    "\n\n"
+    "\n\n"
 #define USAGE(in, out)                                                         \
     "\"usage\":{\"prompt_tokens\":" #in ",\"completion_tokens\":" #out "}"
 #define DONE "data: [DONE]\n\n"
