@@ -234,7 +234,7 @@ ngx_http_a2a_money_t ngx_http_a2a_model_cost(ngx_http_a2a_model_t *model,
 static ngx_inline ngx_uint_t
 ngx_http_a2a_take_prefix(ngx_str_t *name, const char *word, size_t len)
 {
-    if (name->len < len || ngx_tolower(name->data[0]) != word[0]
+    if (name->len < len || ngx_tolower(name->data[0]) != (u_char) word[0]
         || ngx_strncasecmp(name->data, (u_char *) word, len) != 0)
     {
         return 0;
