@@ -1,0 +1,311 @@
+
+#include "base/ngx_http_a2a_json.h"
+#include "conductor/ngx_http_a2a_conductor.h"
+#include "http/ngx_http_a2a_access.h"
+#include "skill/ngx_http_a2a_catalogue.h"
+#include "skill/ngx_http_a2a_markdown.h"
+
+
+#define NGX_HTTP_A2A_NEEDS_MANAGEMENT 0x01
+#define NGX_HTTP_A2A_NEEDS_PUSH       0x02
+#define NGX_HTTP_A2A_NEEDS_CONDUCTOR  0x04
+
+
+/* in "routes", "@" stands for the endpoint, or else the management's path */
+struct ngx_http_a2a_area_s {
+    ngx_str_t   id;
+    ngx_str_t   name;
+    ngx_str_t   area;
+    ngx_uint_t  needs;
+    const char *routes;
+    ngx_str_t   description;
+    const char *instructions;
+};
+
+
+/* clang-format off */
+static const ngx_http_a2a_area_t ngx_http_a2a_areas[] = {
+
+    { ngx_string("a2a-card"), ngx_string("Agent card"),
+      ngx_string("discovery"), 0,
+      "GET @/.well-known/agent-card.json",
+      ngx_string("Discover this agent's skills, interfaces and security."),
+      "Send `A2A-Version: 1.0` for a pure 1.0 card; without it the card "
+      "serves 0.3 clients as well. It needs no credential." },
+
+    { ngx_string("a2a-json-rpc"), ngx_string("JSON-RPC"),
+      ngx_string("protocol"), 0,
+      "POST @",
+      ngx_string("Send, stream, get, list and cancel tasks over JSON-RPC."),
+      "A2A 1.0 methods: `SendMessage`, `SendStreamingMessage`, `GetTask`, "
+      "`ListTasks`, `CancelTask`, `SubscribeToTask`. A2A 0.3: "
+      "`message/send`, `message/stream`, `tasks/get`, `tasks/cancel`, "
+      "`tasks/resubscribe`. Choose a skill by `metadata.skill`. An "
+      "`Idempotency-Key` header makes a send safe to repeat, and "
+      "`Last-Event-ID` resumes a subscription." },
+
+    { ngx_string("a2a-http-json"), ngx_string("HTTP+JSON"),
+      ngx_string("protocol"), 0,
+      "POST @/message:send, POST @/message:stream, GET @/tasks, "
+      "GET @/tasks/ID, POST @/tasks/ID:cancel, POST @/tasks/ID:subscribe",
+      ngx_string("The same operations as plain HTTP routes."),
+      "Bodies are A2A 1.0 objects. For A2A 0.3, put `/v1` before `/message` "
+      "and `/tasks`." },
+
+    { ngx_string("a2a-webhooks"), ngx_string("Push notifications"),
+      ngx_string("protocol"), NGX_HTTP_A2A_NEEDS_PUSH,
+      "POST @/tasks/ID/pushNotificationConfigs",
+      ngx_string("Have a task's events posted to a URL."),
+      "Post `{\"url\": URL, \"token\": TOKEN}`. Events arrive in order and "
+      "at least once, with the token in `X-A2A-Notification-Token`." },
+
+    { ngx_string("a2a-management"), ngx_string("Management API"),
+      ngx_string("operations"), NGX_HTTP_A2A_NEEDS_MANAGEMENT,
+      "GET @/status, GET @/tasks, GET @/tasks/history, GET @/tasks/ID, "
+      "POST @/tasks/ID/cancel",
+      ngx_string("Count, list, read and cancel tasks."),
+      "Lists take `state`, `skill`, `limit` and `offset`. All but the status "
+      "need management rights." },
+
+    { ngx_string("a2a-monitoring"), ngx_string("Metrics and dashboard"),
+      ngx_string("operations"), NGX_HTTP_A2A_NEEDS_MANAGEMENT,
+      "GET @/metrics, GET @/dashboard",
+      ngx_string("Watch traffic, providers and spending."),
+      "The metrics are in Prometheus's text format and need management "
+      "rights. The dashboard is a page for a browser." },
+
+    { ngx_string("a2a-delegation"), ngx_string("Delegation"),
+      ngx_string("operations"),
+      NGX_HTTP_A2A_NEEDS_MANAGEMENT | NGX_HTTP_A2A_NEEDS_CONDUCTOR,
+      "POST @/tasks",
+      ngx_string("Hand a coding job to the Conductor fleet."),
+      "Post `{\"messages\": [{\"role\": \"user\", \"content\": JOB}], "
+      "\"metadata\": {\"conductor\": {\"repo\": {\"url\": URL}}}}`. The "
+      "answer's `conductor_task_id` works in get and cancel." },
+
+    { ngx_string("a2a-configuration"), ngx_string("Configuration"),
+      ngx_string("nginx"), 0,
+      NULL,
+      ngx_string("The limits that this agent runs with."),
+      "These are set in nginx.conf, and change with a reload." },
+
+    { ngx_null_string, ngx_null_string, ngx_null_string, 0, NULL,
+      ngx_null_string, NULL }
+};
+/* clang-format on */
+
+
+static ngx_int_t
+ngx_http_a2a_catalogue_skills(ngx_array_t *entries, ngx_array_t *skills)
+{
+    ngx_uint_t            i;
+    ngx_http_a2a_skill_t *skill = skills->elts;
+    ngx_http_a2a_entry_t *entry;
+
+    for (i = 0; i < skills->nelts; i++, skill++) {
+        entry = ngx_array_push(entries);
+        if (entry == NULL) {
+            return NGX_ERROR;
+        }
+
+        entry->id = skill->id;
+        entry->name = skill->name;
+        entry->description = skill->description;
+        entry->skill = skill;
+        entry->api = NULL;
+
+        ngx_str_set(&entry->category, "skill");
+        ngx_str_set(&entry->area, "general");
+
+        if (skill->tags && skill->tags->nelts) {
+            entry->area = *(ngx_str_t *) skill->tags->elts;
+        }
+    }
+
+    return NGX_OK;
+}
+
+
+ngx_array_t *
+ngx_http_a2a_catalogue(ngx_http_a2a_agent_t *agent, ngx_pool_t *pool)
+{
+    ngx_uint_t                 i, has;
+    ngx_array_t               *entries;
+    ngx_http_a2a_entry_t      *entry;
+    const ngx_http_a2a_area_t *api;
+
+    entries = ngx_array_create(pool, 16, sizeof(ngx_http_a2a_entry_t));
+
+    if (entries == NULL
+        || ngx_http_a2a_catalogue_skills(entries, &agent->skills) != NGX_OK
+        || (agent->conductor
+            && ngx_http_a2a_catalogue_skills(
+                   entries, ngx_http_a2a_conductor_skills(agent, NULL))
+                   != NGX_OK))
+    {
+        return NULL;
+    }
+
+    has = (agent->managed ? NGX_HTTP_A2A_NEEDS_MANAGEMENT : 0)
+          | (agent->push ? NGX_HTTP_A2A_NEEDS_PUSH : 0)
+          | (agent->conductor ? NGX_HTTP_A2A_NEEDS_CONDUCTOR : 0);
+
+    for (api = ngx_http_a2a_areas; api->id.len; api++) {
+        entry = entries->elts;
+
+        /* an id has one page, and a skill's claim to it comes first */
+
+        for (i = 0; i < agent->skills.nelts; i++) {
+            if (ngx_http_a2a_equal(&entry[i].id, &api->id)) {
+                break;
+            }
+        }
+
+        if (api->needs & ~has || i < agent->skills.nelts) {
+            continue;
+        }
+
+        entry = ngx_array_push(entries);
+        if (entry == NULL) {
+            return NULL;
+        }
+
+        entry->id = api->id;
+        entry->name = api->name;
+        entry->description = api->description;
+        entry->area = api->area;
+        entry->skill = NULL;
+        entry->api = api;
+
+        ngx_str_set(&entry->category, "api");
+
+        if (api->routes == NULL) {
+            ngx_str_set(&entry->category, "config");
+        }
+    }
+
+    return entries;
+}
+
+
+void
+ngx_http_a2a_entry_routes(ngx_http_a2a_buf_t *b, ngx_http_a2a_agent_t *agent,
+                          ngx_http_a2a_entry_t *entry)
+{
+    ngx_str_t  *base;
+    const char *p;
+
+    p = entry->api ? entry->api->routes : "POST @";
+
+    if (p == NULL) {
+        ngx_http_a2a_buf_literal(b, "nginx -s reload");
+        return;
+    }
+
+    base = (entry->api && entry->api->needs & NGX_HTTP_A2A_NEEDS_MANAGEMENT)
+               ? &agent->management
+               : &agent->endpoint;
+
+    for (/* void */; *p; p++) {
+        if (*p != '@') {
+            ngx_http_a2a_buf_add(b, p, 1);
+
+        } else if (base->len == 0 && p[1] != '/') {
+            ngx_http_a2a_buf_literal(b, "/");
+
+        } else {
+            ngx_http_a2a_markdown(b, base);
+        }
+    }
+}
+
+
+static void
+ngx_http_a2a_page_skill(ngx_http_a2a_buf_t *b, ngx_http_a2a_agent_t *agent,
+                        ngx_http_a2a_skill_t *skill, ngx_str_t *url)
+{
+    ngx_str_t example = ngx_string("Hello");
+
+    if (skill->examples && skill->examples->nelts) {
+        example = *(ngx_str_t *) skill->examples->elts;
+    }
+
+    ngx_http_a2a_buf_literal(b, "Takes: ");
+    ngx_http_a2a_markdown_list(b, skill->input_modes);
+    ngx_http_a2a_buf_literal(b, ". Gives: ");
+    ngx_http_a2a_markdown_list(b, skill->output_modes);
+    ngx_http_a2a_buf_literal(b, ".\n\n## Use\n\nPost this to ");
+    ngx_http_a2a_markdown(b, url);
+
+    ngx_http_a2a_buf_literal(
+        b,
+        " with `Content-Type: application/json` and `A2A-Version: 1.0`:\n\n"
+        "```json\n{\"jsonrpc\":\"2.0\",\"id\":1,\"method\":\"SendMessage\","
+        "\"params\":{\"message\":{\"messageId\":\"1\",\"role\":\"ROLE_USER\","
+        "\"parts\":[{");
+    ngx_http_a2a_json_string(b, "text", &example);
+    ngx_http_a2a_buf_literal(b, "}]},\"metadata\":{");
+    ngx_http_a2a_json_string(b, "skill", &skill->id);
+
+    if (skill->worker->delegates) {
+        ngx_http_a2a_buf_literal(b, ",\"conductor\":{\"repo\":{\"url\":\"https:"
+                                    "//git.example/app.git\"}}");
+    }
+
+    ngx_http_a2a_buf_literal(
+        b, "}}}\n```\n\nThe answer is in `result.task.artifacts`. "
+           "`SendStreamingMessage` delivers it as it is made.\n");
+}
+
+
+static void
+ngx_http_a2a_page_limits(ngx_http_a2a_buf_t *b, ngx_http_a2a_agent_t *agent)
+{
+    ngx_http_a2a_buf_printf(
+        b,
+        "\n| Directive | Value | Meaning |\n|---|---|---|\n"
+        "| a2a_task_ttl | %Mms | How long a task may run |\n"
+        "| a2a_input_timeout | %Mms | How long a task waits for input |\n"
+        "| a2a_task_retention | %Mms | How long a finished task is kept |\n"
+        "| a2a_context_ttl | %Mms | How long an idle conversation is kept |\n"
+        "| a2a_task_max_size | %uz | Bytes that a task may hold |\n"
+        "| a2a_heartbeat | %Mms | Time between a stream's comments |\n",
+        agent->task_ttl, agent->input_timeout, agent->task_retention,
+        agent->context_ttl, agent->task_max_size, agent->heartbeat);
+}
+
+
+void
+ngx_http_a2a_entry_page(ngx_http_a2a_buf_t *b, ngx_http_a2a_agent_t *agent,
+                        ngx_http_a2a_entry_t *entry, ngx_str_t *url)
+{
+    /* a JSON string is a YAML one too */
+
+    ngx_http_a2a_buf_literal(b, "---\nname: ");
+    ngx_http_a2a_json_string(b, NULL, &entry->id);
+    ngx_http_a2a_buf_literal(b, "\ndescription: ");
+    ngx_http_a2a_json_string(b, NULL, &entry->description);
+    ngx_http_a2a_buf_literal(b, "\n---\n\n# ");
+    ngx_http_a2a_markdown(b, &entry->name);
+    ngx_http_a2a_buf_literal(b, "\n\nPurpose: ");
+    ngx_http_a2a_markdown(b, &entry->description);
+    ngx_http_a2a_buf_literal(b, "\n\n");
+
+    if (entry->skill) {
+        ngx_http_a2a_page_skill(b, agent, entry->skill, url);
+
+    } else if (entry->api->routes) {
+        ngx_http_a2a_buf_literal(b, "Routes: ");
+        ngx_http_a2a_entry_routes(b, agent, entry);
+        ngx_http_a2a_buf_printf(b, "\n\n%s\n", entry->api->instructions);
+
+    } else {
+        ngx_http_a2a_buf_printf(b, "%s\n", entry->api->instructions);
+        ngx_http_a2a_page_limits(b, agent);
+    }
+
+    if (agent->access->require_key) {
+        ngx_http_a2a_buf_literal(b, "\nThis agent asks who you are: send "
+                                    "`Authorization: Bearer KEY`.\n");
+    }
+}

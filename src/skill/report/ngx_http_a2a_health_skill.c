@@ -1,0 +1,367 @@
+
+/* health-report: what this host has measured, and what the gateway says. */
+
+#include "skill/report/ngx_http_a2a_reporting.h"
+
+
+typedef struct {
+    ngx_http_a2a_report_t report;
+    json_t               *health; /* the gateway's, or NULL */
+
+    /* the items of the two lists in the metadata, and their lines of text */
+    ngx_http_a2a_buf_t degraded;
+    ngx_http_a2a_buf_t limited;
+    ngx_http_a2a_buf_t lines;
+
+    ngx_uint_t total;
+    ngx_uint_t ndegraded;
+    ngx_uint_t untested;
+    ngx_uint_t lockouts;
+    ngx_uint_t queued;
+
+    uint64_t    attempts;
+    uint64_t    faults;
+    ngx_array_t samples; /* uint32_t */
+} ngx_http_a2a_health_report_t;
+
+
+static void ngx_http_a2a_health_start(ngx_http_a2a_run_t *run);
+static void ngx_http_a2a_health_fetched(ngx_http_a2a_report_t *report,
+                                        json_t                *reply);
+static void ngx_http_a2a_health_write(ngx_http_a2a_report_t *report,
+                                      json_t                *telemetry);
+
+
+const ngx_http_a2a_worker_t ngx_http_a2a_health_worker = {
+    .start = ngx_http_a2a_health_start,
+};
+
+
+static void
+ngx_http_a2a_health_start(ngx_http_a2a_run_t *run)
+{
+    ngx_http_a2a_report_t *report;
+    ngx_http_a2a_target_t *source;
+
+    report =
+        ngx_http_a2a_report_begin(run, sizeof(ngx_http_a2a_health_report_t));
+    if (report == NULL) {
+        return;
+    }
+
+    source = ngx_http_a2a_report_source(report);
+
+    if (source) {
+        ngx_http_a2a_report_fetch(report, source, "/monitoring/health", NULL,
+                                  ngx_http_a2a_health_fetched);
+
+    } else {
+        ngx_http_a2a_health_write(report, NULL);
+    }
+}
+
+
+static void
+ngx_http_a2a_health_fetched(ngx_http_a2a_report_t *report, json_t *reply)
+{
+    if (ngx_http_a2a_report_expect(report, reply, "providerHealth", JSON_OBJECT)
+        == NULL)
+    {
+        ngx_http_a2a_health_write(report, NULL);
+        return;
+    }
+
+    ((ngx_http_a2a_health_report_t *) report)->health = reply;
+
+    ngx_http_a2a_report_fetch(report, ngx_http_a2a_report_source(report),
+                              "/telemetry/summary", NULL,
+                              ngx_http_a2a_health_write);
+}
+
+
+/* opens the provider's item, for the caller to end after "lastFailure" */
+
+static void
+ngx_http_a2a_health_degraded(ngx_http_a2a_health_report_t *h, ngx_str_t *name,
+                             ngx_str_t *state, int64_t failures, int64_t wait)
+{
+    h->ndegraded++;
+
+    ngx_http_a2a_buf_literal(&h->lines, "- ");
+    ngx_http_a2a_markdown(&h->lines, name);
+    ngx_http_a2a_buf_literal(&h->lines, ": breaker ");
+    ngx_http_a2a_markdown(&h->lines, state);
+
+    if (failures > 0) {
+        ngx_http_a2a_buf_printf(&h->lines, ", %L failure%s", failures,
+                                failures == 1 ? "" : "s");
+    }
+
+    if (wait > 0) {
+        ngx_http_a2a_buf_printf(&h->lines, ", retry in %L ms", wait);
+    }
+
+    ngx_http_a2a_buf_literal(&h->lines, "\n");
+
+    ngx_http_a2a_json_object(&h->degraded, NULL);
+    ngx_http_a2a_json_string(&h->degraded, "provider", name);
+    ngx_http_a2a_json_string(&h->degraded, "state", state);
+    ngx_http_a2a_report_figure(&h->degraded, "failures", failures);
+    ngx_http_a2a_report_figure(&h->degraded, "retryAfterMs", wait);
+}
+
+
+static void
+ngx_http_a2a_health_limited(ngx_http_a2a_health_report_t *h, ngx_str_t *key,
+                            int64_t queued, int64_t running, int64_t most)
+{
+    ngx_http_a2a_buf_literal(&h->lines, "- ");
+    ngx_http_a2a_markdown(&h->lines, key);
+    ngx_http_a2a_buf_literal(&h->lines, ": at its rate limit\n");
+
+    ngx_http_a2a_json_object(&h->limited, NULL);
+    ngx_http_a2a_json_string(&h->limited, "key", key);
+    ngx_http_a2a_report_figure(&h->limited, "queued", queued);
+    ngx_http_a2a_report_figure(&h->limited, "running", running);
+    ngx_http_a2a_report_figure(&h->limited, "maxConcurrent", most);
+    ngx_http_a2a_json_object_end(&h->limited);
+}
+
+
+/* a gateway that lists its providers is itself counted only when it fails */
+
+static ngx_int_t
+ngx_http_a2a_health_measured(ngx_http_a2a_health_report_t *h,
+                             ngx_http_a2a_provider_t      *provider)
+{
+    uint32_t             *samples;
+    ngx_uint_t            i, spent;
+    ngx_http_a2a_quota_t *quota;
+    ngx_http_a2a_health_t health;
+
+    ngx_http_a2a_health(provider, &health);
+
+    quota = ngx_http_a2a_tightest(health.quotas, health.nquotas);
+    spent = health.cooling_for || (quota && quota->remaining == 0);
+
+    if (spent) {
+        ngx_http_a2a_health_limited(h, &provider->name, 0, health.in_flight,
+                                    NGX_HTTP_A2A_UNKNOWN);
+    }
+
+    if (spent || health.failures || health.lockouts
+        || health.breaker != NGX_HTTP_A2A_BREAKER_CLOSED)
+    {
+        ngx_http_a2a_health_degraded(
+            h, &provider->name, &ngx_http_a2a_breaker_names[health.breaker],
+            health.failures, ngx_max(health.open_for, health.cooling_for));
+        ngx_http_a2a_json_time(&h->degraded, "lastFailure",
+                               health.last_failure);
+        ngx_http_a2a_json_object_end(&h->degraded);
+
+        h->total++;
+
+    } else if (!(provider->gateway && h->health)) {
+        h->total++;
+        h->untested += (health.last_success == 0);
+    }
+
+    h->lockouts += health.lockouts;
+
+    for (i = 0; i < NGX_HTTP_A2A_OUTCOMES; i++) {
+        h->attempts += health.totals.attempts[i];
+        h->faults += ngx_http_a2a_is_fault(i) ? health.totals.attempts[i] : 0;
+    }
+
+    samples = ngx_array_push_n(&h->samples, health.latency.samples);
+    if (samples == NULL) {
+        return NGX_ERROR;
+    }
+
+    ngx_memcpy(samples, health.samples,
+               health.latency.samples * sizeof(uint32_t));
+
+    return NGX_OK;
+}
+
+
+static void
+ngx_http_a2a_health_reported(ngx_http_a2a_health_report_t *h)
+{
+    json_t     *item;
+    ngx_str_t   name, state;
+    ngx_uint_t  n;
+    const char *key;
+
+    n = 0;
+
+    json_object_foreach(json_object_get(h->health, "providerHealth"), key, item)
+    {
+        name.data = (u_char *) key;
+        name.len = ngx_strlen(key);
+
+        if (!ngx_http_a2a_json_text(json_object_get(item, "state"), &state)) {
+            ngx_str_set(&state, "unknown");
+        }
+
+        h->total++;
+
+        if (!ngx_http_a2a_is(&state, "CLOSED")
+            && n++ < NGX_HTTP_A2A_REPORT_ROWS) {
+            ngx_http_a2a_health_degraded(
+                h, &name, &state, ngx_http_a2a_report_count(item, "failures"),
+                ngx_http_a2a_report_count(item, "retryAfterMs"));
+            ngx_http_a2a_json_value(&h->degraded, "lastFailure",
+                                    json_object_get(item, "lastFailure"));
+            ngx_http_a2a_json_object_end(&h->degraded);
+        }
+    }
+
+    /* a request in flight is no trouble; one that has to wait is */
+
+    json_object_foreach(json_object_get(h->health, "rateLimitStatus"), key,
+                        item)
+    {
+        name.data = (u_char *) key;
+        name.len = ngx_strlen(key);
+
+        if (ngx_http_a2a_report_count(item, "queued") > 0
+            && h->queued++ < NGX_HTTP_A2A_REPORT_ROWS)
+        {
+            ngx_http_a2a_health_limited(
+                h, &name, ngx_http_a2a_report_count(item, "queued"),
+                ngx_http_a2a_report_count(item, "running"),
+                ngx_http_a2a_report_count(item, "maxConcurrent"));
+        }
+    }
+
+    item = json_object_get(h->health, "lockouts");
+
+    h->lockouts += json_array_size(item) + json_object_size(item);
+}
+
+
+static void
+ngx_http_a2a_health_telemetry(ngx_http_a2a_health_report_t *h)
+{
+    ngx_http_a2a_buf_t    *meta = &h->report.metadata;
+    ngx_http_a2a_latency_t latency;
+
+    ngx_http_a2a_latency(h->samples.elts, h->samples.nelts, &latency);
+
+    ngx_http_a2a_json_object(meta, "telemetry");
+    ngx_http_a2a_json_int(meta, "count", latency.samples);
+    ngx_http_a2a_json_int(meta, "totalRequests", (int64_t) h->attempts);
+
+    if (h->attempts) {
+        ngx_http_a2a_json_real(meta, "errorRate",
+                               (double) h->faults / (double) h->attempts);
+        ngx_http_a2a_buf_printf(&h->report.text,
+                                "Calls: %uL, of which %uL failed\n",
+                                h->attempts, h->faults);
+    }
+
+    if (latency.samples) {
+        ngx_http_a2a_json_int(meta, "avg", latency.mean);
+        ngx_http_a2a_json_int(meta, "p50", latency.p50);
+        ngx_http_a2a_json_int(meta, "p95", latency.p95);
+        ngx_http_a2a_json_int(meta, "p99", latency.p99);
+        ngx_http_a2a_buf_printf(&h->report.text,
+                                "Latency: p50 %M ms, p95 %M ms, p99 %M ms\n",
+                                latency.p50, latency.p95, latency.p99);
+    }
+
+    ngx_http_a2a_json_object_end(meta);
+}
+
+
+static void
+ngx_http_a2a_health_list(ngx_http_a2a_buf_t *meta, const char *key,
+                         ngx_http_a2a_buf_t *items)
+{
+    ngx_http_a2a_json_array(meta, key);
+    ngx_http_a2a_buf_str(meta, &items->str);
+    ngx_http_a2a_json_array_end(meta);
+
+    meta->failed |= items->failed;
+}
+
+
+static void
+ngx_http_a2a_health_write(ngx_http_a2a_report_t *report, json_t *telemetry)
+{
+    ngx_uint_t                i;
+    ngx_pool_t               *pool = report->run->pool;
+    const char               *status;
+    ngx_http_a2a_buf_t       *text = &report->text, *meta = &report->metadata;
+    ngx_http_a2a_provider_t **provider = report->providers.elts;
+    ngx_http_a2a_health_report_t *h = (ngx_http_a2a_health_report_t *) report;
+
+    /* the gateway's telemetry is optional */
+
+    if (h->health) {
+        report->refusal.len = 0;
+    }
+
+    ngx_http_a2a_buf_init(&h->lines, pool, 256, text->max);
+
+    h->degraded = h->lines;
+    h->limited = h->lines;
+
+    if (ngx_array_init(&h->samples, pool, NGX_HTTP_A2A_SAMPLES,
+                       sizeof(uint32_t))
+        != NGX_OK)
+    {
+        goto failed;
+    }
+
+    for (i = 0; i <= report->providers.nelts && provider[i]; i++) {
+        if (ngx_http_a2a_health_measured(h, provider[i]) != NGX_OK) {
+            goto failed;
+        }
+    }
+
+    ngx_http_a2a_health_reported(h);
+
+    status = (h->ndegraded || h->queued || h->lockouts || report->refusal.len)
+                 ? "degraded"
+                 : "healthy";
+
+    ngx_http_a2a_buf_printf(text,
+                            "Health report: %s\n\nProviders: %ui, of which %ui "
+                            "degraded and %ui not yet "
+                            "heard from\nLocked-out models: %ui\n",
+                            status, h->total, h->ndegraded, h->untested,
+                            h->lockouts);
+
+    ngx_http_a2a_json_cstring(meta, "status", status);
+    ngx_http_a2a_json_object(meta, "providerSummary");
+    ngx_http_a2a_json_int(meta, "total", h->total);
+    ngx_http_a2a_json_int(meta, "healthy", h->total - h->ndegraded);
+    ngx_http_a2a_json_int(meta, "degradedCount", h->ndegraded);
+    ngx_http_a2a_json_int(meta, "untested", h->untested);
+    ngx_http_a2a_json_object_end(meta);
+
+    ngx_http_a2a_health_list(meta, "degradedProviders", &h->degraded);
+    ngx_http_a2a_health_list(meta, "activeRateLimits", &h->limited);
+    ngx_http_a2a_json_int(meta, "lockoutCount", h->lockouts);
+
+    if (telemetry) {
+        ngx_http_a2a_json_value(meta, "telemetry", telemetry);
+
+    } else {
+        ngx_http_a2a_health_telemetry(h);
+    }
+
+    ngx_http_a2a_buf_add(text, "\n", h->lines.str.len != 0);
+    ngx_http_a2a_buf_str(text, &h->lines.str);
+
+    text->failed |= h->lines.failed;
+
+    ngx_http_a2a_report_end(report);
+    return;
+
+failed:
+
+    ngx_http_a2a_run_fail(report->run, "out of memory");
+}

@@ -1,0 +1,369 @@
+
+/* quota-management: what each provider has left, and what is free. */
+
+#include "skill/report/ngx_http_a2a_reporting.h"
+
+
+/* a provider with this share or less left gets a warning */
+#define NGX_HTTP_A2A_QUOTA_LOW 0.10
+
+
+typedef enum {
+    NGX_HTTP_A2A_QUOTA_RANKING = 0,
+    NGX_HTTP_A2A_QUOTA_FREE,
+    NGX_HTTP_A2A_QUOTA_SUMMARY,
+    NGX_HTTP_A2A_QUOTA_TOPICS
+} ngx_http_a2a_quota_topic_e;
+
+
+/* counts may be NGX_HTTP_A2A_UNKNOWN */
+typedef struct {
+    ngx_str_t   id;
+    const char *unit;
+    int64_t     used;
+    int64_t     limit;
+    int64_t     remaining;
+    ngx_uint_t  position;
+} ngx_http_a2a_quota_row_t;
+
+
+typedef struct {
+    ngx_http_a2a_report_t report;
+    ngx_uint_t            topic;
+} ngx_http_a2a_quota_report_t;
+
+
+static void ngx_http_a2a_quota_start(ngx_http_a2a_run_t *run);
+static void ngx_http_a2a_quota_free(ngx_http_a2a_report_t *report,
+                                    json_t                *reply);
+static void ngx_http_a2a_quota_left(ngx_http_a2a_report_t *report,
+                                    json_t                *reply);
+
+
+const ngx_http_a2a_worker_t ngx_http_a2a_quota_worker = {
+    .start = ngx_http_a2a_quota_start,
+};
+
+
+static void
+ngx_http_a2a_quota_start(ngx_http_a2a_run_t *run)
+{
+    ngx_uint_t                   wants_free;
+    ngx_http_a2a_target_t       *source;
+    ngx_http_a2a_fetched_pt      next;
+    ngx_http_a2a_quota_report_t *quota;
+
+    static const char *const keywords[] = { "ranking|most quota|best",
+                                            "free|suggest" };
+
+    quota = ngx_http_a2a_report_begin(run, sizeof(ngx_http_a2a_quota_report_t));
+    if (quota == NULL) {
+        return;
+    }
+
+    quota->topic = ngx_http_a2a_topic(&quota->report.query, keywords,
+                                      NGX_HTTP_A2A_QUOTA_TOPICS);
+
+    wants_free = (quota->topic == NGX_HTTP_A2A_QUOTA_FREE);
+    next = wants_free ? ngx_http_a2a_quota_free : ngx_http_a2a_quota_left;
+
+    source = ngx_http_a2a_report_source(&quota->report);
+
+    if (source) {
+        ngx_http_a2a_report_fetch(&quota->report, source,
+                                  wants_free ? "/combos" : "/usage/quota", NULL,
+                                  next);
+
+    } else {
+        next(&quota->report, NULL);
+    }
+}
+
+
+static ngx_uint_t
+ngx_http_a2a_named_free(ngx_str_t *name)
+{
+    static const char *const keywords[] = { "free|gratis" };
+
+    return ngx_http_a2a_topic(name, keywords, 2) == 0;
+}
+
+
+/* by its name or by its prices, and of use to this caller */
+
+static ngx_uint_t
+ngx_http_a2a_combo_is_free(ngx_http_a2a_run_t *run, ngx_http_a2a_combo_t *combo)
+{
+    ngx_uint_t             i, usable, costs;
+    ngx_http_a2a_member_t *member = combo->members.elts;
+
+    usable = 0;
+    costs = 0;
+
+    for (i = 0; i < combo->members.nelts; i++) {
+        if (ngx_http_a2a_permits(run->agent, run->caller.key, combo,
+                                 member[i].model)) {
+            usable = 1;
+            costs |=
+                member[i].model->input_price || member[i].model->output_price;
+        }
+    }
+
+    return usable && (!costs || ngx_http_a2a_named_free(&combo->name));
+}
+
+
+static void
+ngx_http_a2a_quota_suggest(ngx_http_a2a_report_t *report, const char *kind,
+                           ngx_str_t *name)
+{
+    ngx_http_a2a_buf_printf(&report->text, "- %s ", kind);
+    ngx_http_a2a_markdown(&report->text, name);
+    ngx_http_a2a_buf_literal(&report->text, "\n");
+
+    ngx_http_a2a_json_string(&report->metadata, NULL, name);
+}
+
+
+static void
+ngx_http_a2a_quota_free(ngx_http_a2a_report_t *report, json_t *reply)
+{
+    json_t                   *listed, *item;
+    ngx_str_t                 name;
+    ngx_uint_t                i, combos, providers;
+    ngx_array_t              *own;
+    ngx_http_a2a_buf_t       *meta = &report->metadata;
+    ngx_http_a2a_combo_t    **combo;
+    ngx_http_a2a_provider_t **provider = report->providers.elts;
+
+    own = &ngx_http_a2a_router(report->run->agent)->main->combos;
+    combo = own->elts;
+    combos = 0;
+    providers = 0;
+
+    ngx_http_a2a_buf_literal(&report->text, "**Free options**\n\n");
+    ngx_http_a2a_json_cstring(meta, "queryType", "free_suggestion");
+    ngx_http_a2a_json_array(meta, "combos");
+
+    for (i = 0; i < own->nelts; i++) {
+        if (ngx_http_a2a_combo_is_free(report->run, combo[i])) {
+            ngx_http_a2a_quota_suggest(report, "Combo", &combo[i]->name);
+            combos++;
+        }
+    }
+
+    listed = ngx_http_a2a_report_expect(report, reply, "combos", JSON_ARRAY);
+
+    for (i = 0;
+         i < NGX_HTTP_A2A_REPORT_ROWS && (item = json_array_get(listed, i));
+         i++)
+    {
+        if (ngx_http_a2a_json_text(json_object_get(item, "name"), &name)
+            && ngx_http_a2a_named_free(&name))
+        {
+            ngx_http_a2a_quota_suggest(report, "Combo", &name);
+            combos++;
+        }
+    }
+
+    ngx_http_a2a_json_array_end(meta);
+    ngx_http_a2a_json_int(meta, "freeCombos", combos);
+    ngx_http_a2a_json_array(meta, "freeProviders");
+
+    for (i = 0; i < report->providers.nelts; i++) {
+        if (provider[i]->free) {
+            ngx_http_a2a_quota_suggest(report, "Provider", &provider[i]->name);
+            providers++;
+        }
+    }
+
+    ngx_http_a2a_json_array_end(meta);
+
+    if (combos + providers == 0) {
+        ngx_http_a2a_buf_literal(&report->text,
+                                 "No free combo or provider is known.\n");
+    }
+
+    ngx_http_a2a_report_end(report);
+}
+
+
+static void
+ngx_http_a2a_quota_measured(ngx_http_a2a_quota_row_t *row,
+                            ngx_http_a2a_provider_t  *provider)
+{
+    ngx_http_a2a_quota_t *quota;
+    ngx_http_a2a_health_t health;
+
+    ngx_http_a2a_health(provider, &health);
+
+    quota = ngx_http_a2a_tightest(health.quotas, health.nquotas);
+
+    row->id = provider->name;
+    row->unit = (quota && quota->tokens) ? "tokens" : "requests";
+    row->used = quota ? quota->used : NGX_HTTP_A2A_UNKNOWN;
+    row->limit = quota ? quota->limit : NGX_HTTP_A2A_UNKNOWN;
+    row->remaining = quota ? quota->remaining : NGX_HTTP_A2A_UNKNOWN;
+}
+
+
+static void
+ngx_http_a2a_quota_reported(ngx_http_a2a_quota_row_t *row, json_t *item)
+{
+    if (!ngx_http_a2a_json_text(json_object_get(item, "provider"), &row->id)
+        && !ngx_http_a2a_json_text(json_object_get(item, "name"), &row->id))
+    {
+        ngx_str_set(&row->id, "unknown");
+    }
+
+    row->unit = "units";
+    row->used = ngx_http_a2a_report_count(item, "quotaUsed");
+    row->limit = ngx_http_a2a_report_count(item, "quotaTotal");
+
+    row->remaining = (row->limit < 0 || row->used < 0)
+                         ? NGX_HTTP_A2A_UNKNOWN
+                         : ngx_max(row->limit - row->used, 0);
+}
+
+
+/* no known limit comes first */
+
+static int ngx_libc_cdecl
+ngx_http_a2a_quota_order(const void *one, const void *two)
+{
+    const ngx_http_a2a_quota_row_t *a = one, *b = two;
+
+    if (a->remaining != b->remaining) {
+        return (uint64_t) a->remaining > (uint64_t) b->remaining ? -1 : 1;
+    }
+
+    return a->position < b->position ? -1 : 1;
+}
+
+
+static ngx_uint_t
+ngx_http_a2a_quota_line(ngx_http_a2a_report_t    *report,
+                        ngx_http_a2a_quota_row_t *row)
+{
+    ngx_uint_t          low;
+    ngx_http_a2a_buf_t *text = &report->text, *meta = &report->metadata;
+
+    low = row->remaining == 0
+          || (row->remaining > 0 && row->limit > 0
+              && (double) row->remaining
+                     <= NGX_HTTP_A2A_QUOTA_LOW * (double) row->limit);
+
+    ngx_http_a2a_markdown(text, &row->id);
+
+    if (row->remaining < 0) {
+        ngx_http_a2a_buf_literal(text, ": no known limit");
+
+    } else {
+        ngx_http_a2a_buf_printf(text, ": %L %s left", row->remaining,
+                                row->unit);
+    }
+
+    if (row->used >= 0) {
+        ngx_http_a2a_buf_printf(text,
+                                row->limit < 0 ? " (used %L)" : " (used %L/%L)",
+                                row->used, row->limit);
+    }
+
+    ngx_http_a2a_buf_printf(text, "%s\n",
+                            low ? ". Warning: 10% or less is left" : "");
+
+    ngx_http_a2a_json_object(meta, NULL);
+    ngx_http_a2a_json_string(meta, "provider", &row->id);
+    ngx_http_a2a_json_cstring(meta, "unit", row->unit);
+    ngx_http_a2a_report_figure(meta, "used", row->used);
+    ngx_http_a2a_report_figure(meta, "limit", row->limit);
+    ngx_http_a2a_report_figure(meta, "remaining", row->remaining);
+    ngx_http_a2a_json_object_end(meta);
+
+    return low;
+}
+
+
+static void
+ngx_http_a2a_quota_write(ngx_http_a2a_report_t    *report,
+                         ngx_http_a2a_quota_row_t *rows, ngx_uint_t n)
+{
+    ngx_uint_t          i, ranking, warnings;
+    ngx_http_a2a_buf_t *text = &report->text, *meta = &report->metadata;
+
+    ranking = ((ngx_http_a2a_quota_report_t *) report)->topic
+              == NGX_HTTP_A2A_QUOTA_RANKING;
+
+    ngx_http_a2a_json_cstring(meta, "queryType",
+                              ranking ? "ranking" : "summary");
+
+    if (ranking) {
+        ngx_qsort(rows, n, sizeof(*rows), ngx_http_a2a_quota_order);
+
+        ngx_http_a2a_buf_literal(text, "**Providers by quota left**\n\n");
+        ngx_http_a2a_json_array(meta, "providers");
+
+        for (i = 0; i < n; i++) {
+            ngx_http_a2a_json_string(meta, NULL, &rows[i].id);
+        }
+
+        ngx_http_a2a_json_array_end(meta);
+
+    } else {
+        ngx_http_a2a_buf_printf(text, "**Quota of %ui provider%s**\n\n", n,
+                                n == 1 ? "" : "s");
+    }
+
+    warnings = 0;
+
+    ngx_http_a2a_json_array(meta, "quotas");
+
+    for (i = 0; i < n; i++) {
+        ngx_http_a2a_buf_printf(text, ranking ? "%ui. " : "- ", i + 1);
+        warnings += ngx_http_a2a_quota_line(report, &rows[i]);
+    }
+
+    ngx_http_a2a_json_array_end(meta);
+    ngx_http_a2a_json_int(meta, "providerCount", n);
+    ngx_http_a2a_json_int(meta, "warnings", warnings);
+}
+
+
+static void
+ngx_http_a2a_quota_left(ngx_http_a2a_report_t *report, json_t *reply)
+{
+    json_t                   *listed;
+    ngx_uint_t                i, own, n;
+    ngx_http_a2a_quota_row_t *rows;
+    ngx_http_a2a_provider_t **provider = report->providers.elts;
+
+    listed = ngx_http_a2a_report_expect(report, reply, "providers", JSON_ARRAY);
+
+    /* a gateway that is not asked stands for itself, by its headers */
+
+    own = report->providers.nelts;
+    own += (provider[own] && listed == NULL && report->refusal.len == 0);
+
+    n = own + ngx_min(json_array_size(listed), NGX_HTTP_A2A_REPORT_ROWS);
+
+    rows = ngx_palloc(report->run->pool, (n + 1) * sizeof(*rows));
+    if (rows == NULL) {
+        ngx_http_a2a_run_fail(report->run, "out of memory");
+        return;
+    }
+
+    for (i = 0; i < n; i++) {
+        rows[i].position = i;
+
+        if (i < own) {
+            ngx_http_a2a_quota_measured(&rows[i], provider[i]);
+
+        } else {
+            ngx_http_a2a_quota_reported(&rows[i],
+                                        json_array_get(listed, i - own));
+        }
+    }
+
+    ngx_http_a2a_quota_write(report, rows, n);
+    ngx_http_a2a_report_end(report);
+}

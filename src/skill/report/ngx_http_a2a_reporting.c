@@ -1,0 +1,317 @@
+
+#include "skill/report/ngx_http_a2a_reporting.h"
+
+
+#define NGX_HTTP_A2A_REPORT_SIZE    (1024 * 1024)
+#define NGX_HTTP_A2A_REPORT_REPLY   (4 * 1024 * 1024)
+#define NGX_HTTP_A2A_REPORT_TIMEOUT 15000
+
+#define NGX_HTTP_A2A_REFUSAL_MAX 384
+
+
+static void ngx_http_a2a_report_fetched(ngx_http_a2a_call_t *call);
+
+
+static ngx_int_t
+ngx_http_a2a_report_providers(ngx_http_a2a_report_t *report)
+{
+    ngx_uint_t                i;
+    ngx_array_t              *all;
+    ngx_http_a2a_run_t       *run = report->run;
+    ngx_http_a2a_provider_t **provider, **kept;
+
+    all = &ngx_http_a2a_router(run->agent)->main->providers;
+
+    if (ngx_array_init(&report->providers, run->pool, all->nelts + 1,
+                       sizeof(void *))
+        != NGX_OK)
+    {
+        return NGX_ERROR;
+    }
+
+    provider = all->elts;
+    kept = report->providers.elts;
+
+    for (i = 0; i < all->nelts; i++) {
+        if (ngx_http_a2a_permits_provider(run->agent, run->caller.key,
+                                          provider[i])) {
+            kept[report->providers.nelts++] = provider[i];
+        }
+    }
+
+    kept[report->providers.nelts] = run->agent->gateway;
+
+    return NGX_OK;
+}
+
+
+void *
+ngx_http_a2a_report_begin(ngx_http_a2a_run_t *run, size_t size)
+{
+    ngx_http_a2a_report_t  *report;
+    ngx_http_a2a_message_t *last;
+
+    report = ngx_pcalloc(run->pool, size);
+    if (report == NULL) {
+        goto failed;
+    }
+
+    report->run = run;
+
+    last = &run->input.messages[run->input.nmessages - 1];
+
+    if (ngx_http_a2a_parts_text(run->pool, last->parts, last->nparts,
+                                &report->query)
+            != NGX_OK
+        || ngx_http_a2a_report_providers(report) != NGX_OK)
+    {
+        goto failed;
+    }
+
+    ngx_http_a2a_buf_init(&report->text, run->pool, 1024,
+                          NGX_HTTP_A2A_REPORT_SIZE);
+    ngx_http_a2a_buf_init(&report->metadata, run->pool, 1024,
+                          NGX_HTTP_A2A_REPORT_SIZE);
+
+    ngx_http_a2a_json_object(&report->metadata, NULL);
+
+    return report;
+
+failed:
+
+    ngx_http_a2a_run_fail(run, "out of memory");
+
+    return NULL;
+}
+
+
+void
+ngx_http_a2a_report_end(ngx_http_a2a_report_t *report)
+{
+    ngx_http_a2a_run_t *run = report->run;
+
+    if (report->refusal.len) {
+        if (report->providers.nelts == 0) {
+            ngx_http_a2a_run_fail(run, "%V", &report->refusal);
+            return;
+        }
+
+        ngx_http_a2a_buf_literal(&report->text,
+                                 "\nThe gateway's figures are missing: ");
+        ngx_http_a2a_markdown(&report->text, &report->refusal);
+        ngx_http_a2a_buf_literal(&report->text, "\n");
+
+        ngx_http_a2a_json_string(&report->metadata, "gatewayError",
+                                 &report->refusal);
+    }
+
+    ngx_http_a2a_json_object_end(&report->metadata);
+
+    if (report->text.failed || report->metadata.failed) {
+        ngx_http_a2a_run_fail(run, "the report is too large");
+        return;
+    }
+
+    ngx_http_a2a_run_text(run, &report->text.str);
+    ngx_http_a2a_run_finish(run, NGX_HTTP_A2A_COMPLETED, NULL,
+                            &report->metadata.str);
+}
+
+
+ngx_uint_t
+ngx_http_a2a_topic(ngx_str_t *text, const char *const *keywords, ngx_uint_t n)
+{
+    size_t      len;
+    ngx_uint_t  i;
+    const char *word;
+
+    for (i = 0; i + 1 < n; i++) {
+        for (word = keywords[i]; *word; word += len + (word[len] == '|')) {
+            len = strcspn(word, "|");
+
+            if (text->len >= len
+                && ngx_strlcasestrn(text->data, text->data + text->len,
+                                    (u_char *) word, len - 1))
+            {
+                return i;
+            }
+        }
+    }
+
+    return i;
+}
+
+
+ngx_http_a2a_target_t *
+ngx_http_a2a_report_source(ngx_http_a2a_report_t *report)
+{
+    ngx_http_a2a_caller_t   *caller = &report->run->caller;
+    ngx_http_a2a_provider_t *gateway = report->run->agent->gateway;
+
+    if (gateway == NULL) {
+        return NULL;
+    }
+
+    /* the agent's own key sees the whole gateway, which only some callers may
+     */
+
+    if (gateway->key.len && !(gateway->takes_callers_key && caller->bearer.len)
+        && !caller->reads_all && !(caller->owner.len == 0 && caller->lists_own))
+    {
+        return NULL;
+    }
+
+    return gateway->reports;
+}
+
+
+static void
+ngx_http_a2a_report_refuse(ngx_http_a2a_report_t *report, const char *fmt, ...)
+{
+    u_char *p, *end;
+    va_list args;
+
+    p = ngx_pnalloc(report->run->pool, NGX_HTTP_A2A_REFUSAL_MAX);
+
+    if (p == NULL) {
+        ngx_str_set(&report->refusal, "out of memory");
+        return;
+    }
+
+    va_start(args, fmt);
+    end = ngx_vslprintf(p, p + NGX_HTTP_A2A_REFUSAL_MAX, fmt, args);
+    va_end(args);
+
+    report->refusal.data = p;
+    report->refusal.len = end - p;
+
+    ngx_log_error(NGX_LOG_WARN, report->run->log, 0, "a2a skill %V: %V",
+                  &report->run->skill->id, &report->refusal);
+}
+
+
+void
+ngx_http_a2a_report_fetch(ngx_http_a2a_report_t *report,
+                          ngx_http_a2a_target_t *target, const char *path,
+                          const char *args, ngx_http_a2a_fetched_pt fetched)
+{
+    ngx_http_a2a_run_t  *run = report->run;
+    ngx_http_a2a_call_t *call;
+
+    call = ngx_http_a2a_provider_call(run->pool, run->agent->gateway, target,
+                                      path, &run->caller, &run->origin);
+
+    if (call == NULL) {
+        ngx_http_a2a_run_fail(run, "out of memory");
+        return;
+    }
+
+    if (args) {
+        call->args.data = (u_char *) args;
+        call->args.len = ngx_strlen(args);
+    }
+
+    call->deadline = NGX_HTTP_A2A_REPORT_TIMEOUT;
+    call->max_reply = NGX_HTTP_A2A_REPORT_REPLY;
+    call->vars = &run->vars;
+    call->done = ngx_http_a2a_report_fetched;
+    call->data = report;
+
+    report->fetched = fetched;
+
+    ngx_http_a2a_call_start(call);
+}
+
+
+static void
+ngx_http_a2a_report_fetched(ngx_http_a2a_call_t *call)
+{
+    size_t                 len;
+    json_t                *reply, *error;
+    u_char                 words[200];
+    ngx_str_t              message;
+    ngx_http_a2a_report_t *report = call->data;
+    ngx_http_a2a_run_t    *run = report->run;
+
+    reply = ngx_http_a2a_json_parse(run->pool, &call->reply.str, NULL);
+
+    if (call->result != NGX_HTTP_A2A_CALL_OK) {
+        ngx_http_a2a_report_refuse(report, "the gateway did not answer %V: %s",
+                                   &call->path, call->cause);
+
+    } else if (call->status / 100 != 2) {
+        error = json_object_get(reply, "error");
+
+        (void) ngx_http_a2a_json_text(
+            json_is_object(error) ? json_object_get(error, "message") : error,
+            &message);
+
+        len = ngx_http_a2a_redact(
+            words, sizeof(words), &message,
+            ngx_http_a2a_provider_key(run->agent->gateway, &run->caller));
+
+        ngx_http_a2a_report_refuse(
+            report, "API [%ui]: the gateway refused %V%s%*s", call->status,
+            &call->path, len ? ": " : "", len, words);
+
+    } else if (!json_is_object(reply)) {
+        ngx_http_a2a_report_refuse(
+            report, "the gateway's answer to %V is not a JSON object",
+            &call->path);
+
+    } else {
+        report->fetched(report, reply);
+        return;
+    }
+
+    report->fetched(report, NULL);
+}
+
+
+json_t *
+ngx_http_a2a_report_expect(ngx_http_a2a_report_t *report, json_t *reply,
+                           const char *member, json_type type)
+{
+    json_t *value;
+
+    value = json_object_get(reply, member);
+
+    if (value && json_typeof(value) == type) {
+        return value;
+    }
+
+    if (reply) {
+        ngx_http_a2a_report_refuse(
+            report, "the gateway's answer has no usable \"%s\"", member);
+    }
+
+    return NULL;
+}
+
+
+int64_t
+ngx_http_a2a_report_count(json_t *object, const char *key)
+{
+    double  n;
+    json_t *value;
+
+    value = json_object_get(object, key);
+    n = json_number_value(value);
+
+    /* small enough to add up over every row */
+
+    return (json_is_number(value) && n >= 0 && n < 1e15) ? (int64_t) n
+                                                         : NGX_HTTP_A2A_UNKNOWN;
+}
+
+
+void
+ngx_http_a2a_report_figure(ngx_http_a2a_buf_t *b, const char *key, int64_t n)
+{
+    if (n < 0) {
+        ngx_http_a2a_json_null(b, key);
+
+    } else {
+        ngx_http_a2a_json_int(b, key, n);
+    }
+}

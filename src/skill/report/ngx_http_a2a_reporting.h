@@ -1,0 +1,90 @@
+
+/*
+ * What the reporting skills share.  A report lives in its run's pool, and is
+ * one text artifact in Markdown with an object of metadata.
+ */
+
+
+#ifndef _NGX_HTTP_A2A_REPORTING_H_INCLUDED_
+#define _NGX_HTTP_A2A_REPORTING_H_INCLUDED_
+
+
+#include "base/ngx_http_a2a_json.h"
+#include "route/ngx_http_a2a_health.h"
+#include "skill/ngx_http_a2a_markdown.h"
+#include "skill/ngx_http_a2a_skill.h"
+
+
+/* the most rows that a report takes from a gateway */
+#define NGX_HTTP_A2A_REPORT_ROWS 1000
+
+
+typedef struct ngx_http_a2a_report_s ngx_http_a2a_report_t;
+
+/* "reply" belongs to the pool; if it is NULL, "refusal" says why */
+typedef void (*ngx_http_a2a_fetched_pt)(ngx_http_a2a_report_t *report,
+                                        json_t                *reply);
+
+struct ngx_http_a2a_report_s {
+    ngx_http_a2a_run_t *run;
+    ngx_str_t           query; /* the text of the last message */
+
+    /*
+     * ngx_http_a2a_provider_t *: the configured ones that the caller may use.
+     * The gateway, or NULL, follows the last.
+     */
+    ngx_array_t providers;
+
+    ngx_http_a2a_buf_t text;
+    ngx_http_a2a_buf_t metadata; /* an object that is still open */
+
+    ngx_str_t               refusal;
+    ngx_http_a2a_fetched_pt fetched;
+};
+
+
+/* zeroed, of "size" bytes that start with the report; NULL if the run failed */
+void *ngx_http_a2a_report_begin(ngx_http_a2a_run_t *run, size_t size);
+
+/* completes the task; a refusal is noted or, with nothing else to say, fails it
+ */
+void ngx_http_a2a_report_end(ngx_http_a2a_report_t *report);
+
+/*
+ * Of n topics, the first of whose keywords, "a|b|c", the text holds one in any
+ * case; else the last, which needs none.
+ */
+ngx_uint_t ngx_http_a2a_topic(ngx_str_t *text, const char *const *keywords,
+                              ngx_uint_t n);
+
+/* the gateway's "reports=", unless it would show this caller others' figures */
+ngx_http_a2a_target_t *ngx_http_a2a_report_source(
+    ngx_http_a2a_report_t *report);
+
+/* a GET of a JSON object from the gateway; "args" must last, or be NULL */
+void ngx_http_a2a_report_fetch(ngx_http_a2a_report_t *report,
+                               ngx_http_a2a_target_t *target, const char *path,
+                               const char             *args,
+                               ngx_http_a2a_fetched_pt fetched);
+
+/* refuses a reply whose "member" is not of that JSON type; returns the member
+ */
+json_t *ngx_http_a2a_report_expect(ngx_http_a2a_report_t *report, json_t *reply,
+                                   const char *member, json_type type);
+
+/* a member as a count, or NGX_HTTP_A2A_UNKNOWN */
+int64_t ngx_http_a2a_report_count(json_t *object, const char *key);
+
+/* null if it is unknown */
+void ngx_http_a2a_report_figure(ngx_http_a2a_buf_t *b, const char *key,
+                                int64_t n);
+
+
+extern const ngx_http_a2a_worker_t ngx_http_a2a_quota_worker;
+extern const ngx_http_a2a_worker_t ngx_http_a2a_discovery_worker;
+extern const ngx_http_a2a_worker_t ngx_http_a2a_cost_worker;
+extern const ngx_http_a2a_worker_t ngx_http_a2a_health_worker;
+extern const ngx_http_a2a_worker_t ngx_http_a2a_capabilities_worker;
+
+
+#endif /* _NGX_HTTP_A2A_REPORTING_H_INCLUDED_ */
