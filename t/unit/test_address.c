@@ -3,7 +3,7 @@
 
 
 #include "unit.h"
-#include "call/ngx_http_a2a_address.h"
+#include "call/ngx_http_a2a_transfer.h"
 
 
 static void
@@ -152,4 +152,54 @@ TEST(wrong_urls)
     expect_wrong("http://[::1]80", "invalid port");
     expect_wrong("http://a/b c", "a space");
     expect_wrong("http://a/b\r\nX:y", "control character");
+}
+
+
+static ngx_http_a2a_peer_t *
+peer_of(const char *text, ngx_http_a2a_guard_t *guard)
+{
+    ngx_str_t            s = unit_str(text);
+    ngx_http_a2a_peer_t *peer;
+
+    peer = ngx_pcalloc(unit_pool, sizeof(ngx_http_a2a_peer_t));
+
+    CHECK(peer != NULL);
+    CHECK(ngx_http_a2a_url_parse(unit_pool, &s, &peer->url) == NULL);
+
+    peer->guard = guard;
+
+    CHECK(ngx_http_a2a_peer_fix(peer));
+
+    return peer;
+}
+
+
+TEST(a_key_is_exposed_by_plain_http_outside_private_networks)
+{
+    CHECK(peer_of("http://1.1.1.1", NULL)->exposed);
+    CHECK(peer_of("http://[2a00::1]", NULL)->exposed);
+    CHECK(peer_of("http://203.0.113.1", NULL)->exposed);
+    CHECK(!peer_of("https://1.1.1.1", NULL)->exposed);
+    CHECK(!peer_of("http://10.0.0.1", NULL)->exposed);
+    CHECK(!peer_of("http://localhost", NULL)->exposed);
+}
+
+
+TEST(a_guard_admits_public_and_allowed_addresses)
+{
+    ngx_str_t            network = unit_str("10.1.0.0/16");
+    ngx_http_a2a_guard_t guard;
+
+    guard.allow = ngx_array_create(unit_pool, 1, sizeof(ngx_cidr_t));
+
+    CHECK(guard.allow != NULL);
+    CHECK_INT(ngx_ptocidr(&network, ngx_array_push(guard.allow)), NGX_OK);
+
+    CHECK_INT(peer_of("https://1.1.1.1", &guard)->naddrs, 1);
+    CHECK_INT(peer_of("https://10.1.2.3", &guard)->naddrs, 1);
+    CHECK_INT(peer_of("https://[::ffff:10.1.2.3]", &guard)->naddrs, 1);
+    CHECK_INT(peer_of("https://10.2.0.0", &guard)->naddrs, 0);
+    CHECK_INT(peer_of("https://0.0.0.0", &guard)->naddrs, 0);
+    CHECK_INT(peer_of("https://224.0.0.1", &guard)->naddrs, 0);
+    CHECK_INT(peer_of("https://localhost", &guard)->naddrs, 0);
 }
