@@ -105,9 +105,10 @@ void
 ngx_http_a2a_read_part(ngx_http_a2a_reader_t *rd, json_t *object,
                        ngx_http_a2a_part_t *part)
 {
-    json_t    *file, *data;
-    ngx_str_t  kind;
-    ngx_uint_t n, dialect;
+    json_t     *file, *data;
+    ngx_str_t   kind;
+    ngx_uint_t  n, dialect;
+    const char *tag;
 
     static ngx_str_t kinds[] = { ngx_string("text"), ngx_string("file"),
                                  ngx_string("file"), ngx_string("data") };
@@ -150,11 +151,18 @@ ngx_http_a2a_read_part(ngx_http_a2a_reader_t *rd, json_t *object,
         n++;
     }
 
-    if (ngx_http_a2a_read_string(rd, object, "kind", &kind)
+    /* before 0.2 the tag was "type", and some clients still write that */
+
+    tag = (rd->dialect == &ngx_http_a2a_dialects[NGX_HTTP_A2A_RPC_03]
+           && ngx_http_a2a_member(object, "kind") == NULL)
+              ? "type"
+              : "kind";
+
+    if (ngx_http_a2a_read_string(rd, object, tag, &kind)
         && (n == 0 || !ngx_http_a2a_equal(&kind, &kinds[part->kind])))
     {
         ngx_http_a2a_refuse(
-            rd, "kind",
+            rd, tag,
             "must be text, file or data, with a member of that name beside it");
     }
 

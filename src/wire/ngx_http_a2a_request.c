@@ -317,9 +317,14 @@ ngx_http_a2a_decode_rpc(ngx_http_a2a_request_t *req, ngx_str_t *body,
 
     ngx_http_a2a_tell_dialect(req, &method, params, well_formed);
 
-    if (req->dialect != NGX_HTTP_A2A_OMNIROUTE
-        && (json_is_object(id) || json_is_array(id) || json_is_boolean(id)))
+    /* OmniRoute echoes any id, but it takes parameters to show its dialect */
+
+    if ((json_is_object(id) || json_is_array(id) || json_is_boolean(id))
+        && (req->dialect != NGX_HTTP_A2A_OMNIROUTE
+            || json_object_size(params) == 0))
     {
+        req->dialect = ngx_max(req->dialect, NGX_HTTP_A2A_RPC_03);
+
         return ngx_http_a2a_error(
             err, NGX_HTTP_A2A_ERR_REQUEST,
             "Invalid request: id must be a string, a number or null");

@@ -83,35 +83,38 @@ typedef struct {
  * NGX_DECLINED: no such route; NGX_HTTP_NOT_ALLOWED, with the methods that
  * are in "allow": not with this method.
  */
-ngx_int_t ngx_http_a2a_wire_begin(ngx_http_a2a_request_t *req, ngx_str_t *allow);
+ngx_int_t ngx_http_a2a_wire_begin(ngx_http_a2a_request_t *req,
+                                  ngx_str_t              *allow);
 
 /* on NGX_ERROR, "req" still has the dialect and the id, as far as known */
 ngx_int_t ngx_http_a2a_wire_decode(ngx_http_a2a_request_t *req, ngx_str_t *body,
-    ngx_http_a2a_error_t *err);
+                                   ngx_http_a2a_error_t *err);
 
 
 /* Whole bodies of replies.  Those that may not be a 200 return the status. */
 
 /* of a send, a get or a cancel */
-ngx_uint_t ngx_http_a2a_wire_task(ngx_http_a2a_buf_t *b,
-    ngx_http_a2a_request_t *req, ngx_http_a2a_snapshot_t *task);
+ngx_uint_t ngx_http_a2a_wire_task(ngx_http_a2a_buf_t      *b,
+                                  ngx_http_a2a_request_t  *req,
+                                  ngx_http_a2a_snapshot_t *task);
 
 /* with "more", the next page starts after the last of these */
 void ngx_http_a2a_wire_tasks(ngx_http_a2a_buf_t *b, ngx_http_a2a_request_t *req,
-    ngx_http_a2a_snapshot_t *tasks, ngx_uint_t n, ngx_uint_t total,
-    ngx_uint_t more);
+                             ngx_http_a2a_snapshot_t *tasks, ngx_uint_t n,
+                             ngx_uint_t total, ngx_uint_t more);
 
 /* of the four webhook operations: one for set and get, none for delete */
 void ngx_http_a2a_wire_hooks(ngx_http_a2a_buf_t *b, ngx_http_a2a_request_t *req,
-    ngx_http_a2a_hook_t *hooks, ngx_uint_t n);
+                             ngx_http_a2a_hook_t *hooks, ngx_uint_t n);
 
 void ngx_http_a2a_wire_card(ngx_http_a2a_buf_t *b, ngx_http_a2a_request_t *req,
-    ngx_str_t *card);
+                            ngx_str_t *card);
 
 /* sets "as_stream" if the body is an event stream, as 0.3 clients need */
-ngx_uint_t ngx_http_a2a_wire_error(ngx_http_a2a_buf_t *b,
-    ngx_http_a2a_request_t *req, ngx_http_a2a_error_t *err,
-    ngx_uint_t *as_stream);
+ngx_uint_t ngx_http_a2a_wire_error(ngx_http_a2a_buf_t     *b,
+                                   ngx_http_a2a_request_t *req,
+                                   ngx_http_a2a_error_t   *err,
+                                   ngx_uint_t             *as_stream);
 
 
 /*
@@ -120,42 +123,49 @@ ngx_uint_t ngx_http_a2a_wire_error(ngx_http_a2a_buf_t *b,
  */
 
 /* the opening; "final" says that nothing follows it */
-void ngx_http_a2a_wire_frame_task(ngx_http_a2a_buf_t *b,
-    ngx_http_a2a_request_t *req, ngx_pool_t *pool,
-    ngx_http_a2a_snapshot_t *task, ngx_uint_t final);
+void ngx_http_a2a_wire_frame_task(ngx_http_a2a_buf_t     *b,
+                                  ngx_http_a2a_request_t *req, ngx_pool_t *pool,
+                                  ngx_http_a2a_snapshot_t *task,
+                                  ngx_uint_t               final);
 
 /* instead of the opening, when task->bare is set: the message alone */
-void ngx_http_a2a_wire_frame_bare(ngx_http_a2a_buf_t *b,
-    ngx_http_a2a_request_t *req, ngx_pool_t *pool,
-    ngx_http_a2a_snapshot_t *task);
+void ngx_http_a2a_wire_frame_bare(ngx_http_a2a_buf_t     *b,
+                                  ngx_http_a2a_request_t *req, ngx_pool_t *pool,
+                                  ngx_http_a2a_snapshot_t *task);
 
 /* of "head", only the ids are read; "final": the stream ends with this one */
-void ngx_http_a2a_wire_frame_event(ngx_http_a2a_buf_t *b,
-    ngx_http_a2a_request_t *req, ngx_pool_t *pool, ngx_http_a2a_head_t *head,
-    ngx_http_a2a_event_t *ev, ngx_uint_t sequence, ngx_uint_t final);
+void ngx_http_a2a_wire_frame_event(ngx_http_a2a_buf_t     *b,
+                                   ngx_http_a2a_request_t *req,
+                                   ngx_pool_t *pool, ngx_http_a2a_head_t *head,
+                                   ngx_http_a2a_event_t *ev,
+                                   ngx_uint_t sequence, ngx_uint_t final);
 
-void ngx_http_a2a_wire_frame_error(ngx_http_a2a_buf_t *b,
-    ngx_http_a2a_request_t *req, ngx_http_a2a_head_t *head,
-    ngx_http_a2a_error_t *err);
+void ngx_http_a2a_wire_frame_error(ngx_http_a2a_buf_t     *b,
+                                   ngx_http_a2a_request_t *req,
+                                   ngx_http_a2a_head_t    *head,
+                                   ngx_http_a2a_error_t   *err);
 
-void ngx_http_a2a_wire_heartbeat(ngx_http_a2a_buf_t *b,
-    ngx_http_a2a_request_t *req);
+void ngx_http_a2a_wire_heartbeat(ngx_http_a2a_buf_t     *b,
+                                 ngx_http_a2a_request_t *req);
 
 
 /* OmniRoute's task object and state names, for the management API */
-void ngx_http_a2a_wire_legacy_task(ngx_http_a2a_buf_t *b, const char *key,
-    ngx_pool_t *pool, ngx_http_a2a_snapshot_t *task);
+void       ngx_http_a2a_wire_legacy_task(ngx_http_a2a_buf_t *b, const char *key,
+                                         ngx_pool_t              *pool,
+                                         ngx_http_a2a_snapshot_t *task);
 ngx_str_t *ngx_http_a2a_wire_legacy_state(ngx_uint_t state);
 
 /* the parameters of OmniRoute's send, for the delegation route */
 ngx_int_t ngx_http_a2a_wire_legacy_input(ngx_pool_t *pool, json_t *params,
-    ngx_http_a2a_input_t *input, ngx_http_a2a_error_t *err);
+                                         ngx_http_a2a_input_t *input,
+                                         ngx_http_a2a_error_t *err);
 
 
 /* A2A 1.0 objects, for services and webhooks; the ids come from "head" */
 
 void ngx_http_a2a_wire_message(ngx_http_a2a_buf_t *b, const char *key,
-    ngx_http_a2a_head_t *head, ngx_http_a2a_message_t *message);
+                               ngx_http_a2a_head_t    *head,
+                               ngx_http_a2a_message_t *message);
 
 /*
  * Adds the events that one stream item stands for to an array of
@@ -163,13 +173,15 @@ void ngx_http_a2a_wire_message(ngx_http_a2a_buf_t *b, const char *key,
  * message a bare "completed".  Ids may be absent.
  */
 ngx_int_t ngx_http_a2a_wire_item(ngx_pool_t *pool, ngx_str_t *json,
-    ngx_array_t *events, ngx_http_a2a_error_t *err);
+                                 ngx_array_t          *events,
+                                 ngx_http_a2a_error_t *err);
 
 /* a webhook's body: one event in 1.0, or the whole task in 0.3 */
 void ngx_http_a2a_wire_push_event(ngx_http_a2a_buf_t *b, ngx_pool_t *pool,
-    ngx_http_a2a_head_t *head, ngx_http_a2a_event_t *ev);
+                                  ngx_http_a2a_head_t  *head,
+                                  ngx_http_a2a_event_t *ev);
 void ngx_http_a2a_wire_push_task(ngx_http_a2a_buf_t *b, ngx_pool_t *pool,
-    ngx_http_a2a_snapshot_t *task);
+                                 ngx_http_a2a_snapshot_t *task);
 
 
 #endif /* _NGX_HTTP_A2A_WIRE_H_INCLUDED_ */

@@ -15,6 +15,7 @@ typedef struct {
     ngx_uint_t  status; /* on HTTP+JSON */
     const char *name;   /* of that status, in 1.0 */
     const char *reason; /* in 1.0, for the errors that A2A defines */
+    const char *type;   /* their names in 0.3 */
 } ngx_http_a2a_fault_t;
 
 
@@ -33,51 +34,62 @@ static void       ngx_http_a2a_write_error_text(ngx_http_a2a_buf_t     *b,
 
 static const ngx_http_a2a_fault_t  ngx_http_a2a_faults[] = {
     [NGX_HTTP_A2A_ERR_NONE] =
-        { -32603, 500, "INTERNAL", NULL },
+        { -32603, 500, "INTERNAL", NULL, NULL },
     [NGX_HTTP_A2A_ERR_PARSE] =
-        { -32700, 400, "INVALID_ARGUMENT", NULL },
+        { -32700, 400, "INVALID_ARGUMENT", NULL, NULL },
     [NGX_HTTP_A2A_ERR_REQUEST] =
-        { -32600, 400, "INVALID_ARGUMENT", NULL },
+        { -32600, 400, "INVALID_ARGUMENT", NULL, NULL },
     [NGX_HTTP_A2A_ERR_METHOD] =
-        { -32601, 404, "NOT_FOUND", NULL },
+        { -32601, 404, "NOT_FOUND", NULL, NULL },
     [NGX_HTTP_A2A_ERR_PARAMS] =
-        { -32602, 400, "INVALID_ARGUMENT", "INVALID_PARAMS" },
+        { -32602, 400, "INVALID_ARGUMENT", "INVALID_PARAMS",
+          "InvalidParamsError" },
     [NGX_HTTP_A2A_ERR_INTERNAL] =
-        { -32603, 500, "INTERNAL", NULL },
+        { -32603, 500, "INTERNAL", NULL, NULL },
     [NGX_HTTP_A2A_ERR_NOT_FOUND] =
-        { -32001, 404, "NOT_FOUND", "TASK_NOT_FOUND" },
+        { -32001, 404, "NOT_FOUND", "TASK_NOT_FOUND",
+          "TaskNotFoundError" },
     [NGX_HTTP_A2A_ERR_NOT_CANCELABLE] =
-        { -32002, 400, "FAILED_PRECONDITION", "TASK_NOT_CANCELABLE" },
+        { -32002, 400, "FAILED_PRECONDITION", "TASK_NOT_CANCELABLE",
+          "TaskNotCancelableError" },
     [NGX_HTTP_A2A_ERR_NO_PUSH] =
         { -32003, 400, "FAILED_PRECONDITION",
-          "PUSH_NOTIFICATION_NOT_SUPPORTED" },
+          "PUSH_NOTIFICATION_NOT_SUPPORTED",
+          "PushNotificationNotSupportedError" },
     [NGX_HTTP_A2A_ERR_UNSUPPORTED] =
-        { -32004, 400, "FAILED_PRECONDITION", "UNSUPPORTED_OPERATION" },
+        { -32004, 400, "FAILED_PRECONDITION", "UNSUPPORTED_OPERATION",
+          "UnsupportedOperationError" },
     [NGX_HTTP_A2A_ERR_CONTENT_TYPE] =
-        { -32005, 415, "INVALID_ARGUMENT", "CONTENT_TYPE_NOT_SUPPORTED" },
+        { -32005, 415, "INVALID_ARGUMENT", "CONTENT_TYPE_NOT_SUPPORTED",
+          "ContentTypeNotSupportedError" },
     [NGX_HTTP_A2A_ERR_MEDIA_TYPE] =
-        { -32005, 400, "INVALID_ARGUMENT", "CONTENT_TYPE_NOT_SUPPORTED" },
+        { -32005, 400, "INVALID_ARGUMENT", "CONTENT_TYPE_NOT_SUPPORTED",
+          "ContentTypeNotSupportedError" },
     [NGX_HTTP_A2A_ERR_NO_EXTENDED_CARD] =
         { -32007, 400, "FAILED_PRECONDITION",
-          "EXTENDED_AGENT_CARD_NOT_CONFIGURED" },
+          "EXTENDED_AGENT_CARD_NOT_CONFIGURED",
+          "AuthenticatedExtendedCardNotConfiguredError" },
     [NGX_HTTP_A2A_ERR_VERSION] =
-        { -32009, 400, "FAILED_PRECONDITION", "VERSION_NOT_SUPPORTED" },
+        { -32009, 400, "FAILED_PRECONDITION", "VERSION_NOT_SUPPORTED", NULL },
     [NGX_HTTP_A2A_ERR_UNKNOWN_SKILL] =
-        { -32602, 400, "INVALID_ARGUMENT", "INVALID_PARAMS" },
+        { -32602, 400, "INVALID_ARGUMENT", "INVALID_PARAMS",
+          "InvalidParamsError" },
     [NGX_HTTP_A2A_ERR_CONFLICT] =
-        { -32602, 409, "ALREADY_EXISTS", "INVALID_PARAMS" },
+        { -32602, 409, "ALREADY_EXISTS", "INVALID_PARAMS",
+          "InvalidParamsError" },
     [NGX_HTTP_A2A_ERR_TOO_LARGE] =
-        { -32602, 413, "INVALID_ARGUMENT", "INVALID_PARAMS" },
+        { -32602, 413, "INVALID_ARGUMENT", "INVALID_PARAMS",
+          "InvalidParamsError" },
     [NGX_HTTP_A2A_ERR_UNAUTHORIZED] =
-        { -32600, 401, "UNAUTHENTICATED", NULL },
+        { -32600, 401, "UNAUTHENTICATED", NULL, NULL },
     [NGX_HTTP_A2A_ERR_FORBIDDEN] =
-        { -32600, 403, "PERMISSION_DENIED", NULL },
+        { -32600, 403, "PERMISSION_DENIED", NULL, NULL },
     [NGX_HTTP_A2A_ERR_BUSY] =
-        { -32000, 429, "RESOURCE_EXHAUSTED", NULL },
+        { -32000, 429, "RESOURCE_EXHAUSTED", NULL, NULL },
     [NGX_HTTP_A2A_ERR_UNAVAILABLE] =
-        { -32000, 503, "UNAVAILABLE", NULL },
+        { -32000, 503, "UNAVAILABLE", NULL, NULL },
     [NGX_HTTP_A2A_ERR_DISABLED] =
-        { -32000, 503, "UNAVAILABLE", NULL }
+        { -32000, 503, "UNAVAILABLE", NULL, NULL }
 };
 
 /* clang-format on */
@@ -180,6 +192,12 @@ ngx_http_a2a_write_error(ngx_http_a2a_buf_t *b, ngx_http_a2a_request_t *req,
     }
 
     ngx_http_a2a_write_error_text(b, req, err);
+
+    /* 0.3 defines no body: its JS client reads the code, and its TCK this */
+
+    if (req->dialect == NGX_HTTP_A2A_REST_03 && fault->type) {
+        ngx_http_a2a_json_cstring(b, "error", fault->type);
+    }
 
     if (d->v1 && fault->reason) {
         ngx_http_a2a_json_array(b, d->rpc ? "data" : "details");

@@ -434,3 +434,11 @@ def test_03_lists_on_http_json_only(nginx, key):
 
 def test_extended_card_of_an_agent_that_has_none(agent):
     assert refusal(agent.call, "card", {}).code == (-32004 if agent.v1 else -32007)
+
+
+def test_extended_card_needs_a_key(lab, key):
+    nginx = lab.nginx(f"a2a on; a2a_key me {key};")
+    for dialect in DIALECTS:
+        card = dialect(nginx, key).call("card", {})
+        assert card["name"] and ("url" in card) != dialect.v1
+        assert refusal(dialect(nginx, "wrong").call, "card", {}).status == 401

@@ -91,6 +91,7 @@ def test_null_absent_and_structured_ids(nginx):
     assert answer("SendMessage", standard, "").keys() == {"jsonrpc", "id", "result"}
     refused = answer("SendMessage", standard, '"id":{},')
     assert (refused["id"], refused["error"]["code"]) == (None, -32600)
+    assert answer("message/send", {}, '"id":{},')["error"]["code"] == -32600
     assert answer("message/stream", HI, f'"id":"{"x" * 5000}",')["error"]["code"] == -32600
 
 
@@ -134,7 +135,11 @@ def test_parse_error_has_its_cause(nginx):
     assert "128" in nginx.post("/a2a", "[" * 200 + "]" * 200).error["data"]["detail"]
     reply = nginx.post("/a2a/message:send", "{")
     assert reply.status == 400 and "invalid JSON: " in reply.error["message"]
-    assert nginx.post("/a2a/v1/message:send", "[]").json["code"] == -32602
+    assert nginx.post("/a2a/v1/message:send", "[]").json == {
+        "code": -32602,
+        "message": "Invalid params: the body must be a JSON object",
+        "error": "InvalidParamsError",
+    }
 
 
 def test_version_can_only_refuse(agent, nginx):
@@ -219,6 +224,15 @@ def test_snake_case_nulls_and_unknown_members(nginx):
         message({"raw": "", "mediaType": "a/b"}, messageId="m", contextId="c", taskId=task["id"])
         | {"referenceTaskIds": ["r"]}
     ]
+
+
+def test_03_part_tagged_with_type(nginx):
+    def send(type):
+        sent = message({"type": type, "text": "a"}, role="user")
+        return nginx.rpc("message/send", {"message": sent})
+
+    assert send("text").result["artifacts"][0]["parts"] == [{"kind": "text", "text": "a"}]
+    assert "message.parts[0].type must be" in send("video").error["message"]
 
 
 def test_base64_as_tools_write_it(agent):
