@@ -208,7 +208,8 @@ def shared_memory(nginx):
 
 
 def test_without_an_enabled_agent_there_are_no_zones(lab):
-    bare = lab.nginx(SITE, load_module="")
+    # Stock nginx, whose own leaks at exit are not ours to check.
+    bare = lab.nginx(SITE, load_module="", env={"ASAN_OPTIONS": "detect_leaks=0"})
     assert shared_memory(lab.nginx(SITE)) == shared_memory(bare)
 
     off = lab.nginx("a2a off; a2a_gateway http://127.0.0.1:1/v1;")
