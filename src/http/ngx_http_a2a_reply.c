@@ -207,7 +207,9 @@ ngx_http_a2a_reply_json(ngx_http_a2a_ctx_t *ctx, ngx_uint_t status,
         return;
     }
 
-    if (ngx_http_a2a_reply_hold(ctx, b->size) != NGX_OK) {
+    /* the log that it was made from stays in the pool as long as it does */
+
+    if (ngx_http_a2a_reply_hold(ctx, 2 * b->size) != NGX_OK) {
         ngx_http_a2a_reply(ctx, NGX_HTTP_SERVICE_UNAVAILABLE,
                            "application/json", &busy);
         return;
