@@ -3,6 +3,7 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+
 from harness import Gate, Raw, Reply, free_port, wait_for
 from hub import Hub
 
@@ -130,9 +131,11 @@ def test_a_job_from_elsewhere_is_mirrored_and_passes_through_working(fleet):
     ng, hub = fleet
     hub.emit("task.completed", "far/1 é", mode="council", manifest={"summary": "ok"})
     done = wait_for(
-        lambda: (t := ng.rpc("tasks/get", {"taskId": "far/1 é"}).json.get("result"))
-        and t["task"]["state"] == "completed"
-        and t["task"]
+        lambda: (
+            (t := ng.rpc("tasks/get", {"taskId": "far/1 é"}).json.get("result"))
+            and t["task"]["state"] == "completed"
+            and t["task"]
+        )
     )
     assert "owner" not in done
     assert done["input"]["messages"] == [

@@ -8,6 +8,7 @@ from itertools import repeat
 from pathlib import Path
 
 import pytest
+
 from harness import SANITIZED, Gate, Reply, chat, chat_chunk, free_port, sse, wait_for
 
 V1 = {"A2A-Version": "1.0"}

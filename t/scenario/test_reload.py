@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import pytest
+
 from harness import Gate, Reply, chat, wait_for
 from harness.util import alive
 
@@ -179,6 +180,13 @@ def test_a_killed_workers_tasks_fail_and_everyone_is_told(lab, store):
     wait_for(lambda: told() == set(ids), "the webhooks")
 
     # The dead worker's tasks no longer count against the limit.
-    wait_for(lambda: "a2a_tasks_running" in (text := ng.get("/api/a2a/metrics").text)
-             and any(line.startswith("a2a_tasks_running") and line.endswith(" 0")
-                     for line in text.splitlines()), "the count of running tasks to fall")
+    wait_for(
+        lambda: (
+            "a2a_tasks_running" in (text := ng.get("/api/a2a/metrics").text)
+            and any(
+                line.startswith("a2a_tasks_running") and line.endswith(" 0")
+                for line in text.splitlines()
+            )
+        ),
+        "the count of running tasks to fall",
+    )

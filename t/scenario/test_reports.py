@@ -5,6 +5,7 @@ from urllib.parse import urlsplit
 
 import pytest
 import yaml
+
 from harness import Reply, chat, chat_error
 
 KEYS = """
