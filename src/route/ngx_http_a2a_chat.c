@@ -139,6 +139,7 @@ ngx_int_t
 ngx_http_a2a_chat_read(ngx_http_a2a_input_t *input, ngx_http_a2a_chat_t *chat,
                        ngx_http_a2a_error_t *err)
 {
+    size_t                       members;
     json_t                      *value;
     const ngx_http_a2a_option_t *option;
 
@@ -147,13 +148,26 @@ ngx_http_a2a_chat_read(ngx_http_a2a_input_t *input, ngx_http_a2a_chat_t *chat,
     chat->input = input;
     chat->budget = NGX_HTTP_A2A_UNKNOWN;
 
-    if (input->metadata == NULL && input->message_metadata == NULL) {
+    /* most sends set nothing, or only a name, and are spared the look-ups */
+
+    members = json_object_size(input->metadata)
+              + json_object_size(input->message_metadata);
+
+    if (members == 0) {
         return NGX_OK;
     }
 
     if (ngx_http_a2a_read_name(input, "combo", &chat->combo, err) != NGX_OK
-        || ngx_http_a2a_read_name(input, "model", &chat->model, err) != NGX_OK
-        || ngx_http_a2a_read_max_tokens(chat, "max_tokens", err) != NGX_OK
+        || ngx_http_a2a_read_name(input, "model", &chat->model, err) != NGX_OK)
+    {
+        return NGX_ERROR;
+    }
+
+    if (members == (size_t) (chat->combo.len != 0) + (chat->model.len != 0)) {
+        return NGX_OK;
+    }
+
+    if (ngx_http_a2a_read_max_tokens(chat, "max_tokens", err) != NGX_OK
         || ngx_http_a2a_read_max_tokens(chat, "max_completion_tokens", err)
                != NGX_OK)
     {
@@ -181,6 +195,8 @@ ngx_http_a2a_chat_read(ngx_http_a2a_input_t *input, ngx_http_a2a_chat_t *chat,
                                       "%s must be %s", option->name,
                                       option->expected);
         }
+
+        chat->has_options |= (value != NULL);
     }
 
     (void) ngx_http_a2a_json_text(ngx_http_a2a_setting(input, "role"),
@@ -249,7 +265,7 @@ ngx_http_a2a_chat_write(ngx_http_a2a_buf_t *b, ngx_http_a2a_chat_t *chat,
         ngx_http_a2a_json_int(b, NULL, max_tokens);
     }
 
-    if (chat->input->metadata || chat->input->message_metadata) {
+    if (chat->has_options) {
         ngx_http_a2a_write_options(b, chat->input, provider->api);
     }
 

@@ -30,6 +30,7 @@ typedef struct {
     ngx_http_a2a_money_t  budget;     /* or NGX_HTTP_A2A_UNKNOWN */
     int64_t               max_tokens; /* or 0 */
     json_t               *tools;
+    ngx_uint_t            has_options; /* any that pass through */
 
     /* every file in these is an image */
     ngx_str_t               prompt;
