@@ -258,7 +258,8 @@ def test_auto_goes_by_price_and_by_what_a_model_can_do(agent):
 
 def test_auto_goes_by_quota_and_health(agent):
     ng, mock = agent
-    winners(ng, 8, model="full/m")
+    # Small enough a dent that, below, no difference in latency can outweigh health.
+    ask(ng, model="full/m")
     assert ask(ng, combo="scored").winner == "same/m"
     mock.queue(chat_error(500), chat_error(500), chat_error(500))
     for _ in range(3):
