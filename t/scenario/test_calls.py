@@ -199,3 +199,14 @@ def test_credentials_in_a_url_are_sent_as_basic_and_never_with_a_key(lab):
 def test_a_wrong_target_fails_the_configuration(lab, target, why):
     output = lab.config_error(skills(s=target))
     assert why in output and "nginx.conf:" in output and "hush" not in output
+
+
+@pytest.mark.parametrize("tls", [False, True])
+def test_reading_in_turns_loses_nothing_and_keeps_the_connection(lab, tls):
+    mock = lab.mock(tls=tls)
+    ng = lab.nginx(skills(s=f"{mock.url}; ca {lab.ca.path}" if tls else mock.url))
+    for size in (128 * 1024 + 1, 128 * 1024 + 9000, 1_000_000):
+        body = ("0123456789" * 100_000)[:size]
+        mock.queue(Reply(body), Reply(chunks=[body]))
+        assert [answer(send(ng, "s")) == body for _ in range(2)] == [True, True]
+    assert len({request.peer for request in mock.requests}) == 1

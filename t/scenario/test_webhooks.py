@@ -119,6 +119,8 @@ def test_one_notification_is_given_up_after_eight_attempts(agent, receiver):
     task = hooked(ng, f"{receiver.url}/secret-path", token="secret-token")
     assert [gist(r) for r in until_completed(receiver)] == [*STORY[:2], *["a"] * 8, *STORY[3:]]
     ng.wait_log(f"{task} failed: HTTP 500; giving up")
+    pauses = re.findall(rf"{task} failed: HTTP 500; next attempt in (\d+) ms", ng.log())
+    assert pauses == ["2", "4", "8", "16", "32", "64", "128"]
     assert counter(ng, "abandoned") == before + 1
     assert "secret-" not in ng.log()
 
