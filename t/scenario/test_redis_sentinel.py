@@ -60,8 +60,12 @@ def test_failover(lab, how):
             else:
                 wait_for(lambda: try_call(sentinel, "SENTINEL", "FAILOVER", "main"), "a failover")
 
-            # After a planned promotion, the old primary still takes these chunks.
-            wait_for(lambda: replica.call("ROLE")[0] == "master", "the promotion")
+            # A promotion disconnects the replica's clients, so the sentinel is asked.
+            promoted = ["127.0.0.1", str(replica.port)]
+            question = ("SENTINEL", "GET-MASTER-ADDR-BY-NAME", "main")
+            wait_for(lambda: sentinel.call(*question) == promoted, "the promotion")
+
+            # In a planned failover, the old primary may still take these chunks.
             for task in tasks:
                 task.advance()
 

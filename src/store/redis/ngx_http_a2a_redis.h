@@ -61,8 +61,7 @@ typedef void (*ngx_http_a2a_redis_link_pt)(ngx_http_a2a_redis_link_t *link);
 struct ngx_http_a2a_redis_link_s {
     ngx_http_a2a_redis_t *redis;
 
-    ngx_http_a2a_redis_link_pt
-        start; /* time to call ngx_http_a2a_redis_open() */
+    ngx_http_a2a_redis_link_pt start; /* it is time to open it */
     ngx_http_a2a_redis_link_pt opened;
     ngx_http_a2a_redis_link_pt failed; /* it is closed, and the cause logged */
     void (*reply)(ngx_http_a2a_redis_link_t *link, redisReply *reply);
