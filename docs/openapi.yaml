@@ -378,7 +378,7 @@ components:
     Status:
       type: object
       additionalProperties: false
-      required: [status, online, enabled, tasks, agent, capabilities, skills, paths]
+      required: [status, online, enabled, tasks, agent, capabilities, skills, defaultSkill, paths]
       properties:
         status: { enum: [ok, disabled, unavailable] }
         online: { type: boolean }
@@ -409,6 +409,7 @@ components:
           type: array
           description: As on the agent card.
           items: { type: object, required: [id, name, description, tags] }
+        defaultSkill: { type: [string, "null"], description: Takes the sends that name none. }
         paths:
           type: object
           description: As nginx sees them; the root is the empty string.

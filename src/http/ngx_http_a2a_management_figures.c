@@ -115,6 +115,13 @@ ngx_http_a2a_status_reply(ngx_http_a2a_ctx_t *ctx, ngx_uint_t *counts,
 
     ngx_http_a2a_card_summary(ctx, &b);
 
+    if (agent->enabled && agent->default_skill) {
+        ngx_http_a2a_json_string(&b, "defaultSkill", &agent->default_skill->id);
+
+    } else {
+        ngx_http_a2a_json_null(&b, "defaultSkill");
+    }
+
     ngx_http_a2a_json_object(&b, "paths");
     ngx_http_a2a_json_string(&b, "endpoint", &agent->endpoint);
     ngx_http_a2a_json_string(&b, "management", &agent->management);

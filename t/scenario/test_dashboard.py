@@ -59,6 +59,9 @@ def site(module_lab):
             a2a on; a2a_namespace play; a2a_management /ops/play;
             a2a_skill ask {{ name Asker; pass {mock.url}/ask; }}
         }}
+        location /login {{
+            a2a on; a2a_namespace login; a2a_identity $cookie_user scope=$cookie_scope;
+        }}
         location /fresh {{ a2a on; a2a_namespace fresh; }}
         location /hostile {{
             a2a on; a2a_namespace hostile; a2a_gateway {mock.url}/v1;
@@ -223,6 +226,23 @@ def test_a_task_is_cancelled_only_with_the_right_key(site, page):
     page.get_by_role("button", name="Cancel task").click()
     expect(page.locator("#view .badge")).to_have_text("cancelled")
     site.mock.requests[-1].wait_closed()
+
+
+def test_a_login_needs_no_key(site, page):
+    login = {"user": "someone", "scope": "manage"}
+    page.context.add_cookies(
+        [{"name": n, "value": v, "url": site.nginx.url} for n, v in login.items()]
+    )
+    page.goto(f"{site.nginx.url}/login/api/dashboard#playground")
+    expect(page.get_by_label("Skill")).to_have_value("smart-routing")
+    site.mock.queue(chat("Endless", Gate()))
+
+    say(page, "Go on")
+    expect(page.locator(".answer pre")).to_have_text("Endless")
+    go(page, "Tasks")
+    page.get_by_role("link", name="Go on").click()
+    page.get_by_role("button", name="Cancel task").click()
+    expect(page.locator("#view .badge")).to_have_text("cancelled")
 
 
 def test_the_playground_streams_behind_a_prefix(site, page):

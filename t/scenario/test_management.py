@@ -92,6 +92,7 @@ def test_status_is_public_and_has_counts_only(site, api, sent):
     card = site.nginx.get("/.well-known/agent-card.json").json
     assert status["agent"]["name"] == card["name"]
     assert [skill["id"] for skill in status["skills"]] == [skill["id"] for skill in card["skills"]]
+    assert status["defaultSkill"] == "smart-routing"
     assert status["paths"] == {"endpoint": "/a2a", "management": "/api/a2a"}
 
 

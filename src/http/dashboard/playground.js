@@ -248,7 +248,7 @@ export function playgroundView(askForKey) {
       const chosen = skill.value;
       status = latest;
       fill(skill, ...status.skills.map(({ id, name }) => el("option", { value: id }, name)));
-      if (status.skills.some(({ id }) => id === chosen)) skill.value = chosen;
+      skill.value = status.skills.some(({ id }) => id === chosen) ? chosen : (status.defaultSkill ?? "");
       describe();
     },
   };
