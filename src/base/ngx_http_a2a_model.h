@@ -66,8 +66,8 @@ typedef struct {
 
 
 typedef struct {
-    ngx_str_t            id;
-    ngx_str_t            chat_role; /* "system" and the like, if one was given */
+    ngx_str_t id;
+    ngx_str_t chat_role; /* "system" and the like, if one was given */
     ngx_http_a2a_part_t *parts;
     ngx_uint_t           nparts;
     ngx_str_t            metadata;   /* JSON */
@@ -178,7 +178,6 @@ typedef struct {
     json_t *metadata;
     json_t *message_metadata;
 
-    ngx_array_t         *accepted_modes; /* ngx_str_t; NULL: any */
     ngx_http_a2a_hook_t *hook;
 
     ngx_str_t idempotency_key;
@@ -197,11 +196,11 @@ json_t *ngx_http_a2a_setting(ngx_http_a2a_input_t *input, const char *key);
 
 /* the text parts of a message or an artifact, joined by newlines */
 ngx_int_t ngx_http_a2a_parts_text(ngx_pool_t *pool, ngx_http_a2a_part_t *parts,
-    ngx_uint_t nparts, ngx_str_t *text);
+                                  ngx_uint_t nparts, ngx_str_t *text);
 
 /* a status event of this moment; "text", if any, is the agent's message */
 ngx_int_t ngx_http_a2a_status_event(ngx_pool_t *pool, ngx_http_a2a_event_t *ev,
-    ngx_uint_t state, const ngx_str_t *text);
+                                    ngx_uint_t state, const ngx_str_t *text);
 
 
 /* The stored form.  Decoders give NGX_ERROR for bytes that are not one. */
@@ -210,14 +209,16 @@ void ngx_http_a2a_event_encode(ngx_http_a2a_buf_t *b, ngx_http_a2a_event_t *ev);
 
 /* takes one event off the front of "log"; NGX_DONE if there is none */
 ngx_int_t ngx_http_a2a_event_decode(ngx_pool_t *pool, ngx_str_t *log,
-    ngx_http_a2a_event_t *ev);
+                                    ngx_http_a2a_event_t *ev);
 
 void ngx_http_a2a_hook_encode(ngx_http_a2a_buf_t *b, ngx_http_a2a_hook_t *hook);
-ngx_int_t ngx_http_a2a_hook_decode(ngx_str_t *stored, ngx_http_a2a_hook_t *hook);
+ngx_int_t ngx_http_a2a_hook_decode(ngx_str_t           *stored,
+                                   ngx_http_a2a_hook_t *hook);
 
 /* adds up the first "limit" events, or all of them for 0 */
 ngx_int_t ngx_http_a2a_snapshot(ngx_pool_t *pool, ngx_http_a2a_head_t *head,
-    ngx_str_t *log, ngx_uint_t limit, ngx_http_a2a_snapshot_t *snapshot);
+                                ngx_str_t *log, ngx_uint_t limit,
+                                ngx_http_a2a_snapshot_t *snapshot);
 
 
 #endif /* _NGX_HTTP_A2A_MODEL_H_INCLUDED_ */

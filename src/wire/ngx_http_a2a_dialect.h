@@ -48,9 +48,9 @@ extern const ngx_http_a2a_dialect_t ngx_http_a2a_dialects[];
 void ngx_http_a2a_write_envelope(ngx_http_a2a_buf_t     *b,
                                  ngx_http_a2a_request_t *req);
 
-/* opens an object that starts with the members of "json", which may be empty */
-void ngx_http_a2a_write_extended(ngx_http_a2a_buf_t *b, const char *key,
-                                 ngx_str_t *json);
+/* one object of two in JSON, either of which may be empty; "over" wins */
+void ngx_http_a2a_write_merged(ngx_http_a2a_buf_t *b, const char *key,
+                               ngx_str_t *base, ngx_str_t *over);
 
 void ngx_http_a2a_write_parts(ngx_http_a2a_buf_t *b, const char *key,
                               const ngx_http_a2a_dialect_t *d,

@@ -17,8 +17,6 @@ static void ngx_http_a2a_read_send(ngx_http_a2a_reader_t *rd, json_t *params,
 static void ngx_http_a2a_read_configuration(ngx_http_a2a_reader_t *rd,
                                             json_t *configuration,
                                             ngx_http_a2a_request_t *req);
-static void ngx_http_a2a_read_modes(ngx_http_a2a_reader_t *rd, json_t *modes,
-                                    ngx_http_a2a_input_t *input);
 static void ngx_http_a2a_read_list(ngx_http_a2a_reader_t *rd, json_t *params,
                                    ngx_http_a2a_request_t *req);
 static ngx_int_t ngx_http_a2a_read_page_token(ngx_str_t              *token,
@@ -206,9 +204,8 @@ ngx_http_a2a_read_configuration(ngx_http_a2a_reader_t  *rd,
         req->blocking = !on;
     }
 
-    ngx_http_a2a_read_modes(
-        rd, ngx_http_a2a_read_strings(rd, configuration, "acceptedOutputModes"),
-        &req->input);
+    /* a preference, which a skill's answer does not depend on */
+    ngx_http_a2a_read_strings(rd, configuration, "acceptedOutputModes");
 
     for (i = 0; hooks[i] && req->input.hook == NULL; i++) {
         hook = ngx_http_a2a_enter(rd, configuration, hooks[i], JSON_OBJECT);
@@ -222,36 +219,6 @@ ngx_http_a2a_read_configuration(ngx_http_a2a_reader_t  *rd,
 
         ngx_http_a2a_leave(rd);
     }
-}
-
-
-static void
-ngx_http_a2a_read_modes(ngx_http_a2a_reader_t *rd, json_t *modes,
-                        ngx_http_a2a_input_t *input)
-{
-    size_t       i;
-    ngx_str_t   *mode;
-    ngx_array_t *array;
-
-    if (modes == NULL) {
-        return;
-    }
-
-    array =
-        ngx_array_create(rd->pool, json_array_size(modes), sizeof(ngx_str_t));
-    if (array == NULL) {
-        ngx_http_a2a_reader_no_memory(rd);
-        return;
-    }
-
-    mode = array->elts;
-
-    for (i = 0; i < json_array_size(modes); i++) {
-        ngx_http_a2a_json_text(json_array_get(modes, i), &mode[i]);
-    }
-
-    array->nelts = i;
-    input->accepted_modes = array;
 }
 
 

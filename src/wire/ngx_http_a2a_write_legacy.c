@@ -38,13 +38,15 @@ static void ngx_http_a2a_legacy_gather(ngx_http_a2a_buf_t     *b,
      || ((state) == NGX_HTTP_A2A_COMPLETED && !(answered)))
 
 #define ngx_http_a2a_legacy_metadata(b, key, json)                             \
-    ngx_http_a2a_write_extended(b, key, json);                                 \
-    ngx_http_a2a_json_object_end(b)
+    ngx_http_a2a_write_merged(b, key, json, &ngx_http_a2a_no_members)
 
 /* takes back the quote or brace that closed the last value */
 #define ngx_http_a2a_legacy_reopen(b) ((b)->str.len -= !(b)->failed)
 
 #define ngx_http_a2a_legacy_close_frame(b) ngx_http_a2a_buf_literal(b, "}}\n\n")
+
+
+static ngx_str_t ngx_http_a2a_no_members;
 
 
 ngx_uint_t
@@ -149,7 +151,14 @@ ngx_http_a2a_wire_legacy_task(ngx_http_a2a_buf_t *b, const char *key,
 
     ngx_http_a2a_json_array_end(b);
 
-    ngx_http_a2a_legacy_metadata(b, "metadata", &task->input_metadata);
+    /* OmniRoute shows the request's, but a delegated task's has the hub's too
+     */
+
+    ngx_http_a2a_write_merged(b, "metadata", &task->input_metadata,
+                              ngx_http_a2a_is(&head->skill, "conductor")
+                                  ? &task->metadata
+                                  : &ngx_http_a2a_no_members);
+
     ngx_http_a2a_legacy_metadata(b, "skillMetadata", &task->metadata);
 
     ngx_http_a2a_json_time(b, "createdAt", head->created);

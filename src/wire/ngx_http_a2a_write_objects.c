@@ -30,14 +30,33 @@ static ngx_http_a2a_message_t *ngx_http_a2a_repeat_answer(
 
 
 void
-ngx_http_a2a_write_extended(ngx_http_a2a_buf_t *b, const char *key,
-                            ngx_str_t *json)
+ngx_http_a2a_write_merged(ngx_http_a2a_buf_t *b, const char *key,
+                          ngx_str_t *base, ngx_str_t *over)
 {
-    ngx_http_a2a_json_object(b, key);
+    json_t *object, *more;
 
-    if (json->len > 2) {
-        ngx_http_a2a_buf_add(b, json->data + 1, json->len - 2);
+    static ngx_str_t empty = ngx_string("{}");
+
+    if (base->len == 0 || over->len == 0) {
+        ngx_http_a2a_json_raw(b, key,
+                              base->len   ? base
+                              : over->len ? over
+                                          : &empty);
+        return;
     }
+
+    object = ngx_http_a2a_json_parse(NULL, base, NULL);
+    more = ngx_http_a2a_json_parse(NULL, over, NULL);
+
+    if (json_object_update(object, more) == 0) {
+        ngx_http_a2a_json_value(b, key, object);
+
+    } else {
+        b->failed = NGX_HTTP_A2A_BUF_NO_MEMORY;
+    }
+
+    json_decref(object);
+    json_decref(more);
 }
 
 
@@ -71,6 +90,9 @@ ngx_http_a2a_write_part(ngx_http_a2a_buf_t *b, const ngx_http_a2a_dialect_t *d,
                         ngx_http_a2a_part_t *part)
 {
     ngx_uint_t file, wrapped;
+
+    static ngx_str_t mark =
+        ngx_string("{\"" NGX_HTTP_A2A_WRAPPED_DATA "\":true}");
 
     file = 0;
     wrapped = 0;
@@ -113,9 +135,7 @@ ngx_http_a2a_write_part(ngx_http_a2a_buf_t *b, const ngx_http_a2a_dialect_t *d,
     }
 
     if (wrapped) {
-        ngx_http_a2a_write_extended(b, "metadata", &part->metadata);
-        ngx_http_a2a_json_bool(b, NGX_HTTP_A2A_WRAPPED_DATA, 1);
-        ngx_http_a2a_json_object_end(b);
+        ngx_http_a2a_write_merged(b, "metadata", &part->metadata, &mark);
 
     } else {
         ngx_http_a2a_json_raw(b, "metadata", &part->metadata);
@@ -158,6 +178,8 @@ ngx_http_a2a_write_message(ngx_http_a2a_buf_t *b, const char *key,
                            ngx_http_a2a_head_t          *head,
                            ngx_http_a2a_message_t       *message)
 {
+    ngx_http_a2a_buf_t role;
+
     ngx_http_a2a_json_object(b, key);
     ngx_http_a2a_write_kind(b, d, "message");
 
@@ -172,9 +194,18 @@ ngx_http_a2a_write_message(ngx_http_a2a_buf_t *b, const char *key,
     /* A2A has two roles, and a system prompt must not pass for the user's */
 
     if (message->chat_role.len && !message->from_agent) {
-        ngx_http_a2a_write_extended(b, "metadata", &message->metadata);
-        ngx_http_a2a_json_string(b, "chatRole", &message->chat_role);
-        ngx_http_a2a_json_object_end(b);
+        ngx_http_a2a_buf_init(&role, b->pool, 32, b->max);
+
+        ngx_http_a2a_json_object(&role, NULL);
+        ngx_http_a2a_json_string(&role, "chatRole", &message->chat_role);
+        ngx_http_a2a_json_object_end(&role);
+
+        if (role.failed) {
+            b->failed = role.failed;
+            return;
+        }
+
+        ngx_http_a2a_write_merged(b, "metadata", &message->metadata, &role.str);
 
     } else {
         ngx_http_a2a_json_raw(b, "metadata", &message->metadata);

@@ -235,6 +235,12 @@ def test_03_part_tagged_with_type(nginx):
     assert "message.parts[0].type must be" in send("video").error["message"]
 
 
+def test_added_metadata_replaces_a_member_of_its_name(nginx):
+    params = {"messages": [{"role": "system", "content": "a", "metadata": {"chatRole": 1, "b": 2}}]}
+    id = nginx.rpc("message/send", params).result["task"]["id"]
+    assert '"metadata":{"chatRole":"system","b":2}' in nginx.get(f"/a2a/tasks/{id}").text
+
+
 def test_base64_as_tools_write_it(agent):
     task = agent.send(message({"raw": "AAH-_w"}, {"raw": "AAH+\r\n/w==\n"}))["task"]
     assert task["artifacts"][0]["parts"] == [{"raw": "AAH+/w=="}] * 2
