@@ -54,7 +54,7 @@ def parse_arguments():
 
 
 def print_line(*cells):
-    widths = (54, 10, 34, 7, 18)
+    widths = (54, 10, 34, 9, 18)
     print("|", " | ".join(c.ljust(w) for c, w in zip(cells, widths, strict=True)), "|", flush=True)
 
 

@@ -124,17 +124,18 @@ class Rig:
     def standard_load(self, server):
         return self.load(server, [standard_request()], ANSWER, '"TASK_STATE_COMPLETED"')
 
-    def compare(self, *cases):
+    def compare(self, *cases, stretch=1):
         """Each case is a load and then groups of processes; returns the costs of each.
 
-        The first second of each is not measured: it fills caches and the store.
+        A first round is not measured: it fills the store, and lets a JIT do its work.
         """
+        seconds = self.seconds * stretch
         for load, *_ in cases:
-            load.run(seconds=1)
+            load.run(seconds=seconds)
         return interleave(
             self.rounds,
             *(
-                lambda load=load, groups=groups: load.cost(*groups, seconds=self.seconds)
+                lambda load=load, groups=groups: load.cost(*groups, seconds=seconds)
                 for load, *groups in cases
             ),
         )

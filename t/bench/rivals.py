@@ -11,6 +11,9 @@ from rig import Row
 
 PEERS = Path(__file__).with_name("peers")
 
+# Longer rounds, so that the requests in flight at the end of one hardly count.
+STRETCH = 5
+
 
 @contextmanager
 def serve(rig, command, env=None):
@@ -42,6 +45,7 @@ def sdk(rig):
             (rig.standard_load(nginx), nginx.workers()),
             (rig.standard_load(js), js_pids),
             (rig.standard_load(py), py_pids),
+            stretch=STRETCH,
         )
 
     yield Row("send, memory, A2A 1.0", own, js_cost, "JS SDK server", 0.1)
@@ -68,7 +72,9 @@ def litellm(rig):
 
     with serve(rig, [*command, "--host", "127.0.0.1", "--port"], env) as (proxy, pids):
         (own,), (other,) = rig.compare(
-            (rig.standard_load(nginx), nginx.workers()), (rig.proxy_load(proxy), pids)
+            (rig.standard_load(nginx), nginx.workers()),
+            (rig.proxy_load(proxy), pids),
+            stretch=STRETCH,
         )
 
     yield Row("send, memory, A2A 1.0", own, other, "LiteLLM's proxy")

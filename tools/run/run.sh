@@ -45,8 +45,8 @@ echo "listen 127.0.0.1:$port;" > listen.conf
 [ "$(id -u)" != 0 ] || echo "user root;" >> module.conf
 
 if [ -z "$base_url" ]; then
-    backend="a demo backend; for a real model, set OPENAI_BASE_URL,
-OPENAI_API_KEY and OPENAI_MODEL"
+    backend="a demo backend.
+For a real model, set OPENAI_BASE_URL, OPENAI_API_KEY and OPENAI_MODEL"
     echo "a2a_gateway /demo/v1;" > gateway.conf
 
 else
