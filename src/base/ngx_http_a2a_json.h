@@ -26,6 +26,9 @@
 json_t *ngx_http_a2a_json_parse(ngx_pool_t *pool, ngx_str_t *text,
                                 ngx_str_t *why);
 
+/* whether the last parse failed for lack of memory, whatever the text was */
+extern ngx_uint_t ngx_http_a2a_json_no_memory;
+
 ngx_uint_t ngx_http_a2a_json_is_text(json_t *value);
 
 /* points "s" into a string value; returns 0 and empties "s" for any other */

@@ -13,6 +13,9 @@
 #define NGX_HTTP_A2A_TOKEN_LEN 16
 
 
+static json_t   *ngx_http_a2a_json_load(u_char *text, size_t len,
+                                        json_error_t *error);
+static void     *ngx_http_a2a_json_malloc(size_t size);
 static json_t   *ngx_http_a2a_json_load_long(ngx_str_t    *text,
                                              json_error_t *error);
 static u_char   *ngx_http_a2a_json_quote_long(u_char *dst, ngx_str_t *text,
@@ -20,6 +23,11 @@ static u_char   *ngx_http_a2a_json_quote_long(u_char *dst, ngx_str_t *text,
 static ngx_int_t ngx_http_a2a_json_walk(json_t *value, ngx_uint_t depth,
                                         u_char *token);
 static void      ngx_http_a2a_json_release(void *data);
+
+
+ngx_uint_t ngx_http_a2a_json_no_memory;
+
+static json_malloc_t ngx_http_a2a_json_next_malloc;
 
 
 json_t *
@@ -40,12 +48,18 @@ ngx_http_a2a_json_parse(ngx_pool_t *pool, ngx_str_t *text, ngx_str_t *why)
         s.len -= 3;
     }
 
-    value = json_loadb(s.len ? (char *) s.data : "", s.len,
-                       NGX_HTTP_A2A_JSON_FLAGS, &error);
+    ngx_http_a2a_json_no_memory = 0;
 
-    if (value == NULL && json_error_code(&error) == json_error_numeric_overflow)
+    value = ngx_http_a2a_json_load(s.data, s.len, &error);
+
+    if (value == NULL && !ngx_http_a2a_json_no_memory
+        && json_error_code(&error) == json_error_numeric_overflow)
     {
         value = ngx_http_a2a_json_load_long(&s, &error);
+    }
+
+    if (ngx_http_a2a_json_no_memory) {
+        goto no_memory;
     }
 
     if (value == NULL && json_error_code(&error) != json_error_stack_overflow) {
@@ -69,8 +83,7 @@ ngx_http_a2a_json_parse(ngx_pool_t *pool, ngx_str_t *text, ngx_str_t *why)
     if (pool) {
         cln = ngx_pool_cleanup_add(pool, 0);
         if (cln == NULL) {
-            p = ngx_sprintf(message, "out of memory");
-            goto failed;
+            goto no_memory;
         }
 
         cln->handler = ngx_http_a2a_json_release;
@@ -78,6 +91,11 @@ ngx_http_a2a_json_parse(ngx_pool_t *pool, ngx_str_t *text, ngx_str_t *why)
     }
 
     return value;
+
+no_memory:
+
+    ngx_http_a2a_json_no_memory = 1;
+    p = ngx_sprintf(message, "out of memory");
 
 failed:
 
@@ -89,6 +107,45 @@ failed:
     }
 
     return NULL;
+}
+
+
+/*
+ * When its token buffer cannot grow, jansson drops the byte and goes on: a text
+ * loses a character or, if that was its quote, is read past its end.  So during
+ * a parse one failure makes all that follow fail.  The allocator is the whole
+ * process's, and is put back.
+ */
+
+static json_t *
+ngx_http_a2a_json_load(u_char *text, size_t len, json_error_t *error)
+{
+    json_t     *value;
+    json_free_t next_free;
+
+    json_get_alloc_funcs(&ngx_http_a2a_json_next_malloc, &next_free);
+    json_set_alloc_funcs(ngx_http_a2a_json_malloc, next_free);
+
+    value = json_loadb(len ? (char *) text : "", len, NGX_HTTP_A2A_JSON_FLAGS,
+                       error);
+
+    json_set_alloc_funcs(ngx_http_a2a_json_next_malloc, next_free);
+
+    return value;
+}
+
+
+static void *
+ngx_http_a2a_json_malloc(size_t size)
+{
+    void *p;
+
+    p = ngx_http_a2a_json_no_memory ? NULL
+                                    : ngx_http_a2a_json_next_malloc(size);
+
+    ngx_http_a2a_json_no_memory = (p == NULL);
+
+    return p;
 }
 
 
@@ -115,21 +172,20 @@ ngx_http_a2a_json_load_long(ngx_str_t *text, json_error_t *error)
 
     copy = ngx_alloc(text->len * 2, ngx_cycle->log);
     if (copy == NULL) {
+        ngx_http_a2a_json_no_memory = 1;
         return NULL;
     }
 
     end = ngx_http_a2a_json_quote_long(copy, text, token);
 
-    value =
-        json_loadb((char *) copy, end - copy, NGX_HTTP_A2A_JSON_FLAGS, error);
+    value = ngx_http_a2a_json_load(copy, end - copy, error);
 
     ngx_free(copy);
 
     /* a value that is too deep is left for the caller to refuse */
 
     if (value && ngx_http_a2a_json_walk(value, 0, token) == NGX_ERROR) {
-        json_decref(value);
-        return NULL;
+        ngx_http_a2a_json_no_memory = 1;
     }
 
     return value;
