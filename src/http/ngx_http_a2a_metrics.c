@@ -6,6 +6,7 @@
 
 
 #include "conductor/ngx_http_a2a_conductor.h"
+#include "http/ngx_http_a2a_access.h"
 #include "http/ngx_http_a2a_management.h"
 
 
@@ -499,9 +500,15 @@ ngx_http_a2a_metrics_reply(ngx_http_a2a_op_t *op)
     ngx_http_a2a_metrics_skills(&m, ctx->agent);
     ngx_http_a2a_metrics_providers(&m, views, ngx_http_a2a_health_families);
 
-    /* a named caller who sees only their own tasks sees only their own spend */
+    /*
+     * Everyone's spend is for those who read everyone's tasks, and for an
+     * anonymous scraper where there is no such credential to give it.
+     */
 
-    if (ctx->caller.reads_all || ctx->caller.owner.len == 0) {
+    if (ctx->caller.reads_all
+        || (ctx->caller.owner.len == 0
+            && !ngx_http_a2a_knows_callers(ctx->agent->access)))
+    {
         ngx_http_a2a_metrics_providers(&m, views, ngx_http_a2a_spend_families);
     }
 

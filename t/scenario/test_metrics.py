@@ -45,7 +45,7 @@ def site(module_lab, store):
         f"""
         a2a on; {KEYS} {notes(mock)}
         a2a_gateway {mock.url}/v1;
-        a2a_push on allow=127.0.0.1/32;
+        a2a_push on allow=127.0.0.1/32 backoff=2ms;
         a2a_max_tasks 100 per_caller=1;
         """,
         http=providers(mock),
@@ -107,20 +107,62 @@ def test_gauges_rise_and_fall(site):
     wait_for_growth(site.api, before, dict.fromkeys(gauges, 0))
 
 
-def test_webhook_outcomes(site):
+def send_with_webhook(site, path):
+    message = {"messageId": "m", "role": "ROLE_USER", "parts": [{"text": "hi"}]}
+    configuration = {"taskPushNotificationConfig": {"url": site.mock.url + path}}
+    params = {"message": message, "configuration": configuration}
+    wait_for(lambda: scrape(site.api)["tasks_running"] == 0, "earlier tasks to end")
+    site.nginx.rpc("SendMessage", params | {"metadata": {"model": "acme/small"}}, key="bob-secret")
+
+
+def test_webhook_deliveries_are_counted(site):
     delivered = 'webhooks_total{outcome="delivered"}'
     before = scrape(site.api)
     site.mock.on("/hook", Reply())
-    message = {"messageId": "m", "role": "ROLE_USER", "parts": [{"text": "hi"}]}
-    configuration = {"taskPushNotificationConfig": {"url": f"{site.mock.url}/hook"}}
-    params = {"message": message, "configuration": configuration}
 
-    site.nginx.rpc("SendMessage", params | {"metadata": {"model": "acme/small"}}, key="bob-secret")
+    send_with_webhook(site, "/hook")
 
     def calls():
         return sum(request.path == "/hook" for request in site.mock.requests)
 
     wait_for(lambda: 0 < calls() == scrape(site.api)[delivered] - before[delivered], "deliveries")
+
+
+def test_each_repeat_of_a_webhook_is_counted(site):
+    retried, abandoned = (
+        f'webhooks_total{{outcome="{name}"}}' for name in ("retried", "abandoned")
+    )
+    before = scrape(site.api)
+    statuses = iter([500, 503])
+    site.mock.on("/unsteady", lambda _: Reply(status=next(statuses, 200)))
+
+    send_with_webhook(site, "/unsteady")
+
+    wait_for_growth(site.api, before, {retried: 2, abandoned: 0})
+
+
+def test_a_stream_that_is_not_read_is_counted_as_dropped(lab):
+    gate = Gate()
+    mock = lab.mock(chat(*["x" * 10_000] * 100, gate))
+    nginx = lab.nginx(f"a2a on; a2a_gateway {mock.url}/v1; send_timeout 200ms;", listen="sndbuf=8k")
+    api = Api(nginx, key=None)
+    before = scrape(api)
+
+    nginx.rpc_stream("message/stream", prompt())
+
+    wait_for_growth(api, before, {"streams_dropped_total": 1, "streams_open": 0})
+
+
+def test_dropping_a_key_does_not_reveal_the_spend_of_others(lab):
+    nginx = lab.nginx(
+        f"a2a on; {KEYS} a2a_require_key off; a2a_require_login off;", http=providers(lab.mock())
+    )
+    send(nginx)
+    cost = 'provider_cost_dollars_total{provider="acme"}'
+
+    wait_for(lambda: scrape(Api(nginx))[cost] == ANSWER_COST, "the cost")
+    for key in ("bob-secret", "unknown", None):
+        assert cost not in scrape(Api(nginx, key=key))
 
 
 def test_callers_cannot_add_a_series(site):
