@@ -320,6 +320,9 @@ components:
                   message: { enum: [Authentication required, Invalid management token] }
                   correlation_id: { type: string, format: uuid }
                   detail: { type: string }
+                  hint:
+                    description: What to do, if the agent has no credential that would be admitted.
+                    type: string
     BadQuery:
       description: A parameter is wrong; the message names it.
       content:

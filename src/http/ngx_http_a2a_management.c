@@ -2,6 +2,7 @@
 /* The management API: its routes, their parameters and its errors. */
 
 
+#include "http/ngx_http_a2a_access.h"
 #include "http/ngx_http_a2a_management.h"
 #include "wire/ngx_http_a2a_wire.h"
 
@@ -370,7 +371,6 @@ ngx_http_a2a_management_refuse(ngx_http_a2a_ctx_t   *ctx,
 
     status = ngx_http_a2a_management_status(err->kind);
 
-
     ngx_http_a2a_reply_buf(ctx, &b);
 
     ngx_http_a2a_json_object(&b, NULL);
@@ -382,6 +382,15 @@ ngx_http_a2a_management_refuse(ngx_http_a2a_ctx_t   *ctx,
                                   : "Invalid management token");
     ngx_http_a2a_json_string(&b, "correlation_id", &id);
     ngx_http_a2a_json_string(&b, "detail", &detail);
+
+    if (status == NGX_HTTP_UNAUTHORIZED
+        && !ngx_http_a2a_knows_callers(ctx->agent->access))
+    {
+        ngx_http_a2a_json_cstring(&b, "hint",
+                                  "This agent has no keys yet. Add an a2a_key "
+                                  "with scope=manage, and reload nginx.");
+    }
+
     ngx_http_a2a_json_object_end(&b);
     ngx_http_a2a_json_object_end(&b);
 

@@ -376,3 +376,9 @@ def test_outages_are_named_and_recovered_from(lab, page):
     page.clock.fast_forward(5000)
     expect(health).to_have_text("unreachable")
     expect(problem).to_contain_text("nginx did not answer.")
+
+
+def test_a_visitor_to_an_agent_without_keys_is_told_to_add_one(page, lab):
+    page.set_extra_http_headers({"X-Forwarded-For": "192.0.2.1"})
+    page.goto(f"{lab.nginx('a2a on;', graceful=False).url}/api/a2a/dashboard")
+    expect(page.get_by_text("This agent has no keys yet. Add an a2a_key")).to_be_visible()

@@ -113,7 +113,9 @@ function showFailure(error) {
   }
 
   fill(part("problem"));
-  if (status === 403) askForKey(`This page needs scope read or manage. ${messageOf(error)}`, false);
+  const hint = error instanceof ApiError && error.body?.error?.hint;
+  if (hint) askForKey(hint, false);
+  else if (status === 403) askForKey(`This page needs scope read or manage. ${messageOf(error)}`, false);
   else askForKey(hasKey() ? "That key is not valid." : "This agent's tasks are private.", false);
 }
 

@@ -184,12 +184,13 @@ export function overviewView(refresh) {
       );
 
       if (status.tasks) fill(figures, ...tiles(status.tasks, usage));
-      fill(step, `Tasks created every ${span(series.stepSeconds * 1000)}`);
+      fill(step, `New tasks per ${span(series.stepSeconds * 1000)}`);
       traffic.show(trafficBars(series));
       spend.show(spendBars(usage));
 
-      const spent = dollars(addUp(usage.usage).cost);
-      fill(total, `${usage.truncated ? "More than" : "Total"} ${spent} in ${period.value} days`);
+      const { cost } = addUp(usage.usage);
+      const spent = `${usage.truncated ? "More than" : "Total"} ${dollars(cost)}`;
+      fill(total, `${cost === null ? "No known cost" : spent} in ${period.value} days`);
       fill(providers, providerSummary(health.providers));
       fill(models, modelTable(usage.usage));
       fill(recent, page.tasks.length ? taskTable(page.tasks) : noTasks());

@@ -92,7 +92,8 @@ class Answer {
     if (cause) this.output.append(notice(this.taskId ? "Interrupted." : "Not sent.", cause));
 
     const took = span(performance.now() - this.started);
-    const figures = [asText(this.metadata.response_model), costOf(this.metadata), took];
+    const cost = costOf(this.metadata);
+    const figures = [asText(this.metadata.response_model), cost && `cost ${cost}`, took];
     fill(
       this.footer,
       !cause && badge(this.state),
