@@ -39,6 +39,48 @@ ngx_http_a2a_conf_option(ngx_str_t *arg, const char *name, ngx_str_t *value)
 }
 
 
+/* a variable's or a file's name, taken as the secret, is one easy to guess */
+
+static ngx_int_t
+ngx_http_a2a_conf_literal(ngx_conf_t *cf, ngx_str_t *arg)
+{
+    ngx_str_t       name;
+    ngx_file_info_t fi;
+
+    /* nginx ends each word with a NUL, and "arg" is the end of a word */
+
+    if (arg->len > 1 && arg->data[0] == '$'
+        && strspn((char *) arg->data + 1,
+                  "ABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_{}")
+               == arg->len - 1)
+    {
+        ngx_conf_log_error(NGX_LOG_EMERG, cf, 0,
+                           "variables are not expanded in a secret; put it in "
+                           "a file, and write \"file:PATH\"");
+        return NGX_ERROR;
+    }
+
+    if (arg->len == 0 || strpbrk((char *) arg->data, "./") == NULL) {
+        return NGX_OK;
+    }
+
+    name = *arg;
+
+    if (ngx_conf_full_name(cf->cycle, &name, 1) != NGX_OK) {
+        return NGX_ERROR;
+    }
+
+    if (ngx_file_info(name.data, &fi) != NGX_FILE_ERROR && ngx_is_file(&fi)) {
+        ngx_conf_log_error(NGX_LOG_EMERG, cf, 0,
+                           "the secret is the name of a file; to read that "
+                           "file, write \"file:\" before its name");
+        return NGX_ERROR;
+    }
+
+    return NGX_OK;
+}
+
+
 ngx_int_t
 ngx_http_a2a_conf_secret(ngx_conf_t *cf, ngx_str_t *arg, ngx_str_t *secret)
 {
@@ -55,6 +97,9 @@ ngx_http_a2a_conf_secret(ngx_conf_t *cf, ngx_str_t *arg, ngx_str_t *secret)
         if (ngx_http_a2a_conf_read(cf, &name, &text) != NGX_OK) {
             return NGX_ERROR;
         }
+
+    } else if (ngx_http_a2a_conf_literal(cf, arg) != NGX_OK) {
+        return NGX_ERROR;
     }
 
     if (ngx_http_a2a_starts(&text, "\xff\xfe")
