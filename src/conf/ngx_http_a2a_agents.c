@@ -143,7 +143,7 @@ ngx_http_a2a_check_models(ngx_conf_t *cf, ngx_http_a2a_loc_conf_t *alcf)
     for (i = 0; alcf->models && i < alcf->models->list->nelts; i++) {
         names = alcf->models->list->elts;
 
-        if (!ngx_http_a2a_route_knows(alcf->agent, &names[i])) {
+        if (!ngx_http_a2a_route_knows_entry(alcf->agent, &names[i])) {
             return ngx_http_a2a_unknown_model(cf, &alcf->models->place,
                                               &names[i]);
         }
@@ -189,6 +189,32 @@ ngx_http_a2a_init_models(ngx_conf_t *cf, ngx_http_a2a_main_conf_t *amcf,
     }
 
     return ngx_http_a2a_check_models(cf, alcf);
+}
+
+
+/* only a warning, as callers may always name a model */
+static void
+ngx_http_a2a_check_default_model(ngx_conf_t *cf, ngx_http_a2a_agent_t *agent)
+{
+    ngx_uint_t            i, needed;
+    ngx_http_a2a_skill_t *skills;
+
+    skills = agent->skills.elts;
+    needed = 0;
+
+    for (i = 0; i < agent->skills.nelts; i++) {
+        needed |= skills[i].worker == &ngx_http_a2a_llm_worker
+                  && skills[i].model.len == 0;
+    }
+
+    if (needed && !ngx_http_a2a_route_permits(agent, &agent->default_model)) {
+        ngx_conf_log_error(
+            NGX_LOG_WARN, cf, 0,
+            "the default model \"%V\" cannot be used, so a message that names "
+            "no model is refused; set \"a2a_default_model\" to one that "
+            "exists and that \"a2a_models\" permits",
+            &agent->default_model);
+    }
 }
 
 
@@ -310,7 +336,13 @@ ngx_http_a2a_create_agent(ngx_conf_t *cf, ngx_http_a2a_main_conf_t *amcf,
         return NGX_ERROR;
     }
 
-    return agent->enabled ? ngx_http_a2a_check_guard(cf, alcf) : NGX_OK;
+    if (!agent->enabled) {
+        return NGX_OK;
+    }
+
+    ngx_http_a2a_check_default_model(cf, agent);
+
+    return ngx_http_a2a_check_guard(cf, alcf);
 }
 
 

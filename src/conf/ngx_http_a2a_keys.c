@@ -393,7 +393,7 @@ ngx_http_a2a_is_stray_model(ngx_http_a2a_main_conf_t *amcf,
             continue;
         }
 
-        if (ngx_http_a2a_route_knows(agents[i], name)) {
+        if (ngx_http_a2a_route_knows_entry(agents[i], name)) {
             return 0;
         }
 

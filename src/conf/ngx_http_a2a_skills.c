@@ -123,10 +123,20 @@ ngx_http_a2a_offer_own(ngx_conf_t *cf, ngx_http_a2a_agent_t *agent,
             &agent->file, agent->line, &skill->id);
     }
 
-    if (skill->model.len && agent->enabled
-        && !ngx_http_a2a_route_knows(agent, &skill->model))
-    {
-        return ngx_http_a2a_unknown_model(cf, &scf->place, &skill->model);
+    if (skill->model.len && agent->enabled) {
+        if (!ngx_http_a2a_route_knows(agent, &skill->model)) {
+            return ngx_http_a2a_unknown_model(cf, &scf->place, &skill->model);
+        }
+
+        if (!ngx_http_a2a_route_permits(agent, &skill->model)) {
+            ngx_http_a2a_blame(cf, &scf->place);
+
+            return ngx_http_a2a_mistake(
+                cf,
+                "\"a2a_models\" of the agent at %V:%ui does not permit the "
+                "model \"%V\" of the skill \"%V\"",
+                &agent->file, agent->line, &skill->model, &skill->id);
+        }
     }
 
     return ngx_http_a2a_offer(cf, agent, skill) ? NGX_OK : NGX_ERROR;

@@ -291,11 +291,17 @@ ngx_http_a2a_note_limits(ngx_http_a2a_provider_state_t *state,
     ngx_http_a2a_report_t *report;
 
     for (i = 0; i < 2; i++) {
-        if (limits->of[i].remaining < 0) {
+        report = &state->reports[i];
+
+        /* a long answer settles after calls that began later and knew more */
+        if (limits->of[i].remaining < 0 || limits->when < report->heard
+            || (limits->when == report->heard
+                && limits->of[i].remaining > report->remaining))
+        {
             continue;
         }
 
-        report = &state->reports[i];
+        report->heard = limits->when;
 
         report->limit = limits->of[i].limit;
         report->remaining = limits->of[i].remaining;

@@ -31,6 +31,15 @@ ngx_http_a2a_answer_fault(ngx_http_a2a_answer_t *reply, const char *fault)
 }
 
 
+static ngx_int_t
+ngx_http_a2a_answer_oversized(ngx_http_a2a_answer_t *reply, const char *fault)
+{
+    reply->oversized = (reply->status / 100 == 2);
+
+    return ngx_http_a2a_answer_fault(reply, fault);
+}
+
+
 /* the first value stands, so a stream that repeats it costs no memory */
 
 static void
@@ -109,7 +118,7 @@ ngx_http_a2a_answer_text(ngx_http_a2a_answer_t *reply, json_t *value)
     ngx_http_a2a_buf_str(&reply->text, &text);
 
     return reply->text.failed
-               ? ngx_http_a2a_answer_fault(reply, "the answer is too large")
+               ? ngx_http_a2a_answer_oversized(reply, "the answer is too large")
                : NGX_OK;
 }
 
@@ -172,7 +181,7 @@ ngx_http_a2a_answer_tool(ngx_http_a2a_answer_t *reply, json_int_t index,
 
     call = ngx_http_a2a_answer_tool_call(reply, index, id);
     if (call == NULL) {
-        return ngx_http_a2a_answer_fault(reply, "too many tool calls");
+        return ngx_http_a2a_answer_oversized(reply, "too many tool calls");
     }
 
     ngx_http_a2a_answer_name(reply, &call->id, id);
@@ -191,8 +200,8 @@ ngx_http_a2a_answer_tool(ngx_http_a2a_answer_t *reply, json_int_t index,
     reply->tool_bytes += call->arguments.str.len - before;
 
     return call->arguments.failed || reply->tool_bytes > reply->text.max
-               ? ngx_http_a2a_answer_fault(reply,
-                                           "the tool calls are too large")
+               ? ngx_http_a2a_answer_oversized(reply,
+                                               "the tool calls are too large")
                : NGX_OK;
 }
 
@@ -538,13 +547,15 @@ ngx_http_a2a_answer_feed(ngx_http_a2a_answer_t *reply, u_char *p, size_t len)
         return NGX_OK;
     }
 
-    if (reply->format == NGX_HTTP_A2A_FORMAT_STREAM) {
-        rc = ngx_http_a2a_sse_feed(&reply->sse, p, last - p);
-
-    } else {
+    if (reply->format == NGX_HTTP_A2A_FORMAT_JSON) {
         ngx_http_a2a_buf_add(&reply->body, p, last - p);
-        rc = reply->body.failed ? NGX_ABORT : NGX_OK;
+
+        return reply->body.failed ? ngx_http_a2a_answer_oversized(
+                   reply, "the reply is too large")
+                                  : NGX_OK;
     }
+
+    rc = ngx_http_a2a_sse_feed(&reply->sse, p, last - p);
 
     if (rc == NGX_OK) {
         return NGX_OK;

@@ -5,12 +5,13 @@
 #include "route/ngx_http_a2a_route.h"
 
 
-/* works out what the attempt used, tells the host and charges for it */
+/* how long a reply may go on after its last event, for comments and its end */
+#define NGX_HTTP_A2A_LINGER 1000
+
 
 static void
-ngx_http_a2a_attempt_account(ngx_http_a2a_route_t *route)
+ngx_http_a2a_attempt_charge(ngx_http_a2a_route_t *route)
 {
-    ngx_uint_t              used, unsure;
     ngx_http_a2a_usage_t    usage;
     ngx_http_a2a_model_t   *model;
     ngx_http_a2a_answer_t  *answer;
@@ -20,7 +21,64 @@ ngx_http_a2a_attempt_account(ngx_http_a2a_route_t *route)
     answer = route->answer;
     model = attempt->model;
 
-    attempt->duration = ngx_current_msec - route->started;
+    ngx_memzero(&usage, sizeof(ngx_http_a2a_usage_t));
+
+    usage.provider = model->provider->name;
+    usage.model = model->id;
+    usage.owner = route->caller->owner;
+
+    /* the ledger is capped, so made-up names and keys get no rows of their own
+     */
+    if (attempt->outcome == NGX_HTTP_A2A_OUTCOME_CALLER_ERROR
+        && answer->status / 100 != 2)
+    {
+        if (!model->configured) {
+            ngx_str_set(&usage.model, "unknown");
+        }
+
+        if (answer->status == NGX_HTTP_UNAUTHORIZED
+            && ngx_http_a2a_starts(&usage.owner, "bearer:"))
+        {
+            ngx_str_set(&usage.owner, "bearer:refused");
+        }
+    }
+
+    if (model->provider->gateway) {
+        usage.provider =
+            answer->provider.len ? answer->provider : usage.provider;
+        usage.model = answer->model.len ? answer->model : usage.model;
+    }
+
+    usage.requests = 1;
+    usage.failures = attempt->outcome != NGX_HTTP_A2A_OUTCOME_SUCCESS
+                     && attempt->outcome != NGX_HTTP_A2A_OUTCOME_CANCELED;
+    usage.fallbacks = (route->attempts > 1 || answer->fallbacks > 0);
+    usage.unpriced = (attempt->cost < 0);
+    usage.input_tokens = attempt->input_tokens;
+    usage.output_tokens = attempt->output_tokens;
+    usage.cost = ngx_max(attempt->cost, 0);
+
+    ngx_http_a2a_budget_charge(route, &usage);
+}
+
+
+/* works out what the attempt used, tells the host and charges for it */
+
+static void
+ngx_http_a2a_attempt_account(ngx_http_a2a_route_t *route)
+{
+    ngx_uint_t              used, unsure;
+    ngx_http_a2a_model_t   *model;
+    ngx_http_a2a_answer_t  *answer;
+    ngx_http_a2a_attempt_t *attempt;
+
+    attempt = &route->attempt;
+    answer = route->answer;
+    model = attempt->model;
+
+    if (route->linger == NULL) {
+        attempt->duration = ngx_current_msec - route->started;
+    }
 
     if (!route->spoke) {
         attempt->first_output = attempt->duration;
@@ -33,8 +91,9 @@ ngx_http_a2a_attempt_account(ngx_http_a2a_route_t *route)
            || (attempt->outcome == NGX_HTTP_A2A_OUTCOME_CANCELED
                && !answer->failed);
 
-    unsure = attempt->outcome == NGX_HTTP_A2A_OUTCOME_TIMEOUT
-             || (answer->status / 100 == 2 && !answer->failed);
+    unsure =
+        attempt->outcome == NGX_HTTP_A2A_OUTCOME_TIMEOUT
+        || (answer->status / 100 == 2 && (!answer->failed || answer->fault));
 
     route->guessed =
         used && (answer->input_tokens < 0 || answer->output_tokens < 0);
@@ -72,29 +131,8 @@ ngx_http_a2a_attempt_account(ngx_http_a2a_route_t *route)
         attempt->cost = 0;
     }
 
-    ngx_memzero(&usage, sizeof(ngx_http_a2a_usage_t));
-
-    usage.provider = model->provider->name;
-    usage.model = model->id;
-
-    if (model->provider->gateway) {
-        usage.provider =
-            answer->provider.len ? answer->provider : usage.provider;
-        usage.model = answer->model.len ? answer->model : usage.model;
-    }
-
-    usage.owner = route->caller->owner;
-    usage.requests = 1;
-    usage.failures = attempt->outcome != NGX_HTTP_A2A_OUTCOME_SUCCESS
-                     && attempt->outcome != NGX_HTTP_A2A_OUTCOME_CANCELED;
-    usage.fallbacks = (route->attempts > 1 || answer->fallbacks > 0);
-    usage.unpriced = (attempt->cost < 0);
-    usage.input_tokens = attempt->input_tokens;
-    usage.output_tokens = attempt->output_tokens;
-    usage.cost = ngx_max(attempt->cost, 0);
-
+    ngx_http_a2a_attempt_charge(route);
     ngx_http_a2a_settle(attempt);
-    ngx_http_a2a_budget_charge(route, &usage);
 }
 
 
@@ -165,6 +203,17 @@ ngx_http_a2a_attempt_judge(ngx_http_a2a_route_t *route,
 }
 
 
+static void
+ngx_http_a2a_attempt_disarm(void *data)
+{
+    ngx_event_t *timer = data;
+
+    if (timer->timer_set) {
+        ngx_del_timer(timer);
+    }
+}
+
+
 ngx_int_t
 ngx_http_a2a_attempt_conclude(ngx_http_a2a_route_t *route, ngx_uint_t outcome)
 {
@@ -178,6 +227,11 @@ ngx_http_a2a_attempt_conclude(ngx_http_a2a_route_t *route, ngx_uint_t outcome)
     ngx_http_a2a_trace_attempt(route);
 
     route->answer = NULL;
+
+    if (route->linger) {
+        ngx_http_a2a_attempt_disarm(route->linger);
+        route->linger = NULL;
+    }
 
     return rc;
 }
@@ -225,6 +279,46 @@ ngx_http_a2a_attempt_header(ngx_http_a2a_call_t *call)
 }
 
 
+static void
+ngx_http_a2a_attempt_lingered(ngx_event_t *timer)
+{
+    ngx_http_a2a_call_t *call = timer->data;
+
+    call->result = NGX_HTTP_A2A_CALL_ABORTED;
+    call->done(call);
+
+    ngx_http_a2a_call_cancel(call);
+}
+
+
+/* ending the call at once would lose a gateway's figures and the connection */
+static ngx_int_t
+ngx_http_a2a_attempt_linger(ngx_http_a2a_route_t *route,
+                            ngx_http_a2a_call_t  *call)
+{
+    ngx_pool_cleanup_t *cln;
+
+    cln = ngx_pool_cleanup_add(route->pool, sizeof(ngx_event_t));
+    if (cln == NULL) {
+        return NGX_ERROR;
+    }
+
+    ngx_memzero(cln->data, sizeof(ngx_event_t));
+    cln->handler = ngx_http_a2a_attempt_disarm;
+
+    route->attempt.duration = ngx_current_msec - route->started;
+
+    route->linger = cln->data;
+    route->linger->handler = ngx_http_a2a_attempt_lingered;
+    route->linger->data = call;
+    route->linger->log = route->log;
+
+    ngx_add_timer(route->linger, NGX_HTTP_A2A_LINGER);
+
+    return NGX_OK;
+}
+
+
 static ngx_int_t
 ngx_http_a2a_attempt_body(ngx_http_a2a_call_t *call, u_char *p, size_t len)
 {
@@ -232,8 +326,14 @@ ngx_http_a2a_attempt_body(ngx_http_a2a_call_t *call, u_char *p, size_t len)
 
     route = call->data;
 
-    return route->ended ? NGX_ERROR
-                        : ngx_http_a2a_answer_feed(route->answer, p, len);
+    if (route->ended
+        || ngx_http_a2a_answer_feed(route->answer, p, len) != NGX_OK) {
+        return NGX_ERROR;
+    }
+
+    return route->answer->closed && route->linger == NULL
+               ? ngx_http_a2a_attempt_linger(route, call)
+               : NGX_OK;
 }
 
 
@@ -260,8 +360,10 @@ ngx_http_a2a_attempt_prepare(ngx_http_a2a_route_t *route,
 
     /* the input is within the task's size, and the memory within its own cap */
 
-    ngx_http_a2a_buf_init(&b, call->pool, 192 + 4 * route->plan.input_tokens,
-                          NGX_MAX_SIZE_T_VALUE / 4);
+    ngx_http_a2a_buf_init(
+        &b, call->pool,
+        ngx_min(192 + 4 * (size_t) route->plan.input_tokens, max),
+        NGX_MAX_SIZE_T_VALUE / 4);
     ngx_http_a2a_chat_write(&b, &route->chat, model, route->max_tokens);
 
     route->answer = ngx_palloc(call->pool, sizeof(ngx_http_a2a_answer_t));

@@ -209,6 +209,43 @@ ngx_http_a2a_chat_read(ngx_http_a2a_input_t *input, ngx_http_a2a_chat_t *chat,
 }
 
 
+int64_t
+ngx_http_a2a_chat_tokens(ngx_http_a2a_chat_t *chat, ngx_pool_t *pool)
+{
+    size_t                       json;
+    json_t                      *value;
+    ngx_str_t                    text;
+    ngx_uint_t                   i;
+    const ngx_http_a2a_option_t *option;
+
+    json = 0;
+
+    /* tools and schemas are part of the prompt */
+    for (option = ngx_http_a2a_options; chat->has_options && option->name;
+         option++) {
+        value = ngx_http_a2a_setting(chat->input, option->name);
+
+        if (json_is_object(value) || json_is_array(value)) {
+            if (ngx_http_a2a_json_dump(pool, value, &text) != NGX_OK) {
+                return NGX_ERROR;
+            }
+
+            json += text.len;
+            (void) ngx_pfree(pool, text.data);
+        }
+    }
+
+    /* and so are the names and tool calls of ngx_http_a2a_chat_extras() */
+    for (i = 0; chat->input->legacy && i < chat->nmessages; i++) {
+        json += chat->messages[i].metadata.len;
+    }
+
+    return ngx_http_a2a_text_tokens(&chat->prompt)
+           + ngx_http_a2a_message_tokens(chat->messages, chat->nmessages)
+           + (int64_t) json / 3;
+}
+
+
 static void
 ngx_http_a2a_write_options(ngx_http_a2a_buf_t *b, ngx_http_a2a_input_t *input,
                            ngx_uint_t api)

@@ -86,6 +86,7 @@ struct ngx_http_a2a_answer_s {
     const char *fault;
 
     unsigned failed:1;
+    unsigned oversized:1; /* it failed on a limit of ours */
     unsigned finished:1;
     unsigned closed:1; /* the stream's last event has come */
 
@@ -117,6 +118,9 @@ struct ngx_http_a2a_answer_s {
 ngx_int_t ngx_http_a2a_chat_read(ngx_http_a2a_input_t *input,
                                  ngx_http_a2a_chat_t  *chat,
                                  ngx_http_a2a_error_t *err);
+
+/* an estimate of all that a model will read, or NGX_ERROR */
+int64_t ngx_http_a2a_chat_tokens(ngx_http_a2a_chat_t *chat, ngx_pool_t *pool);
 
 /* the body of the request; "max_tokens" is 0 for no limit */
 void ngx_http_a2a_chat_write(ngx_http_a2a_buf_t *b, ngx_http_a2a_chat_t *chat,

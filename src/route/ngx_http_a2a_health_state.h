@@ -23,6 +23,7 @@ typedef struct {
 typedef struct {
     int64_t             limit;
     int64_t             remaining;
+    ngx_http_a2a_time_t heard;
     ngx_http_a2a_time_t until;
     ngx_uint_t          resets; /* "until" is the provider's own word */
 } ngx_http_a2a_report_t;

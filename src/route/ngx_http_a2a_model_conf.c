@@ -25,6 +25,7 @@ ngx_http_a2a_add_model(ngx_conf_t *cf, ngx_http_a2a_provider_t *provider,
     (void) ngx_sprintf(name.data, "%V/%V", &provider->name, id);
 
     ngx_http_a2a_model_init(model, provider, &name, id);
+    model->configured = 1;
     *slot = model;
 
     return model;
@@ -87,9 +88,15 @@ ngx_http_a2a_conf_capabilities(ngx_conf_t *cf, ngx_str_t *arg,
 
     static ngx_str_t chat = ngx_string("chat");
 
-    if (ngx_http_a2a_conf_list(cf, arg, &model->capabilities) != NGX_OK
-        || model->capabilities == NULL)
-    {
+    ngx_strlow(arg->data, arg->data, arg->len);
+
+    if (ngx_http_a2a_conf_list(cf, arg, &model->capabilities) != NGX_OK) {
+        return NGX_ERROR;
+    }
+
+    if (model->capabilities->nelts == 0) {
+        ngx_conf_log_error(NGX_LOG_EMERG, cf, 0,
+                           "\"capabilities=\" names no capability");
         return NGX_ERROR;
     }
 
@@ -97,8 +104,6 @@ ngx_http_a2a_conf_capabilities(ngx_conf_t *cf, ngx_str_t *arg,
     word = model->capabilities->elts;
 
     for (i = 0; i < model->capabilities->nelts; i++, word++) {
-        ngx_strlow(word->data, word->data, word->len);
-
         if (ngx_http_a2a_is(word, "vision") || ngx_http_a2a_is(word, "image")) {
             ngx_str_set(word, "images");
 

@@ -46,6 +46,11 @@ ngx_http_a2a_answer_outcome(ngx_http_a2a_answer_t *answer,
 {
     ngx_uint_t status;
 
+    /* any caller can ask for more than we keep */
+    if (answer->oversized) {
+        return NGX_HTTP_A2A_OUTCOME_CALLER_ERROR;
+    }
+
     status = ngx_http_a2a_answer_status(answer);
 
     if (status == NGX_HTTP_REQUEST_TIME_OUT
@@ -56,6 +61,13 @@ ngx_http_a2a_answer_outcome(ngx_http_a2a_answer_t *answer,
     if (callers_key) {
         return status / 100 == 4 ? NGX_HTTP_A2A_OUTCOME_CALLER_ERROR
                                  : NGX_HTTP_A2A_OUTCOME_ERROR;
+    }
+
+    /* OpenRouter's 402 and OpenAI's 429 for a request that asks too much */
+    if (ngx_http_a2a_starts(&answer->error, "This request requires more")
+        || ngx_http_a2a_starts(&answer->error, "Request too large"))
+    {
+        return NGX_HTTP_A2A_OUTCOME_CALLER_ERROR;
     }
 
     if (status == 402 || ngx_http_a2a_error_is(answer, "insufficient_quota")
@@ -81,7 +93,7 @@ ngx_http_a2a_answer_outcome(ngx_http_a2a_answer_t *answer,
     case NGX_HTTP_FORBIDDEN:
     case NGX_HTTP_NOT_FOUND:
         /* a name that is not configured is the caller's, as is flagged text */
-        return model->state == NULL
+        return !model->configured
                        || (answer->error.len
                            && ngx_strnstr(answer->error.data, "moderation",
                                           answer->error.len))

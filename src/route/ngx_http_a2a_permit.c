@@ -48,6 +48,11 @@ ngx_http_a2a_lists_model(ngx_array_t *list, ngx_http_a2a_model_t *model)
         return 1;
     }
 
+    /* an id stands only for a configured model, as it does in a request */
+    if (!model->configured) {
+        return 0;
+    }
+
     words = list->elts;
 
     /* an id with a slash might be another provider's model, so is not bare */

@@ -347,31 +347,20 @@ ngx_http_a2a_compare_candidates(const void *one, const void *two)
 }
 
 
-static int64_t
-ngx_http_a2a_chat_tokens(ngx_http_a2a_chat_t *chat)
+static ngx_uint_t
+ngx_http_a2a_chat_images(ngx_http_a2a_chat_t *chat)
 {
-    size_t tools;
+    ngx_uint_t i, k, n;
 
-    tools = chat->tools ? json_dumpb(chat->tools, NULL, 0, JSON_COMPACT) : 0;
-
-    return ngx_http_a2a_text_tokens(&chat->prompt)
-           + ngx_http_a2a_message_tokens(chat->messages, chat->nmessages)
-           + (int64_t) tools / 3;
-}
-
-
-static void
-ngx_http_a2a_plan_measure(ngx_http_a2a_plan_t *plan, ngx_http_a2a_chat_t *chat)
-{
-    ngx_uint_t i, k;
-
-    plan->input_tokens = ngx_http_a2a_chat_tokens(chat);
+    n = 0;
 
     for (i = 0; i < chat->nmessages; i++) {
         for (k = 0; k < chat->messages[i].nparts; k++) {
-            plan->images += ngx_http_a2a_is_file(&chat->messages[i].parts[k]);
+            n += ngx_http_a2a_is_file(&chat->messages[i].parts[k]);
         }
     }
+
+    return n;
 }
 
 
@@ -380,7 +369,7 @@ ngx_http_a2a_plan_measure(ngx_http_a2a_plan_t *plan, ngx_http_a2a_chat_t *chat)
 static void
 ngx_http_a2a_plan_forget(ngx_http_a2a_plan_t *plan, ngx_http_a2a_chat_t *chat)
 {
-    int64_t                 room, tokens;
+    int64_t                 room;
     ngx_uint_t              i, n;
     ngx_http_a2a_message_t *earlier;
 
@@ -396,14 +385,14 @@ ngx_http_a2a_plan_forget(ngx_http_a2a_plan_t *plan, ngx_http_a2a_chat_t *chat)
 
     room -= ngx_http_a2a_expected_output(chat);
     earlier = chat->messages + chat->first_earlier;
-    tokens = ngx_http_a2a_chat_tokens(chat);
 
     for (n = 0; n < chat->nearlier; n++) {
-        if (ngx_http_a2a_padded(tokens) <= room && !earlier[n].from_agent) {
+        if (ngx_http_a2a_padded(plan->input_tokens) <= room
+            && !earlier[n].from_agent) {
             break;
         }
 
-        tokens -= ngx_http_a2a_message_tokens(&earlier[n], 1);
+        plan->input_tokens -= ngx_http_a2a_message_tokens(&earlier[n], 1);
     }
 
     chat->nearlier -= n;
@@ -469,11 +458,16 @@ ngx_http_a2a_plan(ngx_http_a2a_route_t *route)
         return NGX_ERROR;
     }
 
+    plan->input_tokens = ngx_http_a2a_chat_tokens(&route->chat, route->pool);
+    if (plan->input_tokens == NGX_ERROR) {
+        return NGX_ERROR;
+    }
+
     if (route->chat.nearlier) {
         ngx_http_a2a_plan_forget(plan, &route->chat);
     }
 
-    ngx_http_a2a_plan_measure(plan, &route->chat);
+    plan->images = ngx_http_a2a_chat_images(&route->chat);
 
     if (plan->members == NULL || plan->ncandidates == 0) {
         return NGX_OK;

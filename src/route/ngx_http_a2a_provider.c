@@ -123,6 +123,7 @@ ngx_http_a2a_model_init(ngx_http_a2a_model_t    *model,
     model->output_price = model->input_price;
     model->context = NGX_HTTP_A2A_UNKNOWN;
     model->capabilities = NULL;
+    model->configured = 0;
     model->state = NULL;
 }
 
@@ -238,22 +239,17 @@ static size_t
 ngx_http_a2a_key_length(u_char *p, size_t len, ngx_uint_t word_start,
                         const ngx_str_t *key)
 {
-    size_t i, n, longest;
+    size_t  n, longest;
+    u_char *piece;
 
+    n = ngx_min(key->len, NGX_HTTP_A2A_KEY_PIECE);
+    piece = n && n <= len ? memmem(key->data, key->len, p, n) : NULL;
     longest = 0;
 
-    for (i = 0; i + longest < key->len; i++) {
-        n = 0;
-
-        while (n < len && i + n < key->len && p[n] == key->data[i + n]) {
-            n++;
-        }
-
-        longest = ngx_max(longest, n);
-    }
-
-    if (longest < ngx_min(key->len, NGX_HTTP_A2A_KEY_PIECE)) {
-        longest = 0;
+    while (piece && longest < len && piece + longest < key->data + key->len
+           && p[longest] == piece[longest])
+    {
+        longest++;
     }
 
     /* a gateway may quote a key of its own, and OpenAI a half-masked one */
@@ -329,7 +325,9 @@ ngx_http_a2a_message_tokens(ngx_http_a2a_message_t *messages, ngx_uint_t n)
     tokens = 0;
 
     for (i = 0; i < n; i++) {
-        tokens += NGX_HTTP_A2A_MESSAGE_TOKENS;
+        /* a role is the caller's text too, though the usual ones are short */
+        tokens +=
+            NGX_HTTP_A2A_MESSAGE_TOKENS + messages[i].chat_role.len / 10 * 3;
 
         for (k = 0; k < messages[i].nparts; k++) {
             part = &messages[i].parts[k];

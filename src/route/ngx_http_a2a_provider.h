@@ -88,6 +88,8 @@ typedef struct {
     /* ngx_str_t, with "vision" spelled "images"; NULL: not declared */
     ngx_array_t *capabilities;
 
+    ngx_uint_t configured; /* 0: a name that only a caller gave */
+
     ngx_http_a2a_model_state_t *state; /* NULL unless it is configured */
 } ngx_http_a2a_model_t;
 

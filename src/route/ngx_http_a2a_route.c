@@ -240,7 +240,7 @@ ngx_http_a2a_route_reserved(ngx_http_a2a_op_t *op)
 
     /* a shorter answer may fit; each try asks for less, so this ends */
 
-    room = op->budget - op->spent - op->held;
+    room = ngx_max(op->budget - op->spent, 0) - op->held;
 
     if (room > 0 && room < op->amount
         && ngx_http_a2a_budget_fit(route, room) == NGX_OK)

@@ -82,11 +82,12 @@ struct ngx_http_a2a_route_s {
     ngx_http_a2a_candidate_t *called;    /* the latest that was */
     ngx_http_a2a_attempt_t    attempt;
     ngx_http_a2a_answer_t    *answer; /* in the call's pool */
-    ngx_http_a2a_time_t       began;
-    ngx_msec_t                started;
-    ngx_uint_t                attempts;
-    ngx_uint_t                skips;
-    ngx_uint_t                refusals; /* skips that waiting cannot cure */
+    ngx_event_t        *linger; /* set once a stream's last event has come */
+    ngx_http_a2a_time_t began;
+    ngx_msec_t          started;
+    ngx_uint_t          attempts;
+    ngx_uint_t          skips;
+    ngx_uint_t          refusals; /* skips that waiting cannot cure */
 
     int64_t              max_tokens; /* of this attempt; 0: no limit */
     ngx_http_a2a_money_t ceiling;    /* what it may cost, for the key's hold */

@@ -340,13 +340,37 @@ ngx_http_a2a_route_is_local(ngx_http_a2a_agent_t *agent)
 }
 
 
-/* this goes by what exists, as a key's list may be wider than an agent's */
-
 ngx_uint_t
 ngx_http_a2a_route_knows(ngx_http_a2a_agent_t *agent, ngx_str_t *name)
 {
     ngx_http_a2a_plan_t plan;
 
-    return (name->len && name->data[name->len - 1] == '*')
-           || ngx_http_a2a_resolve(agent, name, &plan) == NGX_OK;
+    return ngx_http_a2a_resolve(agent, name, &plan) == NGX_OK;
+}
+
+
+ngx_uint_t
+ngx_http_a2a_route_permits(ngx_http_a2a_agent_t *agent, ngx_str_t *name)
+{
+    ngx_uint_t             i;
+    ngx_http_a2a_plan_t    plan;
+    ngx_http_a2a_member_t *members;
+
+    if (ngx_http_a2a_resolve(agent, name, &plan) != NGX_OK) {
+        return 0;
+    }
+
+    if (plan.members == NULL) {
+        return ngx_http_a2a_permits_directly(agent, NULL, plan.model);
+    }
+
+    members = plan.members->elts;
+
+    for (i = 0; i < plan.members->nelts; i++) {
+        if (ngx_http_a2a_permits(agent, NULL, plan.combo, members[i].model)) {
+            return 1;
+        }
+    }
+
+    return 0;
 }

@@ -31,9 +31,18 @@ ngx_int_t ngx_http_a2a_route_init_agent(ngx_conf_t               *cf,
 /* whether the agent has a gateway or a provider's model to use */
 ngx_uint_t ngx_http_a2a_route_usable(ngx_http_a2a_agent_t *agent);
 
-/* whether a configured name, as in a skill or a key, can lead anywhere */
+/* whether a configured name leads anywhere, permitted or not */
 ngx_uint_t ngx_http_a2a_route_knows(ngx_http_a2a_agent_t *agent,
                                     ngx_str_t            *name);
+
+/* the same for an entry of a list of models, which may end in "*" */
+#define ngx_http_a2a_route_knows_entry(agent, name)                            \
+    ((name)->data[(name)->len - 1] == '*'                                      \
+     || ngx_http_a2a_route_knows(agent, name))
+
+/* whether a request for this name has a model that "a2a_models" permits */
+ngx_uint_t ngx_http_a2a_route_permits(ngx_http_a2a_agent_t *agent,
+                                      ngx_str_t            *name);
 
 /* whether routing could spend a stored key, and could call a local URI */
 ngx_uint_t ngx_http_a2a_route_spends(ngx_http_a2a_agent_t *agent);

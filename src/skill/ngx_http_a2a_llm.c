@@ -98,10 +98,11 @@ static ngx_int_t
 ngx_http_a2a_llm_check(ngx_http_a2a_agent_t *agent, ngx_http_a2a_skill_t *skill,
                        ngx_http_a2a_input_t *input, ngx_http_a2a_error_t *err)
 {
-    ngx_str_t          *name;
-    ngx_uint_t          i, k;
-    ngx_http_a2a_chat_t chat;
-    ngx_http_a2a_plan_t plan;
+    ngx_str_t           *name;
+    ngx_uint_t           i, k;
+    ngx_http_a2a_chat_t  chat;
+    ngx_http_a2a_plan_t  plan;
+    ngx_http_a2a_part_t *part;
 
     if (ngx_http_a2a_chat_read(input, &chat, err) != NGX_OK) {
         return NGX_ERROR;
@@ -109,7 +110,18 @@ ngx_http_a2a_llm_check(ngx_http_a2a_agent_t *agent, ngx_http_a2a_skill_t *skill,
 
     for (i = 0; i < input->nmessages; i++) {
         for (k = 0; k < input->messages[i].nparts; k++) {
-            if (!ngx_http_a2a_llm_takes(&input->messages[i].parts[k])) {
+            part = &input->messages[i].parts[k];
+
+            if (ngx_http_a2a_is_file(part) && ngx_http_a2a_is_image(part)
+                && ngx_http_a2a_is_system(&input->messages[i]))
+            {
+                return ngx_http_a2a_error(err, NGX_HTTP_A2A_ERR_MEDIA_TYPE,
+                                          "messages[%ui] is a system message, "
+                                          "which cannot hold an image",
+                                          i);
+            }
+
+            if (!ngx_http_a2a_llm_takes(part)) {
                 return ngx_http_a2a_error(
                     err, NGX_HTTP_A2A_ERR_MEDIA_TYPE,
                     "parts[%ui] cannot be given to a model: a file must have "

@@ -7,6 +7,7 @@ import pytest
 
 PROVIDER = "a2a_provider p { url http://127.0.0.1:1/v1; model m; }\n"
 KEYED_PROVIDER = PROVIDER.replace("model m;", "model m; key hunter2;")
+GATEWAY = "a2a_gateway http://127.0.0.1:1/v1;"
 SERVICE = "pass http://127.0.0.1:1/;"
 SKILL = f"a2a_skill s {{ {SERVICE} }}\n"
 UNGUARDED = 'add "a2a_key" or "a2a_identity", or say "a2a_require_key off"'
@@ -82,6 +83,11 @@ ERRORS = [
     ("a2a on;\na2a_skill s { prompt p; model chep; } #!", 'unknown model "chep"', PROVIDER),
     ("a2a on;\na2a_default_model chep; #!", '"chep"', PROVIDER),
     ("a2a on;\na2a_models p/m chep; #!", '"chep"', PROVIDER),
+    (
+        "a2a on; a2a_gateway /v1; a2a_models a;\na2a_skill s { prompt p; model b; } #!",
+        'does not permit the model "b"',
+    ),
+    ("a2a on;\na2a_skill s { prompt p; model p/*; } #!", r'unknown model "p/\*"', PROVIDER),
     ("a2a_builtin_skills helth-report;", '"helth-report"; choose from .*health-report'),
     (f"a2a on; {SKILL}a2a_default_skill z; #!", r'no skill "z".*\[s, .*list-capabilities\]'),
     ("a2a on;\na2a_default_skill smart-routing; #!", "add the gateway or provider"),
@@ -105,12 +111,18 @@ WARNINGS = [
     (f"a2a on; {SKILL.strip()} a2a_require_key on;", "refuses every caller"),
     (f"a2a on; {SKILL}a2a_key a hunter2 budget=$5/day; #!", "a2a_store redis://"),
     ("a2a on; a2a_builtin_skills smart-routing;", '"smart-routing" is left out'),
+    (f"a2a on; {GATEWAY} a2a_models a;", 'default model "auto" cannot be used'),
+    (f"a2a on; {GATEWAY} a2a_models a; a2a_default_model b;", 'default model "b" cannot be used'),
+    ("a2a on;", 'default model "auto" cannot be used', PROVIDER.replace("model m;", "")),
     ("a2a_identity user-$remote_user;", "admits everyone"),
 ]
 
 SOUND = [
     ("a2a on; a2a_gateway http://127.0.0.1:1/v1;", ""),
     ("a2a on; a2a_gateway /v1; a2a_require_key off;", ""),
+    (f"a2a on; {GATEWAY} a2a_models a*; a2a_default_model ab;", ""),
+    ("a2a on; a2a_models p/m;", PROVIDER),
+    ("a2a on;", PROVIDER.replace("model m;", "model m capabilities=Tools capabilities=vision;")),
     ("a2a on; a2a_require_key off;", KEYED_PROVIDER),
     ("a2a on; a2a_identity $remote_user;", KEYED_PROVIDER),
     (f"a2a on; a2a_builtin_skills off; {SKILL}", KEYED_PROVIDER),

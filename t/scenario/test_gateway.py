@@ -254,3 +254,34 @@ def test_a_callers_bad_key_or_limit_is_theirs_alone(agent):
         assert ask(ng, key="theirs").trace == [("unknown", "caller_error")]
     state = health(ng, "gateway")
     assert (state["failuresInRow"], state["retryAfterMs"], state["quotas"]) == (0, 0, [])
+
+
+def test_a_reply_that_stays_open_after_its_end(agent):
+    ng, mock = agent
+    late = b": x-omniroute-response-cost=0.5\n\n"
+    chunks = [chat_chunk("all"), sse("[DONE]"), late, Gate()]
+    mock.handler = Reply(type="text/event-stream", chunks=chunks)
+    watch = Watch(ng)
+    for task in (ask(ng), watch.end()):
+        assert (task.state, task.text, task.cost) == ("completed", "all", 0.5)
+    for request in mock.requests:
+        request.wait_closed()
+
+
+def test_a_stream_leaves_its_connection_for_the_next_call(agent):
+    ng, mock = agent
+    for _ in range(2):
+        call = {"messages": HI}
+        list(ng.rpc_stream("message/stream", call, path="/own"))
+    first, second = mock.requests
+    assert first.peer == second.peer
+
+
+def test_made_up_keys_and_names_do_not_fill_the_ledger(lab, store):
+    mock = lab.mock(chat_error(401))
+    server = f"a2a on; a2a_gateway {mock.url}; a2a_require_key off; a2a_key k k scope=manage;"
+    ng = lab.nginx(server, store=store)
+    for n in range(3):
+        ask(ng, key=f"guess{n}", model=f"name{n}")
+    rows = ledger(ng, "gateway", "k")
+    assert [(row["model"], row["failures"]) for row in rows] == [("unknown", 3)]

@@ -107,6 +107,15 @@ def test_images_reach_both_apis(agent):
     ]
 
 
+def test_an_image_is_no_instruction(agent):
+    ng, mock = agent
+    image = {"type": "image_url", "image_url": {"url": "data:image/png;base64,aGk="}}
+    messages = [{"role": "system", "content": [image]}, {"role": "user", "content": "hi"}]
+    reply = ng.rpc("message/send", {"messages": messages, "metadata": {"model": "a/m"}})
+    assert "system message" in reply.error["message"]
+    assert not mock.requests
+
+
 def test_other_parts_are_text_or_refused(agent):
     ng, mock = agent
     note = {"raw": base64.b64encode("né\0".encode()).decode(), "mediaType": "text/plain"}

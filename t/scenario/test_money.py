@@ -139,6 +139,29 @@ def test_a_hold_allows_for_more_input_than_was_estimated(agent):
     assert watch.end().cost == 0.1
 
 
+LONG = "x" * 6000
+
+
+@pytest.mark.parametrize(
+    ("message", "settings"),
+    [
+        ({}, {"tools": [{"function": {"description": LONG}}]}),
+        ({}, {"tools": [{"function": {"description": LONG, "maximum": 10**30}}]}),
+        ({}, {"response_format": {"json_schema": {"description": LONG}}}),
+        ({"name": LONG}, {}),
+        ({"role": "assistant", "tool_calls": [{"function": {"arguments": LONG}}]}, {}),
+    ],
+    ids=["tools", "huge number", "schema", "name", "tool calls"],
+)
+def test_all_that_a_model_reads_is_estimated(agent, message, settings):
+    ng, mock = agent
+    hi = {"role": "user", "content": "hi"}
+    metadata = {"model": "reader/m", "budget": 5} | settings
+    reply = ng.rpc("message/send", {"messages": [hi | message, hi], "metadata": metadata}, key=BOSS)
+    assert "estimated cost" in reply.text
+    assert not mock.requests
+
+
 def test_a_refused_call_costs_a_budget_nothing(agent):
     ng, mock = agent
     options = {"key": "k-month", "model": "cent/m", "max_tokens": 25}

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from harness import CUT, Gate, chat, chat_error, free_port, wait_for
+from harness import CUT, Gate, Reply, chat, chat_error, free_port, wait_for
 from routing import Watch, ask, calls, health, providers, send
 
 FLAKY = ("down", "late", "broke", "picky", "busy", "hasty", "poor", "told", "counted", "wordy")
@@ -27,6 +27,7 @@ def servers(module_lab, store):
         "counted": "model m; quota requests=5 per=1d;",
         "wordy": "model m; quota tokens=20 per=1h;",
         "renews": "model m; quota requests=1 per=300ms;",
+        "stale": "model m;",
         "s": "model a input=1 output=9; model b input=2 output=2; model c; model d; model e;",
         "cheap": "model m input=1 output=1 context=1k capabilities=chat;",
         "dear": "model m input=9 output=9 capabilities=vision,tools;"
@@ -50,6 +51,7 @@ def servers(module_lab, store):
         a2a_key one k-one models=s/b;
         a2a_key combo k-combo models=pair;
         a2a_key picks k-picks models=pair,s/b;
+        a2a_key bare k-bare models=b;
         a2a_key star k-star models=open/*;
         a2a_key auto k-auto models=cheap/m,dear/m,dear/e;
         location /narrow { a2a on; a2a_namespace narrow; a2a_models s/b; }
@@ -120,7 +122,15 @@ def test_a_stream_falls_back_only_before_its_first_token(agent):
 
 def test_a_callers_mistake_neither_falls_back_nor_trips(agent):
     ng, mock = agent
-    for reply in (chat_error(400), chat_error(422), chat_error(403, "requires moderation")):
+    many = [{"id": f"c{i}", "function": {"name": "f", "arguments": ""}} for i in range(129)]
+    for reply in (
+        chat_error(400),
+        chat_error(422),
+        chat_error(403, "requires moderation"),
+        chat_error(402, "This request requires more credits, or fewer max_tokens."),
+        chat_error(429, "Request too large for m on tokens per min (TPM)", "tokens"),
+        Reply({"choices": [{"message": {"tool_calls": many}}]}),
+    ):
         mock.queue(reply)
         assert ask(ng, combo="picky").trace == [("picky", "caller_error")]
     assert ask(ng, combo="picky").winner == "picky/m"
@@ -211,6 +221,22 @@ def test_quotas(agent):
     assert "quota" in skipped["reason"] and 300_000 < skipped["retry_after_ms"] <= 360_100
 
 
+def test_a_long_answer_does_not_bring_back_an_old_quota(agent):
+    ng, mock = agent
+
+    def left(count):
+        return {"x-ratelimit-remaining-requests": count, "x-ratelimit-reset-requests": "1h"}
+
+    gate = Gate()
+    mock.queue(chat("a", gate, headers=left("1")), chat("b", headers=left("0")))
+    watch = Watch(ng, model="stale/m")
+    watch.text()
+    ask(ng, model="stale/m")
+    gate.open()
+    watch.end()
+    assert "quota is used up" in ask(ng, model="stale/m").cause
+
+
 def test_priority_and_round_robin(agent):
     ng, _ = agent
     assert winners(ng, 8, combo="pair") == {"s/a": 8}
@@ -295,6 +321,8 @@ def test_lists_of_models_hold_for_every_target(agent):
         ("k-combo", "s/a", None),
         ("k-combo", "turns", None),
         ("k-picks", "pair", "s/b"),
+        ("k-bare", "s/b", "s/b"),
+        ("k-bare", "open/b", None),
         ("k-star", "open/x", "open/x"),
         ("k-star", "auto", None),
     ):
@@ -319,6 +347,7 @@ def test_lists_of_models_hold_for_every_target(agent):
         ("a2a_provider p { url /v1; model m input=cheap; }", 'invalid price "cheap"'),
         ("a2a_provider p { url /v1; model m inptu=1; }", 'invalid parameter "inptu"'),
         ("a2a_provider p { url /v1; model m context=0; }", 'invalid number "0"'),
+        ("a2a_provider p { url /v1; model m capabilities=; }", "names no capability"),
         ("a2a_provider p { url /v1; quota requests=1; }", "per=TIME"),
         ("a2a_provider p { url /v1; breaker 5; }", "failures= or open="),
         ("a2a_combo c p/m;", '"p/m" of combo "c" is not PROVIDER/MODEL'),
