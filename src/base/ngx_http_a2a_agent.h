@@ -91,6 +91,8 @@ typedef struct {
     ngx_str_t            ssl_client_verify;
     ngx_str_t            traceparent; /* only a well-formed one */
     ngx_uint_t           https;
+
+    ngx_proxy_protocol_t *proxy_protocol; /* or NULL */
 } ngx_http_a2a_origin_t;
 
 

@@ -5,7 +5,7 @@
 #include "conf/ngx_http_a2a_conf.h"
 
 
-#define NGX_HTTP_A2A_NAME_MAX      64
+#define NGX_HTTP_A2A_PLAIN_ID_MAX  64
 #define NGX_HTTP_A2A_TASK_SIZE_MIN 1024
 #define NGX_HTTP_A2A_TASK_SIZE_MAX (256 * 1024 * 1024)
 
@@ -46,7 +46,7 @@ ngx_http_a2a_check_id(ngx_conf_t *cf, const char *what, ngx_str_t *id)
         }
     }
 
-    if (i == id->len && i > 0 && i <= NGX_HTTP_A2A_NAME_MAX) {
+    if (i == id->len && i > 0 && i <= NGX_HTTP_A2A_PLAIN_ID_MAX) {
         return NGX_OK;
     }
 
@@ -54,7 +54,7 @@ ngx_http_a2a_check_id(ngx_conf_t *cf, const char *what, ngx_str_t *id)
         cf,
         "invalid %s \"%V\": use up to %d letters, digits, \"-\", \"_\" and "
         "\".\", starting with a letter or a digit",
-        what, id, NGX_HTTP_A2A_NAME_MAX);
+        what, id, NGX_HTTP_A2A_PLAIN_ID_MAX);
 }
 
 

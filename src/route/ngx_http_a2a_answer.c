@@ -550,9 +550,16 @@ ngx_http_a2a_answer_feed(ngx_http_a2a_answer_t *reply, u_char *p, size_t len)
     if (reply->format == NGX_HTTP_A2A_FORMAT_JSON) {
         ngx_http_a2a_buf_add(&reply->body, p, last - p);
 
-        return reply->body.failed ? ngx_http_a2a_answer_oversized(
-                   reply, "the reply is too large")
-                                  : NGX_OK;
+        if (!reply->body.failed) {
+            return NGX_OK;
+        }
+
+        /* an answer is billed whether or not we can keep it */
+        if (reply->status / 100 == 2) {
+            reply->seen_tokens = reply->body.max / 4;
+        }
+
+        return ngx_http_a2a_answer_oversized(reply, "the reply is too large");
     }
 
     rc = ngx_http_a2a_sse_feed(&reply->sse, p, last - p);

@@ -167,11 +167,15 @@ ngx_http_a2a_attempt_judge(ngx_http_a2a_route_t *route,
             words, sizeof(words), &answer->error,
             ngx_http_a2a_provider_key(model->provider, route->caller));
 
-        ngx_http_a2a_route_cause(route, "API [%ui]: %*s%s", answer->status, len,
-                                 words,
-                                 len             ? ""
-                                 : answer->fault ? answer->fault
-                                                 : "no cause was given");
+        ngx_http_a2a_route_cause(
+            route, "API [%ui]: %*s%s", answer->status, len, words,
+            len             ? ""
+            : answer->fault ? answer->fault
+            : answer->status == NGX_HTTP_NOT_FOUND
+                    || answer->status == NGX_HTTP_NOT_ALLOWED
+                ? "the target has no chat API; check its path, and the "
+                  "location that should serve it"
+                : "no cause was given");
 
         return ngx_http_a2a_answer_outcome(
             answer, model, ngx_http_a2a_attempt_callers_key(route));

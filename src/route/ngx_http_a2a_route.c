@@ -139,8 +139,8 @@ ngx_http_a2a_route_called(ngx_http_a2a_call_t *call)
     }
 
     ngx_log_error((ngx_http_a2a_is_fault(outcome) ? NGX_LOG_ERR : NGX_LOG_INFO),
-                  route->log, 0, "a2a: task %V: \"%V\" at %V: %V",
-                  &route->vars->task_id, &route->called->model->name,
+                  route->log, 0, "a2a: \"%V\" at %V: %V",
+                  &route->called->model->name,
                   &route->called->model->provider->target->text, &route->cause);
 
     if (route->spoke || !ngx_http_a2a_is_fault(outcome)) {

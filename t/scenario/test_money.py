@@ -91,6 +91,15 @@ def test_a_failed_attempt_counts_what_it_used(agent):
     assert (row["failures"], row["cost"]) == (1, 0.02)
 
 
+def test_an_answer_too_large_to_keep_is_charged_and_trips_nothing(lab):
+    mock = lab.mock(chat("x" * 9000))
+    http = providers(mock, p=f"{CENT} breaker failures=1;")
+    ng = lab.nginx("a2a on; a2a_task_max_size 8k;", http)
+    task = ask(ng, model="p/m", max_tokens=1500)
+    assert (task.state, task.cost) == ("failed", 15)
+    assert health(ng, "p")["breaker"] == "CLOSED"
+
+
 def test_a_canceled_call_counts_what_it_used_and_frees_the_rest(agent):
     ng, mock = agent
     options = {"key": "k-quits", "model": "left/m"}
