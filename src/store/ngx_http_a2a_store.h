@@ -92,7 +92,8 @@ typedef enum {
      * LIST   in: head.id;  out: items (ngx_http_a2a_stored_hook_t), by id
      * ACK    in: head.id, hook.id, hook.cursor, hook.attempts, timeout.  Ends
      *        the claim: the webhook is idle if the cursor is at the end of the
-     *        log, and else due after the timeout, which may be 0
+     *        log, and else due after the timeout, which may be 0.  A cursor
+     *        behind the stored one is from a lapsed claim, and changes nothing
      */
     NGX_HTTP_A2A_OP_HOOK_SET,
     NGX_HTTP_A2A_OP_HOOK_DELETE,

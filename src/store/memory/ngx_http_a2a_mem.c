@@ -430,6 +430,13 @@ ngx_http_a2a_mem_submit(ngx_http_a2a_op_t *op)
     m = op->space->store->data;
     command = &ngx_http_a2a_mem_commands[op->type];
 
+    /* an exiting worker has given up its slot, which may be another's by now */
+
+    if (m->slot == NULL) {
+        ngx_http_a2a_store_done(op, NGX_HTTP_A2A_STORE_DOWN);
+        return;
+    }
+
     ngx_http_a2a_mem_lock(m);
 
     if (m->slot->worker || ngx_http_a2a_mem_join(m) == NGX_OK) {

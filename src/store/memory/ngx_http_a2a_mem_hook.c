@@ -158,6 +158,10 @@ ngx_http_a2a_mem_hook_ack(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op)
         return NGX_HTTP_A2A_STORE_NOT_FOUND;
     }
 
+    if (op->hook.cursor < hook->cursor) {
+        return NGX_HTTP_A2A_STORE_OK;
+    }
+
     hook->cursor = op->hook.cursor;
     hook->attempts = op->hook.attempts;
 

@@ -209,6 +209,8 @@ ngx_http_a2a_mem_exit_worker(ngx_http_a2a_store_t *store)
         ngx_http_a2a_mem_lock(m);
         ngx_http_a2a_mem_retire(m, m->slot);
         ngx_http_a2a_mem_unlock(m);
+
+        m->slot = NULL;
     }
 }
 
