@@ -11,6 +11,9 @@
 
 #define ngx_http_a2a_transfer(call) ((ngx_http_a2a_transfer_t *) (call))
 
+#define ngx_http_a2a_call_push(t, name, prefix, value)                         \
+    ngx_http_a2a_call_add(t, name, prefix, value, 0)
+
 
 static void ngx_http_a2a_call_step(ngx_event_t *ev);
 static void ngx_http_a2a_call_timer(ngx_event_t *ev);
@@ -132,11 +135,25 @@ ngx_http_a2a_call(ngx_pool_t *owner, ngx_http_a2a_target_t *target,
 }
 
 
-static ngx_int_t
-ngx_http_a2a_call_push(ngx_http_a2a_transfer_t *t, const char *name,
-                       const char *prefix, const ngx_str_t *value)
+/* "text" is a caller's, and must also decode to what it was */
+
+static ngx_inline ngx_uint_t
+ngx_http_a2a_must_encode(const ngx_str_t *value, size_t i, ngx_uint_t text)
 {
-    u_char          *p, c;
+    u_char c = value->data[i];
+
+    return c < ' ' || c > '~'
+           || (text
+               && (c == '%' || (c == ' ' && (i == 0 || i == value->len - 1))));
+}
+
+
+static ngx_int_t
+ngx_http_a2a_call_add(ngx_http_a2a_transfer_t *t, const char *name,
+                      const char *prefix, const ngx_str_t *value,
+                      ngx_uint_t text)
+{
+    u_char          *p;
     size_t           i, len, size;
     ngx_table_elt_t *h;
 
@@ -148,7 +165,7 @@ ngx_http_a2a_call_push(ngx_http_a2a_transfer_t *t, const char *name,
     size = len + ngx_strlen(prefix) + value->len + 1;
 
     for (i = 0; i < value->len; i++) {
-        size += (value->data[i] < ' ' || value->data[i] > '~') ? 2 : 0;
+        size += ngx_http_a2a_must_encode(value, i, text) ? 2 : 0;
     }
 
     p = ngx_pnalloc(t->call.pool, size);
@@ -172,13 +189,11 @@ ngx_http_a2a_call_push(ngx_http_a2a_transfer_t *t, const char *name,
     p = ngx_cpymem(h->value.data, prefix, ngx_strlen(prefix));
 
     for (i = 0; i < value->len; i++) {
-        c = value->data[i];
-
-        if (c < ' ' || c > '~') {
-            p = ngx_sprintf(p, "%%%02Xd", (int) c);
+        if (ngx_http_a2a_must_encode(value, i, text)) {
+            p = ngx_sprintf(p, "%%%02Xd", (int) value->data[i]);
 
         } else {
-            *p++ = c;
+            *p++ = value->data[i];
         }
     }
 
@@ -195,7 +210,8 @@ ngx_int_t
 ngx_http_a2a_call_header(ngx_http_a2a_call_t *call, const char *name,
                          const ngx_str_t *value)
 {
-    return ngx_http_a2a_call_push(ngx_http_a2a_transfer(call), name, "", value);
+    return ngx_http_a2a_call_add(ngx_http_a2a_transfer(call), name, "", value,
+                                 1);
 }
 
 

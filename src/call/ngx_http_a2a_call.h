@@ -132,7 +132,7 @@ ngx_http_a2a_call_t *ngx_http_a2a_call(ngx_pool_t            *owner,
                                        ngx_http_a2a_target_t *target,
                                        ngx_http_a2a_origin_t *origin);
 
-/* copies the value, percent-encoding bytes that a header cannot hold */
+/* copies the value, percent-encoding "%" and what a header cannot hold */
 ngx_int_t ngx_http_a2a_call_header(ngx_http_a2a_call_t *call, const char *name,
                                    const ngx_str_t *value);
 

@@ -12,6 +12,9 @@
 #define NGX_HTTP_A2A_RESOLVE_AGAIN   5
 #define NGX_HTTP_A2A_RESOLVE_TIMEOUT 30000
 
+/* how long a call waits for a new answer when it has the last one */
+#define NGX_HTTP_A2A_RESOLVE_PATIENCE 1000
+
 
 /* the balancer's state for one request */
 typedef struct {
@@ -194,6 +197,10 @@ ngx_http_a2a_peer_resolve(ngx_http_a2a_transfer_t *t)
 
     ngx_conf_init_msec_value(ctx->timeout, NGX_HTTP_A2A_RESOLVE_TIMEOUT);
 
+    if (peer->naddrs) {
+        ctx->timeout = ngx_min(ctx->timeout, NGX_HTTP_A2A_RESOLVE_PATIENCE);
+    }
+
     t->resolving = ctx;
 
     if (ngx_resolve_name(ctx) != NGX_OK) {
@@ -348,20 +355,27 @@ ngx_http_a2a_peer_save_session(ngx_peer_connection_t *pc, void *data)
 static ngx_int_t
 ngx_http_a2a_peer_init(ngx_http_request_t *r, ngx_http_upstream_srv_conf_t *us)
 {
-    ngx_http_a2a_dial_t   *dial;
-    ngx_peer_connection_t *pc = &r->upstream->peer;
+    ngx_http_a2a_dial_t     *dial;
+    ngx_peer_connection_t   *pc = &r->upstream->peer;
+    ngx_http_a2a_transfer_t *t = ngx_http_a2a_transfer_of(r);
+
+    /* a proxy_pass with variables can name any upstream */
+
+    if (t == NULL || t->peer == NULL) {
+        return NGX_ERROR;
+    }
 
     dial = ngx_palloc(r->pool, sizeof(ngx_http_a2a_dial_t));
     if (dial == NULL) {
         return NGX_ERROR;
     }
 
-    dial->transfer = ngx_http_a2a_transfer_of(r);
+    dial->transfer = t;
     dial->request = r;
-    dial->next = dial->transfer->peer->preferred;
+    dial->next = t->peer->preferred;
 
     pc->data = dial;
-    pc->tries = dial->transfer->peer->naddrs;
+    pc->tries = t->peer->naddrs;
     pc->get = ngx_http_a2a_peer_get;
     pc->free = ngx_http_a2a_peer_free;
     pc->set_session = ngx_http_a2a_peer_set_session;
@@ -377,19 +391,13 @@ ngx_http_a2a_peer_choose(ngx_http_request_t           *r,
 {
     ngx_http_a2a_transfer_t *t = ngx_http_a2a_transfer_of(r);
 
-    /* a proxy_pass with variables can name any upstream */
-
-    if (t == NULL || t->peer == NULL) {
-        return NGX_ERROR;
-    }
-
     /* kept connections are found by address, whatever name they were for */
 
-    if (t->retried || t->peer->guard) {
-        return ngx_http_a2a_peer_init(r, us);
+    if (t && t->peer && !t->peer->guard && !t->retried) {
+        return t->peer->site->pooled(r, us);
     }
 
-    return t->peer->site->pooled(r, us);
+    return ngx_http_a2a_peer_init(r, us);
 }
 
 

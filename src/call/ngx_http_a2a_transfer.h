@@ -2,11 +2,13 @@
 /*
  * What the files of call/ share.
  *
- *   target.c      generates, for a URL, a site that nginx's proxy runs in
+ *   target.c      reads a TARGET
+ *   site.c        generates, for a URL, a site that nginx's proxy runs in
  *   call.c        builds a request, and sees the call through to its end
  *   peer.c        finds a URL's addresses, and is the site's balancer
  *   request.c     turns the call into the fields of an nginx request
- *   subrequest.c  the parent without a client, and the filters that capture
+ *   subrequest.c  runs it under a parent without a client
+ *   capture.c     takes the reply, or finds out why there is none
  */
 
 
@@ -106,6 +108,24 @@ typedef struct {
 } ngx_http_a2a_transfer_t;
 
 
+static ngx_inline ngx_http_a2a_calls_t *
+ngx_http_a2a_calls(ngx_conf_t *cf)
+{
+    ngx_http_a2a_main_conf_t *amcf;
+
+    amcf = ngx_http_conf_get_module_main_conf(cf, ngx_http_a2a_module);
+
+    return amcf->calls;
+}
+
+
+/* site.c */
+
+/* "connection" is the value of that header; NULL with the cause logged */
+ngx_http_a2a_site_t *ngx_http_a2a_site(ngx_conf_t *cf, ngx_uint_t tls,
+                                       ngx_str_t *ca, const char *connection);
+
+
 /* call.c */
 
 /* sets the result, unless there is one, and posts "done"; gives NGX_ERROR */
@@ -133,8 +153,7 @@ ngx_uint_t ngx_http_a2a_peer_fix(ngx_http_a2a_peer_t *peer);
 ngx_uint_t ngx_http_a2a_peer_add(ngx_http_a2a_peer_t *peer, struct sockaddr *sa,
                                  socklen_t socklen);
 
-/* NGX_OK if the addresses are at hand; else posts an attempt or ends the call
- */
+/* NGX_OK if the addresses are known; else posts an attempt or ends the call */
 ngx_int_t ngx_http_a2a_peer_resolve(ngx_http_a2a_transfer_t *t);
 
 #define ngx_http_a2a_has_resolver(core)                                        \
@@ -154,10 +173,14 @@ ngx_int_t ngx_http_a2a_request_fill(ngx_http_a2a_transfer_t *t,
                                     ngx_http_request_t      *r);
 
 
+/* capture.c */
+
+ngx_int_t ngx_http_a2a_capture_init(ngx_conf_t *cf);
+
+
 /* subrequest.c */
 
-ngx_int_t ngx_http_a2a_subrequest_init(ngx_conf_t *cf);
-void      ngx_http_a2a_subrequest_run(ngx_http_a2a_transfer_t *t);
+void ngx_http_a2a_subrequest_run(ngx_http_a2a_transfer_t *t);
 
 /* closes the upstream socket; the reply's headers stay */
 void ngx_http_a2a_subrequest_halt(ngx_http_a2a_transfer_t *t);

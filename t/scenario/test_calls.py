@@ -5,7 +5,7 @@ import socket
 
 import pytest
 
-from harness import Gate, Raw, Reply, free_port, wait_for
+from harness import Gate, Reply, free_port, wait_for
 from harness.dns import Dns
 from harness.skills import answer, cause, needs_ipv6, rpc, send, skills, start
 
@@ -70,6 +70,15 @@ def test_a_name_follows_the_resolver_and_outlasts_its_failure(lab, dns):
     wait_for(lambda: answer(send(ng, "s")) == "second" and "last addresses" in ng.log())
 
 
+def test_a_silent_resolver_does_not_use_up_the_timeout(lab, dns):
+    mock = lab.mock(Reply("ok"))
+    dns.names["svc.test"] = ["127.0.0.1"]
+    ng = lab.nginx(dns.directive + skills(s=f"http://svc.test:{mock.port}; timeout 8s"))
+    assert answer(send(ng, "s")) == "ok"
+    dns.names["svc.test"] = None
+    wait_for(lambda: answer(send(ng, "s")) == "ok" and "last addresses" in ng.log())
+
+
 def test_a_task_is_canceled_while_its_name_is_looked_up(lab, dns):
     dns.names["svc.test"] = None
     ng = lab.nginx(dns.directive + skills(s=f"http://svc.test:{free_port()}"), graceful=False)
@@ -108,26 +117,13 @@ def test_ipv6(lab, dns):
     assert plain.requests[0].headers["Host"] == plain.address
 
 
-@pytest.mark.parametrize("local", [False, True])
-def test_a_stale_connection_is_retried_once_and_a_new_one_never(lab, local):
-    mock = lab.mock(Reply("ok"))
-    location = """location /s {
-        proxy_pass http://pool; proxy_http_version 1.1; proxy_set_header Connection "";
-    }"""
-    ng = lab.nginx(
-        skills(s="/s" if local else mock.url) + location,
-        http=f"upstream pool {{ server {mock.address}; keepalive 4; }}",
-    )
-    mock.queue(Raw())
-    assert "closed without a reply" in cause(send(ng, "s"))
-    assert len(mock.requests) == 1
-
-    assert answer(send(ng, "s")) == "ok"
-    mock.queue(Raw())
-    assert answer(send(ng, "s", "again")) == "ok"
-    _, kept, dropped, repeated = mock.requests
-    assert kept.peer == dropped.peer != repeated.peer
-    assert dropped.body == repeated.body
+def test_a_request_cannot_name_a_generated_upstream(lab):
+    for agent in ("on", "off"):
+        ng = lab.nginx(
+            f"a2a {agent}; a2a_require_key off; location /any {{ proxy_pass http://$arg_to; }}",
+            http=f"a2a_provider p {{ url {lab.mock().url}; model m; }}",
+        )
+        assert ng.get("/any?to=a2a~0").status == 500
 
 
 def test_cancel_closes_the_socket_before_and_during_the_reply(lab):

@@ -6,10 +6,11 @@ import socket
 import struct
 import subprocess
 import threading
+import uuid
 
 import pytest
 
-from harness import CUT, Client, Gate, Reply, free_port
+from harness import CUT, Client, Gate, Reply, free_port, wait_for
 from harness.skills import (
     V1,
     answer,
@@ -64,7 +65,7 @@ def shared(module_lab, store, fastcgi_port):
     mock = module_lab.mock(Reply("ok"))
     module_lab.file("big.txt", BIG)
     module_lab.file("empty.txt", "")
-    names = "proxy cached intercepted limited impatient php nothing gone drop a2a".split()
+    names = "proxy cached locked intercepted limited impatient php nothing gone drop a2a".split()
     server = skills(
         **{name: f"/{name}; body text" for name in names},
         seen="/se%65n?q=1",
@@ -101,6 +102,11 @@ def shared(module_lab, store, fastcgi_port):
         location /cached {{
             proxy_pass {mock.url}; aio threads; proxy_cache all; proxy_cache_methods POST;
             proxy_cache_key $request_body; proxy_cache_valid 1h;
+        }}
+        location /locked {{
+            proxy_pass {mock.url}; proxy_cache all; proxy_cache_methods POST;
+            proxy_cache_key $a2a_context_id; proxy_cache_lock on;
+            proxy_cache_background_update on;
         }}
         location /php {{ try_files /none @php; }}
         location @php {{ fastcgi_pass 127.0.0.1:{fastcgi_port}; }}
@@ -159,6 +165,29 @@ def test_a_cached_reply(agent):
     mock.handler = Reply(BIG)
     assert [answer(send(ng, "cached", "same")) == BIG for _ in range(3)] == [True] * 3
     assert len(mock.requests) == 1
+
+
+def test_a_stale_cached_reply_is_renewed(agent):
+    ng, mock = agent
+    headers = {"Cache-Control": "max-age=1, stale-while-revalidate=3600"}
+    mock.queue(Reply("old", headers=headers))
+    mock.handler = Reply("new", headers=headers)
+    context = str(uuid.uuid4())
+    assert answer(send(ng, "locked", contextId=context)) == "old"
+    wait_for(lambda: answer(send(ng, "locked", contextId=context)) == "new")
+
+
+def test_cancel_while_holding_or_awaiting_a_cache_lock(agent):
+    ng, mock = agent
+    mock.queue(Reply(hold=Gate()))
+    fields = {"contextId": str(uuid.uuid4()), "configuration": {"returnImmediately": True}}
+    holder, waiter = (send(ng, "locked", **fields)["id"] for _ in range(2))
+    held = mock.wait_request()
+    for task in (waiter, holder):
+        assert state(rpc(ng, "CancelTask", {"id": task}).result) == "canceled"
+    held.wait_closed()
+    assert answer(send(ng, "locked", contextId=fields["contextId"])) == "ok"
+    assert len(mock.requests) == 2
 
 
 def test_cancel_while_a_thread_reads(agent):

@@ -4,6 +4,7 @@ import base64
 import gzip
 import itertools
 import random
+from urllib.parse import unquote
 
 import pytest
 
@@ -103,6 +104,13 @@ def test_the_callers_text_cannot_add_a_header(agent):
 
     rpc(ng, "SendMessage", params("task", contextId=context + "\r\nX-Added: 1"))
     assert not any("X-Added" in request.headers for request in mock.requests)
+
+
+def test_an_encoded_header_decodes_to_what_was_given(agent):
+    ng, mock = agent
+    context = " %61 %C3%BC ü 0123456789abcdef0123456789abcdef "
+    assert send(ng, "task", contextId=context)["contextId"] == context
+    assert unquote(mock.requests[0].headers["X-A2A-Context-Id"]) == context
 
 
 def test_body_text_and_body_data(agent):

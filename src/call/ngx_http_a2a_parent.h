@@ -1,0 +1,58 @@
+
+/* The made-up connection and request that a call's subrequest runs under. */
+
+
+#ifndef _NGX_HTTP_A2A_PARENT_H_INCLUDED_
+#define _NGX_HTTP_A2A_PARENT_H_INCLUDED_
+
+
+#include "call/ngx_http_a2a_transfer.h"
+
+
+struct ngx_http_a2a_parent_s {
+    ngx_connection_t           connection;
+    ngx_event_t                read;
+    ngx_event_t                write;
+    ngx_http_connection_t      http;
+    ngx_http_log_ctx_t         log;
+    ngx_http_post_subrequest_t finished;
+    struct sockaddr_in         nobody;
+    struct sockaddr_in         here;
+
+    ngx_http_a2a_transfer_t *transfer;
+    ngx_http_request_t      *request;
+    ngx_http_request_t      *sub;
+    size_t                   taken; /* in this turn */
+
+    /* the upstream module's own, which ours stands before */
+    void (*finalize)(ngx_http_request_t *r, ngx_int_t rc);
+
+    unsigned silent:1;  /* the location's own timeout has passed */
+    unsigned crossed:1; /* the peer had closed before the request reached it */
+    unsigned whole:1;   /* the last buffer has come */
+    unsigned over:1;
+};
+
+
+/* always fails; also the mark by which our connections are known */
+ngx_chain_t *ngx_http_a2a_no_send(ngx_connection_t *c, ngx_chain_t *in,
+                                  off_t limit);
+
+/* asks to be told how the subrequest's upstream ends, if it has one */
+void ngx_http_a2a_capture_watch(ngx_http_a2a_parent_t *parent);
+
+/* the subrequest's "post_subrequest"; "data" is the parent */
+ngx_int_t ngx_http_a2a_capture_end(ngx_http_request_t *r, void *data,
+                                   ngx_int_t rc);
+
+
+static ngx_inline ngx_http_a2a_parent_t *
+ngx_http_a2a_parent_of(ngx_http_request_t *r)
+{
+    return r->connection->send_chain == ngx_http_a2a_no_send
+               ? (ngx_http_a2a_parent_t *) r->connection
+               : NULL;
+}
+
+
+#endif /* _NGX_HTTP_A2A_PARENT_H_INCLUDED_ */
