@@ -251,7 +251,7 @@ ngx_http_a2a_upstream_failed(ngx_http_a2a_transfer_t *t, ngx_http_upstream_t *u,
             t, NGX_HTTP_A2A_CALL_CUT,
             "the reply's headers were cut, invalid or too large");
 
-    } else if (u->peer.cached && !t->retried
+    } else if (u->state && u->peer.cached && !t->retried
                && (t->parent->crossed || u->state->bytes_sent == 0))
     {
         /* a request that may have been acted on is never sent again */
