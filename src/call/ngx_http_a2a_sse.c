@@ -22,6 +22,17 @@ ngx_http_a2a_sse_init(ngx_http_a2a_sse_t *sse, ngx_pool_t *pool, size_t max)
 }
 
 
+void
+ngx_http_a2a_sse_reset(ngx_http_a2a_sse_t *sse)
+{
+    ngx_http_a2a_buf_reset(&sse->line);
+    ngx_http_a2a_buf_reset(&sse->name);
+    ngx_http_a2a_buf_reset(&sse->text);
+
+    sse->state &= NGX_HTTP_A2A_SSE_STARTED;
+}
+
+
 static ngx_int_t
 ngx_http_a2a_sse_add(ngx_http_a2a_buf_t *b, const void *p, size_t len)
 {

@@ -38,6 +38,9 @@ void ngx_http_a2a_sse_init(ngx_http_a2a_sse_t *sse, ngx_pool_t *pool,
 /* NGX_OK, NGX_ABORT past the cap, NGX_ERROR, or what a handler returned */
 ngx_int_t ngx_http_a2a_sse_feed(ngx_http_a2a_sse_t *sse, u_char *p, size_t len);
 
+/* forgets the event that is being read, as after NGX_ABORT */
+void ngx_http_a2a_sse_reset(ngx_http_a2a_sse_t *sse);
+
 /* at a clean end: delivers a last event that lacks its blank line */
 ngx_int_t ngx_http_a2a_sse_end(ngx_http_a2a_sse_t *sse);
 

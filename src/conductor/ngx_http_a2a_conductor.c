@@ -190,13 +190,6 @@ ngx_http_a2a_conductor_describe(ngx_conf_t *cf, ngx_http_a2a_skill_t *skill)
 }
 
 
-ngx_http_a2a_target_t *
-ngx_http_a2a_conductor_target(ngx_http_a2a_conductor_t *conductor)
-{
-    return conductor->target;
-}
-
-
 ngx_http_a2a_skill_t *
 ngx_http_a2a_conductor_skill(ngx_http_a2a_agent_t *agent, ngx_str_t *id)
 {

@@ -21,9 +21,6 @@ char *ngx_http_a2a_conductor_directive(ngx_conf_t *cf, ngx_command_t *cmd,
 ngx_int_t ngx_http_a2a_conductor_init_agent(ngx_conf_t           *cf,
                                             ngx_http_a2a_agent_t *agent);
 
-ngx_http_a2a_target_t *ngx_http_a2a_conductor_target(
-    ngx_http_a2a_conductor_t *conductor);
-
 #define ngx_http_a2a_is_conductor_id(id)                                       \
     (ngx_http_a2a_is(id, "conductor") || ngx_http_a2a_starts(id, "conductor-"))
 

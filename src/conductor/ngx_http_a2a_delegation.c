@@ -7,6 +7,11 @@
 #include "conductor/ngx_http_a2a_hub.h"
 
 
+/* every event of the task repeats these, and has to fit once the hub has the
+ * job */
+#define NGX_HTTP_A2A_OPTION_MAX 2048
+
+
 static ngx_int_t ngx_http_a2a_delegation_check(ngx_http_a2a_agent_t *agent,
                                                ngx_http_a2a_skill_t *skill,
                                                ngx_http_a2a_input_t *input,
@@ -29,11 +34,13 @@ ngx_http_a2a_delegation_check(ngx_http_a2a_agent_t *agent,
                               ngx_http_a2a_input_t *input,
                               ngx_http_a2a_error_t *err)
 {
-    json_t    *options, *repo, *value;
-    ngx_str_t  url;
-    ngx_uint_t i;
+    json_t     *options, *repo, *value;
+    ngx_str_t   url;
+    ngx_uint_t  i;
+    const char *dot;
 
-    static const char *names[] = { "mode", "model", "cli", "repo.base_ref" };
+    static const char *names[] = { "mode", "model", "cli", "repo.url",
+                                   "repo.base_ref" };
 
     options = ngx_http_a2a_setting(input, "conductor");
     repo = json_object_get(options, "repo");
@@ -47,15 +54,19 @@ ngx_http_a2a_delegation_check(ngx_http_a2a_agent_t *agent,
             "Invalid params: metadata.conductor.repo.url is required");
     }
 
-    for (i = 0; i < 4; i++) {
-        value = (i < 3) ? ngx_http_a2a_json_get(options, names[i])
-                        : ngx_http_a2a_json_get(repo, "base_ref");
+    for (i = 0; i < sizeof(names) / sizeof(names[0]); i++) {
+        dot = strchr(names[i], '.');
+        value = dot ? ngx_http_a2a_json_get(repo, dot + 1)
+                    : ngx_http_a2a_json_get(options, names[i]);
 
-        if (value && !ngx_http_a2a_json_is_text(value)) {
-            return ngx_http_a2a_error(
-                err, NGX_HTTP_A2A_ERR_PARAMS,
-                "Invalid params: metadata.conductor.%s must be a string",
-                names[i]);
+        if (value
+            && (!ngx_http_a2a_json_is_text(value)
+                || json_string_length(value) > NGX_HTTP_A2A_OPTION_MAX))
+        {
+            return ngx_http_a2a_error(err, NGX_HTTP_A2A_ERR_PARAMS,
+                                      "Invalid params: metadata.conductor.%s "
+                                      "must be a string of up to %d bytes",
+                                      names[i], NGX_HTTP_A2A_OPTION_MAX);
         }
     }
 

@@ -39,6 +39,7 @@ struct ngx_http_a2a_follower_s {
     ngx_pool_t           *stream; /* of the connection, if there is one */
     ngx_http_a2a_target_t target;
     ngx_http_a2a_sse_t    sse;
+    ngx_uint_t            breaks; /* line ends in a row; two end an event */
 
     ngx_queue_t events;
     size_t      backlog;
@@ -48,6 +49,8 @@ struct ngx_http_a2a_follower_s {
     unsigned leader:1;
     unsigned stopped:1;
     unsigned overrun:1;
+    unsigned after_cr:1;
+    unsigned skipping:1;
 };
 
 
@@ -333,6 +336,8 @@ ngx_http_a2a_follower_subscribe(ngx_http_a2a_op_t *op)
 
     f->sse.event = ngx_http_a2a_follower_event;
     f->sse.data = f;
+    f->breaks = 0;
+    f->skipping = 0;
 
     ngx_http_a2a_call_start(call);
 }
@@ -353,21 +358,61 @@ ngx_http_a2a_follower_header(ngx_http_a2a_call_t *call)
 }
 
 
+/* the length up to and with the blank line that ends an event, or all of it */
+
+static size_t
+ngx_http_a2a_follower_piece(ngx_http_a2a_follower_t *f, u_char *p, size_t len)
+{
+    size_t n;
+
+    f->breaks %= 2;
+
+    for (n = 0; n < len && f->breaks < 2; n++) {
+        if (p[n] != CR && p[n] != LF) {
+            f->breaks = 0;
+
+        } else if (p[n] == CR || !f->after_cr) {
+            f->breaks++;
+        }
+
+        f->after_cr = (p[n] == CR);
+    }
+
+    return n;
+}
+
+
+/* an event that is too large is passed over: asking again would only repeat it
+ */
+
 static ngx_int_t
 ngx_http_a2a_follower_body(ngx_http_a2a_call_t *call, u_char *p, size_t len)
 {
+    size_t                   n;
     ngx_int_t                rc;
     ngx_http_a2a_follower_t *f = call->data;
 
-    rc = ngx_http_a2a_sse_feed(&f->sse, p, len);
+    for (/* void */; len; p += n, len -= n) {
+        n = ngx_http_a2a_follower_piece(f, p, len);
+        rc = f->skipping ? NGX_OK : ngx_http_a2a_sse_feed(&f->sse, p, n);
 
-    if (rc == NGX_ABORT) {
-        ngx_log_error(NGX_LOG_ERR, f->log, 0,
-                      "the Conductor hub sent an event of over %d bytes",
-                      NGX_HTTP_A2A_HUB_EVENT_MAX);
+        if (rc == NGX_ABORT) {
+            ngx_log_error(NGX_LOG_ERR, f->log, 0,
+                          "a2a skips an event of the Conductor hub that has "
+                          "over %d bytes",
+                          NGX_HTTP_A2A_HUB_EVENT_MAX);
+
+            ngx_http_a2a_sse_reset(&f->sse);
+            f->skipping = 1;
+
+        } else if (rc != NGX_OK) {
+            return NGX_ERROR;
+        }
+
+        f->skipping &= (f->breaks < 2);
     }
 
-    return (rc == NGX_OK) ? NGX_OK : NGX_ERROR;
+    return NGX_OK;
 }
 
 

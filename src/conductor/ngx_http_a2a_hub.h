@@ -55,8 +55,7 @@ struct ngx_http_a2a_hub_event_s {
     size_t                size;
     ngx_http_a2a_time_t   received;
 
-    /* called from a later event, with NGX_OK or, to be tried again, NGX_AGAIN
-     */
+    /* called from a later event, with NGX_OK or, to try again, NGX_AGAIN */
     void (*done)(ngx_http_a2a_hub_event_t *event, ngx_int_t rc);
     void *data;
 };

@@ -181,6 +181,7 @@ def test_cancel_reaches_the_hub_and_waits_for_it(fleet):
         (job(skill="conductor-other"), "Unknown skill"),
         ({"messages": job()["messages"]}, "repo.url"),
         (job(mode=3), "metadata.conductor.mode"),
+        (job(repo=REPO | {"base_ref": "x" * 5000}), "repo.base_ref"),
     ],
 )
 def test_a_bad_delegation_names_its_fault_and_calls_nothing(fleet, body, cause):
@@ -329,3 +330,28 @@ def test_without_a_hub_delegation_is_unavailable(lab):
 def test_directive_mistakes(lab, options, cause):
     output = lab.config_error(f"a2a on; a2a_conductor http://127.0.0.1:{free_port()} {options};")
     assert cause in output and "hunter2" not in output
+
+
+def test_an_event_past_the_size_limit_is_skipped(fleet):
+    ng, hub = fleet
+    hub.emit("task.created", "huge", padding="x" * 2_000_000)
+    hub.emit_raw("data: " + "x" * 1_100_000 + '\r\ndata: {"id":"0"}\r\n\r\n')
+    hub.emit("task.created", "after-huge")
+    reach(ng, "after-huge", "submitted")
+    assert task(ng, "huge") is None
+
+
+@pytest.mark.parametrize("login", ["on", "off"])
+def test_a_stranger_cannot_reach_a_job_by_the_hubs_id_or_cancel_it(lab, login):
+    hub = Hub(lab)
+    ng = start(lab, "memory", hub, extra=f"a2a_require_key off; a2a_require_login {login};")
+    hub.emit("task.created", "t_1")
+    id = reach(ng, "t_1", "submitted")["id"]
+
+    def stranger(method, id):
+        return ng.rpc(method, {"id": id}, headers={"Authorization": None})
+
+    assert stranger("GetTask", "t_1").error["code"] == -32001
+    assert stranger("CancelTask", "t_1").error["code"] == -32001
+    assert stranger("CancelTask", id).status == 401
+    assert not hub.requests("/v1/tasks/t_1/cancel")
