@@ -1,50 +1,8 @@
 
-/* cost-analysis: spending by provider and model, and what this chat would cost.
- */
+/* cost-analysis: adds up spending, from the ledger and from the gateway. */
 
 #include "skill/ngx_http_a2a_conversation.h"
-#include "skill/report/ngx_http_a2a_reporting.h"
-
-
-#define NGX_HTTP_A2A_COST_TOP       10
-#define NGX_HTTP_A2A_COST_ESTIMATES 100
-
-/* a fallback rate above this many percent is worth a word */
-#define NGX_HTTP_A2A_COST_FALLBACKS 10
-
-
-typedef struct {
-    ngx_str_node_t       node; /* its string is the id */
-    int64_t              requests;
-    int64_t              unpriced;
-    int64_t              tokens;
-    ngx_http_a2a_money_t cost;
-} ngx_http_a2a_spend_t;
-
-
-typedef struct {
-    ngx_rbtree_t      tree;
-    ngx_rbtree_node_t sentinel;
-    ngx_array_t       all; /* ngx_http_a2a_spend_t * */
-} ngx_http_a2a_spends_t;
-
-
-typedef struct {
-    ngx_http_a2a_report_t report;
-    ngx_uint_t            range;
-    ngx_http_a2a_filter_t filter;
-    int64_t               input_tokens; /* of the caller's conversation */
-
-    ngx_http_a2a_spend_t  total;
-    double                fallbacks;
-    ngx_http_a2a_spends_t providers;
-    ngx_http_a2a_spends_t models;
-
-    unsigned from_gateway:1; /* it has answered for the calls made to it */
-    unsigned partial:1;
-
-    char args[64];
-} ngx_http_a2a_cost_report_t;
+#include "skill/report/ngx_http_a2a_cost.h"
 
 
 static ngx_int_t ngx_http_a2a_cost_check(ngx_http_a2a_agent_t *agent,
@@ -57,7 +15,6 @@ static void      ngx_http_a2a_cost_ask(ngx_http_a2a_cost_report_t *c);
 static void      ngx_http_a2a_cost_fetched(ngx_http_a2a_report_t *report,
                                            json_t                *reply);
 static void      ngx_http_a2a_cost_counted(ngx_http_a2a_op_t *op);
-static void      ngx_http_a2a_cost_write(ngx_http_a2a_cost_report_t *c);
 
 
 const ngx_http_a2a_worker_t ngx_http_a2a_cost_worker = {
@@ -80,8 +37,7 @@ static const char *const ngx_http_a2a_range_words[] = {
 };
 
 
-/* the index of the range that the metadata names; NGX_DECLINED if it has none
- */
+/* the index of the range that the metadata names, or NGX_DECLINED */
 
 static ngx_int_t
 ngx_http_a2a_cost_range(ngx_http_a2a_input_t *input)
@@ -147,18 +103,6 @@ ngx_http_a2a_spend_add(ngx_http_a2a_spend_t *sum, ngx_http_a2a_spend_t *row)
 }
 
 
-/* unknown if no request had a price */
-
-static ngx_http_a2a_money_t
-ngx_http_a2a_spend_cost(ngx_http_a2a_spend_t *spend)
-{
-    return (spend->cost == 0 && spend->unpriced
-            && spend->unpriced >= spend->requests)
-               ? NGX_HTTP_A2A_UNKNOWN
-               : spend->cost;
-}
-
-
 static ngx_int_t
 ngx_http_a2a_spends_add(ngx_http_a2a_spends_t *spends, ngx_str_t *id,
                         ngx_http_a2a_spend_t *row)
@@ -216,6 +160,8 @@ ngx_http_a2a_cost_start(ngx_http_a2a_run_t *run)
                                               ngx_http_a2a_range_words,
                                               NGX_HTTP_A2A_RANGES);
 
+    c->range_name = ngx_http_a2a_ranges[c->range];
+
     c->input_tokens =
         ngx_http_a2a_message_tokens(run->input.messages, run->input.nmessages);
 
@@ -269,7 +215,7 @@ ngx_http_a2a_cost_ask(ngx_http_a2a_cost_report_t *c)
     }
 
     ngx_sprintf((u_char *) c->args, "range=%s&presets=1d,7d,30d,90d,ytd%Z",
-                ngx_http_a2a_ranges[c->range]);
+                c->range_name);
 
     ngx_http_a2a_report_fetch(&c->report, source, "/usage/analytics", c->args,
                               ngx_http_a2a_cost_fetched);
@@ -424,216 +370,4 @@ ngx_http_a2a_cost_counted(ngx_http_a2a_op_t *op)
     }
 
     ngx_http_a2a_cost_write(c);
-}
-
-
-static int ngx_libc_cdecl
-ngx_http_a2a_spend_order(const void *one, const void *two)
-{
-    ngx_http_a2a_spend_t *a = *(ngx_http_a2a_spend_t **) one;
-    ngx_http_a2a_spend_t *b = *(ngx_http_a2a_spend_t **) two;
-
-    if (a->cost != b->cost) {
-        return a->cost > b->cost ? -1 : 1;
-    }
-
-    return ngx_memn2cmp(a->node.str.data, b->node.str.data, a->node.str.len,
-                        b->node.str.len);
-}
-
-
-/* returns the dearest, if anything had a cost */
-
-static ngx_http_a2a_spend_t *
-ngx_http_a2a_cost_table(ngx_http_a2a_report_t *report, const char *key,
-                        const char *heading, ngx_http_a2a_spends_t *spends)
-{
-    ngx_uint_t             i, n;
-    ngx_http_a2a_buf_t    *text = &report->text, *meta = &report->metadata;
-    ngx_http_a2a_spend_t **row = spends->all.elts;
-
-    ngx_qsort(row, spends->all.nelts, sizeof(void *), ngx_http_a2a_spend_order);
-
-    n = ngx_min(spends->all.nelts, NGX_HTTP_A2A_COST_TOP);
-
-    if (n) {
-        ngx_http_a2a_buf_printf(
-            text, "\n| %s | Requests | Tokens | Cost |\n|---|---|---|---|\n",
-            heading);
-    }
-
-    ngx_http_a2a_json_array(meta, key);
-
-    for (i = 0; i < n; i++) {
-        ngx_http_a2a_buf_literal(text, "| ");
-        ngx_http_a2a_markdown(text, &row[i]->node.str);
-        ngx_http_a2a_buf_printf(text, " | %L | %L | ", row[i]->requests,
-                                row[i]->tokens);
-        ngx_http_a2a_markdown_money(text, ngx_http_a2a_spend_cost(row[i]));
-        ngx_http_a2a_buf_literal(text, " |\n");
-
-        ngx_http_a2a_json_object(meta, NULL);
-        ngx_http_a2a_json_string(meta, "id", &row[i]->node.str);
-        ngx_http_a2a_json_int(meta, "requests", row[i]->requests);
-        ngx_http_a2a_json_money(meta, "cost", ngx_http_a2a_spend_cost(row[i]));
-        ngx_http_a2a_json_int(meta, "tokens", row[i]->tokens);
-        ngx_http_a2a_json_object_end(meta);
-    }
-
-    ngx_http_a2a_json_array_end(meta);
-
-    return (n && row[0]->cost) ? row[0] : NULL;
-}
-
-
-/* one sentence, in the text and in the metadata; "dearest" starts it, if any */
-
-static void
-ngx_http_a2a_cost_advise(ngx_http_a2a_report_t *report,
-                         ngx_http_a2a_spend_t *dearest, const char *fmt,
-                         ngx_uint_t n)
-{
-    ngx_http_a2a_buf_t b;
-
-    ngx_http_a2a_buf_init(&b, report->run->pool, 128, report->text.max);
-
-    if (dearest) {
-        ngx_http_a2a_buf_printf(&b, "%V, at ", &dearest->node.str);
-        ngx_http_a2a_markdown_money(&b, dearest->cost);
-    }
-
-    ngx_http_a2a_buf_printf(&b, fmt, n);
-
-    ngx_http_a2a_buf_literal(&report->text, "- ");
-    ngx_http_a2a_markdown(&report->text, &b.str);
-    ngx_http_a2a_buf_literal(&report->text, "\n");
-
-    ngx_http_a2a_json_string(&report->metadata, NULL, &b.str);
-
-    report->text.failed |= b.failed;
-}
-
-
-static void
-ngx_http_a2a_cost_estimates(ngx_http_a2a_cost_report_t *c)
-{
-    ngx_uint_t             i, n;
-    ngx_array_t           *pool;
-    ngx_http_a2a_buf_t    *text = &c->report.text, *meta = &c->report.metadata;
-    ngx_http_a2a_run_t    *run = c->report.run;
-    ngx_http_a2a_money_t   cost;
-    ngx_http_a2a_member_t *member;
-
-    pool = &ngx_http_a2a_router(run->agent)->pool;
-    member = pool->elts;
-
-    ngx_http_a2a_buf_printf(text,
-                            "\nThis conversation is about %L tokens. Estimates "
-                            "assume an answer of %d.\n",
-                            c->input_tokens, NGX_HTTP_A2A_USUAL_OUTPUT);
-
-    ngx_http_a2a_json_object(meta, "conversation");
-    ngx_http_a2a_json_int(meta, "inputTokens", c->input_tokens);
-    ngx_http_a2a_json_int(meta, "outputTokens", NGX_HTTP_A2A_USUAL_OUTPUT);
-    ngx_http_a2a_json_array(meta, "estimates");
-
-    for (i = 0, n = 0; i < pool->nelts && n < NGX_HTTP_A2A_COST_ESTIMATES; i++)
-    {
-
-        if (!ngx_http_a2a_permits(run->agent, run->caller.key, NULL,
-                                  member[i].model)) {
-            continue;
-        }
-
-        cost = ngx_http_a2a_model_cost(member[i].model, c->input_tokens,
-                                       NGX_HTTP_A2A_USUAL_OUTPUT);
-
-        ngx_http_a2a_buf_printf(
-            text, "%s| ", n++ ? "" : "\n| Model | Estimate |\n|---|---|\n");
-        ngx_http_a2a_markdown(text, &member[i].model->name);
-        ngx_http_a2a_buf_literal(text, " | ");
-        ngx_http_a2a_markdown_money(text, cost);
-        ngx_http_a2a_buf_literal(text, " |\n");
-
-        ngx_http_a2a_json_object(meta, NULL);
-        ngx_http_a2a_json_string(meta, "model", &member[i].model->name);
-        ngx_http_a2a_json_money(meta, "cost", cost);
-        ngx_http_a2a_json_object_end(meta);
-    }
-
-    if (n == 0) {
-        ngx_http_a2a_buf_literal(text,
-                                 "No model has a price here to estimate by.\n");
-    }
-
-    ngx_http_a2a_json_array_end(meta);
-    ngx_http_a2a_json_object_end(meta);
-}
-
-
-static void
-ngx_http_a2a_cost_write(ngx_http_a2a_cost_report_t *c)
-{
-    double                 rate;
-    ngx_http_a2a_buf_t    *text = &c->report.text, *meta = &c->report.metadata;
-    ngx_http_a2a_spend_t  *provider, *model;
-    ngx_http_a2a_report_t *report = &c->report;
-
-    ngx_http_a2a_buf_printf(text, "**Cost analysis (%s)**\n\nTotal: ",
-                            ngx_http_a2a_ranges[c->range]);
-    ngx_http_a2a_markdown_money(text, ngx_http_a2a_spend_cost(&c->total));
-    ngx_http_a2a_buf_printf(text, " for %L requests", c->total.requests);
-    ngx_http_a2a_buf_printf(
-        text, c->total.unpriced ? ", of which %L have no known cost.\n" : ".\n",
-        c->total.unpriced);
-
-    if (c->partial) {
-        ngx_http_a2a_buf_literal(text, "The range has too many rows to read, "
-                                       "so this is only a part of it.\n");
-        ngx_http_a2a_json_bool(meta, "partial", 1);
-    }
-
-    ngx_http_a2a_json_cstring(meta, "range", ngx_http_a2a_ranges[c->range]);
-    ngx_http_a2a_json_money(meta, "totalCost",
-                            ngx_http_a2a_spend_cost(&c->total));
-    ngx_http_a2a_json_int(meta, "totalRequests", c->total.requests);
-    ngx_http_a2a_json_int(meta, "unpricedRequests", c->total.unpriced);
-
-    provider = ngx_http_a2a_cost_table(report, "providerCosts", "Provider",
-                                       &c->providers);
-    model = ngx_http_a2a_cost_table(report, "modelCosts", "Model", &c->models);
-
-    rate =
-        c->total.requests ? 100 * c->fallbacks / (double) c->total.requests : 0;
-
-    ngx_http_a2a_buf_literal(text, "\n");
-    ngx_http_a2a_json_array(meta, "savings");
-
-    if (provider) {
-        ngx_http_a2a_cost_advise(
-            report, provider,
-            ", is the dearest provider; a cheaper one could go before it.", 0);
-    }
-
-    if (model) {
-        ngx_http_a2a_cost_advise(
-            report, model,
-            ", is the dearest model; simple prompts could use a smaller one.",
-            0);
-    }
-
-    if (rate > NGX_HTTP_A2A_COST_FALLBACKS) {
-        ngx_http_a2a_cost_advise(report, NULL,
-                                 "%ui%% of requests were fallbacks; look at "
-                                 "the first choices' health.",
-                                 (ngx_uint_t) rate);
-
-    } else if (provider == NULL && model == NULL) {
-        ngx_http_a2a_cost_advise(report, NULL, "No savings were found.", 0);
-    }
-
-    ngx_http_a2a_json_array_end(meta);
-
-    ngx_http_a2a_cost_estimates(c);
-    ngx_http_a2a_report_end(report);
 }

@@ -152,8 +152,7 @@ ngx_http_a2a_report_source(ngx_http_a2a_report_t *report)
         return NULL;
     }
 
-    /* the agent's own key sees the whole gateway, which only some callers may
-     */
+    /* the agent's own key sees the whole gateway, as only some callers may */
 
     if (gateway->key.len && !(gateway->takes_callers_key && caller->bearer.len)
         && !caller->reads_all && !(caller->owner.len == 0 && caller->lists_own))

@@ -46,8 +46,7 @@ struct ngx_http_a2a_report_s {
 /* zeroed, of "size" bytes that start with the report; NULL if the run failed */
 void *ngx_http_a2a_report_begin(ngx_http_a2a_run_t *run, size_t size);
 
-/* completes the task; a refusal is noted or, with nothing else to say, fails it
- */
+/* completes the task, noting a refusal; one with nothing beside it fails it */
 void ngx_http_a2a_report_end(ngx_http_a2a_report_t *report);
 
 /*
@@ -67,8 +66,7 @@ void ngx_http_a2a_report_fetch(ngx_http_a2a_report_t *report,
                                const char             *args,
                                ngx_http_a2a_fetched_pt fetched);
 
-/* refuses a reply whose "member" is not of that JSON type; returns the member
- */
+/* returns the member, or refuses a reply that has none of that JSON type */
 json_t *ngx_http_a2a_report_expect(ngx_http_a2a_report_t *report, json_t *reply,
                                    const char *member, json_type type);
 

@@ -1,0 +1,52 @@
+
+/* The figures of cost-analysis, between their gathering and their writing. */
+
+
+#ifndef _NGX_HTTP_A2A_COST_H_INCLUDED_
+#define _NGX_HTTP_A2A_COST_H_INCLUDED_
+
+
+#include "skill/report/ngx_http_a2a_reporting.h"
+#include "store/ngx_http_a2a_store.h"
+
+
+typedef struct {
+    ngx_str_node_t       node; /* its string is the id */
+    int64_t              requests;
+    int64_t              unpriced;
+    int64_t              tokens;
+    ngx_http_a2a_money_t cost;
+} ngx_http_a2a_spend_t;
+
+
+typedef struct {
+    ngx_rbtree_t      tree;
+    ngx_rbtree_node_t sentinel;
+    ngx_array_t       all; /* ngx_http_a2a_spend_t * */
+} ngx_http_a2a_spends_t;
+
+
+typedef struct {
+    ngx_http_a2a_report_t report;
+    ngx_uint_t            range;
+    const char           *range_name;
+    ngx_http_a2a_filter_t filter;
+    int64_t               input_tokens; /* of the caller's conversation */
+
+    ngx_http_a2a_spend_t  total;
+    double                fallbacks;
+    ngx_http_a2a_spends_t providers;
+    ngx_http_a2a_spends_t models;
+
+    unsigned from_gateway:1; /* it has answered for the calls made to it */
+    unsigned partial:1;
+
+    char args[64];
+} ngx_http_a2a_cost_report_t;
+
+
+/* writes the report and ends it */
+void ngx_http_a2a_cost_write(ngx_http_a2a_cost_report_t *c);
+
+
+#endif /* _NGX_HTTP_A2A_COST_H_INCLUDED_ */
