@@ -180,8 +180,7 @@ typedef struct {
 
     ngx_http_a2a_hook_t *hook;
 
-    ngx_str_t idempotency_key;
-    json_t   *content; /* what a repeated send must repeat: the parameters */
+    json_t *content; /* what a repeated send must repeat: the parameters */
 
     unsigned legacy:1;
     unsigned stream:1; /* somebody may watch the output arrive */

@@ -33,7 +33,7 @@ static ngx_int_t
 ngx_http_a2a_delegate_start(ngx_http_a2a_ctx_t *ctx)
 {
     json_t               *params;
-    ngx_str_t             why, *key;
+    ngx_str_t             why;
     ngx_http_request_t   *r = ctx->request;
     ngx_http_a2a_error_t *err = &ctx->query.error;
     ngx_http_a2a_input_t *input;
@@ -69,50 +69,9 @@ ngx_http_a2a_delegate_start(ngx_http_a2a_ctx_t *ctx)
             "conductor-cli-* and conductor-skill-*");
     }
 
-    key = ngx_http_a2a_header(&r->headers_in.headers, "idempotency-key");
-
-    if (key) {
-        input->idempotency_key = *key;
-    }
-
     ctx->query.handler = ngx_http_a2a_delegate_answer;
 
     return ngx_http_a2a_task_send(&ctx->query, input, r);
-}
-
-
-static ngx_uint_t
-ngx_http_a2a_delegate_status(ngx_uint_t kind)
-{
-    switch (kind) {
-
-    case NGX_HTTP_A2A_ERR_UNAUTHORIZED:
-        return NGX_HTTP_UNAUTHORIZED;
-
-    case NGX_HTTP_A2A_ERR_FORBIDDEN:
-        return NGX_HTTP_FORBIDDEN;
-
-    case NGX_HTTP_A2A_ERR_CONFLICT:
-        return NGX_HTTP_CONFLICT;
-
-    case NGX_HTTP_A2A_ERR_TOO_LARGE:
-        return NGX_HTTP_REQUEST_ENTITY_TOO_LARGE;
-
-    case NGX_HTTP_A2A_ERR_CONTENT_TYPE:
-        return NGX_HTTP_UNSUPPORTED_MEDIA_TYPE;
-
-    case NGX_HTTP_A2A_ERR_BUSY:
-        return NGX_HTTP_TOO_MANY_REQUESTS;
-
-    case NGX_HTTP_A2A_ERR_INTERNAL:
-        return NGX_HTTP_INTERNAL_SERVER_ERROR;
-
-    case NGX_HTTP_A2A_ERR_UNAVAILABLE:
-        return NGX_HTTP_SERVICE_UNAVAILABLE;
-
-    default:
-        return NGX_HTTP_BAD_REQUEST;
-    }
 }
 
 
@@ -161,9 +120,7 @@ ngx_http_a2a_delegate_answer(ngx_http_a2a_query_t *q)
     }
 
     if (q->error.kind) {
-        ngx_http_a2a_reply_error(ctx,
-                                 ngx_http_a2a_delegate_status(q->error.kind),
-                                 "%*s", q->error.len, q->error.text);
+        ngx_http_a2a_management_error(ctx, &q->error, NULL);
         return;
     }
 

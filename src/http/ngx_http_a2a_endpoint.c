@@ -1,6 +1,5 @@
 
-/* The A2A endpoint: decodes a request, and answers with what task/ makes of it.
- */
+/* The A2A endpoint: decodes a request, and answers with its outcome. */
 
 #include "http/ngx_http_a2a_stream.h"
 
@@ -37,6 +36,10 @@ ngx_http_a2a_endpoint_route(ngx_http_a2a_ctx_t *ctx)
         ngx_http_a2a_finalize(ctx, NGX_HTTP_INTERNAL_SERVER_ERROR);
         return;
     }
+
+    /* by the time of the reply the work is done, whatever If-Match says */
+
+    r->disable_not_modified = 1;
 
     req->pool = r->pool;
     req->http_method = r->method;
@@ -127,26 +130,6 @@ ngx_http_a2a_endpoint_admit(ngx_http_a2a_ctx_t     *ctx,
 }
 
 
-static ngx_int_t
-ngx_http_a2a_endpoint_send(ngx_http_a2a_ctx_t *ctx, ngx_http_a2a_request_t *req)
-{
-    ngx_str_t            *key;
-    ngx_http_a2a_input_t *input = &req->input;
-
-    key = ngx_http_a2a_header(&ctx->request->headers_in.headers,
-                              "idempotency-key");
-
-    if (key) {
-        input->idempotency_key = *key;
-    }
-
-    input->stream =
-        req->operation == NGX_HTTP_A2A_STREAM || !req->blocking || input->hook;
-
-    return ngx_http_a2a_task_send(&ctx->query, input, ctx->request);
-}
-
-
 /* after NGX_OK the reply is somebody else's to send, or has been sent */
 
 static ngx_int_t
@@ -167,7 +150,10 @@ ngx_http_a2a_endpoint_start(ngx_http_a2a_ctx_t     *ctx,
         /* fall through */
 
     case NGX_HTTP_A2A_SEND:
-        return ngx_http_a2a_endpoint_send(ctx, req);
+        req->input.stream = req->operation == NGX_HTTP_A2A_STREAM
+                            || !req->blocking || req->input.hook;
+
+        return ngx_http_a2a_task_send(q, &req->input, ctx->request);
 
     case NGX_HTTP_A2A_SUBSCRIBE:
         if (ngx_http_a2a_stream(ctx, req) != NGX_OK) {

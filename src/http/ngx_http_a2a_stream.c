@@ -144,7 +144,7 @@ ngx_http_a2a_stream_changed(ngx_http_a2a_query_t *q)
         ngx_http_a2a_stream_cleanup(s);
         ngx_http_a2a_endpoint_error(ctx, s->req, &q->error);
 
-    } else if (rc != NGX_OK) {
+    } else if (!s->opened) {
         ngx_http_a2a_stream_end(s, rc);
 
     } else {
@@ -217,7 +217,7 @@ unreadable:
 }
 
 
-/* NGX_DECLINED: refused, with the query's error; else as for finalizing */
+/* NGX_DECLINED: refused, with the query's error; else opened, or to be ended */
 
 static ngx_int_t
 ngx_http_a2a_stream_open(ngx_http_a2a_stream_t *s)
@@ -273,7 +273,9 @@ ngx_http_a2a_stream_open(ngx_http_a2a_stream_t *s)
 
     rc = ngx_http_send_header(r);
 
-    if (rc == NGX_ERROR || rc > NGX_OK) {
+    /* under "mirror", nobody would ever take the frames */
+
+    if (rc == NGX_ERROR || rc > NGX_OK || r->header_only) {
         return rc;
     }
 
@@ -368,6 +370,12 @@ ngx_http_a2a_stream_pump(ngx_http_a2a_stream_t *s)
         if (b->start) {
             ngx_memzero(b, sizeof(ngx_buf_t));
             ngx_http_a2a_buf_reset(&s->out);
+
+            /* growing again from small blocks would leave those in the pool */
+
+            if (s->out.size == 0) {
+                s->out.first = r->pool->max + 1;
+            }
         }
 
         if (!s->ending) {
@@ -406,7 +414,9 @@ ngx_http_a2a_stream_pump(ngx_http_a2a_stream_t *s)
 
     wev = r->connection->write;
 
-    if (wev->delayed) {
+    /* a subrequest that waits for its turn is not the client's fault */
+
+    if (wev->delayed || r != r->connection->data) {
         return;
     }
 

@@ -79,6 +79,10 @@ ngx_http_a2a_cancel_at_hub(ngx_http_a2a_query_t *q)
         return NGX_DECLINED;
     }
 
+    if (q->caller->owner.len == 0 && ngx_http_a2a_may_delegate(q) != NGX_OK) {
+        return NGX_ERROR;
+    }
+
     if (q->agent->conductor == NULL) {
         return ngx_http_a2a_error(
             &q->error, NGX_HTTP_A2A_ERR_UNSUPPORTED,
@@ -137,23 +141,44 @@ ngx_http_a2a_cancel_hub_done(ngx_http_a2a_call_t *call)
 }
 
 
+static void
+ngx_http_a2a_cancel_deserted(void *data)
+{
+    ngx_http_a2a_op_t *op = data;
+
+    op->handler = ngx_http_a2a_status_stored;
+}
+
+
+/* the append outlasts a client that leaves, as the task must be accounted for
+ */
+
 static ngx_int_t
 ngx_http_a2a_cancel_store(ngx_http_a2a_query_t *q)
 {
     ngx_str_t            text = ngx_string("Cancelled by client");
     ngx_http_a2a_op_t   *op;
+    ngx_pool_cleanup_t  *cln;
     ngx_http_a2a_event_t ev;
 
-    if (ngx_http_a2a_status_event(q->pool, &ev, NGX_HTTP_A2A_CANCELED, &text)
-        != NGX_OK)
+    cln = ngx_pool_cleanup_add(q->pool, 0);
+
+    if (cln == NULL
+        || ngx_http_a2a_status_event(q->pool, &ev, NGX_HTTP_A2A_CANCELED, &text)
+               != NGX_OK)
     {
         return ngx_http_a2a_no_memory(&q->error);
     }
 
-    op = ngx_http_a2a_status_op(q->agent->space, q->pool, q->head, &ev);
+    op = ngx_http_a2a_status_op(q->agent->space, NULL, q->head, &ev);
     if (op == NULL) {
         return ngx_http_a2a_no_memory(&q->error);
     }
+
+    cln->handler = ngx_http_a2a_cancel_deserted;
+    cln->data = op;
+
+    q->state = cln;
 
     op->handler = ngx_http_a2a_cancel_stored;
     op->data = q;
@@ -170,6 +195,9 @@ ngx_http_a2a_cancel_stored(ngx_http_a2a_op_t *op)
     ngx_int_t             rc;
     ngx_uint_t            finished;
     ngx_http_a2a_query_t *q = op->data;
+    ngx_pool_cleanup_t   *cln = q->state;
+
+    cln->handler = NULL;
 
     ngx_http_a2a_status_stored(op);
 

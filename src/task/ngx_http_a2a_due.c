@@ -102,7 +102,7 @@ ngx_http_a2a_due_poll(ngx_event_t *ev)
     room = poller->pushes ? ngx_http_a2a_push_room() : NGX_HTTP_A2A_POLL_MAX;
     room = ngx_min(ngx_max(room, NGX_HTTP_A2A_POLL_MIN), NGX_HTTP_A2A_POLL_MAX);
 
-    op->limit = ngx_exiting ? 0 : room;
+    op->limit = (ngx_exiting || ngx_http_a2a_closing) ? 0 : room;
     op->handler = ngx_http_a2a_due_polled;
     op->data = poller;
 

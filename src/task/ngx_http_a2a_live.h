@@ -23,6 +23,9 @@
 /* the runner expires its own task; the due queue does so this much later */
 #define NGX_HTTP_A2A_EXPIRY_GRACE 2000
 
+/* the pause after a store operation has failed */
+#define NGX_HTTP_A2A_RETRY 500
+
 
 /* encoded events, and what they make of the task */
 typedef struct {
@@ -101,6 +104,9 @@ struct ngx_http_a2a_live_s {
 ngx_int_t ngx_http_a2a_live_init(ngx_cycle_t              *cycle,
                                  ngx_http_a2a_main_conf_t *amcf);
 
+ngx_http_a2a_live_t *ngx_http_a2a_live_find(ngx_http_a2a_space_t *space,
+                                            ngx_str_t            *id);
+
 /* a task that nothing refers to is freed by its next pump */
 ngx_http_a2a_live_t *ngx_http_a2a_live_create(ngx_http_a2a_agent_t *agent,
                                               ngx_str_t            *id);
@@ -112,6 +118,19 @@ void ngx_http_a2a_live_retry(ngx_http_a2a_live_t *live);
 void ngx_http_a2a_live_each(ngx_http_a2a_space_t *space,
                             void (*visit)(ngx_http_a2a_live_t *live));
 
+/* gives the task up here, with an error to all who wait for it */
+void ngx_http_a2a_live_abort(ngx_http_a2a_live_t  *live,
+                             ngx_http_a2a_error_t *err);
+
+
+/* live_read.c: reads what the log lacks, and then tells those who were joining
+ */
+
+void ngx_http_a2a_live_read(ngx_http_a2a_live_t *live);
+
+
+/* listeners.c */
+
 /* puts the query on one of the task's queues, taking it off any other */
 ngx_int_t ngx_http_a2a_live_attach(ngx_http_a2a_live_t *live,
                                    ngx_queue_t *queue, ngx_http_a2a_query_t *q);
@@ -120,9 +139,8 @@ ngx_int_t ngx_http_a2a_live_attach(ngx_http_a2a_live_t *live,
 void ngx_http_a2a_live_tell(ngx_http_a2a_live_t *live, ngx_queue_t *queue,
                             ngx_http_a2a_error_t *err);
 
-/* gives the task up here, with an error to all who wait for it */
-void ngx_http_a2a_live_abort(ngx_http_a2a_live_t  *live,
-                             ngx_http_a2a_error_t *err);
+/* ends the query and calls its handler, with the error that it holds */
+void ngx_http_a2a_query_refuse(ngx_http_a2a_query_t *q);
 
 
 /* writer.c */
@@ -176,6 +194,9 @@ ngx_int_t ngx_http_a2a_hook_prepare(ngx_http_a2a_query_t       *q,
 /* finds a task that the caller may read; "step" gets it as the handler would */
 ngx_int_t ngx_http_a2a_query_read(ngx_http_a2a_query_t *q, ngx_str_t *id,
                                   size_t at, ngx_http_a2a_query_pt step);
+
+/* fills q->error unless the caller may use Conductor */
+ngx_int_t ngx_http_a2a_may_delegate(ngx_http_a2a_query_t *q);
 
 /* fills q->error unless the caller may change tasks, or the task in q->head */
 ngx_int_t ngx_http_a2a_may_write(ngx_http_a2a_query_t *q);

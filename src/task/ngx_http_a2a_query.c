@@ -69,6 +69,21 @@ ngx_http_a2a_may_write(ngx_http_a2a_query_t *q)
 
 
 ngx_int_t
+ngx_http_a2a_may_delegate(ngx_http_a2a_query_t *q)
+{
+    if (q->caller->may_delegate) {
+        return NGX_OK;
+    }
+
+    return ngx_http_a2a_error(&q->error,
+                              q->caller->owner.len
+                                  ? NGX_HTTP_A2A_ERR_FORBIDDEN
+                                  : NGX_HTTP_A2A_ERR_UNAUTHORIZED,
+                              "Conductor's skills need management rights");
+}
+
+
+ngx_int_t
 ngx_http_a2a_must_own(ngx_http_a2a_query_t *q)
 {
     if (ngx_http_a2a_equal(&q->caller->owner, &q->head->owner)) {
@@ -106,6 +121,16 @@ ngx_http_a2a_query_vars(ngx_http_a2a_query_t *q, ngx_http_a2a_head_t *head)
 }
 
 
+/* a hub's ids can be guessed, and jobs from elsewhere have no owner to check */
+
+static ngx_uint_t
+ngx_http_a2a_query_takes_hub_ids(ngx_http_a2a_query_t *q)
+{
+    return q->agent->conductor
+           && (q->caller->owner.len || q->caller->may_delegate);
+}
+
+
 ngx_int_t
 ngx_http_a2a_query_read(ngx_http_a2a_query_t *q, ngx_str_t *id, size_t at,
                         ngx_http_a2a_query_pt step)
@@ -127,7 +152,8 @@ ngx_http_a2a_query_read(ngx_http_a2a_query_t *q, ngx_str_t *id, size_t at,
     op->expected = *id;
 
     if (!ngx_http_a2a_is_uuid(id)) {
-        if (q->agent->conductor == NULL || id->len > NGX_HTTP_A2A_ID_MAX) {
+        if (!ngx_http_a2a_query_takes_hub_ids(q)
+            || id->len > NGX_HTTP_A2A_ID_MAX) {
             return ngx_http_a2a_not_found(&q->error, id);
         }
 
@@ -163,8 +189,8 @@ ngx_http_a2a_query_found(ngx_http_a2a_op_t *op)
 
     /* a hub's ids may be UUIDs too */
 
-    if (op->result == NGX_HTTP_A2A_STORE_NOT_FOUND && q->agent->conductor
-        && op->key.len == 0
+    if (op->result == NGX_HTTP_A2A_STORE_NOT_FOUND
+        && ngx_http_a2a_query_takes_hub_ids(q) && op->key.len == 0
         && ngx_http_a2a_conductor_alias(q->pool, &op->expected, &op->key)
                == NGX_OK)
     {

@@ -146,14 +146,15 @@ ngx_http_a2a_worker_deadline(ngx_event_t *ev)
 void
 ngx_http_a2a_task_exit_worker(ngx_http_a2a_main_conf_t *amcf)
 {
-    /* after a fast stop there may be tasks left, and one turn to end them in */
-
     if (ngx_http_a2a_sentry) {
         ngx_http_a2a_worker_leaving(NULL);
-        ngx_http_a2a_worker_close(amcf);
-
-        ngx_event_process_posted((ngx_cycle_t *) ngx_cycle, &ngx_posted_events);
     }
+
+    /* after a fast stop there may be tasks left, and one turn to end them in */
+
+    ngx_http_a2a_worker_close(amcf);
+
+    ngx_event_process_posted((ngx_cycle_t *) ngx_cycle, &ngx_posted_events);
 
     amcf->store->exit_worker(amcf->store);
 }

@@ -53,7 +53,7 @@ typedef struct {
     ngx_str_t task_id;        /* of every operation on a task but a send */
     ngx_int_t history_length; /* -1: all */
 
-    ngx_http_a2a_input_t input; /* but for idempotency_key and stream */
+    ngx_http_a2a_input_t input; /* but for "stream" */
     ngx_http_a2a_hook_t  hook;  /* to set, or just its id; that may be empty */
 
     /* a list */

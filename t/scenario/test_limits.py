@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 
 from harness import SANITIZED, Gate, Reply, chat, chat_chunk, free_port, sse, wait_for
+from harness.skills import V1, chunk_item
 
-V1 = {"A2A-Version": "1.0"}
 MB = 1024 * 1024
 
 
@@ -136,6 +136,28 @@ def test_clients_that_never_read_are_dropped_and_stall_nobody(lab, store):
     assert len(get(ng, id)["artifacts"][0]["content"]) == 4_000_000
     for sock in deaf:
         sock.close()
+
+
+def test_a_long_replay_leaves_no_memory_with_its_stream(lab):
+    gate = Gate()
+    items = sse(chunk_item("x" * 100)) * 20_000 + sse(chunk_item("last"))
+    mock = lab.mock(Reply(type="text/event-stream", chunks=[items, gate]))
+    ng = lab.nginx(f"a2a on; a2a_skill service {{ pass {mock.url}; }} a2a_default_skill service;")
+    id = start(ng).result["task"]["id"]
+
+    def replay():
+        sock, tail = ng.connect(), b""
+        request = f"GET /a2a/tasks/{id}:subscribe HTTP/1.1\r\nHost: x\r\nLast-Event-ID: 1"
+        sock.sendall(f"{request}\r\n\r\n".encode())
+        while b'"last"' not in tail:
+            assert (more := sock.recv(MB)), tail
+            tail = tail[-8:] + more
+
+    replay()
+    before = memory(ng)
+    for _ in range(8):
+        replay()
+    assert_flat(ng, before, 4 * MB)
 
 
 def test_unread_large_replies_are_capped(lab):

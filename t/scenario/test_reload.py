@@ -9,9 +9,8 @@ from contextlib import contextmanager
 import pytest
 
 from harness import Gate, Reply, chat, wait_for
+from harness.skills import V1
 from harness.util import alive
-
-V1 = {"A2A-Version": "1.0"}
 
 
 def message(text, **configuration):
@@ -131,6 +130,20 @@ def test_a_stop_fails_what_is_left(lab, graceful):
     ng.start()
     task = state(ng, id)
     assert (task["state"], task["events"][-1]["message"]) == ("failed", SHUT_DOWN)
+
+
+def test_a_fast_stop_after_a_graceful_one_fails_what_is_left(lab):
+    ng, mock = agent(lab, "redis", chat("a", Gate()))
+    stream, id = open_stream(ng)
+    while "artifactUpdate" not in stream.next().data:
+        pass
+    ng.signal(signal.SIGQUIT)
+    ng.wait_log("gracefully shutting down")
+    ng.expect("open socket .* left|aborting")
+    ng.stop(graceful=False)
+    ng.start()
+    task = state(ng, id)
+    assert (task["state"], task["events"][-1].get("message")) == ("failed", SHUT_DOWN)
 
 
 def test_a_binary_upgrade_keeps_redis_tasks(lab):

@@ -1,0 +1,155 @@
+
+/* A send that names a task: its next turn, or the repeat of an earlier one. */
+
+#include "task/ngx_http_a2a_send.h"
+
+
+static void      ngx_http_a2a_follow_up_found(ngx_http_a2a_query_t *q);
+static ngx_int_t ngx_http_a2a_follow_up_judge(ngx_http_a2a_query_t *q);
+static void      ngx_http_a2a_follow_up_hooked(ngx_http_a2a_op_t *op);
+
+
+ngx_int_t
+ngx_http_a2a_follow_up(ngx_http_a2a_query_t *q)
+{
+    ngx_http_a2a_send_t *send = q->state;
+
+    q->step = ngx_http_a2a_follow_up_found;
+
+    return ngx_http_a2a_task_follow(q, &send->input->task_id);
+}
+
+
+static void
+ngx_http_a2a_follow_up_found(ngx_http_a2a_query_t *q)
+{
+    ngx_int_t rc;
+
+    rc = ngx_http_a2a_follow_up_judge(q);
+
+    if (rc == NGX_OK) {
+        q->handler(q);
+
+    } else if (rc != NGX_AGAIN) {
+        ngx_http_a2a_query_refuse(q);
+    }
+}
+
+
+/* NGX_OK if an earlier turn was this very send, NGX_DECLINED if none was */
+
+static ngx_int_t
+ngx_http_a2a_follow_up_repeats(ngx_http_a2a_query_t *q)
+{
+    ngx_int_t            rc;
+    ngx_str_t            log;
+    ngx_http_a2a_send_t *send = q->state;
+    ngx_http_a2a_event_t ev;
+
+    if (send->key.len == 0) {
+        return NGX_DECLINED;
+    }
+
+    log = *q->log;
+
+    while ((rc = ngx_http_a2a_event_decode(q->pool, &log, &ev)) == NGX_OK) {
+        if (ngx_http_a2a_equal(&ev.unique, &send->key)) {
+            return ngx_http_a2a_equal(&ev.digest, &send->digest)
+                       ? NGX_OK
+                       : ngx_http_a2a_send_conflict(&q->error);
+        }
+    }
+
+    return (rc == NGX_DONE) ? NGX_DECLINED : ngx_http_a2a_no_memory(&q->error);
+}
+
+
+/* NGX_AGAIN: under way; NGX_OK: a repeat, which only follows the task */
+
+static ngx_int_t
+ngx_http_a2a_follow_up_judge(ngx_http_a2a_query_t *q)
+{
+    ngx_int_t             rc;
+    ngx_http_a2a_op_t    *op;
+    ngx_http_a2a_send_t  *send = q->state;
+    ngx_http_a2a_live_t  *live = q->live;
+    ngx_http_a2a_head_t  *head = q->head;
+    ngx_http_a2a_input_t *input = send->input;
+    ngx_http_a2a_skill_t *skill;
+
+    q->turn = 0;
+
+    if (ngx_http_a2a_must_own(q) != NGX_OK) {
+        return NGX_ERROR;
+    }
+
+    if (input->context_id.len
+        && !ngx_http_a2a_equal(&input->context_id, &head->context_id))
+    {
+        return ngx_http_a2a_error(
+            &q->error, NGX_HTTP_A2A_ERR_PARAMS,
+            "Invalid params: message.contextId is not that of task %V",
+            &head->id);
+    }
+
+    rc = ngx_http_a2a_follow_up_repeats(q);
+    if (rc != NGX_DECLINED) {
+        return rc;
+    }
+
+    if (!ngx_http_a2a_is_interrupted(head->state)) {
+        return ngx_http_a2a_error(
+            &q->error, NGX_HTTP_A2A_ERR_UNSUPPORTED,
+            "Task %V is %V; it takes a message only when it asks for one",
+            &head->id, &ngx_http_a2a_state_names[head->state]);
+    }
+
+    /* another send is ahead of this one; the store will say how it fared */
+
+    if (live->turn || live->busy) {
+        return ngx_http_a2a_follow_up(q) == NGX_OK ? NGX_AGAIN : NGX_ERROR;
+    }
+
+    skill = ngx_http_a2a_send_skill(q, &head->skill);
+    if (skill == NULL) {
+        return NGX_ERROR;
+    }
+
+    if (send->hook.value.len == 0) {
+        return ngx_http_a2a_send_turn(q, live, skill) == NGX_OK ? NGX_AGAIN
+                                                                : NGX_ERROR;
+    }
+
+    op = ngx_http_a2a_op(q->agent->space, q->pool, NGX_HTTP_A2A_OP_HOOK_SET);
+    if (op == NULL) {
+        return ngx_http_a2a_no_memory(&q->error);
+    }
+
+    op->head.id = input->task_id;
+    op->hook = send->hook;
+    op->handler = ngx_http_a2a_follow_up_hooked;
+    op->data = q;
+
+    send->hook.value.len = 0;
+
+    ngx_http_a2a_query_end(q);
+    ngx_http_a2a_store_submit(op);
+
+    return NGX_AGAIN;
+}
+
+
+static void
+ngx_http_a2a_follow_up_hooked(ngx_http_a2a_op_t *op)
+{
+    ngx_int_t             rc;
+    ngx_http_a2a_query_t *q = op->data;
+
+    rc = (op->result == NGX_HTTP_A2A_STORE_OK)
+             ? ngx_http_a2a_follow_up(q)
+             : ngx_http_a2a_store_error(op, &q->error);
+
+    if (rc != NGX_OK) {
+        ngx_http_a2a_query_refuse(q);
+    }
+}

@@ -1,0 +1,232 @@
+
+/* The queries that follow a live task: joining it, being told, and leaving. */
+
+#include "task/ngx_http_a2a_live.h"
+
+
+/* of one task, in one worker */
+#define NGX_HTTP_A2A_MAX_QUERIES 256
+
+
+ngx_int_t
+ngx_http_a2a_live_attach(ngx_http_a2a_live_t *live, ngx_queue_t *queue,
+                         ngx_http_a2a_query_t *q)
+{
+    if (q->cleanup == NULL) {
+        q->cleanup = ngx_pool_cleanup_add(q->pool, 0);
+        if (q->cleanup == NULL) {
+            return ngx_http_a2a_no_memory(&q->error);
+        }
+
+        q->cleanup->handler = ngx_http_a2a_query_end;
+        q->cleanup->data = q;
+    }
+
+    ngx_http_a2a_query_end(q);
+
+    ngx_queue_insert_tail(queue, &q->queue);
+
+    q->live = live;
+    live->nqueries++;
+
+    return NGX_OK;
+}
+
+
+void
+ngx_http_a2a_query_end(void *query)
+{
+    ngx_http_a2a_query_t *q = query;
+
+    if (q->live == NULL) {
+        return;
+    }
+
+    ngx_queue_remove(&q->queue);
+
+    if (--q->live->nqueries == 0) {
+        ngx_http_a2a_live_wake(q->live);
+    }
+
+    q->live = NULL;
+}
+
+
+void
+ngx_http_a2a_query_refuse(ngx_http_a2a_query_t *q)
+{
+    ngx_http_a2a_query_end(q);
+
+    q->head = NULL;
+    q->log = NULL;
+    q->step = NULL;
+
+    q->handler(q);
+}
+
+
+static ngx_int_t
+ngx_http_a2a_live_show(ngx_http_a2a_live_t *live, ngx_http_a2a_query_t *q)
+{
+    ngx_http_a2a_vars_t *vars = q->vars, *outcome = &live->outcome;
+
+    if (!ngx_http_a2a_may_read(q->caller, &live->head.owner)) {
+        return ngx_http_a2a_not_found(&q->error, &live->head.id);
+    }
+
+    q->head = &live->head;
+    q->log = &live->events.str;
+
+    if (ngx_http_a2a_query_vars(q, q->head) != NGX_OK) {
+        return NGX_ERROR;
+    }
+
+    if (vars && !live->writer && outcome->provider.len + outcome->model.len
+        && (ngx_http_a2a_copy(q->pool, &vars->provider, &outcome->provider)
+                != NGX_OK
+            || ngx_http_a2a_copy(q->pool, &vars->model, &outcome->model)
+                   != NGX_OK
+            || ngx_http_a2a_copy(q->pool, &vars->cost, &outcome->cost)
+                   != NGX_OK))
+    {
+        return ngx_http_a2a_no_memory(&q->error);
+    }
+
+    return NGX_OK;
+}
+
+
+void
+ngx_http_a2a_live_tell(ngx_http_a2a_live_t *live, ngx_queue_t *queue,
+                       ngx_http_a2a_error_t *err)
+{
+    ngx_queue_t           rest;
+    ngx_http_a2a_query_t *q;
+    ngx_http_a2a_query_pt handler;
+
+    if (ngx_queue_empty(queue)) {
+        return;
+    }
+
+    /* a handler can end any query, not only its own: they share connections */
+
+    ngx_queue_init(&rest);
+    ngx_queue_add(&rest, queue);
+    ngx_queue_init(queue);
+
+    while (!ngx_queue_empty(&rest)) {
+        q = ngx_queue_data(ngx_queue_head(&rest), ngx_http_a2a_query_t, queue);
+
+        ngx_queue_remove(&q->queue);
+        ngx_queue_insert_tail(&live->listeners, &q->queue);
+
+        if (err) {
+            q->error = *err;
+        }
+
+        if (err || ngx_http_a2a_live_show(live, q) != NGX_OK) {
+            ngx_http_a2a_query_refuse(q);
+            continue;
+        }
+
+        handler = q->step ? q->step : q->handler;
+        q->step = NULL;
+
+        handler(q);
+    }
+}
+
+
+static void
+ngx_http_a2a_follow_probed(ngx_http_a2a_op_t *op)
+{
+    ngx_http_a2a_query_t *q = op->data;
+
+    if (op->result >= NGX_HTTP_A2A_STORE_DOWN && q->live) {
+        (void) ngx_http_a2a_store_error(op, &q->error);
+        ngx_http_a2a_query_refuse(q);
+    }
+}
+
+
+/*
+ * The write that the query waits behind would sit out an outage, whereas a
+ * read says that there is one.  It ends before the query's own read begins.
+ */
+
+static void
+ngx_http_a2a_follow_probe(ngx_http_a2a_query_t *q)
+{
+    ngx_http_a2a_op_t *op;
+
+    op = ngx_http_a2a_op(q->agent->space, q->pool, NGX_HTTP_A2A_OP_READ);
+
+    if (op == NULL
+        || ngx_http_a2a_copy(q->pool, &op->head.id, &q->live->head.id)
+               != NGX_OK)
+    {
+        return;
+    }
+
+    op->at = NGX_HTTP_A2A_ANY_SIZE;
+    op->handler = ngx_http_a2a_follow_probed;
+    op->data = q;
+
+    ngx_http_a2a_store_submit(op);
+}
+
+
+static void
+ngx_http_a2a_follow_deny(ngx_http_a2a_query_t *q)
+{
+    (void) ngx_http_a2a_not_found(&q->error, &q->head->id);
+    ngx_http_a2a_query_refuse(q);
+}
+
+
+ngx_int_t
+ngx_http_a2a_task_follow(ngx_http_a2a_query_t *q, ngx_str_t *id)
+{
+    ngx_http_a2a_live_t *live;
+
+    if (!ngx_http_a2a_is_uuid(id)) {
+        return ngx_http_a2a_not_found(&q->error, id);
+    }
+
+    live = ngx_http_a2a_live_find(q->agent->space, id);
+
+    if (live == NULL) {
+        live = ngx_http_a2a_live_create(q->agent, id);
+        if (live == NULL) {
+            return ngx_http_a2a_no_memory(&q->error);
+        }
+    }
+
+    /* a stranger gets the store's answer, as for a missing task, down or not */
+
+    if (live->events.str.len
+        && !ngx_http_a2a_may_read(q->caller, &live->head.owner))
+    {
+        return ngx_http_a2a_query_read(q, id, NGX_HTTP_A2A_ANY_SIZE,
+                                       ngx_http_a2a_follow_deny);
+    }
+
+    if (live->nqueries >= NGX_HTTP_A2A_MAX_QUERIES && q->live != live) {
+        return ngx_http_a2a_error(
+            &q->error, NGX_HTTP_A2A_ERR_BUSY,
+            "Too many subscribers: one worker serves %d of a task",
+            NGX_HTTP_A2A_MAX_QUERIES);
+    }
+
+    if (ngx_http_a2a_live_attach(live, &live->joining, q) != NGX_OK) {
+        return NGX_ERROR;
+    }
+
+    ngx_http_a2a_live_wake(live);
+
+    if (live->writer && live->busy) {
+        ngx_http_a2a_follow_probe(q);
+    }
+
+    return NGX_OK;
+}

@@ -1,0 +1,381 @@
+
+/* The opening of a turn, which is stored before its skill starts. */
+
+#include "base/ngx_http_a2a_json.h"
+#include "task/ngx_http_a2a_send.h"
+
+
+/* enough of its end to hold the nonce */
+#define NGX_HTTP_A2A_OPENING_TAIL 32
+
+
+static void ngx_http_a2a_opening_stored(ngx_http_a2a_op_t *op);
+static void ngx_http_a2a_opening_refused(ngx_http_a2a_op_t *op);
+
+
+/* the events that open a turn */
+
+static ngx_int_t
+ngx_http_a2a_opening_encode(ngx_http_a2a_query_t *q, ngx_http_a2a_run_t *run,
+                            ngx_http_a2a_batch_t *batch)
+{
+    u_char               nonce[8];
+    ngx_http_a2a_send_t *send = q->state;
+    ngx_http_a2a_event_t ev;
+
+    ngx_memzero(&ev, sizeof(ev));
+
+    ev.type = NGX_HTTP_A2A_EVENT_INPUT;
+    ev.time = ngx_http_a2a_now();
+    ev.expires = ev.time + q->agent->task_ttl;
+    ev.messages = send->input->messages;
+    ev.nmessages = send->input->nmessages;
+    ev.legacy = send->input->legacy;
+    ev.unique = send->key;
+    ev.digest = send->digest;
+
+    if (send->input->metadata
+        && ngx_http_a2a_json_dump(q->pool, send->input->metadata, &ev.metadata)
+               != NGX_OK)
+    {
+        return NGX_ERROR;
+    }
+
+    ngx_http_a2a_event_encode(&batch->events, &ev);
+
+    batch->state = NGX_HTTP_A2A_SUBMITTED;
+    batch->updated = ev.time;
+
+    if (run->skill->worker->delegates) {
+        return batch->events.failed ? NGX_ERROR : NGX_OK;
+    }
+
+    batch->state = NGX_HTTP_A2A_WORKING;
+
+    (void) ngx_http_a2a_status_event(NULL, &ev, batch->state, NULL);
+
+    /* else the store would take the twin of a follow-up for its repeat */
+
+    if (q->turn > 1) {
+        if (ngx_http_a2a_random(nonce, sizeof(nonce)) != NGX_OK) {
+            return NGX_ERROR;
+        }
+
+        ev.unique.data = nonce;
+        ev.unique.len = sizeof(nonce);
+    }
+
+    ngx_http_a2a_event_encode(&batch->events, &ev);
+
+    return batch->events.failed ? NGX_ERROR : NGX_OK;
+}
+
+
+/* gives the run its own copy of all that it needs, as the client may leave */
+
+static ngx_int_t
+ngx_http_a2a_opening_prepare(ngx_http_a2a_query_t *q, ngx_http_a2a_turn_t *turn,
+                             ngx_http_a2a_batch_t *batch)
+{
+    u_char                 *p;
+    ngx_str_t               log;
+    ngx_http_a2a_run_t     *run = &turn->run;
+    ngx_http_a2a_send_t    *send = q->state;
+    ngx_http_a2a_live_t    *live = turn->live;
+    ngx_http_a2a_event_t    ev;
+    ngx_http_a2a_snapshot_t task;
+
+    ngx_str_set(&turn->answer_id, "answer");
+
+    if (live->events.str.len) {
+        p = ngx_pnalloc(run->pool, sizeof("answer-") + NGX_INT_T_LEN);
+
+        if (p == NULL
+            || ngx_http_a2a_copy(run->pool, &log, &live->events.str) != NGX_OK
+            || ngx_http_a2a_snapshot(run->pool, &live->head, &log, 0, &task)
+                   != NGX_OK)
+        {
+            return NGX_ERROR;
+        }
+
+        run->history = task.history.elts;
+        run->nhistory = task.history.nelts;
+
+        q->turn = task.sequence + 1;
+
+        turn->answer_id.data = p;
+        turn->answer_id.len = ngx_sprintf(p, "answer-%ui", q->turn) - p;
+    }
+
+    if (ngx_http_a2a_opening_encode(q, run, batch) != NGX_OK) {
+        return NGX_ERROR;
+    }
+
+    log = batch->events.str;
+
+    if (ngx_http_a2a_event_decode(run->pool, &log, &ev) != NGX_OK
+        || ngx_http_a2a_origin(send->request, run->pool, &run->origin) != NGX_OK
+        || ngx_http_a2a_copy(run->pool, &run->input.skill, &send->input->skill)
+               != NGX_OK
+        || ngx_http_a2a_buf_reserve(&live->events, batch->events.str.len)
+               == NULL)
+    {
+        live->events.failed = 0;
+        return NGX_ERROR;
+    }
+
+    run->input.messages = ev.messages;
+    run->input.nmessages = ev.nmessages;
+    run->input.metadata = json_incref(send->input->metadata);
+    run->input.message_metadata = json_incref(send->input->message_metadata);
+    run->input.legacy = send->input->legacy;
+    run->input.stream = send->input->stream;
+
+    if (send->input->context_id.len) {
+        run->input.context_id = live->head.context_id;
+    }
+
+    return NGX_OK;
+}
+
+
+ngx_int_t
+ngx_http_a2a_send_turn(ngx_http_a2a_query_t *q, ngx_http_a2a_live_t *live,
+                       ngx_http_a2a_skill_t *skill)
+{
+    ngx_uint_t           first;
+    ngx_http_a2a_op_t   *op;
+    ngx_http_a2a_send_t *send = q->state;
+    ngx_http_a2a_turn_t *turn;
+    ngx_http_a2a_batch_t batch;
+
+    turn = ngx_http_a2a_turn_create(q, live, skill);
+    if (turn == NULL) {
+        return NGX_ERROR;
+    }
+
+    first = (live->events.str.len == 0);
+
+    live->agent = q->agent;
+
+    ngx_http_a2a_buf_init(
+        &batch.events, turn->run.pool, 384,
+        q->agent->task_max_size
+            - ngx_min(q->agent->task_max_size, live->events.str.len));
+
+    op = ngx_http_a2a_writer_op(live, first ? NGX_HTTP_A2A_OP_CREATE
+                                            : NGX_HTTP_A2A_OP_APPEND);
+
+    if (op == NULL || ngx_http_a2a_opening_prepare(q, turn, &batch) != NGX_OK) {
+        goto failed;
+    }
+
+    if (first
+        && (ngx_http_a2a_copy(live->pool, &op->key, &send->key) != NGX_OK
+            || ngx_http_a2a_copy(live->pool, &op->value, &send->digest)
+                   != NGX_OK
+            || ngx_http_a2a_copy(live->pool, &op->hook.id, &send->hook.id)
+                   != NGX_OK
+            || ngx_http_a2a_copy(live->pool, &op->hook.value, &send->hook.value)
+                   != NGX_OK))
+    {
+        goto failed;
+    }
+
+    if (ngx_http_a2a_live_attach(live, &live->reading, q) != NGX_OK) {
+        goto failed;
+    }
+
+    q->may_be_bare = first && skill->worker->may_be_bare;
+
+    op->log = batch.events.str;
+    op->at = live->events.str.len;
+    op->head.state = batch.state;
+    op->head.updated = batch.updated;
+    op->handler = ngx_http_a2a_opening_stored;
+
+    turn->opening = batch;
+
+    live->turn = turn;
+    live->busy = 1;
+
+    ngx_add_timer(&live->timer, q->agent->task_ttl);
+
+    ngx_http_a2a_store_submit(op);
+
+    return NGX_OK;
+
+failed:
+
+    ngx_destroy_pool(turn->run.pool);
+
+    if (batch.events.failed == NGX_HTTP_A2A_BUF_TOO_LARGE) {
+        return ngx_http_a2a_error(
+            &q->error, NGX_HTTP_A2A_ERR_TOO_LARGE,
+            "The task would be larger than %uz bytes (a2a_task_max_size)",
+            q->agent->task_max_size);
+    }
+
+    return ngx_http_a2a_no_memory(&q->error);
+}
+
+
+static void
+ngx_http_a2a_opening_stored(ngx_http_a2a_op_t *op)
+{
+    ngx_http_a2a_live_t *live = op->data;
+    ngx_http_a2a_turn_t *turn = live->turn;
+
+    live->busy = 0;
+
+    ngx_http_a2a_live_wake(live);
+
+    if (op->result != NGX_HTTP_A2A_STORE_OK) {
+        ngx_http_a2a_opening_refused(op);
+        return;
+    }
+
+    ngx_http_a2a_buf_str(&live->events, &turn->opening.events.str);
+
+    live->stored = live->events.str.len;
+    live->head.size = live->stored;
+    live->head.state = turn->opening.state;
+    live->head.updated = turn->opening.updated;
+    live->writer = 1;
+
+    turn->stored = 1;
+
+    if (op->type == NGX_HTTP_A2A_OP_CREATE) {
+        ngx_http_a2a_count(turn->run.skill->stats->started);
+    }
+
+    if (op->hooked || op->hook.value.len) {
+        ngx_http_a2a_due_kick(op->space);
+    }
+
+    if (!turn->run.ended) {
+        turn->run.skill->worker->start(&turn->run);
+    }
+
+    ngx_http_a2a_live_tell(live, &live->listeners, NULL);
+    ngx_http_a2a_live_tell(live, &live->reading, NULL);
+}
+
+
+static void
+ngx_http_a2a_opening_retract_read(ngx_http_a2a_op_t *op)
+{
+    if (op->result != NGX_HTTP_A2A_STORE_OK
+        || !ngx_http_a2a_equal(&op->log, &op->expected))
+    {
+        return;
+    }
+
+    op->type = NGX_HTTP_A2A_OP_APPEND;
+    op->at = op->head.size;
+    op->log = op->value;
+    op->head.state = NGX_HTTP_A2A_FAILED;
+    op->head.updated = ngx_http_a2a_now();
+    op->handler = ngx_http_a2a_status_stored;
+
+    ngx_http_a2a_store_submit(op);
+}
+
+
+/*
+ * Nobody will run what the store may have taken, so it must not stay active.
+ * But the client may repeat a follow-up through another worker, in as many
+ * bytes, so the log must first be seen to end in this very opening.
+ */
+
+static void
+ngx_http_a2a_opening_retract(ngx_http_a2a_op_t *sent)
+{
+    ngx_str_t tail, cause = ngx_string("the task store did not answer");
+    ngx_http_a2a_op_t   *op;
+    ngx_http_a2a_live_t *live = sent->data;
+    ngx_http_a2a_event_t ev;
+
+    (void) ngx_http_a2a_status_event(live->pool, &ev, NGX_HTTP_A2A_FAILED,
+                                     &cause);
+
+    op = ngx_http_a2a_status_op(sent->space, NULL, &live->head, &ev);
+    if (op == NULL) {
+        return;
+    }
+
+    tail = live->turn->opening.events.str;
+
+    op->at = live->events.str.len + tail.len;
+
+    if (tail.len > NGX_HTTP_A2A_OPENING_TAIL) {
+        tail.data += tail.len - NGX_HTTP_A2A_OPENING_TAIL;
+        tail.len = NGX_HTTP_A2A_OPENING_TAIL;
+    }
+
+    if (ngx_http_a2a_copy(op->pool, &op->expected, &tail) != NGX_OK) {
+        ngx_http_a2a_op_free(op);
+        return;
+    }
+
+    op->type = NGX_HTTP_A2A_OP_READ;
+    op->at -= tail.len;
+    op->value = op->log;
+    op->durable = 1;
+    op->handler = ngx_http_a2a_opening_retract_read;
+
+    ngx_http_a2a_store_submit(op);
+}
+
+
+static void
+ngx_http_a2a_opening_refused(ngx_http_a2a_op_t *op)
+{
+    ngx_int_t             rc;
+    ngx_http_a2a_live_t  *live = op->data;
+    ngx_http_a2a_error_t  err;
+    ngx_http_a2a_query_t *q;
+
+    if (op->result == NGX_HTTP_A2A_STORE_UNSURE) {
+        ngx_http_a2a_opening_retract(op);
+    }
+
+    live->turn->run.ended = 1;
+    live->turn->stored = 1;
+
+    ngx_http_a2a_writer_resign(live, NGX_HTTP_A2A_WORKING);
+
+    if (ngx_queue_empty(&live->reading)) {
+        return;
+    }
+
+    q = ngx_queue_data(ngx_queue_head(&live->reading), ngx_http_a2a_query_t,
+                       queue);
+
+    q->turn = 0;
+    q->may_be_bare = 0;
+
+    if (op->result == NGX_HTTP_A2A_STORE_EXISTS) {
+        rc = ngx_http_a2a_task_follow(q, &op->head.id);
+
+    } else if (op->result == NGX_HTTP_A2A_STORE_CONFLICT
+               && op->type == NGX_HTTP_A2A_OP_CREATE)
+    {
+        rc = ngx_http_a2a_send_conflict(&q->error);
+
+    } else if (op->result == NGX_HTTP_A2A_STORE_CONFLICT
+               || op->result == NGX_HTTP_A2A_STORE_FINISHED)
+    {
+        /* the task has moved on, so the follow-up is judged again */
+
+        rc = ngx_http_a2a_follow_up(q);
+
+    } else {
+        rc = ngx_http_a2a_store_error(op, &q->error);
+    }
+
+    if (rc != NGX_OK) {
+        err = q->error;
+        ngx_http_a2a_live_tell(live, &live->reading, &err);
+    }
+}

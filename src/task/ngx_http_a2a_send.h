@@ -1,0 +1,40 @@
+
+/* A send on its way to becoming a turn.  Private to task/. */
+
+
+#ifndef _NGX_HTTP_A2A_SEND_H_INCLUDED_
+#define _NGX_HTTP_A2A_SEND_H_INCLUDED_
+
+
+#include "task/ngx_http_a2a_live.h"
+
+
+/* the query's "state" */
+typedef struct {
+    ngx_http_a2a_input_t *input;
+    ngx_http_request_t   *request;
+
+    /* with an idempotency key: digests of it and its owner, and of the send */
+    ngx_str_t key;
+    ngx_str_t digest;
+
+    ngx_http_a2a_stored_hook_t hook;
+} ngx_http_a2a_send_t;
+
+
+/* the skill of that id, or the default one, if it can take this send */
+ngx_http_a2a_skill_t *ngx_http_a2a_send_skill(ngx_http_a2a_query_t *q,
+                                              ngx_str_t            *id);
+
+ngx_int_t ngx_http_a2a_send_conflict(ngx_http_a2a_error_t *err);
+
+/* reads the task that the send names, and then judges the send against it */
+ngx_int_t ngx_http_a2a_follow_up(ngx_http_a2a_query_t *q);
+
+/* stores the turn's opening; the skill starts once the store has answered */
+ngx_int_t ngx_http_a2a_send_turn(ngx_http_a2a_query_t *q,
+                                 ngx_http_a2a_live_t  *live,
+                                 ngx_http_a2a_skill_t *skill);
+
+
+#endif /* _NGX_HTTP_A2A_SEND_H_INCLUDED_ */

@@ -1,0 +1,165 @@
+"""A request ends once and cleanly, however nginx got to it and whenever its client leaves."""
+
+import json
+import re
+import socket
+import threading
+import uuid
+from contextlib import suppress
+
+import pytest
+
+from harness import TIMEOUT, Gate, Reply, chat, wait_for
+from harness.skills import V1, params, rpc, send, skills, start, state, status_item
+from redis_rig import Proxy, Running, agent, wait_recovered
+
+A2A = "application/a2a+json"
+
+
+@pytest.fixture(scope="module")
+def site(module_lab, store):
+    mock = module_lab.mock()
+    server = f"""a2a on; a2a_gateway {mock.url}/v1;
+        location /shadowed {{ mirror /a2a; proxy_pass {mock.url}/v1/chat/completions; }}
+        location /page {{
+            ssi on; default_type text/html;
+            return 200 '<!--#include virtual="/a2a/tasks/$arg_a:subscribe" -->
+                <!--#include virtual="/a2a/tasks/$arg_b:subscribe" -->end';
+        }}"""
+    return module_lab.nginx(server, store=store), mock
+
+
+def request(method, path="/a2a", headers="", **more):
+    call = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params("smart-routing")}
+    body = json.dumps(call | more)
+    head = f"POST {path} HTTP/1.1\r\nHost: x\r\nA2A-Version: 1.0\r\n{headers}"
+    return f"{head}Content-Length: {len(body)}\r\n\r\n{body}".encode()
+
+
+LAST = request("GetTask", headers="Connection: close\r\n", params={"id": "none"})
+
+
+@pytest.mark.parametrize("condition", ["", "If-None-Match: *\r\n", 'If-Match: "x"\r\n'])
+def test_pipelined_requests_are_answered_in_turn_whatever_their_conditions(site, condition):
+    ng, _ = site
+    methods = ["SendStreamingMessage", "SendMessage", "NoSuchMethod", "SendStreamingMessage"]
+    replies = ng.raw(b"".join(request(m, headers=condition) for m in methods) + LAST)
+    assert re.findall(rb"HTTP/1.1 (\d+)", replies) == [b"200"] * 5
+    assert replies.count(b"TASK_STATE_COMPLETED") == 3
+
+
+@pytest.mark.parametrize("method", ["SendMessage", "SendStreamingMessage"])
+def test_a_mirrored_send_runs_and_lets_the_connection_go_on(site, method):
+    ng, _ = site
+
+    def completed():
+        return ng.get("/api/a2a/status").json["tasks"]["counts"]["completed"]
+
+    before = completed()
+    shadowed = request(method, "/shadowed", messages=[{"role": "user", "content": "hi"}])
+    replies = ng.raw(shadowed + LAST)
+    assert b"-32001" in replies and b"TASK_STATE" not in replies
+    wait_for(lambda: completed() == before + 1)
+
+
+def test_streams_can_be_included_in_a_page(site):
+    ng, mock = site
+    gates = Gate(), Gate()
+    ids = []
+    for gate, text in zip(gates, ("first", "second"), strict=True):
+        mock.queue(chat(gate, text))
+        ids.append(start(ng, "smart-routing"))
+        gate.wait_reached()
+    page = ng.stream("GET", f"/page?a={ids[0]}&b={ids[1]}")
+    wait_for(lambda: ng.get("/api/a2a/status").json["tasks"]["activeStreams"] == 2)
+    for gate in reversed(gates):
+        gate.open()
+    assert re.search('"first".*COMPLETED.*"second".*COMPLETED.*end$', page.response().text, re.S)
+
+
+def test_a_subscriber_is_refused_while_the_runner_waits_out_an_outage(lab):
+    redis = lab.redis()
+    ng = agent(lab, redis.directive(), server="a2a_key bob bob-secret-key-0001;")
+    wait_recovered(ng)
+    task = Running(ng)
+    redis.stop()
+    task.release()
+    wait_for(
+        lambda: task.call.answered.is_set() and rpc(ng, "GetTask", {"id": task.id}).status == 503
+    )
+    assert rpc(ng, "SubscribeToTask", {"id": task.id}).status == 503
+    for id in (task.id, str(uuid.uuid4())):
+        assert rpc(ng, "SubscribeToTask", {"id": id}, key="bob-secret-key-0001").status == 503
+    redis.start()
+    task.assert_finishes(ng)
+
+
+class Valve(Proxy):
+    """Once it has seen the text, lets nothing through to Redis until it is opened."""
+
+    def __init__(self, redis, text, lose=False):
+        self.shut, self.opened = threading.Event(), threading.Event()
+        self._text, self._lose = text, lose
+        super().__init__(redis)
+
+    def _relay(self, client, *_):
+        def downstream():
+            with suppress(OSError):
+                while data := upstream.recv(65536):
+                    client.sendall(data)
+
+        with socket.create_connection(("127.0.0.1", self._redis.port)) as upstream:
+            threading.Thread(target=downstream, daemon=True).start()
+            with suppress(OSError):
+                while data := client.recv(65536):
+                    first = self._text in data and not self.shut.is_set()
+                    if first:
+                        self.shut.set()
+                    if self.shut.is_set():
+                        self.opened.wait(TIMEOUT)
+                    if not (first and self._lose):
+                        upstream.sendall(data)
+                upstream.shutdown(socket.SHUT_RDWR)
+
+
+def asking(lab, directive, server=""):
+    """An agent whose task waits for input."""
+    mock = lab.mock(Reply(status_item("input_required"), type=A2A))
+    ng = lab.nginx(skills(ask=mock.url) + server, directive)
+    wait_for(lambda: rpc(ng, "ListTasks", {}).status == 200, "the store")
+    return ng, mock
+
+
+def test_a_cancel_is_accounted_for_though_its_client_leaves(lab):
+    log = lab.dir / "decisions.log"
+    with Valve(lab.redis(), b"Cancelled by client") as valve:
+        ng, _ = asking(lab, valve.directive(), f"a2a_log {log};")
+        id = send(ng, "ask")["id"]
+        client = ng.connect()
+        client.sendall(request("CancelTask", params={"id": id}))
+        wait_for(valve.shut.is_set)
+        client.close()
+        ng.wait_log("client prematurely closed")
+        valve.opened.set()
+        assert json.loads(wait_for(log.read_text))["state"] == "canceled"
+        ng.stop()
+
+
+def test_a_follow_up_that_never_arrived_does_not_fail_its_repeat_elsewhere(lab):
+    redis = lab.redis()
+    other, mock = asking(lab, redis.directive())
+    id = send(other, "ask")["id"]
+    answering = Gate()
+    mock.queue(Reply("done", type="text/plain", hold=answering))
+    again = params("ask", "the answer", {"returnImmediately": True}, taskId=id)
+
+    with Valve(redis, b"the answer", lose=True) as valve:
+        cut_off, _ = asking(lab, valve.directive("timeout=500ms"))
+        assert rpc(cut_off, "SendMessage", again).status == 503
+        assert state(other.rpc("SendMessage", again, headers=V1).result["task"]) == "working"
+        valve.opened.set()
+        # A worker's operations apply in order, so this one comes after its repairs.
+        wait_for(lambda: rpc(cut_off, "GetTask", {"id": id}).status == 200, "the store")
+        assert state(rpc(cut_off, "GetTask", {"id": id}).result) == "working"
+        cut_off.stop()
+    answering.open()
