@@ -497,6 +497,32 @@ ngx_http_a2a_decode_rest(ngx_http_a2a_request_t *req, ngx_str_t *body,
 }
 
 
+/* for the ways in which shells and their tools spoil a body */
+
+static const char *
+ngx_http_a2a_parse_advice(ngx_str_t *body, ngx_str_t *why)
+{
+    if (body->len == 0) {
+        return "; the body is empty";
+    }
+
+    if (ngx_http_a2a_starts(why, "unable to decode")
+        || ngx_strlchr(body->data, body->data + ngx_min(body->len, 2), '\0'))
+    {
+        return "; the body must be in UTF-8";
+    }
+
+    if (ngx_http_a2a_starts(body, "'") || ngx_http_a2a_starts(body, "{\\")
+        || ngx_http_a2a_starts(body, "{jsonrpc:")
+        || ngx_http_a2a_starts(body, "{message:"))
+    {
+        return "; if a shell changed the quotes, send the body from a file";
+    }
+
+    return "";
+}
+
+
 static json_t *
 ngx_http_a2a_parse_body(ngx_http_a2a_request_t *req, ngx_str_t *body,
                         ngx_http_a2a_error_t *err)
@@ -508,7 +534,8 @@ ngx_http_a2a_parse_body(ngx_http_a2a_request_t *req, ngx_str_t *body,
 
     if (root == NULL) {
         ngx_http_a2a_error(err, NGX_HTTP_A2A_ERR_PARSE,
-                           NGX_HTTP_A2A_BAD_JSON ": %V", &why);
+                           NGX_HTTP_A2A_BAD_JSON ": %V%s", &why,
+                           ngx_http_a2a_parse_advice(body, &why));
     }
 
     return root;
