@@ -441,7 +441,7 @@ ngx_http_a2a_follower_event(ngx_http_a2a_sse_t *sse, ngx_str_t *name,
     json = ngx_http_a2a_json_parse(pool, data, NULL);
     id = json_object_get(json, "id");
 
-    if (event == NULL
+    if (event == NULL || ngx_http_a2a_json_no_memory
         || (json_is_integer(id)
             && ngx_http_a2a_json_dump(pool, id, &event->id) != NGX_OK))
     {

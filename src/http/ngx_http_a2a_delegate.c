@@ -127,7 +127,11 @@ ngx_http_a2a_delegate_answer(ngx_http_a2a_query_t *q)
     ngx_http_a2a_conductor_hub_id(q->pool, &task, &hub_id);
 
     if (hub_id.len == 0) {
-        if (!ngx_http_a2a_is_active(task.head.state)) {
+        if (task.metadata.len && ngx_http_a2a_json_no_memory) {
+            ngx_http_a2a_reply_error(ctx, NGX_HTTP_INTERNAL_SERVER_ERROR,
+                                     "Out of memory");
+
+        } else if (!ngx_http_a2a_is_active(task.head.state)) {
             ngx_http_a2a_delegate_refused(ctx, &task);
         }
 

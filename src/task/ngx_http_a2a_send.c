@@ -155,8 +155,10 @@ ngx_http_a2a_send_skill(ngx_http_a2a_query_t *q, ngx_str_t *id)
     if (skill == NULL) {
         (void) ngx_http_a2a_error(
             &q->error, NGX_HTTP_A2A_ERR_UNKNOWN_SKILL,
-            id->len ? "Unknown skill: %V"
-                    : "No skill is named, and this agent has no default one",
+            id->len
+                ? "Unknown skill: %V"
+                : "No skill is named, and this agent has no default one; its "
+                  "configuration needs a2a_gateway, a2a_provider or a2a_skill",
             id);
         return NULL;
     }
