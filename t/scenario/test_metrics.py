@@ -198,6 +198,13 @@ def test_evictions_are_counted(lab):
     assert 0 < samples["store_evictions_total"] == 20 - samples['tasks_stored{state="completed"}']
 
 
+def test_the_manual_lists_every_label_value(site):
+    for family in ("webhooks_total", "provider_attempts_total"):
+        series = " ".join(name for name in scrape(site.api) if name.startswith(family))
+        [meaning] = re.findall(rf"^\| `a2a_{family}` \|.*\| (.*) \|$", MANUAL, re.M)
+        assert set(re.findall(r"`(\w+)`", meaning)) == set(re.findall(r'outcome="(\w+)"', series))
+
+
 def test_the_manual_lists_every_metric_and_its_rules_load(lab):
     metrics = Api(lab.nginx("a2a on;"), key=None).get("/metrics")
     families = set(re.findall(r"^# TYPE (\S+) (\S+)$", metrics, re.M))
