@@ -4,7 +4,7 @@ SUITES += test-interop
 
 .PHONY: test-interop interop-tools
 
-interop-tools: test-tools
+interop-tools: test-tools node-tools
 	@tools/install-tools.sh a2a-python-0.3 t/interop/python-0.3.txt
 	@tools/install-tools.sh a2a-python-1 t/interop/python-1.txt
 	@tools/install-tools.sh a2a-js t/interop/package-lock.json
