@@ -55,3 +55,11 @@ export DEBIAN_FRONTEND=noninteractive
 apt-get update -q
 # shellcheck disable=SC2086
 apt-get install -q -y --no-install-recommends $missing
+
+# Nor at the next boot: nginx, Redis and Prometheus would all open ports.
+for package in $missing; do
+    if [ -e "/etc/init.d/$package" ]; then
+        update-rc.d "$package" disable
+        echo "To start $package at boot: systemctl enable $package" >&2
+    fi
+done
