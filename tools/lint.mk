@@ -41,7 +41,7 @@ format: clang-tools $(if $(PYTHON_FILES),python-tools)
 
 # The layout differs from one clang-format release to the next.
 clang-tools:
-	@$(PACKAGES) clang-format-14 clang-tidy-14
+	@$(PACKAGES) clang-format-14 clang-tidy-14 libclang-rt-14-dev
 
 node-tools:
 	@$(PACKAGES) node:nodejs npm:npm
