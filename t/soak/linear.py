@@ -12,8 +12,6 @@ from harness.skills import V1, answer, params, rpc, send, text
 from load import cpu
 from rig import processes
 
-
-
 # Ten times the input may cost this many times as much; a quadratic step would cost 100.
 ALLOWED_RATIO = 20
 

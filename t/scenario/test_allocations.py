@@ -1,0 +1,338 @@
+"""Fails each allocation of the main flows in turn; t/faults/faults.c does the failing.
+
+A flow may be refused, cut or end in a failed task.  It may not hang, give a wrong answer or
+leave a task running, and the harness sees to crashes, leaks and workers that will not leave.
+"""
+
+import ctypes
+import http.client
+import mmap
+import os
+from contextlib import contextmanager, suppress
+from types import SimpleNamespace
+
+import pytest
+
+from harness import ROOT, Gate, Reply, chat, chat_error, sse, wait_for
+from harness.skills import V1, chunk_item, params, rpc, state, status_item, text
+from hub import Hub
+
+MODULE = os.environ.get("TEST_A2A_FAULTY_MODULE", ROOT / "build/release/t/faults/module.so")
+LONG = "TEST_A2A_LONG" in os.environ
+
+PROMPT = "A question that is longer than jansson's first buffer"
+CHAT = {"messages": [{"role": "user", "content": PROMPT}]}
+API = "/api/a2a"
+
+
+class Control(ctypes.Structure):
+    _fields_ = [(name, ctypes.c_uint32) for name in "armed depth repeats round fired".split()]
+
+
+class Refused(Exception):
+    """The agent has said that it cannot do what was asked."""
+
+
+class Faults:
+    def __init__(self, path):
+        with open(path, "r+b") as file:
+            self._memory = mmap.mmap(file.fileno(), 0)
+        self._control = Control.from_buffer(self._memory)
+        self._control.depth, self._control.repeats = (28, 1000) if LONG else (3, 1)
+        self._burst = 0
+
+    @property
+    def fired(self):
+        return self._control.fired
+
+    def forget(self):
+        start = ctypes.sizeof(Control)
+        self._memory[start:] = bytes(len(self._memory) - start)
+
+    @contextmanager
+    def armed(self):
+        self._control.armed = self._burst
+        try:
+            yield
+        finally:
+            self._control.armed = 0
+
+    def exhaust(self, flow, burst):
+        """Repeats the flow until it runs with no failure; returns how many runs had one."""
+        self._burst = burst
+        for failures in range(100_000):
+            self._control.round += 1
+            self._control.fired = 0
+            try:
+                flow()
+            except (Refused, ConnectionError, http.client.IncompleteRead):
+                assert self.fired, "refused with no allocation failing"
+            if not self.fired:
+                return failures
+        raise AssertionError("the flow has no end of allocations")
+
+
+@pytest.fixture(scope="module")
+def rig(module_lab, store):
+    mock, hub = module_lab.mock(), Hub(module_lab)
+    path = module_lab.file(f"faults-{store}", b"")
+    server = f"""
+        a2a on;
+        a2a_key ops secret scope=manage budget=1000/day;
+        a2a_gateway /v1;
+        a2a_default_model plain;
+        a2a_skill service {{ pass {mock.url}/service; }}
+        a2a_push on allow=127.0.0.1 backoff=1ms;
+        a2a_conductor {hub.mock.url} token=hub-token;
+        location /v1/ {{ proxy_pass {mock.url}; }}
+    """
+    providers = f"""
+        a2a_provider down {{ url {mock.url}/down; model m; breaker failures=1000000; }}
+        a2a_provider up {{ url {mock.url}/up; model m input=1 output=2; breaker failures=1000000; }}
+        a2a_combo both down/m up/m;
+    """
+    ng = module_lab.nginx(
+        server,
+        providers,
+        store,
+        load_module=f'load_module "{MODULE}";',
+        env={"A2A_FAULTS": str(path)},
+        main="env A2A_FAULTS_TRACE;",
+    )
+    ng.headers = {"Authorization": "Bearer secret"}
+    ng.expect("out of memory")
+    faults = Faults(path)
+    rig = SimpleNamespace(ng=ng, mock=mock, hub=hub, faults=faults, armed=faults.armed)
+    rig.receiver, rig.hooked = module_lab.mock(Reply(status=204)), set()
+    yield rig
+
+    # A delivery that could not even be put off is made when its claim lapses.
+    wait_for(lambda: rig.hooked <= told(rig), "every webhook to hear of the end")
+    hub.mock.drop_connections()
+    ng.disconnect()
+    ng.stop()
+    ng.check_log()
+
+
+def body(reply):
+    if reply.status >= 400 or "error" in reply.json:
+        raise Refused(reply)
+    return reply.json
+
+
+def result(reply):
+    return body(reply)["result"]
+
+
+def items(stream):
+    """The results in a stream, as they come."""
+    with stream:
+        if stream.headers.get_content_type() != "text/event-stream":
+            raise Refused(stream.response())
+        for event in stream:
+            if "error" in event.json:
+                raise Refused(event)
+            yield event.json.get("result") or event.json["params"]
+
+
+def ended(task, wanted, answer=None):
+    if state(task) == "failed":
+        raise Refused(task)
+    assert state(task) == wanted, task
+    assert answer is None or text(task) == answer
+
+
+def submit(rig, skill, parts=PROMPT, **fields):
+    return result(rpc(rig.ng, "SendMessage", params(skill, parts, **fields)))["task"]
+
+
+def outcome(stream):
+    """The task that a 1.0 stream adds up to."""
+    task = None
+    for item in stream:
+        task = item.get("task", task)
+        if update := item.get("artifactUpdate"):
+            task.setdefault("artifacts", []).append(update["artifact"])
+        if update := item.get("statusUpdate"):
+            task["status"] = update["status"]
+    return task
+
+
+@contextmanager
+def running(rig):
+    """A task that has said "a", and the gate after which it says "b"."""
+    gate = Gate()
+    rig.mock.on("/v1", chat("a", gate, "b"))
+    task = submit(rig, "smart-routing", configuration={"returnImmediately": True})
+    gate.wait_reached()
+    try:
+        yield task["id"], gate
+    finally:
+        gate.open()
+
+
+def send(rig):
+    with rig.armed():
+        reply = result(rig.ng.rpc("message/send", CHAT))
+    assert reply["artifacts"][0]["content"] == f"echo: {PROMPT}"
+
+
+def send_with_fallback_and_memory(rig):
+    rig.mock.on("/down", chat_error(500))
+    context = os.urandom(16).hex()
+    submit(rig, "smart-routing", contextId=context)
+    with rig.armed():
+        task = submit(rig, "smart-routing", contextId=context, metadata={"model": "both"})
+    ended(task, "completed", f"echo: {PROMPT}")
+
+
+def stream(rig):
+    with rig.armed():
+        request = params("smart-routing", PROMPT)
+        task = outcome(items(rig.ng.rpc_stream("SendStreamingMessage", request, headers=V1)))
+    ended(task, "completed", f"echo: {PROMPT}")
+
+
+def stream_in_omniroutes_dialect(rig):
+    with rig.armed():
+        frames = list(items(rig.ng.rpc_stream("message/stream", CHAT)))
+    if frames[-1]["task"]["state"] != "completed":
+        raise Refused(frames)
+    said = "".join(frame["chunk"]["content"] for frame in frames if "chunk" in frame)
+    assert said == f"echo: {PROMPT}"
+
+
+def get(rig):
+    task = submit(rig, "smart-routing")
+    with rig.armed():
+        assert result(rpc(rig.ng, "GetTask", {"id": task["id"]})) == task
+        assert body(rig.ng.get(f"{API}/tasks/{task['id']}"))["task"]["state"] == "completed"
+
+
+def cancel(rig):
+    with running(rig) as (id, _), rig.armed():
+        ended(result(rpc(rig.ng, "CancelTask", {"id": id})), "canceled")
+
+
+def subscribe(rig):
+    with running(rig) as (id, gate), rig.armed():
+        stream = rig.ng.rpc_stream("SubscribeToTask", {"id": id}, headers=V1)
+        gate.open()
+        ended(outcome(items(stream)), "completed", "ab")
+
+
+def list_tasks(rig):
+    context = os.urandom(16).hex()
+    ids = {submit(rig, "smart-routing", contextId=context)["id"] for _ in range(2)}
+    with rig.armed():
+        page = body(rig.ng.get(f"/a2a/tasks?contextId={context}&includeArtifacts=true", headers=V1))
+        assert {task["id"] for task in page["tasks"]} == ids
+        assert len(body(rig.ng.get(f"{API}/tasks?limit=2"))["tasks"]) == 2
+
+
+def service_with_follow_up(rig):
+    def service(request):
+        if PROMPT in str(request.json["message"]):
+            return Reply(status_item("input_required", "Which?"), type="application/a2a+json")
+        chunks = [sse(chunk_item("a", False)), sse(chunk_item("b"))]
+        return Reply(type="text/event-stream", chunks=chunks)
+
+    rig.mock.on("/service", service)
+    with rig.armed():
+        task = submit(rig, "service", [{"text": PROMPT}, {"data": {"n": 1}}])
+        ended(task, "input_required")
+        ended(submit(rig, "service", "That", taskId=task["id"]), "completed", "ab")
+
+
+def told(rig):
+    """The tasks of whose end the webhook has heard."""
+    updates = (request.json.get("statusUpdate") for request in rig.receiver.requests)
+    return {u["taskId"] for u in updates if u and state(u) in ("completed", "failed")}
+
+
+def webhook(rig):
+    rig.mock.on("/service", Reply("done"))
+    hook = {"url": rig.receiver.url, "authentication": {"scheme": "Basic", "credentials": "c"}}
+    with rig.armed():
+        task = submit(rig, "service", configuration={"taskPushNotificationConfig": hook})
+        rig.hooked.add(task["id"])
+        wait_for(lambda: rig.faults.fired or task["id"] in told(rig), "the webhook")
+        assert result(rpc(rig.ng, "ListTaskPushNotificationConfigs", {"taskId": task["id"]}))
+    ended(task, "completed", "done")
+
+
+def report(skill):
+    def flow(rig):
+        rig.mock.on("/v1/models", Reply({"data": [{"id": "m1"}]}))
+        with rig.armed():
+            task = submit(rig, skill, "today")
+        ended(task, "completed")
+        assert text(task)
+
+    return flow
+
+
+def card(rig):
+    with rig.armed():
+        assert body(rig.ng.get("/.well-known/agent-card.json"))["skills"]
+        assert body(rig.ng.get(f"{API}/status"))["skills"]
+
+
+def delegation(rig):
+    id = f"t_{os.urandom(8).hex()}"
+    # A refused request's job may reach the hub during the next run, so it names itself.
+    rig.hub.on_delegation(lambda request: Reply({"id": request.json["spec"]["prompt"]}, 201))
+    job = {
+        "messages": [{"role": "user", "content": id}],
+        "metadata": {"conductor": {"repo": {"url": "https://git.example/r.git"}}},
+    }
+
+    def finished():
+        task = rig.ng.get(f"{API}/tasks/{id}")
+        return task.status == 200 and task.json["task"]["state"] in ("completed", "failed")
+
+    try:
+        with rig.armed():
+            assert body(rig.ng.post(f"{API}/tasks", job))["conductor_task_id"] == id
+            rig.hub.emit("task.scheduled", id, runner_id="r1")
+            rig.hub.emit("task.completed", id, manifest={"summary": "done"})
+            wait_for(finished, "the mirror to end")
+    except (Refused, ConnectionError):
+        rig.hub.emit("task.completed", id)
+        raise
+
+
+REPORTS = "cost-analysis quota-management provider-discovery health-report list-capabilities"
+
+FLOWS = {
+    flow.__name__: flow
+    for flow in (
+        *(webhook, send, send_with_fallback_and_memory, stream, stream_in_omniroutes_dialect),
+        *(get, cancel, subscribe, list_tasks, service_with_follow_up, card, delegation),
+    )
+} | {skill: report(skill) for skill in REPORTS.split()}
+
+
+def active(ng):
+    pages = (rpc(ng, "ListTasks", {"status": f"TASK_STATE_{s}"}) for s in ("SUBMITTED", "WORKING"))
+    return [task for page in pages for task in page.result["tasks"]]
+
+
+@pytest.mark.parametrize("burst", [1, 4] if LONG else [1])
+@pytest.mark.parametrize("name", FLOWS)
+def test_each_allocation_may_fail(rig, name, burst):
+    def flow():
+        rig.mock.reset()
+        FLOWS[name](rig)
+
+    if LONG:
+        rig.faults.forget()
+    failures = rig.faults.exhaust(flow, burst)
+    print(f" {name}: {failures} failures of {burst} in a row")
+
+    # The quick run fails a caller once in all, so an earlier flow may have left this one none.
+    assert failures or not LONG
+    assert "failing " in rig.ng.log()
+    with suppress(AssertionError):
+        wait_for(lambda: not active(rig.ng))
+    assert active(rig.ng) == []
