@@ -127,11 +127,9 @@ ngx_http_a2a_follower_free(ngx_pool_t **pool)
 
 
 static void
-ngx_http_a2a_follower_shift(ngx_http_a2a_follower_t *f)
+ngx_http_a2a_follower_drop(ngx_http_a2a_follower_t *f, ngx_queue_t *q)
 {
-    ngx_http_a2a_hub_event_t *event;
-
-    event = (ngx_http_a2a_hub_event_t *) ngx_queue_head(&f->events);
+    ngx_http_a2a_hub_event_t *event = (ngx_http_a2a_hub_event_t *) q;
 
     ngx_queue_remove(&event->queue);
 
@@ -146,13 +144,18 @@ ngx_http_a2a_follower_shift(ngx_http_a2a_follower_t *f)
 static void
 ngx_http_a2a_follower_step_down(ngx_http_a2a_follower_t *f)
 {
+    ngx_queue_t *q, *next;
+
     f->leader = 0;
 
     ngx_http_a2a_follower_free(&f->stream);
     ngx_http_a2a_follower_free(&f->scratch);
 
-    while (!ngx_queue_empty(&f->events)) {
-        ngx_http_a2a_follower_shift(f);
+    for (q = ngx_queue_head(&f->events); q != ngx_queue_sentinel(&f->events);
+         q = next)
+    {
+        next = ngx_queue_next(q);
+        ngx_http_a2a_follower_drop(f, q);
     }
 
     if (f->connect.timer_set) {
@@ -563,7 +566,7 @@ ngx_http_a2a_follower_saved(ngx_http_a2a_op_t *op)
         return;
     }
 
-    ngx_http_a2a_follower_shift(f);
+    ngx_http_a2a_follower_drop(f, ngx_queue_head(&f->events));
 
     /* a long backlog goes in slices, as posted events all run before any I/O */
 
