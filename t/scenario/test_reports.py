@@ -279,6 +279,12 @@ def test_without_reports_a_gateway_is_judged_by_its_answers(gateway):
     assert (meta["status"], meta["degradedProviders"][0]["failures"]) == ("degraded", 14)
 
 
+def test_health_has_null_for_what_is_not_yet_measured(lab):
+    ng = lab.nginx(f"a2a on; {KEYS} a2a_gateway {lab.mock().url}/v1;")
+    unknown = dict.fromkeys(("errorRate", "avg", "p50", "p95", "p99"))
+    assert report(ng, "health-report")[1]["telemetry"] == {"count": 0, "totalRequests": 0} | unknown
+
+
 def test_a_refusal_beside_own_providers_is_noted(lab):
     mock = lab.mock(chat_error(403, "no"))
     ng = lab.nginx(

@@ -259,6 +259,9 @@ ngx_http_a2a_health_telemetry(ngx_http_a2a_health_report_t *h)
         ngx_http_a2a_buf_printf(&h->report.text,
                                 "Calls: %uL, of which %uL failed\n",
                                 h->attempts, h->faults);
+
+    } else {
+        ngx_http_a2a_json_null(meta, "errorRate");
     }
 
     if (latency.samples) {
@@ -269,6 +272,10 @@ ngx_http_a2a_health_telemetry(ngx_http_a2a_health_report_t *h)
         ngx_http_a2a_buf_printf(&h->report.text,
                                 "Latency: p50 %M ms, p95 %M ms, p99 %M ms\n",
                                 latency.p50, latency.p95, latency.p99);
+
+    } else {
+        ngx_http_a2a_buf_literal(
+            meta, ",\"avg\":null,\"p50\":null,\"p95\":null,\"p99\":null");
     }
 
     ngx_http_a2a_json_object_end(meta);
