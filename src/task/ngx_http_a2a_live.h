@@ -148,6 +148,9 @@ void ngx_http_a2a_query_refuse(ngx_http_a2a_query_t *q);
 /* submits what there is to write; NGX_DECLINED if there is nothing */
 ngx_int_t ngx_http_a2a_writer_flush(ngx_http_a2a_live_t *live);
 
+/* at exit: sends a run's end after the write under way, awaiting neither */
+void ngx_http_a2a_writer_farewell(ngx_http_a2a_live_t *live);
+
 /* the task's one operation for writes, set up to make this worker the runner */
 ngx_http_a2a_op_t *ngx_http_a2a_writer_op(ngx_http_a2a_live_t *live,
                                           ngx_uint_t           type);

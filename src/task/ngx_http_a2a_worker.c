@@ -117,7 +117,8 @@ ngx_http_a2a_worker_fail(ngx_http_a2a_live_t *live)
 
 
 static void
-ngx_http_a2a_worker_close(ngx_http_a2a_main_conf_t *amcf)
+ngx_http_a2a_worker_close(ngx_http_a2a_main_conf_t *amcf,
+                          void (*visit)(ngx_http_a2a_live_t *live))
 {
     ngx_uint_t             i;
     ngx_http_a2a_space_t **spaces = amcf->spaces.elts;
@@ -125,7 +126,7 @@ ngx_http_a2a_worker_close(ngx_http_a2a_main_conf_t *amcf)
     ngx_http_a2a_closing = 1;
 
     for (i = 0; i < amcf->spaces.nelts; i++) {
-        ngx_http_a2a_live_each(spaces[i], ngx_http_a2a_worker_fail);
+        ngx_http_a2a_live_each(spaces[i], visit);
     }
 }
 
@@ -135,7 +136,7 @@ ngx_http_a2a_worker_deadline(ngx_event_t *ev)
 {
     ngx_http_a2a_main_conf_t *amcf = ev->data;
 
-    ngx_http_a2a_worker_close(amcf);
+    ngx_http_a2a_worker_close(amcf, ngx_http_a2a_worker_fail);
 
     ngx_http_a2a_push_abort();
 
@@ -152,9 +153,11 @@ ngx_http_a2a_task_exit_worker(ngx_http_a2a_main_conf_t *amcf)
 
     /* after a fast stop there may be tasks left, and one turn to end them in */
 
-    ngx_http_a2a_worker_close(amcf);
+    ngx_http_a2a_worker_close(amcf, ngx_http_a2a_worker_fail);
 
     ngx_event_process_posted((ngx_cycle_t *) ngx_cycle, &ngx_posted_events);
+
+    ngx_http_a2a_worker_close(amcf, ngx_http_a2a_writer_farewell);
 
     amcf->store->exit_worker(amcf->store);
 }

@@ -24,6 +24,17 @@ ngx_http_a2a_batch_reset(ngx_http_a2a_batch_t *batch)
 }
 
 
+static void
+ngx_http_a2a_batch_load(ngx_http_a2a_batch_t *batch, ngx_http_a2a_op_t *op)
+{
+    op->log = batch->events.str;
+    op->head.state = batch->updated ? batch->state : op->head.state;
+    op->head.updated = batch->updated;
+    op->timeout = batch->timeout;
+    op->running = !batch->last;
+}
+
+
 ngx_http_a2a_op_t *
 ngx_http_a2a_writer_op(ngx_http_a2a_live_t *live, ngx_uint_t type)
 {
@@ -112,11 +123,7 @@ ngx_http_a2a_writer_flush(ngx_http_a2a_live_t *live)
         op->log.len = log->len - live->stored;
 
     } else {
-        op->log = flight->events.str;
-        op->head.state = flight->updated ? flight->state : live->head.state;
-        op->head.updated = flight->updated;
-        op->timeout = flight->timeout;
-        op->running = !flight->last;
+        ngx_http_a2a_batch_load(flight, op);
     }
 
     live->busy = 1;
@@ -124,6 +131,33 @@ ngx_http_a2a_writer_flush(ngx_http_a2a_live_t *live)
     ngx_http_a2a_store_submit(op);
 
     return NGX_OK;
+}
+
+
+void
+ngx_http_a2a_writer_farewell(ngx_http_a2a_live_t *live)
+{
+    ngx_http_a2a_op_t    *op;
+    ngx_http_a2a_batch_t *ahead;
+
+    if (!live->pending.last || live->pending.events.failed) {
+        return;
+    }
+
+    op =
+        ngx_http_a2a_op(live->agent->space, live->pool, NGX_HTTP_A2A_OP_APPEND);
+    if (op == NULL) {
+        return;
+    }
+
+    ahead = (live->turn && !live->turn->stored) ? &live->turn->opening
+                                                : &live->flight;
+
+    op->head = live->head;
+    op->at = live->events.str.len + ahead->events.str.len;
+
+    ngx_http_a2a_batch_load(&live->pending, op);
+    ngx_http_a2a_store_submit(op);
 }
 
 

@@ -11,6 +11,7 @@ import pytest
 from harness import Gate, Reply, chat, wait_for
 from harness.skills import V1
 from harness.util import alive
+from valve import Valve
 
 
 def message(text, **configuration):
@@ -130,6 +131,22 @@ def test_a_stop_fails_what_is_left(lab, graceful):
     ng.start()
     task = state(ng, id)
     assert (task["state"], task["events"][-1]["message"]) == ("failed", SHUT_DOWN)
+
+
+def test_a_fast_stop_fails_a_task_whose_write_is_under_way(lab):
+    gate, redis = Gate(), lab.redis()
+    with Valve(redis, b"held back") as valve:
+        ng, _ = agent(lab, "memory", chat(gate, "held back", Gate()), http=valve.directive())
+        _, id = open_stream(ng)
+        gate.open()
+        wait_for(valve.shut.is_set)
+        ng.stop(graceful=False)
+        valve.opened.set()
+        ng.start()
+        task = wait_for(lambda: (t := state(ng, id))["state"] == "failed" and t)
+        assert task["events"][-1]["message"] == SHUT_DOWN
+        assert task["artifacts"][0]["content"] == "held back"
+        ng.stop()
 
 
 def test_a_fast_stop_after_a_graceful_one_fails_what_is_left(lab):

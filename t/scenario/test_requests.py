@@ -2,16 +2,14 @@
 
 import json
 import re
-import socket
-import threading
 import uuid
-from contextlib import suppress
 
 import pytest
 
-from harness import TIMEOUT, Gate, Reply, chat, wait_for
+from harness import Gate, Reply, chat, wait_for
 from harness.skills import V1, params, rpc, send, skills, start, state, status_item
-from redis_rig import Proxy, Running, agent, wait_recovered
+from redis_rig import Running, agent, wait_recovered
+from valve import Valve
 
 A2A = "application/a2a+json"
 
@@ -92,34 +90,6 @@ def test_a_subscriber_is_refused_while_the_runner_waits_out_an_outage(lab):
         assert rpc(ng, "SubscribeToTask", {"id": id}, key="bob-secret-key-0001").status == 503
     redis.start()
     task.assert_finishes(ng)
-
-
-class Valve(Proxy):
-    """Once it has seen the text, lets nothing through to Redis until it is opened."""
-
-    def __init__(self, redis, text, lose=False):
-        self.shut, self.opened = threading.Event(), threading.Event()
-        self._text, self._lose = text, lose
-        super().__init__(redis)
-
-    def _relay(self, client, *_):
-        def downstream():
-            with suppress(OSError):
-                while data := upstream.recv(65536):
-                    client.sendall(data)
-
-        with socket.create_connection(("127.0.0.1", self._redis.port)) as upstream:
-            threading.Thread(target=downstream, daemon=True).start()
-            with suppress(OSError):
-                while data := client.recv(65536):
-                    first = self._text in data and not self.shut.is_set()
-                    if first:
-                        self.shut.set()
-                    if self.shut.is_set():
-                        self.opened.wait(TIMEOUT)
-                    if not (first and self._lose):
-                        upstream.sendall(data)
-                upstream.shutdown(socket.SHUT_RDWR)
 
 
 def asking(lab, directive, server=""):
