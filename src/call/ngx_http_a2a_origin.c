@@ -93,6 +93,27 @@ ngx_http_a2a_origin_headers(ngx_http_request_t *r, ngx_pool_t *pool,
 }
 
 
+static ngx_proxy_protocol_t *
+ngx_http_a2a_copy_proxy_protocol(ngx_pool_t *pool, ngx_proxy_protocol_t *from)
+{
+    ngx_proxy_protocol_t *pp;
+
+    pp = ngx_pcalloc(pool, sizeof(ngx_proxy_protocol_t));
+
+    if (pp == NULL
+        || ngx_http_a2a_copy(pool, &pp->src_addr, &from->src_addr) != NGX_OK
+        || ngx_http_a2a_copy(pool, &pp->dst_addr, &from->dst_addr) != NGX_OK)
+    {
+        return NULL;
+    }
+
+    pp->src_port = from->src_port;
+    pp->dst_port = from->dst_port;
+
+    return pp;
+}
+
+
 ngx_int_t
 ngx_http_a2a_origin(ngx_http_request_t *r, ngx_pool_t *pool,
                     ngx_http_a2a_origin_t *origin)
@@ -142,6 +163,14 @@ ngx_http_a2a_origin(ngx_http_request_t *r, ngx_pool_t *pool,
                != NGX_OK)
     {
         return NGX_ERROR;
+    }
+
+    if (c->proxy_protocol) {
+        origin->proxy_protocol =
+            ngx_http_a2a_copy_proxy_protocol(pool, c->proxy_protocol);
+        if (origin->proxy_protocol == NULL) {
+            return NGX_ERROR;
+        }
     }
 
     if (c->ssl

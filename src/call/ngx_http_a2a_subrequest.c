@@ -117,6 +117,7 @@ ngx_http_a2a_make_connection(ngx_http_a2a_transfer_t *t)
         c->local_sockaddr = &origin->local_sockaddr.sockaddr;
         c->local_socklen = origin->local_socklen;
         c->addr_text = origin->addr_text;
+        c->proxy_protocol = origin->proxy_protocol;
 
     } else {
 

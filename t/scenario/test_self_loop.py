@@ -266,6 +266,20 @@ def test_http2(lab, store):
     assert output.endswith("\n2")
 
 
+def test_the_proxy_protocols_addresses_carry_over(lab):
+    port = free_port()
+    seen = "$proxy_protocol_addr:$proxy_protocol_port $proxy_protocol_server_addr"
+    back = f"listen 127.0.0.1:{port} proxy_protocol;" + skills(s="/s")
+    lab.nginx(back + f'location /s {{ return 200 "{seen}"; }}')
+    body = json.dumps(params("s"))
+    reply = Client(port).raw(
+        "PROXY TCP4 192.0.2.9 192.0.2.1 4321 443\r\n"
+        "POST /a2a/message:send HTTP/1.1\r\nHost: h\r\nA2A-Version: 1.0\r\nConnection: close\r\n"
+        f"Content-Length: {len(body)}\r\n\r\n{body}".encode()
+    )
+    assert answer(json.loads(reply.partition(b"\r\n\r\n")[2])["task"]) == "192.0.2.9:4321 192.0.2.1"
+
+
 @needs_ipv6
 def test_an_ipv6_client(lab):
     port = free_port()
