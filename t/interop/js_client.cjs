@@ -4,10 +4,10 @@
 // go out one a line, and then {"end": true} or {"error": ...}.
 
 const readline = require("node:readline");
+const load = require("./load_sdk.cjs");
 
 const v1 = process.argv[2] === "1";
-const sdk = require(`a2a-js-${process.argv[2]}`);
-const clients = require(`a2a-js-${process.argv[2]}/client`);
+let sdk, clients;
 
 const HOOK = "TaskPushNotificationConfig";
 
@@ -71,6 +71,9 @@ async function run({ url, key, binding, operation, params }) {
 }
 
 async function main() {
+  sdk = await load(`a2a-js-${process.argv[2]}`);
+  clients = await load(`a2a-js-${process.argv[2]}/client`);
+
   for await (const line of readline.createInterface({ input: process.stdin })) {
     try {
       await run(JSON.parse(line));
