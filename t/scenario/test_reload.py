@@ -165,7 +165,9 @@ def test_a_fast_stop_after_a_graceful_one_fails_what_is_left(lab):
 
 def test_a_binary_upgrade_keeps_redis_tasks(lab):
     gate = Gate()
-    ng, _ = agent(lab, "redis", chat("a", gate, "b"), daemon="on")
+    # nginx passes on only the variables that it is told to, and the sanitizer needs these.
+    main = "env LD_PRELOAD; env ASAN_OPTIONS; env UBSAN_OPTIONS;"
+    ng, _ = agent(lab, "redis", chat("a", gate, "b"), daemon="on", main=main)
     stream, id = open_stream(ng)
     master, (worker,) = ng.pid, ng.workers()
 
