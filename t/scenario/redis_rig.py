@@ -144,11 +144,14 @@ class _Server:
 
 
 class Proxy(_Server):
-    """Stands before Redis, to cut replies short or to silence subscribers."""
+    """Stands before Redis, to cut or forge replies, delay commands or silence subscribers."""
 
     def __init__(self, redis):
         self.cut_after = None
         self.cuts = 0
+        self.delay = None
+        self.forged = None
+        self._delayed = None
         self._subscribers = []
         self._silenced = []
         self._redis = redis
@@ -162,6 +165,12 @@ class Proxy(_Server):
     def silence_subscribers(self):
         """Their connections stay open, as when a firewall has forgotten them."""
         self._silenced = list(wait_for(lambda: self._subscribers, "a subscriber"))
+
+    def deliver_delayed(self):
+        """As a network may, long after the sender has given the connection up."""
+        with socket.create_connection(("127.0.0.1", self._redis.port)) as upstream:
+            upstream.sendall(self._delayed)
+            assert upstream.recv(1) == b"*"
 
     def _relay(self, client, *_):
         doomed = threading.Event()
@@ -183,6 +192,13 @@ class Proxy(_Server):
                 while data := client.recv(65536):
                     if b"\r\nSUBSCRIBE\r\n" in data:
                         self._subscribers.append(client)
+                    if self.delay and self.delay in data:
+                        self.delay, self._delayed = None, data
+                        break
+                    if self.forged and b"EVAL" in data:
+                        forged, self.forged = self.forged, None
+                        client.sendall(forged)
+                        continue
                     if self.cut_after and self.cut_after in data:
                         self.cut_after = None
                         doomed.set()

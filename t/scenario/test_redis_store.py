@@ -34,9 +34,14 @@ def redis(lab):
 
 
 @pytest.fixture
-def worker(lab, redis):
+def rig(lab, redis):
     with Rig(lab, redis, workers=1) as rig:
-        yield rig.workers()[0]
+        yield rig
+
+
+@pytest.fixture
+def worker(rig):
+    return rig.workers()[0]
 
 
 def writes(task, **flags):
@@ -69,6 +74,76 @@ def test_batch_whose_reply_is_lost_applies_once(lab, redis):
         worker.run(writes(task))
         assert proxy.cuts == 1
         assert_written_once(worker, task)
+
+
+def test_batch_that_arrives_after_its_repeat_changes_nothing(lab, redis):
+    with Proxy(redis) as proxy, Rig(lab, proxy, workers=1) as rig:
+        (worker,) = rig.workers()
+        task = new_id()
+        account = {"key": "account", "id": task, "timeout": HOUR}
+        assert worker.count().result == OK
+        proxy.delay = task.encode()
+        worker.run([op("put", key="k", value="old"), op("reserve", amount=9, budget=10, **account)])
+        worker.run([op("put", key="k", value="new"), op("charge", amount=1, **account)])
+        proxy.deliver_delayed()
+        assert worker.get(key="k").value == "new"
+        assert worker.reserve(key="account", id=new_id(), amount=1, budget=10).held == 0
+
+
+@pytest.mark.parametrize("damage", ["SET", "LPUSH"])
+def test_damaged_tasks_hold_up_no_others(redis, rig, worker, damage):
+    ended, due = worker.add(retention=1000), worker.add(timeout=1)
+    assert worker.list(filter={"limit": 9}).total == 2
+    good, fresh = worker.add(timeout=1), worker.add()
+    worker.finish(ended)
+    for task in (ended, due, fresh):
+        redis.call("DEL", f"{PREFIX}task:{task}")
+        redis.call(damage, f"{PREFIX}task:{task}", "junk")
+
+    assert [row.id for row in worker.wait_due()] == [good]
+    wait_for(lambda: worker.poll().result == OK and not redis.call("KEYS", "*expiry"), "expiry")
+    assert [row.id for row in worker.list(filter={"limit": 9}).rows] == [good]
+    assert {"SET": "damaged", "LPUSH": "WRONGTYPE"}[damage] in rig.nginx.log()
+
+
+def test_damaged_ledger_fails_no_task(redis, rig, worker):
+    redis.call("SET", f"{PREFIX}usage:{DAY}", "junk")
+    task = new_id()
+    steps = [create(task), op("charge", usage={"day": DAY, "requests": 1}), finish(task)]
+    assert [one.result for one in worker.run(steps)][::2] == [OK, OK]
+    assert "WRONGTYPE" in rig.nginx.log()
+
+
+def test_array_of_absurd_length_is_refused(lab, redis):
+    with Proxy(redis) as proxy, Rig(lab, proxy, workers=1) as rig:
+        (worker,) = rig.workers()
+        assert worker.count().result == OK
+        proxy.forged = b"*100000000\r\n"
+        assert worker.count().result == OK
+        rig.nginx.wait_log("not Redis's protocol")
+
+
+def test_lists_agree_for_more_owners_than_have_a_group(redis, worker):
+    owners = [f"key:{n}" for n in range(12)]
+    tasks = [(time, owners[time % 12], new_id()) for time in range(1, 61)]
+
+    def add(some, retention):
+        for time, owner, task in some:
+            head = {"owner": owner, "context": "c", "created": time, "retention": retention}
+            worker.run([create(task, **head), finish(task, updated=time)])
+
+    # The first owners' groups come free, and pass to owners who have tasks already.
+    add([(1, f"gone:{n}", new_id()) for n in range(12)], 700)
+    add(tasks[:30], HOUR)
+    wait_for(lambda: worker.list(filter={}).total == 30, "the first to expire")
+    add(tasks[30:], HOUR)
+
+    assert sum(row.count for row in worker.count().rows) == 60
+    orders = {}, {"by_update": True}, {"by_update": True, "context": "c"}
+    for owner, order in itertools.product((None, *owners), orders):
+        page = worker.list(filter={"limit": 99, "owner": owner} | order)
+        expected = [task for _, its, task in reversed(tasks) if owner in (None, its)]
+        assert ([row.id for row in page.rows], page.total) == (expected, len(expected))
 
 
 def test_durable_writes_wait_in_order_and_others_do_not(redis, worker):
@@ -110,6 +185,31 @@ def test_full_redis_refuses_only_what_is_new(redis, worker):
         (op("list", filter={"limit": 1}), OK),
     ]
     assert [one.result for one in worker.run([s for s, _ in steps])] == [r for _, r in steps]
+
+
+def test_full_redis_loses_no_task_from_the_index(redis, worker):
+    task = worker.add()
+    redis.call("CONFIG", "SET", "maxmemory", 1)
+    assert [row.id for row in worker.list(filter={"limit": 9}).rows] == [task]
+
+
+def test_like_charges_of_one_batch_add_up_once_and_in_order(lab, redis):
+    def charge(model, cost):
+        return op("charge", usage={"day": DAY, "model": model, "requests": 1, "cost": cost})
+
+    def totals(result):
+        return {row.model: (row.requests, row.cost) for row in result.rows}
+
+    usage = op("usage", filter={"since": DAY, "until": DAY})
+    with Proxy(redis) as proxy, Rig(lab, proxy, workers=1) as rig:
+        (worker,) = rig.workers()
+        first = worker.run([charge("a", 2**32 - 1), charge("a", 2), usage, charge("a", 4)])
+        assert totals(first[2]) == {"a": (2, 2**32 + 1)}
+
+        proxy.cut_after = b"charge"
+        results = worker.run([*[charge("b", 2**62)] * 3, charge("a", 8), usage])
+        assert ({one.result for one in results}, proxy.cuts) == ({OK}, 1)
+        assert totals(results[-1]) == {"a": (4, 2**32 + 13), "b": (3, 2**63 - 1)}
 
 
 def test_pages_merge_many_skills_and_states(worker):
@@ -184,3 +284,12 @@ def test_ledger_caps_lose_no_total(redis, worker):
     worker.run([charge(*row) for row in itertools.product(("m0", "m1"), ("early", "late"))])
     assert usage("early") == {"m0": 2, "other": 1} and usage("late") == {}
     assert sum(usage().values()) == 1015
+
+
+def test_late_acknowledgement_leaves_the_cursor_and_the_claim(worker):
+    task = worker.add(hook="h", hook_value="v")
+    worker.hook_ack(id=task, hook="h", cursor=6)
+    worker.append(id=task, at=6, log="more;")
+    assert [due.cursor for due in worker.poll(limit=9).rows] == [6]
+    assert worker.hook_ack(id=task, hook="h", cursor=0).result == OK
+    assert (worker.poll(limit=9).rows, worker.hook_list(id=task).rows[0].cursor) == ([], 6)

@@ -6,8 +6,8 @@
 --      then two arguments for each operation: its packed fields, which open
 --      with a part, a function of it, a serial number and "durable"; its bytes
 -- out: a reply for each operation that ran (the worker sends the rest again),
---      the packed ids of the tasks that this worker must look at, and why other
---      workers could not be told of theirs, or "".
+--      the packed ids of the tasks that this worker must look at, and a warning
+--      for its log, or "".
 --      An error reply other than ERR means that nothing was written.
 --
 -- The other files are the parts.  Each is loaded on first use, is given the
@@ -18,7 +18,7 @@
 
 local parts = ...
 
-local call = redis.call
+local call, parse, ARGV = redis.call, struct.unpack, ARGV
 local prefix, me = KEYS[1], ARGV[1]
 
 local batch = {
@@ -32,12 +32,16 @@ local batch = {
     -- about the microseconds spent, beyond each operation's fixed cost
     work = 0,
 
-    part = false, now = false, later = false, flush = false,
+    -- whether the worker has given up its lease
+    left = false,
+
+    part = false, now = false, try = false, later = false, flush = false,
     notify = false, repeated = false,
 }
 
 local loaded, pending, notices = {}, {}, {}
-local now, applied, last
+local warning = ""
+local now, first, applied, last
 
 function batch.part(name)
     local part = loaded[name]
@@ -59,6 +63,32 @@ function batch.now()
     return now
 end
 
+local function describe(failure)
+    return type(failure) == "table" and failure.err or tostring(failure)
+end
+
+-- Redis refuses a script's first write or none, so these errors leave nothing.
+local function refusal(text)
+    return text:match("OOM command.*") or text:match("READONLY .*")
+           or text:match("MISCONF .*") or text:match("NOREPLICAS .*")
+end
+
+-- Redis undoes nothing, so a step that serves many must not fail them all for
+-- one damaged key.  Returns what the step does, or nil.
+function batch.try(step, ...)
+    local ok, result = pcall(step, ...)
+
+    if ok then
+        return result
+    end
+
+    warning = describe(result)
+
+    if refusal(warning) then
+        error(warning, 0)
+    end
+end
+
 -- The arguments of a command that is made once for many operations.
 function batch.later(command, key)
     local name = command .. key
@@ -74,14 +104,18 @@ function batch.later(command, key)
 end
 
 function batch.flush()
+    if not pending[1] then
+        return
+    end
+
     local commands = pending
     pending = {}
 
     for _, arguments in ipairs(commands) do
         -- Lua's stack takes 8,000 values.
         for i = 1, #arguments, 4000 do
-            call(arguments.command, arguments.key,
-                 unpack(arguments, i, math.min(i + 3999, #arguments)))
+            batch.try(call, arguments.command, arguments.key,
+                      unpack(arguments, i, math.min(i + 3999, #arguments)))
         end
     end
 end
@@ -90,10 +124,29 @@ function batch.notify(worker, id)
     notices[worker] = (notices[worker] or "") .. struct.pack(">I4c0", #id, id)
 end
 
+-- Whether a later batch has run, as when this one was held up on a connection
+-- that its worker has given up.  "lease:WORKER" has the serial numbers that the
+-- latest batch began with, and that repeated() last saw.
+local function overtaken()
+    local seen = call("GET", prefix .. "lease:" .. me)
+    local latest = 0
+
+    applied = 0
+
+    if seen then
+        latest, applied = parse(">I6I6", seen)
+    end
+
+    if first < latest then
+        return true
+    end
+
+    last = applied
+    return false
+end
+
 -- Whether the current operation ran before, and its reply was lost.
 function batch.repeated()
-    applied = applied or tonumber(call("GET", prefix .. "lease:" .. me)) or 0
-
     if batch.serial <= applied then
         return true
     end
@@ -109,12 +162,10 @@ local function finish()
         loaded.ledger.flush()
     end
 
-    if last then
-        call("SET", prefix .. "lease:" .. me, string.format("%d", last),
-             "EX", "86400")
+    if last and not batch.left then
+        batch.try(call, "SET", prefix .. "lease:" .. me,
+                  struct.pack(">I6I6", first, last), "EX", "86400")
     end
-
-    local warning = ""
 
     for worker, ids in pairs(notices) do
         if worker ~= me then
@@ -122,19 +173,11 @@ local function finish()
             local sent = redis.pcall("PUBLISH", prefix:match("^[^{]*") .. worker,
                                      struct.pack(">I4c0", #prefix, prefix) .. ids)
 
-            warning = type(sent) == "table" and sent.err or warning
+            if type(sent) == "table" then
+                warning = "cannot notify other workers: " .. sent.err
+            end
         end
     end
-
-    return warning
-end
-
--- Redis refuses a script's first write or none, so these errors leave nothing.
-local function explain(failure)
-    local text = type(failure) == "table" and failure.err or tostring(failure)
-
-    return text, text:match("OOM command.*") or text:match("READONLY .*")
-                 or text:match("MISCONF .*") or text:match("NOREPLICAS .*")
 end
 
 local full = ARGV[2] == "full"
@@ -149,7 +192,14 @@ local replies, n = {}, 0
 
 for i = 3, #ARGV, 2 do
     local fields = ARGV[i]
-    local part, name, serial, durable, at = struct.unpack(">ssI6B", fields)
+    local part, name, serial, durable, at = parse(">ssI6B", fields)
+
+    first = first or serial
+
+    -- A task's own state tells whether a write to it is stale.
+    if not applied and part ~= "task" and part ~= "list" and overtaken() then
+        break
+    end
 
     batch.serial = serial
     batch.refusing = full and durable == 0
@@ -158,10 +208,10 @@ for i = 3, #ARGV, 2 do
                             fields, at, ARGV[i + 1])
 
     if not ok then
-        local text, refusal = explain(reply)
+        local text = describe(reply)
 
-        if refusal then
-            return { err = refusal }
+        if refusal(text) then
+            return { err = refusal(text) }
         end
 
         -- One damaged key must not fail the other operations.
@@ -180,13 +230,12 @@ for i = 3, #ARGV, 2 do
     end
 end
 
-local ok, outcome = pcall(finish)
+local ok, failure = pcall(finish)
 
 if not ok then
-    local text, refusal = explain(outcome)
-    return { err = refusal or "ERR " .. text }
+    return { err = refusal(describe(failure)) or "ERR " .. describe(failure) }
 end
 
-replies[n + 1], replies[n + 2] = notices[me] or "", outcome
+replies[n + 1], replies[n + 2] = notices[me] or "", warning
 
 return replies

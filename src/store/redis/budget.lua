@@ -95,18 +95,22 @@ function budget.settle(account, id, amount, timeout)
          hold_name(account, id))
 end
 
+local function release(name, worker)
+    local account, id = parse(">I4c0I4c0", name)
+    local key, _, held, holder = open(account, id)
+
+    if holder == worker then
+        call("HSET", key, "held", held)
+        call("HDEL", key, "hold:" .. id)
+    end
+end
+
 -- Releases some of a dead worker's holds; returns whether none is left.
 function budget.release_all(worker, most)
     local names = call("SPOP", prefix .. "holds:" .. worker, most)
 
     for _, name in ipairs(names) do
-        local account, id = parse(">I4c0I4c0", name)
-        local key, _, held, holder = open(account, id)
-
-        if holder == worker then
-            call("HSET", key, "held", held)
-            call("HDEL", key, "hold:" .. id)
-        end
+        batch.try(release, name, worker)
     end
 
     batch.work = batch.work + 10 * #names

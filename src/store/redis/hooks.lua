@@ -131,6 +131,11 @@ function hooks.ack(fields, position)
         return NOT_FOUND
     end
 
+    -- from a worker whose claim has run out
+    if cursor < parse(PROGRESS, old) then
+        return OK
+    end
+
     call("HSET", keys .. id, name,
          pack(PROGRESS, cursor, attempts) .. old:sub(PROGRESS_SIZE + 1))
 

@@ -2,45 +2,99 @@
 -- It has no operations of its own.
 --
 -- in:  tasks, as task.lua loads them
--- out: changes to "index", "context:LABEL", "due", "expiry" and "runs:WORKER"
+-- out: changes to "index", "context:LABEL", "groups", "due", "expiry" and
+--      "runs:WORKER"
 --
 -- Most tasks end within moments, so a new or changed one is only named in the
--- set "fresh".  It is filed when it ends or when somebody needs the index.
+-- hash "fresh", with its deadline.  It is filed when it ends or when somebody
+-- needs the index.
 --
 -- "index" is ordered by its members alone.  A member is a letter, labels, a
 -- state, a time and an id, so the tasks of one kind are a run, in order:
 --
---     u              by update        c SKILL        by creation
+--     u GROUP        by update        c GROUP SKILL        by creation
 --     U OWNER                         C OWNER SKILL
 --
--- Each member costs Redis microseconds, so a list of every skill merges runs,
--- and a context has a tiny index of its own for "u" and "U".
+-- Each member costs Redis microseconds, so lists merge runs instead: those of
+-- every skill, and of every group.  The few owners in the set "groups" are a
+-- group each, and need no "U" and "C".  All others share the group "*".  A
+-- context has a tiny index of its own for "u" and "U".
 
 local batch = ...
 
 local call, prefix = redis.call, batch.prefix
 local task = batch.part("task")
+local contexts = prefix .. "context:"
 
 local TERMINAL = 4
 local STEP = 200
+local GROUPS = 8
+
+-- a task's "filed"
+local IN_OWN_GROUP, IN_SHARED_GROUP = 1, 2
 
 local index = {}
 
-local function labels(t)
-    return struct.unpack(">I4c0I4c0I4c0I4c0", task.head(t), task.LABELS)
+local groups
+
+-- The owners that are a group: a list, and true by each one's label.
+function index.groups()
+    if not groups then
+        groups = call("SMEMBERS", prefix .. "groups")
+
+        for i = 1, #groups do
+            groups[groups[i]] = true
+        end
+    end
+
+    return groups
 end
 
--- The key of the task's context, the two members for that and for "index", and
--- the two for "index" alone.
-local function members(t)
-    local owner, context, skill = labels(t)
+local function group_for(owner)
+    if not index.groups()[owner] then
+        if #groups >= GROUPS then
+            return IN_SHARED_GROUP
+        end
+
+        call("SADD", prefix .. "groups", owner)
+        groups[#groups + 1], groups[owner] = owner, true
+    end
+
+    return IN_OWN_GROUP
+end
+
+local function free_empty_groups()
+    for _, owner in ipairs(index.groups()) do
+        if call("ZLEXCOUNT", prefix .. "index", "[u" .. owner,
+                "(u" .. owner .. "\255") == 0
+        then
+            call("SREM", prefix .. "groups", owner)
+        end
+    end
+
+    groups = nil
+end
+
+-- A task's members by update and by creation; in the shared group, twice.
+local function members(t, owner, skill)
     local state, id = string.char(t.state), t.id
 
-    return prefix .. "context:" .. context,
-           "u" .. state .. t.updated .. id,
+    if t.filed == IN_OWN_GROUP then
+        return "u" .. owner .. state .. t.updated .. id,
+               "c" .. owner .. skill .. state .. t.created .. id
+    end
+
+    return "u*" .. state .. t.updated .. id,
+           "c*" .. skill .. state .. t.created .. id,
            "U" .. owner .. state .. t.updated .. id,
-           "c" .. skill .. state .. t.created .. id,
            "C" .. owner .. skill .. state .. t.created .. id
+end
+
+local function add(z, score, member)
+    local n = #z
+
+    z[n + 1] = score
+    z[n + 2] = member
 end
 
 -- The ids that expire at one time share a member of "expiry".
@@ -48,44 +102,63 @@ local function expire(t)
     local z = batch.later("ZADD", "expiry")
     local n, id = #z, struct.pack(">I4c0", #t.id, t.id)
 
-    if z.deadline == t.deadline and #z[n] < 640 then
+    if z.deadline == t.deadline and #z[n] < 320 then
         z[n] = z[n] .. id
     else
-        z[n + 1], z[n + 2], z.deadline = t.deadline, id, t.deadline
+        add(z, t.deadline, id)
+        z.deadline = t.deadline
     end
 end
 
 -- The caller saves the task.
 function index.file(t)
-    local context, a, b, c, d = members(t)
+    local owner, context, skill = task.labels(t)
 
-    call("ZADD", context, "0", a, "0", b)
+    t.filed = group_for(owner)
 
+    local u, c, own_u, own_c = members(t, owner, skill)
     local z = batch.later("ZADD", "index")
-    local n = #z
 
-    z[n + 1], z[n + 2], z[n + 3], z[n + 4] = "0", a, "0", b
-    z[n + 5], z[n + 6], z[n + 7], z[n + 8] = "0", c, "0", d
+    add(z, "0", u)
+    add(z, "0", c)
+
+    if own_u then
+        add(z, "0", own_u)
+        add(z, "0", own_c)
+    end
 
     if t.state >= TERMINAL then
         expire(t)
     else
-        z = batch.later("ZADD", "due")
-        n = #z
-        z[n + 1], z[n + 2] = t.deadline, t.id
+        add(batch.later("ZADD", "due"), t.deadline, t.id)
     end
 
-    t.filed = 1
+    if own_u then
+        call("ZADD", contexts .. context, "0", u, "0", own_u)
+    else
+        call("ZADD", contexts .. context, "0", u)
+    end
 end
 
-local function remove(context, a, b, ...)
-    call("ZREM", context, a, b)
-    call("ZREM", prefix .. "index", a, b, ...)
+-- Returns the task's idempotency key.
+local function remove(t)
+    local owner, context, skill, once = task.labels(t)
+    local u, c, own_u, own_c = members(t, owner, skill)
+
+    if own_u then
+        call("ZREM", contexts .. context, u, own_u)
+        call("ZREM", prefix .. "index", u, c, own_u, own_c)
+    else
+        call("ZREM", contexts .. context, u)
+        call("ZREM", prefix .. "index", u, c)
+    end
+
+    return once
 end
 
 -- For a task that is not terminal.  The caller saves it.
 function index.unfile(t)
-    remove(members(t))
+    remove(t)
     call("ZREM", prefix .. "due", t.id)
 
     if t.runner ~= task.NOBODY then
@@ -97,9 +170,7 @@ end
 
 -- For a terminal task.  The caller has flushed the batch.
 function index.drop(t)
-    remove(members(t))
-
-    local once = select(4, labels(t))
+    local once = remove(t)
 
     if once ~= "" then
         local key = prefix .. "once:" .. once
@@ -117,37 +188,58 @@ function index.drop(t)
     call("UNLINK", t.key)
 end
 
+local function file_id(id, deadline, lease)
+    local t = task.find(id)
+
+    if not t or t.filed ~= 0 then
+        return
+    end
+
+    if t.deadline == 0 then
+        t.deadline = struct.unpack(">I6", deadline)
+    end
+
+    index.file(t)
+    task.save(t)
+
+    if t.runner ~= task.NOBODY then
+        local runs = batch.later("SADD", "runs:" .. t.runner)
+
+        -- A worker can die before its first poll.
+        if #runs == 0 then
+            call("ZADD", prefix .. "leases", "NX", batch.now() + lease, t.runner)
+        end
+
+        runs[#runs + 1] = id
+    end
+end
+
 -- Files some of the fresh tasks; returns whether none is left.
 function index.file_fresh(lease)
     batch.flush()
 
-    local ids = call("SPOP", prefix .. "fresh", STEP)
+    local fresh = call("HRANDFIELD", prefix .. "fresh", STEP, "WITHVALUES")
 
-    for _, id in ipairs(ids) do
-        local t = task.find(id)
+    for i = 1, #fresh, 2 do
+        local done = batch.later("HDEL", "fresh")
 
-        if t and t.filed == 0 then
-            index.file(t)
-            task.save(t)
-
-            if t.runner ~= task.NOBODY then
-                local runs = batch.later("SADD", "runs:" .. t.runner)
-
-                -- A worker can die before its first poll.
-                if #runs == 0 then
-                    call("ZADD", prefix .. "leases", "NX", batch.now() + lease,
-                         t.runner)
-                end
-
-                runs[#runs + 1] = id
-            end
-        end
+        done[#done + 1] = fresh[i]
+        batch.try(file_id, fresh[i], fresh[i + 1], lease)
     end
 
     batch.flush()
-    batch.work = batch.work + 25 * #ids
+    batch.work = batch.work + 12 * #fresh
 
-    return #ids < STEP
+    return #fresh < 2 * STEP
+end
+
+local function drop_id(id, now)
+    local t = task.find(id)
+
+    -- The id may be that of a newer task by now.
+    if t and t.state >= TERMINAL and t.deadline <= now then
+        index.drop(t)
+    end
 end
 
 -- Drops some of the expired tasks; returns whether none is left.
@@ -155,35 +247,38 @@ function index.sweep()
     batch.flush()
 
     local now, count = batch.now(), 0
-    local groups = call("ZRANGEBYSCORE", prefix .. "expiry", "-inf", now,
-                        "LIMIT", "0", STEP)
 
-    for _, ids in ipairs(groups) do
-        local at = 1
+    while count < STEP do
+        -- A member has up to 8 ids, so few are read at a time.
+        local expired = call("ZRANGEBYSCORE", prefix .. "expiry", "-inf", now,
+                             "LIMIT", "0", "16")
 
-        while at <= #ids do
-            local id
-            id, at = struct.unpack(">I4c0", ids, at)
-
-            local t = task.find(id)
-
-            -- The id may be that of a newer task by now.
-            if t and t.state >= TERMINAL and t.deadline <= now then
-                index.drop(t)
-            end
-
-            count = count + 1
-            batch.work = batch.work + 25
+        if #expired == 0 then
+            break
         end
 
-        call("ZREM", prefix .. "expiry", ids)
+        call("ZREM", prefix .. "expiry", unpack(expired))
 
-        if count >= STEP then
-            return false
+        for _, ids in ipairs(expired) do
+            local at = 1
+
+            while at <= #ids do
+                local id
+                id, at = struct.unpack(">I4c0", ids, at)
+
+                batch.try(drop_id, id, now)
+                count = count + 1
+            end
         end
     end
 
-    return true
+    if count > 0 then
+        free_empty_groups()
+    end
+
+    batch.work = batch.work + 25 * count
+
+    return count < STEP
 end
 
 return index

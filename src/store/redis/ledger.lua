@@ -2,7 +2,8 @@
 -- caller's; both map a route, the labels of a provider and a model, to a row.
 -- "usage:days" scores each day by its number of callers' rows.
 --
--- charge  in:  account, task id, timeout, amount, day, owner, route; the row
+-- charge  in:  account and, if there is one, task id, timeout and amount;
+--              day, owner, route; the row
 --         out: OK
 -- usage   in:  first day, last day, owner
 --         out: { OK and more, then each row after its day and route }
@@ -26,13 +27,21 @@ local sums = {}
 local function add(sum, row)
     local a, b, c, d, e, f, g, h, i, j, k, l, m, n = parse(ROW, row)
 
-    return { sum[1] + a, sum[2] + b, sum[3] + c, sum[4] + d, sum[5] + e,
-             sum[6] + f, sum[7] + g, sum[8] + h, sum[9] + i, sum[10] + j,
-             sum[11] + k, sum[12] + l, sum[13] + m, sum[14] + n }
+    sum[1], sum[2], sum[3], sum[4], sum[5], sum[6], sum[7] =
+        sum[1] + a, sum[2] + b, sum[3] + c, sum[4] + d, sum[5] + e, sum[6] + f,
+        sum[7] + g
+
+    sum[8], sum[9], sum[10], sum[11], sum[12], sum[13], sum[14] =
+        sum[8] + h, sum[9] + i, sum[10] + j, sum[11] + k, sum[12] + l,
+        sum[13] + m, sum[14] + n
 end
 
 local function write(key, route, old, sum)
-    local row = old and add(sum, old) or { unpack(sum) }
+    local row = { unpack(sum) }
+
+    if old then
+        add(row, old)
+    end
 
     for i = 1, 13, 2 do
         local high = row[i] + math.floor(row[i + 1] / 2 ^ 32)
@@ -103,18 +112,19 @@ function ledger.flush()
 
     for _, name in ipairs(all) do
         local day, owner, route = parse(">sI4c0I4c0", name)
-        record(day, owner, route, all[name])
+        batch.try(record, day, owner, route, all[name])
     end
 end
 
 function ledger.charge(fields, position, row)
-    local account, id, timeout, amount, at =
-        parse(">I4c0I4c0I6c8", fields, position)
-
+    local account, at = parse(">I4c0", fields, position)
     local repeated = batch.repeated()
 
     -- A repeat still releases the hold, which a repeated reserve has renewed.
     if account ~= "" then
+        local id, timeout, amount
+        id, timeout, amount, at = parse(">I4c0I6c8", fields, at)
+
         batch.part("budget").settle(
             account, id, repeated and "\0\0\0\0\0\0\0\0" or amount, timeout)
     end
@@ -123,7 +133,7 @@ function ledger.charge(fields, position, row)
         local name = fields:sub(at)
 
         if sums[name] then
-            sums[name] = add(sums[name], row)
+            add(sums[name], row)
         else
             sums[#sums + 1], sums[name] = name, { parse(ROW, row) }
         end

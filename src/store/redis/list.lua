@@ -12,13 +12,34 @@ local batch = ...
 local call, parse = redis.call, struct.unpack
 local task, index = batch.part("task"), batch.part("index")
 
+local OF_OWNER = { u = "U", c = "C" }
+
 -- the index that the current operation reads
 local key
 
 local list = {}
 
 local function current(lease)
-    return index.file_fresh(lease) and index.sweep()
+    if index.file_fresh(lease) and index.sweep() then
+        return true
+    end
+
+    -- The worker's poll waits behind this operation, however long the backlog.
+    call("ZADD", batch.prefix .. "leases", batch.now() + lease, batch.me)
+    return false
+end
+
+-- What the members of an owner's tasks begin with, or of everyone's for "".
+local function each_group(letter, owner)
+    local names = { owner == "" and letter .. "*" or OF_OWNER[letter] .. owner }
+
+    for _, group in ipairs(index.groups()) do
+        if owner == "" or owner == group then
+            names[#names + 1] = letter .. group
+        end
+    end
+
+    return names
 end
 
 -- How many members come before this text.
@@ -40,16 +61,16 @@ local function newer(a, b)
     return x > y
 end
 
--- What the members that begin with "name" begin with, up to the end of a skill.
-local function each_skill(name)
-    local names, after = {}, name
+-- Adds what the members that begin with "name" do, up to the end of a skill.
+local function each_skill(names, name)
+    local after = name
 
     while true do
         local member = call("ZRANGEBYLEX", key, "(" .. after,
                             "(" .. name .. "\255", "LIMIT", "0", "1")[1]
 
         if not member then
-            return names
+            return
         end
 
         local length, text = member:match("^(%d+):()", #name + 1)
@@ -161,16 +182,21 @@ function list.page(fields, position)
         return nil
     end
 
-    local names
+    local names = {}
 
     key = batch.prefix .. "index"
 
     if by_update == 1 then
         key = other == "" and key or batch.prefix .. "context:" .. other
-        names = { owner == "" and "u" or "U" .. owner }
+        names = each_group("u", owner)
     else
-        local name = owner == "" and "c" or "C" .. owner
-        names = other == "" and each_skill(name) or { name .. other }
+        for _, name in ipairs(each_group("c", owner)) do
+            if other == "" then
+                each_skill(names, name)
+            else
+                names[#names + 1] = name .. other
+            end
+        end
     end
 
     local runs, total = find_runs(names, states, from, to, cursor)
@@ -182,7 +208,7 @@ function list.page(fields, position)
     local entry, run = take(runs, chunk)
 
     while entry and count < limit and bytes <= max_bytes do
-        local t = task.find(entry:sub(7))
+        local t = batch.try(task.find, entry:sub(7))
 
         if t then
             local n = #reply
@@ -193,7 +219,7 @@ function list.page(fields, position)
             bytes = bytes + size
 
         else
-            -- Somebody deleted or evicted the key.
+            -- Somebody deleted, evicted or damaged the key.
             lost[#lost + 1] = run.start .. entry
         end
 
@@ -218,24 +244,27 @@ function list.count(fields, position)
 
     key = batch.prefix .. "index"
 
-    local reply, latest = "\0", 0
-    local low = rank("u")
+    local counts, latest = { 0, 0, 0, 0, 0, 0, 0, 0 }, 0
 
-    for state = 0, 7 do
-        local high = rank("u" .. string.char(state + 1))
+    for _, name in ipairs(each_group("u", "")) do
+        local low = rank(name)
 
-        if high > low then
-            local member = call("ZRANGE", key, high - 1, high - 1)[1]
-            latest = math.max(latest, (parse(">I6", member, 3)))
+        for i = 1, #counts do
+            local high = rank(name .. string.char(i))
+
+            if high > low then
+                local member = call("ZRANGE", key, high - 1, high - 1)[1]
+                latest = math.max(latest, (parse(">I6", member, #name + 2)))
+            end
+
+            counts[i], low = counts[i] + high - low, high
         end
 
-        reply = reply .. struct.pack(">I6", high - low)
-        low = high
+        batch.work = batch.work + 50
     end
 
-    batch.work = batch.work + 50
-
-    return reply .. struct.pack(">I6", latest)
+    return struct.pack(">BI6I6I6I6I6I6I6I6", 0, unpack(counts))
+           .. struct.pack(">I6", latest)
 end
 
 return list

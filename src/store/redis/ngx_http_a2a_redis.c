@@ -9,6 +9,9 @@
 #define NGX_HTTP_A2A_REDIS_BATCH_REQUESTS 128
 #define NGX_HTTP_A2A_REDIS_BATCH_BYTES    (1024 * 1024)
 
+/* turns of the event loop that a batch may wait while it keeps growing */
+#define NGX_HTTP_A2A_REDIS_BATCH_TURNS 4
+
 /* what may wait in one worker; durable requests get twice as much */
 #define NGX_HTTP_A2A_REDIS_QUEUE_BYTES (128 * 1024 * 1024)
 
@@ -39,23 +42,29 @@ static void
 ngx_http_a2a_redis_finish(ngx_http_a2a_redis_t         *redis,
                           ngx_http_a2a_redis_request_t *req, ngx_uint_t result)
 {
-    ngx_queue_remove(&req->queue);
-    redis->queued -= req->len;
+    ngx_http_a2a_redis_request_t *next;
 
-    if (redis->queued == 0 && redis->hold.timer_set) {
-        ngx_del_timer(&redis->hold);
-    }
+    ngx_queue_remove(&req->queue);
 
     if (result >= NGX_HTTP_A2A_STORE_DOWN) {
         result = req->writes && req->losses ? NGX_HTTP_A2A_STORE_UNSURE
                                             : NGX_HTTP_A2A_STORE_DOWN;
     }
 
-    if (req->op) {
-        ngx_http_a2a_store_done(req->op, result);
+    for (/* void */; req; req = next) {
+        next = req->rider;
+        redis->queued -= req->len;
+
+        if (req->op) {
+            ngx_http_a2a_store_done(req->op, result);
+        }
+
+        ngx_free(req);
     }
 
-    ngx_free(req);
+    if (redis->queued == 0 && redis->hold.timer_set) {
+        ngx_del_timer(&redis->hold);
+    }
 }
 
 
@@ -77,6 +86,7 @@ ngx_http_a2a_redis_recall(ngx_http_a2a_redis_t *redis)
 
     for (i = 0; i < redis->nlanes; i++) {
         lane = &redis->lanes[i];
+        lane->charge = NULL;
 
         for (q = ngx_queue_head(&lane->requests);
              q != ngx_queue_sentinel(&lane->requests); q = next)
@@ -132,6 +142,8 @@ ngx_http_a2a_redis_add_batch(ngx_http_a2a_redis_t      *redis,
         n++;
     }
 
+    lane->charge = NULL;
+
     b = &redis->commands.out;
 
     ngx_http_a2a_buf_printf(b, "*%ui" CRLF, 6 + 2 * n);
@@ -172,6 +184,19 @@ ngx_http_a2a_redis_flush(ngx_event_t *ev)
 
     redis = ev->data;
     added = 0;
+
+    /* a script call costs both sides more than an operation; this never sleeps
+     */
+
+    if (redis->flush_serial != redis->serial
+        && redis->flush_turns++ < NGX_HTTP_A2A_REDIS_BATCH_TURNS)
+    {
+        redis->flush_serial = redis->serial;
+        ngx_post_event(ev, &ngx_posted_next_events);
+        return;
+    }
+
+    redis->flush_turns = 0;
 
     for (i = 0; i < redis->nlanes && redis->commands.ready; i++) {
         lane = &redis->lanes[i];
@@ -236,7 +261,7 @@ ngx_http_a2a_redis_answered(ngx_http_a2a_redis_link_t *link, redisReply *reply)
     ngx_http_a2a_redis_t         *redis;
     ngx_http_a2a_redis_lane_t    *lane;
     ngx_http_a2a_redis_cursor_t   ids;
-    ngx_http_a2a_redis_request_t *req;
+    ngx_http_a2a_redis_request_t *req, *heir;
 
     redis = link->redis;
 
@@ -276,9 +301,15 @@ ngx_http_a2a_redis_answered(ngx_http_a2a_redis_link_t *link, redisReply *reply)
         for (i = 0; i < reply->elements - 2; i++) {
             req = ngx_http_a2a_redis_first(lane);
 
-            result = req->op ? ngx_http_a2a_redis_result(redis, req->op,
-                                                         reply->element[i])
-                             : NGX_HTTP_A2A_STORE_OK;
+            /* riders need the result, though the first has been abandoned */
+
+            for (heir = req; heir && heir->op == NULL; heir = heir->rider) {
+                /* void */
+            }
+
+            result = heir ? ngx_http_a2a_redis_result(redis, heir->op,
+                                                      reply->element[i])
+                          : NGX_HTTP_A2A_STORE_OK;
 
             /* if the result is a failure, it is of an operation that ran */
 
@@ -292,8 +323,7 @@ ngx_http_a2a_redis_answered(ngx_http_a2a_redis_link_t *link, redisReply *reply)
         text = ngx_http_a2a_redis_text(reply, i + 1);
 
         if (text.len) {
-            ngx_http_a2a_redis_warn(link, "cannot notify other workers: %V",
-                                    &text);
+            ngx_http_a2a_redis_warn(link, "%V", &text);
         }
     }
 
@@ -396,6 +426,42 @@ ngx_http_a2a_redis_hold(ngx_event_t *ev)
 }
 
 
+/*
+ * Most charges only add to one row of the ledger, so those of a batch travel as
+ * one.  Returns whether "req" now rides on an earlier request.
+ */
+
+static ngx_uint_t
+ngx_http_a2a_redis_ride(ngx_http_a2a_redis_lane_t    *lane,
+                        ngx_http_a2a_redis_request_t *req)
+{
+    ngx_http_a2a_op_t *op = req->op;
+
+    /* it must not see charges that were submitted after it */
+
+    if (op->type == NGX_HTTP_A2A_OP_USAGE) {
+        lane->charge = NULL;
+    }
+
+    if (op->type != NGX_HTTP_A2A_OP_CHARGE || op->usage == NULL || op->key.len)
+    {
+        return 0;
+    }
+
+    if (lane->charge == NULL
+        || ngx_http_a2a_redis_add_charge(lane->charge, req) != NGX_OK)
+    {
+        lane->charge = req;
+        return 0;
+    }
+
+    req->rider = lane->charge->rider;
+    lane->charge->rider = req;
+
+    return 1;
+}
+
+
 static void
 ngx_http_a2a_redis_submit(ngx_http_a2a_op_t *op)
 {
@@ -424,6 +490,11 @@ ngx_http_a2a_redis_submit(ngx_http_a2a_op_t *op)
     }
 
     op->pending = req;
+
+    if (ngx_http_a2a_redis_ride(lane, req)) {
+        redis->queued += req->len;
+        return;
+    }
 
     ngx_http_a2a_redis_enqueue(redis, lane, req);
 

@@ -70,6 +70,7 @@ struct ngx_http_a2a_redis_link_s {
     ngx_connection_t            *connection;
     ngx_resolver_ctx_t          *resolving;
     redisReader                 *reader;
+    size_t                       received; /* since the last whole reply */
 
     ngx_http_a2a_buf_t out;
     size_t             sent;
@@ -95,17 +96,23 @@ struct ngx_http_a2a_redis_link_s {
 };
 
 
-typedef struct {
+typedef struct ngx_http_a2a_redis_request_s ngx_http_a2a_redis_request_t;
+
+struct ngx_http_a2a_redis_request_s {
     ngx_queue_t        queue;
     ngx_http_a2a_op_t *op; /* NULL once abandoned */
     size_t             len;
+    size_t             fields; /* where those after the serial number start */
     ngx_uint_t         losses; /* times that it was sent and not answered */
+
+    /* the charges that were added to this one, and end with it */
+    ngx_http_a2a_redis_request_t *rider;
 
     unsigned durable:1;
     unsigned writes:1;
 
     u_char data[]; /* its two arguments, as they are sent */
-} ngx_http_a2a_redis_request_t;
+};
 
 
 typedef struct {
@@ -115,6 +122,9 @@ typedef struct {
     ngx_queue_t requests;
     ngx_uint_t  nsent; /* how many of the first ones are in flight */
     ngx_queue_t queue; /* among the lanes in flight */
+
+    /* a charge that has never been sent, which later ones may be added to */
+    ngx_http_a2a_redis_request_t *charge;
 
     unsigned full:1; /* Redis refused the last batch for lack of memory */
 } ngx_http_a2a_redis_lane_t;
@@ -161,6 +171,9 @@ struct ngx_http_a2a_redis_s {
     ngx_uint_t chances; /* failed attempts to go before it is an outage */
 
     ngx_event_t flush;
+    uint64_t    flush_serial; /* as "flush" last saw it */
+    ngx_uint_t  flush_turns;  /* of the event loop, that it has waited */
+
     ngx_event_t hold;     /* keeps an exiting worker while requests wait */
     ngx_uint_t  patience; /* ticks of "hold" that it has waited in an outage */
 
@@ -251,10 +264,15 @@ ngx_int_t ngx_http_a2a_redis_script(ngx_conf_t           *cf,
                                     ngx_http_a2a_redis_t *redis);
 
 
-/* ngx_http_a2a_redis_request.c: for ngx_free(), or NULL.  No "op": leaving */
+/* ngx_http_a2a_redis_request.c */
 
+/* for ngx_free(), or NULL.  No "op": leaving */
 ngx_http_a2a_redis_request_t *ngx_http_a2a_redis_request(
     ngx_http_a2a_redis_t *redis, ngx_http_a2a_op_t *op);
+
+/* adds a charge's row to another's; NGX_DECLINED unless they are alike */
+ngx_int_t ngx_http_a2a_redis_add_charge(ngx_http_a2a_redis_request_t *sum,
+                                        ngx_http_a2a_redis_request_t *req);
 
 
 /* ngx_http_a2a_redis_reply.c */

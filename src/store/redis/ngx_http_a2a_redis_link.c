@@ -14,8 +14,33 @@
 /* a larger output buffer is not kept for the next commands */
 #define NGX_HTTP_A2A_REDIS_OUT_KEPT (256 * 1024)
 
+/* hiredis allocates for an array's length on its word; ours are far shorter */
+#define NGX_HTTP_A2A_REDIS_MAX_ELEMENTS 65536
+
+
+#if (HIREDIS_MAJOR >= 1)
+typedef size_t ngx_http_a2a_redis_elements_t;
+#else
+typedef int ngx_http_a2a_redis_elements_t;
+#endif
+
 
 static void ngx_http_a2a_redis_timer(ngx_event_t *ev);
+
+
+/* hiredis's own, and the same with a cap on arrays */
+static redisReplyObjectFunctions *ngx_http_a2a_redis_builders;
+static redisReplyObjectFunctions  ngx_http_a2a_redis_capped_builders;
+
+
+static void *
+ngx_http_a2a_redis_create_array(const redisReadTask          *task,
+                                ngx_http_a2a_redis_elements_t n)
+{
+    return n > NGX_HTTP_A2A_REDIS_MAX_ELEMENTS
+               ? NULL
+               : ngx_http_a2a_redis_builders->createArray(task, n);
+}
 
 
 /* nginx would log each failed attempt, some as critical */
@@ -434,14 +459,18 @@ ngx_http_a2a_redis_parse(ngx_http_a2a_redis_link_t *link, u_char *p, size_t len)
 
     (void) redisReaderFeed(link->reader, (char *) p, len);
 
+    link->received += len;
+
     while (redisReaderGetReply(link->reader, &reply) == REDIS_OK) {
         if (reply == NULL) {
-            if (link->reader->len <= NGX_HTTP_A2A_REDIS_MAX) {
+            if (link->received <= NGX_HTTP_A2A_REDIS_MAX) {
                 return NGX_OK;
             }
 
             break;
         }
+
+        link->received = 0;
 
         if (!link->ready) {
             ngx_http_a2a_redis_greeting(link, reply);
@@ -462,7 +491,8 @@ ngx_http_a2a_redis_parse(ngx_http_a2a_redis_link_t *link, u_char *p, size_t len)
     }
 
     ngx_http_a2a_redis_fail(link, "its answer is not Redis's protocol: %s",
-                            link->reader->errstr);
+                            link->reader->err ? link->reader->errstr
+                                              : "it is too long");
     return NGX_DONE;
 }
 
@@ -537,6 +567,14 @@ ngx_http_a2a_redis_login(ngx_http_a2a_redis_link_t *link)
         ngx_http_a2a_redis_fail(link, "no memory for a connection");
         return;
     }
+
+    ngx_http_a2a_redis_builders = link->reader->fn;
+    ngx_http_a2a_redis_capped_builders = *link->reader->fn;
+    ngx_http_a2a_redis_capped_builders.createArray =
+        ngx_http_a2a_redis_create_array;
+
+    link->reader->fn = &ngx_http_a2a_redis_capped_builders;
+    link->received = 0;
 
     ngx_http_a2a_buf_init(&link->out, c->pool, 16384, NGX_MAX_INT32_VALUE);
     link->sent = 0;

@@ -17,6 +17,8 @@
 
 #define NGX_HTTP_A2A_REDIS_ROW_LEN (7 * 8)
 
+#define NGX_HTTP_A2A_REDIS_NOBODY "----------------"
+
 #define ngx_http_a2a_redis_name(part, function)                                \
     ngx_string(part "\0" function "\0")
 
@@ -163,29 +165,61 @@ ngx_http_a2a_redis_put_labels(ngx_http_a2a_buf_t *b, ngx_str_t *first,
 static void
 ngx_http_a2a_redis_put_create(ngx_http_a2a_buf_t *b, ngx_http_a2a_op_t *op)
 {
-    size_t start;
-
     ngx_http_a2a_redis_put_string(b, &op->head.id);
-    ngx_http_a2a_redis_put(b, op->head.state, 1);
-    ngx_http_a2a_redis_put_time(b, op->head.updated);
-    ngx_http_a2a_redis_put_time(b, op->head.created);
-    ngx_http_a2a_redis_put_number(b, op->timeout);
-    ngx_http_a2a_redis_put_number(b, op->retention);
-    ngx_http_a2a_redis_put(b, op->running, 1);
 
-    /* the end of the head, as it is stored */
+    if (ngx_http_a2a_is_terminal(op->head.state)) {
+        ngx_http_a2a_redis_put_number(b, op->retention);
 
-    start = ngx_http_a2a_redis_begin(b);
-    ngx_http_a2a_redis_put_labels(b, &op->head.owner, NULL);
-    ngx_http_a2a_redis_put_labels(b, &op->head.context_id, NULL);
-    ngx_http_a2a_redis_put_labels(b, &op->head.skill, NULL);
-    ngx_http_a2a_redis_put_string(b, &op->key);
-    ngx_http_a2a_redis_end(b, start);
+    } else {
+        ngx_http_a2a_redis_put_bound(b, op->timeout, 0);
+    }
 
     ngx_http_a2a_redis_put_string(b, &op->key);
     ngx_http_a2a_redis_put_string(b, &op->value);
     ngx_http_a2a_redis_put_string(b, &op->hook.id);
     ngx_http_a2a_redis_put_string(b, &op->hook.value);
+}
+
+
+/* a new task's head, as task.lua stores it */
+
+static void
+ngx_http_a2a_redis_put_head(ngx_http_a2a_buf_t *b, ngx_http_a2a_op_t *op,
+                            u_char *worker)
+{
+    size_t head, start;
+
+    head = b->str.len;
+
+    ngx_http_a2a_redis_put(b, op->head.state, 1);
+    ngx_http_a2a_redis_put(b, 0, 3); /* filed, orphan, watched */
+    ngx_http_a2a_redis_put(b, op->hook.id.len != 0, 1);
+    ngx_http_a2a_redis_put(b, 0, 1); /* had_runner */
+    ngx_http_a2a_redis_put_number(b, op->log.len);
+    ngx_http_a2a_redis_put_number(b, 0); /* the deadline */
+
+    if (op->running && !ngx_http_a2a_is_terminal(op->head.state)) {
+        ngx_http_a2a_buf_add(b, worker, NGX_HTTP_A2A_REDIS_ID_LEN);
+
+    } else {
+        ngx_http_a2a_buf_literal(b, NGX_HTTP_A2A_REDIS_NOBODY);
+    }
+
+    ngx_http_a2a_redis_put_time(b, op->head.updated);
+
+    start = ngx_http_a2a_redis_begin(b);
+
+    ngx_http_a2a_redis_put_time(b, op->head.created);
+    ngx_http_a2a_redis_put_number(b, op->retention);
+    ngx_http_a2a_redis_put_labels(b, &op->head.owner, NULL);
+    ngx_http_a2a_redis_put_labels(b, &op->head.context_id, NULL);
+    ngx_http_a2a_redis_put_labels(b, &op->head.skill, NULL);
+    ngx_http_a2a_redis_put_string(b, &op->key);
+
+    if (!b->failed) {
+        ngx_http_a2a_redis_big_endian(b->str.data + start - 4,
+                                      b->str.len - head, 4);
+    }
 }
 
 
@@ -232,9 +266,12 @@ ngx_http_a2a_redis_put_charge(ngx_http_a2a_buf_t *b, ngx_http_a2a_op_t *op,
     ngx_http_a2a_usage_t *u;
 
     ngx_http_a2a_redis_put_string(b, &op->key);
-    ngx_http_a2a_redis_put_string(b, &op->head.id);
-    ngx_http_a2a_redis_put_number(b, op->timeout);
-    ngx_http_a2a_redis_put_money(b, op->amount);
+
+    if (op->key.len) {
+        ngx_http_a2a_redis_put_string(b, &op->head.id);
+        ngx_http_a2a_redis_put_number(b, op->timeout);
+        ngx_http_a2a_redis_put_money(b, op->amount);
+    }
 
     u = op->usage;
 
@@ -369,7 +406,8 @@ ngx_http_a2a_redis_request_t *
 ngx_http_a2a_redis_request(ngx_http_a2a_redis_t *redis, ngx_http_a2a_op_t *op)
 {
     u_char                        *p, row[NGX_HTTP_A2A_REDIS_ROW_LEN];
-    ngx_str_t                      bytes;
+    size_t                         nfields;
+    ngx_str_t                      bytes, opening;
     ngx_http_a2a_buf_t            *b;
     ngx_http_a2a_redis_request_t  *req;
     ngx_http_a2a_redis_function_t *function;
@@ -391,6 +429,17 @@ ngx_http_a2a_redis_request(ngx_http_a2a_redis_t *redis, ngx_http_a2a_op_t *op)
         ngx_http_a2a_redis_put_op(b, op, &bytes);
     }
 
+    /* what is stored before the bytes: joining strings is dear in Lua */
+
+    nfields = b->str.len;
+
+    if (op && op->type == NGX_HTTP_A2A_OP_CREATE) {
+        ngx_http_a2a_redis_put_head(b, op, redis->id);
+
+    } else if (op && op->type == NGX_HTTP_A2A_OP_REMEMBER) {
+        ngx_http_a2a_redis_put(b, bytes.len, 4);
+    }
+
     if (b->failed) {
         ngx_http_a2a_buf_reset(b);
         return NULL;
@@ -404,8 +453,15 @@ ngx_http_a2a_redis_request(ngx_http_a2a_redis_t *redis, ngx_http_a2a_op_t *op)
         return NULL;
     }
 
-    p = ngx_sprintf(req->data, "$%uz" CRLF "%V" CRLF "$%uz" CRLF, b->str.len,
-                    &b->str, bytes.len);
+    opening.data = b->str.data + nfields;
+    opening.len = b->str.len - nfields;
+
+    p = ngx_sprintf(req->data, "$%uz" CRLF, nfields);
+
+    req->fields = p - req->data + function->name.len + 6;
+
+    p = ngx_sprintf(p, "%*s" CRLF "$%uz" CRLF "%V", nfields, b->str.data,
+                    opening.len + bytes.len, &opening);
 
     if (bytes.len) {
         p = ngx_cpymem(p, bytes.data, bytes.len);
@@ -417,8 +473,43 @@ ngx_http_a2a_redis_request(ngx_http_a2a_redis_t *redis, ngx_http_a2a_op_t *op)
     req->op = op;
     req->len = p - req->data;
     req->losses = 0;
+    req->rider = NULL;
     req->durable = op && op->durable;
     req->writes = function->writes;
 
     return req;
+}
+
+
+ngx_int_t
+ngx_http_a2a_redis_add_charge(ngx_http_a2a_redis_request_t *sum,
+                              ngx_http_a2a_redis_request_t *req)
+{
+    size_t   at, i;
+    uint64_t a, b;
+
+    at = req->len - NGX_HTTP_A2A_REDIS_ROW_LEN - 2;
+
+    if (sum->len != req->len || sum->fields != req->fields
+        || ngx_memcmp(sum->data + sum->fields, req->data + req->fields,
+                      at - req->fields)
+               != 0)
+    {
+        return NGX_DECLINED;
+    }
+
+    for (/* void */; at < req->len - 2; at += 8) {
+        a = 0;
+        b = 0;
+
+        for (i = at; i < at + 8; i++) {
+            a = a << 8 | sum->data[i];
+            b = b << 8 | req->data[i];
+        }
+
+        ngx_http_a2a_redis_big_endian(sum->data + at,
+                                      ngx_min(a + b, (uint64_t) INT64_MAX), 8);
+    }
+
+    return NGX_OK;
 }

@@ -39,7 +39,7 @@ local function bury(worker, now)
     local ids = call("SPOP", prefix .. "runs:" .. worker, STEP)
 
     for _, id in ipairs(ids) do
-        local t = task.load(id)
+        local t = batch.try(task.load, id)
 
         if t and t.runner == worker then
             t.orphan = 1
@@ -59,7 +59,7 @@ local function claim(key, now, span, limit, each)
                          limit + 1)
 
     for i = 1, math.min(limit, #members) do
-        if each(members[i]) then
+        if batch.try(each, members[i]) then
             call("ZADD", key, now + span, members[i])
         else
             call("ZREM", key, members[i])
@@ -102,6 +102,10 @@ function poll.poll(fields, position)
 
     local function add(kind, t, hook)
         local n = #reply
+
+        -- The worker would refuse the whole reply for one damaged head.
+        task.labels(t)
+
         reply[n + 1], reply[n + 2], reply[n + 3] =
             kind .. t.id, task.head(t), hook
         return true
@@ -129,6 +133,7 @@ end
 function poll.leave()
     call("ZADD", leases, "0", me)
     call("DEL", prefix .. "lease:" .. me)
+    batch.left = true
 
     return "\0"
 end

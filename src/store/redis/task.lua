@@ -1,8 +1,7 @@
 -- A task is one string: its head, then its log.
 --
--- create  in:  id, state, updated, created, timeout, retention, running, owner,
---              context, skill, idempotency key, digest, webhook id and value;
---              the log
+-- create  in:  id, how long until its deadline, idempotency key, digest,
+--              webhook id and value; the task, with no deadline yet
 --         out: OK and hooked; EXISTS and an id; CONFLICT; FULL
 -- append  in:  id, at, state, updated, timeout, running, quiet; the new events
 --         out: OK, FINISHED or CONFLICT, each with state, size, hooked and
@@ -18,29 +17,30 @@ local tasks, me = batch.prefix .. "task:", batch.me
 local OK, NOT_FOUND, EXISTS, CONFLICT, FINISHED, FULL =
     "\0", "\1", "\2", "\3", "\4", "\5"
 
-local TERMINAL = 4
+local STATES, TERMINAL = 8, 4
 local ANY_SIZE, NEVER = 2 ^ 48 - 1, 2 ^ 48 - 1
 local NOBODY = "----------------"
 
 -- What changes: state, filed, orphan, watched, hooked, had_runner, size,
--- deadline (the expiry, once terminal), runner, updated.  Then what does not:
--- where the log starts, created, retention, and four labels.
-local CHANGING, CHANGING_SIZE = ">BBBBBBI6I6c16c6", 40
+-- deadline (the expiry, once terminal; 0 while "fresh" has it), runner, updated.
+-- Then what does not: where the log starts, created, retention, and the labels
+-- of owner, context, skill and idempotency key.
+local CHANGING = ">BBBBBBI6I6c16c6"
 local FIXED, FIXED_SIZE = ">BBBBBBI6I6c16c6I4c6I6", 56
 
 local task = {}
 
--- Gives an expired task too.  Most heads fit in the first bytes that it reads.
-local function find(id, last_byte)
-    local key = tasks .. id
-    local raw = call("GETRANGE", key, "0", last_byte or "179")
-
-    if raw == "" then
-        return nil
+local function decode(id, key, raw)
+    if #raw < FIXED_SIZE then
+        error("a task's record is damaged", 0)
     end
 
     local state, filed, orphan, watched, hooked, had_runner, size, deadline,
           runner, updated, start, created, retention = parse(FIXED, raw)
+
+    if state >= STATES then
+        error("a task's record is damaged", 0)
+    end
 
     return {
         id = id, key = key, raw = raw, state = state, filed = filed,
@@ -51,21 +51,26 @@ local function find(id, last_byte)
     }
 end
 
-local function load(id, last_byte)
-    local t = find(id, last_byte)
+-- Gives an expired task too.  Most heads fit in the first bytes that it reads.
+local function find(id)
+    local key = tasks .. id
+    local raw = call("GETRANGE", key, "0", "159")
+
+    return raw ~= "" and decode(id, key, raw) or nil
+end
+
+local function load(id)
+    local t = find(id)
 
     if t and (t.state < TERMINAL or t.deadline > batch.now()) then
         return t
     end
 end
 
-local function changing(t)
-    return pack(CHANGING, t.state, t.filed, t.orphan, t.watched, t.hooked,
-                t.had_runner, t.size, t.deadline, t.runner, t.updated)
-end
-
 local function save(t)
-    call("SETRANGE", t.key, "0", changing(t))
+    call("SETRANGE", t.key, "0",
+         pack(CHANGING, t.state, t.filed, t.orphan, t.watched, t.hooked,
+              t.had_runner, t.size, t.deadline, t.runner, t.updated))
 end
 
 local function slice(t, from, length)
@@ -79,7 +84,7 @@ local function slice(t, from, length)
 end
 
 task.find, task.load, task.save, task.slice = find, load, save, slice
-task.NOBODY, task.LABELS = NOBODY, FIXED_SIZE + 1
+task.NOBODY = NOBODY
 
 -- The head as it was loaded, whole, and perhaps some of the log.
 function task.head(t)
@@ -90,10 +95,28 @@ function task.head(t)
     return t.raw
 end
 
-function task.create(fields, at, log)
-    local id, state, updated, created, timeout, retention, running, labels,
-          once, digest, hook_id, hook =
-        parse(">I4c0Bc6c6I6I6BI4c0I4c0I4c0I4c0I4c0", fields, at)
+function task.labels(t)
+    return parse(">I4c0I4c0I4c0I4c0", task.head(t), FIXED_SIZE + 1)
+end
+
+local function add_fresh(id, deadline)
+    local fresh = batch.later("HSET", "fresh")
+    local n = #fresh
+
+    fresh[n + 1] = id
+    fresh[n + 2] = pack(">I6", deadline)
+end
+
+-- Whether a task began as "new" does.
+local function began_as(t, new)
+    return t.created == new.created and t.size >= new.size
+           and task.head(t):sub(FIXED_SIZE + 1, t.start) .. slice(t, 0, new.size)
+               == new.raw:sub(FIXED_SIZE + 1)
+end
+
+function task.create(fields, at, record)
+    local id, span, once, digest, hook_id, hook =
+        parse(">I4c0I6I4c0I4c0I4c0I4c0", fields, at)
 
     if once ~= "" then
         local taken = call("GET", batch.prefix .. "once:" .. once)
@@ -107,26 +130,14 @@ function task.create(fields, at, log)
         end
     end
 
-    local ended = state >= TERMINAL
-    local hooked = hook_id ~= "" and 1 or 0
+    local key = tasks .. id
 
-    local deadline = ended and batch.now() + retention
-                     or timeout > 0 and batch.now() + timeout or NEVER
-
-    local record = pack(FIXED, state, 0, 0, 0, hooked, 0, #log, deadline,
-                        running == 1 and not ended and me or NOBODY, updated,
-                        FIXED_SIZE + #labels, created, retention)
-                   .. labels .. log
-
-    if batch.refusing or not call("SET", tasks .. id, record, "NX") then
+    if batch.refusing or not call("SET", key, record, "NX") then
         local t = load(id)
 
         if t then
-            local same = t.created == created and t.size >= #log
-                         and task.head(t):sub(FIXED_SIZE + 1, t.start) == labels
-                         and slice(t, 0, #log) == log
-
-            return same and OK .. pack("B", t.hooked) or EXISTS .. id
+            return began_as(t, decode(id, key, record))
+                   and OK .. pack("B", t.hooked) or EXISTS .. id
         end
 
         if batch.refusing then
@@ -136,18 +147,27 @@ function task.create(fields, at, log)
         batch.flush()
         batch.part("index").drop(find(id))
 
-        call("SET", tasks .. id, record)
+        call("SET", key, record)
     end
 
-    local fresh = batch.later("SADD", "fresh")
-    fresh[#fresh + 1] = id
+    local deadline = span == NEVER and NEVER or batch.now() + span
+
+    if record:byte() < TERMINAL then
+        add_fresh(id, deadline)
+    else
+        local t = decode(id, key, record)
+
+        t.deadline = deadline
+        batch.part("index").file(t)
+        save(t)
+    end
 
     if once ~= "" then
         call("SET", batch.prefix .. "once:" .. once,
              pack(">I4c0I4c0", #digest, digest, #id, id))
     end
 
-    if hooked == 0 then
+    if hook_id == "" then
         return "\0\0"
     end
 
@@ -178,7 +198,7 @@ function task.append(fields, position, log)
     local id, at, state, updated, timeout, running, quiet =
         parse(">I4c0I6Bc6I6BB", fields, position)
 
-    local t = load(id, state >= TERMINAL and "4095" or nil)
+    local t = load(id)
 
     if not t then
         return NOT_FOUND
@@ -217,13 +237,6 @@ function task.append(fields, position, log)
         return FULL
     end
 
-    -- APPEND doubles a string's room, so a small task's end rewrites it instead.
-    local rewrite = ended and #t.raw == t.start + t.size
-
-    if not rewrite then
-        call("APPEND", t.key, log)
-    end
-
     if quiet == 0 then
         batch.notify(me, id)
     end
@@ -233,11 +246,11 @@ function task.append(fields, position, log)
     end
 
     if t.watched == 1 then
-        tell_watchers(t, ended)
+        batch.try(tell_watchers, t, ended)
     end
 
     local runner = running == 1 and not ended and me or NOBODY
-    local was_filed = t.filed == 1
+    local was_filed = t.filed ~= 0
 
     if was_filed and (state ~= t.state or updated ~= t.updated or timeout > 0
                       or runner ~= t.runner or t.orphan == 1)
@@ -245,9 +258,15 @@ function task.append(fields, position, log)
         batch.part("index").unfile(t)
 
         if not ended then
-            local fresh = batch.later("SADD", "fresh")
-            fresh[#fresh + 1] = id
+            add_fresh(id, t.deadline)
         end
+    end
+
+    -- APPEND doubles a string's room, up to a megabyte.  BITOP makes a copy that
+    -- fits, without the bytes passing through Lua, which would hash them all.
+    if call("APPEND", t.key, log) < 2 ^ 20 and ended then
+        call("BITOP", "OR", t.key, t.key)
+        batch.work = batch.work + t.size / 3000
     end
 
     t.state, t.updated, t.runner, t.orphan = state, updated, runner, 0
@@ -255,10 +274,10 @@ function task.append(fields, position, log)
 
     if ended then
         t.deadline = batch.now() + t.retention
-        batch.part("index").file(t)
+        batch.try(batch.part("index").file, t)
 
         if not was_filed then
-            local done = batch.later("SREM", "fresh")
+            local done = batch.later("HDEL", "fresh")
             done[#done + 1] = id
         end
 
@@ -266,14 +285,10 @@ function task.append(fields, position, log)
         t.deadline = batch.now() + timeout
     end
 
-    if rewrite then
-        call("SET", t.key, changing(t) .. t.raw:sub(CHANGING_SIZE + 1) .. log)
-    else
-        save(t)
-    end
+    save(t)
 
     if t.hooked == 1 then
-        batch.part("hooks").wake(id)
+        batch.try(batch.part("hooks").wake, id)
     end
 
     return outcome(OK, t, had_runner)

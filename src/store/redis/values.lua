@@ -5,7 +5,8 @@
 --           out: { OK, value }; NOT_FOUND
 -- put       in:  key, timeout, compare, expected; the value
 --           out: OK; { CONFLICT, the old value }; FULL
--- remember  in:  key, timeout, most entries, most bytes; the entry
+-- remember  in:  key, timeout, most entries, most bytes; the entry, after its
+--                length
 --           out: OK; FULL
 -- recall    in:  key
 --           out: { OK, the conversation }
@@ -15,6 +16,8 @@ local batch = ...
 local call, parse, prefix = redis.call, struct.unpack, batch.prefix
 
 local OK, NOT_FOUND, CONFLICT, FULL = "\0", "\1", "\3", "\5"
+
+local conversations = prefix .. "conversation:"
 
 local values = {}
 
@@ -65,7 +68,7 @@ function values.put(fields, position, value)
     return OK
 end
 
-function values.remember(fields, position, entry)
+function values.remember(fields, position, text)
     local name, timeout, most, most_bytes =
         parse(">I4c0sI6I6", fields, position)
 
@@ -77,10 +80,9 @@ function values.remember(fields, position, entry)
         return OK
     end
 
-    local key = prefix .. "conversation:" .. name
-    local text = struct.pack(">I4", #entry) .. entry
+    local key = conversations .. name
 
-    if #entry <= most_bytes and set(key, text, timeout, "NX") then
+    if #text - 4 <= most_bytes and set(key, text, timeout, "NX") then
         return OK
     end
 
@@ -106,7 +108,7 @@ end
 function values.recall(fields, position)
     local name = parse(">I4c0", fields, position)
 
-    return { OK, get(prefix .. "conversation:" .. name) or "" }
+    return { OK, get(conversations .. name) or "" }
 end
 
 return values
