@@ -33,7 +33,7 @@ typedef int64_t ngx_http_a2a_time_t;
 /* ten-billionths of a dollar, the finest that gateways report */
 typedef int64_t ngx_http_a2a_money_t;
 
-#define NGX_HTTP_A2A_DOLLAR  INT64_C(10000000000)
+#define NGX_HTTP_A2A_DOLLAR INT64_C(10000000000)
 
 /* for a cost, a count of tokens or any other figure that was not measured */
 #define NGX_HTTP_A2A_UNKNOWN (-1)

@@ -31,7 +31,7 @@ typedef struct {
 
 /* allocates nothing; the first write takes at least "first" bytes */
 void ngx_http_a2a_buf_init(ngx_http_a2a_buf_t *b, ngx_pool_t *pool,
-    size_t first, size_t max);
+                           size_t first, size_t max);
 
 /* empties the buffer, clears a failure and returns a large block to malloc */
 void ngx_http_a2a_buf_reset(ngx_http_a2a_buf_t *b);
@@ -69,7 +69,7 @@ ngx_http_a2a_buf_add(ngx_http_a2a_buf_t *b, const void *data, size_t len)
 }
 
 
-#define ngx_http_a2a_buf_str(b, s)  ngx_http_a2a_buf_add(b, (s)->data, (s)->len)
+#define ngx_http_a2a_buf_str(b, s)     ngx_http_a2a_buf_add(b, (s)->data, (s)->len)
 #define ngx_http_a2a_buf_literal(b, s) ngx_http_a2a_buf_add(b, s, sizeof(s) - 1)
 
 

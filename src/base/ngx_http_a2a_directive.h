@@ -14,28 +14,28 @@
 
 /* whether "arg" is name=..., and its value */
 ngx_uint_t ngx_http_a2a_conf_option(ngx_str_t *arg, const char *name,
-    ngx_str_t *value);
+                                    ngx_str_t *value);
 
 /* literal text or file:PATH, without a BOM or the spaces around it */
 ngx_int_t ngx_http_a2a_conf_secret(ngx_conf_t *cf, ngx_str_t *arg,
-    ngx_str_t *secret);
+                                   ngx_str_t *secret);
 
 /* a time or a count above zero */
 ngx_int_t ngx_http_a2a_conf_time(ngx_conf_t *cf, ngx_str_t *arg,
-    ngx_msec_t *time);
+                                 ngx_msec_t *time);
 ngx_int_t ngx_http_a2a_conf_count(ngx_conf_t *cf, ngx_str_t *arg,
-    ngx_uint_t *n);
+                                  ngx_uint_t *n);
 
 /* adds the words of "a,b, c" to an array of ngx_str_t, creating it if NULL */
 ngx_int_t ngx_http_a2a_conf_list(ngx_conf_t *cf, ngx_str_t *arg,
-    ngx_array_t **list);
+                                 ngx_array_t **list);
 
 /*
  * Parses the block that follows by a table of its own, calling each handler
  * with "conf".  Only the argument counts of a command's type are used.
  */
 char *ngx_http_a2a_conf_block(ngx_conf_t *cf, ngx_command_t *commands,
-    void *conf);
+                              void *conf);
 
 /*
  * Parses generated text as if it stood at the current directive, in the
@@ -43,9 +43,9 @@ char *ngx_http_a2a_conf_block(ngx_conf_t *cf, ngx_command_t *commands,
  * ngx_http_a2a_conf_quote(), which keeps it one word; "$" is the caller's
  * concern where the directive takes variables.
  */
-char *ngx_http_a2a_conf_generate(ngx_conf_t *cf, ngx_str_t *text);
+char     *ngx_http_a2a_conf_generate(ngx_conf_t *cf, ngx_str_t *text);
 ngx_int_t ngx_http_a2a_conf_quote(ngx_conf_t *cf, ngx_str_t *word,
-    ngx_str_t *quoted);
+                                  ngx_str_t *quoted);
 
 
 #endif /* _NGX_HTTP_A2A_DIRECTIVE_H_INCLUDED_ */

@@ -48,7 +48,7 @@ typedef struct {
 
 /* fills "err" by ngx_sprintf() formats, cut to fit, and returns NGX_ERROR */
 ngx_int_t ngx_http_a2a_error(ngx_http_a2a_error_t *err, ngx_uint_t kind,
-    const char *fmt, ...);
+                             const char *fmt, ...);
 
 #define ngx_http_a2a_no_memory(err)                                            \
     ngx_http_a2a_error(err, NGX_HTTP_A2A_ERR_INTERNAL, "Out of memory")

@@ -19,7 +19,7 @@
  * configuration is loaded, so it must stay at that address.
  */
 ngx_int_t ngx_http_a2a_host_cell(ngx_conf_t *cf, const char *kind,
-    ngx_str_t *name, size_t size, void *cell);
+                                 ngx_str_t *name, size_t size, void *cell);
 
 /* for short updates of cells that atomics cannot express */
 void ngx_http_a2a_host_lock(void);
@@ -34,7 +34,7 @@ void ngx_http_a2a_host_unlock(void);
 typedef struct ngx_http_a2a_tally_s ngx_http_a2a_tally_t;
 
 uint64_t ngx_http_a2a_tally_key(const char *kind, ngx_str_t *space,
-    ngx_str_t *name);
+                                ngx_str_t *name);
 
 /* returns what to pass to ngx_http_a2a_tally_drop(), which may be NULL */
 ngx_http_a2a_tally_t *ngx_http_a2a_tally_add(uint64_t key);

@@ -26,6 +26,13 @@
 json_t *ngx_http_a2a_json_parse(ngx_pool_t *pool, ngx_str_t *text,
                                 ngx_str_t *why);
 
+/*
+ * The same, and cheaper, for a value that is only read: it may lie in the pool
+ * itself, so no part of it may be changed, released or kept past the pool.
+ */
+json_t *ngx_http_a2a_json_view(ngx_pool_t *pool, ngx_str_t *text,
+                               ngx_str_t *why);
+
 /* whether the last parse failed for lack of memory, whatever the text was */
 extern ngx_uint_t ngx_http_a2a_json_no_memory;
 

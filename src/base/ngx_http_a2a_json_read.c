@@ -12,22 +12,35 @@
 
 #define NGX_HTTP_A2A_TOKEN_LEN 16
 
+#define NGX_HTTP_A2A_JSON_SHORT 2048
 
-static json_t   *ngx_http_a2a_json_load(u_char *text, size_t len,
-                                        json_error_t *error);
-static void     *ngx_http_a2a_json_malloc(size_t size);
-static json_t   *ngx_http_a2a_json_load_long(ngx_str_t    *text,
-                                             json_error_t *error);
-static u_char   *ngx_http_a2a_json_quote_long(u_char *dst, ngx_str_t *text,
-                                              u_char *token);
-static ngx_int_t ngx_http_a2a_json_walk(json_t *value, ngx_uint_t depth,
-                                        u_char *token);
-static void      ngx_http_a2a_json_release(void *data);
+
+typedef struct {
+    ngx_uint_t  active;
+    ngx_pool_t *pool; /* NULL: the heap */
+} ngx_http_a2a_json_loading_t;
+
+
+static ngx_uint_t ngx_http_a2a_json_may_be_deep(ngx_str_t *text);
+static json_t    *ngx_http_a2a_json_load(ngx_pool_t *pool, u_char *text,
+                                         size_t len, json_error_t *error);
+static void       ngx_http_a2a_json_free(void *p);
+static void      *ngx_http_a2a_json_malloc(size_t size);
+static json_t    *ngx_http_a2a_json_load_long(ngx_str_t    *text,
+                                              json_error_t *error);
+static u_char    *ngx_http_a2a_json_quote_long(u_char *dst, ngx_str_t *text,
+                                               u_char *token);
+static ngx_int_t  ngx_http_a2a_json_walk(json_t *value, ngx_uint_t depth,
+                                         u_char *token);
+static void       ngx_http_a2a_json_release(void *data);
 
 
 ngx_uint_t ngx_http_a2a_json_no_memory;
 
 static json_malloc_t ngx_http_a2a_json_next_malloc;
+static json_free_t   ngx_http_a2a_json_next_free;
+
+static _Thread_local ngx_http_a2a_json_loading_t ngx_http_a2a_json_loading;
 
 
 json_t *
@@ -50,7 +63,7 @@ ngx_http_a2a_json_parse(ngx_pool_t *pool, ngx_str_t *text, ngx_str_t *why)
 
     ngx_http_a2a_json_no_memory = 0;
 
-    value = ngx_http_a2a_json_load(s.data, s.len, &error);
+    value = ngx_http_a2a_json_load(NULL, s.data, s.len, &error);
 
     if (value == NULL && !ngx_http_a2a_json_no_memory
         && json_error_code(&error) == json_error_numeric_overflow)
@@ -72,7 +85,7 @@ ngx_http_a2a_json_parse(ngx_pool_t *pool, ngx_str_t *text, ngx_str_t *why)
     }
 
     if (value == NULL
-        || (s.len / 2 > NGX_HTTP_A2A_JSON_DEPTH
+        || (ngx_http_a2a_json_may_be_deep(&s)
             && ngx_http_a2a_json_walk(value, 0, NULL) != NGX_OK))
     {
         p = ngx_sprintf(message, "nested deeper than %d levels",
@@ -110,26 +123,86 @@ failed:
 }
 
 
+json_t *
+ngx_http_a2a_json_view(ngx_pool_t *pool, ngx_str_t *text, ngx_str_t *why)
+{
+    json_t      *value;
+    json_error_t error;
+
+    /* a pool would keep all the scratch that a long text needs */
+
+    if (text->len <= NGX_HTTP_A2A_JSON_SHORT
+        && !ngx_http_a2a_json_may_be_deep(text))
+    {
+        ngx_http_a2a_json_no_memory = 0;
+
+        value = ngx_http_a2a_json_load(pool, text->data, text->len, &error);
+
+        if (value && !ngx_http_a2a_json_no_memory) {
+            return value;
+        }
+    }
+
+    return ngx_http_a2a_json_parse(pool, text, why);
+}
+
+
+static ngx_uint_t
+ngx_http_a2a_json_may_be_deep(ngx_str_t *text)
+{
+    u_char     *p, *last;
+    ngx_uint_t  n;
+    const char *bracket;
+
+    if (text->len / 2 <= NGX_HTTP_A2A_JSON_DEPTH) {
+        return 0;
+    }
+
+    last = text->data + text->len;
+    n = 0;
+
+    for (bracket = "[{"; *bracket; bracket++) {
+        for (p = text->data; (p = memchr(p, *bracket, last - p)); p++) {
+            if (++n > NGX_HTTP_A2A_JSON_DEPTH) {
+                return 1;
+            }
+        }
+    }
+
+    return 0;
+}
+
+
 /*
+ * jansson's allocator is the whole process's, so ours stands in for one parse
+ * only, and serves only the thread that parses.
+ *
  * When its token buffer cannot grow, jansson drops the byte and goes on: a text
- * loses a character or, if that was its quote, is read past its end.  So during
- * a parse one failure makes all that follow fail.  The allocator is the whole
- * process's, and is put back.
+ * loses a character or, if that was its quote, is read past its end.  So one
+ * failure makes all that follow fail.
  */
 
 static json_t *
-ngx_http_a2a_json_load(u_char *text, size_t len, json_error_t *error)
+ngx_http_a2a_json_load(ngx_pool_t *pool, u_char *text, size_t len,
+                       json_error_t *error)
 {
-    json_t     *value;
-    json_free_t next_free;
+    json_t *value;
 
-    json_get_alloc_funcs(&ngx_http_a2a_json_next_malloc, &next_free);
-    json_set_alloc_funcs(ngx_http_a2a_json_malloc, next_free);
+    json_get_alloc_funcs(&ngx_http_a2a_json_next_malloc,
+                         &ngx_http_a2a_json_next_free);
+    json_set_alloc_funcs(ngx_http_a2a_json_malloc, ngx_http_a2a_json_free);
+
+    ngx_http_a2a_json_loading.active = 1;
+    ngx_http_a2a_json_loading.pool = pool;
 
     value = json_loadb(len ? (char *) text : "", len, NGX_HTTP_A2A_JSON_FLAGS,
                        error);
 
-    json_set_alloc_funcs(ngx_http_a2a_json_next_malloc, next_free);
+    ngx_http_a2a_json_loading.active = 0;
+    ngx_http_a2a_json_loading.pool = NULL;
+
+    json_set_alloc_funcs(ngx_http_a2a_json_next_malloc,
+                         ngx_http_a2a_json_next_free);
 
     return value;
 }
@@ -138,14 +211,32 @@ ngx_http_a2a_json_load(u_char *text, size_t len, json_error_t *error)
 static void *
 ngx_http_a2a_json_malloc(size_t size)
 {
-    void *p;
+    void                       *p;
+    ngx_http_a2a_json_loading_t loading = ngx_http_a2a_json_loading;
 
-    p = ngx_http_a2a_json_no_memory ? NULL
-                                    : ngx_http_a2a_json_next_malloc(size);
+    if (!loading.active) {
+        return ngx_http_a2a_json_next_malloc(size);
+    }
+
+    if (ngx_http_a2a_json_no_memory) {
+        return NULL;
+    }
+
+    p = loading.pool ? ngx_palloc(loading.pool, size)
+                     : ngx_http_a2a_json_next_malloc(size);
 
     ngx_http_a2a_json_no_memory = (p == NULL);
 
     return p;
+}
+
+
+static void
+ngx_http_a2a_json_free(void *p)
+{
+    if (ngx_http_a2a_json_loading.pool == NULL) {
+        ngx_http_a2a_json_next_free(p);
+    }
 }
 
 
@@ -178,7 +269,7 @@ ngx_http_a2a_json_load_long(ngx_str_t *text, json_error_t *error)
 
     end = ngx_http_a2a_json_quote_long(copy, text, token);
 
-    value = ngx_http_a2a_json_load(copy, end - copy, error);
+    value = ngx_http_a2a_json_load(NULL, copy, end - copy, error);
 
     ngx_free(copy);
 

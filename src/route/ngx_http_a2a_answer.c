@@ -288,23 +288,16 @@ static ngx_int_t
 ngx_http_a2a_answer_json(ngx_http_a2a_answer_t *reply, ngx_pool_t *pool,
                          ngx_str_t *text)
 {
-    json_t   *root;
-    ngx_int_t rc;
+    json_t *root;
 
-    root = ngx_http_a2a_json_parse(pool, text, NULL);
+    root = ngx_http_a2a_json_view(pool, text, NULL);
     if (root == NULL) {
         return ngx_http_a2a_answer_fault(reply, "the reply is not valid JSON");
     }
 
-    rc = reply->api == NGX_HTTP_A2A_API_ANTHROPIC
-             ? ngx_http_a2a_anthropic_read(reply, root)
-             : ngx_http_a2a_openai_read(reply, root);
-
-    if (pool == NULL) {
-        json_decref(root);
-    }
-
-    return rc;
+    return reply->api == NGX_HTTP_A2A_API_ANTHROPIC
+               ? ngx_http_a2a_anthropic_read(reply, root)
+               : ngx_http_a2a_openai_read(reply, root);
 }
 
 
@@ -312,7 +305,9 @@ static ngx_int_t
 ngx_http_a2a_answer_event(ngx_http_a2a_sse_t *sse, ngx_str_t *name,
                           ngx_str_t *data)
 {
+    ngx_int_t              rc;
     ngx_str_t              text;
+    ngx_pool_t            *pool;
     ngx_http_a2a_answer_t *reply;
 
     reply = sse->data;
@@ -337,8 +332,18 @@ ngx_http_a2a_answer_event(ngx_http_a2a_sse_t *sse, ngx_str_t *name,
         return NGX_OK;
     }
 
-    return ngx_http_a2a_answer_json(reply, NULL, &text) == NGX_ERROR ? NGX_ERROR
-                                                                     : NGX_OK;
+    /* a stream has no end of events, so each has a pool of its own */
+
+    pool = ngx_create_pool(NGX_DEFAULT_POOL_SIZE / 4, reply->pool->log);
+    if (pool == NULL) {
+        return NGX_ERROR;
+    }
+
+    rc = ngx_http_a2a_answer_json(reply, pool, &text);
+
+    ngx_destroy_pool(pool);
+
+    return (rc == NGX_ERROR) ? NGX_ERROR : NGX_OK;
 }
 
 

@@ -24,14 +24,14 @@
 
 
 /* a worker that has not polled for this long is dead */
-#define NGX_HTTP_A2A_LEASE      10000
+#define NGX_HTTP_A2A_LEASE 10000
 
 /* how long a claimed item stays out of other polls */
 #define NGX_HTTP_A2A_TASK_CLAIM 3000
 #define NGX_HTTP_A2A_HOOK_CLAIM 15000
 
-#define NGX_HTTP_A2A_MAX_HOOKS  10
-#define NGX_HTTP_A2A_ANY_SIZE   ((size_t) -1)
+#define NGX_HTTP_A2A_MAX_HOOKS 10
+#define NGX_HTTP_A2A_ANY_SIZE  ((size_t) -1)
 
 
 typedef enum {
@@ -168,7 +168,8 @@ typedef struct {
     ngx_http_a2a_time_t from;
     ngx_http_a2a_time_t to;
 
-    /* the page starts after this task, or at the offset; "total" ignores both */
+    /* the page starts after this task, or at the offset; "total" ignores both
+     */
     ngx_http_a2a_time_t after_time;
     ngx_str_t           after_id;
     ngx_uint_t          offset;
@@ -210,7 +211,8 @@ typedef struct {
 } ngx_http_a2a_due_t;
 
 
-/* a row of the ledger; rows past a day's cap go to provider and model "other" */
+/* a row of the ledger; rows past a day's cap go to provider and model "other"
+ */
 typedef struct {
     ngx_uint_t day; /* since the epoch, UTC */
     ngx_str_t  provider;
@@ -288,7 +290,7 @@ struct ngx_http_a2a_op_s {
 
 /* "id" is NULL when any task may have changed unnoticed */
 typedef void (*ngx_http_a2a_notify_pt)(ngx_http_a2a_space_t *space,
-    ngx_str_t *id);
+                                       ngx_str_t            *id);
 
 
 struct ngx_http_a2a_store_s {
@@ -297,7 +299,8 @@ struct ngx_http_a2a_store_s {
     /* once the namespaces are known; may be NULL */
     ngx_int_t (*init_conf)(ngx_conf_t *cf, ngx_http_a2a_main_conf_t *amcf);
 
-    ngx_int_t (*init_worker)(ngx_cycle_t *cycle, ngx_http_a2a_main_conf_t *amcf);
+    ngx_int_t (*init_worker)(ngx_cycle_t              *cycle,
+                             ngx_http_a2a_main_conf_t *amcf);
 
     /* worker_shutdown_timeout has passed: wait for nothing beyond a second */
     void (*hurry)(ngx_http_a2a_store_t *store);
@@ -324,7 +327,7 @@ struct ngx_http_a2a_store_s {
  * without submitting again; such an operation must be submitted or freed.
  */
 ngx_http_a2a_op_t *ngx_http_a2a_op(ngx_http_a2a_space_t *space,
-    ngx_pool_t *pool, ngx_uint_t type);
+                                   ngx_pool_t *pool, ngx_uint_t type);
 
 #define ngx_http_a2a_op_free(op) ngx_destroy_pool((op)->pool)
 
@@ -336,17 +339,18 @@ void ngx_http_a2a_store_done(ngx_http_a2a_op_t *op, ngx_uint_t result);
 
 /* "a2a_store"; "conf" is the main configuration */
 char *ngx_http_a2a_store_directive(ngx_conf_t *cf, ngx_command_t *cmd,
-    void *conf);
+                                   void *conf);
 
 /* when there is an enabled agent; sets up the default store if none is named */
-ngx_int_t ngx_http_a2a_store_init_conf(ngx_conf_t *cf,
-    ngx_http_a2a_main_conf_t *amcf);
+ngx_int_t ngx_http_a2a_store_init_conf(ngx_conf_t               *cf,
+                                       ngx_http_a2a_main_conf_t *amcf);
 
 /* "args" are the directive's, after its name; NULL with the cause logged */
-ngx_http_a2a_store_t *ngx_http_a2a_memory_create(ngx_conf_t *cf, ngx_str_t *args,
-    ngx_uint_t nargs);
+ngx_http_a2a_store_t *ngx_http_a2a_memory_create(ngx_conf_t *cf,
+                                                 ngx_str_t  *args,
+                                                 ngx_uint_t  nargs);
 ngx_http_a2a_store_t *ngx_http_a2a_redis_create(ngx_conf_t *cf, ngx_str_t *args,
-    ngx_uint_t nargs);
+                                                ngx_uint_t nargs);
 
 
 #endif /* _NGX_HTTP_A2A_STORE_H_INCLUDED_ */

@@ -126,8 +126,16 @@ ngx_http_a2a_opening_prepare(ngx_http_a2a_query_t *q, ngx_http_a2a_turn_t *turn,
 
     run->input.messages = ev.messages;
     run->input.nmessages = ev.nmessages;
-    run->input.metadata = json_incref(send->input->metadata);
-    run->input.message_metadata = json_incref(send->input->message_metadata);
+    run->input.metadata = json_deep_copy(send->input->metadata);
+    run->input.message_metadata = json_deep_copy(send->input->message_metadata);
+
+    if ((send->input->metadata && run->input.metadata == NULL)
+        || (send->input->message_metadata
+            && run->input.message_metadata == NULL))
+    {
+        return NGX_ERROR;
+    }
+
     run->input.legacy = send->input->legacy;
     run->input.stream = send->input->stream;
 

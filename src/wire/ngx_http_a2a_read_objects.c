@@ -173,7 +173,9 @@ ngx_http_a2a_read_part(ngx_http_a2a_reader_t *rd, json_t *object,
                             : "must have exactly one of text, file and data");
     }
 
-    ngx_http_a2a_read_metadata(rd, object, &part->metadata);
+    if (part->kind != NGX_HTTP_A2A_PART_DATA) {
+        ngx_http_a2a_read_metadata(rd, object, &part->metadata);
+    }
 }
 
 
@@ -221,6 +223,7 @@ ngx_http_a2a_read_data(ngx_http_a2a_reader_t *rd, json_t *object,
     if (rd->dialect->v1) {
         ngx_http_a2a_read_json(rd, json_object_get(object, "data"),
                                &part->value);
+        ngx_http_a2a_read_metadata(rd, object, &part->metadata);
         return;
     }
 
@@ -242,8 +245,23 @@ ngx_http_a2a_read_data(ngx_http_a2a_reader_t *rd, json_t *object,
     if (value && json_object_size(data) == 1
         && json_is_true(json_object_get(metadata, NGX_HTTP_A2A_WRAPPED_DATA)))
     {
-        json_object_del(metadata, NGX_HTTP_A2A_WRAPPED_DATA);
         data = value;
+
+        /* the mark goes with the wrapper; the request itself is read-only */
+
+        metadata = json_copy(metadata);
+
+        if (json_object_del(metadata, NGX_HTTP_A2A_WRAPPED_DATA) != 0) {
+            ngx_http_a2a_reader_no_memory(rd);
+
+        } else if (json_object_size(metadata)) {
+            ngx_http_a2a_read_json(rd, metadata, &part->metadata);
+        }
+
+        json_decref(metadata);
+
+    } else {
+        ngx_http_a2a_read_metadata(rd, object, &part->metadata);
     }
 
     ngx_http_a2a_read_json(rd, data, &part->value);

@@ -530,7 +530,7 @@ ngx_http_a2a_parse_body(ngx_http_a2a_request_t *req, ngx_str_t *body,
     json_t   *root;
     ngx_str_t why;
 
-    root = ngx_http_a2a_json_parse(req->pool, body, &why);
+    root = ngx_http_a2a_json_view(req->pool, body, &why);
 
     if (root == NULL) {
         ngx_http_a2a_error(err, NGX_HTTP_A2A_ERR_PARSE,
