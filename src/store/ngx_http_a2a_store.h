@@ -200,7 +200,10 @@ typedef struct {
 typedef enum {
     NGX_HTTP_A2A_DUE_DEADLINE = 0,
     NGX_HTTP_A2A_DUE_ORPHAN,
-    NGX_HTTP_A2A_DUE_HOOK
+    NGX_HTTP_A2A_DUE_HOOK,
+
+    /* stored as this worker's, by a store that may have lost its end */
+    NGX_HTTP_A2A_DUE_SUSPECT
 } ngx_http_a2a_due_e;
 
 

@@ -118,6 +118,7 @@ ngx_http_a2a_due_polled(ngx_http_a2a_op_t *op)
 {
     ngx_uint_t             i, soon;
     ngx_http_a2a_due_t    *due = op->items;
+    ngx_http_a2a_live_t   *live;
     ngx_http_a2a_poller_t *poller = op->data;
 
     poller->busy = 0;
@@ -130,7 +131,14 @@ ngx_http_a2a_due_polled(ngx_http_a2a_op_t *op)
     /* an item that is not dealt with comes back when its claim runs out */
 
     for (i = 0; i < op->nitems; i++) {
-        if (due[i].kind != NGX_HTTP_A2A_DUE_HOOK) {
+        if (due[i].kind == NGX_HTTP_A2A_DUE_SUSPECT) {
+            live = ngx_http_a2a_live_find(op->space, &due[i].head.id);
+
+            if (live == NULL || !(live->writer || live->turn)) {
+                ngx_http_a2a_due_fail(op->space, &due[i]);
+            }
+
+        } else if (due[i].kind != NGX_HTTP_A2A_DUE_HOOK) {
             ngx_http_a2a_due_fail(op->space, &due[i]);
 
         } else if (poller->pushes) {
@@ -155,6 +163,9 @@ ngx_http_a2a_due_fail(ngx_http_a2a_space_t *space, ngx_http_a2a_due_t *due)
 
     if (due->kind == NGX_HTTP_A2A_DUE_ORPHAN) {
         ngx_str_set(&cause, "the worker process that ran the task died");
+
+    } else if (due->kind == NGX_HTTP_A2A_DUE_SUSPECT) {
+        ngx_str_set(&cause, "the task store lost the end of the task");
 
     } else if (ngx_http_a2a_is_interrupted(due->head.state)) {
         ngx_str_set(&cause, "Task expired waiting for input");

@@ -46,6 +46,21 @@ def test_restart(lab, redis, saved):
     assert "puts back" in nginx.log()
 
 
+def test_task_whose_end_is_lost_fails_and_a_running_one_does_not(lab, redis):
+    nginx = agent(lab, redis.directive())
+    ended, running = Running(nginx), Running(nginx)
+    redis.call("SAVE")
+    ended.assert_finishes(nginx)
+    redis.restart()
+
+    def state():
+        return get(nginx, ended.id).json.get("result", {}).get("task", {}).get("state")
+
+    wait_for(lambda: state() == "failed", "the task to fail")
+    assert "lost the end" in get(nginx, ended.id).text
+    running.assert_finishes(nginx)
+
+
 def test_idle_task_is_put_back_without_waiting_for_its_next_chunk(lab, redis):
     runner, other = (agent(lab, redis.directive()) for _ in range(2))
     task = Running(runner)

@@ -359,6 +359,7 @@ ngx_http_a2a_redis_opened(ngx_http_a2a_redis_link_t *link)
                       "a2a: redis %V: connected again", &link->server->name);
     }
 
+    redis->connections++;
     redis->down = 0;
     redis->script_known = 0;
 

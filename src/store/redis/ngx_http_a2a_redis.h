@@ -168,7 +168,8 @@ struct ngx_http_a2a_redis_s {
     u_char         master_host[NGX_HTTP_A2A_REDIS_HOST_MAX + 1];
     u_char         master_text[NGX_HTTP_A2A_REDIS_HOST_MAX + sizeof(":65535")];
 
-    ngx_uint_t chances; /* failed attempts to go before it is an outage */
+    ngx_uint_t connections; /* that "commands" has had */
+    ngx_uint_t chances;     /* failed attempts to go before it is an outage */
 
     ngx_event_t flush;
     uint64_t    flush_serial; /* as "flush" last saw it */

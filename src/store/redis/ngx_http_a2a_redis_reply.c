@@ -314,7 +314,7 @@ ngx_http_a2a_redis_due(ngx_http_a2a_redis_unpack_t *u)
         c = ngx_http_a2a_redis_next(u);
 
         due[i].kind =
-            ngx_http_a2a_redis_take_below(c, NGX_HTTP_A2A_DUE_HOOK + 1);
+            ngx_http_a2a_redis_take_below(c, NGX_HTTP_A2A_DUE_SUSPECT + 1);
         due[i].head.id =
             ngx_http_a2a_redis_keep(u, ngx_http_a2a_redis_take_rest(c));
 

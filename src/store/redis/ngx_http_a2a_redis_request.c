@@ -300,6 +300,8 @@ static void
 ngx_http_a2a_redis_put_op(ngx_http_a2a_buf_t *b, ngx_http_a2a_op_t *op,
                           ngx_str_t *bytes)
 {
+    ngx_http_a2a_redis_t *redis = op->space->store->data;
+
     switch (op->type) {
 
     case NGX_HTTP_A2A_OP_CREATE:
@@ -338,6 +340,7 @@ ngx_http_a2a_redis_put_op(ngx_http_a2a_buf_t *b, ngx_http_a2a_op_t *op,
         ngx_http_a2a_redis_put_number(b, NGX_HTTP_A2A_HOOK_CLAIM);
         ngx_http_a2a_redis_put_number(
             b, ngx_min(op->limit, NGX_HTTP_A2A_REDIS_CLAIM_MAX));
+        ngx_http_a2a_redis_put_number(b, redis->connections);
         break;
 
     case NGX_HTTP_A2A_OP_HOOK_SET:

@@ -1,6 +1,7 @@
 -- Leases, and the work that falls due.
 --
--- poll   in:  lease, how long tasks and webhooks stay claimed, limit
+-- poll   in:  lease, how long tasks and webhooks stay claimed, limit, how many
+--             connections the worker has had
 --        out: { OK and more, then for each item: kind and id; head; webhook }
 -- leave  in:  nothing.  Gives up the lease
 --        out: OK
@@ -11,7 +12,7 @@ local call, prefix, me = redis.call, batch.prefix, batch.me
 local task, index = batch.part("task"), batch.part("index")
 local leases, due = prefix .. "leases", prefix .. "due"
 
-local DEADLINE, ORPHAN, HOOK = "\0", "\1", "\2"
+local DEADLINE, ORPHAN, HOOK, SUSPECT = "\0", "\1", "\2", "\3"
 local STEP = 200
 
 local poll = {}
@@ -71,17 +72,33 @@ local function claim(key, now, span, limit, each)
     return #members > limit
 end
 
+-- A new connection may be to a server that has lost the ends of some tasks, so
+-- the worker is shown, once, all that are stored as its own.
+local function suspects(connections, limit)
+    local key = prefix .. "lease:" .. me .. ":suspects"
+
+    if call("SET", prefix .. "lease:" .. me .. ":checked", connections,
+            "EX", "86400", "GET") ~= tostring(connections)
+    then
+        call("SUNIONSTORE", key, prefix .. "runs:" .. me)
+        call("EXPIRE", key, "86400")
+    end
+
+    return call("SPOP", key, limit)
+end
+
 function poll.poll(fields, position)
-    local lease, task_claim, hook_claim, limit =
-        struct.unpack(">I6I6I6I6", fields, position)
+    local lease, task_claim, hook_claim, limit, connections =
+        struct.unpack(">I6I6I6I6I6", fields, position)
 
     local now = batch.now()
     local ended = renew(now, lease)
 
     -- Until its tasks are filed, a worker would seem to have none.
-    local more = not index.file_fresh(lease)
+    local filed = index.file_fresh(lease)
+    local more = not filed
 
-    if not more then
+    if filed then
         local dead = call("ZRANGEBYSCORE", leases, "-inf", ended, "LIMIT", "0",
                           "8")
         more = #dead == 8
@@ -123,6 +140,22 @@ function poll.poll(fields, position)
             local t, hook = batch.part("hooks").find(member)
             return hook and add(HOOK, t, hook)
         end) or more
+    end
+
+    local room = limit - (#reply - 1) / 3
+
+    if filed and connections > 1 and room > 0 then
+        local ids = suspects(connections, room)
+
+        for _, id in ipairs(ids) do
+            local t = batch.try(task.load, id)
+
+            if t and t.runner == me then
+                batch.try(add, SUSPECT, t, "")
+            end
+        end
+
+        more = more or #ids == room
     end
 
     reply[1] = more and "\0\1" or "\0\0"
