@@ -12,6 +12,9 @@ typedef struct {
 } ngx_http_a2a_range_t;
 
 
+const char ngx_http_a2a_url_no_memory[] = "does not fit in memory";
+
+
 /* After IANA's special-purpose registries.  The first match counts. */
 
 /* clang-format off */
@@ -148,7 +151,7 @@ ngx_http_a2a_url_path(ngx_pool_t *pool, const ngx_str_t *text, ngx_str_t *path)
 
     p = ngx_pnalloc(pool, len + 2 * wide + 1);
     if (p == NULL) {
-        return "does not fit in memory";
+        return ngx_http_a2a_url_no_memory;
     }
 
     path->data = p;
@@ -236,7 +239,7 @@ ngx_http_a2a_url_authority(ngx_pool_t *pool, ngx_http_a2a_url_t *url)
     rc = ngx_parse_addr(pool, &url->literal, url->host.data, url->host.len);
 
     if (rc == NGX_ERROR) {
-        return "does not fit in memory";
+        return ngx_http_a2a_url_no_memory;
     }
 
     if (bracket ? rc != NGX_OK || url->literal.sockaddr->sa_family == AF_INET

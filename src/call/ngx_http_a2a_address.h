@@ -36,6 +36,9 @@ const char *ngx_http_a2a_url_parse(ngx_pool_t *pool, const ngx_str_t *text,
 const char *ngx_http_a2a_url_path(ngx_pool_t *pool, const ngx_str_t *text,
                                   ngx_str_t *path);
 
+/* the one such answer that is no fault of the URL */
+extern const char ngx_http_a2a_url_no_memory[];
+
 ngx_uint_t ngx_http_a2a_url_is_localhost(ngx_http_a2a_url_t *url);
 
 ngx_uint_t ngx_http_a2a_address_class(struct sockaddr *sa);

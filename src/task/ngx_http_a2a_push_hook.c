@@ -211,6 +211,10 @@ ngx_http_a2a_push_receiver(ngx_http_a2a_agent_t *agent, ngx_pool_t *pool,
 
     wrong = ngx_http_a2a_url_parse(pool, &text, &url);
 
+    if (wrong == ngx_http_a2a_url_no_memory) {
+        return ngx_http_a2a_no_memory(err);
+    }
+
     if (wrong == NULL && url.userinfo.data) {
         wrong = "must not hold credentials: use \"authentication\"";
     }

@@ -38,7 +38,7 @@ class Faults:
         with open(path, "r+b") as file:
             self._memory = mmap.mmap(file.fileno(), 0)
         self._control = Control.from_buffer(self._memory)
-        self._control.depth, self._control.repeats = (28, 1000) if LONG else (3, 1)
+        self._control.depth, self._control.repeats = (28, 1000) if LONG else (4, 1)
         self._burst = 0
 
     @property
