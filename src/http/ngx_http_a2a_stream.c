@@ -11,8 +11,11 @@
 
 #define NGX_HTTP_A2A_STREAM_BATCH 12288
 
-/* how long the first frame waits to see if a bare message is the answer */
-#define NGX_HTTP_A2A_BARE_WAIT 250
+/*
+ * How long the first frame waits to see if a bare message is the answer: a
+ * small part of the silence that the agent's clients put up with.
+ */
+#define ngx_http_a2a_bare_wait(agent) ngx_max((agent)->heartbeat / 12, 250)
 
 
 typedef struct {
@@ -134,7 +137,7 @@ ngx_http_a2a_stream_changed(ngx_http_a2a_query_t *q)
     if (!q->error.kind && q->may_be_bare && !s->waited) {
         s->waited = 1;
         ngx_add_timer(&s->timer,
-                      ngx_min(NGX_HTTP_A2A_BARE_WAIT, ctx->agent->heartbeat));
+                      ngx_http_a2a_bare_wait(ctx->agent));
         return;
     }
 

@@ -532,7 +532,10 @@ ngx_http_a2a_parse_body(ngx_http_a2a_request_t *req, ngx_str_t *body,
 
     root = ngx_http_a2a_json_view(req->pool, body, &why);
 
-    if (root == NULL) {
+    if (root == NULL && ngx_http_a2a_json_no_memory) {
+        ngx_http_a2a_no_memory(err);
+
+    } else if (root == NULL) {
         ngx_http_a2a_error(err, NGX_HTTP_A2A_ERR_PARSE,
                            NGX_HTTP_A2A_BAD_JSON ": %V%s", &why,
                            ngx_http_a2a_parse_advice(body, &why));

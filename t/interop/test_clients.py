@@ -167,7 +167,14 @@ def test_send_and_get(sdk, direct, service):
     assert service.wait_request().json["message"]["parts"] == parts
 
 
-def test_skill_and_bare_message(sdk, service):
+@pytest.fixture(scope="module")
+def patient(module_lab, servers, store):
+    """A stream waits a twelfth of the heartbeat for a bare message."""
+    return module_lab.nginx(f"{echo_agent(servers[1])} a2a_heartbeat 10m;", store=store)
+
+
+def test_skill_and_bare_message(sdk, service, patient):
+    sdk.client = patient
     service.on("/words", items({"message": {"parts": [{"text": "Hi"}]}}))
     words = {"metadata": {"skill": "words"}}
     for (item,) in [sdk.send(message("a"), **words)], sdk.stream(message("a"), **words):

@@ -117,8 +117,12 @@ def test_clients_that_never_read_are_dropped_and_stall_nobody(lab, store):
     first, last = Gate(), Gate()
     mock = lab.mock(chat(first, *["x" * 10_000] * 400, last))
     ng = lab.nginx(
-        f"a2a on; a2a_gateway {mock.url}/v1; send_timeout 500ms;", store=store, listen="sndbuf=8k"
+        """a2a on; send_timeout 500ms; location /patient { a2a on; send_timeout 60s; }""",
+        f"a2a_gateway {mock.url}/v1; a2a_namespace shared;",
+        store=store,
+        listen="sndbuf=8k",
     )
+    ng.endpoint = "/patient"
     id = start(ng).result["task"]["id"]
     deaf = [deaf_client(ng, "SubscribeToTask", {"id": id}) for _ in range(100)]
     wait_for(lambda: streams(ng) == 100)

@@ -146,7 +146,14 @@ def test_outcomes_are_states_and_not_errors(agent, service, outcome):
     assert task["metadata"] == {"why": 1}
 
 
-def test_bare_message(agent, service):
+@pytest.fixture(scope="module")
+def patient(module_lab, servers, store):
+    """A stream waits a twelfth of the heartbeat for a bare message."""
+    return module_lab.nginx(f"{echo_agent(servers[1])} a2a_heartbeat 10m;", store=store)
+
+
+def test_bare_message(agent, service, patient):
+    agent.client = patient
     answer = Reply({"message": {"parts": [{"text": "Hi"}]}}, type="application/a2a+json")
     service.queue(answer, answer)
     for (item,) in [agent.send(message("a"))], agent.stream(message("a")):
