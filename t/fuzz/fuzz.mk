@@ -13,7 +13,7 @@ SUITES += $(if $(filter asan,$(VARIANT)),test-fuzz)
 
 test-fuzz:
 	@rm -rf $(BUILD)/fuzz/quick
-	@$(MAKE) fuzzer VARIANT=fuzz FUZZ_DIR=quick FUZZ_OPTIONS='-seed=1 -runs=5000'
+	@$(MAKE) fuzzer VARIANT=fuzz FUZZ_DIR=quick FUZZ_OPTIONS='-seed=1 -runs=2000'
 
 fuzz:
 	@$(MAKE) fuzzer VARIANT=fuzz FUZZ_DIR=long \

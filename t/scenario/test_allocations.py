@@ -101,6 +101,8 @@ def rig(module_lab, store):
     )
     ng.headers = {"Authorization": "Bearer secret"}
     ng.expect("out of memory")
+    # Once it answers, the worker has made the allocations that it cannot start without.
+    assert ng.get(f"{API}/status").status == 200
     faults = Faults(path)
     rig = SimpleNamespace(ng=ng, mock=mock, hub=hub, faults=faults, armed=faults.armed)
     rig.receiver, rig.hooked = module_lab.mock(Reply(status=204)), set()
