@@ -90,11 +90,11 @@ local function members(t, owner, skill)
            "C" .. owner .. skill .. state .. t.created .. id
 end
 
-local function add(z, score, member)
+local function add(z, first, second)
     local n = #z
 
-    z[n + 1] = score
-    z[n + 2] = member
+    z[n + 1] = first
+    z[n + 2] = second
 end
 
 -- The ids that expire at one time share a member of "expiry".
@@ -140,25 +140,22 @@ function index.file(t)
     end
 end
 
--- Returns the task's idempotency key.
-local function remove(t)
-    local owner, context, skill, once = task.labels(t)
+-- Takes the task out of its context's index, and returns its members.
+local function leave_context(t, owner, context, skill)
     local u, c, own_u, own_c = members(t, owner, skill)
 
     if own_u then
         call("ZREM", contexts .. context, u, own_u)
-        call("ZREM", prefix .. "index", u, c, own_u, own_c)
-    else
-        call("ZREM", contexts .. context, u)
-        call("ZREM", prefix .. "index", u, c)
+        return u, c, own_u, own_c
     end
 
-    return once
+    call("ZREM", contexts .. context, u)
+    return u, c
 end
 
 -- For a task that is not terminal.  The caller saves it.
 function index.unfile(t)
-    remove(t)
+    call("ZREM", prefix .. "index", leave_context(t, task.labels(t)))
     call("ZREM", prefix .. "due", t.id)
 
     if t.runner ~= task.NOBODY then
@@ -168,9 +165,17 @@ function index.unfile(t)
     t.filed = 0
 end
 
--- For a terminal task.  The caller has flushed the batch.
+-- For a terminal task.  The caller flushes the batch before and after.
 function index.drop(t)
-    local once = remove(t)
+    local owner, context, skill, once = task.labels(t)
+    local u, c, own_u, own_c = leave_context(t, owner, context, skill)
+    local gone = batch.later("ZREM", "index")
+
+    add(gone, u, c)
+
+    if own_u then
+        add(gone, own_u, own_c)
+    end
 
     if once ~= "" then
         local key = prefix .. "once:" .. once
@@ -273,6 +278,7 @@ function index.sweep()
     end
 
     if count > 0 then
+        batch.flush()
         free_empty_groups()
     end
 

@@ -146,6 +146,7 @@ function task.create(fields, at, record)
 
         batch.flush()
         batch.part("index").drop(find(id))
+        batch.flush()
 
         call("SET", key, record)
     end
