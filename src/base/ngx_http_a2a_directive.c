@@ -147,6 +147,7 @@ ngx_http_a2a_conf_read(ngx_conf_t *cf, ngx_str_t *name, ngx_str_t *text)
     ssize_t   n;
     ngx_fd_t  fd;
     ngx_err_t err;
+    ngx_str_t contents;
     u_char    buf[NGX_HTTP_A2A_SECRET_MAX + 1];
 
     if (ngx_conf_full_name(cf->cycle, name, 1) != NGX_OK) {
@@ -175,10 +176,10 @@ ngx_http_a2a_conf_read(ngx_conf_t *cf, ngx_str_t *name, ngx_str_t *text)
         return NGX_ERROR;
     }
 
-    text->data = buf;
-    text->len = n;
+    contents.data = buf;
+    contents.len = n;
 
-    return ngx_http_a2a_copy(cf->pool, text, text);
+    return ngx_http_a2a_copy(cf->pool, text, &contents);
 }
 
 

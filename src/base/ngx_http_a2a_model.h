@@ -217,7 +217,7 @@ ngx_int_t ngx_http_a2a_hook_decode(ngx_str_t           *stored,
 /* adds up the first "limit" events, or all of them for 0 */
 ngx_int_t ngx_http_a2a_snapshot(ngx_pool_t *pool, ngx_http_a2a_head_t *head,
                                 ngx_str_t *log, ngx_uint_t limit,
-                                ngx_http_a2a_snapshot_t *snapshot);
+                                ngx_http_a2a_snapshot_t *task);
 
 
 #endif /* _NGX_HTTP_A2A_MODEL_H_INCLUDED_ */

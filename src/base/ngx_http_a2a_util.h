@@ -72,7 +72,7 @@ ngx_http_a2a_time_t ngx_http_a2a_now(void);
 u_char *ngx_http_a2a_time_print(u_char *p, ngx_http_a2a_time_t time);
 
 /* RFC 3339, or a date alone; NGX_ERROR if it is neither */
-ngx_http_a2a_time_t ngx_http_a2a_time_parse(const ngx_str_t *s);
+ngx_http_a2a_time_t ngx_http_a2a_time_parse(const ngx_str_t *text);
 
 /* "0.025", with no trailing zeros */
 u_char *ngx_http_a2a_money_print(u_char *p, ngx_http_a2a_money_t money);

@@ -136,8 +136,7 @@ ngx_http_a2a_stream_changed(ngx_http_a2a_query_t *q)
 
     if (!q->error.kind && q->may_be_bare && !s->waited) {
         s->waited = 1;
-        ngx_add_timer(&s->timer,
-                      ngx_http_a2a_bare_wait(ctx->agent));
+        ngx_add_timer(&s->timer, ngx_http_a2a_bare_wait(ctx->agent));
         return;
     }
 
