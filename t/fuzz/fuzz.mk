@@ -3,7 +3,7 @@
 
 FUZZ_SECONDS ?= 600
 
-FUZZ_TARGETS = $(or $(T),$(shell sed -n 's/^FUZZ(\(.*\))/\1/p' t/fuzz/*.c))
+FUZZ_TARGETS = $(or $(T),$(shell sed -n 's/^ *FUZZ(\(.*\))/\1/p' t/fuzz/*.c))
 FUZZER = $(OUT)/t/fuzz/fuzz.so
 
 # The fuzzer has its own build, so once is enough.
