@@ -104,6 +104,9 @@ class Nginx(Client):
         self.running.append(self)
         try:
             self._wait_workers(mark)
+            if self._settings["daemon"] == "on":
+                # The master ignores SIGUSR2 for as long as its parent lives.
+                self._process.wait(TIMEOUT)
         except AssertionError:
             self._checked = len(self.log())
             self._kill([self._process.pid, *self.workers()])
