@@ -230,11 +230,11 @@ ngx_http_a2a_mem_lay_out(ngx_http_a2a_mem_t *m)
 
     buckets = 1024;
 
-    while (buckets * 2048 <= m->size) {
+    while (buckets * 1024 <= m->size) {
         buckets *= 2;
     }
 
-    roots = buckets / 4;
+    roots = buckets / 2;
 
     p = m->shpool->end - sizeof(ngx_http_a2a_mem_shared_t);
     p -= (uintptr_t) p % 64;
