@@ -29,7 +29,10 @@ FUZZ(json)
     CHECK_INT(ngx_http_a2a_equal(&text, &input), plain != NULL);
     json_decref(plain);
 
+    plain = ngx_http_a2a_json_view(unit_pool, &input, NULL);
     value = ngx_http_a2a_json_parse(unit_pool, &input, &text);
+
+    CHECK(value ? json_equal(value, plain) : plain == NULL);
 
     /* long integers make no text valid or invalid */
 
