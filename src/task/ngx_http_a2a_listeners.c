@@ -176,6 +176,20 @@ ngx_http_a2a_follow_probe(ngx_http_a2a_query_t *q)
 }
 
 
+void
+ngx_http_a2a_live_probe(ngx_http_a2a_live_t *live)
+{
+    ngx_queue_t *q;
+
+    for (q = ngx_queue_head(&live->joining);
+         q != ngx_queue_sentinel(&live->joining); q = ngx_queue_next(q))
+    {
+        ngx_http_a2a_follow_probe(
+            ngx_queue_data(q, ngx_http_a2a_query_t, queue));
+    }
+}
+
+
 static void
 ngx_http_a2a_follow_deny(ngx_http_a2a_query_t *q)
 {
@@ -224,7 +238,7 @@ ngx_http_a2a_task_follow(ngx_http_a2a_query_t *q, ngx_str_t *id)
 
     ngx_http_a2a_live_wake(live);
 
-    if (live->writer && live->busy) {
+    if (live->writer && live->busy && !live->read_last) {
         ngx_http_a2a_follow_probe(q);
     }
 

@@ -246,10 +246,21 @@ ngx_http_a2a_live_pump(ngx_event_t *ev)
         return;
     }
 
-    /* a pause between tries holds up nobody who has yet to be answered */
+    /*
+     * A pause between tries holds up nobody who has yet to be answered; but a
+     * write goes between two reads, or endless joining would starve the run.
+     */
 
     if (!ngx_queue_empty(&live->joining)) {
-        ngx_http_a2a_live_read(live);
+        if (live->read_last && !ev->timer_set
+            && ngx_http_a2a_writer_flush(live) == NGX_OK && live->busy)
+        {
+            ngx_http_a2a_live_probe(live);
+
+        } else {
+            ngx_http_a2a_live_read(live);
+        }
+
         return;
     }
 

@@ -92,6 +92,7 @@ struct ngx_http_a2a_live_s {
     ngx_str_t             decision;
 
     unsigned busy:1;
+    unsigned read_last:1; /* the latest operation was a read */
     unsigned stale:1;
     unsigned watching:1;
     unsigned writer:1; /* the store takes this worker for the runner */
@@ -138,6 +139,9 @@ ngx_int_t ngx_http_a2a_live_attach(ngx_http_a2a_live_t *live,
 /* makes listeners of a queue's queries and calls them; or gives them "err" */
 void ngx_http_a2a_live_tell(ngx_http_a2a_live_t *live, ngx_queue_t *queue,
                             ngx_http_a2a_error_t *err);
+
+/* refuses those who are joining if the store is down, as a write would wait */
+void ngx_http_a2a_live_probe(ngx_http_a2a_live_t *live);
 
 /* ends the query and calls its handler, with the error that it holds */
 void ngx_http_a2a_query_refuse(ngx_http_a2a_query_t *q);

@@ -52,6 +52,7 @@ ngx_http_a2a_live_read(ngx_http_a2a_live_t *live)
     op->data = live;
 
     live->busy = 1;
+    live->read_last = 1;
     live->stale = 0;
 
     ngx_http_a2a_store_submit(op);

@@ -127,6 +127,7 @@ ngx_http_a2a_writer_flush(ngx_http_a2a_live_t *live)
     }
 
     live->busy = 1;
+    live->read_last = 0;
 
     ngx_http_a2a_store_submit(op);
 

@@ -133,3 +133,30 @@ def test_a_follow_up_that_never_arrived_does_not_fail_its_repeat_elsewhere(lab):
         assert state(rpc(cut_off, "GetTask", {"id": id}).result) == "working"
         cut_off.stop()
     answering.open()
+
+
+def test_subscribers_who_keep_coming_do_not_hold_back_the_output(lab):
+    with Valve(lab.redis(), b"not yet") as valve:
+        ng = agent(lab, valve.directive("timeout=20s"))
+        wait_recovered(ng)
+        task = Running(ng)
+
+        def subscribe():
+            client = ng.connect()
+            headers = f"Authorization: {ng.headers['Authorization']}\r\n"
+            client.sendall(request("SubscribeToTask", headers=headers, params={"id": task.id}))
+            return client.makefile("rb")
+
+        valve.text = b"task\0read\0"
+        with subscribe():
+            wait_for(valve.shut.is_set)
+            task.advance()
+            with subscribe() as second:
+                # The one worker has then seen both the chunk and the second subscriber.
+                assert ng.get("/other").text == "other"
+                valve.opened.set()
+                snapshot = next(line for line in second if line.startswith(b"data:"))
+
+        assert b"two " in snapshot
+        task.assert_finishes()
+        ng.stop()

@@ -13,7 +13,7 @@ class Valve(Proxy):
 
     def __init__(self, redis, text, lose=False):
         self.shut, self.opened = threading.Event(), threading.Event()
-        self._text, self._lose = text, lose
+        self.text, self._lose = text, lose
         super().__init__(redis)
 
     def _relay(self, client, *_):
@@ -26,7 +26,7 @@ class Valve(Proxy):
             threading.Thread(target=downstream, daemon=True).start()
             with suppress(OSError):
                 while data := client.recv(65536):
-                    first = self._text in data and not self.shut.is_set()
+                    first = self.text in data and not self.shut.is_set()
                     if first:
                         self.shut.set()
                     if self.shut.is_set():
