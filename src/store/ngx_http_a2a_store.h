@@ -46,6 +46,9 @@ typedef enum {
      */
     NGX_HTTP_A2A_OP_CREATE = 0,
 
+    /* in: key and value;  EXISTS and CONFLICT as for CREATE, else NOT_FOUND */
+    NGX_HTTP_A2A_OP_FIND,
+
     /*
      * in: head.id, at (the size that the log must have, or ANY_SIZE), log,
      *     running, quiet; head.state and head.updated, unless the latter is 0;

@@ -159,7 +159,7 @@ ngx_http_a2a_send_turn(ngx_http_a2a_query_t *q, ngx_http_a2a_live_t *live,
 
     turn = ngx_http_a2a_turn_create(q, live, skill);
     if (turn == NULL) {
-        return NGX_ERROR;
+        return ngx_http_a2a_send_unadmitted(q);
     }
 
     first = (live->events.str.len == 0);

@@ -81,7 +81,6 @@ ngx_http_a2a_turn_create(ngx_http_a2a_query_t *q, ngx_http_a2a_live_t *live,
         return turn;
     }
 
-    ngx_http_a2a_count(q->agent->space->stats->tasks_refused);
     ngx_destroy_pool(pool);
 
     return NULL;

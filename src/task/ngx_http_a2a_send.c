@@ -104,6 +104,64 @@ ngx_http_a2a_send_conflict(ngx_http_a2a_error_t *err)
 }
 
 
+static void
+ngx_http_a2a_send_looked_up(ngx_http_a2a_op_t *op)
+{
+    ngx_http_a2a_query_t *q = op->data;
+
+    if (op->result == NGX_HTTP_A2A_STORE_EXISTS) {
+        q->error.kind = NGX_HTTP_A2A_ERR_NONE;
+        q->turn = 0;
+
+        if (ngx_http_a2a_task_follow(q, &op->head.id) == NGX_OK) {
+            return;
+        }
+
+    } else if (op->result == NGX_HTTP_A2A_STORE_CONFLICT) {
+        (void) ngx_http_a2a_send_conflict(&q->error);
+
+    } else {
+        ngx_http_a2a_count(op->space->stats->tasks_refused);
+    }
+
+    ngx_http_a2a_query_refuse(q);
+}
+
+
+ngx_int_t
+ngx_http_a2a_send_unadmitted(ngx_http_a2a_query_t *q)
+{
+    ngx_http_a2a_op_t   *op;
+    ngx_http_a2a_send_t *send = q->state;
+
+    if (q->error.kind == NGX_HTTP_A2A_ERR_INTERNAL) {
+        return NGX_ERROR;
+    }
+
+    /* a follow-up has looked for itself in its task's log by now */
+
+    if (send->key.len == 0 || send->input->task_id.len || ngx_http_a2a_closing)
+    {
+        ngx_http_a2a_count(q->agent->space->stats->tasks_refused);
+        return NGX_ERROR;
+    }
+
+    op = ngx_http_a2a_op(q->agent->space, q->pool, NGX_HTTP_A2A_OP_FIND);
+    if (op == NULL) {
+        return NGX_ERROR;
+    }
+
+    op->key = send->key;
+    op->value = send->digest;
+    op->handler = ngx_http_a2a_send_looked_up;
+    op->data = q;
+
+    ngx_http_a2a_store_submit(op);
+
+    return NGX_OK;
+}
+
+
 static ngx_int_t
 ngx_http_a2a_send_check_part(ngx_http_a2a_query_t *q,
                              ngx_http_a2a_skill_t *skill,

@@ -28,6 +28,9 @@ ngx_http_a2a_skill_t *ngx_http_a2a_send_skill(ngx_http_a2a_query_t *q,
 
 ngx_int_t ngx_http_a2a_send_conflict(ngx_http_a2a_error_t *err);
 
+/* lets a repeat past the limit in q->error, since it starts nothing */
+ngx_int_t ngx_http_a2a_send_unadmitted(ngx_http_a2a_query_t *q);
+
 /* reads the task that the send names, and then judges the send against it */
 ngx_int_t ngx_http_a2a_follow_up(ngx_http_a2a_query_t *q);
 

@@ -13,7 +13,7 @@ from harness.util import ROOT, TIMEOUT
 MODULE = os.environ.get("TEST_A2A_STORE_PROBE", ROOT / "build/release/t/store/probe.so")
 
 TYPES = (
-    "create append read list count poll hook_set hook_delete hook_list hook_ack "
+    "create find append read list count poll hook_set hook_delete hook_list hook_ack "
     "get put remember recall reserve charge usage"
 ).split()
 

@@ -59,6 +59,27 @@ def test_running_tasks_are_limited_for_the_host_and_for_each_caller(lab, store):
     wait_for(lambda: start(ng, key="ann").status == 200, "room for another task")
 
 
+@pytest.mark.parametrize("limit, status", [("1", 503), ("9 per_caller=1", 429)])
+def test_a_repeated_send_gets_its_task_at_the_limit(lab, store, limit, status):
+    gate = Gate()
+    mock = lab.mock(chat(gate, "done"))
+    ng = lab.nginx(
+        f"a2a on; a2a_gateway {mock.url}/v1; a2a_max_tasks {limit};", store=store, workers=2
+    )
+
+    def send(once, text="hi"):
+        params = message(text, configuration={"returnImmediately": True})
+        return ng.rpc("SendMessage", params, headers=V1 | {"Idempotency-Key": once}, key="ann")
+
+    task = send("first").result["task"]["id"]
+    assert send("first").result["task"]["id"] == task
+    assert "different request" in send("first", "other").error["message"]
+    assert send("second").status == status
+    assert "\na2a_tasks_refused_total 1\n" in ng.get("/api/a2a/metrics").text
+    gate.open()
+    wait_for(lambda: send("second").status == 200, "room for another task")
+
+
 @pytest.fixture(scope="module")
 def small(module_lab, store):
     mock = module_lab.mock()

@@ -113,8 +113,12 @@ def test_an_idempotency_key_lasts_as_long_as_its_task(one):
 
     assert (same.result, same.id, changed.result) == (EXISTS, task, CONFLICT)
     assert one.read(id=loser).result == NOT_FOUND
+    assert one.find(key="k\0", value=EVERY_BYTE[:32]).pick("result id") == (EXISTS, task)
+    assert one.find(key="k\0", value="x").result == CONFLICT
+    assert one.find(key="k", value="x").result == NOT_FOUND
     one.finish(task)
     wait_for(lambda: one.poll() and one.read(id=task).result == NOT_FOUND, "the task to expire")
+    assert one.find(key="k\0", value=EVERY_BYTE[:32]).result == NOT_FOUND
     one.add(key="k\0", value="x")
 
 
@@ -339,6 +343,17 @@ def test_a_webhook_follows_the_log(one):
     one.hook_ack(id=task, hook="h", cursor=12)
     assert claims() == one.hook_list(id=task).rows == []
     assert not one.finish(one.add()).hooked
+
+
+def test_a_late_acknowledgement_changes_nothing(one):
+    task = one.add(hook="h", hook_value="v")
+    one.hook_ack(id=task, hook="h", cursor=6)
+    one.append(id=task, at=6, log="more;")
+    assert [due.cursor for due in one.poll(limit=9).rows] == [6]
+
+    assert one.hook_ack(id=task, hook="h", cursor=0, attempts=3).result == OK
+    assert one.poll(limit=9).rows == [], "the other claim stands"
+    assert one.hook_list(id=task).rows[0].pick("cursor attempts") == (6, 0)
 
 
 def test_values(one):

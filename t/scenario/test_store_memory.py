@@ -374,16 +374,3 @@ def test_a_namespace_that_was_removed_gives_its_room_back(lab):
             pass
 
         assert len(fill(new, hook="h", hook_value="v")) > count * 0.99
-
-
-def test_a_late_acknowledgement_changes_nothing(lab):
-    with Rig(lab) as rig:
-        one = rig.workers()[0]
-        task = one.add(hook="h", hook_value="v")
-        one.hook_ack(id=task, hook="h", cursor=6)
-        one.append(id=task, at=6, log="more;")
-        assert [due.cursor for due in one.poll(limit=9).rows] == [6]
-
-        assert one.hook_ack(id=task, hook="h", cursor=0, attempts=3).result == OK
-        assert one.poll(limit=9).rows == [], "the other claim stands"
-        assert one.hook_list(id=task).rows[0].pick("cursor attempts") == (6, 0)

@@ -42,6 +42,7 @@ static ngx_str_t ngx_http_a2a_mem_zone_name = ngx_string("a2a_store");
 
 static const ngx_http_a2a_mem_command_t ngx_http_a2a_mem_commands[] = {
     [NGX_HTTP_A2A_OP_CREATE] = { ngx_http_a2a_mem_create, 1 },
+    [NGX_HTTP_A2A_OP_FIND] = { ngx_http_a2a_mem_find_first, 1 },
     [NGX_HTTP_A2A_OP_APPEND] = { ngx_http_a2a_mem_append, 1 },
     [NGX_HTTP_A2A_OP_READ] = { ngx_http_a2a_mem_read, 0 },
     [NGX_HTTP_A2A_OP_LIST] = { ngx_http_a2a_mem_list, 0 },

@@ -396,6 +396,7 @@ ngx_http_a2a_space_t *ngx_http_a2a_mem_local(ngx_http_a2a_mem_t       *m,
 /* Tasks. */
 
 ngx_http_a2a_mem_op_t ngx_http_a2a_mem_create;
+ngx_http_a2a_mem_op_t ngx_http_a2a_mem_find_first;
 ngx_http_a2a_mem_op_t ngx_http_a2a_mem_append;
 ngx_http_a2a_mem_op_t ngx_http_a2a_mem_read;
 ngx_http_a2a_mem_op_t ngx_http_a2a_mem_poll;

@@ -98,8 +98,7 @@ ngx_http_a2a_mem_create(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op)
 static ngx_uint_t
 ngx_http_a2a_mem_check_new(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op)
 {
-    ngx_http_a2a_mem_task_t        *task;
-    ngx_http_a2a_mem_idempotency_t *first;
+    ngx_http_a2a_mem_task_t *task;
 
     task = ngx_http_a2a_mem_find(m, NGX_HTTP_A2A_MEM_TASK, &op->head.id);
 
@@ -115,9 +114,15 @@ ngx_http_a2a_mem_check_new(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op)
         return NGX_HTTP_A2A_STORE_OK;
     }
 
-    if (op->key.len == 0) {
-        return NGX_HTTP_A2A_STORE_NOT_FOUND;
-    }
+    return op->key.len ? ngx_http_a2a_mem_find_first(m, op)
+                       : NGX_HTTP_A2A_STORE_NOT_FOUND;
+}
+
+
+ngx_uint_t
+ngx_http_a2a_mem_find_first(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op)
+{
+    ngx_http_a2a_mem_idempotency_t *first;
 
     first = ngx_http_a2a_mem_find(m, NGX_HTTP_A2A_MEM_IDEMPOTENCY, &op->key);
     if (first == NULL) {

@@ -390,6 +390,7 @@ ngx_http_a2a_redis_outputs(ngx_http_a2a_redis_unpack_t *u, ngx_uint_t result)
     switch (op->type) {
 
     case NGX_HTTP_A2A_OP_CREATE:
+    case NGX_HTTP_A2A_OP_FIND:
         if (result == NGX_HTTP_A2A_STORE_OK) {
             op->hooked = ngx_http_a2a_redis_take_below(c, 2);
             op->head.size = op->log.len;

@@ -32,6 +32,7 @@ typedef struct {
 /* in the order of ngx_http_a2a_op_e */
 static ngx_http_a2a_redis_function_t ngx_http_a2a_redis_functions[] = {
     { ngx_http_a2a_redis_name("task", "create"), 1 },
+    { ngx_http_a2a_redis_name("task", "first"), 0 },
     { ngx_http_a2a_redis_name("task", "append"), 1 },
     { ngx_http_a2a_redis_name("task", "read"), 0 },
     { ngx_http_a2a_redis_name("list", "page"), 0 },
@@ -307,6 +308,11 @@ ngx_http_a2a_redis_put_op(ngx_http_a2a_buf_t *b, ngx_http_a2a_op_t *op,
     case NGX_HTTP_A2A_OP_CREATE:
         ngx_http_a2a_redis_put_create(b, op);
         *bytes = op->log;
+        break;
+
+    case NGX_HTTP_A2A_OP_FIND:
+        ngx_http_a2a_redis_put_string(b, &op->key);
+        ngx_http_a2a_redis_put_string(b, &op->value);
         break;
 
     case NGX_HTTP_A2A_OP_APPEND:

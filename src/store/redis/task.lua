@@ -3,6 +3,8 @@
 -- create  in:  id, how long until its deadline, idempotency key, digest,
 --              webhook id and value; the task, with no deadline yet
 --         out: OK and hooked; EXISTS and an id; CONFLICT; FULL
+-- first   in:  idempotency key, digest
+--         out: EXISTS and an id; CONFLICT; NOT_FOUND
 -- append  in:  id, at, state, updated, timeout, running, quiet; the new events
 --         out: OK, FINISHED or CONFLICT, each with state, size, hooked and
 --              had_runner; NOT_FOUND; FULL
@@ -114,20 +116,33 @@ local function began_as(t, new)
                == new.raw:sub(FIXED_SIZE + 1)
 end
 
+-- The reply to a send whose idempotency key some task other than "id" has.
+local function taken_by(once, digest, id)
+    local taken = call("GET", batch.prefix .. "once:" .. once)
+
+    if taken then
+        local its_digest, its_id = parse(">I4c0I4c0", taken)
+
+        if its_id ~= id and load(its_id) then
+            return its_digest == digest and EXISTS .. its_id or CONFLICT
+        end
+    end
+end
+
+function task.first(fields, at)
+    local once, digest = parse(">I4c0I4c0", fields, at)
+
+    return taken_by(once, digest) or NOT_FOUND
+end
+
 function task.create(fields, at, record)
     local id, span, once, digest, hook_id, hook =
         parse(">I4c0I6I4c0I4c0I4c0I4c0", fields, at)
 
-    if once ~= "" then
-        local taken = call("GET", batch.prefix .. "once:" .. once)
+    local repeated = once ~= "" and taken_by(once, digest, id)
 
-        if taken then
-            local its_digest, its_id = parse(">I4c0I4c0", taken)
-
-            if its_id ~= id and load(its_id) then
-                return its_digest == digest and EXISTS .. its_id or CONFLICT
-            end
-        end
+    if repeated then
+        return repeated
     end
 
     local key = tasks .. id
