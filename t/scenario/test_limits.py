@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from dialects import streamed_text
 from harness import SANITIZED, Gate, Reply, chat, chat_chunk, free_port, sse, wait_for
 from harness.skills import V1, chunk_item
 
@@ -78,6 +79,18 @@ def test_a_repeated_send_gets_its_task_at_the_limit(lab, store, limit, status):
     assert "\na2a_tasks_refused_total 1\n" in ng.get("/api/a2a/metrics").text
     gate.open()
     wait_for(lambda: send("second").status == 200, "room for another task")
+
+
+def test_a_repeated_stream_follows_its_task_at_the_limit(lab, store):
+    gate = Gate()
+    mock = lab.mock(chat("one ", gate, "two"))
+    ng = lab.nginx(f"a2a on; a2a_gateway {mock.url}/v1; a2a_max_tasks 1;", store=store, workers=2)
+    once = V1 | {"Idempotency-Key": "first"}
+    both = [ng.rpc_stream("SendStreamingMessage", message(), headers=once, key="ann") for _ in "ab"]
+    gate.open()
+    for stream in both:
+        assert streamed_text([event.json["result"] for event in stream]) == "one two"
+    assert len(mock.requests) == 1
 
 
 @pytest.fixture(scope="module")

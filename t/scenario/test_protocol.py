@@ -1,11 +1,13 @@
 """Every operation of standard A2A, in every dialect and on both stores."""
 
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from dialects import (
     DIALECTS,
+    Refused,
     Rest03,
     Rest10,
     Rpc03,
@@ -259,6 +261,43 @@ def test_follow_up(agent, service):
     later = list(subscription)
     assert streamed_text(later) == "red" and state(later[-1]["statusUpdate"]) == "COMPLETED"
     assert refusal(agent.send, message("more", taskId=task["id"])).code == -32004
+
+
+def test_a_repeated_follow_up_is_one_turn(agent, service):
+    id = waiting_task(agent, service)["id"]
+    sent, once = message("red", taskId=id), {"Idempotency-Key": "answer 1"}
+    service.queue(items(status("INPUT_REQUIRED", "How many?")))
+    asked = agent.send(sent, headers=once)["task"]
+
+    assert agent.send(sent, headers=once)["task"] == asked
+    refused = refusal(agent.send, message("blue", taskId=id), headers=once)
+    assert refused.code == -32602 and "Idempotency-Key" in refused.message
+
+    done = agent.send(message("two", taskId=id))["task"]
+    assert agent.send(sent, headers=once)["task"] == done
+    assert [text(m) for m in done["history"]] == ["book", "Which?", "red", "How many?", "two"]
+    assert len(service.requests) == 3
+
+
+@pytest.mark.parametrize("headers", [{}, {"Idempotency-Key": "answer 1"}], ids=["rivals", "twins"])
+def test_one_of_many_follow_ups_at_once_takes_the_turn(nginx, service, key, headers):
+    agent = Rpc10(nginx, key)
+    id = waiting_task(agent, service)["id"]
+    sent = message("red", taskId=id)
+
+    def outcome(_):
+        try:
+            return state(agent.send(sent, headers=headers)["task"])
+        except Refused as refused:
+            return refused.code
+
+    with ThreadPoolExecutor(16) as pool:
+        outcomes = list(pool.map(outcome, range(16)))
+
+    winners = 16 if headers else 1
+    assert (outcomes.count("COMPLETED"), outcomes.count(-32004)) == (winners, 16 - winners)
+    assert [text(m) for m in agent.get(id)["history"]] == ["book", "Which?", "red"]
+    assert len(service.requests) == 2
 
 
 def test_streams_end_at_a_question_and_go_on_after_it(agent, service):

@@ -3,6 +3,7 @@
 import json
 import re
 import uuid
+from contextlib import contextmanager
 
 import pytest
 
@@ -135,28 +136,46 @@ def test_a_follow_up_that_never_arrived_does_not_fail_its_repeat_elsewhere(lab):
     answering.open()
 
 
+def subscribe(ng, task):
+    client = ng.connect()
+    headers = f"Authorization: {ng.headers['Authorization']}\r\n"
+    client.sendall(request("SubscribeToTask", headers=headers, params={"id": task.id}))
+    return client.makefile("rb")
+
+
+@contextmanager
+def subscriber_behind_output(ng, task, valve):
+    """One that comes during another's read of the store, when there is also a chunk to write."""
+    valve.text = b"task\0read\0"
+    with subscribe(ng, task):
+        wait_for(valve.shut.is_set)
+        task.advance()
+        with subscribe(ng, task) as second:
+            # The one worker has then seen both the chunk and the second subscriber.
+            assert ng.get("/other").text == "other"
+            valve.opened.set()
+            yield second
+
+
 def test_subscribers_who_keep_coming_do_not_hold_back_the_output(lab):
     with Valve(lab.redis(), b"not yet") as valve:
         ng = agent(lab, valve.directive("timeout=20s"))
         wait_recovered(ng)
         task = Running(ng)
+        with subscriber_behind_output(ng, task, valve) as reply:
+            assert b"two " in next(line for line in reply if line.startswith(b"data:"))
+        task.assert_finishes()
+        ng.stop()
 
-        def subscribe():
-            client = ng.connect()
-            headers = f"Authorization: {ng.headers['Authorization']}\r\n"
-            client.sendall(request("SubscribeToTask", headers=headers, params={"id": task.id}))
-            return client.makefile("rb")
 
-        valve.text = b"task\0read\0"
-        with subscribe():
-            wait_for(valve.shut.is_set)
-            task.advance()
-            with subscribe() as second:
-                # The one worker has then seen both the chunk and the second subscriber.
-                assert ng.get("/other").text == "other"
-                valve.opened.set()
-                snapshot = next(line for line in second if line.startswith(b"data:"))
-
-        assert b"two " in snapshot
+def test_a_subscriber_does_not_sit_out_an_outage_behind_a_write(lab):
+    with Valve(lab.redis(), b"not yet") as write, Valve(write, b"not yet") as read:
+        ng = agent(lab, read.directive("timeout=2s"))
+        wait_recovered(ng)
+        task = Running(ng)
+        write.text = b"two "
+        with subscriber_behind_output(ng, task, read) as reply:
+            assert reply.readline().startswith(b"HTTP/1.1 503")
+        write.opened.set()
         task.assert_finishes()
         ng.stop()

@@ -6,7 +6,7 @@ import pytest
 
 from harness import Gate, Raw, Reply, sse, wait_for
 from harness.dns import Dns
-from harness.skills import chunk_item, params, rpc, skills, start, state, status_item
+from harness.skills import chunk_item, params, rpc, send, skills, start, state, status_item
 
 STREAM = "text/event-stream"
 ITEMS = [status_item("working", "busy"), chunk_item("a", False), status_item("working", "more")]
@@ -85,6 +85,14 @@ def test_each_event_arrives_in_order_over_its_own_connection(agent, receiver):
         assert request.headers["Connection"] == "close"
         assert next(iter(request.json.values()))["taskId"] == task
     wait_for(lambda: counter(ng, "delivered") >= before + len(STORY))
+
+
+def test_a_webhook_given_with_a_follow_up_hears_that_turn(agent, receiver):
+    ng, service = agent
+    service.queue(Reply(type=STREAM, chunks=[sse(status_item("input_required", "which?"))]))
+    task = send(ng, "s")["id"]
+    send(ng, "s", taskId=task, configuration={"taskPushNotificationConfig": {"url": receiver.url}})
+    assert [gist(request) for request in until_completed(receiver)] == STORY
 
 
 def test_a_later_webhook_hears_of_a_cancel_and_a_deleted_one_does_not(agent, receiver):
