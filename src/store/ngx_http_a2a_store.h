@@ -156,7 +156,8 @@ typedef enum {
     NGX_HTTP_A2A_STORE_FINISHED,
     NGX_HTTP_A2A_STORE_FULL,
     NGX_HTTP_A2A_STORE_DOWN,  /* or out of memory here; nothing was applied */
-    NGX_HTTP_A2A_STORE_UNSURE /* down, and a write may have been applied */
+    NGX_HTTP_A2A_STORE_UNSURE, /* down, and a write may have been applied */
+    NGX_HTTP_A2A_STORE_GONE    /* the key's task was evicted */
 } ngx_http_a2a_store_e;
 
 
@@ -229,6 +230,7 @@ typedef struct {
     int64_t              failures;
     int64_t              fallbacks; /* requests that followed a failed one */
     int64_t              unpriced;  /* requests whose cost is unknown */
+    int64_t              estimated; /* requests whose cost is our estimate */
     int64_t              input_tokens;
     int64_t              output_tokens;
     ngx_http_a2a_money_t cost;
@@ -280,6 +282,7 @@ struct ngx_http_a2a_op_s {
 
     unsigned running:1; /* this worker runs the task from now on; 0: nobody */
     unsigned quiet:1;
+    unsigned amend:1; /* adds a last record to a task that is terminal */
     unsigned watch:1;
     unsigned compare:1;
 
