@@ -556,6 +556,7 @@ components:
               - failures
               - fallbacks
               - unpriced
+              - estimated
               - inputTokens
               - outputTokens
               - cost
@@ -571,6 +572,9 @@ components:
               unpriced:
                 $ref: "#/components/schemas/Count"
                 description: Requests that `cost` leaves out.
+              estimated:
+                $ref: "#/components/schemas/Count"
+                description: Requests whose part of `cost` is an estimate, as none was reported.
               inputTokens: { $ref: "#/components/schemas/Count" }
               outputTokens: { $ref: "#/components/schemas/Count" }
               cost: { $ref: "#/components/schemas/Dollars" }

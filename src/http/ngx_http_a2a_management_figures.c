@@ -380,6 +380,7 @@ ngx_http_a2a_usage_reply(ngx_http_a2a_op_t *op)
         ngx_http_a2a_json_int(&b, "failures", row->failures);
         ngx_http_a2a_json_int(&b, "fallbacks", row->fallbacks);
         ngx_http_a2a_json_int(&b, "unpriced", row->unpriced);
+        ngx_http_a2a_json_int(&b, "estimated", row->estimated);
         ngx_http_a2a_json_int(&b, "inputTokens", row->input_tokens);
         ngx_http_a2a_json_int(&b, "outputTokens", row->output_tokens);
         ngx_http_a2a_json_money(

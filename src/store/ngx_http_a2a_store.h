@@ -42,7 +42,7 @@ typedef enum {
      *     and the digest of its send), and hook (id and value; cursor 0)
      * EXISTS: the key is taken, with this digest, by the task in head.id; or
      *     the id is taken (a repeat of this very create is OK, though)
-     * CONFLICT: the key is taken with another digest
+     * CONFLICT: the key is taken with another digest, by the task in head.id
      */
     NGX_HTTP_A2A_OP_CREATE = 0,
 
@@ -62,6 +62,11 @@ typedef enum {
      * A terminal state ends the deadline and starts the retention.  Ending a
      * task with under 4 kB is never FULL.  Idle webhooks become due.  The
      * runner and the watchers are notified, this worker too unless "quiet".
+     *
+     * With "amend", only head.id, at and log are read, and the task must be
+     * terminal already; else CONFLICT, as when the size differs.  The state,
+     * the times and the retention stay, nobody is notified, and no webhook
+     * becomes due.  A repeat is OK, and under 4 kB is never FULL.
      */
     NGX_HTTP_A2A_OP_APPEND,
 
@@ -81,7 +86,7 @@ typedef enum {
     /*
      * Renews this worker's lease, drops a bounded amount of what has expired,
      * and claims due work.  A dead worker's tasks become due and its holds on
-     * budgets are released.  If no worker has polled for half a lease, nobody
+     * budgets are booked.  If no worker has polled for half a lease, nobody
      * is declared dead for one lease.
      * in: limit (0: claim nothing);  out: items (ngx_http_a2a_due_t), more
      */
@@ -125,17 +130,25 @@ typedef enum {
     /*
      * Holds "amount" of a budget for a task, in place of its earlier hold.
      * in: key (the account), timeout (how long the account is kept), head.id,
-     *     amount, budget;  out: spent, held (by other tasks)
+     *     amount, budget, usage (may be NULL)
+     * out: spent, held (by other tasks)
      * CONFLICT: spent + held + amount is over the budget, or spent + held has
-     *     reached it
+     *     reached it.  The earlier hold stays
+     * DOWN: "value", unless it is empty, is the cause, as a sentence for
+     * callers
+     *
+     * If this worker dies or exits while it holds, the hold is booked: "usage",
+     * day included, goes to the ledger, and its cost to the account's spending.
+     * A hold without "usage" is only released.
      */
     NGX_HTTP_A2A_OP_RESERVE,
 
     /*
      * Adds "usage", unless it is NULL, to the ledger.  With a key it also adds
      * "amount" to that account's spending and releases the task's hold.  It
-     * applies once, however often it has to be sent.
-     * in: usage; optionally key, timeout, head.id, amount
+     * applies once, however often it has to be sent.  If this worker was taken
+     * for dead and its hold booked, a charge with the key replaces that
+     * booking. in: usage; optionally key, timeout, head.id, amount
      */
     NGX_HTTP_A2A_OP_CHARGE,
 
@@ -155,7 +168,7 @@ typedef enum {
     NGX_HTTP_A2A_STORE_CONFLICT,
     NGX_HTTP_A2A_STORE_FINISHED,
     NGX_HTTP_A2A_STORE_FULL,
-    NGX_HTTP_A2A_STORE_DOWN,  /* or out of memory here; nothing was applied */
+    NGX_HTTP_A2A_STORE_DOWN,   /* or out of memory here; nothing was applied */
     NGX_HTTP_A2A_STORE_UNSURE, /* down, and a write may have been applied */
     NGX_HTTP_A2A_STORE_GONE    /* the key's task was evicted */
 } ngx_http_a2a_store_e;

@@ -165,6 +165,12 @@ class Rig:
             self._connected[pid].run([])
         return [self._connected[pid] for pid in pids]
 
+    def end_leases(self, namespace="one"):
+        """Sets Redis's record to what ten silent seconds of every worker would make it."""
+        prefix = f"a2a:1:{{{namespace}}}:"
+        for worker in self.nginx.redis.call("ZRANGE", f"{prefix}leases", 0, -1):
+            self.nginx.redis.call("ZADD", f"{prefix}leases", 0, worker)
+
     def reload(self, options="", namespaces=("one", "two"), **settings):
         """Returns the new workers."""
         old = self.nginx.reload(http=self._http(options, namespaces), **settings)

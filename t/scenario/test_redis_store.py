@@ -2,6 +2,7 @@
 
 import itertools
 import random
+import struct
 
 import pytest
 
@@ -265,6 +266,42 @@ def test_worker_that_died_before_its_first_poll_is_buried(lab, redis):
         due = living.wait_due(len(ids))
         assert {(row.id, row.kind) for row in due} == {(task, ORPHAN) for task in ids}
         assert living.reserve(key="account", id=ids[1], amount=9, budget=10).result == OK
+
+
+def test_charge_of_a_worker_taken_for_dead_replaces_its_booking(lab, redis):
+    account = {"key": "account", "id": "task", "timeout": HOUR, "budget": 2**40}
+    guess = {"day": DAY, "model": "guess", "requests": 1, "estimated": 1, "cost": 2**32 + 9}
+    with Rig(lab, redis, workers=2) as rig:
+        frozen, other = rig.workers()
+
+        def books():
+            rows = other.usage(filter={"since": DAY, "until": DAY, "owner": ""}).rows
+            money = other.reserve(**account | {"id": "look", "amount": 2**41})
+            return [row.pick("model requests estimated cost") for row in rows], money.spent
+
+        frozen.reserve(amount=5, usage=guess, **account)
+        rig.end_leases()
+        other.poll()
+        assert books() == ([("guess", 1, 1, 2**32 + 9)], 2**32 + 9)
+
+        real = {"day": DAY, "model": "real", "requests": 1, "cost": 4}
+        for n in 1, 2:
+            frozen.charge(amount=4, usage=real, **account)
+            assert books() == ([("real", n, 0, 4 * n)], 4 * n)
+
+
+def test_ledger_row_of_seven_figures_is_read_and_added_to(redis, worker):
+    redis.call("HSET", f"{PREFIX}usage:{DAY}", "1:p1:m", struct.pack(">7Q", 2, 0, 0, 0, 0, 0, 5))
+    redis.call("ZADD", f"{PREFIX}usage:days", 1, DAY)
+
+    def usage():
+        (row,) = worker.usage(filter={"since": DAY, "until": DAY}).rows
+        return row.pick("requests estimated cost")
+
+    assert usage() == (2, 0, 5)
+    row = {"day": DAY, "provider": "p", "model": "m", "requests": 1, "estimated": 1, "cost": 1}
+    worker.charge(usage=row)
+    assert usage() == (3, 1, 6)
 
 
 def test_ledger_caps_lose_no_total(redis, worker):

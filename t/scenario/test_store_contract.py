@@ -32,7 +32,7 @@ from store_probe import (
 
 EVERY_BYTE = "".join(map(chr, range(256)))
 HEAD = "id context owner skill state created updated size"
-FIGURES = "requests failures fallbacks unpriced input_tokens output_tokens cost"
+FIGURES = "requests failures fallbacks unpriced estimated input_tokens output_tokens cost"
 DAY = 20_000
 
 
@@ -114,7 +114,8 @@ def test_an_idempotency_key_lasts_as_long_as_its_task(one):
     assert (same.result, same.id, changed.result) == (EXISTS, task, CONFLICT)
     assert one.read(id=loser).result == NOT_FOUND
     assert one.find(key="k\0", value=EVERY_BYTE[:32]).pick("result id") == (EXISTS, task)
-    assert one.find(key="k\0", value="x").result == CONFLICT
+    assert one.find(key="k\0", value="x").pick("result id") == (CONFLICT, task)
+    assert changed.id == task
     assert one.find(key="k", value="x").result == NOT_FOUND
     one.finish(task)
     wait_for(lambda: one.poll() and one.read(id=task).result == NOT_FOUND, "the task to expire")
@@ -137,6 +138,43 @@ def test_append_checks_the_size_and_applies_a_repeat_once(one):
     assert append(6, "gh", state=CANCELED, updated=9) == (OK, CANCELED, 8)
     assert append(8, "ij") == append(ANY, "ij") == append(1, "ij") == (FINISHED, CANCELED, 8)
     assert one.read(id=task).pick("log updated") == ("abcdefgh", 9)
+
+
+def test_a_terminal_task_is_amended_in_silence(workers):
+    one, watcher, _ = workers
+    task = one.add(hook="h", hook_value="v")
+    watcher.read(id=task, watch=True)
+
+    def amend(at, log):
+        done = one.append(id=task, at=at, log=log, amend=True, state=COMPLETED, updated=9000)
+        return done.pick("result state size")
+
+    assert amend(6, "cost;") == (CONFLICT, SUBMITTED, 6)
+    one.finish(task, state=CANCELED)
+    one.hook_ack(id=task, hook="h", cursor=10)
+    watcher.wait_notice(task)
+    watcher.notices.clear()
+
+    assert amend(9, "cost;") == amend(ANY, "cost;") == (CONFLICT, CANCELED, 10)
+    assert amend(10, "cost;") == amend(10, "cost;") == (OK, CANCELED, 15)
+    assert amend(10, "else;") == (CONFLICT, CANCELED, 15)
+
+    assert watcher.read(id=task).pick("log state updated") == ("first;end;cost;", CANCELED, 2000)
+    assert one.list(filter={"limit": 1, "max_bytes": 99}).rows[0].log == "first;end;cost;"
+    assert one.poll(limit=9).rows == []
+    assert task not in one.heard() + watcher.heard()
+
+
+def test_a_webhook_that_was_behind_an_amendment_goes_idle(one):
+    task = one.add(hook="h", hook_value="v", retention=HOUR)
+    one.finish(task)
+    one.wait_due()
+    one.append(id=task, at=10, log="cost;", amend=True)
+
+    one.hook_ack(id=task, hook="h", cursor=10)
+    assert [due.pick("cursor size") for due in one.poll(limit=9).rows] == [(10, 15)]
+    one.hook_ack(id=task, hook="h", cursor=15)
+    assert one.poll(limit=9).rows == []
 
 
 def test_an_append_says_whether_somebody_ran_the_task(workers):
@@ -428,7 +466,7 @@ def test_an_account_expires(one):
 
 
 def test_the_ledger_adds_up_exactly(one):
-    figures = dict(zip(FIGURES.split(), (1, 2, 3, 4, 5, 6, 2**53 + 1), strict=True))
+    figures = dict(zip(FIGURES.split(), (1, 2, 3, 4, 5, 6, 7, 2**53 + 1), strict=True))
     rows = [
         (DAY, "p", "m", "key:a"),
         (DAY, "p", "m", "key:a"),
@@ -483,6 +521,43 @@ def test_a_worker_that_leaves_gives_up_its_tasks_and_holds(lab, store):
 
         assert [due.pick("kind id") for due in new.wait_due()] == [(ORPHAN, running)]
         assert new.reserve(key="a", id=taken, amount=10, budget=10, timeout=HOUR).result == OK
+
+
+@pytest.mark.parametrize("end", ["leaves", "dies"])
+def test_the_holds_of_a_worker_that_is_gone_are_booked(lab, store, end):
+    def row(model, cost):
+        names = {"day": DAY, "provider": "p", "model": model, "owner": "key:a"}
+        return names | {"requests": 1, "estimated": 1, "input_tokens": 3, "cost": cost}
+
+    account = {"key": "a", "budget": 100, "timeout": HOUR, "space": 1}
+    with Rig(lab, store, workers=1) as rig:
+        (old,) = rig.workers()
+        old.reserve(id="replaced", amount=50, usage=row("first", 50), **account)
+        old.reserve(id="replaced", amount=9, usage=row("m", 7), **account)
+        old.reserve(id="replaced", amount=101, usage=row("refused", 101), **account)
+        old.reserve(id="no row", amount=20, **account)
+        old.reserve(id="charged", amount=30, usage=row("charged", 30), **account)
+        old.charge(id="charged", amount=1, **account)
+        if end == "leaves":
+            rig.reload()
+            old.close()
+        else:
+            rig.nginx.kill_worker(old.pid)
+            if store == "redis":
+                rig.end_leases("two")
+        new = rig.workers()[-1]
+
+        def money():
+            new.poll(space=1)
+            found = new.reserve(id="look", amount=101, **account)
+            return found.held == 0 and found.spent
+
+        assert wait_for(money, "the booking") == 8
+        for owner in None, "key:a":
+            rows = new.usage(space=1, filter={"since": DAY, "until": DAY, "owner": owner}).rows
+            assert [
+                r.pick("provider model requests estimated input_tokens cost") for r in rows
+            ] == [("p", "m", 1, 1, 3, 7)]
 
 
 class Model:

@@ -64,7 +64,7 @@ static const probe_field_t probe_filter_fields[] = {
 static const probe_field_t probe_usage_fields[] = {
     USAGE(NUMBER, day), USAGE(STRING, provider), USAGE(STRING, model),
     USAGE(STRING, owner), USAGE(NUMBER, requests), USAGE(NUMBER, failures),
-    USAGE(NUMBER, fallbacks), USAGE(NUMBER, unpriced),
+    USAGE(NUMBER, fallbacks), USAGE(NUMBER, unpriced), USAGE(NUMBER, estimated),
     USAGE(NUMBER, input_tokens), USAGE(NUMBER, output_tokens),
     USAGE(NUMBER, cost), END
 };
@@ -394,6 +394,7 @@ probe_op(json_t *json)
     op->durable = FLAG(json, "durable");
     op->running = FLAG(json, "running");
     op->quiet = FLAG(json, "quiet");
+    op->amend = FLAG(json, "amend");
     op->watch = FLAG(json, "watch");
     op->compare = FLAG(json, "compare");
 

@@ -473,7 +473,9 @@ ngx_http_a2a_mem_op_t ngx_http_a2a_mem_usage;
 
 void ngx_http_a2a_mem_account_drop(ngx_http_a2a_mem_t      *m,
                                    ngx_http_a2a_mem_item_t *item);
-void ngx_http_a2a_mem_hold_drop(ngx_http_a2a_mem_t      *m,
+
+/* ends a hold whose worker is gone, and charges what it was taken for */
+void ngx_http_a2a_mem_hold_book(ngx_http_a2a_mem_t      *m,
                                 ngx_http_a2a_mem_item_t *item);
 
 ngx_int_t ngx_http_a2a_mem_ledger_add(ngx_http_a2a_mem_t   *m,

@@ -13,12 +13,17 @@ typedef struct {
 } ngx_http_a2a_mem_account_t;
 
 
-/* named by the account's address and the task's id; queued with its worker */
+/*
+ * Named by the account's address and the task's id, and queued with its worker.
+ * The names of its row follow the key.
+ */
 typedef struct {
     ngx_http_a2a_mem_item_t     item;
     ngx_queue_t                 sibling;
     ngx_http_a2a_mem_account_t *account;
     ngx_http_a2a_money_t        amount;
+    ngx_http_a2a_usage_t       *usage; /* to book, or NULL */
+    ngx_http_a2a_usage_t        row;
 } ngx_http_a2a_mem_hold_t;
 
 
@@ -30,9 +35,13 @@ typedef struct {
 } ngx_http_a2a_mem_stake_t;
 
 
-static ngx_int_t ngx_http_a2a_mem_stake(ngx_http_a2a_mem_t       *m,
-                                        ngx_http_a2a_op_t        *op,
-                                        ngx_http_a2a_mem_stake_t *stake);
+static ngx_int_t                ngx_http_a2a_mem_stake(ngx_http_a2a_mem_t       *m,
+                                                       ngx_http_a2a_op_t        *op,
+                                                       ngx_http_a2a_mem_stake_t *stake);
+static ngx_http_a2a_mem_hold_t *ngx_http_a2a_mem_hold_add(
+    ngx_http_a2a_mem_t *m, ngx_str_t *name, ngx_http_a2a_usage_t *usage);
+static void ngx_http_a2a_mem_hold_drop(ngx_http_a2a_mem_t      *m,
+                                       ngx_http_a2a_mem_hold_t *hold);
 
 
 ngx_uint_t
@@ -57,23 +66,55 @@ ngx_http_a2a_mem_reserve(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op)
         return NGX_HTTP_A2A_STORE_CONFLICT;
     }
 
+    hold = ngx_http_a2a_mem_hold_add(m, &stake.name, op->usage);
     if (hold == NULL) {
-        hold = ngx_http_a2a_mem_item_add(m, NGX_HTTP_A2A_MEM_HOLD, &stake.name,
-                                         sizeof(*hold), 0);
-        if (hold == NULL) {
-            return NGX_HTTP_A2A_STORE_FULL;
-        }
-
-        hold->account = stake.account;
-        ngx_queue_insert_tail(&stake.account->holds, &hold->sibling);
+        return NGX_HTTP_A2A_STORE_FULL;
     }
 
-    hold->amount = op->amount;
-    stake.account->held = op->held + op->amount;
+    if (stake.hold) {
+        ngx_http_a2a_mem_hold_drop(m, stake.hold);
+    }
 
+    hold->account = stake.account;
+    hold->amount = op->amount;
+    stake.account->held += op->amount;
+
+    ngx_queue_insert_tail(&stake.account->holds, &hold->sibling);
     ngx_http_a2a_mem_requeue(&hold->item, &m->slot->worker->holds);
 
     return NGX_HTTP_A2A_STORE_OK;
+}
+
+
+static ngx_http_a2a_mem_hold_t *
+ngx_http_a2a_mem_hold_add(ngx_http_a2a_mem_t *m, ngx_str_t *name,
+                          ngx_http_a2a_usage_t *usage)
+{
+    size_t                   extra;
+    ngx_http_a2a_usage_t    *row;
+    ngx_http_a2a_mem_hold_t *hold;
+
+    extra =
+        usage ? usage->provider.len + usage->model.len + usage->owner.len : 0;
+
+    hold = ngx_http_a2a_mem_item_add(m, NGX_HTTP_A2A_MEM_HOLD, name,
+                                     sizeof(*hold), extra);
+    if (hold == NULL || usage == NULL) {
+        return hold;
+    }
+
+    row = &hold->row;
+    *row = *usage;
+
+    row->provider.data = hold->item.key.data + name->len;
+    row->model.data =
+        ngx_http_a2a_mem_copy(row->provider.data, &usage->provider);
+    row->owner.data = ngx_http_a2a_mem_copy(row->model.data, &usage->model);
+    (void) ngx_http_a2a_mem_copy(row->owner.data, &usage->owner);
+
+    hold->usage = row;
+
+    return hold;
 }
 
 
@@ -93,7 +134,7 @@ ngx_http_a2a_mem_charge(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op)
         stake.account->spent =
             ngx_http_a2a_mem_sum(stake.account->spent, op->amount);
         if (stake.hold) {
-            ngx_http_a2a_mem_hold_drop(m, &stake.hold->item);
+            ngx_http_a2a_mem_hold_drop(m, stake.hold);
         }
     }
 
@@ -152,15 +193,45 @@ ngx_http_a2a_mem_stake(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op,
 
 
 void
-ngx_http_a2a_mem_hold_drop(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_item_t *item)
+ngx_http_a2a_mem_hold_book(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_item_t *item)
 {
-    ngx_http_a2a_mem_hold_t *hold;
+    ngx_http_a2a_mem_hold_t    *hold;
+    ngx_http_a2a_mem_space_t   *space;
+    ngx_http_a2a_mem_account_t *account;
 
     hold = (ngx_http_a2a_mem_hold_t *) item;
+    account = hold->account;
+
+    if (hold->usage) {
+        account->spent = ngx_http_a2a_mem_sum(account->spent, hold->row.cost);
+
+        /* making room for the row must not drop the account, with the hold */
+
+        if (ngx_http_a2a_mem_is_expired(m, &account->item)) {
+            ngx_http_a2a_mem_expire(m, &account->item, 1);
+        }
+
+        space = m->space;
+        m->space = item->space;
+
+        if (ngx_http_a2a_mem_ledger_add(m, hold->usage) != NGX_OK) {
+            m->sh->refused++;
+        }
+
+        m->space = space;
+    }
+
+    ngx_http_a2a_mem_hold_drop(m, hold);
+}
+
+
+static void
+ngx_http_a2a_mem_hold_drop(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_hold_t *hold)
+{
     hold->account->held -= hold->amount;
 
     ngx_queue_remove(&hold->sibling);
-    ngx_http_a2a_mem_item_free(m, item);
+    ngx_http_a2a_mem_item_free(m, &hold->item);
 }
 
 
@@ -176,7 +247,7 @@ ngx_http_a2a_mem_account_drop(ngx_http_a2a_mem_t      *m,
     while (!ngx_queue_empty(holds)) {
         hold = ngx_queue_data(ngx_queue_head(holds), ngx_http_a2a_mem_hold_t,
                               sibling);
-        ngx_http_a2a_mem_hold_drop(m, &hold->item);
+        ngx_http_a2a_mem_hold_drop(m, hold);
     }
 
     ngx_http_a2a_mem_item_free(m, item);

@@ -40,7 +40,7 @@ typedef struct {
 typedef struct {
     ngx_http_a2a_mem_item_t item;
     uint64_t                owner; /* a hash, for counting an owner's rows */
-    int64_t                 figures[7];
+    int64_t                 figures[8];
 } ngx_http_a2a_mem_row_t;
 
 
@@ -63,11 +63,12 @@ static int ngx_libc_cdecl ngx_http_a2a_mem_usage_cmp(const void *one,
 
 static ngx_str_t ngx_http_a2a_mem_other = ngx_string("other");
 
-static const size_t ngx_http_a2a_mem_figures[7] = {
+static const size_t ngx_http_a2a_mem_figures[8] = {
     offsetof(ngx_http_a2a_usage_t, requests),
     offsetof(ngx_http_a2a_usage_t, failures),
     offsetof(ngx_http_a2a_usage_t, fallbacks),
     offsetof(ngx_http_a2a_usage_t, unpriced),
+    offsetof(ngx_http_a2a_usage_t, estimated),
     offsetof(ngx_http_a2a_usage_t, input_tokens),
     offsetof(ngx_http_a2a_usage_t, output_tokens),
     offsetof(ngx_http_a2a_usage_t, cost)

@@ -31,6 +31,9 @@ static ngx_int_t  ngx_http_a2a_mem_fill(ngx_http_a2a_mem_t      *m,
 static ngx_uint_t ngx_http_a2a_mem_extend(ngx_http_a2a_mem_t      *m,
                                           ngx_http_a2a_mem_task_t *task,
                                           ngx_http_a2a_op_t       *op);
+static ngx_uint_t ngx_http_a2a_mem_amend(ngx_http_a2a_mem_t      *m,
+                                         ngx_http_a2a_mem_task_t *task,
+                                         ngx_http_a2a_op_t       *op);
 static void       ngx_http_a2a_mem_settle(ngx_http_a2a_mem_t      *m,
                                           ngx_http_a2a_mem_task_t *task,
                                           ngx_http_a2a_op_t       *op);
@@ -134,13 +137,13 @@ ngx_http_a2a_mem_find_first(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op)
         return NGX_HTTP_A2A_STORE_NOT_FOUND;
     }
 
-    if (!ngx_http_a2a_equal(&first->digest, &op->value)) {
-        return NGX_HTTP_A2A_STORE_CONFLICT;
-    }
-
     if (ngx_http_a2a_copy(op->pool, &op->head.id, &first->task->item.key)
         != NGX_OK) {
         return NGX_HTTP_A2A_STORE_DOWN;
+    }
+
+    if (!ngx_http_a2a_equal(&first->digest, &op->value)) {
+        return NGX_HTTP_A2A_STORE_CONFLICT;
     }
 
     return NGX_HTTP_A2A_STORE_EXISTS;
@@ -221,6 +224,10 @@ ngx_http_a2a_mem_extend(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_task_t *task,
         return NGX_HTTP_A2A_STORE_OK;
     }
 
+    if (op->amend) {
+        return ngx_http_a2a_mem_amend(m, task, op);
+    }
+
     if (ngx_http_a2a_is_terminal(task->state)) {
         return NGX_HTTP_A2A_STORE_FINISHED;
     }
@@ -246,6 +253,28 @@ ngx_http_a2a_mem_extend(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_task_t *task,
 
     ngx_http_a2a_mem_announce(m, task, op->quiet);
     ngx_http_a2a_mem_settle(m, task, op);
+
+    return NGX_HTTP_A2A_STORE_OK;
+}
+
+
+static ngx_uint_t
+ngx_http_a2a_mem_amend(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_task_t *task,
+                       ngx_http_a2a_op_t *op)
+{
+    if (!ngx_http_a2a_is_terminal(task->state) || op->at != task->log.len) {
+        return NGX_HTTP_A2A_STORE_CONFLICT;
+    }
+
+    if (op->log.len < NGX_HTTP_A2A_MEM_ENDING) {
+        m->need = NGX_HTTP_A2A_MEM_FINAL;
+    }
+
+    if (ngx_http_a2a_mem_bytes_add(m, &task->log, &op->log, 0) != NGX_OK) {
+        return NGX_HTTP_A2A_STORE_FULL;
+    }
+
+    m->sh->evictable_size += op->log.len;
 
     return NGX_HTTP_A2A_STORE_OK;
 }

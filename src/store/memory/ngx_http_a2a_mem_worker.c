@@ -360,7 +360,7 @@ ngx_http_a2a_mem_retire(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_slot_t *slot)
         }
 
         while (!ngx_queue_empty(&worker->holds)) {
-            ngx_http_a2a_mem_hold_drop(
+            ngx_http_a2a_mem_hold_book(
                 m, ngx_http_a2a_mem_queued(ngx_queue_head(&worker->holds)));
         }
 

@@ -1,7 +1,13 @@
--- Budgets.  "budget:ACCOUNT" holds "spent", "held" and each task's hold with
--- its worker; "holds:WORKER" names the holds to release if that worker dies.
+-- Budgets.  The hash "budget:ACCOUNT" has "spent", "held", and for each task:
 --
--- reserve  in:  account, task id, timeout, amount, budget, lease
+--     hold:TASK            the amount, and the worker that holds it
+--     row:WORKER TASK      the ledger's row, then its name, to book if it dies
+--     booked:WORKER TASK   the same once booked, as the worker may come back
+--
+-- "holds:WORKER" names the holds to book if that worker dies.
+--
+-- reserve  in:  account, task id, timeout, amount, budget, lease, and the name
+--               of a row; the row, or nothing
 --          out: OK or CONFLICT, each with spent and held
 --
 -- Lua's numbers have 53 bits, so an amount is eight bytes, added in halves.
@@ -39,15 +45,25 @@ local function hold_name(account, id)
     return pack(">I4c0I4c0", #account, account, #id, id)
 end
 
--- Returns the key, what is spent, what other tasks hold, and who holds for
--- this task.
-local function open(account, id)
+-- Returns the key, what is spent, what other tasks hold, who holds for this
+-- task, and the field "extra".
+local function open(account, id, extra)
     local key = prefix .. "budget:" .. account
-    local got = call("HMGET", key, "spent", "held", "hold:" .. id)
+    local got = call("HMGET", key, "spent", "held", "hold:" .. id, extra or "")
     local hold = got[3]
 
     return key, got[1] or ZERO, add(got[2] or ZERO, hold or ZERO, -1),
-           hold and hold:sub(9)
+           hold and hold:sub(9), got[4]
+end
+
+-- Books a hold's row or, with a sign of -1, takes it back.  Returns what is
+-- spent then.
+local function book(spent, entry, sign)
+    local cost = entry:sub(49, 56)
+
+    batch.part("ledger").add(entry:sub(65), entry:sub(1, 64), sign)
+
+    return add(spent, cost, sign)
 end
 
 local function keep(key, timeout)
@@ -56,8 +72,8 @@ local function keep(key, timeout)
     end
 end
 
-function budget.reserve(fields, position)
-    local account, id, timeout, amount, most, lease =
+function budget.reserve(fields, position, row)
+    local account, id, timeout, amount, most, lease, at =
         parse(">I4c0I4c0I6c8c8I6", fields, position)
 
     local key, spent, held, holder = open(account, id)
@@ -68,10 +84,12 @@ function budget.reserve(fields, position)
     end
 
     call("HSET", key, "held", add(held, amount, 1),
-         "hold:" .. id, amount .. batch.me)
+         "hold:" .. id, amount .. batch.me,
+         "row:" .. batch.me .. id, row .. fields:sub(at))
     keep(key, timeout)
 
     if holder and holder ~= batch.me then
+        call("HDEL", key, "row:" .. holder .. id)
         call("SREM", prefix .. "holds:" .. holder, hold_name(account, id))
     end
 
@@ -82,13 +100,19 @@ function budget.reserve(fields, position)
 end
 
 function budget.settle(account, id, amount, timeout)
-    local key, spent, held, holder = open(account, id)
+    local booking = "booked:" .. batch.me .. id
+    local key, spent, held, holder, booked = open(account, id, booking)
+
+    if booked then
+        call("HDEL", key, booking)
+        spent = book(spent, booked, -1)
+    end
 
     call("HSET", key, "spent", add(spent, amount, 1), "held", held)
     keep(key, timeout)
 
     if holder then
-        call("HDEL", key, "hold:" .. id)
+        call("HDEL", key, "hold:" .. id, "row:" .. holder .. id)
     end
 
     call("SREM", prefix .. "holds:" .. (holder or batch.me),
@@ -97,15 +121,23 @@ end
 
 local function release(name, worker)
     local account, id = parse(">I4c0I4c0", name)
-    local key, _, held, holder = open(account, id)
+    local row = "row:" .. worker .. id
+    local key, spent, held, holder, entry = open(account, id, row)
 
-    if holder == worker then
-        call("HSET", key, "held", held)
-        call("HDEL", key, "hold:" .. id)
+    if holder ~= worker then
+        return
+    end
+
+    call("HDEL", key, "hold:" .. id, row)
+    call("HSET", key, "held", held)
+
+    if entry and entry ~= "" then
+        call("HSET", key, "spent", book(spent, entry, 1),
+             "booked:" .. worker .. id, entry)
     end
 end
 
--- Releases some of a dead worker's holds; returns whether none is left.
+-- Books some of a dead worker's holds; returns whether none is left.
 function budget.release_all(worker, most)
     local names = call("SPOP", prefix .. "holds:" .. worker, most)
 

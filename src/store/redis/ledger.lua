@@ -8,15 +8,17 @@
 -- usage   in:  first day, last day, owner
 --         out: { OK and more, then each row after its day and route }
 --
--- A row is seven 64-bit figures.  Lua's numbers have 53 bits, so they are added
--- in halves.  The charges of a batch are added up first and written once.
+-- A row is eight 64-bit figures, of which a stored one may lack the last.  Lua's
+-- numbers have 53 bits, so they are added in halves.  The charges of a batch are
+-- added up first and written once.
 
 local batch = ...
 
 local call, parse = redis.call, struct.unpack
 local usage = batch.prefix .. "usage:"
 
-local ROW = ">I4I4I4I4I4I4I4I4I4I4I4I4I4I4"
+local ROW, ROW_SIZE = ">I4I4I4I4I4I4I4I4I4I4I4I4I4I4I4I4", 64
+local ZERO = "\0\0\0\0\0\0\0\0"
 local OTHER = "5:other5:other"
 local ROUTES_A_DAY, ROWS_A_DAY, ROWS_A_REPLY = 1000, 50000, 20000
 local KEPT_DAYS = 367
@@ -24,36 +26,43 @@ local KEPT_DAYS = 367
 local ledger = {}
 local sums = {}
 
-local function add(sum, row)
-    local a, b, c, d, e, f, g, h, i, j, k, l, m, n = parse(ROW, row)
+-- The halves of a row's figures, times "sign", plus those of "sum".
+local function plus(sum, row, sign)
+    local halves = { parse(ROW, #row < ROW_SIZE and row .. ZERO or row) }
 
-    sum[1], sum[2], sum[3], sum[4], sum[5], sum[6], sum[7] =
-        sum[1] + a, sum[2] + b, sum[3] + c, sum[4] + d, sum[5] + e, sum[6] + f,
-        sum[7] + g
-
-    sum[8], sum[9], sum[10], sum[11], sum[12], sum[13], sum[14] =
-        sum[8] + h, sum[9] + i, sum[10] + j, sum[11] + k, sum[12] + l,
-        sum[13] + m, sum[14] + n
-end
-
-local function write(key, route, old, sum)
-    local row = { unpack(sum) }
-
-    if old then
-        add(row, old)
-    end
-
-    for i = 1, 13, 2 do
-        local high = row[i] + math.floor(row[i + 1] / 2 ^ 32)
-
-        if high < 2 ^ 31 then
-            row[i], row[i + 1] = high, row[i + 1] % 2 ^ 32
-        else
-            row[i], row[i + 1] = 2 ^ 31 - 1, 2 ^ 32 - 1
+    if sum or sign < 0 then
+        for i = 1, 16 do
+            halves[i] = sign * halves[i] + (sum and sum[i] or 0)
         end
     end
 
-    call("HSET", key, route, struct.pack(ROW, unpack(row, 1, 14)))
+    return halves
+end
+
+local function write(key, route, old, sum)
+    local row = old and plus(sum, old, 1) or { unpack(sum) }
+    local any = 0
+
+    for i = 1, 15, 2 do
+        local low = row[i + 1] % 2 ^ 32
+        local high = row[i] + (row[i + 1] - low) / 2 ^ 32
+
+        if high >= 2 ^ 31 then
+            high, low = 2 ^ 31 - 1, 2 ^ 32 - 1
+        elseif high < 0 then
+            high, low = 0, 0
+        end
+
+        row[i], row[i + 1], any = high, low, any + high + low
+    end
+
+    -- A booking that was taken back leaves no empty row.
+    if any == 0 then
+        call("HDEL", key, route)
+        return
+    end
+
+    call("HSET", key, route, struct.pack(ROW, unpack(row, 1, 16)))
 
     if not old then
         call("EXPIRE", key, KEPT_DAYS * 86400)
@@ -116,6 +125,15 @@ function ledger.flush()
     end
 end
 
+-- Adds a row or, with a sign of -1, takes it back.
+function ledger.add(name, row, sign)
+    if not sums[name] then
+        sums[#sums + 1] = name
+    end
+
+    sums[name] = plus(sums[name], row, sign)
+end
+
 function ledger.charge(fields, position, row)
     local account, at = parse(">I4c0", fields, position)
     local repeated = batch.repeated()
@@ -125,18 +143,12 @@ function ledger.charge(fields, position, row)
         local id, timeout, amount
         id, timeout, amount, at = parse(">I4c0I6c8", fields, at)
 
-        batch.part("budget").settle(
-            account, id, repeated and "\0\0\0\0\0\0\0\0" or amount, timeout)
+        batch.part("budget").settle(account, id, repeated and ZERO or amount,
+                                    timeout)
     end
 
     if row ~= "" and not repeated then
-        local name = fields:sub(at)
-
-        if sums[name] then
-            add(sums[name], row)
-        else
-            sums[#sums + 1], sums[name] = name, { parse(ROW, row) }
-        end
+        ledger.add(fields:sub(at), row, 1)
     end
 
     return "\0"

@@ -374,6 +374,10 @@ ngx_http_a2a_redis_usage(ngx_http_a2a_redis_unpack_t *u)
         row->input_tokens = ngx_http_a2a_redis_take_number(c, 8);
         row->output_tokens = ngx_http_a2a_redis_take_number(c, 8);
         row->cost = ngx_http_a2a_redis_take_number(c, 8);
+
+        if (c->pos < c->last) {
+            row->estimated = ngx_http_a2a_redis_take_number(c, 8);
+        }
     }
 }
 
@@ -395,7 +399,7 @@ ngx_http_a2a_redis_outputs(ngx_http_a2a_redis_unpack_t *u, ngx_uint_t result)
             op->hooked = ngx_http_a2a_redis_take_below(c, 2);
             op->head.size = op->log.len;
 
-        } else if (result == NGX_HTTP_A2A_STORE_EXISTS) {
+        } else {
             op->head.id =
                 ngx_http_a2a_redis_keep(u, ngx_http_a2a_redis_take_rest(c));
         }

@@ -15,7 +15,7 @@
 #define NGX_HTTP_A2A_REDIS_PAGE_MAX  2000
 #define NGX_HTTP_A2A_REDIS_CLAIM_MAX 500
 
-#define NGX_HTTP_A2A_REDIS_ROW_LEN (7 * 8)
+#define NGX_HTTP_A2A_REDIS_ROW_LEN (8 * 8)
 
 #define NGX_HTTP_A2A_REDIS_NOBODY "----------------"
 
@@ -259,27 +259,18 @@ ngx_http_a2a_redis_put_filter(ngx_http_a2a_buf_t *b, ngx_http_a2a_filter_t *f)
 }
 
 
+/* the row's name ends the fields, and its figures are the bytes */
+
 static void
-ngx_http_a2a_redis_put_charge(ngx_http_a2a_buf_t *b, ngx_http_a2a_op_t *op,
-                              ngx_str_t *row)
+ngx_http_a2a_redis_put_usage(ngx_http_a2a_buf_t *b, ngx_http_a2a_usage_t *u,
+                             ngx_str_t *row)
 {
-    ngx_uint_t            i;
-    ngx_http_a2a_usage_t *u;
-
-    ngx_http_a2a_redis_put_string(b, &op->key);
-
-    if (op->key.len) {
-        ngx_http_a2a_redis_put_string(b, &op->head.id);
-        ngx_http_a2a_redis_put_number(b, op->timeout);
-        ngx_http_a2a_redis_put_money(b, op->amount);
-    }
-
-    u = op->usage;
+    ngx_uint_t i;
 
     if (u) {
         int64_t figures[] = { u->requests, u->failures,     u->fallbacks,
                               u->unpriced, u->input_tokens, u->output_tokens,
-                              u->cost };
+                              u->cost,     u->estimated };
 
         ngx_http_a2a_buf_printf(b, "%ui%Z", u->day);
         ngx_http_a2a_redis_put_labels(b, &u->owner, NULL);
@@ -322,7 +313,8 @@ ngx_http_a2a_redis_put_op(ngx_http_a2a_buf_t *b, ngx_http_a2a_op_t *op,
         ngx_http_a2a_redis_put_time(b, op->head.updated);
         ngx_http_a2a_redis_put_number(b, op->timeout);
         ngx_http_a2a_redis_put(b, op->running, 1);
-        ngx_http_a2a_redis_put(b, op->quiet, 1);
+        ngx_http_a2a_redis_put(b, op->quiet || op->amend, 1);
+        ngx_http_a2a_redis_put(b, op->amend, 1);
         *bytes = op->log;
         break;
 
@@ -397,10 +389,19 @@ ngx_http_a2a_redis_put_op(ngx_http_a2a_buf_t *b, ngx_http_a2a_op_t *op,
         ngx_http_a2a_redis_put_money(b, op->amount);
         ngx_http_a2a_redis_put_money(b, op->budget);
         ngx_http_a2a_redis_put_number(b, NGX_HTTP_A2A_LEASE);
+        ngx_http_a2a_redis_put_usage(b, op->usage, bytes);
         break;
 
     case NGX_HTTP_A2A_OP_CHARGE:
-        ngx_http_a2a_redis_put_charge(b, op, bytes);
+        ngx_http_a2a_redis_put_string(b, &op->key);
+
+        if (op->key.len) {
+            ngx_http_a2a_redis_put_string(b, &op->head.id);
+            ngx_http_a2a_redis_put_number(b, op->timeout);
+            ngx_http_a2a_redis_put_money(b, op->amount);
+        }
+
+        ngx_http_a2a_redis_put_usage(b, op->usage, bytes);
         break;
 
     default: /* NGX_HTTP_A2A_OP_USAGE */

@@ -2,10 +2,11 @@
 --
 -- create  in:  id, how long until its deadline, idempotency key, digest,
 --              webhook id and value; the task, with no deadline yet
---         out: OK and hooked; EXISTS and an id; CONFLICT; FULL
+--         out: OK and hooked; EXISTS or CONFLICT, and an id; FULL
 -- first   in:  idempotency key, digest
---         out: EXISTS and an id; CONFLICT; NOT_FOUND
--- append  in:  id, at, state, updated, timeout, running, quiet; the new events
+--         out: EXISTS or CONFLICT, and an id; NOT_FOUND
+-- append  in:  id, at, state, updated, timeout, running, quiet, amend; the new
+--              events
 --         out: OK, FINISHED or CONFLICT, each with state, size, hooked and
 --              had_runner; NOT_FOUND; FULL
 -- read    in:  id, at, watch
@@ -124,7 +125,7 @@ local function taken_by(once, digest, id)
         local its_digest, its_id = parse(">I4c0I4c0", taken)
 
         if its_id ~= id and load(its_id) then
-            return its_digest == digest and EXISTS .. its_id or CONFLICT
+            return (its_digest == digest and EXISTS or CONFLICT) .. its_id
         end
     end
 end
@@ -210,9 +211,24 @@ local function tell_watchers(t, ended)
     end
 end
 
+-- The bytes count only once the head is saved, so a repeat overwrites them.
+local function extend(t, log, last)
+    local length = call("SETRANGE", t.key, t.start + t.size, log)
+
+    -- Growing doubles a string's room, up to a megabyte.  BITOP makes a copy
+    -- that fits, without the bytes passing through Lua, which would hash them
+    -- all.  It only saves room, so it may be denied.
+    if last and length < 2 ^ 20 then
+        redis.pcall("BITOP", "OR", t.key, t.key)
+        batch.work = batch.work + t.size / 3000
+    end
+
+    t.size = t.size + #log
+end
+
 function task.append(fields, position, log)
-    local id, at, state, updated, timeout, running, quiet =
-        parse(">I4c0I6Bc6I6BB", fields, position)
+    local id, at, state, updated, timeout, running, quiet, amend =
+        parse(">I4c0I6Bc6I6BBB", fields, position)
 
     local t = load(id)
 
@@ -235,6 +251,17 @@ function task.append(fields, position, log)
         end
     end
 
+    if amend == 1 then
+        if t.state < TERMINAL or at ~= t.size then
+            return outcome(CONFLICT, t, had_runner)
+        end
+
+        extend(t, log, true)
+        save(t)
+
+        return outcome(OK, t, had_runner)
+    end
+
     if t.state >= TERMINAL then
         return outcome(FINISHED, t, had_runner)
     end
@@ -252,6 +279,8 @@ function task.append(fields, position, log)
     if batch.refusing and not (ended and #log < 4096) then
         return FULL
     end
+
+    extend(t, log, ended)
 
     if quiet == 0 then
         batch.notify(me, id)
@@ -278,15 +307,8 @@ function task.append(fields, position, log)
         end
     end
 
-    -- APPEND doubles a string's room, up to a megabyte.  BITOP makes a copy that
-    -- fits, without the bytes passing through Lua, which would hash them all.
-    if call("APPEND", t.key, log) < 2 ^ 20 and ended then
-        call("BITOP", "OR", t.key, t.key)
-        batch.work = batch.work + t.size / 3000
-    end
-
     t.state, t.updated, t.runner, t.orphan = state, updated, runner, 0
-    t.size, t.had_runner = t.size + #log, had_runner
+    t.had_runner = had_runner
 
     if ended then
         t.deadline = batch.now() + t.retention
