@@ -510,6 +510,10 @@ ngx_http_a2a_call_step(ngx_event_t *ev)
     ngx_http_a2a_transfer_t *t = ev->data;
 
     if (t->ended) {
+        ngx_log_debug2(NGX_LOG_DEBUG_HTTP, &t->log, 0,
+                       "a2a call done: %ui, sent: %d", t->call.result,
+                       t->call.sent);
+
         ngx_http_a2a_call_close(t);
         t->call.done(&t->call);
         ngx_http_a2a_call_free(t);

@@ -37,8 +37,8 @@ typedef enum {
     NGX_HTTP_A2A_CALL_CUT,
     NGX_HTTP_A2A_CALL_TOO_LARGE,
     NGX_HTTP_A2A_CALL_ABORTED, /* by a handler */
-    NGX_HTTP_A2A_CALL_REFUSED, /* by our own rules for keys and addresses */
-    NGX_HTTP_A2A_CALL_INTERNAL
+    NGX_HTTP_A2A_CALL_REFUSED, /* by our own rules, or a local location's */
+    NGX_HTTP_A2A_CALL_INTERNAL /* our own shortage or fault, never the peer's */
 } ngx_http_a2a_call_e;
 
 
@@ -90,6 +90,9 @@ struct ngx_http_a2a_call_s {
     ngx_str_t          reply_type;
     ngx_list_t        *reply_headers; /* for ngx_http_a2a_header() */
     ngx_http_a2a_buf_t reply;
+
+    /* some of the request may have reached the peer; true at any time */
+    unsigned sent:1;
 };
 
 

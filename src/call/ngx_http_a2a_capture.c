@@ -36,6 +36,8 @@ ngx_http_a2a_rewrite_phase(ngx_http_request_t *r)
         return NGX_DECLINED;
     }
 
+    ngx_http_a2a_upstream_release(parent);
+
     /*
      * A cache's background update would be cut off with the call, every time.
      * Until it ends, the call passes for one, and so renews the entry itself.
@@ -52,6 +54,20 @@ ngx_http_a2a_rewrite_phase(ngx_http_request_t *r)
             "a key is never sent after a redirect (X-Accel-Redirect)");
 
         return NGX_HTTP_FORBIDDEN;
+    }
+
+    return NGX_DECLINED;
+}
+
+
+static ngx_int_t
+ngx_http_a2a_precontent_phase(ngx_http_request_t *r)
+{
+    ngx_http_a2a_parent_t *parent = ngx_http_a2a_captor_of(r);
+
+    if (parent && r->content_handler) {
+        parent->content = r->content_handler;
+        r->content_handler = ngx_http_a2a_upstream_content;
     }
 
     return NGX_DECLINED;
@@ -77,6 +93,7 @@ ngx_http_a2a_take_header(ngx_http_a2a_transfer_t *t, ngx_http_request_t *r,
 {
     ngx_http_upstream_t *u = r->upstream;
 
+    t->call.sent = 1;
     t->call.status = status;
     t->call.reply_type = r->headers_out.content_type;
 
@@ -87,57 +104,6 @@ ngx_http_a2a_take_header(ngx_http_a2a_transfer_t *t, ngx_http_request_t *r,
                                 : &r->headers_out.headers;
 
     return ngx_http_a2a_transfer_header(t);
-}
-
-
-/*
- * A close acknowledges all that came before it, so one that leaves the whole
- * request unacknowledged proves that the peer never had it.  A reset proves
- * nothing, and nginx reports one under TLS as an end of file.
- */
-
-static ngx_uint_t
-ngx_http_a2a_has_crossed(ngx_connection_t *c)
-{
-#if (NGX_LINUX)
-    int unacknowledged;
-
-    return c->read->eof
-           && (c->ssl == NULL
-               || SSL_get_shutdown(c->ssl->connection) & SSL_RECEIVED_SHUTDOWN)
-           && ioctl(c->fd, TIOCOUTQ, &unacknowledged) == 0
-           && unacknowledged >= c->sent;
-#else
-    return 0;
-#endif
-}
-
-
-/* only this callback is told why a reply ends, and still has the socket */
-
-static void
-ngx_http_a2a_upstream_finalize(ngx_http_request_t *r, ngx_int_t rc)
-{
-    ngx_connection_t      *c = r->upstream->peer.connection;
-    ngx_http_a2a_parent_t *parent = ngx_http_a2a_parent_of(r);
-
-    parent->silent = (rc == NGX_HTTP_GATEWAY_TIME_OUT);
-    parent->crossed =
-        (rc == NGX_HTTP_BAD_GATEWAY && c && ngx_http_a2a_has_crossed(c));
-
-    parent->finalize(r, rc);
-}
-
-
-void
-ngx_http_a2a_capture_watch(ngx_http_a2a_parent_t *parent)
-{
-    ngx_http_upstream_t *u = parent->sub->upstream;
-
-    if (u && u->finalize_request != ngx_http_a2a_upstream_finalize) {
-        parent->finalize = u->finalize_request;
-        u->finalize_request = ngx_http_a2a_upstream_finalize;
-    }
 }
 
 
@@ -152,14 +118,14 @@ ngx_http_a2a_header_filter(ngx_http_request_t *r)
         return ngx_http_next_header_filter(r);
     }
 
+    ngx_http_a2a_upstream_release(parent);
+
     if (parent->transfer->ended) {
         return NGX_ERROR;
     }
 
     r->header_sent = 1;
     r->filter_need_in_memory = 1;
-
-    ngx_http_a2a_capture_watch(parent);
 
     u = r->upstream;
 
@@ -240,10 +206,13 @@ static void
 ngx_http_a2a_upstream_failed(ngx_http_a2a_transfer_t *t, ngx_http_upstream_t *u,
                              ngx_int_t rc)
 {
-    if (rc == NGX_HTTP_GATEWAY_TIME_OUT) {
+    if (t->shortage && !t->call.sent) {
+        ngx_http_a2a_transfer_fault(t);
+
+    } else if (rc == NGX_HTTP_GATEWAY_TIME_OUT) {
         ngx_http_a2a_transfer_end(t, NGX_HTTP_A2A_CALL_TIMEOUT, "timed out");
 
-    } else if (rc != NGX_HTTP_BAD_GATEWAY) {
+    } else if (rc != NGX_HTTP_BAD_GATEWAY && !t->parent->no_family) {
         ngx_http_a2a_transfer_fault(t);
 
     } else if (u->state && u->state->bytes_received) {
@@ -257,9 +226,10 @@ ngx_http_a2a_upstream_failed(ngx_http_a2a_transfer_t *t, ngx_http_upstream_t *u,
         /* a request that may have been acted on is never sent again */
 
         t->retried = 1;
+        t->call.sent = 0;
         ngx_http_a2a_transfer_attempt(t);
 
-    } else if (u->request_sent) {
+    } else if (t->call.sent) {
         ngx_http_a2a_transfer_end(t, NGX_HTTP_A2A_CALL_CUT,
                                   "the connection was closed without a reply");
 
@@ -315,7 +285,7 @@ ngx_http_a2a_capture_end(ngx_http_request_t *r, void *data, ngx_int_t rc)
                                       "the reply was cut short");
         }
 
-    } else if (rc < NGX_HTTP_OK) {
+    } else if (rc < NGX_HTTP_OK || parent->starved) {
         ngx_http_a2a_transfer_fault(t);
 
     } else if (u && u->headers_in.status_n != (ngx_uint_t) rc
@@ -334,23 +304,41 @@ ngx_http_a2a_capture_end(ngx_http_request_t *r, void *data, ngx_int_t rc)
 }
 
 
-ngx_int_t
-ngx_http_a2a_capture_init(ngx_conf_t *cf)
+static ngx_int_t
+ngx_http_a2a_add_phase(ngx_conf_t *cf, ngx_http_phases phase,
+                       ngx_http_handler_pt handler)
 {
-    ngx_http_handler_pt       *rewrite, *content;
+    ngx_http_handler_pt       *h;
     ngx_http_core_main_conf_t *cmcf;
 
     cmcf = ngx_http_conf_get_module_main_conf(cf, ngx_http_core_module);
 
-    rewrite = ngx_array_push(&cmcf->phases[NGX_HTTP_REWRITE_PHASE].handlers);
-    content = ngx_array_push(&cmcf->phases[NGX_HTTP_CONTENT_PHASE].handlers);
-
-    if (rewrite == NULL || content == NULL) {
+    h = ngx_array_push(&cmcf->phases[phase].handlers);
+    if (h == NULL) {
         return NGX_ERROR;
     }
 
-    *rewrite = ngx_http_a2a_rewrite_phase;
-    *content = ngx_http_a2a_content_phase;
+    *h = handler;
+
+    return NGX_OK;
+}
+
+
+ngx_int_t
+ngx_http_a2a_capture_init(ngx_conf_t *cf)
+{
+    if (ngx_http_a2a_add_phase(cf, NGX_HTTP_REWRITE_PHASE,
+                               ngx_http_a2a_rewrite_phase)
+            != NGX_OK
+        || ngx_http_a2a_add_phase(cf, NGX_HTTP_PRECONTENT_PHASE,
+                                  ngx_http_a2a_precontent_phase)
+               != NGX_OK
+        || ngx_http_a2a_add_phase(cf, NGX_HTTP_CONTENT_PHASE,
+                                  ngx_http_a2a_content_phase)
+               != NGX_OK)
+    {
+        return NGX_ERROR;
+    }
 
     ngx_http_next_header_filter = ngx_http_top_header_filter;
     ngx_http_top_header_filter = ngx_http_a2a_header_filter;

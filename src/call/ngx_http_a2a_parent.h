@@ -22,12 +22,24 @@ struct ngx_http_a2a_parent_s {
     ngx_http_a2a_transfer_t *transfer;
     ngx_http_request_t      *request;
     ngx_http_request_t      *sub;
-    size_t                   taken; /* in this turn */
+    size_t                   taken;   /* in this turn */
+    size_t                   skipped; /* of interim replies */
 
-    /* the upstream module's own, which ours stands before */
+    /* the location's and its upstream's own, which ours stand before */
+    ngx_http_handler_pt        content;
+    ngx_http_handler_pt        create;
+    ngx_http_handler_pt        reinit;
+    ngx_http_handler_pt        header;
+    ngx_output_chain_filter_pt output;
+    void                      *output_ctx;
     void (*finalize)(ngx_http_request_t *r, ngx_int_t rc);
 
-    unsigned silent:1;  /* the location's own timeout has passed */
+    unsigned held:1;    /* an upstream cannot start */
+    unsigned starved:1; /* the content handler got no memory */
+    unsigned interim:1; /* within an interim reply */
+    unsigned line_ended:1;
+    unsigned no_family:1; /* this host has no sockets for the address */
+    unsigned silent:1;    /* the location's own timeout has passed */
     unsigned crossed:1; /* the peer had closed before the request reached it */
     unsigned whole:1;   /* the last buffer has come */
     unsigned over:1;
@@ -38,8 +50,11 @@ struct ngx_http_a2a_parent_s {
 ngx_chain_t *ngx_http_a2a_no_send(ngx_connection_t *c, ngx_chain_t *in,
                                   off_t limit);
 
-/* asks to be told how the subrequest's upstream ends, if it has one */
-void ngx_http_a2a_capture_watch(ngx_http_a2a_parent_t *parent);
+/* the subrequest's content handler, which runs parent->content */
+ngx_int_t ngx_http_a2a_upstream_content(ngx_http_request_t *r);
+
+/* for when that handler answers or redirects by itself */
+void ngx_http_a2a_upstream_release(ngx_http_a2a_parent_t *parent);
 
 /* the subrequest's "post_subrequest"; "data" is the parent */
 ngx_int_t ngx_http_a2a_capture_end(ngx_http_request_t *r, void *data,

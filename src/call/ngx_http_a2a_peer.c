@@ -166,6 +166,22 @@ ngx_http_a2a_peer_resolved(ngx_resolver_ctx_t *ctx)
 }
 
 
+static ngx_uint_t
+ngx_http_a2a_resolver_is_open(ngx_resolver_t *resolver)
+{
+    ngx_uint_t                 i;
+    ngx_resolver_connection_t *rec = resolver->connections.elts;
+
+    for (i = 0; i < resolver->connections.nelts; i++) {
+        if (rec[i].udp || rec[i].tcp) {
+            return 1;
+        }
+    }
+
+    return 0;
+}
+
+
 ngx_int_t
 ngx_http_a2a_peer_resolve(ngx_http_a2a_transfer_t *t)
 {
@@ -206,6 +222,18 @@ ngx_http_a2a_peer_resolve(ngx_http_a2a_transfer_t *t)
     if (ngx_resolve_name(ctx) != NGX_OK) {
         t->resolving = NULL;
         return ngx_http_a2a_transfer_fault(t);
+    }
+
+    /* a resolver that got no socket says nothing until its time is up */
+
+    if (t->resolving && peer->naddrs == 0
+        && !ngx_http_a2a_resolver_is_open(peer->core->resolver))
+    {
+        ngx_http_a2a_note_no_socket(t, ngx_socket_errno);
+
+        if (t->shortage) {
+            return ngx_http_a2a_transfer_fault(t);
+        }
     }
 
     return NGX_AGAIN;
@@ -251,6 +279,10 @@ ngx_http_a2a_peer_free(ngx_peer_connection_t *pc, void *data, ngx_uint_t state)
     if (dial->request->upstream->request_sent) {
         pc->tries = 0;
         return;
+    }
+
+    if (pc->connection == NULL && state) {
+        ngx_http_a2a_note_no_connect(t, ngx_socket_errno, &t->address);
     }
 
     t->peer->preferred = dial->next;

@@ -52,7 +52,9 @@ ngx_http_a2a_proxy(ngx_http_request_t *r)
 
     r->write_event_handler = ngx_http_request_empty_handler;
 
-    ngx_http_finalize_request(r, clcf->handler(r));
+    ngx_http_a2a_parent_of(r)->content = clcf->handler;
+
+    ngx_http_finalize_request(r, ngx_http_a2a_upstream_content(r));
 }
 
 
@@ -227,10 +229,6 @@ ngx_http_a2a_subrequest_run(ngx_http_a2a_transfer_t *t)
     }
 
     ngx_http_run_posted_requests(&t->parent->connection);
-
-    /* a request on a kept connection has gone out by now */
-
-    ngx_http_a2a_capture_watch(t->parent);
 }
 
 

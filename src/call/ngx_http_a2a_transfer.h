@@ -8,7 +8,9 @@
  *   peer.c        finds a URL's addresses, and is the site's balancer
  *   request.c     turns the call into the fields of an nginx request
  *   subrequest.c  runs it under a parent without a client
+ *   upstream.c    watches the upstream that the subrequest's location creates
  *   capture.c     takes the reply, or finds out why there is none
+ *   shortage.c    tells our own shortages from the peer's failures
  */
 
 
@@ -96,8 +98,9 @@ typedef struct {
     ngx_msec_t  heard;
 
     ngx_resolver_ctx_t    *resolving;
-    ngx_http_a2a_parent_t *parent;  /* of the attempt under way */
-    ngx_str_t              address; /* the last one tried */
+    ngx_http_a2a_parent_t *parent;   /* of the attempt under way */
+    ngx_str_t              address;  /* the last one tried */
+    const char            *shortage; /* what we have run out of, or NULL */
 
     unsigned keyed:1;
     unsigned retried:1;
@@ -132,9 +135,6 @@ ngx_http_a2a_site_t *ngx_http_a2a_site(ngx_conf_t *cf, ngx_uint_t tls,
 ngx_int_t ngx_http_a2a_transfer_end(ngx_http_a2a_transfer_t *t,
                                     ngx_uint_t result, const char *cause);
 
-#define ngx_http_a2a_transfer_fault(t)                                         \
-    ngx_http_a2a_transfer_end(t, NGX_HTTP_A2A_CALL_INTERNAL, "internal error")
-
 /* posts an attempt */
 void ngx_http_a2a_transfer_attempt(ngx_http_a2a_transfer_t *t);
 
@@ -142,6 +142,17 @@ void ngx_http_a2a_transfer_attempt(ngx_http_a2a_transfer_t *t);
 ngx_int_t ngx_http_a2a_transfer_header(ngx_http_a2a_transfer_t *t);
 ngx_int_t ngx_http_a2a_transfer_body(ngx_http_a2a_transfer_t *t, u_char *p,
                                      size_t len);
+
+
+/* shortage.c */
+
+/* each sets t->shortage if that is why a socket, or its connect(), failed */
+void ngx_http_a2a_note_no_socket(ngx_http_a2a_transfer_t *t, ngx_err_t err);
+void ngx_http_a2a_note_no_connect(ngx_http_a2a_transfer_t *t, ngx_err_t err,
+                                  ngx_str_t *address);
+
+/* ends the call as INTERNAL; gives NGX_ERROR */
+ngx_int_t ngx_http_a2a_transfer_fault(ngx_http_a2a_transfer_t *t);
 
 
 /* peer.c */

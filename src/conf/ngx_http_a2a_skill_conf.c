@@ -66,7 +66,8 @@ static const struct {
 
 const ngx_str_t ngx_http_a2a_text_mode = ngx_string("text/plain");
 
-static const ngx_str_t ngx_http_a2a_llm_input = ngx_string("text/*,image/*");
+static const ngx_str_t ngx_http_a2a_llm_input =
+    ngx_string("text/*,image/*,application/json");
 static const ngx_str_t ngx_http_a2a_service_output =
     ngx_string("text/plain,application/json");
 

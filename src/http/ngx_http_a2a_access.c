@@ -432,10 +432,21 @@ ngx_http_a2a_authenticate(ngx_http_a2a_ctx_t *ctx, ngx_uint_t surface,
     caller.cancels_all = scope == NGX_HTTP_A2A_SCOPE_MANAGE;
     caller.lists_own = caller.owner.len || !login;
 
-    caller.may_delegate =
-        (access->keys == NULL || caller.key != NULL)
-        && (login ? caller.cancels_all && (standard || caller.key == NULL)
-                  : caller.may_write);
+    if (access->keys && caller.key == NULL) {
+        caller.may_delegate = 0;
+
+    } else if (login) {
+        caller.may_delegate =
+            caller.cancels_all && (standard || caller.key == NULL);
+
+    } else {
+
+        /* where no key is required, to hold one is not enough */
+
+        caller.may_delegate = (access->keys && !access->require_key)
+                                  ? caller.cancels_all
+                                  : caller.may_write;
+    }
 
     ctx->caller = caller;
     ctx->vars.caller = caller.name;

@@ -251,7 +251,10 @@ ngx_http_a2a_reply_allow(ngx_http_a2a_ctx_t *ctx, const char *allow)
     ngx_str_t           methods;
     ngx_http_request_t *r = ctx->request;
 
-    static ngx_str_t headers = ngx_string("Content-Type, Authorization");
+    static ngx_str_t headers = ngx_string(
+        "Content-Type, Authorization, A2A-Version, A2A-Extensions, "
+        "X-A2A-Extensions, Idempotency-Key, Last-Event-ID, traceparent, "
+        "tracestate");
 
     methods.data = (u_char *) allow;
     methods.len = ngx_strlen(allow);

@@ -60,7 +60,7 @@ CREDENTIALS = {
     "empty bearer":    ("- c - o  - c -  -  O O", auth("Bearer")),
     "other scheme":    ("- c - o  - c -  -  O O", auth("Token k-manage")),
     "other header":    ("- c - o  - c -  -  O O", {"X-Api-Key": "k-manage"}),
-    "invoke key":      ("i i O O  - c -  i  O O", auth("Bearer k-invoke")),
+    "invoke key":      ("i i O o  - c -  i  O O", auth("Bearer k-invoke")),
     "read key":        ("r r r r  - c -  r  O O", auth("Bearer k-read")),
     "manage key":      ("M M M M  - c -  M  O O", auth("bEARER   k-manage")),
     "bare key":        ("b b M M  - c -  b  O O", auth("k-manage")),
@@ -70,7 +70,7 @@ CREDENTIALS = {
     "manager":         ("- c - o  M M M  m  O O", user("manage")),
     "unknown scope":   ("- c - o  x x x  x  O O", user("admin")),
     "scope alone":     ("- c - o  - c -  -  O O", {"X-Scope": "manage"}),
-    "key over person": ("i i O O  M M M  i  O O", auth("Bearer k-invoke") | user("manage")),
+    "key over person": ("i i O o  M M M  i  O O", auth("Bearer k-invoke") | user("manage")),
 }
 
 ROLES =                        "-   x   c   i   o   O   r   m   M   b"

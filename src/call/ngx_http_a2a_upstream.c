@@ -1,0 +1,272 @@
+
+/*
+ * Stands between a call and the upstream that its location creates, be it
+ * proxy_pass or any other, to learn what was sent and why a reply ended.
+ */
+
+
+#include "call/ngx_http_a2a_parent.h"
+
+
+/* of all the interim replies to one request together */
+#define NGX_HTTP_A2A_INTERIM_MAX (256 * 1024)
+
+
+static ngx_int_t
+ngx_http_a2a_upstream_output(void *data, ngx_chain_t *in)
+{
+    ngx_int_t              rc;
+    ngx_http_a2a_parent_t *parent = data;
+
+    rc = parent->output(parent->output_ctx, in);
+
+    if (parent->sub->upstream->writer.connection->sent) {
+        parent->transfer->call.sent = 1;
+    }
+
+    return rc;
+}
+
+
+static ngx_int_t
+ngx_http_a2a_upstream_create(ngx_http_request_t *r)
+{
+    ngx_http_upstream_t   *u = r->upstream;
+    ngx_http_a2a_parent_t *parent = ngx_http_a2a_parent_of(r);
+
+    if (parent->create(r) != NGX_OK) {
+        return NGX_ERROR;
+    }
+
+    if (u->output.output_filter) {
+        parent->output = u->output.output_filter;
+        parent->output_ctx = u->output.filter_ctx;
+
+    } else {
+        parent->output = ngx_chain_writer;
+        parent->output_ctx = &u->writer;
+    }
+
+    u->output.output_filter = ngx_http_a2a_upstream_output;
+    u->output.filter_ctx = parent;
+
+    return NGX_OK;
+}
+
+
+/* NGX_OK for a status of 1xx but 101; NGX_AGAIN if it is too early to tell */
+
+static ngx_int_t
+ngx_http_a2a_starts_interim(u_char *p, u_char *last)
+{
+    const char *form;
+
+    for (form = "HTTP/1.# 1##"; *form; form++, p++) {
+        if (p == last) {
+            return NGX_AGAIN;
+        }
+
+        if (*form == '#' ? (*p < '0' || *p > '9') : *p != *form) {
+            return NGX_DECLINED;
+        }
+    }
+
+    return (p[-2] == '0' && p[-1] == '1') ? NGX_DECLINED : NGX_OK;
+}
+
+
+/*
+ * Takes interim replies out of the buffer before the upstream's own parser
+ * sees them, since it would take one for the final reply.
+ */
+
+static ngx_int_t
+ngx_http_a2a_upstream_header(ngx_http_request_t *r)
+{
+    u_char                *p;
+    ngx_int_t              rc;
+    ngx_buf_t             *b = &r->upstream->buffer;
+    ngx_http_a2a_parent_t *parent = ngx_http_a2a_parent_of(r);
+
+    rc = NGX_AGAIN;
+
+    for (p = b->pos; p < b->last; p++) {
+        if (!parent->interim) {
+            rc = ngx_http_a2a_starts_interim(p, b->last);
+            if (rc != NGX_OK) {
+                break;
+            }
+
+            parent->interim = 1;
+        }
+
+        if (*p != CR) {
+            parent->interim = !(*p == LF && parent->line_ended);
+            parent->line_ended = (*p == LF);
+        }
+    }
+
+    if (p != b->pos) {
+        parent->transfer->heard = ngx_current_msec;
+        parent->skipped += p - b->pos;
+
+        b->last = ngx_movemem(b->pos, p, b->last - p);
+    }
+
+    if (parent->skipped > NGX_HTTP_A2A_INTERIM_MAX) {
+        ngx_log_error(NGX_LOG_ERR, r->connection->log, 0,
+                      "upstream sent too many interim replies");
+        return NGX_HTTP_UPSTREAM_INVALID_HEADER;
+    }
+
+    if (rc != NGX_DECLINED) {
+        return NGX_AGAIN;
+    }
+
+    r->upstream->process_header = parent->header;
+
+    return parent->header(r);
+}
+
+
+static void
+ngx_http_a2a_expect_header(ngx_http_a2a_parent_t *parent,
+                           ngx_http_upstream_t   *u)
+{
+    if (u->process_header != ngx_http_a2a_upstream_header) {
+        parent->header = u->process_header;
+        u->process_header = ngx_http_a2a_upstream_header;
+    }
+
+    parent->interim = 0;
+    parent->skipped = 0;
+}
+
+
+static ngx_int_t
+ngx_http_a2a_upstream_reinit(ngx_http_request_t *r)
+{
+    ngx_int_t              rc;
+    ngx_http_a2a_parent_t *parent = ngx_http_a2a_parent_of(r);
+
+    rc = parent->reinit(r);
+
+    ngx_http_a2a_expect_header(parent, r->upstream);
+
+    return rc;
+}
+
+
+/*
+ * A close acknowledges all that came before it, so one that leaves the whole
+ * request unacknowledged proves that the peer never had it.  A reset proves
+ * nothing, and nginx reports one under TLS as an end of file.
+ */
+
+static ngx_uint_t
+ngx_http_a2a_has_crossed(ngx_connection_t *c)
+{
+#if (NGX_LINUX)
+    int unacknowledged;
+
+    return c->read->eof
+           && (c->ssl == NULL
+               || SSL_get_shutdown(c->ssl->connection) & SSL_RECEIVED_SHUTDOWN)
+           && ioctl(c->fd, TIOCOUTQ, &unacknowledged) == 0
+           && unacknowledged >= c->sent;
+#else
+    return 0;
+#endif
+}
+
+
+/* only this callback is told why a reply ends, and still has the socket */
+
+static void
+ngx_http_a2a_upstream_finalize(ngx_http_request_t *r, ngx_int_t rc)
+{
+    ngx_err_t              err = ngx_socket_errno;
+    ngx_http_upstream_t   *u = r->upstream;
+    ngx_connection_t      *c = u->peer.connection;
+    ngx_http_a2a_parent_t *parent = ngx_http_a2a_parent_of(r);
+
+    if (rc == NGX_HTTP_INTERNAL_SERVER_ERROR && c == NULL) {
+        parent->no_family = (err == EAFNOSUPPORT);
+        ngx_http_a2a_note_no_socket(parent->transfer, err);
+
+    } else if (rc == NGX_HTTP_BAD_GATEWAY && c == NULL && u->state) {
+        ngx_http_a2a_note_no_connect(parent->transfer, err, u->state->peer);
+    }
+
+    parent->silent = (rc == NGX_HTTP_GATEWAY_TIME_OUT);
+    parent->crossed =
+        (rc == NGX_HTTP_BAD_GATEWAY && c && ngx_http_a2a_has_crossed(c));
+
+    parent->finalize(r, rc);
+}
+
+
+void
+ngx_http_a2a_upstream_release(ngx_http_a2a_parent_t *parent)
+{
+    if (parent->held) {
+        parent->held = 0;
+        parent->sub->aio = 0;
+    }
+}
+
+
+/*
+ * A content handler creates its upstream and starts it in one go, unless the
+ * request is waiting for a file.  So it passes for waiting, until the callbacks
+ * are in place or the handler turns out to answer in another way.
+ */
+
+ngx_int_t
+ngx_http_a2a_upstream_content(ngx_http_request_t *r)
+{
+    ngx_int_t              rc;
+    ngx_uint_t             held;
+    ngx_http_upstream_t   *u, *earlier = r->upstream;
+    ngx_http_a2a_parent_t *parent = ngx_http_a2a_parent_of(r);
+
+    parent->held = 1;
+    r->aio = 1;
+
+    ngx_set_errno(0);
+
+    rc = parent->content(r);
+
+    held = parent->held;
+    ngx_http_a2a_upstream_release(parent);
+
+    if (!held || rc != NGX_DONE) {
+        parent->starved |=
+            (rc == NGX_HTTP_INTERNAL_SERVER_ERROR && ngx_errno == NGX_ENOMEM);
+        return rc;
+    }
+
+    u = r->upstream;
+
+    if (u == earlier) {
+
+        /* a script, say, which has the request by now */
+
+        parent->transfer->call.sent = 1;
+        return rc;
+    }
+
+    parent->create = u->create_request;
+    parent->reinit = u->reinit_request;
+    parent->finalize = u->finalize_request;
+
+    u->create_request = ngx_http_a2a_upstream_create;
+    u->reinit_request = ngx_http_a2a_upstream_reinit;
+    u->finalize_request = ngx_http_a2a_upstream_finalize;
+
+    ngx_http_a2a_expect_header(parent, u);
+
+    ngx_http_upstream_init(r);
+
+    return rc;
+}
