@@ -56,8 +56,13 @@ struct ngx_http_a2a_key_s {
 };
 
 
-/* who is asking; a zeroed one may do nothing */
+/*
+ * Who is asking; a zeroed one may do nothing.  The module's context of a
+ * client's request begins with one.
+ */
 typedef struct {
+    ngx_http_a2a_agent_t *agent; /* that admitted the caller */
+
     /* a key's name, an identity or a bearer's short digest; empty: nobody */
     ngx_str_t name;
 
@@ -93,6 +98,14 @@ typedef struct {
     ngx_uint_t           https;
 
     ngx_proxy_protocol_t *proxy_protocol; /* or NULL */
+
+    /* the caller's; NULL and empty if there is no client */
+    ngx_http_a2a_agent_t *agent;
+    ngx_str_t             owner;
+
+    /* for a location's rules to judge; NULL unless the agent is "bound" */
+    ngx_list_t *headers;
+    void      **loc_conf;
 } ngx_http_a2a_origin_t;
 
 
@@ -115,6 +128,9 @@ struct ngx_http_a2a_agent_s {
 
     ngx_http_a2a_card_t   *card;
     ngx_http_a2a_access_t *access;
+
+    /* open without saying so: the rules of local URIs apply to its callers */
+    ngx_uint_t bound;
 
     ngx_array_t           skills;        /* ngx_http_a2a_skill_t, usable ones */
     ngx_http_a2a_skill_t *default_skill; /* NULL if there are none */

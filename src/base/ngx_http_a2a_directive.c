@@ -422,3 +422,18 @@ ngx_http_a2a_conf_quote(ngx_conf_t *cf, ngx_str_t *word, ngx_str_t *quoted)
 
     return NGX_OK;
 }
+
+
+ngx_module_t *
+ngx_http_a2a_conf_module(ngx_conf_t *cf, const char *name)
+{
+    ngx_module_t **m;
+
+    for (m = cf->cycle->modules; *m; m++) {
+        if (ngx_strcmp((*m)->name, name) == 0) {
+            break;
+        }
+    }
+
+    return *m;
+}

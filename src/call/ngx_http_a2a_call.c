@@ -223,6 +223,10 @@ ngx_http_a2a_call_key(ngx_http_a2a_call_t *call, const char *name,
 
     if (key->len) {
         t->keyed = 1;
+
+        if (ngx_http_a2a_copy(call->pool, &t->key, key) != NGX_OK) {
+            return NGX_ERROR;
+        }
     }
 
     return name ? ngx_http_a2a_call_push(t, name, "", key)
@@ -396,7 +400,14 @@ ngx_http_a2a_transfer_header(ngx_http_a2a_transfer_t *t)
 
     coding = ngx_http_a2a_header(call->reply_headers, "content-encoding");
 
-    if (coding && coding->len && !ngx_http_a2a_is(coding, "identity")) {
+    if (coding && t->peer == NULL && coding->len == sizeof("gzip") - 1
+        && ngx_strncasecmp(coding->data, (u_char *) "gzip", coding->len) == 0)
+    {
+        if (ngx_http_a2a_gzip_begin(t) != NGX_OK) {
+            return NGX_ERROR;
+        }
+
+    } else if (coding && coding->len && !ngx_http_a2a_is(coding, "identity")) {
 
         if (call->status < NGX_HTTP_SPECIAL_RESPONSE) {
             return ngx_http_a2a_transfer_end(

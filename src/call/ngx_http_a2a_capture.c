@@ -14,17 +14,6 @@ static ngx_http_output_header_filter_pt ngx_http_next_header_filter;
 static ngx_http_output_body_filter_pt   ngx_http_next_body_filter;
 
 
-/* the parent, if "r" is the very subrequest whose reply is wanted */
-
-static ngx_inline ngx_http_a2a_parent_t *
-ngx_http_a2a_captor_of(ngx_http_request_t *r)
-{
-    ngx_http_a2a_parent_t *parent = ngx_http_a2a_parent_of(r);
-
-    return (parent && parent->sub == r) ? parent : NULL;
-}
-
-
 /* runs whenever a local call enters a location, after a redirect too */
 
 static ngx_int_t
@@ -63,9 +52,19 @@ ngx_http_a2a_rewrite_phase(ngx_http_request_t *r)
 static ngx_int_t
 ngx_http_a2a_precontent_phase(ngx_http_request_t *r)
 {
+    ngx_int_t              rc;
     ngx_http_a2a_parent_t *parent = ngx_http_a2a_captor_of(r);
 
-    if (parent && r->content_handler) {
+    if (parent == NULL) {
+        return NGX_DECLINED;
+    }
+
+    rc = ngx_http_a2a_check_access(parent);
+    if (rc != NGX_OK) {
+        return rc;
+    }
+
+    if (r->content_handler) {
         parent->content = r->content_handler;
         r->content_handler = ngx_http_a2a_upstream_content;
     }
@@ -129,7 +128,7 @@ ngx_http_a2a_header_filter(ngx_http_request_t *r)
 
     u = r->upstream;
 
-    if (u && !u->cacheable && !u->store) {
+    if (u && !u->cacheable) {
         u->buffering = 0;
     }
 
@@ -161,7 +160,7 @@ ngx_http_a2a_yield(ngx_http_upstream_t *u)
 static ngx_int_t
 ngx_http_a2a_body_filter(ngx_http_request_t *r, ngx_chain_t *in)
 {
-    size_t                 len;
+    ssize_t                len;
     ngx_buf_t             *b;
     ngx_http_a2a_parent_t *parent;
 
@@ -178,9 +177,17 @@ ngx_http_a2a_body_filter(ngx_http_request_t *r, ngx_chain_t *in)
         b = in->buf;
         len = ngx_buf_in_memory(b) ? b->last - b->pos : 0;
 
-        if (len
-            && ngx_http_a2a_transfer_body(parent->transfer, b->pos, len)
-                   != NGX_OK) {
+        if (len && parent->transfer->gzip) {
+            len = ngx_http_a2a_gzip_body(parent->transfer, b->pos, len);
+
+        } else if (len
+                   && ngx_http_a2a_transfer_body(parent->transfer, b->pos, len)
+                          != NGX_OK)
+        {
+            len = NGX_ERROR;
+        }
+
+        if (len == NGX_ERROR) {
             return NGX_ERROR;
         }
 
@@ -270,7 +277,7 @@ ngx_http_a2a_capture_end(ngx_http_request_t *r, void *data, ngx_int_t rc)
 
         /* an upstream's reply that is cut short also ends in NGX_OK */
 
-        if (rc == NGX_OK
+        if (rc == NGX_OK && !t->unfinished
             && (parent->whole || r->header_only || u == NULL || r->cached
                 || r->headers_out.content_length_n == 0))
         {
@@ -287,6 +294,10 @@ ngx_http_a2a_capture_end(ngx_http_request_t *r, void *data, ngx_int_t rc)
 
     } else if (rc < NGX_HTTP_OK || parent->starved) {
         ngx_http_a2a_transfer_fault(t);
+
+    } else if (ngx_http_a2a_was_limited(r)) {
+        ngx_http_a2a_transfer_end(t, NGX_HTTP_A2A_CALL_REFUSED,
+                                  "the caller is past the location's limit");
 
     } else if (u && u->headers_in.status_n != (ngx_uint_t) rc
                && u->headers_in.x_accel_redirect == NULL)
@@ -330,6 +341,9 @@ ngx_http_a2a_capture_init(ngx_conf_t *cf)
     if (ngx_http_a2a_add_phase(cf, NGX_HTTP_REWRITE_PHASE,
                                ngx_http_a2a_rewrite_phase)
             != NGX_OK
+        || ngx_http_a2a_add_phase(cf, NGX_HTTP_PREACCESS_PHASE,
+                                  ngx_http_a2a_limits_phase)
+               != NGX_OK
         || ngx_http_a2a_add_phase(cf, NGX_HTTP_PRECONTENT_PHASE,
                                   ngx_http_a2a_precontent_phase)
                != NGX_OK

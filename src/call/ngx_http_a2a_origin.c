@@ -93,6 +93,69 @@ ngx_http_a2a_origin_headers(ngx_http_request_t *r, ngx_pool_t *pool,
 }
 
 
+static ngx_list_t *
+ngx_http_a2a_copy_headers(ngx_pool_t *pool, ngx_list_t *from)
+{
+    u_char          *p;
+    ngx_uint_t       i;
+    ngx_list_t      *headers;
+    ngx_list_part_t *part;
+    ngx_table_elt_t *h, *copy;
+
+    headers = ngx_list_create(pool, 16, sizeof(ngx_table_elt_t));
+    if (headers == NULL) {
+        return NULL;
+    }
+
+    for (part = &from->part; part; part = part->next) {
+        for (i = 0, h = part->elts; i < part->nelts; i++, h++) {
+            copy = ngx_list_push(headers);
+            p = ngx_pnalloc(pool, 2 * h->key.len + h->value.len + 2);
+
+            if (copy == NULL || p == NULL) {
+                return NULL;
+            }
+
+            ngx_memzero(copy, sizeof(ngx_table_elt_t));
+
+            copy->hash = h->hash;
+            copy->key.len = h->key.len;
+            copy->value.len = h->value.len;
+
+            copy->lowcase_key = p;
+            copy->key.data = ngx_cpymem(p, h->lowcase_key, h->key.len);
+            copy->value.data = ngx_sprintf(copy->key.data, "%V%Z", &h->key);
+            ngx_sprintf(copy->value.data, "%V%Z", &h->value);
+        }
+    }
+
+    return headers;
+}
+
+
+static ngx_int_t
+ngx_http_a2a_origin_caller(ngx_http_request_t *r, ngx_pool_t *pool,
+                           ngx_http_a2a_origin_t *origin)
+{
+    ngx_http_a2a_caller_t *caller;
+
+    caller = ngx_http_get_module_ctx(r, ngx_http_a2a_module);
+
+    origin->agent = caller->agent;
+    origin->loc_conf = r->loc_conf;
+
+    if (caller->agent && caller->agent->bound) {
+        origin->headers =
+            ngx_http_a2a_copy_headers(pool, &r->headers_in.headers);
+        if (origin->headers == NULL) {
+            return NGX_ERROR;
+        }
+    }
+
+    return ngx_http_a2a_copy(pool, &origin->owner, &caller->owner);
+}
+
+
 static ngx_proxy_protocol_t *
 ngx_http_a2a_copy_proxy_protocol(ngx_pool_t *pool, ngx_proxy_protocol_t *from)
 {
@@ -185,6 +248,10 @@ ngx_http_a2a_origin(ngx_http_request_t *r, ngx_pool_t *pool,
 
     if (origin->ssl_protocol.data) {
         origin->ssl_protocol.len = ngx_strlen(origin->ssl_protocol.data);
+    }
+
+    if (ngx_http_a2a_origin_caller(r, pool, origin) != NGX_OK) {
+        return NGX_ERROR;
     }
 
     return ngx_http_a2a_origin_headers(r, pool, origin);

@@ -9,6 +9,8 @@
 #include "call/ngx_http_a2a_transfer.h"
 
 
+typedef struct ngx_http_a2a_check_s ngx_http_a2a_check_t;
+
 struct ngx_http_a2a_parent_s {
     ngx_connection_t           connection;
     ngx_event_t                read;
@@ -22,11 +24,13 @@ struct ngx_http_a2a_parent_s {
     ngx_http_a2a_transfer_t *transfer;
     ngx_http_request_t      *request;
     ngx_http_request_t      *sub;
+    ngx_http_a2a_check_t    *check;   /* of access, while it is under way */
     size_t                   taken;   /* in this turn */
     size_t                   skipped; /* of interim replies */
 
     /* the location's and its upstream's own, which ours stand before */
     ngx_http_handler_pt        content;
+    ngx_http_handler_pt        create_key;
     ngx_http_handler_pt        create;
     ngx_http_handler_pt        reinit;
     ngx_http_handler_pt        header;
@@ -34,6 +38,8 @@ struct ngx_http_a2a_parent_s {
     void                      *output_ctx;
     void (*finalize)(ngx_http_request_t *r, ngx_int_t rc);
 
+    unsigned rated:1;   /* by limit_req */
+    unsigned counted:1; /* by limit_conn */
     unsigned held:1;    /* an upstream cannot start */
     unsigned starved:1; /* the content handler got no memory */
     unsigned interim:1; /* within an interim reply */
@@ -56,6 +62,15 @@ ngx_int_t ngx_http_a2a_upstream_content(ngx_http_request_t *r);
 /* for when that handler answers or redirects by itself */
 void ngx_http_a2a_upstream_release(ngx_http_a2a_parent_t *parent);
 
+/* a handler that comes before limit_req and limit_conn */
+ngx_int_t ngx_http_a2a_limits_phase(ngx_http_request_t *r);
+
+/* whether either has refused the request */
+ngx_uint_t ngx_http_a2a_was_limited(ngx_http_request_t *r);
+
+/* NGX_AGAIN to be called again; NGX_ERROR has ended the call */
+ngx_int_t ngx_http_a2a_check_access(ngx_http_a2a_parent_t *parent);
+
 /* the subrequest's "post_subrequest"; "data" is the parent */
 ngx_int_t ngx_http_a2a_capture_end(ngx_http_request_t *r, void *data,
                                    ngx_int_t rc);
@@ -67,6 +82,17 @@ ngx_http_a2a_parent_of(ngx_http_request_t *r)
     return r->connection->send_chain == ngx_http_a2a_no_send
                ? (ngx_http_a2a_parent_t *) r->connection
                : NULL;
+}
+
+
+/* the parent, if "r" is the very subrequest whose reply is wanted */
+
+static ngx_inline ngx_http_a2a_parent_t *
+ngx_http_a2a_captor_of(ngx_http_request_t *r)
+{
+    ngx_http_a2a_parent_t *parent = ngx_http_a2a_parent_of(r);
+
+    return (parent && parent->sub == r) ? parent : NULL;
 }
 
 

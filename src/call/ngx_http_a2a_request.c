@@ -7,6 +7,47 @@
 #include <nginx.h>
 
 
+#if (nginx_version >= 1023000)
+
+static ngx_int_t
+ngx_http_a2a_link_many(ngx_pool_t *pool, ngx_table_elt_t **first,
+                       ngx_table_elt_t *h)
+{
+    h->next = *first;
+    *first = h;
+
+    return NGX_OK;
+}
+
+#define ngx_http_a2a_cookies(in) (&(in)->cookie)
+
+#else
+
+static ngx_int_t
+ngx_http_a2a_link_many(ngx_pool_t *pool, ngx_array_t *all, ngx_table_elt_t *h)
+{
+    ngx_table_elt_t **slot;
+
+    if (all->elts == NULL
+        && ngx_array_init(all, pool, 1, sizeof(void *)) != NGX_OK) {
+        return NGX_ERROR;
+    }
+
+    slot = ngx_array_push(all);
+    if (slot == NULL) {
+        return NGX_ERROR;
+    }
+
+    *slot = h;
+
+    return NGX_OK;
+}
+
+#define ngx_http_a2a_cookies(in) (&(in)->cookies)
+
+#endif
+
+
 static ngx_int_t
 ngx_http_a2a_link_header(ngx_http_request_t *r, ngx_table_elt_t *h)
 {
@@ -26,17 +67,31 @@ ngx_http_a2a_link_header(ngx_http_request_t *r, ngx_table_elt_t *h)
         in->user_agent = h;
 
     } else if (ngx_http_a2a_is(&name, "x-forwarded-for")) {
-#if (nginx_version >= 1023000)
-        in->x_forwarded_for = h;
-#else
-        if (ngx_array_init(&in->x_forwarded_for, r->pool, 1, sizeof(h))
-            != NGX_OK) {
-            return NGX_ERROR;
-        }
+        return ngx_http_a2a_link_many(r->pool, &in->x_forwarded_for, h);
 
-        *(ngx_table_elt_t **) in->x_forwarded_for.elts = h;
-        in->x_forwarded_for.nelts = 1;
-#endif
+    } else if (ngx_http_a2a_is(&name, "cookie")) {
+        return ngx_http_a2a_link_many(r->pool, ngx_http_a2a_cookies(in), h);
+    }
+
+    return NGX_OK;
+}
+
+
+ngx_int_t
+ngx_http_a2a_request_headers(ngx_http_request_t *r, ngx_list_t *headers)
+{
+    ngx_uint_t       i;
+    ngx_list_part_t *part;
+
+    r->headers_in.headers = *headers;
+
+    for (part = &headers->part; part; part = part->next) {
+        for (i = 0; i < part->nelts; i++) {
+            if (ngx_http_a2a_link_header(r, (ngx_table_elt_t *) part->elts + i)
+                != NGX_OK) {
+                return NGX_ERROR;
+            }
+        }
     }
 
     return NGX_OK;
@@ -46,26 +101,12 @@ ngx_http_a2a_link_header(ngx_http_request_t *r, ngx_table_elt_t *h)
 static ngx_int_t
 ngx_http_a2a_fill_head(ngx_http_a2a_transfer_t *t, ngx_http_request_t *r)
 {
-    ngx_uint_t       i;
-    ngx_list_part_t *part;
-
     r->method = t->call.method;
     r->http_version = NGX_HTTP_VERSION_11;
     r->uri = t->uri;
     r->unparsed_uri = t->uri;
 
     ngx_str_set(&r->http_protocol, "HTTP/1.1");
-
-    r->headers_in.headers = t->headers;
-
-    for (part = &t->headers.part; part; part = part->next) {
-        for (i = 0; i < part->nelts; i++) {
-            if (ngx_http_a2a_link_header(r, (ngx_table_elt_t *) part->elts + i)
-                != NGX_OK) {
-                return NGX_ERROR;
-            }
-        }
-    }
 
     if (r->method == NGX_HTTP_GET) {
         ngx_str_set(&r->method_name, "GET");
@@ -75,7 +116,7 @@ ngx_http_a2a_fill_head(ngx_http_a2a_transfer_t *t, ngx_http_request_t *r)
         r->headers_in.content_length_n = t->call.content.len;
     }
 
-    return NGX_OK;
+    return ngx_http_a2a_request_headers(r, &t->headers);
 }
 
 

@@ -9,40 +9,24 @@
 #define NGX_HTTP_A2A_SITE_TEXT_MAX (64 * 1024)
 
 
-/*
- * A generated server inherits from "http", so every setting that could change
- * a call is spelled out.  The call's own timer watches for silence.
- */
+extern ngx_module_t ngx_http_proxy_module;
+
+
+/* the call's own timer watches for silence */
 
 static const char ngx_http_a2a_site_text[] =
     "proxy_http_version 1.1;"
-    "proxy_method $request_method;"
     "proxy_set_header Host $http_host;"
-    "proxy_pass_request_headers on;"
-    "proxy_pass_request_body on;"
-    "proxy_request_buffering on;"
-    "proxy_bind off;"
     "proxy_socket_keepalive on;"
     "proxy_connect_timeout 5s;"
     "proxy_send_timeout 24d;"
     "proxy_read_timeout 24d;"
-    "proxy_next_upstream error timeout;"
-    "proxy_next_upstream_tries 0;"
-    "proxy_next_upstream_timeout 0;"
     "proxy_ignore_client_abort on;"
     "proxy_buffering off;"
     "proxy_buffer_size 8k;"
     "proxy_buffers 4 8k;"
-    "proxy_busy_buffers_size 16k;"
-    "proxy_temp_file_write_size 16k;"
     "proxy_max_temp_file_size 0;"
-#if (NGX_HTTP_CACHE)
-    "proxy_cache off;"
-#endif
-    "proxy_store off;"
     "proxy_redirect off;"
-    "proxy_intercept_errors off;"
-    "proxy_pass_header Content-Type;"
     "proxy_ignore_headers X-Accel-Redirect X-Accel-Buffering X-Accel-Charset"
     " X-Accel-Limit-Rate X-Accel-Expires Expires Cache-Control Vary;"
     "log_subrequest off;";
@@ -52,13 +36,7 @@ static const char ngx_http_a2a_tls_text[] =
     "proxy_ssl_verify_depth 8;"
     "proxy_ssl_server_name on;"
     "proxy_ssl_name $http_host;"
-    "proxy_ssl_session_reuse on;"
-    "proxy_ssl_protocols TLSv1.2 TLSv1.3;"
-    "proxy_ssl_ciphers DEFAULT;"
-    /* no certificate: 1.22 takes "" only from a variable, and this is empty */
-    "proxy_ssl_certificate $is_args;"
-    "proxy_ssl_certificate_key $is_args;"
-    "proxy_ssl_crl \"\";";
+    "proxy_ssl_protocols TLSv1.2 TLSv1.3;";
 
 
 char *
@@ -179,10 +157,12 @@ ngx_http_a2a_site_t *
 ngx_http_a2a_site(ngx_conf_t *cf, ngx_uint_t tls, ngx_str_t *ca,
                   const char *connection)
 {
+    void                     **proxy;
     ngx_int_t                  rc;
     ngx_str_t                  trusted;
     ngx_uint_t                 number;
     ngx_http_a2a_buf_t         b;
+    ngx_http_module_t         *module = ngx_http_proxy_module.ctx;
     ngx_http_conf_ctx_t       *http;
     ngx_http_a2a_site_t       *site, **slot;
     ngx_http_a2a_calls_t      *calls;
@@ -241,5 +221,44 @@ ngx_http_a2a_site(ngx_conf_t *cf, ngx_uint_t tls, ngx_str_t *ca,
 
     site->location = lq->inclusive;
 
-    return site;
+    /*
+     * No proxy setting of "http" may change a call, and some cannot be unset.
+     * So nginx merges them into a stand-in, and the real ones inherit nothing.
+     */
+
+    proxy = &site->location->loc_conf[ngx_http_proxy_module.ctx_index];
+
+    site->proxy = *proxy;
+    *proxy = module->create_loc_conf(cf);
+
+    return *proxy ? site : NULL;
+}
+
+
+ngx_int_t
+ngx_http_a2a_site_finish(ngx_conf_t *cf, ngx_http_a2a_site_t *site)
+{
+    void                    **proxy;
+    ngx_http_module_t        *module = ngx_http_proxy_module.ctx;
+    ngx_http_upstream_conf_t *blank, *merged;
+
+    proxy = &site->location->loc_conf[ngx_http_proxy_module.ctx_index];
+
+    /* the proxy's settings begin with those of its upstream */
+
+    merged = *proxy;
+
+    blank = module->create_loc_conf(cf);
+    if (blank == NULL) {
+        return NGX_ERROR;
+    }
+
+    /* never used, but nginx would create the default directory */
+
+    blank->temp_path = merged->temp_path;
+
+    *proxy = site->proxy;
+
+    return module->merge_loc_conf(cf, blank, *proxy) == NGX_CONF_OK ? NGX_OK
+                                                                    : NGX_ERROR;
 }

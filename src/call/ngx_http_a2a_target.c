@@ -330,6 +330,10 @@ ngx_http_a2a_call_init_conf(ngx_conf_t *cf)
     peers = calls->peers.elts;
 
     for (i = 0; i < calls->sites.nelts; i++) {
+        if (ngx_http_a2a_site_finish(cf, sites[i]) != NGX_OK) {
+            return NGX_ERROR;
+        }
+
         sites[i]->pooled = sites[i]->upstream->peer.init;
         sites[i]->upstream->peer.init = ngx_http_a2a_peer_choose;
     }
@@ -390,6 +394,11 @@ ngx_http_a2a_call_add_variables(ngx_conf_t *cf)
 
     amcf = ngx_http_conf_get_module_main_conf(cf, ngx_http_a2a_module);
     amcf->calls = calls;
+
+    calls->limit_req =
+        ngx_http_a2a_conf_module(cf, "ngx_http_limit_req_module");
+    calls->limit_conn =
+        ngx_http_a2a_conf_module(cf, "ngx_http_limit_conn_module");
 
     calls->scheme = ngx_http_get_variable_index(cf, &scheme);
     calls->https = ngx_http_get_variable_index(cf, &https);

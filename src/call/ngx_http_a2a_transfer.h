@@ -9,7 +9,9 @@
  *   request.c     turns the call into the fields of an nginx request
  *   subrequest.c  runs it under a parent without a client
  *   upstream.c    watches the upstream that the subrequest's location creates
+ *   rules.c       applies a location's access rules and limits to it
  *   capture.c     takes the reply, or finds out why there is none
+ *   gzip.c        unpacks a compressed reply
  *   shortage.c    tells our own shortages from the peer's failures
  */
 
@@ -30,6 +32,7 @@ typedef struct {
     ngx_http_core_loc_conf_t      *location;
     ngx_http_upstream_srv_conf_t  *upstream;
     ngx_http_upstream_init_peer_pt pooled; /* the keepalive module's */
+    void *proxy; /* the proxy module's settings, until they are merged */
 } ngx_http_a2a_site_t;
 
 
@@ -75,6 +78,10 @@ typedef struct {
     ngx_int_t https;
     ngx_int_t ssl_protocol;
     ngx_int_t ssl_client_verify;
+
+    /* NULL if nginx is built without */
+    ngx_module_t *limit_req;
+    ngx_module_t *limit_conn;
 } ngx_http_a2a_calls_t;
 
 
@@ -90,6 +97,7 @@ typedef struct {
 
     ngx_list_t headers;
     ngx_str_t  uri; /* escaped, with the query */
+    ngx_str_t  key; /* as it is sent, if "keyed" */
 
     ngx_log_t   log;
     ngx_event_t step;  /* posted: an attempt begins, or the call ends */
@@ -101,7 +109,9 @@ typedef struct {
     ngx_http_a2a_parent_t *parent;   /* of the attempt under way */
     ngx_str_t              address;  /* the last one tried */
     const char            *shortage; /* what we have run out of, or NULL */
+    void                  *gzip;     /* zlib's stream, or NULL */
 
+    unsigned unfinished:1; /* that stream has not come to its end */
     unsigned keyed:1;
     unsigned retried:1;
     unsigned tls_failed:1;
@@ -128,6 +138,9 @@ ngx_http_a2a_calls(ngx_conf_t *cf)
 ngx_http_a2a_site_t *ngx_http_a2a_site(ngx_conf_t *cf, ngx_uint_t tls,
                                        ngx_str_t *ca, const char *connection);
 
+/* once nginx has merged the configuration */
+ngx_int_t ngx_http_a2a_site_finish(ngx_conf_t *cf, ngx_http_a2a_site_t *site);
+
 
 /* call.c */
 
@@ -142,6 +155,15 @@ void ngx_http_a2a_transfer_attempt(ngx_http_a2a_transfer_t *t);
 ngx_int_t ngx_http_a2a_transfer_header(ngx_http_a2a_transfer_t *t);
 ngx_int_t ngx_http_a2a_transfer_body(ngx_http_a2a_transfer_t *t, u_char *p,
                                      size_t len);
+
+
+/* gzip.c; a failure has ended the call */
+
+ngx_int_t ngx_http_a2a_gzip_begin(ngx_http_a2a_transfer_t *t);
+
+/* passes on what the bytes unpack to, and gives its size or NGX_ERROR */
+ssize_t ngx_http_a2a_gzip_body(ngx_http_a2a_transfer_t *t, u_char *p,
+                               size_t len);
 
 
 /* shortage.c */
@@ -179,6 +201,10 @@ ngx_int_t ngx_http_a2a_peer_choose(ngx_http_request_t           *r,
 
 
 /* request.c */
+
+/* makes these the request's headers; they are not copied */
+ngx_int_t ngx_http_a2a_request_headers(ngx_http_request_t *r,
+                                       ngx_list_t         *headers);
 
 ngx_int_t ngx_http_a2a_request_fill(ngx_http_a2a_transfer_t *t,
                                     ngx_http_request_t      *r);

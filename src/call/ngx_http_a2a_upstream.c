@@ -1,7 +1,8 @@
 
 /*
  * Stands between a call and the upstream that its location creates, be it
- * proxy_pass or any other, to learn what was sent and why a reply ended.
+ * proxy_pass or any other, to learn what was sent and why a reply ended, and to
+ * keep the reply from other callers.
  */
 
 
@@ -49,6 +50,76 @@ ngx_http_a2a_upstream_create(ngx_http_request_t *r)
 
     u->output.output_filter = ngx_http_a2a_upstream_output;
     u->output.filter_ctx = parent;
+
+    return NGX_OK;
+}
+
+
+#if (NGX_HTTP_CACHE)
+
+/* whatever key a location gives its cache, one caller's call is not another's
+ */
+
+static ngx_int_t
+ngx_http_a2a_upstream_create_key(ngx_http_request_t *r)
+{
+    u_char                   digest[NGX_HTTP_A2A_DIGEST_LEN];
+    ngx_str_t               *key, call[6];
+    ngx_http_a2a_parent_t   *parent = ngx_http_a2a_parent_of(r);
+    ngx_http_a2a_transfer_t *t = parent->transfer;
+    ngx_http_a2a_origin_t   *origin = t->origin;
+
+    if (parent->create_key(r) != NGX_OK) {
+        return NGX_ERROR;
+    }
+
+    ngx_str_null(&call[0]);
+
+    if (origin->agent) {
+        call[0] = origin->agent->space->name;
+    }
+
+    call[1] = origin->owner.len ? origin->owner : origin->addr_text;
+    call[2] = t->key;
+    call[3] = parent->request->request_line;
+    call[4] = t->call.content_type;
+    call[5] = t->call.content;
+
+    ngx_http_a2a_digest(digest, call, 6);
+
+    key = ngx_array_push(&r->cache->keys);
+    if (key == NULL) {
+        return NGX_ERROR;
+    }
+
+    key->data = ngx_pnalloc(r->pool, 2 * sizeof(digest));
+    if (key->data == NULL) {
+        return NGX_ERROR;
+    }
+
+    key->len = ngx_hex_dump(key->data, digest, sizeof(digest)) - key->data;
+
+    return NGX_OK;
+}
+
+#endif
+
+
+/* proxy_store would leave a caller's reply where the server offers it to all */
+
+static ngx_int_t
+ngx_http_a2a_upstream_no_store(ngx_http_request_t *r, ngx_http_upstream_t *u)
+{
+    ngx_http_upstream_conf_t *conf;
+
+    conf = ngx_palloc(r->pool, sizeof(ngx_http_upstream_conf_t));
+    if (conf == NULL) {
+        return NGX_ERROR;
+    }
+
+    *conf = *u->conf;
+    conf->store = 0;
+    u->conf = conf;
 
     return NGX_OK;
 }
@@ -255,6 +326,15 @@ ngx_http_a2a_upstream_content(ngx_http_request_t *r)
         parent->transfer->call.sent = 1;
         return rc;
     }
+
+    if (u->conf->store > 0 && ngx_http_a2a_upstream_no_store(r, u) != NGX_OK) {
+        return ngx_http_a2a_transfer_fault(parent->transfer);
+    }
+
+#if (NGX_HTTP_CACHE)
+    parent->create_key = u->create_key;
+    u->create_key = ngx_http_a2a_upstream_create_key;
+#endif
 
     parent->create = u->create_request;
     parent->reinit = u->reinit_request;

@@ -218,10 +218,7 @@ ngx_http_a2a_check_default_model(ngx_conf_t *cf, ngx_http_a2a_agent_t *agent)
 }
 
 
-/*
- * Subrequests skip a location's access rules, so nothing but the agent's own
- * stands between its callers and what it calls.
- */
+/* an agent that knows no callers, and does not say that it means to be open */
 
 static ngx_int_t
 ngx_http_a2a_check_guard(ngx_conf_t *cf, ngx_http_a2a_loc_conf_t *alcf)
@@ -258,6 +255,8 @@ ngx_http_a2a_check_guard(ngx_conf_t *cf, ngx_http_a2a_loc_conf_t *alcf)
             "if that is intended");
     }
 
+    agent->bound = local;
+
     if (alcf->require_key == 1) {
         ngx_conf_log_error(
             NGX_LOG_WARN, cf, 0,
@@ -267,10 +266,10 @@ ngx_http_a2a_check_guard(ngx_conf_t *cf, ngx_http_a2a_loc_conf_t *alcf)
     } else if (local) {
         ngx_conf_log_error(
             NGX_LOG_WARN, cf, 0,
-            "this agent is open to anyone and calls a local URI, whose access "
-            "rules and limits do not apply to subrequests; add \"a2a_key\" or "
-            "\"a2a_identity\", or say \"a2a_require_key off\" if that is "
-            "intended");
+            "this agent is open to anyone and calls a local URI for them; add "
+            "\"a2a_key\" or \"a2a_identity\", or say \"a2a_require_key off\" "
+            "if that is intended; each also lifts the location's own access "
+            "rules and limits");
     }
 
     return NGX_OK;

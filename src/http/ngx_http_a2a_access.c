@@ -448,6 +448,8 @@ ngx_http_a2a_authenticate(ngx_http_a2a_ctx_t *ctx, ngx_uint_t surface,
                                   : caller.may_write;
     }
 
+    caller.agent = ctx->agent;
+
     ctx->caller = caller;
     ctx->vars.caller = caller.name;
 

@@ -19,9 +19,9 @@
 typedef struct ngx_http_a2a_ctx_s ngx_http_a2a_ctx_t;
 
 struct ngx_http_a2a_ctx_s {
+    ngx_http_a2a_caller_t caller; /* first, where call/ finds it */
     ngx_http_request_t   *request;
     ngx_http_a2a_agent_t *agent;
-    ngx_http_a2a_caller_t caller;
     ngx_http_a2a_vars_t   vars;
     ngx_str_t             path; /* below the endpoint or the management path */
     ngx_str_t             body;

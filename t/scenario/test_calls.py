@@ -138,15 +138,28 @@ def test_cancel_closes_the_socket_before_and_during_the_reply(lab):
         mock.requests[-1].wait_closed()
 
 
-def test_nothing_at_the_http_level_changes_a_call(lab):
-    mock = lab.mock(Reply("fresh", headers={"Cache-Control": "max-age=99"}))
+@pytest.mark.parametrize("tls", [False, True])
+@pytest.mark.parametrize(
+    "keep",
+    [
+        "proxy_cache_path cache keys_zone=all:1m; proxy_cache all; proxy_cache_methods POST;",
+        "proxy_store on; root kept;",
+    ],
+    ids=["cache", "store"],
+)
+def test_nothing_at_the_http_level_changes_a_call(lab, tls, keep):
+    mock = lab.mock(Reply("fresh", headers={"Cache-Control": "max-age=99"}), tls=tls)
     http = """
+        proxy_set_body other; proxy_http_version 1.0; proxy_bind 127.0.0.9; proxy_limit_rate 1;
+        proxy_ssl_conf_command MaxProtocol TLSv1; proxy_ssl_ciphers NULL; proxy_ssl_name other;
+        proxy_ssl_password_file /dev/null; proxy_ssl_crl /no/such; proxy_force_ranges on;
+        charset koi8-r; source_charset koi8-r; ssi on; ssi_types *; limit_rate 1; expires 1d;
+        add_before_body /page; addition_types *; mirror /page; default_type image/png;
         proxy_set_header X-Added 1; proxy_set_header Authorization "";
         proxy_method PUT; proxy_pass_request_headers off; proxy_pass_request_body off;
         proxy_hide_header Content-Type; proxy_read_timeout 1ms; proxy_buffers 64 1k;
         proxy_buffer_size 1k; proxy_intercept_errors on; error_page 500 502 =200 /page;
         proxy_next_upstream http_500 non_idempotent;
-        proxy_cache_path cache keys_zone=all:1m; proxy_cache all; proxy_cache_methods POST;
         limit_req_zone $server_port zone=one:1m rate=1r/m; limit_req zone=one;
         limit_req_zone $server_port zone=many:1m rate=10000r/s;
         client_max_body_size 1; gzip on; gzip_min_length 1; gzip_types *;
@@ -154,16 +167,18 @@ def test_nothing_at_the_http_level_changes_a_call(lab):
     """
     server = """
         limit_req zone=many burst=100 nodelay; client_max_body_size 1m; sub_filter never never;
+        limit_rate 0; add_before_body ""; proxy_set_body another;
         location /page { return 200 page; }
     """
-    ng = lab.nginx(skills(s=f"{mock.url}; key k; body text") + server, http)
+    ca = f"; ca {lab.ca.path}" if tls else ""
+    ng = lab.nginx(skills(s=f"{mock.url}; key k; body text{ca}") + server, http + keep)
     assert [answer(send(ng, "s")) for _ in range(3)] == ["fresh"] * 3
     mock.queue(Reply(status=500), Reply("own", headers={"X-Accel-Redirect": "/page"}))
     assert "HTTP 500" in cause(send(ng, "s"))
     assert answer(send(ng, "s")) == "own"
-    assert len(mock.requests) == 5
+    assert len(mock.requests) == 5 and not (ng.dir / "kept").exists()
     for request in mock.requests:
-        assert (request.method, request.body) == ("POST", b"hi")
+        assert (request.method, request.body, request.peer[0]) == ("POST", b"hi", "127.0.0.1")
         assert request.headers["Authorization"] == "Bearer k" and "X-Added" not in request.headers
 
 
