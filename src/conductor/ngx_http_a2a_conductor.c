@@ -195,7 +195,7 @@ ngx_http_a2a_conductor_skill(ngx_http_a2a_agent_t *agent, ngx_str_t *id)
 {
     ngx_http_a2a_skill_t **skills;
 
-    /* the hub judges a fleet skill: our list of them may be a minute old */
+    /* a send is checked against the fleet, but a task outlasts its runner */
 
     if (agent->conductor == NULL || !agent->enabled
         || !(ngx_http_a2a_is(id, "conductor")

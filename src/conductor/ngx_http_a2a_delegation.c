@@ -17,6 +17,8 @@ static ngx_int_t ngx_http_a2a_delegation_check(ngx_http_a2a_agent_t *agent,
                                                ngx_http_a2a_input_t *input,
                                                ngx_http_a2a_error_t *err);
 static void      ngx_http_a2a_delegation_start(ngx_http_a2a_run_t *run);
+static void      ngx_http_a2a_delegation_listed(ngx_http_a2a_call_t *call);
+static void      ngx_http_a2a_delegation_post(ngx_http_a2a_run_t *run);
 static void      ngx_http_a2a_delegation_answered(ngx_http_a2a_call_t *call);
 static void      ngx_http_a2a_delegation_mapped(ngx_http_a2a_op_t *op);
 
@@ -26,6 +28,10 @@ const ngx_http_a2a_worker_t ngx_http_a2a_delegation_worker = {
     .start = ngx_http_a2a_delegation_start,
     .delegates = 1,
 };
+
+
+#define ngx_http_a2a_names_fleet(input)                                        \
+    ngx_http_a2a_starts(&(input)->skill, "conductor-")
 
 
 static ngx_int_t
@@ -41,6 +47,13 @@ ngx_http_a2a_delegation_check(ngx_http_a2a_agent_t *agent,
 
     static const char *names[] = { "mode", "model", "cli", "repo.url",
                                    "repo.base_ref" };
+
+    if (ngx_http_a2a_names_fleet(input) && agent->conductor->fleet
+        && !ngx_http_a2a_fleet_has(agent->conductor->fleet, &input->skill))
+    {
+        return ngx_http_a2a_error(err, NGX_HTTP_A2A_ERR_UNKNOWN_SKILL,
+                                  "Unknown skill: %V", &input->skill);
+    }
 
     options = ngx_http_a2a_setting(input, "conductor");
     repo = json_object_get(options, "repo");
@@ -171,6 +184,58 @@ ngx_http_a2a_delegation_needs(ngx_http_a2a_buf_t *b, json_t *options,
 
 static void
 ngx_http_a2a_delegation_start(ngx_http_a2a_run_t *run)
+{
+    ngx_array_t         *fleet = run->agent->conductor->fleet;
+    ngx_http_a2a_call_t *call;
+
+    if (!ngx_http_a2a_names_fleet(&run->input)
+        || (fleet && ngx_http_a2a_fleet_has(fleet, &run->input.skill)))
+    {
+        ngx_http_a2a_delegation_post(run);
+        return;
+    }
+
+    /* this worker had no list to check by, as just after a reload */
+
+    call = ngx_http_a2a_fleet_call(run->pool, run->agent, &run->origin);
+    if (call == NULL) {
+        ngx_http_a2a_run_fail(run, "out of memory");
+        return;
+    }
+
+    call->vars = &run->vars;
+    call->done = ngx_http_a2a_delegation_listed;
+    call->data = run;
+
+    ngx_http_a2a_call_start(call);
+}
+
+
+static void
+ngx_http_a2a_delegation_listed(ngx_http_a2a_call_t *call)
+{
+    ngx_array_t        *fleet;
+    ngx_http_a2a_run_t *run = call->data;
+
+    static ngx_str_t unknown =
+        ngx_string("Unknown skill: no runner of the Conductor hub offers it");
+
+    fleet = ngx_http_a2a_fleet_read(run->agent->conductor, call, run->pool);
+
+    if (fleet == NULL) {
+        ngx_http_a2a_run_fail(run, "Conductor hub did not list its runners");
+
+    } else if (ngx_http_a2a_fleet_has(fleet, &run->input.skill)) {
+        ngx_http_a2a_delegation_post(run);
+
+    } else {
+        ngx_http_a2a_run_finish(run, NGX_HTTP_A2A_REJECTED, &unknown, NULL);
+    }
+}
+
+
+static void
+ngx_http_a2a_delegation_post(ngx_http_a2a_run_t *run)
 {
     json_t              *options;
     ngx_str_t            prompt;

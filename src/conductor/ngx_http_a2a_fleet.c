@@ -43,6 +43,22 @@ ngx_http_a2a_conductor_skills(ngx_http_a2a_agent_t *agent, ngx_uint_t *edition)
 }
 
 
+ngx_uint_t
+ngx_http_a2a_fleet_has(ngx_array_t *skills, ngx_str_t *id)
+{
+    ngx_uint_t            i;
+    ngx_http_a2a_skill_t *skill = skills->elts;
+
+    for (i = 0; i < skills->nelts; i++) {
+        if (ngx_http_a2a_equal(&skill[i].id, id)) {
+            return 1;
+        }
+    }
+
+    return 0;
+}
+
+
 void
 ngx_http_a2a_fleet_start(ngx_http_a2a_conductor_t *hub)
 {
@@ -79,8 +95,7 @@ ngx_http_a2a_fleet_fetch(ngx_event_t *ev)
     hub->fetch_pool = ngx_create_pool(1024, ev->log);
 
     call = hub->fetch_pool
-               ? ngx_http_a2a_hub_call(hub->fetch_pool, hub->agent, NULL,
-                                       NGX_HTTP_GET, "/v1/runners", 0)
+               ? ngx_http_a2a_fleet_call(hub->fetch_pool, hub->agent, NULL)
                : NULL;
 
     if (call == NULL) {
@@ -281,13 +296,13 @@ ngx_http_a2a_fleet_describe(ngx_pool_t *pool, ngx_http_a2a_offer_t *offer,
 
 static ngx_array_t *
 ngx_http_a2a_fleet_build(ngx_http_a2a_conductor_t *hub, ngx_pool_t *pool,
-                         json_t *runners)
+                         ngx_pool_t *scratch, json_t *runners)
 {
     size_t                i;
     ngx_array_t           offers, *fleet;
     ngx_http_a2a_skill_t *skill;
 
-    if (ngx_array_init(&offers, hub->fetch_pool, NGX_HTTP_A2A_FLEET_SKILLS,
+    if (ngx_array_init(&offers, scratch, NGX_HTTP_A2A_FLEET_SKILLS,
                        sizeof(ngx_http_a2a_offer_t))
         != NGX_OK)
     {
@@ -344,26 +359,25 @@ ngx_http_a2a_fleet_same(ngx_array_t *one, ngx_array_t *two)
 }
 
 
-static void
-ngx_http_a2a_fleet_fetched(ngx_http_a2a_call_t *call)
+ngx_array_t *
+ngx_http_a2a_fleet_read(ngx_http_a2a_conductor_t *hub,
+                        ngx_http_a2a_call_t *call, ngx_pool_t *pool)
 {
-    json_t                   *runners;
-    ngx_pool_t               *pool;
-    ngx_array_t              *fleet;
-    ngx_http_a2a_conductor_t *hub = call->data;
+    json_t      *runners;
+    ngx_array_t *fleet;
 
     runners =
         (call->result == NGX_HTTP_A2A_CALL_OK && call->status == NGX_HTTP_OK)
-            ? ngx_http_a2a_json_parse(hub->fetch_pool, &call->reply.str, NULL)
+            ? ngx_http_a2a_json_parse(call->pool, &call->reply.str, NULL)
             : NULL;
 
-    pool =
-        json_is_array(runners) ? ngx_create_pool(2048, hub->refresh.log) : NULL;
-    fleet = pool ? ngx_http_a2a_fleet_build(hub, pool, runners) : NULL;
+    fleet = json_is_array(runners)
+                ? ngx_http_a2a_fleet_build(hub, pool, call->pool, runners)
+                : NULL;
 
     if (fleet == NULL) {
         ngx_log_error(
-            NGX_LOG_WARN, hub->refresh.log, 0,
+            NGX_LOG_WARN, pool->log, 0,
             "a2a got no list of runners from the Conductor hub \"%V\": %s, "
             "status %ui",
             &hub->target->text,
@@ -371,6 +385,20 @@ ngx_http_a2a_fleet_fetched(ngx_http_a2a_call_t *call)
                                                  : call->cause,
             call->status);
     }
+
+    return fleet;
+}
+
+
+static void
+ngx_http_a2a_fleet_fetched(ngx_http_a2a_call_t *call)
+{
+    ngx_pool_t               *pool;
+    ngx_array_t              *fleet;
+    ngx_http_a2a_conductor_t *hub = call->data;
+
+    pool = ngx_create_pool(2048, hub->refresh.log);
+    fleet = pool ? ngx_http_a2a_fleet_read(hub, call, pool) : NULL;
 
     hub->edition += !ngx_http_a2a_fleet_same(
         hub->fleet ? hub->fleet : hub->base, fleet ? fleet : hub->base);

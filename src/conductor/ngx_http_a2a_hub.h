@@ -77,6 +77,18 @@ json_t *ngx_http_a2a_hub_metadata(ngx_pool_t *pool, ngx_str_t *metadata);
 void ngx_http_a2a_fleet_start(ngx_http_a2a_conductor_t *hub);
 void ngx_http_a2a_fleet_stop(ngx_http_a2a_conductor_t *hub);
 
+/* whether "id" is among "skills", an array of ngx_http_a2a_skill_t */
+ngx_uint_t ngx_http_a2a_fleet_has(ngx_array_t *skills, ngx_str_t *id);
+
+/* a call for the runners, not yet started; "origin" may be NULL */
+#define ngx_http_a2a_fleet_call(pool, agent, origin)                           \
+    ngx_http_a2a_hub_call(pool, agent, origin, NGX_HTTP_GET, "/v1/runners", 0)
+
+/* the skills that its answer offers, in "pool"; NULL, logged, for a bad one */
+ngx_array_t *ngx_http_a2a_fleet_read(ngx_http_a2a_conductor_t *hub,
+                                     ngx_http_a2a_call_t      *call,
+                                     ngx_pool_t               *pool);
+
 /* the subscription of the agent's namespace, for which workers compete */
 ngx_int_t ngx_http_a2a_follower_start(ngx_http_a2a_agent_t *agent);
 void      ngx_http_a2a_followers_stop(void);

@@ -93,7 +93,9 @@ ngx_http_a2a_delegate_refused(ngx_http_a2a_ctx_t      *ctx,
     /* the hub's doubts about our token are not about the caller's */
 
     if (status == 0) {
-        status = NGX_HTTP_SERVICE_UNAVAILABLE;
+        status = (task->head.state == NGX_HTTP_A2A_REJECTED)
+                     ? NGX_HTTP_BAD_REQUEST
+                     : NGX_HTTP_SERVICE_UNAVAILABLE;
 
     } else if (status < 400 || status > 599 || status == NGX_HTTP_UNAUTHORIZED
                || status == NGX_HTTP_FORBIDDEN || status == 407)

@@ -179,6 +179,9 @@ def test_cancel_reaches_the_hub_and_waits_for_it(fleet):
         ({"metadata": job()["metadata"]}, "messages"),
         (job(skill="smart-routing"), "conductor-cli-"),
         (job(skill="conductor-other"), "Unknown skill"),
+        (job(skill="conductor-cli-nope"), "Unknown skill"),
+        (job(skill="conductor-cli-review"), "Unknown skill"),
+        (job(skill="conductor-skill-gone"), "Unknown skill"),
         ({"messages": job()["messages"]}, "repo.url"),
         (job(mode=3), "metadata.conductor.mode"),
         (job(repo=REPO | {"base_ref": "x" * 5000}), "repo.base_ref"),
@@ -355,3 +358,30 @@ def test_a_stranger_cannot_reach_a_job_by_the_hubs_id_or_cancel_it(lab, login):
     assert stranger("CancelTask", "t_1").error["code"] == -32001
     assert stranger("CancelTask", id).status == 401
     assert not hub.requests("/v1/tasks/t_1/cancel")
+
+
+def test_a_worker_without_the_list_of_runners_asks_before_it_delegates(lab):
+    hub = Hub(lab)
+    gate = Gate()
+    hub.mock.on("/v1/runners", Reply([], hold=gate))
+    ng = lab.nginx(conf(hub))
+    ng.headers = {"Authorization": "Bearer ops-secret"}
+    gate.wait_reached()
+
+    hub.mock.on("/v1/runners", Reply({}, 500))
+    assert ng.post(TASKS, job(skill="conductor-cli-codex")).status == 503
+
+    hub.mock.on("/v1/runners", Reply([{"capabilities": {"clis": [{"profile": "codex"}]}}]))
+    reply = ng.post(TASKS, job(skill="conductor-cli-nope"))
+    assert reply.status == 400 and "Unknown skill" in reply.json["error"]
+    assert not hub.requests("/v1/tasks")
+    assert delegate(ng, skill="conductor-cli-codex") == "t_1"
+
+    # With a list, the refusal comes before there is a task.
+    gate.open()
+    wait_for(
+        lambda: (
+            "error" in (r := ng.rpc("message/send", job(skill="conductor-cli-x")).json)
+            and r["error"]["message"] == "Unknown skill: conductor-cli-x"
+        )
+    )
