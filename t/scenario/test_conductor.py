@@ -385,3 +385,12 @@ def test_a_worker_without_the_list_of_runners_asks_before_it_delegates(lab):
             and r["error"]["message"] == "Unknown skill: conductor-cli-x"
         )
     )
+
+
+def test_on_an_open_endpoint_only_a_manage_key_delegates(lab):
+    hub = Hub(lab)
+    ng = start(lab, "memory", hub, extra="a2a_require_key off; a2a_require_login off;")
+    assert ng.post(TASKS, job(), key="app-secret").status == 403
+    assert ng.rpc("message/send", job(skill="conductor"), key="app-secret").status == 403
+    assert not hub.requests("/v1/tasks")
+    assert delegate(ng) == "t_1"

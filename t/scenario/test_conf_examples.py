@@ -12,6 +12,7 @@ import pytest
 from harness import Gate, Reply, chat, chat_error, wait_for
 from harness.nginx import MODULE
 from harness.util import ROOT
+from omniroute import SESSION, OmniRoute
 
 EXAMPLES = ROOT / "conf-examples"
 CARD = "/.well-known/agent-card.json"
@@ -96,9 +97,30 @@ def test_gateway(lab, run):
     nginx = run("gateway", {"127.0.0.1:20128": gateway.address})
 
     assert answer(send(nginx, key="app-secret")) == "echo: Hello"
-    assert gateway.requests[0].headers["Authorization"] == "Bearer gateway-secret"
-    assert send(nginx, key="gateway-secret").status == 401
+    assert gateway.requests[0].headers["Authorization"] == "Bearer app-secret"
+    assert send(nginx, key="gateway-secret").status == send(nginx).status == 401
     assert nginx.get("/api/a2a/tasks", key="ops-secret").json["total"] == 1
+
+
+def test_omniroute_dashboard(lab, run):
+    gateway = OmniRoute(lab)
+    nginx = run("omniroute-dashboard", {"127.0.0.1:20128": gateway.mock.address})
+    session = {"Cookie": f"theme=dark; {SESSION}", "Sec-Fetch-Site": "same-origin"}
+
+    task = send(nginx, key="app-secret").result["task"]["id"]
+    assert [t["id"] for t in nginx.get("/api/a2a/tasks", headers=session).json["tasks"]] == [task]
+    assert answer(send(nginx, headers=session)) == "Hello"
+    assert nginx.get("/api/settings", headers=session).json["requireLogin"] is True
+
+    assert send(nginx, headers=session | {"Sec-Fetch-Site": "cross-site"}).status == 403
+    for stranger in ({}, {"Cookie": "auth_token=stale"}):
+        assert nginx.get("/api/a2a/tasks", headers=stranger).status == 401
+        assert nginx.get("/api/a2a/tasks", headers=stranger, key="app-secret").status == 403
+        assert nginx.get(CARD, headers=stranger).status == 200
+
+    # With no login, a cookie proves nothing.
+    gateway.require_login = False
+    assert nginx.get("/api/a2a/tasks", headers={"Cookie": "auth_token=any"}).status == 401
 
 
 def test_providers(lab, run):

@@ -71,6 +71,37 @@ def test_quota_is_what_was_used(routed):
     )
 
 
+def test_a_provider_that_is_down_is_never_recommended(lab):
+    good, bad = lab.mock(), lab.mock(chat_error(500, "boom"))
+    ng = lab.nginx(
+        "a2a on; a2a_key ann ann-secret;",
+        f"""
+        a2a_provider down {{ url {bad.url}/v1; free; breaker failures=1 open=1h; model m; }}
+        a2a_provider up {{ url {good.url}/v1; quota requests=5 per=1h; model m input=1 output=1; }}
+        a2a_combo thrifty down/m;
+        """,
+    )
+    assert report(ng, "quota-management", "best")[1]["providers"] == ["down", "up"]
+    assert send(ng, "smart-routing", "hi", model="down/m").error
+    assert send(ng, "smart-routing", "hi", model="up/m").result
+
+    text, meta = report(ng, "quota-management", "best")
+    assert [(row["provider"], row["available"]) for row in meta["quotas"]] == [
+        ("up", True),
+        ("down", False),
+    ]
+    assert "2. down: no known limit, but it is down" in text
+    _, meta = report(ng, "quota-management", "free")
+    assert (meta["combos"], meta["freeProviders"]) == ([], [])
+
+    # Two providers' models of one name stay apart.
+    rows = report(ng, "cost-analysis")[1]["modelCosts"]
+    assert [(row["provider"], row["id"], row["requests"]) for row in rows] == [
+        ("up", "m", 1),
+        ("down", "m", 1),
+    ]
+
+
 def test_discovery_ranks_by_measured_health(routed):
     text, meta = report(routed, "provider-discovery", "I need vision")
     assert (meta["capability"], meta["recommendedProvider"]) == ("images", "acme")
@@ -172,9 +203,12 @@ REPORTS = {
 
 @pytest.fixture(scope="module")
 def fronting(module_lab):
-    gateway = module_lab.mock(
-        lambda request: Reply(REPORTS[request.path]) if request.path in REPORTS else chat("ok")
-    )
+    def answer(request):
+        if request.method == "POST":
+            return chat("ok")
+        return Reply(REPORTS[request.path]) if request.path in REPORTS else Reply({}, 404)
+
+    gateway = module_lab.mock(answer)
     ng = module_lab.nginx(
         f"""
         {KEYS}
@@ -204,7 +238,8 @@ def test_a_gateways_reports_are_read_with_the_callers_key(gateway):
     assert report(ng, "quota-management", "free")[1]["freeCombos"] == 2
 
     _, meta = report(ng, "cost-analysis", "today")
-    assert mock.requests[-1].query.startswith("range=1d&")
+    (asked,) = [request for request in mock.requests if request.path == "/api/usage/analytics"]
+    assert asked.query.startswith("range=1d&")
     assert (meta["totalCost"], meta["totalRequests"], len(meta["savings"])) == (1.25, 40, 3)
     assert meta["providerCosts"][0] == {"id": "dear", "requests": 10, "cost": 1, "tokens": 100}
 

@@ -6,15 +6,18 @@
 #define _NGX_HTTP_A2A_COST_H_INCLUDED_
 
 
-#include "skill/report/ngx_http_a2a_reporting.h"
+#include "skill/report/ngx_http_a2a_behind.h"
 #include "store/ngx_http_a2a_store.h"
 
 
 typedef struct {
-    ngx_str_node_t       node; /* its string is the id */
+    ngx_str_node_t       node; /* its string is PROVIDER or PROVIDER/MODEL */
+    ngx_str_t            provider;
+    ngx_str_t            model; /* empty in a provider's sum */
     int64_t              requests;
     int64_t              unpriced;
     int64_t              tokens;
+    int64_t              paid_tokens; /* of the rows that have a cost */
     ngx_http_a2a_money_t cost;
 } ngx_http_a2a_spend_t;
 
@@ -37,11 +40,12 @@ typedef struct {
     double                fallbacks;
     ngx_http_a2a_spends_t providers;
     ngx_http_a2a_spends_t models;
+    ngx_uint_t            estimates; /* written so far */
 
     unsigned from_gateway:1; /* it has answered for the calls made to it */
     unsigned partial:1;
 
-    char args[64];
+    u_char args[64];
 } ngx_http_a2a_cost_report_t;
 
 

@@ -99,24 +99,42 @@ ngx_http_a2a_spend_add(ngx_http_a2a_spend_t *sum, ngx_http_a2a_spend_t *row)
     sum->requests += row->requests;
     sum->unpriced += row->unpriced;
     sum->tokens += row->tokens;
+    sum->paid_tokens += row->cost ? row->tokens : 0;
     sum->cost += ngx_min(row->cost, INT64_MAX - sum->cost);
 }
 
 
+/* "model" is NULL for a provider's sum */
+
 static ngx_int_t
-ngx_http_a2a_spends_add(ngx_http_a2a_spends_t *spends, ngx_str_t *id,
-                        ngx_http_a2a_spend_t *row)
+ngx_http_a2a_spends_add(ngx_http_a2a_spends_t *spends, ngx_str_t *provider,
+                        ngx_str_t *model, ngx_http_a2a_spend_t *row)
 {
     uint32_t              hash;
+    ngx_str_t             id;
     ngx_http_a2a_spend_t *sum, **slot;
 
     static ngx_str_t unknown = ngx_string("unknown");
 
-    id = id->len ? id : &unknown;
-    hash = ngx_murmur_hash2(id->data, id->len);
+    provider = provider->len ? provider : &unknown;
+    id = *provider;
 
-    sum =
-        (ngx_http_a2a_spend_t *) ngx_str_rbtree_lookup(&spends->tree, id, hash);
+    if (model) {
+        model = model->len ? model : &unknown;
+
+        id.len = provider->len + 1 + model->len;
+        id.data = ngx_pnalloc(spends->all.pool, id.len);
+        if (id.data == NULL) {
+            return NGX_ERROR;
+        }
+
+        ngx_sprintf(id.data, "%V/%V", provider, model);
+    }
+
+    hash = ngx_murmur_hash2(id.data, id.len);
+
+    sum = (ngx_http_a2a_spend_t *) ngx_str_rbtree_lookup(&spends->tree, &id,
+                                                         hash);
 
     if (sum == NULL) {
         sum = ngx_pcalloc(spends->all.pool, sizeof(ngx_http_a2a_spend_t));
@@ -128,7 +146,9 @@ ngx_http_a2a_spends_add(ngx_http_a2a_spends_t *spends, ngx_str_t *id,
 
         *slot = sum;
 
-        sum->node.str = *id;
+        sum->provider = *provider;
+        sum->model = model ? *model : sum->model;
+        sum->node.str = id;
         sum->node.node.key = hash;
 
         ngx_rbtree_insert(&spends->tree, &sum->node.node);
@@ -205,60 +225,103 @@ ngx_http_a2a_cost_recalled(ngx_http_a2a_op_t *op)
 static void
 ngx_http_a2a_cost_ask(ngx_http_a2a_cost_report_t *c)
 {
-    ngx_http_a2a_target_t *source;
+    ngx_str_t *args = &c->report.args;
 
-    source = ngx_http_a2a_report_source(&c->report);
+    args->data = c->args;
+    args->len = ngx_sprintf(c->args, "range=%s&presets=1d,7d,30d,90d,ytd",
+                            c->range_name)
+                - c->args;
 
-    if (source == NULL) {
-        ngx_http_a2a_cost_fetched(&c->report, NULL);
-        return;
-    }
-
-    ngx_sprintf((u_char *) c->args, "range=%s&presets=1d,7d,30d,90d,ytd%Z",
-                c->range_name);
-
-    ngx_http_a2a_report_fetch(&c->report, source, "/usage/analytics", c->args,
-                              ngx_http_a2a_cost_fetched);
+    ngx_http_a2a_report_ask(&c->report, NGX_HTTP_A2A_SOURCE_ANALYTICS,
+                            ngx_http_a2a_extra(MODELS)
+                                | ngx_http_a2a_extra(PRICES),
+                            ngx_http_a2a_cost_fetched);
 }
 
+
+/* OmniRoute gives 0 where it has no price; only failed calls use no tokens */
 
 static void
 ngx_http_a2a_cost_row(json_t *item, const char *requests, const char *cost,
                       ngx_http_a2a_spend_t *row)
 {
-    json_t *value;
+    int64_t tokens;
 
-    value = json_object_get(item, cost);
+    tokens = ngx_http_a2a_report_count(item, "totalTokens");
 
     row->requests = ngx_max(ngx_http_a2a_report_count(item, requests), 0);
-    row->tokens = ngx_max(ngx_http_a2a_report_count(item, "totalTokens"), 0);
+    row->tokens = ngx_max(tokens, 0);
+    row->cost = ngx_http_a2a_report_money(item, cost);
 
-    row->cost = json_is_number(value)
-                    ? ngx_http_a2a_money_from(json_number_value(value))
-                    : NGX_HTTP_A2A_UNKNOWN;
-
-    row->unpriced = (row->cost < 0) ? row->requests : 0;
+    row->unpriced =
+        (row->cost < 0 || (row->cost == 0 && tokens)) ? row->requests : 0;
     row->cost = ngx_max(row->cost, 0);
 }
 
 
 static ngx_int_t
-ngx_http_a2a_cost_rows(ngx_http_a2a_spends_t *spends, json_t *list,
-                       const char *key)
+ngx_http_a2a_cost_rows(ngx_http_a2a_cost_report_t *c, json_t *reply)
 {
     size_t               i;
-    json_t              *item;
-    ngx_str_t            id;
-    ngx_http_a2a_spend_t row;
+    json_t              *models, *list, *item;
+    ngx_str_t            provider, model;
+    ngx_http_a2a_spend_t row, unpriced;
+
+    ngx_memzero(&unpriced, sizeof(unpriced));
+
+    /* prices are a model's, so its rows tell best which calls had none */
+
+    models = json_object_get(reply, "byModel");
+
+    if (json_array_size(models)) {
+        c->total.unpriced = 0;
+    }
+
+    for (i = 0;
+         i < NGX_HTTP_A2A_REPORT_ROWS && (item = json_array_get(models, i));
+         i++)
+    {
+        (void) ngx_http_a2a_json_text(json_object_get(item, "provider"),
+                                      &provider);
+        (void) ngx_http_a2a_json_text(json_object_get(item, "model"), &model);
+
+        ngx_http_a2a_cost_row(item, "requests", "cost", &row);
+
+        if (row.unpriced
+            && ngx_http_a2a_behind_is_free(&c->report, &provider, &model)) {
+            row.unpriced = 0;
+        }
+
+        unpriced.unpriced = row.unpriced;
+        c->total.unpriced += row.unpriced;
+
+        if (ngx_http_a2a_spends_add(&c->models, &provider, &model, &row)
+                != NGX_OK
+            || (row.unpriced && provider.len
+                && ngx_http_a2a_spends_add(&c->providers, &provider, NULL,
+                                           &unpriced)
+                       != NGX_OK))
+        {
+            return NGX_ERROR;
+        }
+    }
+
+    list = json_object_get(reply, "byProvider");
 
     for (i = 0;
          i < NGX_HTTP_A2A_REPORT_ROWS && (item = json_array_get(list, i)); i++)
     {
-        (void) ngx_http_a2a_json_text(json_object_get(item, key), &id);
+        (void) ngx_http_a2a_json_text(json_object_get(item, "provider"),
+                                      &provider);
 
         ngx_http_a2a_cost_row(item, "requests", "cost", &row);
 
-        if (ngx_http_a2a_spends_add(spends, &id, &row) != NGX_OK) {
+        if (json_array_size(models)) {
+            row.unpriced = 0;
+        }
+
+        if (ngx_http_a2a_spends_add(&c->providers, &provider, NULL, &row)
+            != NGX_OK) {
             return NGX_ERROR;
         }
     }
@@ -292,16 +355,7 @@ ngx_http_a2a_cost_fetched(ngx_http_a2a_report_t *report, json_t *reply)
 
     op = ngx_http_a2a_op(run->agent->space, run->pool, NGX_HTTP_A2A_OP_USAGE);
 
-    if (op == NULL
-        || (summary
-            && (ngx_http_a2a_cost_rows(&c->providers,
-                                       json_object_get(reply, "byProvider"),
-                                       "provider")
-                    != NGX_OK
-                || ngx_http_a2a_cost_rows(
-                       &c->models, json_object_get(reply, "byModel"), "model")
-                       != NGX_OK)))
-    {
+    if (op == NULL || (summary && ngx_http_a2a_cost_rows(c, reply) != NGX_OK)) {
         ngx_http_a2a_run_fail(run, "out of memory");
         return;
     }
@@ -359,15 +413,20 @@ ngx_http_a2a_cost_counted(ngx_http_a2a_op_t *op)
 
         ngx_http_a2a_spend_add(&c->total, &row);
 
-        if (ngx_http_a2a_spends_add(&c->providers, &usage->provider, &row)
+        if (ngx_http_a2a_spends_add(&c->providers, &usage->provider, NULL, &row)
                 != NGX_OK
-            || ngx_http_a2a_spends_add(&c->models, &usage->model, &row)
+            || ngx_http_a2a_spends_add(&c->models, &usage->provider,
+                                       &usage->model, &row)
                    != NGX_OK)
         {
             ngx_http_a2a_run_fail(run, "out of memory");
             return;
         }
     }
+
+    /* a key that may not see the gateway's books still has its calls in ours */
+
+    c->report.stands = c->report.forbidden && c->total.requests;
 
     ngx_http_a2a_cost_write(c);
 }

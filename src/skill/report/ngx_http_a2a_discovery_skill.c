@@ -1,19 +1,19 @@
 
 /* provider-discovery: which providers have a capability, best first. */
 
-#include "skill/report/ngx_http_a2a_reporting.h"
+#include "skill/report/ngx_http_a2a_behind.h"
 
 
 #define NGX_HTTP_A2A_DISCOVERY_TOP 10
 
-/* of a gateway: providers, and capabilities of each */
-#define NGX_HTTP_A2A_DISCOVERY_OWNERS 256
-#define NGX_HTTP_A2A_DISCOVERY_TAGS   32
+/* the most capabilities of one provider */
+#define NGX_HTTP_A2A_DISCOVERY_TAGS 32
 
 
 typedef struct {
     ngx_str_t                id;
     ngx_http_a2a_provider_t *provider;     /* the gateway, for one behind it */
+    ngx_http_a2a_behind_t   *behind;       /* or NULL */
     ngx_array_t              capabilities; /* ngx_str_t */
     ngx_uint_t               models;
     const char              *health;
@@ -108,7 +108,6 @@ ngx_http_a2a_discovery_spell(ngx_str_t *name)
 static void
 ngx_http_a2a_discovery_start(ngx_http_a2a_run_t *run)
 {
-    ngx_http_a2a_provider_t  *gateway = run->agent->gateway;
     ngx_http_a2a_discovery_t *d;
 
     d = ngx_http_a2a_report_begin(run, sizeof(ngx_http_a2a_discovery_t));
@@ -127,13 +126,12 @@ ngx_http_a2a_discovery_start(ngx_http_a2a_run_t *run)
             NGX_HTTP_A2A_CAPABILITIES)];
     }
 
-    if (gateway) {
-        ngx_http_a2a_report_fetch(&d->report, gateway->target, "/models", NULL,
-                                  ngx_http_a2a_discovery_write);
-
-    } else {
-        ngx_http_a2a_discovery_write(&d->report, NULL);
-    }
+    ngx_http_a2a_report_ask(
+        &d->report, NGX_HTTP_A2A_SOURCE_MODELS,
+        ngx_http_a2a_extra(HEALTH) | ngx_http_a2a_extra(QUOTA)
+            | ngx_http_a2a_extra(ACCOUNTS) | ngx_http_a2a_extra(PRICES)
+            | ngx_http_a2a_extra(FREE),
+        ngx_http_a2a_discovery_write);
 }
 
 
@@ -176,8 +174,6 @@ ngx_http_a2a_discovery_add(ngx_http_a2a_discovery_t *d,
                            ngx_http_a2a_provider_t *provider, ngx_str_t *id)
 {
     ngx_http_a2a_found_t *found;
-    ngx_http_a2a_quota_t *quota;
-    ngx_http_a2a_health_t health;
 
     found = ngx_array_push(&d->found);
 
@@ -191,43 +187,34 @@ ngx_http_a2a_discovery_add(ngx_http_a2a_discovery_t *d,
 
     found->id = *id;
     found->provider = provider;
+    found->behind = NULL;
     found->models = 0;
     found->position = d->found.nelts;
     found->health = "unknown";
     found->active = 1;
-    found->rank = 0;
+    found->rank = 10;
 
-    /* the gateway's own state says nothing of any one provider behind it */
+    return found;
+}
 
-    if (provider->gateway) {
-        return found;
-    }
 
-    ngx_http_a2a_health(provider, &health);
-
-    quota = ngx_http_a2a_tightest(health.quotas, health.nquotas);
-
-    found->active = !health.cooling_for && !(quota && quota->remaining == 0);
-
-    if (health.breaker == NGX_HTTP_A2A_BREAKER_OPEN) {
+static void
+ngx_http_a2a_found_judge(ngx_http_a2a_found_t *found, ngx_uint_t breaker,
+                         ngx_uint_t called)
+{
+    if (breaker == NGX_HTTP_A2A_BREAKER_OPEN) {
         found->health = "down";
         found->active = 0;
         found->rank = -100;
 
-    } else if (health.breaker == NGX_HTTP_A2A_BREAKER_HALF_OPEN
-               || health.failures) {
+    } else if (breaker == NGX_HTTP_A2A_BREAKER_HALF_OPEN) {
         found->health = "recovering";
         found->rank = 5;
 
-    } else if (health.last_success) {
+    } else if (called) {
         found->health = "healthy";
         found->rank = 20;
-
-    } else {
-        found->rank = 10;
     }
-
-    return found;
 }
 
 
@@ -239,12 +226,26 @@ ngx_http_a2a_discovery_own(ngx_http_a2a_discovery_t *d,
     ngx_array_t           *declared;
     ngx_http_a2a_run_t    *run = d->report.run;
     ngx_http_a2a_found_t  *found;
+    ngx_http_a2a_quota_t  *quota;
+    ngx_http_a2a_health_t  health;
     ngx_http_a2a_model_t **model = provider->models.elts;
 
     found = ngx_http_a2a_discovery_add(d, provider, &provider->name);
     if (found == NULL) {
         return NGX_ERROR;
     }
+
+    ngx_http_a2a_health(provider, &health);
+
+    quota = ngx_http_a2a_tightest(health.quotas, health.nquotas);
+
+    found->active = !health.cooling_for && !(quota && quota->remaining == 0);
+
+    if (health.failures && health.breaker == NGX_HTTP_A2A_BREAKER_CLOSED) {
+        health.breaker = NGX_HTTP_A2A_BREAKER_HALF_OPEN;
+    }
+
+    ngx_http_a2a_found_judge(found, health.breaker, health.last_success != 0);
 
     if (provider->any_model) {
         ngx_http_a2a_found_learn(found, *ngx_http_a2a_capability_chat);
@@ -278,53 +279,13 @@ ngx_http_a2a_discovery_own(ngx_http_a2a_discovery_t *d,
 }
 
 
-/* one model of the gateway's list, for the provider that owns it */
-
-static ngx_int_t
-ngx_http_a2a_discovery_listed(ngx_http_a2a_discovery_t *d, json_t *model)
+static void
+ngx_http_a2a_found_listed(ngx_http_a2a_found_t *found, json_t *model)
 {
-    json_t               *declared, *value;
-    u_char               *slash;
-    ngx_str_t             id, owner, word;
-    ngx_uint_t            i;
-    const char           *key;
-    ngx_http_a2a_run_t   *run = d->report.run;
-    ngx_http_a2a_found_t *found = d->found.elts;
-
-    if (!ngx_http_a2a_json_text(json_object_get(model, "id"), &id)
-        || id.len > NGX_HTTP_A2A_ID_MAX
-        || !ngx_http_a2a_permits_name(run->agent, run->caller.key, &id))
-    {
-        return NGX_OK;
-    }
-
-    (void) ngx_http_a2a_json_text(json_object_get(model, "owned_by"), &owner);
-
-    if (owner.len == 0 || owner.len > NGX_HTTP_A2A_ID_MAX) {
-        slash = ngx_strlchr(id.data, id.data + id.len, '/');
-
-        owner = slash ? id : run->agent->gateway->name;
-        owner.len = slash ? (size_t) (slash - id.data) : owner.len;
-    }
-
-    for (i = d->report.providers.nelts; i < d->found.nelts; i++) {
-        if (ngx_http_a2a_equal(&found[i].id, &owner)) {
-            break;
-        }
-    }
-
-    if (i == d->report.providers.nelts + NGX_HTTP_A2A_DISCOVERY_OWNERS) {
-        return NGX_OK;
-    }
-
-    found = (i < d->found.nelts)
-                ? &found[i]
-                : ngx_http_a2a_discovery_add(d, run->agent->gateway, &owner);
-    if (found == NULL) {
-        return NGX_ERROR;
-    }
-
-    found->models++;
+    json_t     *declared, *value;
+    ngx_str_t   word;
+    ngx_uint_t  i;
+    const char *key;
 
     if (!ngx_http_a2a_json_text(json_object_get(model, "type"), &word)
         || ngx_http_a2a_is(&word, "model"))
@@ -348,6 +309,52 @@ ngx_http_a2a_discovery_listed(ngx_http_a2a_discovery_t *d, json_t *model)
 
         ngx_http_a2a_found_learn(found, word);
     }
+}
+
+
+static ngx_int_t
+ngx_http_a2a_discovery_behind(ngx_http_a2a_discovery_t *d,
+                              ngx_http_a2a_behind_t    *behind)
+{
+    ngx_uint_t             i, unlisted;
+    ngx_http_a2a_run_t    *run = d->report.run;
+    ngx_http_a2a_found_t  *found;
+    ngx_http_a2a_listed_t *listed = behind->models.elts;
+
+    /* one with no listed model, such as a local server, that has taken chats */
+
+    unlisted = behind->models.nelts == 0 && behind->exists && behind->breaker
+               && run->agent->models == NULL
+               && (run->caller.key == NULL || run->caller.key->models == NULL);
+
+    if (behind->models.nelts == 0 && !unlisted) {
+        return NGX_OK;
+    }
+
+    found = ngx_http_a2a_discovery_add(d, run->agent->gateway, &behind->id);
+    if (found == NULL) {
+        return NGX_ERROR;
+    }
+
+    found->behind = behind;
+    found->models = behind->models.nelts;
+    found->active = !ngx_http_a2a_is(&behind->token_status, "expired")
+                    && !ngx_http_a2a_behind_is_spent(behind);
+
+    /* with nothing known of them, they go after our own untried providers */
+
+    found->rank = d->report.replies[NGX_HTTP_A2A_SOURCE_HEALTH] ? 10 : 0;
+
+    ngx_http_a2a_found_judge(found, ngx_http_a2a_behind_state(behind),
+                             behind->breaker != NULL);
+
+    if (unlisted) {
+        ngx_http_a2a_found_learn(found, *ngx_http_a2a_capability_chat);
+    }
+
+    for (i = 0; i < behind->models.nelts; i++) {
+        ngx_http_a2a_found_listed(found, listed[i].item);
+    }
 
     return NGX_OK;
 }
@@ -357,6 +364,10 @@ static int ngx_libc_cdecl
 ngx_http_a2a_discovery_order(const void *one, const void *two)
 {
     const ngx_http_a2a_found_t *a = one, *b = two;
+
+    if (a->active != b->active) {
+        return a->active ? -1 : 1;
+    }
 
     if (a->rank != b->rank) {
         return a->rank > b->rank ? -1 : 1;
@@ -370,35 +381,60 @@ static void
 ngx_http_a2a_discovery_line(ngx_http_a2a_report_t *report,
                             ngx_http_a2a_found_t *found, ngx_uint_t place)
 {
-    const char         *auth;
+    ngx_int_t           free;
+    ngx_str_t          *name, auth, token = ngx_null_string;
     ngx_http_a2a_buf_t *text = &report->text, *meta = &report->metadata;
 
-    auth = ngx_http_a2a_provider_auth(found->provider);
+    name = ngx_http_a2a_behind_name(report, &found->id);
+    free = found->behind ? found->behind->free : found->provider->free;
+
+    if (found->behind && found->behind->auth.len) {
+        auth = found->behind->auth;
+
+    } else {
+        auth.data = (u_char *) ngx_http_a2a_provider_auth(found->provider);
+        auth.len = ngx_strlen(auth.data);
+    }
+
+    if (found->behind && ngx_http_a2a_is(&auth, "oauth")) {
+        token = found->behind->token_status;
+    }
 
     ngx_http_a2a_buf_printf(text, "%ui. ", place);
-    ngx_http_a2a_markdown(text, &found->id);
-    ngx_http_a2a_buf_printf(
-        text, ": health %s, %ui model%s, %sauthentication %s (", found->health,
-        found->models, found->models == 1 ? "" : "s",
-        found->provider->free ? "free, " : "", auth);
+    ngx_http_a2a_markdown(text, name);
+    ngx_http_a2a_buf_printf(text, ": health %s, %ui model%s, %sauthentication ",
+                            found->health, found->models,
+                            found->models == 1 ? "" : "s",
+                            free != 1       ? ""
+                            : found->behind ? "free tier, "
+                                            : "free, ");
+    ngx_http_a2a_markdown(text, &auth);
+
+    if (token.len) {
+        ngx_http_a2a_buf_literal(text, ", token ");
+        ngx_http_a2a_markdown(text, &token);
+    }
+
+    ngx_http_a2a_buf_literal(text, " (");
     ngx_http_a2a_markdown_list(text, &found->capabilities);
     ngx_http_a2a_buf_literal(text, ")\n");
 
     ngx_http_a2a_json_object(meta, NULL);
     ngx_http_a2a_json_string(meta, "id", &found->id);
-    ngx_http_a2a_json_string(meta, "name", &found->id);
+    ngx_http_a2a_json_string(meta, "name", name);
     ngx_http_a2a_json_strings(meta, "capabilities", &found->capabilities);
     ngx_http_a2a_json_bool(meta, "configured", 1);
     ngx_http_a2a_json_bool(meta, "active", found->active);
     ngx_http_a2a_json_cstring(meta, "health", found->health);
     ngx_http_a2a_json_int(meta, "modelCount", found->models);
-    ngx_http_a2a_json_cstring(meta, "auth", auth);
+    ngx_http_a2a_json_string(meta, "auth", &auth);
+    ngx_http_a2a_json_optional(meta, "tokenStatus", &token);
 
-    if (found->provider->gateway) {
+    if (free < 0) {
         ngx_http_a2a_json_null(meta, "free");
 
     } else {
-        ngx_http_a2a_json_bool(meta, "free", found->provider->free);
+        ngx_http_a2a_json_bool(meta, "free", free);
     }
 
     ngx_http_a2a_json_object_end(meta);
@@ -408,9 +444,9 @@ ngx_http_a2a_discovery_line(ngx_http_a2a_report_t *report,
 /* leaves those that have the capability, best first */
 
 static ngx_int_t
-ngx_http_a2a_discovery_rank(ngx_http_a2a_discovery_t *d, json_t *models)
+ngx_http_a2a_discovery_rank(ngx_http_a2a_discovery_t *d)
 {
-    json_t                   *model;
+    ngx_http_a2a_behind_t    *behind = d->report.behind.elts;
     ngx_uint_t                i, n;
     ngx_http_a2a_found_t     *found;
     ngx_http_a2a_provider_t **provider = d->report.providers.elts;
@@ -426,8 +462,8 @@ ngx_http_a2a_discovery_rank(ngx_http_a2a_discovery_t *d, json_t *models)
         }
     }
 
-    for (i = 0; (model = json_array_get(models, i)); i++) {
-        if (ngx_http_a2a_discovery_listed(d, model) != NGX_OK) {
+    for (i = 0; i < d->report.behind.nelts; i++) {
+        if (ngx_http_a2a_discovery_behind(d, &behind[i]) != NGX_OK) {
             return NGX_ERROR;
         }
     }
@@ -436,8 +472,7 @@ ngx_http_a2a_discovery_rank(ngx_http_a2a_discovery_t *d, json_t *models)
 
     for (i = 0, n = 0; i < d->found.nelts; i++) {
         if (ngx_http_a2a_found_can(&found[i], &d->capability)) {
-            found[i].rank +=
-                30 * found[i].active + ngx_min(found[i].models, 25);
+            found[i].rank += ngx_min(found[i].models, 25);
             found[n++] = found[i];
         }
     }
@@ -458,10 +493,9 @@ ngx_http_a2a_discovery_write(ngx_http_a2a_report_t *report, json_t *reply)
     ngx_http_a2a_found_t     *found;
     ngx_http_a2a_discovery_t *d = (ngx_http_a2a_discovery_t *) report;
 
-    if (ngx_http_a2a_discovery_rank(
-            d, ngx_http_a2a_report_expect(report, reply, "data", JSON_ARRAY))
-        != NGX_OK)
-    {
+    (void) ngx_http_a2a_report_expect(report, reply, "data", JSON_ARRAY);
+
+    if (ngx_http_a2a_discovery_rank(d) != NGX_OK) {
         ngx_http_a2a_run_fail(report->run, "out of memory");
         return;
     }
@@ -479,7 +513,8 @@ ngx_http_a2a_discovery_write(ngx_http_a2a_report_t *report, json_t *reply)
 
     if (n && found->active) {
         ngx_http_a2a_buf_literal(text, "Recommended: ");
-        ngx_http_a2a_markdown(text, &found->id);
+        ngx_http_a2a_markdown(text,
+                              ngx_http_a2a_behind_name(report, &found->id));
         ngx_http_a2a_buf_literal(text, "\n\n");
         ngx_http_a2a_json_string(meta, "recommendedProvider", &found->id);
 

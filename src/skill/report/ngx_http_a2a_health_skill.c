@@ -1,12 +1,12 @@
 
 /* health-report: what this host has measured, and what the gateway says. */
 
-#include "skill/report/ngx_http_a2a_reporting.h"
+#include "skill/report/ngx_http_a2a_behind.h"
 
 
 typedef struct {
     ngx_http_a2a_report_t report;
-    json_t               *health; /* the gateway's, or NULL */
+    json_t               *health; /* the gateway's, if it lists providers */
 
     /* the items of the two lists in the metadata, and their lines of text */
     ngx_http_a2a_buf_t degraded;
@@ -18,6 +18,7 @@ typedef struct {
     ngx_uint_t untested;
     ngx_uint_t lockouts;
     ngx_uint_t queued;
+    ngx_uint_t explained; /* the gateway has named trouble behind it */
 
     uint64_t    attempts;
     uint64_t    faults;
@@ -26,10 +27,8 @@ typedef struct {
 
 
 static void ngx_http_a2a_health_start(ngx_http_a2a_run_t *run);
-static void ngx_http_a2a_health_fetched(ngx_http_a2a_report_t *report,
-                                        json_t                *reply);
 static void ngx_http_a2a_health_write(ngx_http_a2a_report_t *report,
-                                      json_t                *telemetry);
+                                      json_t                *reply);
 
 
 const ngx_http_a2a_worker_t ngx_http_a2a_health_worker = {
@@ -41,7 +40,6 @@ static void
 ngx_http_a2a_health_start(ngx_http_a2a_run_t *run)
 {
     ngx_http_a2a_report_t *report;
-    ngx_http_a2a_target_t *source;
 
     report =
         ngx_http_a2a_report_begin(run, sizeof(ngx_http_a2a_health_report_t));
@@ -49,42 +47,24 @@ ngx_http_a2a_health_start(ngx_http_a2a_run_t *run)
         return;
     }
 
-    source = ngx_http_a2a_report_source(report);
-
-    if (source) {
-        ngx_http_a2a_report_fetch(report, source, "/monitoring/health", NULL,
-                                  ngx_http_a2a_health_fetched);
-
-    } else {
-        ngx_http_a2a_health_write(report, NULL);
-    }
-}
-
-
-static void
-ngx_http_a2a_health_fetched(ngx_http_a2a_report_t *report, json_t *reply)
-{
-    if (ngx_http_a2a_report_expect(report, reply, "providerHealth", JSON_OBJECT)
-        == NULL)
-    {
-        ngx_http_a2a_health_write(report, NULL);
-        return;
-    }
-
-    ((ngx_http_a2a_health_report_t *) report)->health = reply;
-
-    ngx_http_a2a_report_fetch(report, ngx_http_a2a_report_source(report),
-                              "/telemetry/summary", NULL,
-                              ngx_http_a2a_health_write);
+    ngx_http_a2a_report_ask(report, NGX_HTTP_A2A_SOURCE_HEALTH,
+                            ngx_http_a2a_extra(MODELS)
+                                | ngx_http_a2a_extra(TELEMETRY)
+                                | ngx_http_a2a_extra(QUOTA),
+                            ngx_http_a2a_health_write);
 }
 
 
 /* opens the provider's item, for the caller to end after "lastFailure" */
 
 static void
-ngx_http_a2a_health_degraded(ngx_http_a2a_health_report_t *h, ngx_str_t *name,
+ngx_http_a2a_health_degraded(ngx_http_a2a_health_report_t *h, ngx_str_t *id,
                              ngx_str_t *state, int64_t failures, int64_t wait)
 {
+    ngx_str_t *name;
+
+    name = ngx_http_a2a_behind_name(&h->report, id);
+
     h->ndegraded++;
 
     ngx_http_a2a_buf_literal(&h->lines, "- ");
@@ -104,7 +84,8 @@ ngx_http_a2a_health_degraded(ngx_http_a2a_health_report_t *h, ngx_str_t *name,
     ngx_http_a2a_buf_literal(&h->lines, "\n");
 
     ngx_http_a2a_json_object(&h->degraded, NULL);
-    ngx_http_a2a_json_string(&h->degraded, "provider", name);
+    ngx_http_a2a_json_string(&h->degraded, "provider", id);
+    ngx_http_a2a_json_string(&h->degraded, "name", name);
     ngx_http_a2a_json_string(&h->degraded, "state", state);
     ngx_http_a2a_report_figure(&h->degraded, "failures", failures);
     ngx_http_a2a_report_figure(&h->degraded, "retryAfterMs", wait);
@@ -116,7 +97,7 @@ ngx_http_a2a_health_limited(ngx_http_a2a_health_report_t *h, ngx_str_t *key,
                             int64_t queued, int64_t running, int64_t most)
 {
     ngx_http_a2a_buf_literal(&h->lines, "- ");
-    ngx_http_a2a_markdown(&h->lines, key);
+    ngx_http_a2a_markdown(&h->lines, ngx_http_a2a_behind_name(&h->report, key));
     ngx_http_a2a_buf_literal(&h->lines, ": at its rate limit\n");
 
     ngx_http_a2a_json_object(&h->limited, NULL);
@@ -128,14 +109,17 @@ ngx_http_a2a_health_limited(ngx_http_a2a_health_report_t *h, ngx_str_t *key,
 }
 
 
-/* a gateway that lists its providers is itself counted only when it fails */
+/*
+ * A gateway passes on the errors and waits of its providers.  If it lists them,
+ * it is itself counted only for trouble that none of them accounts for.
+ */
 
 static ngx_int_t
 ngx_http_a2a_health_measured(ngx_http_a2a_health_report_t *h,
                              ngx_http_a2a_provider_t      *provider)
 {
     uint32_t             *samples;
-    ngx_uint_t            i, spent;
+    ngx_uint_t            i, spent, excused;
     ngx_http_a2a_quota_t *quota;
     ngx_http_a2a_health_t health;
 
@@ -144,13 +128,18 @@ ngx_http_a2a_health_measured(ngx_http_a2a_health_report_t *h,
     quota = ngx_http_a2a_tightest(health.quotas, health.nquotas);
     spent = health.cooling_for || (quota && quota->remaining == 0);
 
-    if (spent) {
+    excused = provider->gateway && h->explained;
+
+    /* the wait that comes with an error is no rate limit */
+
+    if (spent && !excused && !(provider->gateway && health.failures)) {
         ngx_http_a2a_health_limited(h, &provider->name, 0, health.in_flight,
                                     NGX_HTTP_A2A_UNKNOWN);
     }
 
-    if (spent || health.failures || health.lockouts
-        || health.breaker != NGX_HTTP_A2A_BREAKER_CLOSED)
+    if (!excused
+        && (spent || health.failures || health.lockouts
+            || health.breaker != NGX_HTTP_A2A_BREAKER_CLOSED))
     {
         ngx_http_a2a_health_degraded(
             h, &provider->name, &ngx_http_a2a_breaker_names[health.breaker],
@@ -166,7 +155,7 @@ ngx_http_a2a_health_measured(ngx_http_a2a_health_report_t *h,
         h->untested += (health.last_success == 0);
     }
 
-    h->lockouts += health.lockouts;
+    h->lockouts += excused ? 0 : health.lockouts;
 
     for (i = 0; i < NGX_HTTP_A2A_OUTCOMES; i++) {
         h->attempts += health.totals.attempts[i];
@@ -186,36 +175,76 @@ ngx_http_a2a_health_measured(ngx_http_a2a_health_report_t *h,
 
 
 static void
-ngx_http_a2a_health_reported(ngx_http_a2a_health_report_t *h)
+ngx_http_a2a_health_behind(ngx_http_a2a_health_report_t *h)
 {
-    json_t     *item;
-    ngx_str_t   name, state;
-    ngx_uint_t  n;
-    const char *key;
+    json_t                *breaker, *cooling;
+    int64_t                active;
+    ngx_str_t              state;
+    ngx_uint_t             i, n, heard, waits;
+    ngx_http_a2a_behind_t *behind = h->report.behind.elts;
+
+    active = ngx_http_a2a_report_count(
+        json_object_get(h->health, "providerSummary"), "activeCount");
 
     n = 0;
+    heard = 0;
 
-    json_object_foreach(json_object_get(h->health, "providerHealth"), key, item)
-    {
-        name.data = (u_char *) key;
-        name.len = ngx_strlen(key);
+    for (i = 0; i < h->report.behind.nelts; i++, behind++) {
+        breaker = behind->breaker;
+        cooling = behind->cooling;
 
-        if (!ngx_http_a2a_json_text(json_object_get(item, "state"), &state)) {
+        /* a gateway that gives no count is taken at its list */
+
+        if (active < 0 ? breaker == NULL : !behind->exists) {
+            continue;
+        }
+
+        n++;
+        waits = cooling || ngx_http_a2a_behind_is_spent(behind);
+        heard += (breaker || waits);
+
+        if (ngx_http_a2a_behind_state(behind) == NGX_HTTP_A2A_BREAKER_CLOSED
+            && !waits) {
+            continue;
+        }
+
+        if (!ngx_http_a2a_json_text(json_object_get(breaker, "state"), &state))
+        {
             ngx_str_set(&state, "unknown");
         }
 
-        h->total++;
+        ngx_http_a2a_health_degraded(
+            h, breaker ? &behind->breaker_name : &behind->id, &state,
+            ngx_http_a2a_report_count(breaker, "failures"),
+            ngx_max(ngx_http_a2a_report_count(breaker, "retryAfterMs"),
+                    ngx_http_a2a_report_count(cooling, "soonestRetryAfterMs")));
+        ngx_http_a2a_json_value(&h->degraded, "lastFailure",
+                                json_object_get(breaker, "lastFailure"));
+        ngx_http_a2a_json_object_end(&h->degraded);
 
-        if (!ngx_http_a2a_is(&state, "CLOSED")
-            && n++ < NGX_HTTP_A2A_REPORT_ROWS) {
-            ngx_http_a2a_health_degraded(
-                h, &name, &state, ngx_http_a2a_report_count(item, "failures"),
-                ngx_http_a2a_report_count(item, "retryAfterMs"));
-            ngx_http_a2a_json_value(&h->degraded, "lastFailure",
-                                    json_object_get(item, "lastFailure"));
-            ngx_http_a2a_json_object_end(&h->degraded);
+        /* OmniRoute shows the wait after an error as a spent quota too */
+
+        if (waits
+            && ngx_http_a2a_behind_state(behind) == NGX_HTTP_A2A_BREAKER_CLOSED)
+        {
+            ngx_http_a2a_health_limited(h, &behind->id, 0, NGX_HTTP_A2A_UNKNOWN,
+                                        NGX_HTTP_A2A_UNKNOWN);
         }
     }
+
+    h->total = (active < 0) ? n : ngx_max((ngx_uint_t) active, h->ndegraded);
+    h->untested = h->total - ngx_min(heard, h->total);
+}
+
+
+static void
+ngx_http_a2a_health_reported(ngx_http_a2a_health_report_t *h)
+{
+    json_t     *item;
+    ngx_str_t   name;
+    const char *key;
+
+    ngx_http_a2a_health_behind(h);
 
     /* a request in flight is no trouble; one that has to wait is */
 
@@ -238,6 +267,53 @@ ngx_http_a2a_health_reported(ngx_http_a2a_health_report_t *h)
     item = json_object_get(h->health, "lockouts");
 
     h->lockouts += json_array_size(item) + json_object_size(item);
+
+    h->explained = h->ndegraded || h->lockouts;
+}
+
+
+/* returns whether the gateway's own verdict, or its lack of one, is bad */
+
+static ngx_uint_t
+ngx_http_a2a_health_verdict(ngx_http_a2a_health_report_t *h, json_t *reply)
+{
+    ngx_str_t              status;
+    ngx_http_a2a_report_t *report = &h->report;
+
+    (void) ngx_http_a2a_json_text(json_object_get(reply, "status"), &status);
+
+    if (status.len && json_object_get(reply, "providerHealth") == NULL) {
+        report->stands = 1;
+
+        ngx_str_set(&report->refusal,
+                    "the gateway gives this key only its overall status "
+                    "(OmniRoute 3.8 needs a key with the scope manage)");
+
+    } else if (ngx_http_a2a_report_expect(report, reply, "providerHealth",
+                                          JSON_OBJECT))
+    {
+        h->health = reply;
+
+    } else {
+        return report->refusal.len != 0;
+    }
+
+    if (status.len == 0) {
+        return 0;
+    }
+
+    ngx_http_a2a_json_string(&report->metadata, "gatewayStatus", &status);
+
+    if (h->health && ngx_http_a2a_is(&status, "healthy")) {
+        return 0;
+    }
+
+    ngx_http_a2a_buf_literal(&h->lines, "- The gateway calls itself ");
+    ngx_http_a2a_markdown(&h->lines, &status);
+    ngx_http_a2a_buf_literal(&h->lines, "\n");
+
+    return !ngx_http_a2a_is(&status, "healthy")
+           && !ngx_http_a2a_is(&status, "ok");
 }
 
 
@@ -295,20 +371,15 @@ ngx_http_a2a_health_list(ngx_http_a2a_buf_t *meta, const char *key,
 
 
 static void
-ngx_http_a2a_health_write(ngx_http_a2a_report_t *report, json_t *telemetry)
+ngx_http_a2a_health_write(ngx_http_a2a_report_t *report, json_t *reply)
 {
-    ngx_uint_t                i;
+    json_t                   *telemetry;
+    ngx_uint_t                i, unwell;
     ngx_pool_t               *pool = report->run->pool;
     const char               *status;
     ngx_http_a2a_buf_t       *text = &report->text, *meta = &report->metadata;
     ngx_http_a2a_provider_t **provider = report->providers.elts;
     ngx_http_a2a_health_report_t *h = (ngx_http_a2a_health_report_t *) report;
-
-    /* the gateway's telemetry is optional */
-
-    if (h->health) {
-        report->refusal.len = 0;
-    }
 
     ngx_http_a2a_buf_init(&h->lines, pool, 256, text->max);
 
@@ -322,17 +393,20 @@ ngx_http_a2a_health_write(ngx_http_a2a_report_t *report, json_t *telemetry)
         goto failed;
     }
 
+    unwell = ngx_http_a2a_health_verdict(h, reply);
+
+    if (h->health) {
+        ngx_http_a2a_health_reported(h);
+    }
+
     for (i = 0; i <= report->providers.nelts && provider[i]; i++) {
         if (ngx_http_a2a_health_measured(h, provider[i]) != NGX_OK) {
             goto failed;
         }
     }
 
-    ngx_http_a2a_health_reported(h);
-
-    status = (h->ndegraded || h->queued || h->lockouts || report->refusal.len)
-                 ? "degraded"
-                 : "healthy";
+    status = (h->ndegraded || h->queued || h->lockouts || unwell) ? "degraded"
+                                                                  : "healthy";
 
     ngx_http_a2a_buf_printf(text,
                             "Health report: %s\n\nProviders: %ui, of which %ui "
@@ -352,6 +426,8 @@ ngx_http_a2a_health_write(ngx_http_a2a_report_t *report, json_t *telemetry)
     ngx_http_a2a_health_list(meta, "degradedProviders", &h->degraded);
     ngx_http_a2a_health_list(meta, "activeRateLimits", &h->limited);
     ngx_http_a2a_json_int(meta, "lockoutCount", h->lockouts);
+
+    telemetry = report->replies[NGX_HTTP_A2A_SOURCE_TELEMETRY];
 
     if (telemetry) {
         ngx_http_a2a_json_value(meta, "telemetry", telemetry);

@@ -1,7 +1,7 @@
 
 /* quota-management: what each provider has left, and what is free. */
 
-#include "skill/report/ngx_http_a2a_reporting.h"
+#include "skill/report/ngx_http_a2a_behind.h"
 
 
 /* a provider with this share or less left gets a warning */
@@ -19,6 +19,8 @@ typedef enum {
 /* counts may be NGX_HTTP_A2A_UNKNOWN */
 typedef struct {
     ngx_str_t   id;
+    ngx_str_t   account; /* of a gateway's provider, if it has a name */
+    const char *trouble; /* why it can take no call, or NULL */
     const char *unit;
     int64_t     used;
     int64_t     limit;
@@ -48,9 +50,6 @@ const ngx_http_a2a_worker_t ngx_http_a2a_quota_worker = {
 static void
 ngx_http_a2a_quota_start(ngx_http_a2a_run_t *run)
 {
-    ngx_uint_t                   wants_free;
-    ngx_http_a2a_target_t       *source;
-    ngx_http_a2a_fetched_pt      next;
     ngx_http_a2a_quota_report_t *quota;
 
     static const char *const keywords[] = { "ranking|most quota|best",
@@ -64,19 +63,30 @@ ngx_http_a2a_quota_start(ngx_http_a2a_run_t *run)
     quota->topic = ngx_http_a2a_topic(&quota->report.query, keywords,
                                       NGX_HTTP_A2A_QUOTA_TOPICS);
 
-    wants_free = (quota->topic == NGX_HTTP_A2A_QUOTA_FREE);
-    next = wants_free ? ngx_http_a2a_quota_free : ngx_http_a2a_quota_left;
-
-    source = ngx_http_a2a_report_source(&quota->report);
-
-    if (source) {
-        ngx_http_a2a_report_fetch(&quota->report, source,
-                                  wants_free ? "/combos" : "/usage/quota", NULL,
-                                  next);
+    if (quota->topic == NGX_HTTP_A2A_QUOTA_FREE) {
+        ngx_http_a2a_report_ask(
+            &quota->report, NGX_HTTP_A2A_SOURCE_COMBOS,
+            ngx_http_a2a_extra(MODELS) | ngx_http_a2a_extra(HEALTH)
+                | ngx_http_a2a_extra(PRICES) | ngx_http_a2a_extra(FREE),
+            ngx_http_a2a_quota_free);
 
     } else {
-        next(&quota->report, NULL);
+        ngx_http_a2a_report_ask(&quota->report, NGX_HTTP_A2A_SOURCE_QUOTA,
+                                ngx_http_a2a_extra(MODELS)
+                                    | ngx_http_a2a_extra(HEALTH),
+                                ngx_http_a2a_quota_left);
     }
+}
+
+
+static ngx_uint_t
+ngx_http_a2a_is_down(ngx_http_a2a_provider_t *provider)
+{
+    ngx_http_a2a_health_t health;
+
+    ngx_http_a2a_health(provider, &health);
+
+    return health.breaker == NGX_HTTP_A2A_BREAKER_OPEN;
 }
 
 
@@ -103,7 +113,7 @@ ngx_http_a2a_combo_is_free(ngx_http_a2a_run_t *run, ngx_http_a2a_combo_t *combo)
     for (i = 0; i < combo->members.nelts; i++) {
         if (ngx_http_a2a_permits(run->agent, run->caller.key, combo,
                                  member[i].model)) {
-            usable = 1;
+            usable |= !ngx_http_a2a_is_down(member[i].model->provider);
             costs |=
                 member[i].model->input_price || member[i].model->output_price;
         }
@@ -118,7 +128,8 @@ ngx_http_a2a_quota_suggest(ngx_http_a2a_report_t *report, const char *kind,
                            ngx_str_t *name)
 {
     ngx_http_a2a_buf_printf(&report->text, "- %s ", kind);
-    ngx_http_a2a_markdown(&report->text, name);
+    ngx_http_a2a_markdown(&report->text,
+                          ngx_http_a2a_behind_name(report, name));
     ngx_http_a2a_buf_literal(&report->text, "\n");
 
     ngx_http_a2a_json_string(&report->metadata, NULL, name);
@@ -134,6 +145,7 @@ ngx_http_a2a_quota_free(ngx_http_a2a_report_t *report, json_t *reply)
     ngx_array_t              *own;
     ngx_http_a2a_buf_t       *meta = &report->metadata;
     ngx_http_a2a_combo_t    **combo;
+    ngx_http_a2a_behind_t    *behind = report->behind.elts;
     ngx_http_a2a_provider_t **provider = report->providers.elts;
 
     own = &ngx_http_a2a_router(report->run->agent)->main->combos;
@@ -171,8 +183,18 @@ ngx_http_a2a_quota_free(ngx_http_a2a_report_t *report, json_t *reply)
     ngx_http_a2a_json_array(meta, "freeProviders");
 
     for (i = 0; i < report->providers.nelts; i++) {
-        if (provider[i]->free) {
+        if (provider[i]->free && !ngx_http_a2a_is_down(provider[i])) {
             ngx_http_a2a_quota_suggest(report, "Provider", &provider[i]->name);
+            providers++;
+        }
+    }
+
+    for (i = 0; i < report->behind.nelts; i++) {
+        if (behind[i].free == 1 && behind[i].models.nelts
+            && ngx_http_a2a_behind_state(&behind[i])
+                   != NGX_HTTP_A2A_BREAKER_OPEN)
+        {
+            ngx_http_a2a_quota_suggest(report, "Provider", &behind[i].id);
             providers++;
         }
     }
@@ -200,6 +222,8 @@ ngx_http_a2a_quota_measured(ngx_http_a2a_quota_row_t *row,
     quota = ngx_http_a2a_tightest(health.quotas, health.nquotas);
 
     row->id = provider->name;
+    row->trouble =
+        (health.breaker == NGX_HTTP_A2A_BREAKER_OPEN) ? "it is down" : NULL;
     row->unit = (quota && quota->tokens) ? "tokens" : "requests";
     row->used = quota ? quota->used : NGX_HTTP_A2A_UNKNOWN;
     row->limit = quota ? quota->limit : NGX_HTTP_A2A_UNKNOWN;
@@ -208,12 +232,29 @@ ngx_http_a2a_quota_measured(ngx_http_a2a_quota_row_t *row,
 
 
 static void
-ngx_http_a2a_quota_reported(ngx_http_a2a_quota_row_t *row, json_t *item)
+ngx_http_a2a_quota_reported(ngx_http_a2a_report_t    *report,
+                            ngx_http_a2a_quota_row_t *row, json_t *item)
 {
-    if (!ngx_http_a2a_json_text(json_object_get(item, "provider"), &row->id)
-        && !ngx_http_a2a_json_text(json_object_get(item, "name"), &row->id))
-    {
+    ngx_str_t token;
+
+    (void) ngx_http_a2a_json_text(json_object_get(item, "name"), &row->account);
+    (void) ngx_http_a2a_json_text(json_object_get(item, "tokenStatus"), &token);
+
+    if (!ngx_http_a2a_json_text(json_object_get(item, "provider"), &row->id)) {
+        row->id = row->account;
+    }
+
+    if (row->id.len == 0) {
         ngx_str_set(&row->id, "unknown");
+    }
+
+    if (ngx_http_a2a_behind_state(ngx_http_a2a_behind_find(report, &row->id))
+        == NGX_HTTP_A2A_BREAKER_OPEN)
+    {
+        row->trouble = "it is down";
+
+    } else if (ngx_http_a2a_is(&token, "expired")) {
+        row->trouble = "its token has expired";
     }
 
     row->unit = "units";
@@ -226,12 +267,16 @@ ngx_http_a2a_quota_reported(ngx_http_a2a_quota_row_t *row, json_t *item)
 }
 
 
-/* no known limit comes first */
+/* no known limit comes first, and one that can take no call last */
 
 static int ngx_libc_cdecl
 ngx_http_a2a_quota_order(const void *one, const void *two)
 {
     const ngx_http_a2a_quota_row_t *a = one, *b = two;
+
+    if (!a->trouble != !b->trouble) {
+        return a->trouble ? 1 : -1;
+    }
 
     if (a->remaining != b->remaining) {
         return (uint64_t) a->remaining > (uint64_t) b->remaining ? -1 : 1;
@@ -253,7 +298,13 @@ ngx_http_a2a_quota_line(ngx_http_a2a_report_t    *report,
               && (double) row->remaining
                      <= NGX_HTTP_A2A_QUOTA_LOW * (double) row->limit);
 
-    ngx_http_a2a_markdown(text, &row->id);
+    ngx_http_a2a_markdown(text, ngx_http_a2a_behind_name(report, &row->id));
+
+    if (row->account.len && !ngx_http_a2a_equal(&row->account, &row->id)) {
+        ngx_http_a2a_buf_literal(text, " (");
+        ngx_http_a2a_markdown(text, &row->account);
+        ngx_http_a2a_buf_literal(text, ")");
+    }
 
     if (row->remaining < 0) {
         ngx_http_a2a_buf_literal(text, ": no known limit");
@@ -269,11 +320,17 @@ ngx_http_a2a_quota_line(ngx_http_a2a_report_t    *report,
                                 row->used, row->limit);
     }
 
+    if (row->trouble) {
+        ngx_http_a2a_buf_printf(text, ", but %s", row->trouble);
+    }
+
     ngx_http_a2a_buf_printf(text, "%s\n",
                             low ? ". Warning: 10% or less is left" : "");
 
     ngx_http_a2a_json_object(meta, NULL);
     ngx_http_a2a_json_string(meta, "provider", &row->id);
+    ngx_http_a2a_json_optional(meta, "name", &row->account);
+    ngx_http_a2a_json_bool(meta, "available", !row->trouble && row->remaining);
     ngx_http_a2a_json_cstring(meta, "unit", row->unit);
     ngx_http_a2a_report_figure(meta, "used", row->used);
     ngx_http_a2a_report_figure(meta, "limit", row->limit);
@@ -346,7 +403,7 @@ ngx_http_a2a_quota_left(ngx_http_a2a_report_t *report, json_t *reply)
 
     n = own + ngx_min(json_array_size(listed), NGX_HTTP_A2A_REPORT_ROWS);
 
-    rows = ngx_palloc(report->run->pool, (n + 1) * sizeof(*rows));
+    rows = ngx_pcalloc(report->run->pool, (n + 1) * sizeof(*rows));
     if (rows == NULL) {
         ngx_http_a2a_run_fail(report->run, "out of memory");
         return;
@@ -359,7 +416,7 @@ ngx_http_a2a_quota_left(ngx_http_a2a_report_t *report, json_t *reply)
             ngx_http_a2a_quota_measured(&rows[i], provider[i]);
 
         } else {
-            ngx_http_a2a_quota_reported(&rows[i],
+            ngx_http_a2a_quota_reported(report, &rows[i],
                                         json_array_get(listed, i - own));
         }
     }

@@ -1,15 +1,23 @@
 
-#include "skill/report/ngx_http_a2a_reporting.h"
+#include "skill/report/ngx_http_a2a_behind.h"
 
 
 #define NGX_HTTP_A2A_REPORT_SIZE    (1024 * 1024)
 #define NGX_HTTP_A2A_REPORT_REPLY   (4 * 1024 * 1024)
 #define NGX_HTTP_A2A_REPORT_TIMEOUT 15000
+#define NGX_HTTP_A2A_EXTRA_TIMEOUT  5000
 
-#define NGX_HTTP_A2A_REFUSAL_MAX 384
+#define NGX_HTTP_A2A_REFUSAL_MAX 512
 
 
 static void ngx_http_a2a_report_fetched(ngx_http_a2a_call_t *call);
+
+
+static const char *const ngx_http_a2a_source_paths[NGX_HTTP_A2A_SOURCES] = {
+    "/models",      "/monitoring/health", "/telemetry/summary", "/usage/quota",
+    "/combos",      "/usage/analytics",   "/providers",         "/pricing",
+    "/free-models",
+};
 
 
 static ngx_int_t
@@ -91,7 +99,7 @@ ngx_http_a2a_report_end(ngx_http_a2a_report_t *report)
     ngx_http_a2a_run_t *run = report->run;
 
     if (report->refusal.len) {
-        if (report->providers.nelts == 0) {
+        if (report->providers.nelts == 0 && !report->stands) {
             ngx_http_a2a_run_fail(run, "%V", &report->refusal);
             return;
         }
@@ -142,14 +150,18 @@ ngx_http_a2a_topic(ngx_str_t *text, const char *const *keywords, ngx_uint_t n)
 }
 
 
-ngx_http_a2a_target_t *
-ngx_http_a2a_report_source(ngx_http_a2a_report_t *report)
+static ngx_http_a2a_target_t *
+ngx_http_a2a_report_target(ngx_http_a2a_report_t *report, ngx_uint_t source)
 {
     ngx_http_a2a_caller_t   *caller = &report->run->caller;
     ngx_http_a2a_provider_t *gateway = report->run->agent->gateway;
 
     if (gateway == NULL) {
         return NULL;
+    }
+
+    if (source == NGX_HTTP_A2A_SOURCE_MODELS) {
+        return gateway->target;
     }
 
     /* the agent's own key sees the whole gateway, as only some callers may */
@@ -189,81 +201,157 @@ ngx_http_a2a_report_refuse(ngx_http_a2a_report_t *report, const char *fmt, ...)
 }
 
 
-void
-ngx_http_a2a_report_fetch(ngx_http_a2a_report_t *report,
-                          ngx_http_a2a_target_t *target, const char *path,
-                          const char *args, ngx_http_a2a_fetched_pt fetched)
+static void
+ngx_http_a2a_report_fetch(ngx_http_a2a_report_t *report, ngx_uint_t source)
 {
     ngx_http_a2a_run_t  *run = report->run;
     ngx_http_a2a_call_t *call;
 
-    call = ngx_http_a2a_provider_call(run->pool, run->agent->gateway, target,
-                                      path, &run->caller, &run->origin);
+    call = ngx_http_a2a_provider_call(
+        run->pool, run->agent->gateway,
+        ngx_http_a2a_report_target(report, source),
+        ngx_http_a2a_source_paths[source], &run->caller, &run->origin);
 
     if (call == NULL) {
         ngx_http_a2a_run_fail(run, "out of memory");
         return;
     }
 
-    if (args) {
-        call->args.data = (u_char *) args;
-        call->args.len = ngx_strlen(args);
+    if (source == report->needed) {
+        call->args = report->args;
+        call->deadline = NGX_HTTP_A2A_REPORT_TIMEOUT;
+
+    } else {
+        call->deadline = NGX_HTTP_A2A_EXTRA_TIMEOUT;
     }
 
-    call->deadline = NGX_HTTP_A2A_REPORT_TIMEOUT;
     call->max_reply = NGX_HTTP_A2A_REPORT_REPLY;
     call->vars = &run->vars;
     call->done = ngx_http_a2a_report_fetched;
     call->data = report;
 
-    report->fetched = fetched;
+    report->asking = source;
 
     ngx_http_a2a_call_start(call);
 }
 
 
 static void
-ngx_http_a2a_report_fetched(ngx_http_a2a_call_t *call)
+ngx_http_a2a_report_next(ngx_http_a2a_report_t *report)
 {
-    size_t                 len;
-    json_t                *reply, *error;
-    u_char                 words[200];
-    ngx_str_t              message;
-    ngx_http_a2a_report_t *report = call->data;
-    ngx_http_a2a_run_t    *run = report->run;
+    json_t    *reply = report->replies[report->needed];
+    ngx_uint_t source;
 
-    reply = ngx_http_a2a_json_parse(run->pool, &call->reply.str, NULL);
+    if (reply == NULL) {
+        report->extras &= report->forbidden ? ngx_http_a2a_extra(MODELS) : 0;
+    }
+
+    for (source = 0; source < NGX_HTTP_A2A_SOURCES; source++) {
+
+        if ((report->extras & ((ngx_uint_t) 1 << source))
+            && ngx_http_a2a_report_target(report, source))
+        {
+            report->extras ^= (ngx_uint_t) 1 << source;
+            ngx_http_a2a_report_fetch(report, source);
+            return;
+        }
+    }
+
+    if (ngx_http_a2a_behind_read(report) != NGX_OK) {
+        ngx_http_a2a_run_fail(report->run, "out of memory");
+        return;
+    }
+
+    report->fetched(report, reply);
+}
+
+
+void
+ngx_http_a2a_report_ask(ngx_http_a2a_report_t *report, ngx_uint_t needed,
+                        ngx_uint_t extras, ngx_http_a2a_fetched_pt fetched)
+{
+    report->needed = needed;
+    report->extras = extras;
+    report->fetched = fetched;
+
+    if (ngx_http_a2a_report_target(report, needed)) {
+        ngx_http_a2a_report_fetch(report, needed);
+
+    } else {
+        fetched(report, NULL);
+    }
+}
+
+
+static void
+ngx_http_a2a_report_refused(ngx_http_a2a_report_t *report,
+                            ngx_http_a2a_call_t *call, json_t *reply)
+{
+    size_t              len;
+    json_t             *error;
+    u_char              words[200];
+    ngx_str_t           message;
+    ngx_http_a2a_run_t *run = report->run;
 
     if (call->result != NGX_HTTP_A2A_CALL_OK) {
         ngx_http_a2a_report_refuse(report, "the gateway did not answer %V: %s",
                                    &call->path, call->cause);
-
-    } else if (call->status / 100 != 2) {
-        error = json_object_get(reply, "error");
-
-        (void) ngx_http_a2a_json_text(
-            json_is_object(error) ? json_object_get(error, "message") : error,
-            &message);
-
-        len = ngx_http_a2a_redact(
-            words, sizeof(words), &message,
-            ngx_http_a2a_provider_key(run->agent->gateway, &run->caller));
-
-        ngx_http_a2a_report_refuse(
-            report, "API [%ui]: the gateway refused %V%s%*s", call->status,
-            &call->path, len ? ": " : "", len, words);
-
-    } else if (!json_is_object(reply)) {
-        ngx_http_a2a_report_refuse(
-            report, "the gateway's answer to %V is not a JSON object",
-            &call->path);
-
-    } else {
-        report->fetched(report, reply);
         return;
     }
 
-    report->fetched(report, NULL);
+    if (call->status / 100 == 2) {
+        ngx_http_a2a_report_refuse(
+            report, "the gateway's answer to %V is not a JSON object",
+            &call->path);
+        return;
+    }
+
+    error = json_object_get(reply, "error");
+
+    (void) ngx_http_a2a_json_text(
+        json_is_object(error) ? json_object_get(error, "message") : error,
+        &message);
+
+    len = ngx_http_a2a_redact(
+        words, sizeof(words), &message,
+        ngx_http_a2a_provider_key(run->agent->gateway, &run->caller));
+
+    report->forbidden = call->status == NGX_HTTP_FORBIDDEN
+                        && report->needed != NGX_HTTP_A2A_SOURCE_MODELS;
+
+    ngx_http_a2a_report_refuse(
+        report, "API [%ui]: the gateway refused %V%s%*s%s", call->status,
+        &call->path, len ? ": " : "", len, words,
+        report->forbidden
+            ? " (OmniRoute 3.8 needs a key with the scope manage, "
+              "and 3.7 needs requireLogin off)"
+            : "");
+}
+
+
+static void
+ngx_http_a2a_report_fetched(ngx_http_a2a_call_t *call)
+{
+    json_t                *reply;
+    ngx_http_a2a_report_t *report = call->data;
+
+    reply = ngx_http_a2a_json_parse(report->run->pool, &call->reply.str, NULL);
+
+    if (call->result == NGX_HTTP_A2A_CALL_OK && call->status / 100 == 2
+        && json_is_object(reply))
+    {
+        report->replies[report->asking] = reply;
+
+    } else if (report->asking == report->needed) {
+        ngx_http_a2a_report_refused(report, call, reply);
+
+    } else {
+        ngx_log_debug2(NGX_LOG_DEBUG_HTTP, report->run->log, 0,
+                       "a2a report does without %V, status %ui", &call->path,
+                       call->status);
+    }
+
+    ngx_http_a2a_report_next(report);
 }
 
 
@@ -301,6 +389,19 @@ ngx_http_a2a_report_count(json_t *object, const char *key)
 
     return (json_is_number(value) && n >= 0 && n < 1e15) ? (int64_t) n
                                                          : NGX_HTTP_A2A_UNKNOWN;
+}
+
+
+ngx_http_a2a_money_t
+ngx_http_a2a_report_money(json_t *object, const char *key)
+{
+    json_t *value;
+
+    value = json_object_get(object, key);
+
+    return json_is_number(value)
+               ? ngx_http_a2a_money_from(json_number_value(value))
+               : NGX_HTTP_A2A_UNKNOWN;
 }
 
 

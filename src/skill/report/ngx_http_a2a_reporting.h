@@ -19,9 +19,26 @@
 #define NGX_HTTP_A2A_REPORT_ROWS 1000
 
 
+/* what a gateway can be asked; all but the first need its "reports=" */
+typedef enum {
+    NGX_HTTP_A2A_SOURCE_MODELS = 0,
+    NGX_HTTP_A2A_SOURCE_HEALTH,
+    NGX_HTTP_A2A_SOURCE_TELEMETRY,
+    NGX_HTTP_A2A_SOURCE_QUOTA,
+    NGX_HTTP_A2A_SOURCE_COMBOS,
+    NGX_HTTP_A2A_SOURCE_ANALYTICS,
+    NGX_HTTP_A2A_SOURCE_ACCOUNTS,
+    NGX_HTTP_A2A_SOURCE_PRICES,
+    NGX_HTTP_A2A_SOURCE_FREE,
+    NGX_HTTP_A2A_SOURCES
+} ngx_http_a2a_source_e;
+
+#define ngx_http_a2a_extra(source) (1 << NGX_HTTP_A2A_SOURCE_##source)
+
+
 typedef struct ngx_http_a2a_report_s ngx_http_a2a_report_t;
 
-/* "reply" belongs to the pool; if it is NULL, "refusal" says why */
+/* "reply" is the needed one; if it is NULL, "refusal" says why, if anything */
 typedef void (*ngx_http_a2a_fetched_pt)(ngx_http_a2a_report_t *report,
                                         json_t                *reply);
 
@@ -38,7 +55,19 @@ struct ngx_http_a2a_report_s {
     ngx_http_a2a_buf_t text;
     ngx_http_a2a_buf_t metadata; /* an object that is still open */
 
-    ngx_str_t               refusal;
+    /* the gateway's, which belong to the pool; NULL for those it did not give
+     */
+    json_t     *replies[NGX_HTTP_A2A_SOURCES];
+    ngx_array_t behind; /* ngx_http_a2a_behind_t */
+
+    ngx_str_t  refusal;
+    ngx_uint_t forbidden; /* the refusal is a 403 */
+    ngx_uint_t stands;    /* the report is of use in spite of a refusal */
+
+    ngx_str_t               args; /* for the needed source */
+    ngx_uint_t              needed;
+    ngx_uint_t              extras;
+    ngx_uint_t              asking;
     ngx_http_a2a_fetched_pt fetched;
 };
 
@@ -56,15 +85,15 @@ void ngx_http_a2a_report_end(ngx_http_a2a_report_t *report);
 ngx_uint_t ngx_http_a2a_topic(ngx_str_t *text, const char *const *keywords,
                               ngx_uint_t n);
 
-/* the gateway's "reports=", unless it would show this caller others' figures */
-ngx_http_a2a_target_t *ngx_http_a2a_report_source(
-    ngx_http_a2a_report_t *report);
-
-/* a GET of a JSON object from the gateway; "args" must last, or be NULL */
-void ngx_http_a2a_report_fetch(ngx_http_a2a_report_t *report,
-                               ngx_http_a2a_target_t *target, const char *path,
-                               const char             *args,
-                               ngx_http_a2a_fetched_pt fetched);
+/*
+ * Asks the gateway for the needed source, unless there is none or it would show
+ * this caller others' figures.  If that is answered, asks for the "extras",
+ * which may fail; if it is forbidden, only for the models, which any key may
+ * list.  Then reads "behind" from the replies and calls "fetched".
+ */
+void ngx_http_a2a_report_ask(ngx_http_a2a_report_t *report, ngx_uint_t needed,
+                             ngx_uint_t              extras,
+                             ngx_http_a2a_fetched_pt fetched);
 
 /* returns the member, or refuses a reply that has none of that JSON type */
 json_t *ngx_http_a2a_report_expect(ngx_http_a2a_report_t *report, json_t *reply,
@@ -72,6 +101,9 @@ json_t *ngx_http_a2a_report_expect(ngx_http_a2a_report_t *report, json_t *reply,
 
 /* a member as a count, or NGX_HTTP_A2A_UNKNOWN */
 int64_t ngx_http_a2a_report_count(json_t *object, const char *key);
+
+/* a member in dollars, likewise */
+ngx_http_a2a_money_t ngx_http_a2a_report_money(json_t *object, const char *key);
 
 /* null if it is unknown */
 void ngx_http_a2a_report_figure(ngx_http_a2a_buf_t *b, const char *key,

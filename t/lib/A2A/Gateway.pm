@@ -20,14 +20,16 @@ my %SCRIPTS = (
     silent   => sub { q{} },
     cut      => sub { substr completion(shift), 0, -30 },
 
-    # OmniRoute's figures: headers, or in a stream comments before the end.
+    # OmniRoute's figures: headers, or in a stream comments that share an event
+    # with the end.
     metered => sub {
         my ($request) = @_;
         my $cost = '0.0250000000';
         return completion($request,
             "X-OmniRoute-Provider: acme\r\nX-OmniRoute-Model: metered\r\n"
-              . 'X-OmniRoute-Response-Cost: ' . ($request->{stream} ? 0 : $cost) . "\r\n",
-            ": x-omniroute-response-cost=$cost\n\n");
+              . 'X-OmniRoute-Response-Cost: '
+              . ($request->{stream} ? '0.0000000000' : $cost) . "\r\n",
+            ": x-omniroute-response-cost=$cost\n");
     },
 );
 
