@@ -94,6 +94,9 @@ void ngx_http_a2a_json_null(ngx_http_a2a_buf_t *b, const char *key);
 void ngx_http_a2a_json_value(ngx_http_a2a_buf_t *b, const char *key,
                              json_t *value);
 
+/* the same with the members of every object in the order of their names */
+void ngx_http_a2a_json_sorted(ngx_http_a2a_buf_t *b, json_t *value);
+
 /* ISO 8601 with milliseconds; null for 0 */
 void ngx_http_a2a_json_time(ngx_http_a2a_buf_t *b, const char *key,
                             ngx_http_a2a_time_t time);
@@ -104,6 +107,9 @@ void ngx_http_a2a_json_money(ngx_http_a2a_buf_t *b, const char *key,
 
 /* the inside of a string, for one that is written in pieces */
 void ngx_http_a2a_json_escape(ngx_http_a2a_buf_t *b, const ngx_str_t *s);
+
+/* escapes, in all that is written, what Unicode counts as the end of a line */
+void ngx_http_a2a_json_escape_breaks(ngx_http_a2a_buf_t *b);
 
 
 #endif /* _NGX_HTTP_A2A_JSON_H_INCLUDED_ */

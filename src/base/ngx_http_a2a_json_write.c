@@ -162,6 +162,75 @@ ngx_http_a2a_json_escape(ngx_http_a2a_buf_t *b, const ngx_str_t *s)
 }
 
 
+/* the length of U+0085, U+2028 or U+2029 if one ends with the byte at "i" */
+
+static ngx_inline size_t
+ngx_http_a2a_json_break(const u_char *text, size_t i)
+{
+    if (text[i] == 0x85) {
+        return (i >= 1 && text[i - 1] == 0xc2) ? 2 : 0;
+    }
+
+    return ((text[i] | 1) == 0xa9 && i >= 2 && text[i - 1] == 0x80
+            && text[i - 2] == 0xe2)
+               ? 3
+               : 0;
+}
+
+
+void
+ngx_http_a2a_json_escape_breaks(ngx_http_a2a_buf_t *b)
+{
+    size_t   i, n, more;
+    u_char  *text, *p;
+    uint64_t w;
+
+    text = b->str.data;
+    more = 0;
+
+    for (i = 0; i < b->str.len; i++) {
+        if (b->str.len - i >= 8) {
+            ngx_memcpy(&w, text + i, 8);
+
+            if ((w & NGX_HTTP_A2A_EACH_BYTE(0x80)) == 0) {
+                i += 7;
+                continue;
+            }
+        }
+
+        n = ngx_http_a2a_json_break(text, i);
+        more += n ? 6 - n : 0;
+    }
+
+    if (more == 0 || ngx_http_a2a_buf_reserve(b, more) == NULL) {
+        return;
+    }
+
+    /* from the end, so that each byte moves once */
+
+    text = b->str.data;
+    i = b->str.len;
+
+    b->str.len += more;
+
+    for (p = text + b->str.len; p != text + i; i -= n ? n : 1) {
+        n = ngx_http_a2a_json_break(text, i - 1);
+
+        if (n == 0) {
+            *--p = text[i - 1];
+            continue;
+        }
+
+        p -= 6;
+        ngx_memcpy(p,
+                   n == 2                ? "\\u0085"
+                   : text[i - 1] == 0xa8 ? "\\u2028"
+                                         : "\\u2029",
+                   6);
+    }
+}
+
+
 void
 ngx_http_a2a_json_string(ngx_http_a2a_buf_t *b, const char *key,
                          const ngx_str_t *s)
@@ -347,6 +416,63 @@ ngx_http_a2a_json_value(ngx_http_a2a_buf_t *b, const char *key, json_t *value)
     default:
         ngx_http_a2a_json_bool(b, key, json_is_true(value));
     }
+}
+
+
+static int ngx_libc_cdecl
+ngx_http_a2a_json_by_name(const void *one, const void *two)
+{
+    return ngx_strcmp(json_object_iter_key(*(void *const *) one),
+                      json_object_iter_key(*(void *const *) two));
+}
+
+
+void
+ngx_http_a2a_json_sorted(ngx_http_a2a_buf_t *b, json_t *value)
+{
+    void **members;
+    size_t i, n;
+
+    if (json_is_array(value)) {
+        ngx_http_a2a_json_array(b, NULL);
+
+        for (i = 0; i < json_array_size(value); i++) {
+            ngx_http_a2a_json_sorted(b, json_array_get(value, i));
+        }
+
+        ngx_http_a2a_json_array_end(b);
+        return;
+    }
+
+    n = json_object_size(value);
+
+    if (n == 0) {
+        ngx_http_a2a_json_value(b, NULL, value);
+        return;
+    }
+
+    members = ngx_palloc(b->pool, n * sizeof(void *));
+    if (members == NULL) {
+        b->failed = NGX_HTTP_A2A_BUF_NO_MEMORY;
+        return;
+    }
+
+    for (i = 0; i < n; i++) {
+        members[i] = i ? json_object_iter_next(value, members[i - 1])
+                       : json_object_iter(value);
+    }
+
+    ngx_qsort(members, n, sizeof(void *), ngx_http_a2a_json_by_name);
+
+    ngx_http_a2a_json_object(b, NULL);
+
+    for (i = 0; i < n; i++) {
+        ngx_http_a2a_json_cstring(b, NULL, json_object_iter_key(members[i]));
+        ngx_http_a2a_buf_literal(b, ":");
+        ngx_http_a2a_json_sorted(b, json_object_iter_value(members[i]));
+    }
+
+    ngx_http_a2a_json_object_end(b);
 }
 
 

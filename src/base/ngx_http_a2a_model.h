@@ -85,6 +85,10 @@ typedef struct {
     ngx_uint_t           nparts;
     ngx_str_t            metadata;   /* JSON */
     ngx_str_t            extensions; /* JSON */
+
+    /* in a snapshot: its latest event, and whether that was all and the last */
+    ngx_uint_t sequence;
+    ngx_uint_t whole;
 } ngx_http_a2a_artifact_t;
 
 
@@ -106,11 +110,13 @@ typedef struct {
     ngx_http_a2a_time_t expires;
     ngx_str_t           unique;
     ngx_str_t           digest;
+    ngx_str_t           sorted_digest; /* the same for any order of members */
 
-    unsigned append:1; /* artifact: continues the one with this id */
-    unsigned last:1;   /* artifact: its last chunk */
-    unsigned bare:1;   /* status: the message is the whole answer */
-    unsigned legacy:1; /* input: sent in OmniRoute's dialect */
+    unsigned append:1;    /* artifact: continues the one with this id */
+    unsigned last:1;      /* artifact: its last chunk */
+    unsigned bare:1;      /* status: the message is the whole answer */
+    unsigned legacy:1;    /* input: sent in OmniRoute's dialect */
+    unsigned amendment:1; /* status: only adds metadata to an ended task */
 } ngx_http_a2a_event_t;
 
 
@@ -138,6 +144,7 @@ typedef struct {
     /* state, updated and size are those of the last event taken */
     ngx_http_a2a_head_t head;
     ngx_uint_t          sequence; /* that event's number; the first is 1 */
+    ngx_uint_t          turn;     /* that of the latest input */
     ngx_http_a2a_time_t expires;
 
     ngx_http_a2a_message_t *message; /* of the current status, or NULL */
@@ -183,7 +190,8 @@ typedef struct {
     json_t *content; /* what a repeated send must repeat: the parameters */
 
     unsigned legacy:1;
-    unsigned stream:1; /* somebody may watch the output arrive */
+    unsigned shows_context:1; /* legacy, but the reply has the context's id */
+    unsigned stream:1;        /* somebody may watch the output arrive */
 } ngx_http_a2a_input_t;
 
 

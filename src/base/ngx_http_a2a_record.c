@@ -20,6 +20,7 @@
 #define NGX_HTTP_A2A_FLAG_LAST   0x02
 #define NGX_HTTP_A2A_FLAG_BARE   0x04
 #define NGX_HTTP_A2A_FLAG_LEGACY 0x08
+#define NGX_HTTP_A2A_FLAG_AMEND  0x80
 
 
 typedef enum {
@@ -50,7 +51,7 @@ typedef enum {
 typedef struct {
     ngx_uint_t tag;
     ngx_uint_t n;
-    size_t     offsets[8];
+    size_t     offsets[9];
 } ngx_http_a2a_layout_t;
 
 
@@ -58,7 +59,7 @@ typedef struct {
 
 static const ngx_http_a2a_layout_t ngx_http_a2a_event_layout = {
     NGX_HTTP_A2A_TAG_EVENT_TEXT,
-    8,
+    9,
     {
         offsetof(ngx_http_a2a_event_t, metadata),
         offsetof(ngx_http_a2a_event_t, unique),
@@ -68,6 +69,7 @@ static const ngx_http_a2a_layout_t ngx_http_a2a_event_layout = {
         offsetof(ngx_http_a2a_event_t, artifact.description),
         offsetof(ngx_http_a2a_event_t, artifact.metadata),
         offsetof(ngx_http_a2a_event_t, artifact.extensions),
+        offsetof(ngx_http_a2a_event_t, sorted_digest),
     },
 };
 
@@ -198,11 +200,13 @@ ngx_http_a2a_event_encode(ngx_http_a2a_buf_t *b, ngx_http_a2a_event_t *ev)
 
     ngx_http_a2a_put_byte(b, NGX_HTTP_A2A_FORMAT << 4 | ev->type);
 
-    ngx_http_a2a_put_number(b, NGX_HTTP_A2A_TAG_FLAGS,
-                            (ev->append ? NGX_HTTP_A2A_FLAG_APPEND : 0)
-                                | (ev->last ? NGX_HTTP_A2A_FLAG_LAST : 0)
-                                | (ev->bare ? NGX_HTTP_A2A_FLAG_BARE : 0)
-                                | (ev->legacy ? NGX_HTTP_A2A_FLAG_LEGACY : 0));
+    ngx_http_a2a_put_number(
+        b, NGX_HTTP_A2A_TAG_FLAGS,
+        (ev->append ? NGX_HTTP_A2A_FLAG_APPEND : 0)
+            | (ev->last ? NGX_HTTP_A2A_FLAG_LAST : 0)
+            | (ev->bare ? NGX_HTTP_A2A_FLAG_BARE : 0)
+            | (ev->legacy ? NGX_HTTP_A2A_FLAG_LEGACY : 0)
+            | (ev->amendment ? NGX_HTTP_A2A_FLAG_AMEND : 0));
 
     ngx_http_a2a_put_number(b, NGX_HTTP_A2A_TAG_STATE, ev->state);
     ngx_http_a2a_put_number(b, NGX_HTTP_A2A_TAG_TIME, ev->time);
@@ -377,6 +381,7 @@ ngx_http_a2a_event_decode(ngx_pool_t *pool, ngx_str_t *log,
             ev->last = (flags & NGX_HTTP_A2A_FLAG_LAST) != 0;
             ev->bare = (flags & NGX_HTTP_A2A_FLAG_BARE) != 0;
             ev->legacy = (flags & NGX_HTTP_A2A_FLAG_LEGACY) != 0;
+            ev->amendment = (flags & NGX_HTTP_A2A_FLAG_AMEND) != 0;
             break;
 
         case NGX_HTTP_A2A_TAG_STATE:

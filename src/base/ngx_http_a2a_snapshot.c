@@ -7,12 +7,17 @@
 
 
 /* an artifact while its chunks are being joined */
-typedef struct {
+typedef struct ngx_http_a2a_joined_s ngx_http_a2a_joined_t;
+
+struct ngx_http_a2a_joined_s {
     ngx_str_node_t node;
     ngx_uint_t     index;
     ngx_array_t    parts;
     size_t         room; /* allocated for the last part's text; 0: the log's */
-} ngx_http_a2a_joined_t;
+
+    json_t                *metadata; /* once there are two to merge */
+    ngx_http_a2a_joined_t *next;
+};
 
 
 typedef struct {
@@ -20,6 +25,7 @@ typedef struct {
     ngx_http_a2a_snapshot_t *task;
     ngx_rbtree_t             artifacts;
     ngx_rbtree_node_t        sentinel;
+    ngx_http_a2a_joined_t   *joined;
     json_t                  *metadata; /* once there are two to merge */
     ngx_uint_t               inputs;
 } ngx_http_a2a_fold_t;
@@ -32,8 +38,8 @@ static ngx_int_t ngx_http_a2a_fold_artifact(ngx_http_a2a_fold_t  *fold,
 static ngx_int_t ngx_http_a2a_fold_text(ngx_pool_t            *pool,
                                         ngx_http_a2a_joined_t *joined,
                                         ngx_http_a2a_part_t   *part);
-static ngx_int_t ngx_http_a2a_fold_metadata(ngx_http_a2a_fold_t *fold,
-                                            ngx_str_t           *metadata);
+static ngx_int_t ngx_http_a2a_fold_metadata(ngx_pool_t *pool, ngx_str_t *first,
+                                            json_t **merged, ngx_str_t *more);
 
 
 ngx_int_t
@@ -41,10 +47,12 @@ ngx_http_a2a_snapshot(ngx_pool_t *pool, ngx_http_a2a_head_t *head,
                       ngx_str_t *log, ngx_uint_t limit,
                       ngx_http_a2a_snapshot_t *task)
 {
-    ngx_int_t            rc;
-    ngx_str_t            rest;
-    ngx_http_a2a_fold_t  fold;
-    ngx_http_a2a_event_t ev;
+    ngx_int_t                rc;
+    ngx_str_t                rest;
+    ngx_http_a2a_fold_t      fold;
+    ngx_http_a2a_event_t     ev;
+    ngx_http_a2a_joined_t   *joined;
+    ngx_http_a2a_artifact_t *a;
 
     ngx_memzero(task, sizeof(ngx_http_a2a_snapshot_t));
 
@@ -64,6 +72,7 @@ ngx_http_a2a_snapshot(ngx_pool_t *pool, ngx_http_a2a_head_t *head,
 
     fold.pool = pool;
     fold.task = task;
+    fold.joined = NULL;
     fold.metadata = NULL;
     fold.inputs = 0;
 
@@ -92,6 +101,17 @@ ngx_http_a2a_snapshot(ngx_pool_t *pool, ngx_http_a2a_head_t *head,
 
     task->head.size = log->len - rest.len;
 
+    for (joined = fold.joined; joined; joined = joined->next) {
+        a = (ngx_http_a2a_artifact_t *) task->artifacts.elts + joined->index;
+
+        if (joined->metadata
+            && ngx_http_a2a_json_dump(pool, joined->metadata, &a->metadata)
+                   != NGX_OK)
+        {
+            return NGX_ERROR;
+        }
+    }
+
     if (fold.metadata) {
         return ngx_http_a2a_json_dump(pool, fold.metadata, &task->metadata);
     }
@@ -108,6 +128,11 @@ ngx_http_a2a_fold_event(ngx_http_a2a_fold_t *fold, ngx_http_a2a_event_t *ev)
     ngx_http_a2a_message_t  *m;
     ngx_http_a2a_snapshot_t *task = fold->task;
 
+    if (ev->amendment && ev->type == NGX_HTTP_A2A_EVENT_STATUS) {
+        return ngx_http_a2a_fold_metadata(fold->pool, &task->metadata,
+                                          &fold->metadata, &ev->metadata);
+    }
+
     for (i = 0; i < ev->nmessages; i++) {
         m = ngx_array_push(&task->history);
         if (m == NULL) {
@@ -119,6 +144,7 @@ ngx_http_a2a_fold_event(ngx_http_a2a_fold_t *fold, ngx_http_a2a_event_t *ev)
 
     if (ev->type == NGX_HTTP_A2A_EVENT_INPUT) {
         task->expires = ev->expires;
+        task->turn = task->sequence + 1;
 
         if (fold->inputs++) {
             return NGX_OK;
@@ -131,7 +157,10 @@ ngx_http_a2a_fold_event(ngx_http_a2a_fold_t *fold, ngx_http_a2a_event_t *ev)
         ev->state = NGX_HTTP_A2A_SUBMITTED;
         ev->nmessages = 0;
 
-    } else if (ngx_http_a2a_fold_metadata(fold, &ev->metadata) != NGX_OK) {
+    } else if (ngx_http_a2a_fold_metadata(fold->pool, &task->metadata,
+                                          &fold->metadata, &ev->metadata)
+               != NGX_OK)
+    {
         return NGX_ERROR;
     }
 
@@ -179,6 +208,9 @@ ngx_http_a2a_fold_artifact(ngx_http_a2a_fold_t *fold, ngx_http_a2a_event_t *ev)
     ngx_http_a2a_joined_t   *joined;
     ngx_http_a2a_artifact_t *a, *chunk = &ev->artifact;
 
+    chunk->sequence = fold->task->sequence + 1;
+    chunk->whole = ev->last && !ev->append;
+
     hash = ngx_murmur_hash2(chunk->id.data, chunk->id.len);
 
     joined = (ngx_http_a2a_joined_t *) ngx_str_rbtree_lookup(&fold->artifacts,
@@ -195,6 +227,9 @@ ngx_http_a2a_fold_artifact(ngx_http_a2a_fold_t *fold, ngx_http_a2a_event_t *ev)
         joined->node.str.len = chunk->id.len;
         joined->node.str.data = chunk->id.len ? chunk->id.data : (u_char *) "";
         joined->index = artifacts->nelts - 1;
+        joined->next = fold->joined;
+
+        fold->joined = joined;
 
         ngx_rbtree_insert(&fold->artifacts, &joined->node.node);
 
@@ -208,6 +243,7 @@ ngx_http_a2a_fold_artifact(ngx_http_a2a_fold_t *fold, ngx_http_a2a_event_t *ev)
 
         joined->room = 0;
         joined->parts.nalloc = 0;
+        joined->metadata = NULL;
 
         return NGX_OK;
     }
@@ -249,10 +285,12 @@ ngx_http_a2a_fold_artifact(ngx_http_a2a_fold_t *fold, ngx_http_a2a_event_t *ev)
     a->name = chunk->name.len ? chunk->name : a->name;
     a->description =
         chunk->description.len ? chunk->description : a->description;
-    a->metadata = chunk->metadata.len ? chunk->metadata : a->metadata;
     a->extensions = chunk->extensions.len ? chunk->extensions : a->extensions;
+    a->sequence = chunk->sequence;
+    a->whole = 0;
 
-    return NGX_OK;
+    return ngx_http_a2a_fold_metadata(fold->pool, &a->metadata,
+                                      &joined->metadata, &chunk->metadata);
 }
 
 
@@ -307,31 +345,33 @@ ngx_http_a2a_fold_text(ngx_pool_t *pool, ngx_http_a2a_joined_t *joined,
 }
 
 
+/* one object stays text, in "first"; from the second on they are "merged" */
+
 static ngx_int_t
-ngx_http_a2a_fold_metadata(ngx_http_a2a_fold_t *fold, ngx_str_t *metadata)
+ngx_http_a2a_fold_metadata(ngx_pool_t *pool, ngx_str_t *first, json_t **merged,
+                           ngx_str_t *more)
 {
     int     rc;
     json_t *update;
 
-    if (metadata->len == 0) {
+    if (more->len == 0) {
         return NGX_OK;
     }
 
-    if (fold->task->metadata.len == 0) {
-        fold->task->metadata = *metadata;
+    if (first->len == 0) {
+        *first = *more;
         return NGX_OK;
     }
 
-    if (fold->metadata == NULL) {
-        fold->metadata =
-            ngx_http_a2a_json_parse(fold->pool, &fold->task->metadata, NULL);
-        if (fold->metadata == NULL) {
+    if (*merged == NULL) {
+        *merged = ngx_http_a2a_json_parse(pool, first, NULL);
+        if (*merged == NULL) {
             return NGX_ERROR;
         }
     }
 
-    update = ngx_http_a2a_json_parse(NULL, metadata, NULL);
-    rc = json_object_update(fold->metadata, update);
+    update = ngx_http_a2a_json_parse(NULL, more, NULL);
+    rc = json_object_update(*merged, update);
 
     json_decref(update);
 

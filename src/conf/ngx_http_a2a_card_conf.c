@@ -65,10 +65,13 @@ static ngx_command_t ngx_http_a2a_card_commands[] = {
     ngx_http_a2a_card_field("extended", NGX_CONF_TAKE1,
                             ngx_http_a2a_card_choice, extended,
                             ngx_http_a2a_card_switch),
+    ngx_http_a2a_card_field("streaming", NGX_CONF_TAKE1,
+                            ngx_http_a2a_card_choice, streaming,
+                            ngx_http_a2a_card_switch),
     ngx_http_a2a_card_field("security", NGX_CONF_TAKE1,
                             ngx_http_a2a_card_choice, scheme,
                             ngx_http_a2a_card_schemes),
-    ngx_http_a2a_card_field("sign", NGX_CONF_TAKE1, ngx_http_a2a_card_sign,
+    ngx_http_a2a_card_field("sign", NGX_CONF_TAKE12, ngx_http_a2a_card_sign,
                             signer, NULL),
     ngx_null_command
 };
@@ -202,13 +205,21 @@ ngx_http_a2a_card_choice(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
 static char *
 ngx_http_a2a_card_sign(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
 {
+    ngx_str_t                *value = cf->args->elts;
     ngx_http_a2a_card_conf_t *card = conf;
 
     if (card->signer) {
         return ngx_http_a2a_refuse(cf, "\"sign\" is duplicate");
     }
 
-    card->signer = ngx_http_a2a_signer(cf, (ngx_str_t *) cf->args->elts + 1);
+    card->partial = (cf->args->nelts == 3);
+
+    if (card->partial && !ngx_http_a2a_is(&value[2], "partial")) {
+        return ngx_http_a2a_refuse(
+            cf, "invalid parameter \"%V\" of \"sign\"; use partial", &value[2]);
+    }
+
+    card->signer = ngx_http_a2a_signer(cf, &value[1]);
     card->sign_file = cf->conf_file->file.name;
     card->sign_line = cf->conf_file->line;
 
@@ -232,6 +243,7 @@ ngx_http_a2a_card_directive(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
 
     alcf->card->pure = NGX_CONF_UNSET_UINT;
     alcf->card->extended = NGX_CONF_UNSET_UINT;
+    alcf->card->streaming = NGX_CONF_UNSET_UINT;
     alcf->card->scheme = NGX_CONF_UNSET_UINT;
 
     return ngx_http_a2a_conf_block(cf, ngx_http_a2a_card_commands, alcf->card);
@@ -255,6 +267,7 @@ ngx_http_a2a_inherit_card(ngx_http_a2a_card_conf_t *card,
 
     ngx_conf_init_uint_value(card->pure, prev->pure);
     ngx_conf_init_uint_value(card->extended, prev->extended);
+    ngx_conf_init_uint_value(card->streaming, prev->streaming);
     ngx_conf_init_uint_value(card->scheme, prev->scheme);
 
     if (card->provider.len == 0) {
@@ -264,6 +277,7 @@ ngx_http_a2a_inherit_card(ngx_http_a2a_card_conf_t *card,
 
     if (card->signer == NULL) {
         card->signer = prev->signer;
+        card->partial = prev->partial;
         card->sign_file = prev->sign_file;
         card->sign_line = prev->sign_line;
     }
@@ -285,6 +299,7 @@ ngx_http_a2a_init_card(ngx_conf_t *cf, ngx_http_a2a_loc_conf_t *alcf)
     ngx_str_set(&defaults.description, "An A2A agent served by nginx");
     ngx_str_set(&defaults.version, NGX_HTTP_A2A_VERSION);
 
+    defaults.streaming = 1;
     defaults.extended = ngx_http_a2a_knows_callers(access);
     defaults.scheme =
         access->keys ? NGX_HTTP_A2A_SCHEME_BEARER : NGX_HTTP_A2A_SCHEME_NONE;

@@ -52,11 +52,13 @@ typedef struct {
 
     ngx_uint_t pure;
     ngx_uint_t extended;
+    ngx_uint_t streaming;
     ngx_uint_t scheme;
 
     ngx_http_a2a_signer_t *signer; /* or NULL */
-    ngx_str_t              sign_file;
-    ngx_uint_t             sign_line;
+    ngx_uint_t partial; /* forms that lack the security scheme are signed too */
+    ngx_str_t  sign_file;
+    ngx_uint_t sign_line;
 } ngx_http_a2a_card_conf_t;
 
 
@@ -106,12 +108,12 @@ void ngx_http_a2a_signer_jwk(ngx_http_a2a_buf_t    *b,
                              ngx_http_a2a_signer_t *signer);
 
 /*
- * Adds the signatures that a variant needs beyond those of the variants before
- * it, as elements of an array.  A failure is left in "b".
+ * Adds "signatures" to the variant in "b", and leaves a failure there.  Those
+ * for the SDKs gather in "shared", as each variant needs the earlier ones' too.
  */
 void ngx_http_a2a_sign_card(ngx_http_a2a_buf_t       *b,
                             ngx_http_a2a_card_conf_t *conf, ngx_uint_t variant,
-                            ngx_str_t *text);
+                            ngx_http_a2a_buf_t *shared);
 
 
 #endif /* _NGX_HTTP_A2A_CARD_H_INCLUDED_ */

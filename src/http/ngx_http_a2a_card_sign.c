@@ -1,7 +1,7 @@
 
 /*
  * JWS signatures of the agent card (RFC 7515), over its canonical form
- * (RFC 8785) without empty members, and the key to check them with.
+ * (RFC 8785), and the key to check them with.
  */
 
 
@@ -425,15 +425,21 @@ ngx_http_a2a_sign(ngx_http_a2a_buf_t *b, ngx_http_a2a_card_conf_t *conf,
 }
 
 
-/* signs unless the form equals "standard"; the first one signed becomes that */
+/* signs the card as it now stands, unless that form is the "last" one again */
 
 static void
 ngx_http_a2a_sign_form(ngx_http_a2a_buf_t *b, ngx_http_a2a_card_conf_t *conf,
-                       json_t *card, ngx_uint_t ascii, ngx_str_t *standard)
+                       json_t *card, ngx_uint_t ascii, ngx_str_t *last)
 {
     ngx_http_a2a_buf_t form;
 
-    (void) ngx_http_a2a_prune(card);
+    /* such a signature would vouch for any scheme that a forger puts in */
+
+    if (conf->scheme && !conf->partial
+        && json_object_get(card, "securitySchemes") == NULL)
+    {
+        return;
+    }
 
     ngx_http_a2a_buf_init(&form, b->pool, 4096, b->max);
     ngx_http_a2a_canonical(&form, card, ascii);
@@ -441,13 +447,11 @@ ngx_http_a2a_sign_form(ngx_http_a2a_buf_t *b, ngx_http_a2a_card_conf_t *conf,
     if (form.failed) {
         b->failed = form.failed;
 
-    } else if (!ngx_http_a2a_equal(&form.str, standard)) {
+    } else if (!ngx_http_a2a_equal(&form.str, last)) {
         ngx_http_a2a_sign(b, conf, &form.str);
     }
 
-    if (standard->len == 0) {
-        *standard = form.str;
-    }
+    *last = form.str;
 }
 
 
@@ -469,39 +473,55 @@ ngx_http_a2a_reduce_to_03(json_t *card)
         json_object_del(scheme, "type");
         json_object_del(scheme, "httpAuthSecurityScheme");
     }
+
+    (void) ngx_http_a2a_prune(card);
 }
 
 
 /*
- * The first signature is the standard one.  A verifier needs only one to
- * match, and the SDKs canonicalize otherwise, so their forms are signed too
- * where they differ: Python's escapes all but ASCII, and JavaScript's loses
- * "securitySchemes" from a card that its own resolver has fetched.
+ * The first signature is the standard one, over the variant as it is served.
+ * A verifier needs only one to match, and the SDKs canonicalize otherwise, so
+ * their forms are signed too where they differ: all drop what is empty,
+ * Python's escapes all but ASCII, and JavaScript's loses "securitySchemes" from
+ * a card that its own resolver has fetched.
  */
 
 void
 ngx_http_a2a_sign_card(ngx_http_a2a_buf_t *b, ngx_http_a2a_card_conf_t *conf,
-                       ngx_uint_t variant, ngx_str_t *text)
+                       ngx_uint_t variant, ngx_http_a2a_buf_t *shared)
 {
     json_t   *card;
-    ngx_str_t standard = ngx_null_string;
+    ngx_str_t last = ngx_null_string;
 
-    card = ngx_http_a2a_json_parse(b->pool, text, NULL);
+    card = ngx_http_a2a_json_parse(b->pool, &b->str, NULL);
 
     if (card == NULL) {
         b->failed = NGX_HTTP_A2A_BUF_NO_MEMORY;
         return;
     }
 
-    if (variant == NGX_HTTP_A2A_CARD_PURE) {
-        ngx_http_a2a_sign_form(b, conf, card, 0, &standard);
-        ngx_http_a2a_sign_form(b, conf, card, 1, &standard);
+    b->str.len--; /* the closing brace */
 
-        json_object_del(card, "securitySchemes");
-        ngx_http_a2a_sign_form(b, conf, card, 0, &standard);
+    ngx_http_a2a_json_array(b, "signatures");
+    ngx_http_a2a_sign_form(b, conf, card, 0, &last);
+
+    if (variant == NGX_HTTP_A2A_CARD_PURE) {
+        ngx_str_null(&last);
+
+        (void) ngx_http_a2a_prune(card);
+
+        ngx_http_a2a_sign_form(shared, conf, card, 0, &last);
+        ngx_http_a2a_sign_form(shared, conf, card, 1, &last);
+
+        if (json_object_del(card, "securitySchemes") == 0) {
+            ngx_http_a2a_sign_form(shared, conf, card, 0, &last);
+        }
 
     } else if (variant == NGX_HTTP_A2A_CARD_DUAL) {
         ngx_http_a2a_reduce_to_03(card);
-        ngx_http_a2a_sign_form(b, conf, card, 1, &standard);
+        ngx_http_a2a_sign_form(shared, conf, card, 1, &last);
     }
+
+    ngx_http_a2a_json_raw(b, NULL, &shared->str);
+    ngx_http_a2a_buf_literal(b, "]}");
 }

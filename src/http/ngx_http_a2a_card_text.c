@@ -71,7 +71,7 @@ ngx_http_a2a_card_offer(ngx_http_a2a_buf_t *b, ngx_http_a2a_agent_t *agent,
                         ngx_array_t *fleet)
 {
     ngx_http_a2a_json_object(b, "capabilities");
-    ngx_http_a2a_json_bool(b, "streaming", 1);
+    ngx_http_a2a_json_bool(b, "streaming", agent->card->conf.streaming);
     ngx_http_a2a_json_bool(b, "pushNotifications", agent->push != NULL);
 
     if (agent->card->conf.extended) {
@@ -187,12 +187,16 @@ ngx_http_a2a_card_security(ngx_http_a2a_buf_t *b, ngx_http_a2a_agent_t *agent,
         return;
     }
 
+    if (!pure) {
+        ngx_http_a2a_buf_printf(b, ",\"security\":[{\"%s\":[]}]", name);
+        return;
+    }
+
+    /* verifiers drop default values, so a signed card has none to drop */
+
     ngx_http_a2a_buf_printf(
-        b,
-        pure
-            ? ",\"securityRequirements\":[{\"schemes\":{\"%s\":{\"list\":[]}}}]"
-            : ",\"security\":[{\"%s\":[]}]",
-        name);
+        b, ",\"securityRequirements\":[{\"schemes\":{\"%s\":{%s}}}]", name,
+        agent->card->conf.signer ? "" : "\"list\":[]");
 }
 
 
@@ -298,13 +302,7 @@ ngx_http_a2a_card_variants(ngx_http_a2a_agent_t *agent, ngx_array_t *fleet,
         ngx_hex_dump(variants[n].tag, digest, sizeof(variants[n].tag) / 2);
 
         if (conf->signer && n != NGX_HTTP_A2A_CARD_KEYS) {
-            ngx_http_a2a_sign_card(&signatures, conf, n, &b.str);
-
-            b.str.len--; /* the closing brace */
-
-            ngx_http_a2a_json_array(&b, "signatures");
-            ngx_http_a2a_buf_str(&b, &signatures.str);
-            ngx_http_a2a_buf_literal(&b, "]}");
+            ngx_http_a2a_sign_card(&b, conf, n, &signatures);
         }
 
         if (b.failed || signatures.failed) {

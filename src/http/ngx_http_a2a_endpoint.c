@@ -1,6 +1,8 @@
 
 /* The A2A endpoint: decodes a request, and answers with its outcome. */
 
+#include "http/ngx_http_a2a_access.h"
+#include "http/ngx_http_a2a_card.h"
 #include "http/ngx_http_a2a_stream.h"
 
 
@@ -140,6 +142,18 @@ ngx_http_a2a_endpoint_start(ngx_http_a2a_ctx_t     *ctx,
 
     q->handler = ngx_http_a2a_endpoint_answer;
 
+    /* A2A requires the refusal; OmniRoute's callers do not go by the card */
+
+    if ((req->operation == NGX_HTTP_A2A_STREAM
+         || req->operation == NGX_HTTP_A2A_SUBSCRIBE)
+        && !ctx->agent->card->conf.streaming
+        && req->dialect != NGX_HTTP_A2A_OMNIROUTE)
+    {
+        return ngx_http_a2a_error(
+            &q->error, NGX_HTTP_A2A_ERR_UNSUPPORTED,
+            "This agent does not stream: its a2a_card has \"streaming off\"");
+    }
+
     switch (req->operation) {
 
     case NGX_HTTP_A2A_STREAM:
@@ -234,6 +248,17 @@ ngx_http_a2a_endpoint_card(ngx_http_a2a_ctx_t *ctx, ngx_http_a2a_request_t *req)
 
     if (rc != NGX_OK) {
         return ngx_http_a2a_no_memory(&ctx->query.error);
+    }
+
+    /* "a2a_require_key off" lets in strangers, with any bearer or none */
+
+    if (ngx_http_a2a_knows_callers(ctx->agent->access)
+        && (ctx->caller.owner.len == 0
+            || ngx_http_a2a_starts(&ctx->caller.owner, "bearer:")))
+    {
+        return ngx_http_a2a_error(
+            &ctx->query.error, NGX_HTTP_A2A_ERR_UNAUTHORIZED,
+            "Unauthorized: the extended card needs a valid credential");
     }
 
     ngx_http_a2a_reply_buf(ctx, &b);
@@ -363,6 +388,10 @@ ngx_http_a2a_endpoint_error(ngx_http_a2a_ctx_t     *ctx,
     ngx_http_a2a_reply_buf(ctx, &b);
 
     status = ngx_http_a2a_wire_error(&b, req, err, &as_stream);
+
+    if (as_stream) {
+        ngx_http_a2a_json_escape_breaks(&b);
+    }
 
     if (as_stream && !b.failed) {
         ngx_http_a2a_reply(ctx, status, "text/event-stream", &b.str);

@@ -6,6 +6,7 @@
  */
 
 #include "base/ngx_http_a2a_host.h"
+#include "base/ngx_http_a2a_json.h"
 #include "http/ngx_http_a2a_stream.h"
 
 
@@ -294,6 +295,31 @@ ngx_http_a2a_stream_open(ngx_http_a2a_stream_t *s)
 }
 
 
+/* what some clients need before the event that ends their stream */
+
+static ngx_int_t
+ngx_http_a2a_stream_sum_up(ngx_http_a2a_stream_t *s, ngx_pool_t *pool,
+                           ngx_http_a2a_event_t *ev)
+{
+    ngx_http_a2a_query_t   *q = &s->ctx->query;
+    ngx_http_a2a_snapshot_t task;
+
+    if (!ngx_http_a2a_wire_needs_task(s->req, ev)) {
+        return NGX_OK;
+    }
+
+    if (ngx_http_a2a_snapshot(pool, q->head, q->log, s->sequence + 1, &task)
+        != NGX_OK)
+    {
+        return ngx_http_a2a_no_memory(&q->error);
+    }
+
+    ngx_http_a2a_wire_frame_ending(&s->out, s->req, pool, &task, ev);
+
+    return NGX_OK;
+}
+
+
 /* renders the next batch of events, or the query's error */
 
 static void
@@ -328,6 +354,10 @@ ngx_http_a2a_stream_render(ngx_http_a2a_stream_t *s)
                     && (ngx_http_a2a_is_terminal(ev.state)
                         || (ngx_http_a2a_is_interrupted(ev.state)
                             && s->offset >= s->replayed));
+
+        if (s->ending && ngx_http_a2a_stream_sum_up(s, pool, &ev) != NGX_OK) {
+            break;
+        }
 
         ngx_http_a2a_wire_frame_event(&s->out, s->req, pool, &s->head, &ev,
                                       ++s->sequence, s->ending);
@@ -383,6 +413,10 @@ ngx_http_a2a_stream_pump(ngx_http_a2a_stream_t *s)
         if (!s->ending) {
             ngx_http_a2a_stream_render(s);
         }
+
+        /* some readers of event streams end a line wherever Unicode does */
+
+        ngx_http_a2a_json_escape_breaks(&s->out);
 
         if (s->out.failed
             || ngx_http_a2a_reply_hold(s->ctx, s->out.size) != NGX_OK) {

@@ -2,6 +2,7 @@
 #include "base/ngx_http_a2a_json.h"
 #include "conductor/ngx_http_a2a_conductor.h"
 #include "http/ngx_http_a2a_access.h"
+#include "http/ngx_http_a2a_card.h"
 #include "skill/ngx_http_a2a_catalogue.h"
 #include "skill/ngx_http_a2a_markdown.h"
 
@@ -220,16 +221,60 @@ ngx_http_a2a_entry_routes(ngx_http_a2a_buf_t *b, ngx_http_a2a_agent_t *agent,
 }
 
 
+/* the members of a part that the skill takes, from its examples if one fits */
+
+static void
+ngx_http_a2a_page_part(ngx_http_a2a_buf_t *b, ngx_http_a2a_skill_t *skill)
+{
+    json_t    *value;
+    ngx_str_t *examples, *modes;
+    ngx_uint_t i, n, text, data;
+
+    static ngx_str_t plain = ngx_string("text/plain");
+    static ngx_str_t json = ngx_string("application/json");
+    static ngx_str_t hello = ngx_string("Hello");
+
+    modes = skill->input_modes->elts;
+
+    for (text = 0, data = 0, i = 0; i < skill->input_modes->nelts; i++) {
+        text |= ngx_http_a2a_media_matches(&plain, &modes[i]);
+        data |= ngx_http_a2a_media_matches(&json, &modes[i]);
+    }
+
+    n = skill->examples ? skill->examples->nelts : 0;
+    examples = n ? skill->examples->elts : &hello;
+
+    if (skill->body == NGX_HTTP_A2A_BODY_DATA || (data && !text)) {
+        for (value = NULL, i = 0;
+             i < n && !json_is_object(value) && !json_is_array(value); i++)
+        {
+            value = ngx_http_a2a_json_parse(b->pool, &examples[i], NULL);
+        }
+
+        if (json_is_object(value) || json_is_array(value)) {
+            ngx_http_a2a_json_value(b, "data", value);
+
+        } else {
+            ngx_http_a2a_buf_literal(b, "\"data\":{}");
+        }
+
+    } else if (text || skill->body == NGX_HTTP_A2A_BODY_TEXT) {
+        ngx_http_a2a_json_string(b, "text", examples);
+
+    } else {
+        ngx_http_a2a_json_cstring(b, "url", "https://files.example/input");
+    }
+
+    if (skill->body == NGX_HTTP_A2A_BODY_DATA ? !data : !text && !data) {
+        ngx_http_a2a_json_string(b, "mediaType", modes);
+    }
+}
+
+
 static void
 ngx_http_a2a_page_skill(ngx_http_a2a_buf_t *b, ngx_http_a2a_agent_t *agent,
                         ngx_http_a2a_skill_t *skill, ngx_str_t *url)
 {
-    ngx_str_t example = ngx_string("Hello");
-
-    if (skill->examples && skill->examples->nelts) {
-        example = *(ngx_str_t *) skill->examples->elts;
-    }
-
     ngx_http_a2a_buf_literal(b, "Takes: ");
     ngx_http_a2a_markdown_list(b, skill->input_modes);
     ngx_http_a2a_buf_literal(b, ". Gives: ");
@@ -243,7 +288,7 @@ ngx_http_a2a_page_skill(ngx_http_a2a_buf_t *b, ngx_http_a2a_agent_t *agent,
         "```json\n{\"jsonrpc\":\"2.0\",\"id\":1,\"method\":\"SendMessage\","
         "\"params\":{\"message\":{\"messageId\":\"1\",\"role\":\"ROLE_USER\","
         "\"parts\":[{");
-    ngx_http_a2a_json_string(b, "text", &example);
+    ngx_http_a2a_page_part(b, skill);
     ngx_http_a2a_buf_literal(b, "}]},\"metadata\":{");
     ngx_http_a2a_json_string(b, "skill", &skill->id);
 
@@ -253,8 +298,12 @@ ngx_http_a2a_page_skill(ngx_http_a2a_buf_t *b, ngx_http_a2a_agent_t *agent,
     }
 
     ngx_http_a2a_buf_literal(
-        b, "}}}\n```\n\nThe answer is in `result.task.artifacts`. "
-           "`SendStreamingMessage` delivers it as it is made.\n");
+        b, "}}}\n```\n\nThe answer is in `result.task.artifacts`.\n");
+
+    if (agent->card->conf.streaming) {
+        ngx_http_a2a_buf_literal(
+            b, "`SendStreamingMessage` delivers it as it is made.\n");
+    }
 }
 
 

@@ -26,6 +26,10 @@ struct ngx_http_a2a_answer_s {
     ngx_http_a2a_buf_t  text; /* bytes that are not yet a whole character */
     ngx_http_a2a_sse_t *sse;
 
+    /* the ids of the task's artifacts */
+    ngx_rbtree_t      artifacts;
+    ngx_rbtree_node_t sentinel;
+
     unsigned latin:1;
     unsigned begun:1;
     unsigned refused:1;
@@ -324,10 +328,42 @@ ngx_http_a2a_answer_file(ngx_http_a2a_answer_t *a)
 }
 
 
+/* NGX_OK if the task had no artifact of this id until now, else NGX_DECLINED */
+
+static ngx_int_t
+ngx_http_a2a_answer_note(ngx_http_a2a_answer_t *a, ngx_str_t *id)
+{
+    uint32_t        hash;
+    ngx_str_node_t *known;
+
+    hash = ngx_murmur_hash2(id->data, id->len);
+
+    if (ngx_str_rbtree_lookup(&a->artifacts, id, hash)) {
+        return NGX_DECLINED;
+    }
+
+    known = ngx_palloc(a->call->pool, sizeof(ngx_str_node_t));
+
+    if (known == NULL
+        || ngx_http_a2a_copy(a->call->pool, &known->str, id) != NGX_OK)
+    {
+        return NGX_ERROR;
+    }
+
+    known->node.key = hash;
+
+    ngx_rbtree_insert(&a->artifacts, &known->node);
+
+    return NGX_OK;
+}
+
+
 static void
-ngx_http_a2a_answer_item(ngx_http_a2a_run_t *run, ngx_pool_t *pool,
+ngx_http_a2a_answer_item(ngx_http_a2a_answer_t *a, ngx_pool_t *pool,
                          ngx_str_t *json)
 {
+    ngx_int_t             rc;
+    ngx_http_a2a_run_t   *run = a->run;
     ngx_uint_t            i;
     ngx_array_t           events;
     ngx_http_a2a_error_t  err;
@@ -348,7 +384,7 @@ ngx_http_a2a_answer_item(ngx_http_a2a_run_t *run, ngx_pool_t *pool,
 
     ev = events.elts;
 
-    for (i = 0; i < events.nelts; i++) {
+    for (i = 0; i < events.nelts && !run->ended; i++) {
 
         /* a service's stream may open with a new task, but ours is under way */
 
@@ -362,6 +398,19 @@ ngx_http_a2a_answer_item(ngx_http_a2a_run_t *run, ngx_pool_t *pool,
             ev[i].state = NGX_HTTP_A2A_WORKING;
         }
 
+        /* the SDKs drop or refuse a chunk that continues nothing */
+
+        if (ev[i].artifact.id.len) {
+            rc = ngx_http_a2a_answer_note(a, &ev[i].artifact.id);
+
+            if (rc == NGX_ERROR) {
+                ngx_http_a2a_run_fail(run, "Out of memory");
+                return;
+            }
+
+            ev[i].append &= (rc == NGX_DECLINED || run->nhistory);
+        }
+
         ngx_http_a2a_run_emit(run, &ev[i]);
     }
 }
@@ -370,7 +419,7 @@ ngx_http_a2a_answer_item(ngx_http_a2a_run_t *run, ngx_pool_t *pool,
 static void
 ngx_http_a2a_answer_one_item(ngx_http_a2a_answer_t *a)
 {
-    ngx_http_a2a_answer_item(a->run, a->call->pool, &a->call->reply.str);
+    ngx_http_a2a_answer_item(a, a->call->pool, &a->call->reply.str);
 }
 
 
@@ -390,7 +439,7 @@ ngx_http_a2a_answer_event(ngx_http_a2a_sse_t *sse, ngx_str_t *name,
         return NGX_ERROR;
     }
 
-    ngx_http_a2a_answer_item(a->run, pool, data);
+    ngx_http_a2a_answer_item(a, pool, data);
     ngx_destroy_pool(pool);
 
     return NGX_OK;
@@ -599,6 +648,8 @@ ngx_http_a2a_service_listen(ngx_http_a2a_run_t *run, ngx_http_a2a_call_t *call)
 
     a->run = run;
     a->call = call;
+
+    ngx_rbtree_init(&a->artifacts, &a->sentinel, ngx_str_rbtree_insert_value);
 
     /* holds one of nginx's buffers at a time */
 

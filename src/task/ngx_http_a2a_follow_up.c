@@ -36,34 +36,6 @@ ngx_http_a2a_follow_up_found(ngx_http_a2a_query_t *q)
 }
 
 
-/* NGX_OK if an earlier turn was this very send, NGX_DECLINED if none was */
-
-static ngx_int_t
-ngx_http_a2a_follow_up_repeats(ngx_http_a2a_query_t *q)
-{
-    ngx_int_t            rc;
-    ngx_str_t            log;
-    ngx_http_a2a_send_t *send = q->state;
-    ngx_http_a2a_event_t ev;
-
-    if (send->key.len == 0) {
-        return NGX_DECLINED;
-    }
-
-    log = *q->log;
-
-    while ((rc = ngx_http_a2a_event_decode(q->pool, &log, &ev)) == NGX_OK) {
-        if (ngx_http_a2a_equal(&ev.unique, &send->key)) {
-            return ngx_http_a2a_equal(&ev.digest, &send->digest)
-                       ? NGX_OK
-                       : ngx_http_a2a_send_conflict(&q->error);
-        }
-    }
-
-    return (rc == NGX_DONE) ? NGX_DECLINED : ngx_http_a2a_no_memory(&q->error);
-}
-
-
 /* NGX_AGAIN: under way; NGX_OK: a repeat, which only follows the task */
 
 static ngx_int_t
@@ -92,7 +64,7 @@ ngx_http_a2a_follow_up_judge(ngx_http_a2a_query_t *q)
             &head->id);
     }
 
-    rc = ngx_http_a2a_follow_up_repeats(q);
+    rc = ngx_http_a2a_send_repeats(q, *q->log);
     if (rc != NGX_DECLINED) {
         return rc;
     }
@@ -116,8 +88,9 @@ ngx_http_a2a_follow_up_judge(ngx_http_a2a_query_t *q)
     }
 
     if (send->hook.value.len == 0) {
-        return ngx_http_a2a_send_turn(q, live, skill) == NGX_OK ? NGX_AGAIN
-                                                                : NGX_ERROR;
+        return ngx_http_a2a_send_turn(q, live, skill) == NGX_OK
+                   ? NGX_AGAIN
+                   : ngx_http_a2a_send_refused(q);
     }
 
     op = ngx_http_a2a_op(q->agent->space, q->pool, NGX_HTTP_A2A_OP_HOOK_SET);

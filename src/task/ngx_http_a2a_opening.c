@@ -33,6 +33,7 @@ ngx_http_a2a_opening_encode(ngx_http_a2a_query_t *q, ngx_http_a2a_run_t *run,
     ev.legacy = send->input->legacy;
     ev.unique = send->key;
     ev.digest = send->digest;
+    ev.sorted_digest = send->sorted_digest;
 
     if (send->input->metadata
         && ngx_http_a2a_json_dump(q->pool, send->input->metadata, &ev.metadata)
@@ -124,6 +125,17 @@ ngx_http_a2a_opening_prepare(ngx_http_a2a_query_t *q, ngx_http_a2a_turn_t *turn,
         return NGX_ERROR;
     }
 
+    if (send->data.value.len) {
+        ev.messages->parts->kind = NGX_HTTP_A2A_PART_DATA;
+
+        if (ngx_http_a2a_copy(run->pool, &ev.messages->parts->value,
+                              &send->data.value)
+            != NGX_OK)
+        {
+            return NGX_ERROR;
+        }
+    }
+
     run->input.messages = ev.messages;
     run->input.nmessages = ev.nmessages;
     run->input.metadata = json_deep_copy(send->input->metadata);
@@ -139,7 +151,7 @@ ngx_http_a2a_opening_prepare(ngx_http_a2a_query_t *q, ngx_http_a2a_turn_t *turn,
     run->input.legacy = send->input->legacy;
     run->input.stream = send->input->stream;
 
-    if (send->input->context_id.len) {
+    if (send->input->context_id.len || send->input->shows_context) {
         run->input.context_id = live->head.context_id;
     }
 
@@ -159,7 +171,8 @@ ngx_http_a2a_send_turn(ngx_http_a2a_query_t *q, ngx_http_a2a_live_t *live,
 
     turn = ngx_http_a2a_turn_create(q, live, skill);
     if (turn == NULL) {
-        return ngx_http_a2a_send_unadmitted(q);
+        send->unadmitted = 1;
+        return NGX_ERROR;
     }
 
     first = (live->events.str.len == 0);
@@ -363,13 +376,11 @@ ngx_http_a2a_opening_refused(ngx_http_a2a_op_t *op)
     q->turn = 0;
     q->may_be_bare = 0;
 
-    if (op->result == NGX_HTTP_A2A_STORE_EXISTS) {
-        rc = ngx_http_a2a_task_follow(q, &op->head.id);
-
-    } else if (op->result == NGX_HTTP_A2A_STORE_CONFLICT
-               && op->type == NGX_HTTP_A2A_OP_CREATE)
+    if (op->result == NGX_HTTP_A2A_STORE_EXISTS
+        || (op->result == NGX_HTTP_A2A_STORE_CONFLICT
+            && op->type == NGX_HTTP_A2A_OP_CREATE))
     {
-        rc = ngx_http_a2a_send_conflict(&q->error);
+        rc = ngx_http_a2a_send_key_taken(q, op);
 
     } else if (op->result == NGX_HTTP_A2A_STORE_CONFLICT
                || op->result == NGX_HTTP_A2A_STORE_FINISHED)

@@ -5,8 +5,6 @@
 #include "task/ngx_http_a2a_send.h"
 
 
-static ngx_int_t ngx_http_a2a_send_digest(ngx_http_a2a_query_t *q,
-                                          ngx_http_a2a_send_t  *send);
 static ngx_int_t ngx_http_a2a_send_first(ngx_http_a2a_query_t *q);
 
 
@@ -31,12 +29,14 @@ ngx_http_a2a_task_send(ngx_http_a2a_query_t *q, ngx_http_a2a_input_t *input,
 
     q->state = send;
 
-    if (ngx_http_a2a_send_digest(q, send) != NGX_OK
-        || (input->hook
-            && ngx_http_a2a_hook_prepare(q, input->hook, &send->hook)
-                   != NGX_OK))
-    {
+    if (ngx_http_a2a_send_digest(q) != NGX_OK) {
         return NGX_ERROR;
+    }
+
+    if (input->hook
+        && ngx_http_a2a_hook_prepare(q, input->hook, &send->hook) != NGX_OK)
+    {
+        return ngx_http_a2a_send_refused(q);
     }
 
     for (i = 0; i < input->nmessages; i++) {
@@ -47,118 +47,61 @@ ngx_http_a2a_task_send(ngx_http_a2a_query_t *q, ngx_http_a2a_input_t *input,
         }
     }
 
-    return input->task_id.len ? ngx_http_a2a_follow_up(q)
-                              : ngx_http_a2a_send_first(q);
+    if (input->task_id.len) {
+        return ngx_http_a2a_follow_up(q);
+    }
+
+    return ngx_http_a2a_send_first(q) == NGX_OK ? NGX_OK
+                                                : ngx_http_a2a_send_refused(q);
 }
 
 
+/* frameworks can send only text, so a JSON object in it stands for data */
+
 static ngx_int_t
-ngx_http_a2a_send_digest(ngx_http_a2a_query_t *q, ngx_http_a2a_send_t *send)
+ngx_http_a2a_send_as_data(ngx_http_a2a_query_t *q, ngx_http_a2a_skill_t *skill)
 {
-    u_char    *p, digest[NGX_HTTP_A2A_DIGEST_LEN];
-    ngx_str_t *key, parts[2];
+    json_t               *value;
+    ngx_str_t             why;
+    ngx_http_a2a_part_t  *part;
+    ngx_http_a2a_send_t  *send = q->state;
+    ngx_http_a2a_input_t *input = send->input;
 
-    key = ngx_http_a2a_header(&send->request->headers_in.headers,
-                              "idempotency-key");
+    part = input->messages->parts;
 
-    if (key == NULL || !ngx_http_a2a_may_name(q->caller, key)) {
-        return NGX_OK;
+    if (skill->body != NGX_HTTP_A2A_BODY_DATA || input->nmessages != 1
+        || input->messages->nparts != 1 || part->kind != NGX_HTTP_A2A_PART_TEXT)
+    {
+        return NGX_DECLINED;
     }
 
-    p = ngx_pnalloc(q->pool, 4 * sizeof(digest));
+    ngx_str_set(&why, "it is another kind of value");
 
-    if (p == NULL
-        || ngx_http_a2a_json_dump(q->pool, send->input->content, parts)
-               != NGX_OK)
-    {
+    value = part->value.len
+                ? ngx_http_a2a_json_parse(q->pool, &part->value, &why)
+                : NULL;
+
+    if (json_is_object(value)) {
+        send->data.kind = NGX_HTTP_A2A_PART_DATA;
+
+        /* whichever type the skill gives its data, this is of that type */
+
+        send->data.media_type = *(ngx_str_t *) skill->input_modes->elts;
+
+        return ngx_http_a2a_json_dump(q->pool, value, &send->data.value)
+                       == NGX_OK
+                   ? NGX_OK
+                   : ngx_http_a2a_no_memory(&q->error);
+    }
+
+    if (part->value.len && ngx_http_a2a_json_no_memory) {
         return ngx_http_a2a_no_memory(&q->error);
     }
 
-    ngx_http_a2a_digest(digest, parts, 1);
-
-    send->digest.data = p;
-    send->digest.len = 2 * sizeof(digest);
-
-    p = ngx_hex_dump(p, digest, sizeof(digest));
-
-    parts[0] = q->caller->owner;
-    parts[1] = *key;
-
-    ngx_http_a2a_digest(digest, parts, 2);
-
-    send->key.data = p;
-    send->key.len = 2 * sizeof(digest);
-
-    ngx_hex_dump(p, digest, sizeof(digest));
-
-    return NGX_OK;
-}
-
-
-ngx_int_t
-ngx_http_a2a_send_conflict(ngx_http_a2a_error_t *err)
-{
-    return ngx_http_a2a_error(
-        err, NGX_HTTP_A2A_ERR_CONFLICT,
-        "This Idempotency-Key was used for a different request");
-}
-
-
-static void
-ngx_http_a2a_send_looked_up(ngx_http_a2a_op_t *op)
-{
-    ngx_http_a2a_query_t *q = op->data;
-
-    if (op->result == NGX_HTTP_A2A_STORE_EXISTS) {
-        q->error.kind = NGX_HTTP_A2A_ERR_NONE;
-        q->turn = 0;
-
-        if (ngx_http_a2a_task_follow(q, &op->head.id) == NGX_OK) {
-            return;
-        }
-
-    } else if (op->result == NGX_HTTP_A2A_STORE_CONFLICT) {
-        (void) ngx_http_a2a_send_conflict(&q->error);
-
-    } else {
-        ngx_http_a2a_count(op->space->stats->tasks_refused);
-    }
-
-    ngx_http_a2a_query_refuse(q);
-}
-
-
-ngx_int_t
-ngx_http_a2a_send_unadmitted(ngx_http_a2a_query_t *q)
-{
-    ngx_http_a2a_op_t   *op;
-    ngx_http_a2a_send_t *send = q->state;
-
-    if (q->error.kind == NGX_HTTP_A2A_ERR_INTERNAL) {
-        return NGX_ERROR;
-    }
-
-    /* a follow-up has looked for itself in its task's log by now */
-
-    if (send->key.len == 0 || send->input->task_id.len || ngx_http_a2a_closing)
-    {
-        ngx_http_a2a_count(q->agent->space->stats->tasks_refused);
-        return NGX_ERROR;
-    }
-
-    op = ngx_http_a2a_op(q->agent->space, q->pool, NGX_HTTP_A2A_OP_FIND);
-    if (op == NULL) {
-        return NGX_ERROR;
-    }
-
-    op->key = send->key;
-    op->value = send->digest;
-    op->handler = ngx_http_a2a_send_looked_up;
-    op->data = q;
-
-    ngx_http_a2a_store_submit(op);
-
-    return NGX_OK;
+    return ngx_http_a2a_error(&q->error, NGX_HTTP_A2A_ERR_MEDIA_TYPE,
+                              "Skill %V takes one data part, or text that is a "
+                              "JSON object; this text is not: %V",
+                              &skill->id, &why);
 }
 
 
@@ -202,10 +145,12 @@ ngx_http_a2a_send_check_part(ngx_http_a2a_query_t *q,
 ngx_http_a2a_skill_t *
 ngx_http_a2a_send_skill(ngx_http_a2a_query_t *q, ngx_str_t *id)
 {
+    ngx_int_t               rc;
     ngx_uint_t              i, j;
+    ngx_http_a2a_input_t    input;
     ngx_http_a2a_send_t    *send = q->state;
     ngx_http_a2a_skill_t   *skill;
-    ngx_http_a2a_message_t *m;
+    ngx_http_a2a_message_t *m, as_data;
 
     skill = id->len ? ngx_http_a2a_skill_find(q->agent, id)
                     : q->agent->default_skill;
@@ -225,8 +170,24 @@ ngx_http_a2a_send_skill(ngx_http_a2a_query_t *q, ngx_str_t *id)
         return NULL;
     }
 
-    for (i = 0; i < send->input->nmessages; i++) {
-        m = &send->input->messages[i];
+    rc = ngx_http_a2a_send_as_data(q, skill);
+    if (rc == NGX_ERROR) {
+        return NULL;
+    }
+
+    /* the history keeps the message as it was sent */
+
+    input = *send->input;
+
+    if (rc == NGX_OK) {
+        as_data = *input.messages;
+        as_data.parts = &send->data;
+
+        input.messages = &as_data;
+    }
+
+    for (i = 0; i < input.nmessages; i++) {
+        m = &input.messages[i];
 
         for (j = 0; j < m->nparts; j++) {
             if (ngx_http_a2a_send_check_part(q, skill, &m->parts[j]) != NGX_OK)
@@ -237,8 +198,7 @@ ngx_http_a2a_send_skill(ngx_http_a2a_query_t *q, ngx_str_t *id)
     }
 
     if (skill->worker->check
-        && skill->worker->check(q->agent, skill, send->input, &q->error)
-               != NGX_OK)
+        && skill->worker->check(q->agent, skill, &input, &q->error) != NGX_OK)
     {
         return NULL;
     }

@@ -17,19 +17,20 @@ typedef struct {
     /* with an idempotency key: digests of it and its owner, and of the send */
     ngx_str_t key;
     ngx_str_t digest;
+    ngx_str_t sorted_digest;
+
+    /* what the skill gets in place of a lone text part, if it has a value */
+    ngx_http_a2a_part_t data;
 
     ngx_http_a2a_stored_hook_t hook;
+
+    unsigned unadmitted:1; /* a limit refused it */
 } ngx_http_a2a_send_t;
 
 
 /* the skill of that id, or the default one, if it can take this send */
 ngx_http_a2a_skill_t *ngx_http_a2a_send_skill(ngx_http_a2a_query_t *q,
                                               ngx_str_t            *id);
-
-ngx_int_t ngx_http_a2a_send_conflict(ngx_http_a2a_error_t *err);
-
-/* lets a repeat past the limit in q->error, since it starts nothing */
-ngx_int_t ngx_http_a2a_send_unadmitted(ngx_http_a2a_query_t *q);
 
 /* reads the task that the send names, and then judges the send against it */
 ngx_int_t ngx_http_a2a_follow_up(ngx_http_a2a_query_t *q);
@@ -38,6 +39,22 @@ ngx_int_t ngx_http_a2a_follow_up(ngx_http_a2a_query_t *q);
 ngx_int_t ngx_http_a2a_send_turn(ngx_http_a2a_query_t *q,
                                  ngx_http_a2a_live_t  *live,
                                  ngx_http_a2a_skill_t *skill);
+
+/* sets the key and the digests, if the request has an Idempotency-Key */
+ngx_int_t ngx_http_a2a_send_digest(ngx_http_a2a_query_t *q);
+
+/*
+ * NGX_OK if a turn in the log was this very send, NGX_DECLINED if none had its
+ * key, else NGX_ERROR with the query's error.
+ */
+ngx_int_t ngx_http_a2a_send_repeats(ngx_http_a2a_query_t *q, ngx_str_t log);
+
+/* goes on from a CREATE or a FIND that answered EXISTS or CONFLICT */
+ngx_int_t ngx_http_a2a_send_key_taken(ngx_http_a2a_query_t *q,
+                                      ngx_http_a2a_op_t    *op);
+
+/* lets a repeat past the refusal in q->error, since it starts nothing */
+ngx_int_t ngx_http_a2a_send_refused(ngx_http_a2a_query_t *q);
 
 
 #endif /* _NGX_HTTP_A2A_SEND_H_INCLUDED_ */

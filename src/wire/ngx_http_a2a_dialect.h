@@ -73,6 +73,24 @@ void ngx_http_a2a_write_event(ngx_http_a2a_buf_t *b, const char *key,
                               ngx_http_a2a_event_t *ev, ngx_uint_t final);
 
 
+/* Views of an answer, for clients that would lose part of the plain one. */
+
+typedef enum {
+    NGX_HTTP_A2A_VIEW_PLAIN = 0,
+    NGX_HTTP_A2A_VIEW_ADK, /* data as text, and each artifact whole at last */
+    NGX_HTTP_A2A_VIEW_TEXT /* an answer of data alone also as a status's text */
+} ngx_http_a2a_view_e;
+
+/* chooses the request's view, and adapts the task; a failure is left in "b" */
+void ngx_http_a2a_view_task(ngx_http_a2a_buf_t *b, ngx_http_a2a_request_t *req,
+                            ngx_pool_t *pool, ngx_http_a2a_snapshot_t *task);
+
+/* adapts a later event, and returns whether anything of it is left to send */
+ngx_uint_t ngx_http_a2a_view_event(ngx_http_a2a_buf_t     *b,
+                                   ngx_http_a2a_request_t *req,
+                                   ngx_http_a2a_event_t   *ev);
+
+
 /* OmniRoute's forms of the public functions. */
 
 ngx_uint_t ngx_http_a2a_legacy_reply(ngx_http_a2a_buf_t      *b,

@@ -94,6 +94,7 @@ static void
 ngx_http_a2a_read_send(ngx_http_a2a_reader_t *rd, json_t *params,
                        ngx_http_a2a_request_t *req)
 {
+    ngx_uint_t            chat;
     ngx_http_a2a_input_t *input;
 
     input = &req->input;
@@ -110,10 +111,11 @@ ngx_http_a2a_read_send(ngx_http_a2a_reader_t *rd, json_t *params,
 
     /* a valid 1.0 message stays exactly that, whoever sent it */
 
-    if (req->dialect == NGX_HTTP_A2A_OMNIROUTE
-        || (req->unversioned
-            && (rd->failed || ngx_http_a2a_member(params, "messages"))))
-    {
+    chat = req->dialect == NGX_HTTP_A2A_OMNIROUTE
+           || (req->unversioned
+               && (rd->failed || ngx_http_a2a_member(params, "messages")));
+
+    if (chat) {
         rd->failed = 0;
         rd->err->kind = NGX_HTTP_A2A_ERR_NONE;
 
@@ -121,6 +123,9 @@ ngx_http_a2a_read_send(ngx_http_a2a_reader_t *rd, json_t *params,
     }
 
     ngx_http_a2a_read_addressing(rd, params, input);
+
+    input->legacy = chat;
+    input->shows_context = chat && req->unversioned;
 
     ngx_http_a2a_read_configuration(
         rd, ngx_http_a2a_enter(rd, params, "configuration", JSON_OBJECT), req);

@@ -75,6 +75,11 @@ typedef struct {
     unsigned unversioned:1; /* a 1.0 send as OmniRoute's callers make it */
     unsigned answered:1;    /* OmniRoute's stream has carried some output */
     json_t  *gathered;      /* the metadata for that stream's last frame */
+
+    ngx_uint_t view;   /* how the answer is adapted to its client */
+    ngx_uint_t since;  /* the stream sums up only artifacts after this event */
+    ngx_uint_t opened; /* the last event in its opening Task */
+    unsigned   recaps:1; /* there may be some to sum up */
 } ngx_http_a2a_request_t;
 
 
@@ -119,7 +124,8 @@ ngx_uint_t ngx_http_a2a_wire_error(ngx_http_a2a_buf_t     *b,
 
 /*
  * Frames of a stream, each with its id where the dialect has them.  One call
- * may write several frames, or none.  The pool is for scratch.
+ * may write several frames, or none.  The pool is for scratch.  The task or the
+ * event is adapted to its client in place, as is the task of a send.
  */
 
 /* the opening; "final" says that nothing follows it */
@@ -139,6 +145,19 @@ void ngx_http_a2a_wire_frame_event(ngx_http_a2a_buf_t     *b,
                                    ngx_pool_t *pool, ngx_http_a2a_head_t *head,
                                    ngx_http_a2a_event_t *ev,
                                    ngx_uint_t sequence, ngx_uint_t final);
+
+/*
+ * Some clients need the answer summed up.  If the first says so of the event
+ * that ends a stream, the second comes before that event's frame, with the
+ * task as of that event.  It may change the event.
+ */
+ngx_uint_t ngx_http_a2a_wire_needs_task(ngx_http_a2a_request_t *req,
+                                        ngx_http_a2a_event_t   *ev);
+void       ngx_http_a2a_wire_frame_ending(ngx_http_a2a_buf_t      *b,
+                                          ngx_http_a2a_request_t  *req,
+                                          ngx_pool_t              *pool,
+                                          ngx_http_a2a_snapshot_t *task,
+                                          ngx_http_a2a_event_t    *ev);
 
 void ngx_http_a2a_wire_frame_error(ngx_http_a2a_buf_t     *b,
                                    ngx_http_a2a_request_t *req,

@@ -74,6 +74,7 @@ ngx_http_a2a_wire_task(ngx_http_a2a_buf_t *b, ngx_http_a2a_request_t *req,
     }
 
     if (req->operation == NGX_HTTP_A2A_SEND) {
+        ngx_http_a2a_view_task(b, req, req->pool, task);
         ngx_http_a2a_write_answer(b, req, task, task->bare);
         return NGX_HTTP_OK;
     }
@@ -339,6 +340,8 @@ ngx_http_a2a_wire_frame_task(ngx_http_a2a_buf_t *b, ngx_http_a2a_request_t *req,
         return;
     }
 
+    ngx_http_a2a_view_task(b, req, pool, task);
+
     ngx_http_a2a_open_frame(b, task->sequence);
     ngx_http_a2a_write_answer(b, req, task, 0);
     ngx_http_a2a_close_frame(b);
@@ -371,6 +374,8 @@ ngx_http_a2a_wire_frame_bare(ngx_http_a2a_buf_t *b, ngx_http_a2a_request_t *req,
         return;
     }
 
+    ngx_http_a2a_view_task(b, req, pool, task);
+
     ngx_http_a2a_open_frame(b, task->sequence);
     ngx_http_a2a_write_answer(b, req, task, 1);
     ngx_http_a2a_close_frame(b);
@@ -390,6 +395,10 @@ ngx_http_a2a_wire_frame_event(ngx_http_a2a_buf_t     *b,
 
     if (req->dialect == NGX_HTTP_A2A_OMNIROUTE) {
         ngx_http_a2a_legacy_frame_event(b, req, head, ev, final);
+        return;
+    }
+
+    if (!ngx_http_a2a_view_event(b, req, ev)) {
         return;
     }
 

@@ -40,10 +40,11 @@ def urls(module_lab):
         subprocess.run(["openssl", "genpkey", "-out", key, *options.split()], check=True)
         for name, lines in CARDS.items():
             paths.append(path := f"/{kind}-{name}")
-            card = f"{lines or 'security none;'} url http://127.0.0.1:@PORT@{path}; sign {key};"
+            card = f"{lines or 'security none;'} url http://127.0.0.1:@PORT@{path}; sign {key} partial;"
             server += f"location {path} {{ a2a on; a2a_card {{ {card} }} }}\n"
-    nginx = module_lab.nginx(server)
-    return [nginx.url + path for path in paths]
+    card = f"url http://127.0.0.1:@PORT@/strict; sign {key};"
+    nginx = module_lab.nginx(server + f"location /strict {{ a2a on; a2a_card {{ {card} }} }}")
+    return [nginx.url + path for path in [*paths, "/strict"]]
 
 
 @pytest.mark.parametrize("sdk", VERIFIERS)
@@ -51,4 +52,6 @@ def test_the_card_verifies_and_a_forgery_does_not(urls, sdk):
     environment = os.environ | {"NODE_PATH": str(BUILD / "a2a-js/node_modules")}
     output = subprocess.check_output([*VERIFIERS[sdk], *urls], env=environment)
     verdicts = dict(zip(urls, map(json.loads, output.splitlines()), strict=True))
-    assert verdicts == {url: [True, False] for url in urls}
+    # Without "partial" there is no signature for what JavaScript's resolver makes of a card.
+    strict = {urls[-1]: [sdk != "js-1", False]}
+    assert verdicts == {url: [True, False] for url in urls} | strict

@@ -4,6 +4,7 @@ import base64
 import hashlib
 import json
 import subprocess
+from contextlib import suppress
 
 import pytest
 from cryptography.exceptions import InvalidSignature
@@ -127,7 +128,7 @@ def test_the_pure_card(nginx):
             },
             plain("anything", ["*/*"]),
             plain("words", ["text/*"]),
-            plain("poet", ["text/*", "image/*"], ["text/plain"]),
+            plain("poet", ["text/*", "image/*", "application/json"], ["text/plain"]),
         ],
     }
 
@@ -195,6 +196,19 @@ def test_the_extended_card(nginx):
     assert nginx.get("/pure/extendedAgentCard").json == nginx.get(f"/pure{CARD}").json
     assert nginx.rpc("GetExtendedAgentCard", {}).error["code"] == -32004
     assert nginx.rpc("agent/getAuthenticatedExtendedCard").error["code"] == -32007
+
+
+@pytest.mark.parametrize("key, status", [(None, 401), ("guess", 401), ("secret", 200)])
+def test_the_extended_card_needs_a_key_where_sends_do_not(nginx, key, status):
+    replies = [
+        nginx.rpc("GetExtendedAgentCard", {}, path="/optional", key=key),
+        nginx.rpc("agent/getAuthenticatedExtendedCard", path="/optional", key=key),
+        nginx.get("/optional/extendedAgentCard", key=key),
+        nginx.get("/optional/v1/card", key=key),
+    ]
+    for reply in replies:
+        assert (reply.status, "skills" in reply.text) == (status, status == 200)
+        assert ("WWW-Authenticate" in reply.headers) == (status == 401)
 
 
 @pytest.mark.parametrize(
@@ -298,10 +312,13 @@ def verify(jwk, signature, data):
 
 
 @pytest.mark.parametrize("algorithm", KEY_TYPES)
-def test_the_first_signature_is_the_standard_one(nginx, algorithm):
-    card = nginx.get(f"/{algorithm}{CARD}", headers=V1).json
+@pytest.mark.parametrize("headers", [V1, {}], ids=["pure", "dual"])
+def test_the_first_signature_is_the_standard_one(nginx, algorithm, headers):
+    card = nginx.get(f"/{algorithm}{CARD}", headers=headers).json
+    if headers:
+        # Section 8.4 of the specification would have a verifier drop an empty "list".
+        assert card["securityRequirements"] == [{"schemes": {"bearer": {}}}]
     assert card["name"] == ODD_TEXT
-    assert card["signatures"] == nginx.get(f"/{algorithm}{CARD}").json["signatures"][:-1]
 
     jws = card.pop("signatures")[0]
     keys = f"/{algorithm}/.well-known/jwks.json"
@@ -319,10 +336,46 @@ def test_the_first_signature_is_the_standard_one(nginx, algorithm):
         signed = f"{jws['protected']}.{encode(canonical(card))}"
         verify(jwk, decode(jws["signature"]), signed.encode())
 
-    del card["securityRequirements"]  # nothing is left of it without its empty list
     check(card)
     with pytest.raises(InvalidSignature):
         check(card | {"version": "forged"})
+
+
+def pruned(value):
+    """As the SDKs canonicalize: without anything that is empty."""
+    if isinstance(value, dict):
+        value = {name: pruned(member) for name, member in value.items()}
+        return {name: member for name, member in value.items() if member not in ({}, [], "")}
+    if isinstance(value, list):
+        return [member for member in map(pruned, value) if member not in ({}, [], "")]
+    return value
+
+
+@pytest.mark.parametrize("scheme", ["bearer", "basic", "mtls"])
+@pytest.mark.parametrize("partial", ["", "partial"])
+def test_only_partial_signs_a_card_without_its_scheme(lab, scheme, partial):
+    lines = f"url https://agent.example; security {scheme}; sign {lab.ca.issue()[1]} {partial};"
+    nginx = lab.nginx(f"a2a on; a2a_key ann secret; a2a_card {{ {lines} }}")
+    [jwk] = nginx.get("/a2a/.well-known/jwks.json").json["keys"]
+    card = nginx.get(CARD, headers=V1).json
+    signatures = card.pop("signatures") + nginx.get(CARD).json["signatures"]
+
+    def verifies(form):
+        for jws in signatures:
+            with suppress(InvalidSignature):
+                signed = f"{jws['protected']}.{encode(canonical(form))}"
+                verify(jwk, decode(jws["signature"]), signed.encode())
+                return True
+        return False
+
+    assert verifies(card)
+    del card["securitySchemes"]
+    assert verifies(pruned(card)) == bool(partial)
+
+
+def test_sign_takes_no_other_parameter(lab):
+    lines = f"url https://agent.example; sign {lab.ca.issue()[1]} partly;"
+    assert '"partly" of "sign"; use partial' in lab.config_error(f"a2a on; a2a_card {{ {lines} }}")
 
 
 def test_the_card_is_signed_again_when_the_fleet_changes(lab):

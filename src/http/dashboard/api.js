@@ -7,6 +7,7 @@
  * @property {?{counts: Record<string, number>, total: number, activeStreams: number}} tasks
  * @property {?{name: string, url: string}} agent
  * @property {{id: string, name: string, description: string, examples?: string[]}[]} skills
+ * @property {?{streaming: boolean}} capabilities
  * @property {?string} defaultSkill
  * @property {{endpoint: string, management: string}} paths
  *

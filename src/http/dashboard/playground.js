@@ -178,7 +178,9 @@ export function playgroundView(askForKey) {
       taskId: last?.state.endsWith("-required") ? last.taskId : undefined,
     };
 
-    for await (const item of results(await call("SendStreamingMessage", { message, metadata }))) {
+    const method = status.capabilities?.streaming ? "SendStreamingMessage" : "SendMessage";
+
+    for await (const item of results(await call(method, { message, metadata }))) {
       answer.take(item);
 
       // Until now it could be refused, and the text would be needed again.
