@@ -48,6 +48,13 @@ static ngx_command_t  ngx_http_a2a_commands[] = {
       0,
       NULL },
 
+    { ngx_string("a2a_state_path"),
+      NGX_HTTP_MAIN_CONF|NGX_CONF_TAKE1,
+      ngx_http_a2a_state_path_directive,
+      NGX_HTTP_MAIN_CONF_OFFSET,
+      0,
+      NULL },
+
     { ngx_string("a2a_provider"),
       NGX_HTTP_MAIN_CONF|NGX_CONF_BLOCK|NGX_CONF_TAKE1,
       ngx_http_a2a_provider_directive,
@@ -261,6 +268,37 @@ ngx_http_a2a_init_main_conf(ngx_conf_t *cf, void *conf)
 }
 
 
+static ngx_uint_t
+ngx_http_a2a_has_budgets(ngx_http_a2a_main_conf_t *amcf)
+{
+    ngx_uint_t              i;
+    ngx_rbtree_node_t      *node;
+    ngx_http_a2a_agent_t  **agents;
+    ngx_http_a2a_keyring_t *ring;
+
+    agents = amcf->agents.elts;
+
+    for (i = 0; i < amcf->agents.nelts; i++) {
+        ring = agents[i]->enabled ? agents[i]->access->keys : NULL;
+
+        if (ring == NULL || ring->tree.root == &ring->sentinel) {
+            continue;
+        }
+
+        for (node = ngx_rbtree_min(ring->tree.root, &ring->sentinel); node;
+             node = ngx_rbtree_next(&ring->tree, node))
+        {
+            if (((ngx_http_a2a_ring_key_t *) node)->key.budget
+                != NGX_HTTP_A2A_UNKNOWN) {
+                return 1;
+            }
+        }
+    }
+
+    return 0;
+}
+
+
 static ngx_int_t
 ngx_http_a2a_postconfiguration(ngx_conf_t *cf)
 {
@@ -275,6 +313,8 @@ ngx_http_a2a_postconfiguration(ngx_conf_t *cf)
     if (amcf->spaces.nelts == 0) {
         return NGX_OK;
     }
+
+    amcf->budgets = ngx_http_a2a_has_budgets(amcf);
 
     if (ngx_http_a2a_store_init_conf(cf, amcf) != NGX_OK
         || ngx_http_a2a_call_init_conf(cf) != NGX_OK)

@@ -383,7 +383,7 @@ components:
       additionalProperties: false
       required: [status, online, enabled, tasks, agent, capabilities, skills, defaultSkill, paths]
       properties:
-        status: { enum: [ok, disabled, unavailable] }
+        status: { enum: [ok, degraded, disabled, unavailable] }
         online: { type: boolean }
         enabled: { type: boolean }
         error: { type: string }

@@ -25,6 +25,9 @@ typedef struct {
 typedef struct {
     ngx_http_a2a_store_t *store;
 
+    ngx_str_t  state_path; /* as written; null if it is not */
+    ngx_uint_t budgets;    /* some caller has one */
+
     ngx_array_t agents;    /* ngx_http_a2a_agent_t *, disabled ones too */
     ngx_array_t spaces;    /* ngx_http_a2a_space_t *, of enabled agents */
     ngx_array_t providers; /* ngx_http_a2a_provider_t *, without gateways */

@@ -72,7 +72,11 @@ ngx_http_a2a_status_counted(ngx_http_a2a_op_t *op)
     ngx_http_a2a_error_t err;
 
     if (op->result == NGX_HTTP_A2A_STORE_OK) {
-        ngx_http_a2a_status_reply(op->data, op->items, op->head.updated, NULL);
+        (void) ngx_http_a2a_error(&err, NGX_HTTP_A2A_ERR_UNAVAILABLE, "%V",
+                                  &op->value);
+
+        ngx_http_a2a_status_reply(op->data, op->items, op->head.updated,
+                                  op->value.len ? &err : NULL);
         return;
     }
 
@@ -81,6 +85,8 @@ ngx_http_a2a_status_counted(ngx_http_a2a_op_t *op)
     ngx_http_a2a_status_reply(op->data, NULL, 0, &err);
 }
 
+
+/* with counts, an error leaves the agent online */
 
 static void
 ngx_http_a2a_status_reply(ngx_http_a2a_ctx_t *ctx, ngx_uint_t *counts,
@@ -97,9 +103,10 @@ ngx_http_a2a_status_reply(ngx_http_a2a_ctx_t *ctx, ngx_uint_t *counts,
     ngx_http_a2a_json_object(&b, NULL);
     ngx_http_a2a_json_cstring(&b, "status",
                               !agent->enabled ? "disabled"
-                              : err           ? "unavailable"
+                              : !counts       ? "unavailable"
+                              : err           ? "degraded"
                                               : "ok");
-    ngx_http_a2a_json_bool(&b, "online", agent->enabled && !err);
+    ngx_http_a2a_json_bool(&b, "online", agent->enabled && counts);
     ngx_http_a2a_json_bool(&b, "enabled", agent->enabled);
 
     if (err) {
@@ -107,10 +114,13 @@ ngx_http_a2a_status_reply(ngx_http_a2a_ctx_t *ctx, ngx_uint_t *counts,
         cause.len = err->len;
 
         ngx_http_a2a_json_string(&b, "error", &cause);
-        ngx_http_a2a_json_null(&b, "tasks");
+    }
+
+    if (counts) {
+        ngx_http_a2a_status_tasks(&b, agent, counts, latest);
 
     } else {
-        ngx_http_a2a_status_tasks(&b, agent, counts, latest);
+        ngx_http_a2a_json_null(&b, "tasks");
     }
 
     ngx_http_a2a_card_summary(ctx, &b);
@@ -130,7 +140,7 @@ ngx_http_a2a_status_reply(ngx_http_a2a_ctx_t *ctx, ngx_uint_t *counts,
     ngx_http_a2a_json_object_end(&b);
 
     ngx_http_a2a_reply_json(
-        ctx, err ? NGX_HTTP_SERVICE_UNAVAILABLE : NGX_HTTP_OK, &b);
+        ctx, counts ? NGX_HTTP_OK : NGX_HTTP_SERVICE_UNAVAILABLE, &b);
 }
 
 

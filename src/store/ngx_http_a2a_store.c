@@ -161,6 +161,28 @@ ngx_http_a2a_store_directive(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
 }
 
 
+char *
+ngx_http_a2a_state_path_directive(ngx_conf_t *cf, ngx_command_t *cmd,
+                                  void *conf)
+{
+    ngx_http_a2a_main_conf_t *amcf = conf;
+
+    if (amcf->state_path.data) {
+        return "is duplicate";
+    }
+
+    amcf->state_path = ((ngx_str_t *) cf->args->elts)[1];
+
+    if (amcf->state_path.len == 0 || ngx_http_a2a_is(&amcf->state_path, "on")
+        || ngx_http_script_variables_count(&amcf->state_path))
+    {
+        return "takes a directory, without variables, or \"off\"";
+    }
+
+    return NGX_CONF_OK;
+}
+
+
 ngx_int_t
 ngx_http_a2a_store_init_conf(ngx_conf_t *cf, ngx_http_a2a_main_conf_t *amcf)
 {

@@ -80,7 +80,10 @@ typedef enum {
     /* in: filter;  out: items (ngx_http_a2a_stored_t), total, more */
     NGX_HTTP_A2A_OP_LIST,
 
-    /* out: items (ngx_uint_t for each state), head.updated (latest, or 0) */
+    /*
+     * out: items (ngx_uint_t for each state), head.updated (latest, or 0), and
+     *     value: empty, or a sentence that says why budgets are not safe
+     */
     NGX_HTTP_A2A_OP_COUNT,
 
     /*
@@ -362,6 +365,10 @@ void ngx_http_a2a_store_done(ngx_http_a2a_op_t *op, ngx_uint_t result);
 /* "a2a_store"; "conf" is the main configuration */
 char *ngx_http_a2a_store_directive(ngx_conf_t *cf, ngx_command_t *cmd,
                                    void *conf);
+
+/* "a2a_state_path" */
+char *ngx_http_a2a_state_path_directive(ngx_conf_t *cf, ngx_command_t *cmd,
+                                        void *conf);
 
 /* when there is an enabled agent; sets up the default store if none is named */
 ngx_int_t ngx_http_a2a_store_init_conf(ngx_conf_t               *cf,

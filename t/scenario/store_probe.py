@@ -143,13 +143,16 @@ class Worker:
 class Rig:
     """An nginx that has only the store, and a connection to each of its workers."""
 
-    def __init__(self, lab, store="memory", options="", namespaces=("one", "two"), workers=2):
+    def __init__(
+        self, lab, store="memory", options="", namespaces=("one", "two"), workers=2, **more
+    ):
         self._connected = {}
         self.nginx = lab.nginx(
             store=store,
             load_module=f'load_module "{MODULE}";',
             http=self._http(options, namespaces),
             workers=workers,
+            **more,
         )
 
     @staticmethod

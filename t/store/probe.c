@@ -644,6 +644,8 @@ probe_init_conf(ngx_conf_t *cf)
 static ngx_command_t probe_commands[] = {
     { ngx_string("a2a_store"), NGX_HTTP_MAIN_CONF | NGX_CONF_1MORE,
       ngx_http_a2a_store_directive, NGX_HTTP_MAIN_CONF_OFFSET, 0, NULL },
+    { ngx_string("a2a_state_path"), NGX_HTTP_MAIN_CONF | NGX_CONF_TAKE1,
+      ngx_http_a2a_state_path_directive, NGX_HTTP_MAIN_CONF_OFFSET, 0, NULL },
     { ngx_string("probe_namespaces"), NGX_HTTP_MAIN_CONF | NGX_CONF_1MORE,
       probe_namespaces, NGX_HTTP_MAIN_CONF_OFFSET, 0, NULL },
     ngx_null_command

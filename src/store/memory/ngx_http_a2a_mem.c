@@ -3,7 +3,7 @@
 
 
 #include "base/ngx_http_a2a_directive.h"
-#include "store/memory/ngx_http_a2a_mem.h"
+#include "store/memory/ngx_http_a2a_mem_state.h"
 
 #include <openssl/rand.h>
 
@@ -164,7 +164,7 @@ ngx_http_a2a_mem_init_conf(ngx_conf_t *cf, ngx_http_a2a_main_conf_t *amcf)
     zone->init = ngx_http_a2a_mem_init_zone;
     zone->data = m;
 
-    return NGX_OK;
+    return ngx_http_a2a_mem_saver_init_conf(cf, m);
 }
 
 
@@ -176,6 +176,8 @@ ngx_http_a2a_mem_init_zone(ngx_shm_zone_t *zone, void *data)
 
     m = zone->data;
     m->shpool = (ngx_slab_pool_t *) zone->shm.addr;
+
+    ngx_http_a2a_mem_saver_prepare(m);
 
     if (data) {
         m->sh = m->shpool->data;
@@ -208,7 +210,8 @@ ngx_http_a2a_mem_init_zone(ngx_shm_zone_t *zone, void *data)
     {
         ngx_log_error(NGX_LOG_WARN, zone->shm.log, 0,
                       "a2a_store memory has a new size and starts empty: "
-                      "earlier tasks and usage are lost");
+                      "earlier tasks%s are lost",
+                      m->saver ? "" : " and usage");
     }
 
     if (ngx_http_a2a_mem_lay_out(m) != NGX_OK) {
@@ -259,7 +262,9 @@ ngx_http_a2a_mem_lay_out(ngx_http_a2a_mem_t *m)
 
     ngx_http_a2a_mem_clear(m);
 
-    if (RAND_bytes((u_char *) sh->seed, sizeof(sh->seed)) != 1) {
+    if (RAND_bytes((u_char *) sh->seed, sizeof(sh->seed)) != 1
+        || RAND_bytes((u_char *) &sh->state.writer, sizeof(uint64_t)) != 1)
+    {
         return NGX_ERROR;
     }
 
@@ -290,6 +295,12 @@ ngx_http_a2a_mem_clear(ngx_http_a2a_mem_t *m)
     ngx_http_a2a_mem_timers_init(&sh->expiry);
     ngx_queue_init(&sh->evictable);
     ngx_queue_init(&sh->unfiled);
+    ngx_queue_init(&sh->state.changes);
+
+    sh->state.writer++;
+    sh->state.lineage = 0;
+    sh->state.fault =
+        sh->state.file ? NGX_HTTP_A2A_MEM_UNREAD : NGX_HTTP_A2A_MEM_SOUND;
 
     for (i = 0; i < sh->nslots; i++) {
         sh->slots[i].worker = NULL;
@@ -316,8 +327,9 @@ ngx_http_a2a_mem_lock(ngx_http_a2a_mem_t *m)
     if (sh->dirty) {
         ngx_log_error(NGX_LOG_ERR, ngx_cycle->log, 0,
                       "a2a_store memory was reset, as process %P died while "
-                      "changing it: stored tasks and usage are lost",
-                      (ngx_pid_t) sh->dirty);
+                      "changing it: stored tasks%s are lost",
+                      (ngx_pid_t) sh->dirty,
+                      sh->state.file ? "" : " and usage");
 
         ngx_http_a2a_mem_clear(m);
         ngx_http_a2a_mem_dirty(m, 0);
@@ -455,6 +467,12 @@ ngx_http_a2a_mem_submit(ngx_http_a2a_op_t *op)
     }
 
     ngx_http_a2a_mem_unlock(m);
+
+    if (op->type == NGX_HTTP_A2A_OP_RESERVE
+        || (op->type == NGX_HTTP_A2A_OP_CHARGE && op->key.len))
+    {
+        ngx_http_a2a_mem_saver_urge(m);
+    }
 
     if (op->type == NGX_HTTP_A2A_OP_USAGE && op->nitems) {
         ngx_http_a2a_mem_usage_merge(op);

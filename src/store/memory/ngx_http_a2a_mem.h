@@ -25,6 +25,7 @@
 #define NGX_HTTP_A2A_MEM_INDEXES 8
 #define NGX_HTTP_A2A_MEM_BELLS   256
 #define NGX_HTTP_A2A_MEM_NOTES   80
+#define NGX_HTTP_A2A_MEM_FIGURES 8
 
 /* a final append below this size must succeed, and takes at most that much */
 #define NGX_HTTP_A2A_MEM_ENDING  4096
@@ -39,6 +40,8 @@ typedef enum {
     NGX_HTTP_A2A_MEM_ACCOUNT,
     NGX_HTTP_A2A_MEM_HOLD,
     NGX_HTTP_A2A_MEM_ROW,
+    NGX_HTTP_A2A_MEM_ACCOUNT_CHANGE,
+    NGX_HTTP_A2A_MEM_ROW_CHANGE,
 
     /* not items */
     NGX_HTTP_A2A_MEM_HOOK,
@@ -52,6 +55,7 @@ typedef enum {
 typedef enum {
     NGX_HTTP_A2A_MEM_ORDINARY = 0,
     NGX_HTTP_A2A_MEM_VITAL,
+    NGX_HTTP_A2A_MEM_PASSING, /* the same, for moments, and frees nothing */
     NGX_HTTP_A2A_MEM_FINAL
 } ngx_http_a2a_mem_need_e;
 
@@ -59,6 +63,7 @@ typedef enum {
 typedef struct ngx_http_a2a_mem_chunk_s  ngx_http_a2a_mem_chunk_t;
 typedef struct ngx_http_a2a_mem_hook_s   ngx_http_a2a_mem_hook_t;
 typedef struct ngx_http_a2a_mem_item_s   ngx_http_a2a_mem_item_t;
+typedef struct ngx_http_a2a_mem_saver_s  ngx_http_a2a_mem_saver_t;
 typedef struct ngx_http_a2a_mem_space_s  ngx_http_a2a_mem_space_t;
 typedef struct ngx_http_a2a_mem_worker_s ngx_http_a2a_mem_worker_t;
 
@@ -143,12 +148,39 @@ typedef struct {
 } ngx_http_a2a_mem_task_t;
 
 
+/* queued with its namespace */
+typedef struct {
+    ngx_http_a2a_mem_item_t item;
+    ngx_queue_t             holds;
+    ngx_http_a2a_money_t    spent;
+    ngx_http_a2a_money_t    held;
+} ngx_http_a2a_mem_account_t;
+
+
+/* of the ledger */
+typedef struct {
+    ngx_queue_t queue;
+    ngx_queue_t rows;
+    ngx_uint_t  day;
+    size_t      size;
+} ngx_http_a2a_mem_day_t;
+
+
+/* queued with its day */
+typedef struct {
+    ngx_http_a2a_mem_item_t item;
+    uint64_t                owner; /* a hash, for counting an owner's rows */
+    int64_t                 figures[NGX_HTTP_A2A_MEM_FIGURES];
+} ngx_http_a2a_mem_row_t;
+
+
 struct ngx_http_a2a_mem_space_s {
     ngx_http_a2a_mem_space_t *next;
     ngx_str_t                 name;
     uint64_t                  salt;
     int64_t                   polled;
     ngx_http_a2a_mem_timers_t due;
+    ngx_queue_t               accounts;
     ngx_queue_t               days;        /* of the ledger, oldest first */
     size_t                    ledger_size; /* of all its rows */
 };
@@ -182,6 +214,21 @@ typedef struct {
 } ngx_http_a2a_mem_slot_t;
 
 
+/* how the zone stands to its state file; see ngx_http_a2a_mem_state.h */
+typedef struct {
+    uint64_t    file;    /* names it; 0: there is none */
+    uint64_t    writer;  /* marks this zone's frames; changes with a reset */
+    uint64_t    lineage; /* 0 until the file has been read */
+    uint64_t    generation;
+    uint64_t    read; /* how many of its bytes are in the figures */
+    int64_t     next_commit;
+    ngx_queue_t changes;
+    ngx_uint_t  incomplete; /* a change was not noted */
+    ngx_uint_t  writing;    /* changes were taken, and may not have arrived */
+    ngx_uint_t  fault;
+} ngx_http_a2a_mem_state_t;
+
+
 typedef struct {
     ngx_uint_t   format;
     ngx_atomic_t dirty; /* the pid of a worker that is changing the zone */
@@ -203,6 +250,8 @@ typedef struct {
     ngx_uint_t                unfinished;
     ngx_queue_t               unfiled;
     ngx_uint_t                nunfiled;
+
+    ngx_http_a2a_mem_state_t state;
 
     /* since the last line in the log */
     ngx_uint_t evicted;
@@ -233,6 +282,7 @@ typedef struct {
     ngx_slab_pool_t           *shpool;
     ngx_http_a2a_mem_shared_t *sh;
     ngx_http_a2a_mem_bells_t  *bells;
+    ngx_http_a2a_mem_saver_t  *saver; /* NULL without a state file */
 
     ngx_http_a2a_mem_slot_t   *slot;
     ngx_http_a2a_mem_space_t **spaces; /* by the namespaces' indexes */
@@ -245,6 +295,7 @@ typedef struct {
     ngx_http_a2a_mem_space_t *space;
     ngx_http_a2a_mem_item_t  *pinned;
     ngx_uint_t                need;
+    ngx_uint_t                replaying; /* what the state file has already */
     ngx_uint_t                wake_self;
     ngx_uint_t                nrings;
     ngx_fd_t                  rings[NGX_HTTP_A2A_MEM_BELLS];
@@ -388,6 +439,10 @@ void ngx_http_a2a_mem_announce(ngx_http_a2a_mem_t      *m,
 /* wakes the worker in a slot once the lock is released */
 void ngx_http_a2a_mem_ring(ngx_http_a2a_mem_t *m, ngx_uint_t slot);
 
+/* finds or adds a namespace */
+ngx_http_a2a_mem_space_t *ngx_http_a2a_mem_space(ngx_http_a2a_mem_t *m,
+                                                 ngx_str_t          *name);
+
 /* this configuration's namespace, or NULL if it has no such one */
 ngx_http_a2a_space_t *ngx_http_a2a_mem_local(ngx_http_a2a_mem_t       *m,
                                              ngx_http_a2a_mem_space_t *space);
@@ -471,6 +526,11 @@ ngx_http_a2a_mem_op_t ngx_http_a2a_mem_reserve;
 ngx_http_a2a_mem_op_t ngx_http_a2a_mem_charge;
 ngx_http_a2a_mem_op_t ngx_http_a2a_mem_usage;
 
+/* finds or opens an account, and renews it */
+ngx_http_a2a_mem_account_t *ngx_http_a2a_mem_account(ngx_http_a2a_mem_t *m,
+                                                     ngx_str_t          *key,
+                                                     ngx_msec_t timeout);
+
 void ngx_http_a2a_mem_account_drop(ngx_http_a2a_mem_t      *m,
                                    ngx_http_a2a_mem_item_t *item);
 
@@ -478,11 +538,52 @@ void ngx_http_a2a_mem_account_drop(ngx_http_a2a_mem_t      *m,
 void ngx_http_a2a_mem_hold_book(ngx_http_a2a_mem_t      *m,
                                 ngx_http_a2a_mem_item_t *item);
 
+/* has the state file count every open hold as booked, or none */
+void ngx_http_a2a_mem_holds_save(ngx_http_a2a_mem_t *m, ngx_uint_t saved);
+
+/* notes a row, times "sign", as a change without adding it to the ledger */
+void ngx_http_a2a_mem_ledger_note(ngx_http_a2a_mem_t   *m,
+                                  ngx_http_a2a_usage_t *usage, int64_t sign);
+
+/* the names point into the key; NGX_ERROR if it is no row's */
+ngx_int_t ngx_http_a2a_mem_row_read(ngx_str_t *key, int64_t *figures,
+                                    ngx_http_a2a_usage_t *usage);
+
 ngx_int_t ngx_http_a2a_mem_ledger_add(ngx_http_a2a_mem_t   *m,
                                       ngx_http_a2a_usage_t *usage);
 
 /* without the lock: adds up the rows that ngx_http_a2a_mem_usage() copied */
 void ngx_http_a2a_mem_usage_merge(ngx_http_a2a_op_t *op);
+
+
+/* The state file. */
+
+/* these five are called without the lock, the second in the master */
+ngx_int_t ngx_http_a2a_mem_saver_init_conf(ngx_conf_t         *cf,
+                                           ngx_http_a2a_mem_t *m);
+void      ngx_http_a2a_mem_saver_prepare(ngx_http_a2a_mem_t *m);
+ngx_int_t ngx_http_a2a_mem_saver_start(ngx_http_a2a_mem_t *m);
+void      ngx_http_a2a_mem_saver_urge(ngx_http_a2a_mem_t *m);
+void      ngx_http_a2a_mem_saver_stop(ngx_http_a2a_mem_t *m);
+
+/* NGX_ERROR, with the cause in op->value, while budgets cannot be kept */
+ngx_int_t ngx_http_a2a_mem_state_check(ngx_http_a2a_mem_t *m,
+                                       ngx_http_a2a_op_t  *op);
+
+/* adds to what the file lacks of an account or a row; frees nothing */
+void ngx_http_a2a_mem_note(ngx_http_a2a_mem_t *m, ngx_uint_t kind,
+                           ngx_str_t *key, int64_t *figures, int64_t expires);
+
+
+/* whether an account or a row has only zeros */
+
+static ngx_inline ngx_uint_t
+ngx_http_a2a_mem_is_nothing(int64_t *figures)
+{
+    static const int64_t zeros[NGX_HTTP_A2A_MEM_FIGURES];
+
+    return ngx_memcmp(figures, zeros, sizeof(zeros)) == 0;
+}
 
 
 /* ngx_cpymem() for a string that may be null */

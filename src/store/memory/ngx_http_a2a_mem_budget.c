@@ -5,14 +5,6 @@
 #include "store/memory/ngx_http_a2a_mem.h"
 
 
-typedef struct {
-    ngx_http_a2a_mem_item_t item;
-    ngx_queue_t             holds;
-    ngx_http_a2a_money_t    spent;
-    ngx_http_a2a_money_t    held;
-} ngx_http_a2a_mem_account_t;
-
-
 /*
  * Named by the account's address and the task's id, and queued with its worker.
  * The names of its row follow the key.
@@ -24,6 +16,7 @@ typedef struct {
     ngx_http_a2a_money_t        amount;
     ngx_http_a2a_usage_t       *usage; /* to book, or NULL */
     ngx_http_a2a_usage_t        row;
+    ngx_uint_t                  saved; /* as booked, in the state file */
 } ngx_http_a2a_mem_hold_t;
 
 
@@ -40,6 +33,12 @@ static ngx_int_t                ngx_http_a2a_mem_stake(ngx_http_a2a_mem_t       
                                                        ngx_http_a2a_mem_stake_t *stake);
 static ngx_http_a2a_mem_hold_t *ngx_http_a2a_mem_hold_add(
     ngx_http_a2a_mem_t *m, ngx_str_t *name, ngx_http_a2a_usage_t *usage);
+static void ngx_http_a2a_mem_spend(ngx_http_a2a_mem_t         *m,
+                                   ngx_http_a2a_mem_account_t *account,
+                                   ngx_http_a2a_money_t        amount);
+static void ngx_http_a2a_mem_hold_save(ngx_http_a2a_mem_t      *m,
+                                       ngx_http_a2a_mem_hold_t *hold,
+                                       ngx_uint_t               saved);
 static void ngx_http_a2a_mem_hold_drop(ngx_http_a2a_mem_t      *m,
                                        ngx_http_a2a_mem_hold_t *hold);
 
@@ -50,6 +49,10 @@ ngx_http_a2a_mem_reserve(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op)
     ngx_http_a2a_money_t     used;
     ngx_http_a2a_mem_hold_t *hold;
     ngx_http_a2a_mem_stake_t stake;
+
+    if (ngx_http_a2a_mem_state_check(m, op) != NGX_OK) {
+        return NGX_HTTP_A2A_STORE_DOWN;
+    }
 
     if (ngx_http_a2a_mem_stake(m, op, &stake) != NGX_OK) {
         return NGX_HTTP_A2A_STORE_FULL;
@@ -131,8 +134,8 @@ ngx_http_a2a_mem_charge(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op)
             return NGX_HTTP_A2A_STORE_FULL;
         }
 
-        stake.account->spent =
-            ngx_http_a2a_mem_sum(stake.account->spent, op->amount);
+        ngx_http_a2a_mem_spend(m, stake.account, op->amount);
+
         if (stake.hold) {
             ngx_http_a2a_mem_hold_drop(m, stake.hold);
         }
@@ -153,7 +156,55 @@ ngx_http_a2a_mem_charge(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op)
 }
 
 
-/* finds or opens the account, renews it, and looks for the task's hold */
+ngx_http_a2a_mem_account_t *
+ngx_http_a2a_mem_account(ngx_http_a2a_mem_t *m, ngx_str_t *key,
+                         ngx_msec_t timeout)
+{
+    ngx_http_a2a_mem_account_t *account;
+
+    account = ngx_http_a2a_mem_find(m, NGX_HTTP_A2A_MEM_ACCOUNT, key);
+
+    if (account == NULL) {
+        account = ngx_http_a2a_mem_item_add(m, NGX_HTTP_A2A_MEM_ACCOUNT, key,
+                                            sizeof(*account), 0);
+        if (account == NULL) {
+            return NULL;
+        }
+
+        ngx_queue_init(&account->holds);
+        ngx_http_a2a_mem_requeue(&account->item, &m->space->accounts);
+    }
+
+    ngx_http_a2a_mem_expire(m, &account->item, timeout);
+
+    return account;
+}
+
+
+static void
+ngx_http_a2a_mem_account_note(ngx_http_a2a_mem_t         *m,
+                              ngx_http_a2a_mem_account_t *account,
+                              ngx_http_a2a_money_t        amount)
+{
+    int64_t figures[NGX_HTTP_A2A_MEM_FIGURES] = { amount };
+
+    ngx_http_a2a_mem_note(m, NGX_HTTP_A2A_MEM_ACCOUNT_CHANGE,
+                          &account->item.key, figures, account->item.timer.at);
+}
+
+
+static void
+ngx_http_a2a_mem_spend(ngx_http_a2a_mem_t         *m,
+                       ngx_http_a2a_mem_account_t *account,
+                       ngx_http_a2a_money_t        amount)
+{
+    account->spent = ngx_http_a2a_mem_sum(account->spent, amount);
+
+    ngx_http_a2a_mem_account_note(m, account, amount);
+}
+
+
+/* renews the account, and looks for the task's hold */
 
 static ngx_int_t
 ngx_http_a2a_mem_stake(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op,
@@ -163,19 +214,10 @@ ngx_http_a2a_mem_stake(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op,
     ngx_str_t                   id;
     ngx_http_a2a_mem_account_t *account;
 
-    account = ngx_http_a2a_mem_find(m, NGX_HTTP_A2A_MEM_ACCOUNT, &op->key);
-
+    account = ngx_http_a2a_mem_account(m, &op->key, op->timeout);
     if (account == NULL) {
-        account = ngx_http_a2a_mem_item_add(m, NGX_HTTP_A2A_MEM_ACCOUNT,
-                                            &op->key, sizeof(*account), 0);
-        if (account == NULL) {
-            return NGX_ERROR;
-        }
-
-        ngx_queue_init(&account->holds);
+        return NGX_ERROR;
     }
-
-    ngx_http_a2a_mem_expire(m, &account->item, op->timeout);
 
     id.data = op->head.id.data;
     id.len = ngx_min(op->head.id.len, NGX_HTTP_A2A_ID_MAX);
@@ -203,16 +245,16 @@ ngx_http_a2a_mem_hold_book(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_item_t *item)
     account = hold->account;
 
     if (hold->usage) {
-        account->spent = ngx_http_a2a_mem_sum(account->spent, hold->row.cost);
+        space = m->space;
+        m->space = item->space;
+
+        ngx_http_a2a_mem_spend(m, account, hold->row.cost);
 
         /* making room for the row must not drop the account, with the hold */
 
         if (ngx_http_a2a_mem_is_expired(m, &account->item)) {
             ngx_http_a2a_mem_expire(m, &account->item, 1);
         }
-
-        space = m->space;
-        m->space = item->space;
 
         if (ngx_http_a2a_mem_ledger_add(m, hold->usage) != NGX_OK) {
             m->sh->refused++;
@@ -226,8 +268,55 @@ ngx_http_a2a_mem_hold_book(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_item_t *item)
 
 
 static void
+ngx_http_a2a_mem_hold_save(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_hold_t *hold,
+                           ngx_uint_t saved)
+{
+    int64_t                   sign;
+    ngx_http_a2a_mem_space_t *space;
+
+    if (hold->usage == NULL || hold->saved == saved) {
+        return;
+    }
+
+    hold->saved = saved;
+    sign = saved ? 1 : -1;
+
+    space = m->space;
+    m->space = hold->item.space;
+
+    ngx_http_a2a_mem_account_note(m, hold->account, sign * hold->row.cost);
+    ngx_http_a2a_mem_ledger_note(m, hold->usage, sign);
+
+    m->space = space;
+}
+
+
+void
+ngx_http_a2a_mem_holds_save(ngx_http_a2a_mem_t *m, ngx_uint_t saved)
+{
+    ngx_uint_t                 i;
+    ngx_queue_t               *q;
+    ngx_http_a2a_mem_worker_t *worker;
+
+    for (i = 0; i < m->sh->nslots; i++) {
+        worker = m->sh->slots[i].worker;
+
+        if (worker == NULL) {
+            continue;
+        }
+
+        for (q = worker->holds.next; q != &worker->holds; q = q->next) {
+            ngx_http_a2a_mem_hold_save(m, ngx_http_a2a_mem_queued(q), saved);
+        }
+    }
+}
+
+
+static void
 ngx_http_a2a_mem_hold_drop(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_hold_t *hold)
 {
+    ngx_http_a2a_mem_hold_save(m, hold, 0);
+
     hold->account->held -= hold->amount;
 
     ngx_queue_remove(&hold->sibling);

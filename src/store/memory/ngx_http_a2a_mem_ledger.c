@@ -20,15 +20,10 @@
 #define NGX_HTTP_A2A_MEM_ROW_NAME 800
 
 
-typedef struct {
-    ngx_queue_t queue;
-    ngx_queue_t rows;
-    ngx_uint_t  day;
-    size_t      size;
-} ngx_http_a2a_mem_day_t;
-
-
-/* how a row's key begins; the provider, the model and the owner follow */
+/*
+ * How a row's key begins; the provider, the model and the owner follow.  The
+ * state file has these keys, and the figures in their order.
+ */
 typedef struct {
     uint32_t day;
     uint16_t provider_len;
@@ -36,17 +31,11 @@ typedef struct {
 } ngx_http_a2a_mem_row_key_t;
 
 
-/* queued with its day */
-typedef struct {
-    ngx_http_a2a_mem_item_t item;
-    uint64_t                owner; /* a hash, for counting an owner's rows */
-    int64_t                 figures[8];
-} ngx_http_a2a_mem_row_t;
-
-
 static ngx_http_a2a_mem_row_t *ngx_http_a2a_mem_row(ngx_http_a2a_mem_t   *m,
                                                     ngx_http_a2a_usage_t *usage,
                                                     ngx_uint_t quarters);
+static ngx_int_t ngx_http_a2a_mem_row_key(ngx_http_a2a_usage_t *usage,
+                                          u_char *buf, ngx_str_t *key);
 static ngx_http_a2a_mem_day_t *ngx_http_a2a_mem_day(ngx_http_a2a_mem_t *m,
                                                     ngx_uint_t          number);
 static size_t                  ngx_http_a2a_mem_day_cap(ngx_http_a2a_mem_t *m);
@@ -63,7 +52,7 @@ static int ngx_libc_cdecl ngx_http_a2a_mem_usage_cmp(const void *one,
 
 static ngx_str_t ngx_http_a2a_mem_other = ngx_string("other");
 
-static const size_t ngx_http_a2a_mem_figures[8] = {
+static const size_t ngx_http_a2a_mem_figures[NGX_HTTP_A2A_MEM_FIGURES] = {
     offsetof(ngx_http_a2a_usage_t, requests),
     offsetof(ngx_http_a2a_usage_t, failures),
     offsetof(ngx_http_a2a_usage_t, fallbacks),
@@ -73,9 +62,6 @@ static const size_t ngx_http_a2a_mem_figures[8] = {
     offsetof(ngx_http_a2a_usage_t, output_tokens),
     offsetof(ngx_http_a2a_usage_t, cost)
 };
-
-#define NGX_HTTP_A2A_MEM_FIGURES                                               \
-    (sizeof(ngx_http_a2a_mem_figures) / sizeof(size_t))
 
 #define ngx_http_a2a_mem_figure(usage, i)                                      \
     (*(int64_t *) ((u_char *) (usage) + ngx_http_a2a_mem_figures[i]))
@@ -115,30 +101,56 @@ ngx_http_a2a_mem_ledger_add(ngx_http_a2a_mem_t *m, ngx_http_a2a_usage_t *usage)
             row->figures[i], ngx_http_a2a_mem_figure(usage, i));
     }
 
+    ngx_http_a2a_mem_ledger_note(m, &names, 1);
+
     return NGX_OK;
 }
 
 
-/* adds a missing row while the day is within that many quarters, or for 0 */
-
-static ngx_http_a2a_mem_row_t *
-ngx_http_a2a_mem_row(ngx_http_a2a_mem_t *m, ngx_http_a2a_usage_t *usage,
-                     ngx_uint_t quarters)
+void
+ngx_http_a2a_mem_ledger_note(ngx_http_a2a_mem_t *m, ngx_http_a2a_usage_t *usage,
+                             int64_t sign)
 {
-    u_char                    *p, buf[NGX_HTTP_A2A_MEM_ROW_NAME];
-    size_t                     size, quarter;
-    uint64_t                   owner;
-    ngx_str_t                  key;
-    ngx_http_a2a_mem_day_t    *day;
-    ngx_http_a2a_mem_row_t    *row;
+    u_char               buf[NGX_HTTP_A2A_MEM_ROW_NAME];
+    int64_t              figures[NGX_HTTP_A2A_MEM_FIGURES];
+    ngx_str_t            key;
+    ngx_uint_t           i;
+    ngx_http_a2a_usage_t names;
+
+    if (m->sh->state.file == 0) {
+        return;
+    }
+
+    if (ngx_http_a2a_mem_row_key(usage, buf, &key) != NGX_OK) {
+        names = *usage;
+        names.provider = ngx_http_a2a_mem_other;
+        names.model = ngx_http_a2a_mem_other;
+        names.owner = ngx_http_a2a_mem_other;
+
+        (void) ngx_http_a2a_mem_row_key(&names, buf, &key);
+    }
+
+    for (i = 0; i < NGX_HTTP_A2A_MEM_FIGURES; i++) {
+        figures[i] = sign * ngx_http_a2a_mem_figure(usage, i);
+    }
+
+    ngx_http_a2a_mem_note(m, NGX_HTTP_A2A_MEM_ROW_CHANGE, &key, figures, 0);
+}
+
+
+static ngx_int_t
+ngx_http_a2a_mem_row_key(ngx_http_a2a_usage_t *usage, u_char *buf,
+                         ngx_str_t *key)
+{
+    u_char                    *p;
     ngx_http_a2a_mem_row_key_t start;
 
-    key.data = buf;
-    key.len = sizeof(start) + usage->provider.len + usage->model.len
-              + usage->owner.len;
+    key->data = buf;
+    key->len = sizeof(start) + usage->provider.len + usage->model.len
+               + usage->owner.len;
 
-    if (key.len > sizeof(buf)) {
-        return NULL;
+    if (key->len > NGX_HTTP_A2A_MEM_ROW_NAME) {
+        return NGX_ERROR;
     }
 
     start.day = usage->day;
@@ -149,6 +161,63 @@ ngx_http_a2a_mem_row(ngx_http_a2a_mem_t *m, ngx_http_a2a_usage_t *usage,
     p = ngx_http_a2a_mem_copy(p, &usage->provider);
     p = ngx_http_a2a_mem_copy(p, &usage->model);
     (void) ngx_http_a2a_mem_copy(p, &usage->owner);
+
+    return NGX_OK;
+}
+
+
+ngx_int_t
+ngx_http_a2a_mem_row_read(ngx_str_t *key, int64_t *figures,
+                          ngx_http_a2a_usage_t *usage)
+{
+    size_t                     used;
+    ngx_uint_t                 i;
+    ngx_http_a2a_mem_row_key_t start;
+
+    if (key->len < sizeof(start)) {
+        return NGX_ERROR;
+    }
+
+    ngx_memcpy(&start, key->data, sizeof(start));
+
+    used = sizeof(start) + start.provider_len + start.model_len;
+
+    if (used > key->len) {
+        return NGX_ERROR;
+    }
+
+    usage->day = start.day;
+    usage->provider.data = key->data + sizeof(start);
+    usage->provider.len = start.provider_len;
+    usage->model.data = usage->provider.data + start.provider_len;
+    usage->model.len = start.model_len;
+    usage->owner.data = key->data + used;
+    usage->owner.len = key->len - used;
+
+    for (i = 0; i < NGX_HTTP_A2A_MEM_FIGURES; i++) {
+        ngx_http_a2a_mem_figure(usage, i) = figures[i];
+    }
+
+    return NGX_OK;
+}
+
+
+/* adds a missing row while the day is within that many quarters, or for 0 */
+
+static ngx_http_a2a_mem_row_t *
+ngx_http_a2a_mem_row(ngx_http_a2a_mem_t *m, ngx_http_a2a_usage_t *usage,
+                     ngx_uint_t quarters)
+{
+    u_char                  buf[NGX_HTTP_A2A_MEM_ROW_NAME];
+    size_t                  size, quarter;
+    uint64_t                owner;
+    ngx_str_t               key;
+    ngx_http_a2a_mem_day_t *day;
+    ngx_http_a2a_mem_row_t *row;
+
+    if (ngx_http_a2a_mem_row_key(usage, buf, &key) != NGX_OK) {
+        return NULL;
+    }
 
     row = ngx_http_a2a_mem_find(m, NGX_HTTP_A2A_MEM_ROW, &key);
     if (row) {
@@ -356,48 +425,32 @@ ngx_http_a2a_mem_usage(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op)
 }
 
 
-/* copies the row, unless it is another owner's */
+/* copies the row, unless it is another owner's or was taken back */
 
 static ngx_int_t
 ngx_http_a2a_mem_row_get(ngx_http_a2a_mem_row_t *row, ngx_str_t *owner,
                          ngx_array_t *rows)
 {
-    ngx_str_t                  names, its;
-    ngx_uint_t                 i;
-    ngx_http_a2a_usage_t      *usage;
-    ngx_http_a2a_mem_row_key_t start;
+    ngx_http_a2a_usage_t its, *usage;
 
-    ngx_memcpy(&start, row->item.key.data, sizeof(start));
-
-    names.data = row->item.key.data + sizeof(start);
-    names.len = (size_t) start.provider_len + start.model_len;
-
-    its.data = names.data + names.len;
-    its.len = row->item.key.len - sizeof(start) - names.len;
-
-    if (owner && !ngx_http_a2a_equal(owner, &its)) {
+    if (ngx_http_a2a_mem_row_read(&row->item.key, row->figures, &its) != NGX_OK
+        || (owner && !ngx_http_a2a_equal(owner, &its.owner))
+        || ngx_http_a2a_mem_is_nothing(row->figures))
+    {
         return NGX_OK;
     }
 
     usage = ngx_array_push(rows);
-    if (usage == NULL) {
+
+    if (usage == NULL
+        || ngx_http_a2a_copy(rows->pool, &its.provider, &its.provider) != NGX_OK
+        || ngx_http_a2a_copy(rows->pool, &its.model, &its.model) != NGX_OK)
+    {
         return NGX_ERROR;
     }
 
-    if (names.len && ngx_http_a2a_copy(rows->pool, &names, &names) != NGX_OK) {
-        return NGX_ERROR;
-    }
-
-    usage->day = start.day;
-    usage->provider.data = names.data;
-    usage->provider.len = start.provider_len;
-    usage->model.data = names.data + start.provider_len;
-    usage->model.len = start.model_len;
+    *usage = its;
     ngx_str_null(&usage->owner);
-
-    for (i = 0; i < NGX_HTTP_A2A_MEM_FIGURES; i++) {
-        ngx_http_a2a_mem_figure(usage, i) = row->figures[i];
-    }
 
     return NGX_OK;
 }

@@ -124,6 +124,8 @@ ngx_http_a2a_mem_count(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op)
     op->items = counts;
     op->nitems = NGX_HTTP_A2A_STATES;
 
+    (void) ngx_http_a2a_mem_state_check(m, op);
+
     return NGX_HTTP_A2A_STORE_OK;
 }
 

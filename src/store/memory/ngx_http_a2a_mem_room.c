@@ -57,6 +57,12 @@ ngx_http_a2a_mem_obtain(ngx_http_a2a_mem_t *m, size_t *size, ngx_uint_t any)
     void      *p;
     ngx_uint_t keep;
 
+    if (m->need == NGX_HTTP_A2A_MEM_PASSING) {
+        keep = ngx_http_a2a_mem_headroom(m, NGX_HTTP_A2A_MEM_VITAL);
+
+        return ngx_http_a2a_mem_take(m, size, any, keep);
+    }
+
     keep = ngx_http_a2a_mem_headroom(m, NGX_HTTP_A2A_MEM_ORDINARY);
 
     do {

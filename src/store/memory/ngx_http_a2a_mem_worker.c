@@ -22,15 +22,13 @@
 static void      ngx_http_a2a_mem_bells_cleanup(void *data);
 static void      ngx_http_a2a_mem_take_slot(ngx_http_a2a_mem_t *m);
 static ngx_int_t ngx_http_a2a_mem_listen(ngx_http_a2a_mem_t *m);
-static ngx_http_a2a_mem_space_t *ngx_http_a2a_mem_space(ngx_http_a2a_mem_t *m,
-                                                        ngx_str_t *name);
-static void                      ngx_http_a2a_mem_retire(ngx_http_a2a_mem_t      *m,
-                                                         ngx_http_a2a_mem_slot_t *slot);
-static void                      ngx_http_a2a_mem_tell(ngx_http_a2a_mem_t        *m,
-                                                       ngx_http_a2a_mem_worker_t *worker,
-                                                       ngx_http_a2a_mem_task_t   *task);
-static void ngx_http_a2a_mem_bell_handler(ngx_event_t *rev);
-static void ngx_http_a2a_mem_wake_handler(ngx_event_t *ev);
+static void      ngx_http_a2a_mem_retire(ngx_http_a2a_mem_t      *m,
+                                         ngx_http_a2a_mem_slot_t *slot);
+static void      ngx_http_a2a_mem_tell(ngx_http_a2a_mem_t        *m,
+                                       ngx_http_a2a_mem_worker_t *worker,
+                                       ngx_http_a2a_mem_task_t   *task);
+static void      ngx_http_a2a_mem_bell_handler(ngx_event_t *rev);
+static void      ngx_http_a2a_mem_wake_handler(ngx_event_t *ev);
 
 
 ngx_int_t
@@ -129,6 +127,10 @@ ngx_http_a2a_mem_init_worker(ngx_cycle_t *cycle, ngx_http_a2a_main_conf_t *amcf)
         return NGX_ERROR;
     }
 
+    if (ngx_http_a2a_mem_saver_start(m) != NGX_OK) {
+        return NGX_ERROR;
+    }
+
     return ngx_http_a2a_mem_listen(m);
 }
 
@@ -212,6 +214,8 @@ ngx_http_a2a_mem_exit_worker(ngx_http_a2a_store_t *store)
 
         m->slot = NULL;
     }
+
+    ngx_http_a2a_mem_saver_stop(m);
 }
 
 
@@ -259,7 +263,7 @@ ngx_http_a2a_mem_join(ngx_http_a2a_mem_t *m)
 }
 
 
-static ngx_http_a2a_mem_space_t *
+ngx_http_a2a_mem_space_t *
 ngx_http_a2a_mem_space(ngx_http_a2a_mem_t *m, ngx_str_t *name)
 {
     ngx_http_a2a_mem_space_t *space;
@@ -284,6 +288,7 @@ ngx_http_a2a_mem_space(ngx_http_a2a_mem_t *m, ngx_str_t *name)
     space->polled = m->sh->now;
 
     ngx_http_a2a_mem_timers_init(&space->due);
+    ngx_queue_init(&space->accounts);
     ngx_queue_init(&space->days);
 
     space->next = m->sh->spaces;

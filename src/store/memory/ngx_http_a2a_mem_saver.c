@@ -1,0 +1,410 @@
+
+/*
+ * Where the state file is, and the thread that keeps it.  The thread is our
+ * own, as nginx has thread pools only if it was built with them.  A worker
+ * itself waits for the disk only before its event loop starts and after it has
+ * ended.
+ */
+
+
+#include "store/memory/ngx_http_a2a_mem_state.h"
+
+#include <ngx_sha1.h>
+
+
+/* the pause after each turn, and how much longer it is unless money moves */
+#define NGX_HTTP_A2A_MEM_REST 25
+#define NGX_HTTP_A2A_MEM_IDLE 175
+
+/* pauses that a starting or exiting worker waits for the directory's lock */
+#define NGX_HTTP_A2A_MEM_PATIENCE 200
+
+#define NGX_HTTP_A2A_MEM_BUFFER   16384
+#define NGX_HTTP_A2A_MEM_FILE_MAX (1024 * 1024 * 1024)
+
+
+/* "a2a" beside client_body_temp_path, which only servers get a default for */
+
+static ngx_int_t
+ngx_http_a2a_mem_default_directory(ngx_conf_t *cf, ngx_str_t *directory)
+{
+    size_t                     len;
+    ngx_path_t                *body;
+    ngx_http_core_loc_conf_t  *clcf;
+    ngx_http_core_srv_conf_t **servers;
+    ngx_http_core_main_conf_t *cmcf;
+
+    clcf = ngx_http_conf_get_module_loc_conf(cf, ngx_http_core_module);
+
+    if (clcf->client_body_temp_path == NULL) {
+        cmcf = ngx_http_conf_get_module_main_conf(cf, ngx_http_core_module);
+        servers = cmcf->servers.elts;
+        clcf = servers[0]->ctx->loc_conf[ngx_http_core_module.ctx_index];
+    }
+
+    body = clcf->client_body_temp_path;
+
+    for (len = body->name.len; len && body->name.data[len - 1] != '/'; len--) {
+        /* void */
+    }
+
+    directory->data = ngx_pnalloc(cf->pool, len + sizeof("a2a"));
+    if (directory->data == NULL) {
+        return NGX_ERROR;
+    }
+
+    directory->len = len + sizeof("a2a") - 1;
+    (void) ngx_sprintf(directory->data, "%*sa2a%Z", len, body->name.data);
+
+    return NGX_OK;
+}
+
+
+/* adds a path's names to the hash, so that "//" and "/./" change nothing */
+
+static void
+ngx_http_a2a_mem_hash_path(ngx_sha1_t *sha1, u_char *p)
+{
+    size_t len;
+
+    for (/* void */; *p; p += len + (p[len] != '\0')) {
+        len = strcspn((char *) p, "/");
+
+        if (len > 1 || (len == 1 && *p != '.')) {
+            ngx_sha1_update(sha1, "/", 1);
+            ngx_sha1_update(sha1, p, len);
+        }
+    }
+}
+
+
+/*
+ * An instance is known by the path of its configuration.  Links are not
+ * followed, as deployments switch them from one version to the next.
+ */
+
+static void
+ngx_http_a2a_mem_name_file(ngx_cycle_t *cycle, ngx_http_a2a_mem_saver_t *saver)
+{
+    u_char    *p, digest[20], cwd[NGX_MAX_PATH];
+    ngx_sha1_t sha1, whole;
+
+    ngx_sha1_init(&sha1);
+
+    if (cycle->conf_file.data[0] != '/' && ngx_getcwd(cwd, NGX_MAX_PATH)) {
+        ngx_http_a2a_mem_hash_path(&sha1, cwd);
+    }
+
+    ngx_http_a2a_mem_hash_path(&sha1, cycle->conf_file.data);
+
+    whole = sha1;
+    ngx_sha1_final(digest, &sha1);
+
+    p = ngx_hex_dump(saver->name, digest, 8);
+    (void) ngx_sprintf(p, ".state%Z");
+    (void) ngx_sprintf(saver->temporary, "%s.new%Z", saver->name);
+
+    ngx_http_a2a_mem_hash_path(&whole, saver->directory.data);
+    ngx_sha1_final(digest, &whole);
+
+    ngx_memcpy(&saver->file, digest, sizeof(saver->file));
+    saver->file |= 1;
+}
+
+
+ngx_int_t
+ngx_http_a2a_mem_saver_init_conf(ngx_conf_t *cf, ngx_http_a2a_mem_t *m)
+{
+    ngx_int_t                 rc;
+    ngx_str_t                *path;
+    ngx_http_a2a_mem_saver_t *saver;
+
+    path = &m->amcf->state_path;
+
+    if (path->data ? ngx_http_a2a_is(path, "off") : !m->amcf->budgets) {
+        return NGX_OK;
+    }
+
+    saver = ngx_pcalloc(cf->pool, sizeof(ngx_http_a2a_mem_saver_t));
+    if (saver == NULL) {
+        return NGX_ERROR;
+    }
+
+    saver->directory = *path;
+
+    rc = path->data ? ngx_conf_full_name(cf->cycle, &saver->directory, 0)
+                    : ngx_http_a2a_mem_default_directory(cf, &saver->directory);
+    if (rc != NGX_OK) {
+        return NGX_ERROR;
+    }
+
+    ngx_http_a2a_mem_name_file(cf->cycle, saver);
+
+    m->saver = saver;
+
+    return NGX_OK;
+}
+
+
+/*
+ * As nginx does for its own directories, but a failure is left for the workers
+ * to report.  They can write there, so no link of theirs is followed.
+ */
+
+void
+ngx_http_a2a_mem_saver_prepare(ngx_http_a2a_mem_t *m)
+{
+    char            *path;
+    ngx_fd_t         fds[2];
+    ngx_uint_t       i;
+    ngx_file_info_t  info;
+    ngx_core_conf_t *ccf;
+
+    if (m->saver == NULL || ngx_test_config) {
+        return;
+    }
+
+    ccf = (ngx_core_conf_t *) ngx_get_conf(m->cycle->conf_ctx, ngx_core_module);
+    path = (char *) m->saver->directory.data;
+
+    if (mkdir(path, 0700) == -1 && ngx_errno != NGX_EEXIST) {
+        ngx_log_error(NGX_LOG_ERR, m->cycle->log, ngx_errno,
+                      "a2a: mkdir() \"%s\" for \"a2a_state_path\" failed",
+                      path);
+        return;
+    }
+
+    if (geteuid() != 0) {
+        return;
+    }
+
+    fds[0] = open(path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW);
+    fds[1] = openat(fds[0], (char *) m->saver->name,
+                    O_RDONLY | O_NOFOLLOW | O_NONBLOCK);
+
+    for (i = 0; i < 2 && fds[i] != NGX_INVALID_FILE; i++) {
+
+        /* a sticky directory, such as /tmp, is everyone's already */
+
+        if (ngx_fd_info(fds[i], &info) == 0 && info.st_uid != ccf->user
+            && (i ? info.st_nlink == 1 : !(info.st_mode & S_ISVTX))
+            && fchown(fds[i], ccf->user, -1) == -1)
+        {
+            ngx_log_error(NGX_LOG_WARN, m->cycle->log, ngx_errno,
+                          "a2a: fchown() in \"%s\" failed", path);
+        }
+
+        (void) ngx_close_file(fds[i]);
+    }
+}
+
+
+static void
+ngx_http_a2a_mem_sync_now(ngx_http_a2a_mem_saver_t *saver)
+{
+    ngx_uint_t n;
+
+    for (n = 0; n < NGX_HTTP_A2A_MEM_PATIENCE; n++) {
+        if (ngx_http_a2a_mem_sync(saver, 1) != NGX_AGAIN) {
+            return;
+        }
+
+        ngx_msleep(NGX_HTTP_A2A_MEM_REST);
+    }
+}
+
+
+/* waits until the time is up or "flag" is set; returns whether to go on */
+
+static ngx_uint_t
+ngx_http_a2a_mem_saver_wait(ngx_http_a2a_mem_saver_t *saver, ngx_msec_t span,
+                            ngx_uint_t *flag)
+{
+    ngx_uint_t      stopping;
+    struct timespec until;
+
+    (void) clock_gettime(CLOCK_MONOTONIC, &until);
+
+    span += until.tv_nsec / 1000000;
+    until.tv_sec += span / 1000;
+    until.tv_nsec = span % 1000 * 1000000;
+
+    (void) pthread_mutex_lock(&saver->mutex);
+
+    while (!*flag
+           && pthread_cond_timedwait(&saver->cond, &saver->mutex, &until) == 0)
+    {
+        /* void */
+    }
+
+    stopping = saver->stopping;
+    *flag = stopping;
+
+    (void) pthread_mutex_unlock(&saver->mutex);
+
+    return !stopping;
+}
+
+
+static void *
+ngx_http_a2a_mem_saver_run(void *data)
+{
+    ngx_http_a2a_mem_saver_t *saver = data;
+
+    ngx_int_t  rc;
+    ngx_msec_t rest, idle;
+
+    do {
+        rc = ngx_http_a2a_mem_sync(saver, 0);
+
+        /* a retry after a failure handles the whole file */
+
+        rest = NGX_HTTP_A2A_MEM_REST * (rc == NGX_ERROR ? 20 : 1);
+        idle = rc == NGX_AGAIN ? 0 : NGX_HTTP_A2A_MEM_IDLE;
+
+    } while (ngx_http_a2a_mem_saver_wait(saver, rest, &saver->stopping)
+             && ngx_http_a2a_mem_saver_wait(saver, idle, &saver->urged));
+
+    return NULL;
+}
+
+
+static ngx_err_t
+ngx_http_a2a_mem_saver_spawn(ngx_http_a2a_mem_saver_t *saver)
+{
+    sigset_t           all, old;
+    ngx_err_t          err;
+    pthread_condattr_t attr;
+
+    (void) pthread_mutex_init(&saver->mutex, NULL);
+    (void) pthread_condattr_init(&attr);
+    (void) pthread_condattr_setclock(&attr, CLOCK_MONOTONIC);
+    (void) pthread_cond_init(&saver->cond, &attr);
+    (void) pthread_condattr_destroy(&attr);
+
+    /* signals must interrupt the event loop's wait */
+
+    (void) sigfillset(&all);
+    (void) pthread_sigmask(SIG_BLOCK, &all, &old);
+
+    err =
+        pthread_create(&saver->thread, NULL, ngx_http_a2a_mem_saver_run, saver);
+
+    (void) pthread_sigmask(SIG_SETMASK, &old, NULL);
+
+    return err;
+}
+
+
+ngx_int_t
+ngx_http_a2a_mem_saver_start(ngx_http_a2a_mem_t *m)
+{
+    uint64_t                  file;
+    ngx_err_t                 err;
+    ngx_uint_t                unsettled;
+    ngx_http_a2a_mem_saver_t *saver;
+    ngx_http_a2a_mem_state_t *state;
+
+    saver = m->saver;
+    state = &m->sh->state;
+    file = saver ? saver->file : 0;
+
+    ngx_http_a2a_mem_lock(m);
+
+    if (state->file != file) {
+        state->writer++;
+        state->incomplete = 1;
+        state->fault = file && !state->lineage ? NGX_HTTP_A2A_MEM_UNREAD
+                                               : NGX_HTTP_A2A_MEM_SOUND;
+        state->file = file;
+    }
+
+    unsettled = state->fault || state->incomplete;
+
+    ngx_http_a2a_mem_unlock(m);
+
+    if (saver == NULL) {
+        return NGX_OK;
+    }
+
+    saver->m = *m;
+    saver->m.slot = NULL;
+
+    saver->pool = ngx_create_pool(1024, ngx_cycle->log);
+    if (saver->pool == NULL) {
+        return NGX_ERROR;
+    }
+
+    ngx_http_a2a_buf_init(&saver->in, saver->pool, NGX_HTTP_A2A_MEM_BUFFER,
+                          NGX_HTTP_A2A_MEM_FILE_MAX);
+    ngx_http_a2a_buf_init(&saver->out, saver->pool, NGX_HTTP_A2A_MEM_BUFFER,
+                          NGX_HTTP_A2A_MEM_FILE_MAX / 4);
+
+    if (unsettled) {
+        ngx_http_a2a_mem_sync_now(saver);
+    }
+
+    err = ngx_http_a2a_mem_saver_spawn(saver);
+    saver->started = (err == 0);
+
+    if (err) {
+        ngx_log_error(NGX_LOG_ALERT, ngx_cycle->log, err,
+                      "a2a: pthread_create() for \"a2a_state_path\" failed");
+
+        /* any other worker's thread clears this */
+
+        ngx_http_a2a_mem_lock(m);
+        state->fault = NGX_HTTP_A2A_MEM_UNWRITABLE;
+        ngx_http_a2a_mem_unlock(m);
+    }
+
+    return NGX_OK;
+}
+
+
+static void
+ngx_http_a2a_mem_saver_wake(ngx_http_a2a_mem_saver_t *saver, ngx_uint_t stop)
+{
+    (void) pthread_mutex_lock(&saver->mutex);
+
+    if (stop || !saver->urged) {
+        saver->urged = 1;
+        saver->stopping = stop;
+
+        (void) pthread_cond_signal(&saver->cond);
+    }
+
+    (void) pthread_mutex_unlock(&saver->mutex);
+}
+
+
+void
+ngx_http_a2a_mem_saver_urge(ngx_http_a2a_mem_t *m)
+{
+    if (m->saver && m->saver->started) {
+        ngx_http_a2a_mem_saver_wake(m->saver, 0);
+    }
+}
+
+
+void
+ngx_http_a2a_mem_saver_stop(ngx_http_a2a_mem_t *m)
+{
+    ngx_http_a2a_mem_saver_t *saver = m->saver;
+
+    if (saver == NULL || saver->pool == NULL) {
+        return;
+    }
+
+    if (saver->started) {
+        ngx_http_a2a_mem_saver_wake(saver, 1);
+
+        (void) pthread_join(saver->thread, NULL);
+        saver->started = 0;
+    }
+
+    ngx_http_a2a_mem_sync_now(saver);
+
+    ngx_destroy_pool(saver->pool);
+    saver->pool = NULL;
+}
