@@ -2,6 +2,7 @@
 
 import pytest
 
+from harness import Raw, Reply
 from omniroute import ACME, FLAKY, OmniRoute
 from routing import ask
 from test_reports import report as any_report
@@ -201,3 +202,23 @@ def test_a_key_that_may_not_see_its_books_gets_its_own_calls(lab, version):
     expected = priced(meta, 10, 30) if version == "3.8" else priced(meta, mean, mean)
     assert (first["model"], first["cost"]) == ("acme/m1", expected)
     assert first.get("averaged", False) == (version == "3.7")
+
+
+@pytest.mark.parametrize("answer", [Raw("nonsense"), Reply("<html>"), Reply({"data": [1, {}]})])
+def test_a_report_does_without_what_it_does_not_need(lab, answer):
+    ng, gateway = start(lab)
+    ask(ng, model="flaky/m1")
+    for path in ("/v1/models", "/api/pricing", "/api/telemetry"):
+        gateway.mock.on(path, answer)
+    assert report(ng, "health-report")[1]["degradedProviders"][0]["provider"] == FLAKY
+    assert report(ng, "quota-management")[1]["providerCount"] == 5
+    assert report(ng, "cost-analysis")[1]["totalRequests"] == 1
+
+
+def test_mistyped_names_do_not_crowd_out_a_failure(lab):
+    ng, gateway = start(lab)
+    gateway.breakers = {f"typo{n}": {"state": "CLOSED", "failures": 0} for n in range(2000)}
+    gateway.breakers["unlisted"] = {"state": "OPEN", "failures": 12}
+    _, meta = report(ng, "health-report")
+    assert [row["provider"] for row in meta["degradedProviders"]] == ["unlisted"]
+    assert meta["providerSummary"]["total"] == 4
