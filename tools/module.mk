@@ -52,7 +52,7 @@ INCLUDES = -Isrc -It/unit -I$(BUILD)/inc $(NGINX_INCLUDES:%=-I$(NGINX_DIR)/%) \
 
 COMPILE = $(CC) -fPIC $(WARNINGS) $(INCLUDES) $(CFLAGS) $(FLAGS_$(VARIANT))
 LINK = $(CC) -shared $(CFLAGS) $(FLAGS_$(VARIANT)) $(LDFLAGS) -Wl,-Bsymbolic
-LIBS = -ljansson -lhiredis -lssl -lcrypto -lz
+LIBS = -ljansson -lhiredis -lssl -lcrypto -lz -lpthread
 
 CONFIGURED = $(NGINX_DIR)/configured
 

@@ -112,6 +112,14 @@ typedef struct {
 } ngx_http_a2a_origin_t;
 
 
+/* where a2a_log writes: one of the two is set */
+typedef struct {
+    ngx_str_t          name; /* as configured */
+    ngx_open_file_t   *file;
+    ngx_syslog_peer_t *syslog;
+} ngx_http_a2a_log_t;
+
+
 typedef struct ngx_http_a2a_card_s   ngx_http_a2a_card_t;
 typedef struct ngx_http_a2a_access_s ngx_http_a2a_access_t;
 
@@ -155,7 +163,7 @@ struct ngx_http_a2a_agent_s {
     /* each NULL when off */
     ngx_http_a2a_push_t      *push;
     ngx_http_a2a_conductor_t *conductor;
-    ngx_open_file_t          *decision_log;
+    ngx_http_a2a_log_t       *decision_log;
 
     /* where "a2a" stands, for mistakes that are found after parsing */
     ngx_str_t  file;

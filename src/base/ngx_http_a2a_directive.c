@@ -4,6 +4,7 @@
 
 
 #define NGX_HTTP_A2A_SECRET_MAX 8192
+#define NGX_HTTP_A2A_TEXT_MAX   (1024 * 1024)
 
 
 typedef struct {
@@ -13,10 +14,8 @@ typedef struct {
 } ngx_http_a2a_block_t;
 
 
-static ngx_int_t ngx_http_a2a_conf_read(ngx_conf_t *cf, ngx_str_t *name,
-                                        ngx_str_t *text);
-static char     *ngx_http_a2a_conf_line(ngx_conf_t *cf, ngx_command_t *dummy,
-                                        void *data);
+static char *ngx_http_a2a_conf_line(ngx_conf_t *cf, ngx_command_t *dummy,
+                                    void *data);
 
 
 ngx_uint_t
@@ -55,8 +54,8 @@ ngx_http_a2a_conf_literal(ngx_conf_t *cf, ngx_str_t *arg)
                == arg->len - 1)
     {
         ngx_conf_log_error(NGX_LOG_EMERG, cf, 0,
-                           "variables are not expanded in a secret; put it in "
-                           "a file, and write \"file:PATH\"");
+                           "variables are not expanded in a secret; write "
+                           "\"env:NAME\" or \"file:PATH\"");
         return NGX_ERROR;
     }
 
@@ -81,46 +80,190 @@ ngx_http_a2a_conf_literal(ngx_conf_t *cf, ngx_str_t *arg)
 }
 
 
+/* takes "file:PATH", and makes "name" the full path */
+
+static ngx_int_t
+ngx_http_a2a_conf_read(ngx_conf_t *cf, const char *what, size_t max,
+                       ngx_str_t *name, ngx_str_t *text)
+{
+    ssize_t   n;
+    ngx_fd_t  fd;
+    ngx_err_t err;
+    ngx_str_t contents;
+    ngx_int_t rc;
+
+    name->data += sizeof("file:") - 1;
+    name->len -= sizeof("file:") - 1;
+
+    if (ngx_conf_full_name(cf->cycle, name, 1) != NGX_OK) {
+        return NGX_ERROR;
+    }
+
+    contents.data = ngx_alloc(max + 1, cf->log);
+    if (contents.data == NULL) {
+        return NGX_ERROR;
+    }
+
+    fd = ngx_open_file(name->data, NGX_FILE_RDONLY, NGX_FILE_OPEN, 0);
+
+    n = (fd == NGX_INVALID_FILE) ? -1 : ngx_read_fd(fd, contents.data, max + 1);
+    err = ngx_errno;
+
+    if (fd != NGX_INVALID_FILE) {
+        (void) ngx_close_file(fd);
+    }
+
+    rc = NGX_ERROR;
+
+    if (n == -1) {
+        ngx_conf_log_error(NGX_LOG_EMERG, cf, err,
+                           "cannot read the %s in \"%V\"", what, name);
+
+    } else if ((size_t) n > max) {
+        ngx_conf_log_error(NGX_LOG_EMERG, cf, 0,
+                           "the %s in \"%V\" is longer than %uz bytes", what,
+                           name, max);
+
+    } else {
+        contents.len = n;
+        rc = ngx_http_a2a_copy(cf->pool, text, &contents);
+    }
+
+    ngx_free(contents.data);
+
+    return rc;
+}
+
+
+/* takes "env:NAME" */
+
+static ngx_int_t
+ngx_http_a2a_conf_env(ngx_conf_t *cf, ngx_str_t *arg, ngx_str_t *text)
+{
+    char     *name = (char *) arg->data + sizeof("env:") - 1;
+    ngx_str_t value;
+
+    value.data = (u_char *) getenv(name);
+
+    if (value.data) {
+        value.len = ngx_strlen(value.data);
+
+        return ngx_http_a2a_copy(cf->pool, text, &value);
+    }
+
+    /* "nginx -s" reads the configuration only to find the master process */
+
+    if (ngx_process == NGX_PROCESS_SIGNALLER) {
+        *text = *arg;
+        return NGX_OK;
+    }
+
+    ngx_conf_log_error(NGX_LOG_EMERG, cf, 0,
+                       "the environment variable \"%s\" is not set; set it "
+                       "where nginx is started, and keep it over a binary "
+                       "upgrade with the \"env\" directive",
+                       name);
+
+    return NGX_ERROR;
+}
+
+
+/* drops a byte order mark and the white space around the text */
+
+static ngx_int_t
+ngx_http_a2a_conf_tidy(ngx_conf_t *cf, const char *what, ngx_str_t *name,
+                       ngx_str_t *text)
+{
+    if (ngx_http_a2a_starts(text, "\xff\xfe")
+        || ngx_http_a2a_starts(text, "\xfe\xff"))
+    {
+        ngx_conf_log_error(NGX_LOG_EMERG, cf, 0,
+                           "the %s in %V is saved as UTF-16; save it as UTF-8",
+                           what, name);
+        return NGX_ERROR;
+    }
+
+    if (ngx_http_a2a_starts(text, "\xef\xbb\xbf")) {
+        text->data += 3;
+        text->len -= 3;
+    }
+
+    ngx_http_a2a_trim(text);
+
+    if (text->len == 0) {
+        ngx_conf_log_error(NGX_LOG_EMERG, cf, 0, "the %s in %V is empty", what,
+                           name);
+        return NGX_ERROR;
+    }
+
+    return NGX_OK;
+}
+
+
+ngx_int_t
+ngx_http_a2a_conf_text(ngx_conf_t *cf, ngx_str_t *text)
+{
+    u_char   *p, *to, *last;
+    size_t    n;
+    ngx_str_t name = *text;
+
+    if (!ngx_http_a2a_starts(text, "file:")) {
+        return NGX_OK;
+    }
+
+    if (ngx_http_a2a_conf_read(cf, "text", NGX_HTTP_A2A_TEXT_MAX, &name, text)
+            != NGX_OK
+        || ngx_http_a2a_conf_tidy(cf, "text", &name, text) != NGX_OK)
+    {
+        return NGX_ERROR;
+    }
+
+    last = text->data + text->len;
+
+    for (p = to = text->data; p < last; p += n) {
+        n = (*p < 0x80) ? 1 : ngx_http_a2a_utf8_length(p, last - p);
+
+        if (n == 0 || *p == '\0') {
+            ngx_conf_log_error(
+                NGX_LOG_EMERG, cf, 0,
+                "the text in %V is not UTF-8 at byte %uz; save it as UTF-8",
+                &name, (size_t) (p - text->data));
+            return NGX_ERROR;
+        }
+
+        if (*p != CR || p + 1 == last || p[1] != LF) {
+            to = ngx_movemem(to, p, n);
+        }
+    }
+
+    text->len = to - text->data;
+
+    return NGX_OK;
+}
+
+
 ngx_int_t
 ngx_http_a2a_conf_secret(ngx_conf_t *cf, ngx_str_t *arg, ngx_str_t *secret)
 {
     size_t    i;
-    ngx_str_t name, text;
-
-    text = *arg;
-    ngx_str_set(&name, "the directive");
+    ngx_int_t rc;
+    ngx_str_t name = *arg, text = *arg;
 
     if (ngx_http_a2a_starts(arg, "file:")) {
-        name.data = arg->data + 5;
-        name.len = arg->len - 5;
+        rc = ngx_http_a2a_conf_read(cf, "secret", NGX_HTTP_A2A_SECRET_MAX,
+                                    &name, &text);
 
-        if (ngx_http_a2a_conf_read(cf, &name, &text) != NGX_OK) {
-            return NGX_ERROR;
-        }
+    } else if (ngx_http_a2a_starts(arg, "env:")) {
+        rc = ngx_http_a2a_conf_env(cf, arg, &text);
 
-    } else if (ngx_http_a2a_conf_literal(cf, arg) != NGX_OK) {
-        return NGX_ERROR;
+    } else {
+        ngx_str_set(&name, "the directive");
+        rc = ngx_http_a2a_conf_literal(cf, arg);
     }
 
-    if (ngx_http_a2a_starts(&text, "\xff\xfe")
-        || ngx_http_a2a_starts(&text, "\xfe\xff"))
+    if (rc != NGX_OK
+        || ngx_http_a2a_conf_tidy(cf, "secret", &name, &text) != NGX_OK)
     {
-        ngx_conf_log_error(
-            NGX_LOG_EMERG, cf, 0,
-            "the secret in %V is saved as UTF-16; save it as UTF-8", &name);
-        return NGX_ERROR;
-    }
-
-    if (ngx_http_a2a_starts(&text, "\xef\xbb\xbf")) {
-        text.data += 3;
-        text.len -= 3;
-    }
-
-    ngx_http_a2a_trim(&text);
-
-    if (text.len == 0) {
-        ngx_conf_log_error(NGX_LOG_EMERG, cf, 0, "the secret in %V is empty",
-                           &name);
         return NGX_ERROR;
     }
 
@@ -138,48 +281,6 @@ ngx_http_a2a_conf_secret(ngx_conf_t *cf, ngx_str_t *arg, ngx_str_t *secret)
     *secret = text;
 
     return NGX_OK;
-}
-
-
-static ngx_int_t
-ngx_http_a2a_conf_read(ngx_conf_t *cf, ngx_str_t *name, ngx_str_t *text)
-{
-    ssize_t   n;
-    ngx_fd_t  fd;
-    ngx_err_t err;
-    ngx_str_t contents;
-    u_char    buf[NGX_HTTP_A2A_SECRET_MAX + 1];
-
-    if (ngx_conf_full_name(cf->cycle, name, 1) != NGX_OK) {
-        return NGX_ERROR;
-    }
-
-    fd = ngx_open_file(name->data, NGX_FILE_RDONLY, NGX_FILE_OPEN, 0);
-
-    n = (fd == NGX_INVALID_FILE) ? -1 : ngx_read_fd(fd, buf, sizeof(buf));
-    err = ngx_errno;
-
-    if (fd != NGX_INVALID_FILE) {
-        (void) ngx_close_file(fd);
-    }
-
-    if (n == -1) {
-        ngx_conf_log_error(NGX_LOG_EMERG, cf, err,
-                           "cannot read the secret in \"%V\"", name);
-        return NGX_ERROR;
-    }
-
-    if (n > NGX_HTTP_A2A_SECRET_MAX) {
-        ngx_conf_log_error(NGX_LOG_EMERG, cf, 0,
-                           "the secret in \"%V\" is longer than %d bytes", name,
-                           NGX_HTTP_A2A_SECRET_MAX);
-        return NGX_ERROR;
-    }
-
-    contents.data = buf;
-    contents.len = n;
-
-    return ngx_http_a2a_copy(cf->pool, text, &contents);
 }
 
 

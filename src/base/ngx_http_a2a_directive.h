@@ -16,7 +16,10 @@
 ngx_uint_t ngx_http_a2a_conf_option(ngx_str_t *arg, const char *name,
                                     ngx_str_t *value);
 
-/* literal text or file:PATH, without a BOM or the spaces around it */
+/* replaces "file:PATH" by that file's UTF-8 text, with LF for CRLF */
+ngx_int_t ngx_http_a2a_conf_text(ngx_conf_t *cf, ngx_str_t *text);
+
+/* literal text, file:PATH or env:NAME, without a BOM or the spaces around it */
 ngx_int_t ngx_http_a2a_conf_secret(ngx_conf_t *cf, ngx_str_t *arg,
                                    ngx_str_t *secret);
 

@@ -72,7 +72,7 @@ typedef struct {
     ngx_http_a2a_provider_t  *gateway;
     ngx_http_a2a_push_t      *push;
     ngx_http_a2a_conductor_t *conductor;
-    ngx_open_file_t          *decision_log;
+    ngx_http_a2a_log_t       *decision_log;
 
     ngx_flag_t require_key; /* stays unset if not given */
     ngx_flag_t require_login;

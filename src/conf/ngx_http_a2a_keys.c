@@ -295,6 +295,9 @@ ngx_http_a2a_identity_directive(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
     ngx_str_t *value, scope;
     ngx_uint_t fixed;
 
+    static ngx_str_t user = ngx_string("remote_user");
+    static ngx_str_t subject = ngx_string("ssl_client_s_dn");
+
     if (alcf->identity != NGX_CONF_UNSET_PTR) {
         return "is duplicate";
     }
@@ -311,12 +314,14 @@ ngx_http_a2a_identity_directive(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
                "admit everyone";
     }
 
-    if (value[1].data[0] != '$'
-        || ngx_http_script_variables_count(&value[1]) > 1) {
+    if (ngx_http_a2a_starts(&value[1], "$http_")
+        || ngx_http_a2a_starts(&value[1], "$cookie_")
+        || ngx_http_a2a_starts(&value[1], "$arg_"))
+    {
         ngx_conf_log_error(
             NGX_LOG_WARN, cf, 0,
-            "the identity \"%V\" admits everyone if it is not empty for "
-            "unknown callers; build it with \"map\"",
+            "the client chooses \"%V\"; unless only a proxy that sets it can "
+            "reach this server, take the identity from \"auth_request_set\"",
             &value[1]);
     }
 
@@ -342,6 +347,15 @@ ngx_http_a2a_identity_directive(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
     if (alcf->identity == NULL
         || ngx_http_a2a_compile(cf, &value[1], &alcf->identity->name) != NGX_OK
         || ngx_http_a2a_compile(cf, &scope, &alcf->identity->scope) != NGX_OK)
+    {
+        return NGX_CONF_ERROR;
+    }
+
+    alcf->identity->remote_user = ngx_http_get_variable_index(cf, &user);
+    alcf->identity->subject = ngx_http_get_variable_index(cf, &subject);
+
+    if (alcf->identity->remote_user == NGX_ERROR
+        || alcf->identity->subject == NGX_ERROR)
     {
         return NGX_CONF_ERROR;
     }
@@ -409,7 +423,7 @@ ngx_http_a2a_check_keys(ngx_conf_t *cf, ngx_http_a2a_main_conf_t *amcf,
                         ngx_http_a2a_keys_t *keys)
 {
     ngx_str_t                  *models;
-    ngx_uint_t                  i, n, warn;
+    ngx_uint_t                  i, n;
     ngx_http_a2a_key_t         *key;
     ngx_http_a2a_limited_key_t *limited;
 
@@ -420,21 +434,9 @@ ngx_http_a2a_check_keys(ngx_conf_t *cf, ngx_http_a2a_main_conf_t *amcf,
     keys->checked = 1;
 
     limited = keys->limited.elts;
-    warn = amcf->store == NULL || !ngx_http_a2a_is(&amcf->store->kind, "redis");
 
     for (i = 0; i < keys->limited.nelts; i++) {
         key = limited[i].key;
-        ngx_http_a2a_blame(cf, &limited[i].place);
-
-        if (warn && key->budget != NGX_HTTP_A2A_UNKNOWN) {
-            warn = 0;
-
-            ngx_conf_log_error(
-                NGX_LOG_WARN, cf, 0,
-                "with the memory store, what was spent of a \"budget=\" is "
-                "forgotten when nginx restarts; keep it in Redis with "
-                "\"a2a_store redis://HOST\"");
-        }
 
         for (n = 0; key->models && n < key->models->nelts; n++) {
             models = key->models->elts;

@@ -545,16 +545,19 @@ ngx_http_a2a_connect(ngx_conf_t *cf, ngx_http_a2a_mount_t *mount)
 ngx_int_t
 ngx_http_a2a_connect_paths(ngx_conf_t *cf, ngx_http_a2a_main_conf_t *amcf)
 {
-    ngx_uint_t            i;
+    ngx_uint_t            i, identities;
     ngx_http_a2a_mount_t *mounts;
 
     mounts = amcf->mounts.elts;
+    identities = 0;
 
     for (i = 0; i < amcf->mounts.nelts; i++) {
         if (ngx_http_a2a_connect(cf, &mounts[i]) != NGX_OK) {
             return NGX_ERROR;
         }
+
+        identities |= mounts[i].conf->identity != NULL;
     }
 
-    return NGX_OK;
+    return identities ? ngx_http_a2a_watch_passwords(cf) : NGX_OK;
 }

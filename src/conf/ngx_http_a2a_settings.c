@@ -397,7 +397,8 @@ ngx_http_a2a_log_directive(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
 {
     ngx_http_a2a_loc_conf_t *alcf = conf;
 
-    ngx_str_t *value;
+    ngx_str_t          *value, path;
+    ngx_http_a2a_log_t *log;
 
     if (alcf->decision_log != NGX_CONF_UNSET_PTR) {
         return "is duplicate";
@@ -411,13 +412,44 @@ ngx_http_a2a_log_directive(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
     }
 
     if (value[1].len == 0 || ngx_http_a2a_is(&value[1], "on")
-        || ngx_http_a2a_starts(&value[1], "syslog:")
+        || ngx_http_a2a_is(&value[1], "stdout")
+        || ngx_http_a2a_is(&value[1], "syslog")
         || ngx_http_script_variables_count(&value[1]))
     {
-        return "takes the path of a file, without variables, or \"off\"";
+        return "takes the path of a file without variables, such as "
+               "/dev/stdout, or \"stderr\", \"syslog:server=ADDRESS\" or "
+               "\"off\"";
     }
 
-    alcf->decision_log = ngx_conf_open_file(cf->cycle, &value[1]);
+    log = ngx_pcalloc(cf->pool, sizeof(ngx_http_a2a_log_t));
+    if (log == NULL) {
+        return NGX_CONF_ERROR;
+    }
 
-    return alcf->decision_log ? NGX_CONF_OK : NGX_CONF_ERROR;
+    alcf->decision_log = log;
+    path = value[1];
+
+    /* nginx cuts the parameters of syslog apart in place */
+
+    if (ngx_http_a2a_copy(cf->pool, &log->name, &path) != NGX_OK) {
+        return NGX_CONF_ERROR;
+    }
+
+    if (ngx_http_a2a_starts(&path, "syslog:")) {
+        log->syslog = ngx_pcalloc(cf->pool, sizeof(ngx_syslog_peer_t));
+
+        return log->syslog ? ngx_syslog_process_conf(cf, log->syslog)
+                           : NGX_CONF_ERROR;
+    }
+
+    /* as for error_log; nginx would else send it to the error log's file */
+
+    if (ngx_http_a2a_is(&path, "stderr")) {
+        ngx_str_null(&path);
+        cf->cycle->log_use_stderr = 1;
+    }
+
+    log->file = ngx_conf_open_file(cf->cycle, &path);
+
+    return log->file ? NGX_CONF_OK : NGX_CONF_ERROR;
 }

@@ -21,6 +21,8 @@ static char *ngx_http_a2a_skill_pass(ngx_conf_t *cf, ngx_command_t *cmd,
                                      void *conf);
 static char *ngx_http_a2a_skill_key(ngx_conf_t *cf, ngx_command_t *cmd,
                                     void *conf);
+static char *ngx_http_a2a_skill_prompt(ngx_conf_t *cf, ngx_command_t *cmd,
+                                       void *conf);
 
 
 static ngx_command_t ngx_http_a2a_skill_commands[] = {
@@ -47,7 +49,7 @@ static ngx_command_t ngx_http_a2a_skill_commands[] = {
     ngx_http_a2a_skill_field("body", NGX_CONF_TAKE1,
                              ngx_http_a2a_text_directive, body),
     ngx_http_a2a_skill_field("prompt", NGX_CONF_TAKE1,
-                             ngx_http_a2a_text_directive, skill.prompt),
+                             ngx_http_a2a_skill_prompt, skill.prompt),
     ngx_http_a2a_skill_field("model", NGX_CONF_TAKE1,
                              ngx_http_a2a_text_directive, skill.model),
     ngx_null_command
@@ -204,6 +206,21 @@ ngx_http_a2a_skill_key(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
     value = cf->args->elts;
 
     if (ngx_http_a2a_conf_secret(cf, &value[1], &scf->skill.key) != NGX_OK) {
+        return NGX_CONF_ERROR;
+    }
+
+    return NGX_CONF_OK;
+}
+
+
+static char *
+ngx_http_a2a_skill_prompt(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
+{
+    ngx_http_a2a_skill_conf_t *scf = conf;
+
+    if (ngx_http_a2a_text_directive(cf, cmd, conf) != NGX_CONF_OK
+        || ngx_http_a2a_conf_text(cf, &scf->skill.prompt) != NGX_OK)
+    {
         return NGX_CONF_ERROR;
     }
 

@@ -208,6 +208,17 @@ ngx_http_a2a_choose_default(ngx_conf_t *cf, ngx_http_a2a_loc_conf_t *alcf)
     agent->default_skill = ngx_http_a2a_skill_named(
         &agent->skills, named ? &named->value : &routing);
 
+    if (agent->default_skill && agent->enabled && named == NULL && alcf->skills
+        && ngx_http_a2a_skill_named(alcf->skills, &routing) == NULL)
+    {
+        ngx_conf_log_error(
+            NGX_LOG_WARN, cf, 0,
+            "standard clients name no skill, and so reach \"smart-routing\" "
+            "and none of this agent's own; choose with \"a2a_default_skill "
+            "%V\" or \"a2a_default_skill smart-routing\"",
+            &skills[0].id);
+    }
+
     if (agent->default_skill || !agent->enabled) {
         return NGX_OK;
     }

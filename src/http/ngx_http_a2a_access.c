@@ -220,7 +220,10 @@ ngx_http_a2a_is_forwarded(ngx_http_request_t *r)
         }
     }
 
-    return r->connection->proxy_protocol != NULL || r != r->main;
+    /* a bare proxy_pass adds no header, but speaks HTTP/1.0 and names a host */
+
+    return r->connection->proxy_protocol != NULL || r != r->main
+           || (r->http_version == NGX_HTTP_VERSION_10 && r->headers_in.host);
 }
 
 
@@ -243,6 +246,33 @@ ngx_http_a2a_is_loopback(struct sockaddr *sa)
 }
 
 
+/* a web page can point a name of its own at 127.0.0.1, but none of these */
+
+static ngx_uint_t
+ngx_http_a2a_asks_for_loopback(ngx_http_request_t *r)
+{
+    size_t     suffix = sizeof(".localhost") - 1;
+    ngx_str_t  host = r->headers_in.server;
+    ngx_addr_t addr;
+
+    if (host.len == 0 || ngx_http_a2a_is(&host, "localhost")
+        || (host.len > suffix
+            && ngx_memcmp(host.data + host.len - suffix, ".localhost", suffix)
+                   == 0))
+    {
+        return 1;
+    }
+
+    if (host.len > 2 && host.data[0] == '[') {
+        host.data++;
+        host.len -= 2;
+    }
+
+    return ngx_parse_addr(r->pool, &addr, host.data, host.len) == NGX_OK
+           && ngx_http_a2a_is_loopback(addr.sockaddr);
+}
+
+
 /* whether management, and so Conductor, takes more than the endpoint does */
 
 static ngx_uint_t
@@ -262,7 +292,7 @@ ngx_http_a2a_needs_login(ngx_http_a2a_ctx_t *ctx)
 
     return ngx_http_a2a_knows_callers(access)
            || !ngx_http_a2a_is_loopback(r->connection->sockaddr)
-           || ngx_http_a2a_is_forwarded(r)
+           || !ngx_http_a2a_asks_for_loopback(r) || ngx_http_a2a_is_forwarded(r)
            || (!ngx_http_a2a_only_reads(r) && ngx_http_a2a_is_cross_site(ctx));
 }
 
@@ -273,6 +303,7 @@ static ngx_int_t
 ngx_http_a2a_identify(ngx_http_a2a_ctx_t *ctx, ngx_http_a2a_caller_t *caller,
                       ngx_uint_t *scope, ngx_http_a2a_error_t *err)
 {
+    ngx_int_t                rc;
     ngx_str_t                name, rights;
     ngx_http_request_t      *r;
     ngx_http_a2a_identity_t *identity;
@@ -284,17 +315,10 @@ ngx_http_a2a_identify(ngx_http_a2a_ctx_t *ctx, ngx_http_a2a_caller_t *caller,
         return NGX_DECLINED;
     }
 
-    if (ngx_http_complex_value(r, &identity->name, &name) != NGX_OK
-        || ngx_http_complex_value(r, &identity->scope, &rights) != NGX_OK)
-    {
-        return ngx_http_a2a_no_memory(err);
-    }
+    rc = ngx_http_a2a_identity_read(r, identity, &name, &rights);
 
-    ngx_http_a2a_trim(&name);
-    ngx_http_a2a_trim(&rights);
-
-    if (name.len == 0) {
-        return NGX_DECLINED;
+    if (rc != NGX_OK) {
+        return rc == NGX_ERROR ? ngx_http_a2a_no_memory(err) : rc;
     }
 
     if (name.len > NGX_HTTP_A2A_CALLER_MAX) {
@@ -344,6 +368,43 @@ ngx_http_a2a_name_bearer(ngx_pool_t *pool, u_char *digest,
 
     caller->name.data = caller->owner.data + sizeof("bearer:") - 1;
     caller->name.len = NGX_HTTP_A2A_BEARER_NAME_LEN;
+
+    return NGX_OK;
+}
+
+
+ngx_int_t
+ngx_http_a2a_early_name(ngx_http_request_t *r, ngx_str_t *name)
+{
+    u_char                 digest[NGX_HTTP_A2A_DIGEST_LEN];
+    ngx_http_a2a_agent_t  *agent;
+    ngx_http_a2a_caller_t  caller;
+    ngx_http_a2a_access_t *access;
+
+    ngx_memzero(&caller, sizeof(ngx_http_a2a_caller_t));
+    ngx_str_null(name);
+
+    agent = ngx_http_a2a_agent_of(r);
+    (void) ngx_http_a2a_presented(r, &caller.bearer);
+
+    if (agent == NULL || caller.bearer.len == 0) {
+        return NGX_OK;
+    }
+
+    access = agent->access;
+    ngx_http_a2a_digest(digest, &caller.bearer, 1);
+
+    if (access->keys) {
+        caller.key = ngx_http_a2a_keyring_find(access->keys, digest);
+    }
+
+    if (caller.key == NULL && !access->require_key && access->identity == NULL
+        && ngx_http_a2a_name_bearer(r->pool, digest, &caller) != NGX_OK)
+    {
+        return NGX_ERROR;
+    }
+
+    *name = caller.key ? caller.key->name : caller.name;
 
     return NGX_OK;
 }

@@ -29,6 +29,10 @@ typedef struct {
 typedef struct {
     ngx_http_complex_value_t name;
     ngx_http_complex_value_t scope;
+
+    /* the indexes of $remote_user and $ssl_client_s_dn */
+    ngx_int_t remote_user;
+    ngx_int_t subject;
 } ngx_http_a2a_identity_t;
 
 
@@ -55,6 +59,23 @@ ngx_int_t ngx_http_a2a_scope(ngx_str_t *name, ngx_uint_t *scope);
 /* "KIND:NAME", in the pool */
 ngx_int_t ngx_http_a2a_owner(ngx_pool_t *pool, const char *kind,
                              ngx_str_t *name, ngx_str_t *owner);
+
+/*
+ * The name that a request's bearer alone gives it, before nginx's access rules
+ * have run; empty if there is none.
+ */
+ngx_int_t ngx_http_a2a_early_name(ngx_http_request_t *r, ngx_str_t *name);
+
+
+/* identity.c */
+
+/* in postconfiguration; lets an identity know whether auth_basic has passed */
+ngx_int_t ngx_http_a2a_watch_passwords(ngx_conf_t *cf);
+
+/* NGX_DECLINED if nginx has established none */
+ngx_int_t ngx_http_a2a_identity_read(ngx_http_request_t      *r,
+                                     ngx_http_a2a_identity_t *identity,
+                                     ngx_str_t *name, ngx_str_t *scope);
 
 
 #endif /* _NGX_HTTP_A2A_ACCESS_H_INCLUDED_ */

@@ -182,9 +182,21 @@ void
 ngx_http_a2a_reply(ngx_http_a2a_ctx_t *ctx, ngx_uint_t status, const char *type,
                    ngx_str_t *body)
 {
-    ngx_int_t rc;
+    ngx_int_t           rc = NGX_OK;
+    ngx_http_request_t *r = ctx->request;
 
-    rc = ngx_http_a2a_reply_send(ctx->request, status, type, body);
+    static ngx_str_t no_store = ngx_string("no-store");
+
+    /* a cache in front would give one caller's tasks to the next */
+
+    if (r->method != NGX_HTTP_POST && ctx->route == ngx_http_a2a_endpoint_route)
+    {
+        rc = ngx_http_a2a_reply_header(r, "Cache-Control", &no_store);
+    }
+
+    if (rc == NGX_OK) {
+        rc = ngx_http_a2a_reply_send(r, status, type, body);
+    }
 
     ngx_http_a2a_finalize(ctx, rc);
 }

@@ -1,7 +1,7 @@
 
 /* The $a2a_ variables, of a client's request or of a skill's call. */
 
-#include "http/ngx_http_a2a_http.h"
+#include "http/ngx_http_a2a_access.h"
 
 
 #define ngx_http_a2a_variable(name)                                            \
@@ -50,11 +50,21 @@ ngx_http_a2a_variable_get(ngx_http_request_t *r, ngx_http_variable_value_t *v,
 {
     ngx_str_t           *value;
     ngx_http_a2a_ctx_t  *ctx;
-    ngx_http_a2a_vars_t *vars;
+    ngx_http_a2a_vars_t *vars, early;
 
     if (!ngx_http_a2a_call_owns(r, &vars)) {
         ctx = ngx_http_get_module_ctx(r, ngx_http_a2a_module);
         vars = ctx ? &ctx->vars : NULL;
+
+        /* limit_req and limit_conn ask before the agent has the request */
+
+        if (ctx == NULL && data == offsetof(ngx_http_a2a_vars_t, caller)) {
+            vars = &early;
+
+            if (ngx_http_a2a_early_name(r->main, &early.caller) != NGX_OK) {
+                return NGX_ERROR;
+            }
+        }
     }
 
     value = vars ? (ngx_str_t *) ((u_char *) vars + data) : NULL;

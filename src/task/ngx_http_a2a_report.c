@@ -7,6 +7,9 @@
 
 #define NGX_HTTP_A2A_LOG_LINE_MAX (256 * 1024)
 
+/* the priority, the time, the host's name and a tag of up to 32 bytes */
+#define NGX_HTTP_A2A_SYSLOG_HEAD_MAX (NGX_MAXHOSTNAMELEN + 64)
+
 
 static void ngx_http_a2a_report_log(ngx_http_a2a_agent_t *agent,
                                     ngx_http_a2a_head_t  *head,
@@ -46,14 +49,38 @@ ngx_http_a2a_report(ngx_http_a2a_space_t *space, ngx_http_a2a_head_t *head,
 }
 
 
+/* one datagram, or one write to a file opened for appending */
+
+static ngx_int_t
+ngx_http_a2a_report_write(ngx_http_a2a_log_t *to, ngx_http_a2a_buf_t *b)
+{
+    ssize_t n;
+
+    if (to->file) {
+        ngx_http_a2a_buf_literal(b, "\n");
+    }
+
+    if (b->failed) {
+        return NGX_ERROR;
+    }
+
+    n = to->file ? ngx_write_fd(to->file->fd, b->str.data, b->str.len)
+                 : ngx_syslog_send(to->syslog, b->str.data, b->str.len);
+
+    return n == (ssize_t) b->str.len ? NGX_OK : NGX_ERROR;
+}
+
+
 static void
 ngx_http_a2a_report_log(ngx_http_a2a_agent_t *agent, ngx_http_a2a_head_t *head,
                         ngx_msec_t duration, ngx_str_t *decision)
 {
-    ngx_str_t          text;
-    ngx_log_t         *log = agent->core->error_log;
-    ngx_pool_t        *pool;
-    ngx_http_a2a_buf_t b;
+    u_char             *p;
+    ngx_str_t           text;
+    ngx_log_t          *log = agent->core->error_log;
+    ngx_pool_t         *pool;
+    ngx_http_a2a_buf_t  b;
+    ngx_http_a2a_log_t *to = agent->decision_log;
 
     static time_t complained;
 
@@ -63,6 +90,12 @@ ngx_http_a2a_report_log(ngx_http_a2a_agent_t *agent, ngx_http_a2a_head_t *head,
     }
 
     ngx_http_a2a_buf_init(&b, pool, 1024, NGX_HTTP_A2A_LOG_LINE_MAX);
+
+    if (to->syslog) {
+        p = ngx_http_a2a_buf_reserve(&b, NGX_HTTP_A2A_SYSLOG_HEAD_MAX);
+
+        b.str.len = p ? ngx_syslog_add_header(to->syslog, p) - p : 0;
+    }
 
     ngx_http_a2a_json_object(&b, NULL);
     ngx_http_a2a_json_time(&b, "timestamp", ngx_http_a2a_now());
@@ -82,20 +115,14 @@ ngx_http_a2a_report_log(ngx_http_a2a_agent_t *agent, ngx_http_a2a_head_t *head,
         ngx_http_a2a_json_raw(&b, NULL, &text);
     }
 
-    ngx_http_a2a_buf_literal(&b, "}\n");
+    ngx_http_a2a_buf_literal(&b, "}");
 
-    /* one write to a file opened for appending, as for the access log */
-
-    if ((b.failed
-         || ngx_write_fd(agent->decision_log->fd, b.str.data, b.str.len)
-                != (ssize_t) b.str.len)
-        && ngx_time() - complained > 59)
-    {
+    if (ngx_http_a2a_report_write(to, &b) != NGX_OK
+        && ngx_time() - complained > 59) {
         complained = ngx_time();
 
         ngx_log_error(NGX_LOG_ERR, log, b.failed ? 0 : ngx_errno,
-                      "a2a cannot write a line to \"%V\"",
-                      &agent->decision_log->name);
+                      "a2a cannot write a line to \"%V\"", &to->name);
     }
 
     ngx_destroy_pool(pool);

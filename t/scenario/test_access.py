@@ -193,6 +193,10 @@ def test_every_route_under_every_setting(agents, credential):
         for route, row in ROUTES.items():
             method, path, body, proof = routes[route]
             expected = dict(zip(ROLES.split(), row.split(), strict=True))[role]
+            if route == "extended card" and role in "co" and not setting.startswith("nothing"):
+                # An agent that knows callers shows it to no stranger.
+                has_key = "keys" in setting and headers.get("Authorization") == "Bearer k-invoke"
+                expected = expected if has_key else "401"
             reply = nginx.request(method, f"/{setting}{path}", body, headers=headers)
             if outcome(reply, proof) not in (("401", "403") if expected == "out" else (expected,)):
                 wrong.append(f"{setting}, {route}: expected {expected}, got {reply!r:.200}")
@@ -269,21 +273,21 @@ def test_a_remote_peer_is_not_the_local_user(lab):
 @pytest.mark.parametrize(
     "headers, allowed",
     [
-        ({"Origin": "http://agent.example"}, True),
-        ({"Origin": "https://AGENT.example"}, True),
+        ({"Origin": "http://agent.localhost"}, True),
+        ({"Origin": "https://AGENT.localhost"}, True),
         ({"Sec-Fetch-Site": "same-origin", "Origin": "https://public.example"}, True),
         ({"Sec-Fetch-Site": "cross-site"}, False),
-        ({"Sec-Fetch-Site": "same-site", "Origin": "http://blog.agent.example"}, False),
+        ({"Sec-Fetch-Site": "same-site", "Origin": "http://blog.agent.localhost"}, False),
         ({"Origin": "http://evil.example"}, False),
-        ({"Origin": "http://agent.example.evil.example"}, False),
-        ({"Origin": "http://agent.example:8080"}, False),
+        ({"Origin": "http://agent.localhost.evil.example"}, False),
+        ({"Origin": "http://agent.localhost:8080"}, False),
         ({"Origin": "null"}, False),
         ({"Origin": ""}, False),
     ],
 )
 def test_another_site_cannot_lean_on_the_browser(agents, headers, allowed):
     nginx, task = agents
-    page = headers | {"Host": "agent.example"}
+    page = headers | {"Host": "agent.localhost"}
     person = page | user("manage")
     cancel = f"/api/tasks/{task}/cancel"
 

@@ -41,7 +41,11 @@ ERRORS = [
     ("a2a_max_tasks 5 percaller=1;", "expected per_caller="),
     ("a2a_log on;", "the path of a file"),
     ("a2a_log logs/$host;", "without variables"),
+    ("a2a_log stdout;", "/dev/stdout"),
+    ("a2a_log syslog:tag=a2a;", "no syslog server"),
+    ("a2a_skill s {\nprompt file:missing.txt; #!\n}", r'missing.txt" \(2: No such file'),
     # keys and identities
+    ("a2a_key a env:NO_SUCH_KEY;", 'variable "NO_SUCH_KEY" is not set; set it where nginx is'),
     ("a2a_key hunter2;", "invalid number of arguments"),
     ("a2a_key hunter2 scope=read;", "a name and then a secret"),
     ("a2a_key a Bearer hunter2;", "expected scope=, budget= or models="),
@@ -105,19 +109,24 @@ ERRORS = [
 ]
 
 WARNINGS = [
+    ("a2a_identity $http_x_user;", "the client chooses"),
     ("a2a on;", 'nothing to answer messages with; add "a2a_gateway"'),
     ("a2a on; a2a_gateway /v1;", "calls a local URI"),
     ("a2a on; a2a_skill s { pass /service; }", "calls a local URI"),
     (f"a2a on; {SKILL.strip()} a2a_require_key on;", "refuses every caller"),
-    (f"a2a on; {SKILL}a2a_key a hunter2 budget=$5/day; #!", "a2a_store redis://"),
     ("a2a on; a2a_builtin_skills smart-routing;", '"smart-routing" is left out'),
     (f"a2a on; {GATEWAY} a2a_models a;", 'default model "auto" cannot be used'),
     (f"a2a on; {GATEWAY} a2a_models a; a2a_default_model b;", 'default model "b" cannot be used'),
     ("a2a on;", 'default model "auto" cannot be used', PROVIDER.replace("model m;", "")),
-    ("a2a_identity user-$remote_user;", "admits everyone"),
+    ("a2a on; a2a_skill poet { prompt p; }", 'choose with "a2a_default_skill poet"', PROVIDER),
+    (f"a2a on; {GATEWAY} {SKILL.strip()}", 'choose with "a2a_default_skill s"'),
 ]
 
 SOUND = [
+    (f"a2a on; {SKILL}a2a_key a hunter2 budget=$5/day;", ""),
+    ("a2a on; a2a_skill poet { prompt p; } a2a_default_skill smart-routing;", PROVIDER),
+    ("a2a on; a2a_skill poet { prompt p; } a2a_builtin_skills health-report;", PROVIDER),
+    ("a2a on; a2a_skill poet { prompt p; } a2a_skill smart-routing { prompt q; }", PROVIDER),
     ("a2a on; a2a_gateway http://127.0.0.1:1/v1;", ""),
     ("a2a on; a2a_gateway /v1; a2a_require_key off;", ""),
     (f"a2a on; {GATEWAY} a2a_models a*; a2a_default_model ab;", ""),

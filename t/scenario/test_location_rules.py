@@ -5,7 +5,7 @@ import base64
 import pytest
 
 from harness import Gate, Reply, echo
-from harness.skills import answer, cause, rpc, send, start, state
+from harness.skills import V1, answer, cause, rpc, send, start, state
 
 REFUSED = "access rules do not admit this caller"
 
@@ -196,6 +196,18 @@ def test_each_caller_gets_the_gateways_models_and_answers_for_its_own_key(lab):
         report = str(send(ng, "provider-discovery", key=name))
         assert name in report and other not in report
         assert answer(send(ng, "smart-routing", name, key=name)) == f"echo: {name}"
+
+
+def test_a_cache_in_front_does_not_keep_a_callers_tasks(lab):
+    back = lab.nginx(
+        "a2a on; a2a_key ann k-ann; a2a_key bob k-bob;"
+        "a2a_skill s { pass /s; } location /s { return 200 private; }"
+    )
+    front = lab.nginx(f"location / {{ proxy_pass {back.url}; }}", CACHE)
+    task = send(back, "s", key="k-ann")["id"]
+    for path in (f"/a2a/tasks/{task}", "/a2a/tasks"):
+        assert task in front.get(path, key="k-ann", headers=V1).text
+        assert "contextId" not in front.get(path, key="k-bob", headers=V1).text
 
 
 def test_a_reply_is_not_stored_where_the_server_would_offer_it(lab):

@@ -66,6 +66,17 @@ def test_openai_variables_choose_the_backend_and_stay_text(lab):
     assert key not in banner
 
 
+def test_a_page_that_points_its_name_at_this_machine_is_refused(lab):
+    mock = lab.mock()
+    with running(lab, OPENAI_BASE_URL=f"{mock.url}/v1", OPENAI_API_KEY="sk-paid") as (agent, _):
+        for host in ("evil.example", "localhost.evil.example", "127.0.0.1.evil.example"):
+            headers = {"Host": f"{host}:{agent.port}"}
+            assert agent.rpc("message/send", HELLO, headers=headers).status == 403
+            assert agent.get("/api/a2a/tasks", headers=headers).status == 403
+        assert not mock.requests
+        assert agent.rpc("message/send", HELLO, headers={"Host": "LOCALHOST:1"}).result
+
+
 def test_a_port_in_use_is_named(lab):
     port = lab.mock().port
     run = subprocess.run(command(lab, port), capture_output=True, text=True, timeout=TIMEOUT)
