@@ -51,6 +51,7 @@ CASES = [
         for on in ("on", "off")
         for skill in ONE_TURN
     ),
+    ("adk", "loop", "on", "text", 1),
     # Strands sends no ids, so it has no second turn.
     *(("strands", "blocks", "on", skill, 1) for skill in [*ONE_TURN, "ask"]),
     *(("strands", "printed", "off", skill, 1) for skill in [*ONE_TURN, "ask"]),
@@ -127,9 +128,10 @@ def answers(nginx):
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: "-".join(case[:-1]))
 def test_the_answer_arrives_whole_and_once(answers, case):
-    framework, _, _, skill, turns = case
+    framework, way, _, skill, turns = case
     got = answers(framework)[case]
-    assert ([*map(json.loads, got)] if skill == "json" else got) == SKILLS[skill][1][:turns]
+    expected = [TEXT + TEXT] if way == "loop" else SKILLS[skill][1][:turns]
+    assert ([*map(json.loads, got)] if skill == "json" else got) == expected
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import asyncio
 import json
 import sys
 
-from google.adk.agents import LlmAgent, SequentialAgent
+from google.adk.agents import LlmAgent, LoopAgent, SequentialAgent
 from google.adk.agents.remote_a2a_agent import RemoteA2aAgent
 from google.adk.models import BaseLlm, LlmResponse
 from google.adk.runners import InMemoryRunner
@@ -49,6 +49,12 @@ def sequence(remote):
     return SequentialAgent(name="steps", sub_agents=[remote, reader])
 
 
+def loop(remote):
+    """In the second round the remote agent is sent only what the other one said."""
+    other = LlmAgent(name="other", model=Reader(model="reader"))
+    return LoopAgent(name="rounds", sub_agents=[remote, other], max_iterations=2)
+
+
 def words(part):
     # ADK presents a question as a call that the user is to answer.
     if part.function_call and part.function_call.name.startswith("mock_"):
@@ -58,13 +64,13 @@ def words(part):
 
 async def ask(way, url, prompts):
     remote = RemoteA2aAgent(name="remote", agent_card=f"{url}/.well-known/agent-card.json")
-    root = {"alone": alone, "tool": tool, "sequence": sequence}[way](remote)
-    speaker = root.sub_agents[-1] if root.sub_agents else root
+    root = {"alone": alone, "tool": tool, "sequence": sequence, "loop": loop}[way](remote)
+    speaker = {"tool": "caller", "sequence": "reader"}.get(way, "remote")
     runner = InMemoryRunner(root)
     answers = []
     for prompt in prompts:
         events = await runner.run_debug(prompt, quiet=True)
-        kept = [e for e in events if e.author == speaker.name and e.content and not e.partial]
+        kept = [e for e in events if e.author == speaker and e.content and not e.partial]
         answers.append("".join(words(part) for event in kept for part in event.content.parts))
     await remote.cleanup()
     return answers

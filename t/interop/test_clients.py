@@ -100,7 +100,7 @@ def servers(module_lab, store):
         a2a_card {{
             name "Écho";
             url http://127.0.0.1:@PORT@/a2a;
-            sign {module_lab.file(f"{store}.key", key)};
+            sign {module_lab.file(f"{store}.key", key)} partial;
         }}
     """
     return module_lab.nginx(config, store=store, workers=2), service

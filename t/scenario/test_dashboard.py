@@ -276,6 +276,14 @@ def test_the_playground_streams_behind_a_prefix(site, page):
     expect(answer).to_contain_text("The metadata is not JSON")
 
 
+def test_the_playground_waits_for_an_agent_that_does_not_stream(lab, page):
+    skill = f"a2a_skill hello {{ pass {lab.mock(Reply('Good day')).url}; }}"
+    nginx = lab.nginx(f"a2a on; a2a_card {{ streaming off; }} a2a_default_skill hello; {skill}")
+    page.goto(f"{nginx.url}/api/a2a/dashboard#playground")
+    say(page, "Hi")
+    expect(page.locator(".answer")).to_contain_text("Good daycompleted")
+
+
 def test_the_playground_answers_a_question(site, page):
     site.mock.queue(status_reply("INPUT_REQUIRED", "Which city?"), Reply({"degrees": 21}))
     visit(page, site.nginx, "playground", "/ops/play")

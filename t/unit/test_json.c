@@ -136,6 +136,56 @@ TEST(controls_are_escaped_and_other_characters_kept)
 }
 
 
+TEST(line_breaks_are_escaped_at_any_place)
+{
+    ngx_uint_t         i, n, k;
+    ngx_http_a2a_buf_t wanted;
+
+    /* the others share their first or their last bytes with the three */
+    static const char *pieces[][2] = {
+        { "\xc2\x85", "\\u0085" },
+        { "\xe2\x80\xa8", "\\u2028" },
+        { "\xe2\x80\xa9", "\\u2029" },
+        { "\xc3\x85", NULL },
+        { "\xc2\xa9", NULL },
+        { "\xe2\x80\xa7", NULL },
+        { "\xe3\x80\xa8", NULL },
+        { "\xe2\x81\xa9", NULL },
+        { "a", NULL },
+        { "1234567", NULL },
+    };
+
+    for (i = 0; i < 2000; i++) {
+        (void) fresh();
+        ngx_http_a2a_buf_init(&wanted, unit_pool, 1, 65536);
+
+        for (n = 1 + random_below(12); n; n--) {
+            k = random_below(10);
+
+            ngx_http_a2a_buf_add(&out, pieces[k][0], strlen(pieces[k][0]));
+            ngx_http_a2a_buf_add(&wanted, pieces[k][k < 3],
+                                 strlen(pieces[k][k < 3]));
+        }
+
+        ngx_http_a2a_json_escape_breaks(&out);
+        CHECK_BYTES(out.str, wanted.str);
+    }
+}
+
+
+TEST(sorted_output_orders_members_and_not_elements)
+{
+    ngx_str_t text =
+        ngx_string("{\"b\":[2,1,{\"y\":{},\"x\":[]}],\"\":1.5,\"a\\n\":null}");
+
+    ngx_http_a2a_json_sorted(fresh(),
+                             ngx_http_a2a_json_parse(unit_pool, &text, NULL));
+
+    CHECK_STR(out.str,
+              "{\"\":1.5,\"a\\n\":null,\"b\":[2,1,{\"x\":[],\"y\":{}}]}");
+}
+
+
 TEST(bad_utf8_is_replaced)
 {
     CHECK_STR(escaped(unit_str("a\x80z")), "a" BAD "z");

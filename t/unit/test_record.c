@@ -244,9 +244,11 @@ event(ngx_http_a2a_event_t *a, ngx_http_a2a_event_t *b)
     NUMBER(last, 2);
     NUMBER(bare, 2);
     NUMBER(legacy, 2);
+    NUMBER(amendment, 2);
     TEXT(metadata);
     TEXT(unique);
     TEXT(digest);
+    TEXT(sorted_digest);
     TEXT(artifact.id);
     TEXT(artifact.name);
     TEXT(artifact.description);
