@@ -8,13 +8,6 @@
 #include "route/ngx_http_a2a_health_state.h"
 
 
-#define NGX_HTTP_A2A_COOLDOWN_DOUBLINGS 5
-#define NGX_HTTP_A2A_LOCKOUT_DOUBLINGS  4
-#define NGX_HTTP_A2A_NO_CREDIT_WAIT     600000
-
-/* a reported quota with no reset time is believed for this long */
-#define NGX_HTTP_A2A_REPORT_LIFE 60000
-
 /* covers the moment between taking the probe and counting it in its tally */
 #define NGX_HTTP_A2A_PROBE_GRACE 1000
 
@@ -40,7 +33,7 @@ ngx_http_a2a_quotas_use(ngx_http_a2a_provider_t *provider,
             window->tokens = tokens;
         }
 
-        window->used += n;
+        window->used = ngx_max(window->used + n, 0);
     }
 }
 
@@ -51,9 +44,11 @@ ngx_http_a2a_obstacle(ngx_http_a2a_model_t *model, ngx_http_a2a_time_t now,
 {
     ngx_uint_t                     i, n;
     ngx_http_a2a_quota_t           quotas[NGX_HTTP_A2A_QUOTAS];
+    ngx_http_a2a_model_state_t    *own;
     ngx_http_a2a_provider_state_t *state;
 
     state = model->provider->state;
+    own = ngx_http_a2a_model_state(model, 0);
 
     *wait = ngx_http_a2a_left(state->open_until, now);
     if (*wait) {
@@ -66,22 +61,23 @@ ngx_http_a2a_obstacle(ngx_http_a2a_model_t *model, ngx_http_a2a_time_t now,
         return "the circuit breaker is half open, and a probe is under way";
     }
 
-    *wait = ngx_http_a2a_left(state->cool_until, now);
+    *wait = own ? ngx_http_a2a_left(own->cool_until, now) : 0;
     if (*wait) {
-        return "the provider is in cooldown";
+        return "the model is in cooldown";
     }
 
-    *wait = ngx_http_a2a_locked_for(model);
+    *wait = own ? ngx_http_a2a_left(own->locked_until, now) : 0;
     if (*wait) {
         return "the model is in lockout";
     }
 
-    n = ngx_http_a2a_quotas(model->provider, now, quotas);
+    n = ngx_http_a2a_quotas(model->provider, own, now, quotas);
 
     for (i = 0; i < n; i++) {
         if (quotas[i].remaining == 0) {
             *wait = ngx_http_a2a_left(quotas[i].reset, now);
-            return "the provider's quota is used up";
+            return quotas[i].reported ? "the model's quota is used up"
+                                      : "the provider's quota is used up";
         }
     }
 
@@ -176,11 +172,9 @@ ngx_http_a2a_note_success(ngx_http_a2a_attempt_t *attempt,
                           ngx_http_a2a_time_t     now)
 {
     uint64_t                       answers;
-    ngx_http_a2a_model_state_t    *model;
     ngx_http_a2a_provider_state_t *state;
 
     state = attempt->model->provider->state;
-    model = attempt->model->state;
 
     /* a call from before the breaker opened says nothing about now */
 
@@ -191,40 +185,12 @@ ngx_http_a2a_note_success(ngx_http_a2a_attempt_t *attempt,
         state->failures = 0;
     }
 
-    if (state->cool_until <= now) {
-        state->cooldowns = 0;
-    }
-
     state->last_success = now;
 
     answers = state->totals.attempts[NGX_HTTP_A2A_OUTCOME_SUCCESS];
     state->samples[answers % NGX_HTTP_A2A_SAMPLES] = attempt->duration;
 
     ngx_http_a2a_observe(&state->totals.duration, attempt->duration);
-
-    if (model) {
-        model->lockouts = 0;
-        model->latency =
-            attempt->first_output
-            + (now - model->measured < NGX_HTTP_A2A_MEMORY
-                   ? (model->latency - (int64_t) attempt->first_output) * 3 / 4
-                   : 0);
-        model->measured = now;
-    }
-}
-
-
-/* calls that were refused together count as one round */
-
-static void
-ngx_http_a2a_back_off(ngx_http_a2a_time_t *until, ngx_uint_t *rounds,
-                      ngx_msec_t first, ngx_uint_t doublings,
-                      ngx_http_a2a_time_t now)
-{
-    if (*until <= now) {
-        *until = now + ((int64_t) first << ngx_min(*rounds, doublings));
-        ++*rounds;
-    }
 }
 
 
@@ -232,83 +198,18 @@ static void
 ngx_http_a2a_note_fault(ngx_http_a2a_attempt_t *attempt,
                         ngx_http_a2a_time_t     now)
 {
-    int64_t                        wait;
     ngx_http_a2a_provider_t       *provider;
-    ngx_http_a2a_model_state_t    *model;
     ngx_http_a2a_provider_state_t *state;
 
     provider = attempt->model->provider;
     state = provider->state;
-    model = attempt->model->state;
-    wait = attempt->limits.retry_after;
 
     state->last_failure = now;
 
-    switch (attempt->outcome) {
-
-    case NGX_HTTP_A2A_OUTCOME_NO_MODEL:
-        if (model) {
-            ngx_http_a2a_back_off(&model->locked_until, &model->lockouts,
-                                  provider->lockout,
-                                  NGX_HTTP_A2A_LOCKOUT_DOUBLINGS, now);
-        }
-
-        return;
-
-    case NGX_HTTP_A2A_OUTCOME_RATE_LIMITED:
-        if (wait < 0) {
-            ngx_http_a2a_back_off(&state->cool_until, &state->cooldowns,
-                                  provider->cooldown,
-                                  NGX_HTTP_A2A_COOLDOWN_DOUBLINGS, now);
-        }
-
-        break;
-
-    case NGX_HTTP_A2A_OUTCOME_NO_CREDIT:
-        if (wait < 0) {
-            wait = NGX_HTTP_A2A_NO_CREDIT_WAIT;
-        }
-
-        break;
-
-    default:
-        if (++state->failures >= provider->breaker_failures || attempt->probe) {
-            state->open_until = now + provider->breaker_open;
-        }
-    }
-
-    if (wait > 0) {
-        state->cool_until = ngx_max(state->cool_until, now + wait);
-    }
-}
-
-
-static void
-ngx_http_a2a_note_limits(ngx_http_a2a_provider_state_t *state,
-                         ngx_http_a2a_limits_t         *limits)
-{
-    ngx_uint_t             i;
-    ngx_http_a2a_report_t *report;
-
-    for (i = 0; i < 2; i++) {
-        report = &state->reports[i];
-
-        /* a long answer settles after calls that began later and knew more */
-        if (limits->of[i].remaining < 0 || limits->when < report->heard
-            || (limits->when == report->heard
-                && limits->of[i].remaining > report->remaining))
-        {
-            continue;
-        }
-
-        report->heard = limits->when;
-
-        report->limit = limits->of[i].limit;
-        report->remaining = limits->of[i].remaining;
-        report->resets = (limits->of[i].reset >= 0);
-        report->until =
-            limits->when
-            + (report->resets ? limits->of[i].reset : NGX_HTTP_A2A_REPORT_LIFE);
+    if (attempt->outcome <= NGX_HTTP_A2A_OUTCOME_TIMEOUT
+        && (++state->failures >= provider->breaker_failures || attempt->probe))
+    {
+        state->open_until = now + provider->breaker_open;
     }
 }
 
@@ -316,34 +217,49 @@ ngx_http_a2a_note_limits(ngx_http_a2a_provider_state_t *state,
 void
 ngx_http_a2a_settle(ngx_http_a2a_attempt_t *attempt)
 {
+    ngx_uint_t                     success, fault;
     ngx_http_a2a_time_t            now;
     ngx_http_a2a_provider_t       *provider;
+    ngx_http_a2a_model_state_t    *model;
     ngx_http_a2a_provider_state_t *state;
 
     now = ngx_http_a2a_now();
     provider = attempt->model->provider;
     state = provider->state;
 
+    success = (attempt->outcome == NGX_HTTP_A2A_OUTCOME_SUCCESS);
+    fault = ngx_http_a2a_is_fault(attempt->outcome) && !attempt->excused;
+
     ngx_http_a2a_host_lock();
 
-    if (attempt->outcome == NGX_HTTP_A2A_OUTCOME_SUCCESS) {
+    if (success) {
         ngx_http_a2a_note_success(attempt, now);
 
-    } else if (ngx_http_a2a_is_fault(attempt->outcome)) {
+    } else if (fault) {
         ngx_http_a2a_note_fault(attempt, now);
+
+    } else if (!attempt->sent) {
+        ngx_http_a2a_quotas_use(provider, now, 0, -1);
+    }
+
+    /* a name that callers make up takes no room */
+
+    model = ngx_http_a2a_model_state(attempt->model, success || fault);
+
+    if (model) {
+        ngx_http_a2a_model_learn(model, attempt, now);
     }
 
     if (attempt->probe) {
         state->probed = 0;
     }
 
-    ngx_http_a2a_note_limits(state, &attempt->limits);
     ngx_http_a2a_quotas_use(provider, now, 1,
-                            attempt->input_tokens + attempt->output_tokens);
+                            attempt->tokens.input + attempt->tokens.output);
 
     state->totals.attempts[attempt->outcome]++;
-    state->totals.input_tokens += attempt->input_tokens;
-    state->totals.output_tokens += attempt->output_tokens;
+    state->totals.input_tokens += attempt->tokens.input;
+    state->totals.output_tokens += attempt->tokens.output;
 
     if (attempt->cost < 0) {
         state->totals.unpriced++;

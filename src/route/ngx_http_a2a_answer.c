@@ -1,25 +1,17 @@
 
-/* Reads a chat reply: its framing, its errors and what gateways add to it. */
+/* Reads a chat reply: its framing, and what it adds up to. */
 
 
-#include "route/ngx_http_a2a_chat.h"
+#include "route/ngx_http_a2a_answer.h"
 
 
 #define NGX_HTTP_A2A_MAX_TOOL_CALLS 128
+#define NGX_HTTP_A2A_MAX_IMAGES     32
+#define NGX_HTTP_A2A_MAX_REFUSAL    1024
 #define NGX_HTTP_A2A_MAX_ERROR_BODY 65536
 
-#define ngx_http_a2a_named(name, word)                                         \
-    ((name)->len == sizeof(word) - 1 && ngx_http_a2a_take(name, word))
 
-
-typedef enum {
-    NGX_HTTP_A2A_FORMAT_UNKNOWN = 0,
-    NGX_HTTP_A2A_FORMAT_JSON,
-    NGX_HTTP_A2A_FORMAT_STREAM
-} ngx_http_a2a_format_e;
-
-
-static ngx_int_t
+ngx_int_t
 ngx_http_a2a_answer_fault(ngx_http_a2a_answer_t *reply, const char *fault)
 {
     if (!reply->failed) {
@@ -28,6 +20,15 @@ ngx_http_a2a_answer_fault(ngx_http_a2a_answer_t *reply, const char *fault)
     }
 
     return NGX_ERROR;
+}
+
+
+ngx_int_t
+ngx_http_a2a_answer_no_memory(ngx_http_a2a_answer_t *reply)
+{
+    reply->no_memory = 1;
+
+    return ngx_http_a2a_answer_fault(reply, "out of memory");
 }
 
 
@@ -40,9 +41,21 @@ ngx_http_a2a_answer_oversized(ngx_http_a2a_answer_t *reply, const char *fault)
 }
 
 
-/* the first value stands, so a stream that repeats it costs no memory */
+/* NGX_OK unless the buffer has failed */
 
-static void
+static ngx_int_t
+ngx_http_a2a_answer_check(ngx_http_a2a_answer_t *reply, ngx_http_a2a_buf_t *b,
+                          const char *too_large)
+{
+    if (b->failed == NGX_HTTP_A2A_BUF_NO_MEMORY) {
+        return ngx_http_a2a_answer_no_memory(reply);
+    }
+
+    return b->failed ? ngx_http_a2a_answer_oversized(reply, too_large) : NGX_OK;
+}
+
+
+void
 ngx_http_a2a_answer_keep(ngx_http_a2a_answer_t *reply, ngx_str_t *name,
                          ngx_str_t *value)
 {
@@ -99,27 +112,79 @@ ngx_http_a2a_answer_unseen(ngx_http_a2a_answer_t *reply, json_t *value)
 }
 
 
+void
+ngx_http_a2a_answer_refusal(ngx_http_a2a_answer_t *reply, json_t *value)
+{
+    ngx_str_t s;
+
+    if (value && ngx_http_a2a_json_text(value, &s)) {
+        reply->seen_tokens += ngx_http_a2a_text_tokens(&s);
+
+        s.len =
+            ngx_min(s.len, NGX_HTTP_A2A_MAX_REFUSAL - reply->refusal.str.len);
+        ngx_http_a2a_buf_str(&reply->refusal, &s);
+    }
+}
+
+
 ngx_int_t
-ngx_http_a2a_answer_text(ngx_http_a2a_answer_t *reply, json_t *value)
+ngx_http_a2a_answer_text(ngx_http_a2a_answer_t *reply, json_t *value,
+                         size_t skip)
 {
     ngx_str_t text;
 
-    if (value == NULL || !ngx_http_a2a_json_text(value, &text) || text.len == 0)
-    {
+    if (value == NULL || !ngx_http_a2a_json_text(value, &text)
+        || text.len <= skip) {
         return NGX_OK;
     }
 
-    reply->seen_tokens += ngx_http_a2a_text_tokens(&text);
+    text.data += skip;
+    text.len -= skip;
 
-    if (reply->emit && reply->format == NGX_HTTP_A2A_FORMAT_STREAM) {
+    reply->seen_tokens += ngx_http_a2a_text_tokens(&text);
+    reply->text_bytes += text.len;
+    reply->visible = reply->visible || !ngx_http_a2a_is_blank(&text);
+
+    if (reply->emit && reply->streamed) {
         return reply->emit(reply, &text);
     }
 
     ngx_http_a2a_buf_str(&reply->text, &text);
 
-    return reply->text.failed
-               ? ngx_http_a2a_answer_oversized(reply, "the answer is too large")
-               : NGX_OK;
+    return ngx_http_a2a_answer_check(reply, &reply->text,
+                                     "the answer is too large");
+}
+
+
+ngx_int_t
+ngx_http_a2a_answer_image(ngx_http_a2a_answer_t *reply, json_t *url)
+{
+    ngx_str_t s, *image;
+
+    if (!ngx_http_a2a_json_text(url, &s) || s.len == 0) {
+        return NGX_OK;
+    }
+
+    if (reply->images == NULL) {
+        reply->images = ngx_array_create(reply->pool, 1, sizeof(ngx_str_t));
+        if (reply->images == NULL) {
+            return ngx_http_a2a_answer_no_memory(reply);
+        }
+    }
+
+    reply->other_bytes += s.len;
+
+    if (reply->images->nelts == NGX_HTTP_A2A_MAX_IMAGES
+        || reply->other_bytes > reply->text.max)
+    {
+        return ngx_http_a2a_answer_oversized(reply, "the images are too large");
+    }
+
+    image = ngx_array_push(reply->images);
+
+    return image && ngx_http_a2a_copy(reply->pool, image, &s) == NGX_OK
+               ? NGX_OK
+               : ngx_http_a2a_answer_no_memory(reply);
 }
 
 
@@ -181,7 +246,11 @@ ngx_http_a2a_answer_tool(ngx_http_a2a_answer_t *reply, json_int_t index,
 
     call = ngx_http_a2a_answer_tool_call(reply, index, id);
     if (call == NULL) {
-        return ngx_http_a2a_answer_oversized(reply, "too many tool calls");
+        return reply->tool_calls
+                       && reply->tool_calls->nelts
+                              == NGX_HTTP_A2A_MAX_TOOL_CALLS
+                   ? ngx_http_a2a_answer_oversized(reply, "too many tool calls")
+                   : ngx_http_a2a_answer_no_memory(reply);
     }
 
     ngx_http_a2a_answer_name(reply, &call->id, id);
@@ -197,90 +266,13 @@ ngx_http_a2a_answer_tool(ngx_http_a2a_answer_t *reply, json_int_t index,
         ngx_http_a2a_json_value(&call->arguments, NULL, arguments);
     }
 
-    reply->tool_bytes += call->arguments.str.len - before;
+    reply->other_bytes += call->arguments.str.len - before;
 
-    return call->arguments.failed || reply->tool_bytes > reply->text.max
+    return reply->other_bytes > reply->text.max
                ? ngx_http_a2a_answer_oversized(reply,
                                                "the tool calls are too large")
-               : NGX_OK;
-}
-
-
-static ngx_int_t
-ngx_http_a2a_answer_words(ngx_http_a2a_answer_t *reply, ngx_str_t *words)
-{
-    if (words->len == 0
-        || ngx_http_a2a_copy(reply->pool, &reply->error, words) != NGX_OK)
-    {
-        ngx_str_null(&reply->error);
-    }
-
-    return ngx_http_a2a_answer_fault(reply, NULL);
-}
-
-
-ngx_int_t
-ngx_http_a2a_answer_error(ngx_http_a2a_answer_t *reply, json_t *error)
-{
-    json_t   *code;
-    ngx_int_t status;
-    ngx_str_t words;
-
-    code = json_object_get(error, "code");
-
-    ngx_http_a2a_answer_name(reply, &reply->error_code, code);
-    ngx_http_a2a_answer_name(reply, &reply->error_type,
-                             json_object_get(error, "type"));
-
-    status = json_is_integer(code)
-                 ? json_integer_value(code)
-                 : ngx_atoi(reply->error_code.data, reply->error_code.len);
-
-    reply->error_status = status >= 400 && status < 600 ? status : 0;
-
-    if (!ngx_http_a2a_json_text(error, &words)
-        && !ngx_http_a2a_json_text(json_object_get(error, "message"), &words)
-        && !ngx_http_a2a_json_text(json_object_get(error, "detail"), &words))
-    {
-        words = reply->error_type;
-    }
-
-    return ngx_http_a2a_answer_words(reply, &words);
-}
-
-
-/* text that is known to be an error, in whatever form */
-
-static ngx_int_t
-ngx_http_a2a_answer_error_text(ngx_http_a2a_answer_t *reply, ngx_str_t *text)
-{
-    json_t   *root, *error;
-    ngx_str_t words;
-
-    root = ngx_http_a2a_json_parse(reply->pool, text, NULL);
-
-    if (root == NULL) {
-        words = *text;
-        ngx_http_a2a_trim(&words);
-
-        /* a proxy's page, or JSON that was cut, has no sentence to quote */
-
-        if (words.len && ngx_strchr("<{[", words.data[0])) {
-            words.len = 0;
-        }
-
-        return ngx_http_a2a_answer_words(reply, &words);
-    }
-
-    /* Google may wrap it in an array */
-
-    if (json_is_array(root)) {
-        root = json_array_get(root, 0);
-    }
-
-    error = ngx_http_a2a_json_get(root, "error");
-
-    return ngx_http_a2a_answer_error(reply, error ? error : root);
+               : ngx_http_a2a_answer_check(reply, &call->arguments,
+                                           "the tool calls are too large");
 }
 
 
@@ -292,7 +284,16 @@ ngx_http_a2a_answer_json(ngx_http_a2a_answer_t *reply, ngx_pool_t *pool,
 
     root = ngx_http_a2a_json_view(pool, text, NULL);
     if (root == NULL) {
-        return ngx_http_a2a_answer_fault(reply, "the reply is not valid JSON");
+        return ngx_http_a2a_json_no_memory
+                   ? ngx_http_a2a_answer_no_memory(reply)
+                   : ngx_http_a2a_answer_fault(reply,
+                                               "the reply is not valid JSON");
+    }
+
+    /* Google may wrap an error in an array */
+
+    if (ngx_http_a2a_json_get(json_array_get(root, 0), "error")) {
+        return ngx_http_a2a_answer_error(reply, root);
     }
 
     return reply->api == NGX_HTTP_A2A_API_ANTHROPIC
@@ -328,7 +329,15 @@ ngx_http_a2a_answer_event(ngx_http_a2a_sse_t *sse, ngx_str_t *name,
         return NGX_OK;
     }
 
-    if (text.len == 0 || ngx_http_a2a_is(name, "ping")) {
+    /* some proxies wrap the comments that keep a stream alive in events */
+
+    if (text.len == 0 || (text.data[0] != '{' && text.data[0] != '[')
+        || ngx_http_a2a_is(name, "ping"))
+    {
+        if (ngx_http_a2a_take(&text, ":")) {
+            ngx_http_a2a_gateway_comment(reply, text);
+        }
+
         return NGX_OK;
     }
 
@@ -336,7 +345,7 @@ ngx_http_a2a_answer_event(ngx_http_a2a_sse_t *sse, ngx_str_t *name,
 
     pool = ngx_create_pool(NGX_DEFAULT_POOL_SIZE / 4, reply->pool->log);
     if (pool == NULL) {
-        return NGX_ERROR;
+        return ngx_http_a2a_answer_no_memory(reply);
     }
 
     rc = ngx_http_a2a_answer_json(reply, pool, &text);
@@ -347,94 +356,18 @@ ngx_http_a2a_answer_event(ngx_http_a2a_sse_t *sse, ngx_str_t *name,
 }
 
 
-static int64_t
-ngx_http_a2a_told_count(ngx_str_t *value)
-{
-    ngx_int_t n;
-
-    n = ngx_atoi(value->data, value->len);
-
-    return n > 0 && n <= NGX_HTTP_A2A_MAX_TOKENS ? n : NGX_HTTP_A2A_UNKNOWN;
-}
-
-
-/* a later word replaces an earlier one, a bounded number of times */
-
-static void
-ngx_http_a2a_told_name(ngx_http_a2a_answer_t *reply, ngx_str_t *name,
-                       ngx_str_t *value)
-{
-    if (value->len && reply->told_names < 15) {
-        reply->told_names++;
-        ngx_str_null(name);
-        ngx_http_a2a_answer_keep(reply, name, value);
-    }
-}
-
-
-/* one of OmniRoute's headers, which come again as comments that end a stream */
-
-static void
-ngx_http_a2a_answer_told(ngx_http_a2a_answer_t *reply, ngx_str_t name,
-                         ngx_str_t value)
-{
-    ngx_http_a2a_trim(&value);
-
-    if (ngx_http_a2a_named(&name, "provider")) {
-        ngx_http_a2a_told_name(reply, &reply->provider, &value);
-
-    } else if (ngx_http_a2a_named(&name, "model")) {
-        ngx_http_a2a_told_name(reply, &reply->told_model, &value);
-
-    } else if (ngx_http_a2a_named(&name, "combo")) {
-        ngx_http_a2a_told_name(reply, &reply->combo, &value);
-
-    } else if (ngx_http_a2a_named(&name, "response-cost")) {
-        reply->told_cost = ngx_http_a2a_money_parse(&value);
-
-    } else if (ngx_http_a2a_named(&name, "tokens-in")) {
-        reply->told_input = ngx_http_a2a_told_count(&value);
-
-    } else if (ngx_http_a2a_named(&name, "tokens-out")) {
-        reply->told_output = ngx_http_a2a_told_count(&value);
-
-    } else if (ngx_http_a2a_named(&name, "fallback-attempts")) {
-        reply->fallbacks = ngx_http_a2a_told_count(&value);
-
-    } else if (ngx_http_a2a_named(&name, "cache-hit")) {
-        reply->cache_hit = ngx_http_a2a_is(&value, "true");
-    }
-}
-
-
 static ngx_int_t
 ngx_http_a2a_answer_field(ngx_http_a2a_sse_t *sse, ngx_str_t *name,
                           ngx_str_t *value)
 {
-    u_char   *equals;
-    ngx_str_t key, rest;
-
     /* older llama.cpp writes "error:" in place of "data:" */
 
     if (ngx_http_a2a_is(name, "error")) {
         return ngx_http_a2a_answer_error_text(sse->data, value);
     }
 
-    key = *value;
-    ngx_http_a2a_trim(&key);
-
-    if (name->len || !ngx_http_a2a_take(&key, "x-omniroute-")) {
-        return NGX_OK;
-    }
-
-    equals = ngx_strlchr(key.data, key.data + key.len, '=');
-
-    if (equals) {
-        rest.data = equals + 1;
-        rest.len = key.data + key.len - rest.data;
-        key.len = equals - key.data;
-
-        ngx_http_a2a_answer_told(sse->data, key, rest);
+    if (name->len == 0) {
+        ngx_http_a2a_gateway_comment(sse->data, *value);
     }
 
     return NGX_OK;
@@ -449,16 +382,16 @@ ngx_http_a2a_answer_init(ngx_http_a2a_answer_t *reply, ngx_pool_t *pool,
 
     reply->pool = pool;
     reply->api = api;
-    reply->input_tokens = NGX_HTTP_A2A_UNKNOWN;
-    reply->output_tokens = NGX_HTTP_A2A_UNKNOWN;
+    reply->tokens.input = NGX_HTTP_A2A_UNKNOWN;
+    reply->tokens.output = NGX_HTTP_A2A_UNKNOWN;
     reply->cost = NGX_HTTP_A2A_UNKNOWN;
-    reply->told_input = NGX_HTTP_A2A_UNKNOWN;
-    reply->told_output = NGX_HTTP_A2A_UNKNOWN;
-    reply->told_cost = NGX_HTTP_A2A_UNKNOWN;
-    reply->header_cost = NGX_HTTP_A2A_UNKNOWN;
+    reply->gateway.input_tokens = NGX_HTTP_A2A_UNKNOWN;
+    reply->error.retry_after = NGX_HTTP_A2A_UNKNOWN;
 
     ngx_http_a2a_buf_init(&reply->text, pool, 64, max);
     ngx_http_a2a_buf_init(&reply->body, pool, 256, max);
+    ngx_http_a2a_buf_init(&reply->refusal, pool, 128,
+                          NGX_HTTP_A2A_MAX_REFUSAL + 1);
 }
 
 
@@ -466,10 +399,7 @@ void
 ngx_http_a2a_answer_head(ngx_http_a2a_answer_t *reply, ngx_uint_t status,
                          ngx_str_t *type, ngx_list_t *headers)
 {
-    ngx_str_t        name;
-    ngx_uint_t       i;
-    ngx_list_part_t *part;
-    ngx_table_elt_t *h;
+    ngx_str_t name;
 
     name = *type;
 
@@ -477,32 +407,11 @@ ngx_http_a2a_answer_head(ngx_http_a2a_answer_t *reply, ngx_uint_t status,
     reply->labeled_stream = ngx_http_a2a_take(&name, "text/event-stream");
 
     if (status / 100 != 2) {
-        reply->format = NGX_HTTP_A2A_FORMAT_JSON;
+        reply->sniffed = 1;
         reply->body.max = NGX_HTTP_A2A_MAX_ERROR_BODY;
     }
 
-    for (part = headers ? &headers->part : NULL; part; part = part->next) {
-        h = part->elts;
-
-        for (i = 0; i < part->nelts; i++) {
-            name = h[i].key;
-
-            if (h[i].hash == 0 || !ngx_http_a2a_take(&name, "x-")) {
-                continue;
-            }
-
-            if (ngx_http_a2a_take(&name, "omniroute-")) {
-                ngx_http_a2a_answer_told(reply, name, h[i].value);
-
-            } else if (ngx_http_a2a_named(&name, "litellm-response-cost")) {
-                reply->header_cost = ngx_http_a2a_money_parse(&h[i].value);
-
-            } else if (ngx_http_a2a_named(&name, "litellm-attempted-fallbacks"))
-            {
-                reply->fallbacks = ngx_http_a2a_told_count(&h[i].value);
-            }
-        }
-    }
+    ngx_http_a2a_gateway_headers(reply, headers);
 }
 
 
@@ -519,12 +428,14 @@ ngx_http_a2a_answer_sniff(ngx_http_a2a_answer_t *reply, u_char *p, u_char *last)
         return p;
     }
 
-    if (*p == '{' || !(reply->labeled_stream || ngx_strchr("de:", *p))) {
-        reply->format = NGX_HTTP_A2A_FORMAT_JSON;
+    reply->sniffed = 1;
+
+    if (*p == '{' || *p == '['
+        || !(reply->labeled_stream || ngx_strchr("de:", *p))) {
         return p;
     }
 
-    reply->format = NGX_HTTP_A2A_FORMAT_STREAM;
+    reply->streamed = 1;
 
     ngx_http_a2a_sse_init(&reply->sse, reply->pool, reply->body.max);
 
@@ -536,15 +447,27 @@ ngx_http_a2a_answer_sniff(ngx_http_a2a_answer_t *reply, u_char *p, u_char *last)
 }
 
 
+static ngx_int_t
+ngx_http_a2a_answer_sse_result(ngx_http_a2a_answer_t *reply, ngx_int_t rc)
+{
+    if (rc == NGX_OK || reply->failed) {
+        return rc == NGX_OK ? NGX_OK : NGX_ERROR;
+    }
+
+    return rc == NGX_ABORT
+               ? ngx_http_a2a_answer_oversized(reply, "the reply is too large")
+               : ngx_http_a2a_answer_no_memory(reply);
+}
+
+
 ngx_int_t
 ngx_http_a2a_answer_feed(ngx_http_a2a_answer_t *reply, u_char *p, size_t len)
 {
-    u_char   *last;
-    ngx_int_t rc;
+    u_char *last;
 
     last = p + len;
 
-    if (reply->format == NGX_HTTP_A2A_FORMAT_UNKNOWN) {
+    if (!reply->sniffed) {
         p = ngx_http_a2a_answer_sniff(reply, p, last);
     }
 
@@ -552,74 +475,47 @@ ngx_http_a2a_answer_feed(ngx_http_a2a_answer_t *reply, u_char *p, size_t len)
         return NGX_OK;
     }
 
-    if (reply->format == NGX_HTTP_A2A_FORMAT_JSON) {
-        ngx_http_a2a_buf_add(&reply->body, p, last - p);
-
-        if (!reply->body.failed) {
-            return NGX_OK;
-        }
-
-        /* an answer is billed whether or not we can keep it */
-        if (reply->status / 100 == 2) {
-            reply->seen_tokens = reply->body.max / 4;
-        }
-
-        return ngx_http_a2a_answer_oversized(reply, "the reply is too large");
+    if (reply->streamed) {
+        return ngx_http_a2a_answer_sse_result(
+            reply, ngx_http_a2a_sse_feed(&reply->sse, p, last - p));
     }
 
-    rc = ngx_http_a2a_sse_feed(&reply->sse, p, last - p);
+    ngx_http_a2a_buf_add(&reply->body, p, last - p);
 
-    if (rc == NGX_OK) {
-        return NGX_OK;
+    /* an answer is billed whether or not we can keep it */
+
+    if (reply->body.failed == NGX_HTTP_A2A_BUF_TOO_LARGE
+        && reply->status / 100 == 2)
+    {
+        reply->seen_tokens = reply->body.max / 4;
     }
 
-    return ngx_http_a2a_answer_fault(
-        reply, rc == NGX_ABORT ? "the reply is too large"
-                               : "the reply could not be read");
+    return ngx_http_a2a_answer_check(reply, &reply->body,
+                                     "the reply is too large");
 }
 
 
 /*
- * A gateway's own figures go before the body's, which OmniRoute inflates.  Its
- * zero means "no price", and headers are sent too early to price a stream.
+ * "[DONE]" proves nothing: gateways send it after their provider has died.
+ * Without a finish reason, only a count that was measured shows that the model
+ * came to its end, and OmniRoute makes counts up.
  */
-
-static void
-ngx_http_a2a_answer_figures(ngx_http_a2a_answer_t *reply)
-{
-    if (reply->told_input > 0) {
-        reply->input_tokens = reply->told_input;
-    }
-
-    if (reply->told_output > 0) {
-        reply->output_tokens = reply->told_output;
-    }
-
-    if (reply->told_cost > 0 || (reply->told_cost == 0 && reply->cache_hit)) {
-        reply->cost = reply->told_cost;
-
-    } else if (reply->header_cost > 0
-               && reply->format != NGX_HTTP_A2A_FORMAT_STREAM)
-    {
-        reply->cost = reply->header_cost;
-    }
-
-    if (reply->model.len == 0) {
-        reply->model = reply->told_model;
-    }
-}
-
 
 static void
 ngx_http_a2a_answer_end_stream(ngx_http_a2a_answer_t *reply, ngx_uint_t whole)
 {
-    if (whole && ngx_http_a2a_sse_end(&reply->sse) != NGX_OK) {
-        (void) ngx_http_a2a_answer_fault(reply, "the reply could not be read");
+    if (whole) {
+        (void) ngx_http_a2a_answer_sse_result(
+            reply, ngx_http_a2a_sse_end(&reply->sse));
     }
 
-    reply->finished = reply->closed || reply->finish_reason.len;
+    reply->finished = reply->finish_reason.len
+                      || (reply->closed
+                          && (reply->api == NGX_HTTP_A2A_API_ANTHROPIC
+                              || (reply->tokens.output >= 0 && !reply->estimated
+                                  && !reply->gateway.omniroute)));
 
-    if (whole && !reply->finished) {
+    if ((whole || reply->closed) && !reply->finished) {
         (void) ngx_http_a2a_answer_fault(
             reply, "the stream ended before the answer was finished");
     }
@@ -635,7 +531,7 @@ ngx_http_a2a_answer_end(ngx_http_a2a_answer_t *reply, ngx_uint_t whole)
     } else if (reply->status / 100 != 2) {
         (void) ngx_http_a2a_answer_error_text(reply, &reply->body.str);
 
-    } else if (reply->format == NGX_HTTP_A2A_FORMAT_STREAM) {
+    } else if (reply->streamed) {
         ngx_http_a2a_answer_end_stream(reply, whole);
 
     } else if (whole && reply->body.str.len == 0) {
@@ -651,5 +547,5 @@ ngx_http_a2a_answer_end(ngx_http_a2a_answer_t *reply, ngx_uint_t whole)
         }
     }
 
-    ngx_http_a2a_answer_figures(reply);
+    ngx_http_a2a_gateway_figures(reply);
 }

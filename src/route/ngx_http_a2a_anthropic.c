@@ -2,6 +2,7 @@
 /* Anthropic's Messages API.  Callers write their settings as for OpenAI's. */
 
 
+#include "route/ngx_http_a2a_answer.h"
 #include "route/ngx_http_a2a_chat.h"
 
 
@@ -22,49 +23,6 @@ ngx_http_a2a_anthropic_image(ngx_http_a2a_buf_t *b, ngx_http_a2a_part_t *part)
     }
 
     ngx_http_a2a_json_object_end(b);
-}
-
-
-static void
-ngx_http_a2a_anthropic_system_text(ngx_http_a2a_buf_t *b, ngx_str_t *text,
-                                   ngx_uint_t *pieces)
-{
-    if ((*pieces)++) {
-        ngx_http_a2a_buf_literal(b, "\\n\\n");
-
-    } else {
-        ngx_http_a2a_buf_literal(b, ",\"system\":\"");
-    }
-
-    ngx_http_a2a_json_escape(b, text);
-}
-
-
-static void
-ngx_http_a2a_anthropic_system(ngx_http_a2a_buf_t *b, ngx_http_a2a_chat_t *chat)
-{
-    ngx_uint_t              i, k, pieces;
-    ngx_http_a2a_message_t *message;
-
-    pieces = 0;
-
-    if (chat->prompt.len) {
-        ngx_http_a2a_anthropic_system_text(b, &chat->prompt, &pieces);
-    }
-
-    for (i = 0; i < chat->nmessages; i++) {
-        message = &chat->messages[i];
-
-        for (k = 0; k < message->nparts && ngx_http_a2a_is_system(message); k++)
-        {
-            ngx_http_a2a_anthropic_system_text(b, &message->parts[k].value,
-                                               &pieces);
-        }
-    }
-
-    if (pieces) {
-        ngx_http_a2a_buf_literal(b, "\"");
-    }
 }
 
 
@@ -103,7 +61,6 @@ ngx_http_a2a_anthropic_tools(ngx_http_a2a_buf_t *b, ngx_http_a2a_chat_t *chat)
     if (choice == NULL) {
         return;
     }
-
 
     if (!ngx_http_a2a_json_text(choice, &mode)) {
         ngx_str_set(&mode, "tool");
@@ -152,7 +109,7 @@ ngx_http_a2a_anthropic_tool_use(ngx_http_a2a_buf_t *b, json_t *call)
 /* here tool calls and their results are blocks of the content */
 
 static void
-ngx_http_a2a_anthropic_content(ngx_http_a2a_buf_t     *b,
+ngx_http_a2a_anthropic_content(ngx_http_a2a_buf_t *b, ngx_http_a2a_chat_t *chat,
                                ngx_http_a2a_message_t *message, json_t *extras)
 {
     size_t  i;
@@ -163,7 +120,8 @@ ngx_http_a2a_anthropic_content(ngx_http_a2a_buf_t     *b,
     if (ngx_http_a2a_json_get(extras, "tool_call_id")) {
         ngx_http_a2a_buf_literal(b, ",\"content\":[{\"type\":\"tool_result\"");
         ngx_http_a2a_chat_member(b, "tool_use_id", extras, "tool_call_id");
-        ngx_http_a2a_chat_content(b, message, ngx_http_a2a_anthropic_image);
+        ngx_http_a2a_chat_content(b, chat, message,
+                                  ngx_http_a2a_anthropic_image);
         ngx_http_a2a_buf_literal(b, "}]");
 
     } else if (json_array_size(calls)) {
@@ -177,7 +135,8 @@ ngx_http_a2a_anthropic_content(ngx_http_a2a_buf_t     *b,
         ngx_http_a2a_json_array_end(b);
 
     } else {
-        ngx_http_a2a_chat_content(b, message, ngx_http_a2a_anthropic_image);
+        ngx_http_a2a_chat_content(b, chat, message,
+                                  ngx_http_a2a_anthropic_image);
     }
 }
 
@@ -185,42 +144,46 @@ ngx_http_a2a_anthropic_content(ngx_http_a2a_buf_t     *b,
 void
 ngx_http_a2a_anthropic_write(ngx_http_a2a_buf_t *b, ngx_http_a2a_chat_t *chat)
 {
-    json_t                 *value;
+    json_t                 *value, *extras;
     ngx_uint_t              i;
     ngx_http_a2a_message_t *message;
 
-    ngx_http_a2a_anthropic_system(b, chat);
+    ngx_http_a2a_chat_system(b, chat, ",\"system\":\"", "\"");
     ngx_http_a2a_json_array(b, "messages");
 
     for (i = 0; i < chat->nmessages; i++) {
         message = &chat->messages[i];
+        extras = ngx_http_a2a_chat_extras(b, chat, message);
 
-        if (ngx_http_a2a_is_system(message)) {
+        /* blank messages are refused; the last is left for the API to judge */
+
+        if (ngx_http_a2a_is_system(message)
+            || (i + 1 < chat->nmessages
+                && ngx_http_a2a_message_is_blank(message)
+                && !ngx_http_a2a_json_get(extras, "tool_call_id")
+                && !json_array_size(json_object_get(extras, "tool_calls"))))
+        {
             continue;
         }
 
         ngx_http_a2a_json_object(b, NULL);
         ngx_http_a2a_json_cstring(
             b, "role",
-            message->from_agent
-                    || ngx_http_a2a_is(&message->chat_role, "assistant")
-                ? "assistant"
-                : "user");
-        ngx_http_a2a_anthropic_content(
-            b, message, ngx_http_a2a_chat_extras(b, chat, message));
+            ngx_http_a2a_is_assistant(message) ? "assistant" : "user");
+        ngx_http_a2a_anthropic_content(b, chat, message, extras);
         ngx_http_a2a_json_object_end(b);
     }
 
     ngx_http_a2a_json_array_end(b);
 
-    value = ngx_http_a2a_setting(chat->input, "temperature");
+    value = ngx_http_a2a_chat_option(chat, NGX_HTTP_A2A_TEMPERATURE);
 
     if (value) {
         ngx_http_a2a_json_real(b, "temperature",
                                ngx_min(json_number_value(value), 1));
     }
 
-    value = ngx_http_a2a_setting(chat->input, "stop");
+    value = ngx_http_a2a_chat_option(chat, NGX_HTTP_A2A_STOP);
 
     if (json_is_string(value)) {
         ngx_http_a2a_json_array(b, "stop_sequences");
@@ -250,13 +213,18 @@ ngx_http_a2a_anthropic_usage(ngx_http_a2a_answer_t *reply, json_t *usage,
     read = ngx_http_a2a_answer_count(usage, "cache_read_input_tokens");
     output = ngx_http_a2a_answer_count(usage, "output_tokens");
 
+    /* a later event may leave out the counts of the cache */
+
+    reply->tokens.cache_write = ngx_max(reply->tokens.cache_write, written);
+    reply->tokens.cache_read = ngx_max(reply->tokens.cache_read, read);
+
     if (input >= 0) {
-        input += ngx_max(written, 0) + ngx_max(read, 0);
-        reply->input_tokens = ngx_max(reply->input_tokens, input);
+        input += reply->tokens.cache_write + reply->tokens.cache_read;
+        reply->tokens.input = ngx_max(reply->tokens.input, input);
     }
 
     if (final && output >= 0) {
-        reply->output_tokens = output;
+        reply->tokens.output = output;
     }
 }
 
@@ -284,7 +252,21 @@ ngx_http_a2a_anthropic_block(ngx_http_a2a_answer_t *reply, json_int_t index,
 
     ngx_http_a2a_answer_unseen(reply, json_object_get(block, "thinking"));
 
-    return ngx_http_a2a_answer_text(reply, json_object_get(block, "text"));
+    return ngx_http_a2a_answer_text(reply, json_object_get(block, "text"), 0);
+}
+
+
+static void
+ngx_http_a2a_anthropic_stop(ngx_http_a2a_answer_t *reply, json_t *object)
+{
+    ngx_http_a2a_answer_name(reply, &reply->finish_reason,
+                             json_object_get(object, "stop_reason"));
+
+    if (ngx_http_a2a_is(&reply->finish_reason, "refusal")) {
+        ngx_http_a2a_answer_refusal(
+            reply, json_object_get(json_object_get(object, "stop_details"),
+                                   "explanation"));
+    }
 }
 
 
@@ -297,8 +279,7 @@ ngx_http_a2a_anthropic_message(ngx_http_a2a_answer_t *reply, json_t *message,
 
     ngx_http_a2a_answer_name(reply, &reply->model,
                              json_object_get(message, "model"));
-    ngx_http_a2a_answer_name(reply, &reply->finish_reason,
-                             json_object_get(message, "stop_reason"));
+    ngx_http_a2a_anthropic_stop(reply, message);
     ngx_http_a2a_anthropic_usage(reply, json_object_get(message, "usage"),
                                  whole);
 
@@ -313,14 +294,15 @@ ngx_http_a2a_anthropic_message(ngx_http_a2a_answer_t *reply, json_t *message,
         }
     }
 
-    return json_is_array(content) ? NGX_OK : NGX_DECLINED;
+    return json_is_array(content) || reply->finish_reason.len ? NGX_OK
+                                                              : NGX_DECLINED;
 }
 
 
 ngx_int_t
 ngx_http_a2a_anthropic_read(ngx_http_a2a_answer_t *reply, json_t *root)
 {
-    json_t   *delta, *error;
+    json_t   *delta;
     ngx_str_t type;
 
     (void) ngx_http_a2a_json_text(json_object_get(root, "type"), &type);
@@ -333,9 +315,8 @@ ngx_http_a2a_anthropic_read(ngx_http_a2a_answer_t *reply, json_t *root)
             delta ? delta : json_object_get(root, "content_block"), 0);
     }
 
-    error = ngx_http_a2a_json_get(root, "error");
-    if (error) {
-        return ngx_http_a2a_answer_error(reply, error);
+    if (ngx_http_a2a_json_get(root, "error")) {
+        return ngx_http_a2a_answer_error(reply, root);
     }
 
     if (ngx_http_a2a_is(&type, "message_start")) {
@@ -344,8 +325,7 @@ ngx_http_a2a_anthropic_read(ngx_http_a2a_answer_t *reply, json_t *root)
     }
 
     if (ngx_http_a2a_is(&type, "message_delta")) {
-        ngx_http_a2a_answer_name(reply, &reply->finish_reason,
-                                 json_object_get(delta, "stop_reason"));
+        ngx_http_a2a_anthropic_stop(reply, delta);
         ngx_http_a2a_anthropic_usage(reply, json_object_get(root, "usage"), 1);
 
         return NGX_OK;

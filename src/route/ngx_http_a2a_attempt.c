@@ -1,5 +1,5 @@
 
-/* One call to one model: its request, its reply, and the account of it. */
+/* One call to one model: its request, its reply and its timers. */
 
 
 #include "route/ngx_http_a2a_route.h"
@@ -7,133 +7,6 @@
 
 /* how long a reply may go on after its last event, for comments and its end */
 #define NGX_HTTP_A2A_LINGER 1000
-
-
-static void
-ngx_http_a2a_attempt_charge(ngx_http_a2a_route_t *route)
-{
-    ngx_http_a2a_usage_t    usage;
-    ngx_http_a2a_model_t   *model;
-    ngx_http_a2a_answer_t  *answer;
-    ngx_http_a2a_attempt_t *attempt;
-
-    attempt = &route->attempt;
-    answer = route->answer;
-    model = attempt->model;
-
-    ngx_memzero(&usage, sizeof(ngx_http_a2a_usage_t));
-
-    usage.provider = model->provider->name;
-    usage.model = model->id;
-    usage.owner = route->caller->owner;
-
-    /* the ledger is capped, so made-up names and keys get no rows of their own
-     */
-    if (attempt->outcome == NGX_HTTP_A2A_OUTCOME_CALLER_ERROR
-        && answer->status / 100 != 2)
-    {
-        if (!model->configured) {
-            ngx_str_set(&usage.model, "unknown");
-        }
-
-        if (answer->status == NGX_HTTP_UNAUTHORIZED
-            && ngx_http_a2a_starts(&usage.owner, "bearer:"))
-        {
-            ngx_str_set(&usage.owner, "bearer:refused");
-        }
-    }
-
-    if (model->provider->gateway) {
-        usage.provider =
-            answer->provider.len ? answer->provider : usage.provider;
-        usage.model = answer->model.len ? answer->model : usage.model;
-    }
-
-    usage.requests = 1;
-    usage.failures = attempt->outcome != NGX_HTTP_A2A_OUTCOME_SUCCESS
-                     && attempt->outcome != NGX_HTTP_A2A_OUTCOME_CANCELED;
-    usage.fallbacks = (route->attempts > 1 || answer->fallbacks > 0);
-    usage.unpriced = (attempt->cost < 0);
-    usage.input_tokens = attempt->input_tokens;
-    usage.output_tokens = attempt->output_tokens;
-    usage.cost = ngx_max(attempt->cost, 0);
-
-    ngx_http_a2a_budget_charge(route, &usage);
-}
-
-
-/* works out what the attempt used, tells the host and charges for it */
-
-static void
-ngx_http_a2a_attempt_account(ngx_http_a2a_route_t *route)
-{
-    ngx_uint_t              used, unsure;
-    ngx_http_a2a_model_t   *model;
-    ngx_http_a2a_answer_t  *answer;
-    ngx_http_a2a_attempt_t *attempt;
-
-    attempt = &route->attempt;
-    answer = route->answer;
-    model = attempt->model;
-
-    if (route->linger == NULL) {
-        attempt->duration = ngx_current_msec - route->started;
-    }
-
-    if (!route->spoke) {
-        attempt->first_output = attempt->duration;
-    }
-
-    /* a provider that we leave still reads the prompt; a refusal is free */
-
-    used = attempt->outcome == NGX_HTTP_A2A_OUTCOME_SUCCESS
-           || answer->seen_tokens || answer->input_tokens > 0
-           || (attempt->outcome == NGX_HTTP_A2A_OUTCOME_CANCELED
-               && !answer->failed);
-
-    unsure =
-        attempt->outcome == NGX_HTTP_A2A_OUTCOME_TIMEOUT
-        || (answer->status / 100 == 2 && (!answer->failed || answer->fault));
-
-    route->guessed =
-        used && (answer->input_tokens < 0 || answer->output_tokens < 0);
-
-    attempt->input_tokens = 0;
-    attempt->output_tokens = 0;
-    attempt->cost = answer->cost;
-
-    if (used) {
-        attempt->input_tokens = answer->input_tokens < 0
-                                    ? route->plan.input_tokens
-                                    : answer->input_tokens;
-        attempt->output_tokens = answer->output_tokens;
-
-        if (attempt->output_tokens < 0) {
-            attempt->output_tokens =
-                route->max_tokens
-                    ? ngx_min(answer->seen_tokens, route->max_tokens)
-                    : answer->seen_tokens;
-        }
-
-        if (attempt->cost < 0) {
-            attempt->cost = ngx_http_a2a_model_cost(
-                model, attempt->input_tokens, attempt->output_tokens);
-        }
-
-        route->unpriced |= (attempt->cost < 0);
-    }
-
-    if (attempt->cost >= 0) {
-        route->priced = 1;
-        route->spent += ngx_min(attempt->cost, INT64_MAX - route->spent);
-
-    } else if (!used && !unsure) {
-        attempt->cost = 0;
-    }
-
-    ngx_http_a2a_attempt_charge(route);
-    ngx_http_a2a_settle(attempt);
-}
 
 
 /* whether the call is on the caller's own account, limits and all */
@@ -145,61 +18,104 @@ ngx_http_a2a_attempt_callers_key(ngx_http_a2a_route_t *route)
 
     provider = route->called->model->provider;
 
-    return provider->takes_callers_key
-           && (route->caller->bearer.len || provider->key.len == 0);
+    return ngx_http_a2a_passes_key(provider, route->caller)
+           || (provider->takes_callers_key && provider->key.len == 0);
+}
+
+
+static void
+ngx_http_a2a_attempt_cause(ngx_http_a2a_route_t *route, ngx_uint_t outcome)
+{
+    ngx_str_t              words;
+    const char            *ours;
+    ngx_http_a2a_answer_t *answer;
+    u_char                 text[200];
+
+    answer = route->answer;
+
+    words.data = text;
+    words.len = ngx_http_a2a_redact(
+        text, sizeof(text),
+        answer->failed ? &answer->error.message : &answer->refusal.str,
+        ngx_http_a2a_provider_key(route->called->model->provider,
+                                  route->caller));
+
+    if (!answer->failed) {
+        ours = outcome == NGX_HTTP_A2A_OUTCOME_REFUSED
+                   ? "the model refused to answer"
+               : outcome == NGX_HTTP_A2A_OUTCOME_EMPTY ? "the answer is empty"
+                                                       : "the answer broke off";
+
+        ngx_http_a2a_route_cause(
+            route, "API [%ui]: %s%s%V%s%s%V", answer->status, ours,
+            answer->finish_reason.len ? " (finish reason " : "",
+            &answer->finish_reason, answer->finish_reason.len ? ")" : "",
+            words.len ? ": " : "", &words);
+        return;
+    }
+
+    ours = answer->fault ? answer->fault
+           : answer->status == NGX_HTTP_NOT_FOUND
+                   || answer->status == NGX_HTTP_NOT_ALLOWED
+               ? "the target has no chat API; check its path, and the "
+                 "location that should serve it"
+               : "no cause was given";
+
+    ngx_http_a2a_route_cause(route, "API [%ui]: %V%s", answer->status, &words,
+                             words.len ? "" : ours);
 }
 
 
 ngx_uint_t
-ngx_http_a2a_attempt_judge(ngx_http_a2a_route_t *route,
-                           ngx_http_a2a_call_t  *call)
+ngx_http_a2a_attempt_judge(ngx_http_a2a_route_t *route, ngx_uint_t result,
+                           const char *cause)
 {
-    size_t                 len;
-    ngx_http_a2a_model_t  *model;
-    ngx_http_a2a_answer_t *answer;
-    u_char                 words[200];
+    ngx_uint_t              outcome, callers_key;
+    ngx_http_a2a_model_t   *model;
+    ngx_http_a2a_answer_t  *answer;
+    ngx_http_a2a_attempt_t *attempt;
 
+    attempt = &route->attempt;
     answer = route->answer;
     model = route->called->model;
+    callers_key = ngx_http_a2a_attempt_callers_key(route);
 
-    if (answer->failed) {
-        len = ngx_http_a2a_redact(
-            words, sizeof(words), &answer->error,
-            ngx_http_a2a_provider_key(model->provider, route->caller));
+    if (answer->failed || answer->finished) {
+        outcome = ngx_http_a2a_answer_outcome(answer, model, callers_key);
 
-        ngx_http_a2a_route_cause(
-            route, "API [%ui]: %*s%s", answer->status, len, words,
-            len             ? ""
-            : answer->fault ? answer->fault
-            : answer->status == NGX_HTTP_NOT_FOUND
-                    || answer->status == NGX_HTTP_NOT_ALLOWED
-                ? "the target has no chat API; check its path, and the "
-                  "location that should serve it"
-                : "no cause was given");
+        if (outcome == NGX_HTTP_A2A_OUTCOME_SUCCESS) {
+            ngx_str_null(&route->cause);
+            return outcome;
+        }
 
-        return ngx_http_a2a_answer_outcome(
-            answer, model, ngx_http_a2a_attempt_callers_key(route));
-    }
+        ngx_http_a2a_attempt_cause(route, outcome);
 
-    if (answer->finished) {
-        ngx_str_null(&route->cause);
-        return NGX_HTTP_A2A_OUTCOME_SUCCESS;
+        attempt->excused = (outcome == NGX_HTTP_A2A_OUTCOME_ERROR
+                            || outcome == NGX_HTTP_A2A_OUTCOME_NO_MODEL)
+                           && ngx_http_a2a_excused(route, answer);
+
+        if (attempt->limits.retry_after < 0 && !callers_key) {
+            attempt->limits.retry_after = answer->error.retry_after;
+        }
+
+        return outcome;
     }
 
     ngx_http_a2a_route_cause(route, "The call to %s\"%V\" failed: %s",
                              model->provider->gateway ? "the gateway for " : "",
                              &model->name,
-                             call->cause ? call->cause : "there was no reply");
+                             cause ? cause : "there was no reply");
 
-    switch (call->result) {
+    switch (result) {
 
     case NGX_HTTP_A2A_CALL_TIMEOUT:
         return NGX_HTTP_A2A_OUTCOME_TIMEOUT;
 
+    case NGX_HTTP_A2A_CALL_INTERNAL:
+        return NGX_HTTP_A2A_OUTCOME_INTERNAL;
+
     case NGX_HTTP_A2A_CALL_REFUSED:
-        return ngx_http_a2a_attempt_callers_key(route)
-                   ? NGX_HTTP_A2A_OUTCOME_CALLER_ERROR
-                   : NGX_HTTP_A2A_OUTCOME_ERROR;
+        return NGX_HTTP_A2A_OUTCOME_CALLER_ERROR;
 
     default:
         return NGX_HTTP_A2A_OUTCOME_ERROR;
@@ -207,37 +123,108 @@ ngx_http_a2a_attempt_judge(ngx_http_a2a_route_t *route,
 }
 
 
-static void
-ngx_http_a2a_attempt_disarm(void *data)
-{
-    ngx_event_t *timer = data;
-
-    if (timer->timer_set) {
-        ngx_del_timer(timer);
-    }
-}
-
-
 ngx_int_t
 ngx_http_a2a_attempt_conclude(ngx_http_a2a_route_t *route, ngx_uint_t outcome)
 {
-    ngx_int_t rc;
+    ngx_int_t               rc;
+    ngx_http_a2a_attempt_t *attempt = &route->attempt;
 
-    route->attempt.outcome = outcome;
+    if (route->timer.timer_set) {
+        ngx_del_timer(&route->timer);
+    }
 
-    ngx_http_a2a_attempt_account(route);
+    if (!route->lingering) {
+        attempt->duration = ngx_current_msec - route->started;
+    }
+
+    if (!route->spoke) {
+        attempt->first_output = attempt->duration;
+    }
+
+    attempt->outcome = outcome;
+    attempt->sent = route->call->sent || route->answer->status;
+    attempt->stream = route->chat.input->stream;
+    attempt->unsupported = route->unsupported;
+
+    ngx_log_debug3(NGX_LOG_DEBUG_HTTP, route->log, 0,
+                   "a2a attempt \"%V\": %V after %M ms", &attempt->model->name,
+                   &ngx_http_a2a_outcome_names[outcome], attempt->duration);
+
+    ngx_http_a2a_charge_attempt(route);
+    ngx_http_a2a_settle(attempt);
+
+    /* those who wait for the model's cost may look now */
+
+    ngx_http_a2a_tally_drop(route->first);
+    route->first = NULL;
 
     rc = ngx_http_a2a_keep_answer(route);
     ngx_http_a2a_trace_attempt(route);
 
+    route->call = NULL;
     route->answer = NULL;
 
-    if (route->linger) {
-        ngx_http_a2a_attempt_disarm(route->linger);
-        route->linger = NULL;
+    return rc;
+}
+
+
+static void
+ngx_http_a2a_attempt_done(ngx_http_a2a_call_t *call)
+{
+    ngx_http_a2a_route_called(call->data, call->result, call->cause);
+}
+
+
+/* the answer lies in the call's pool, so the call goes last */
+
+static void
+ngx_http_a2a_attempt_leave(ngx_http_a2a_route_t *route, ngx_uint_t result,
+                           const char *cause)
+{
+    ngx_http_a2a_call_t *call = route->call;
+
+    ngx_http_a2a_route_called(route, result, cause);
+    ngx_http_a2a_call_cancel(call);
+}
+
+
+static void
+ngx_http_a2a_attempt_lingered(ngx_event_t *timer)
+{
+    ngx_http_a2a_attempt_leave(timer->data, NGX_HTTP_A2A_CALL_ABORTED, NULL);
+}
+
+
+/* a silence may take half of the time that was left when it began */
+
+static ngx_msec_int_t
+ngx_http_a2a_attempt_patience(ngx_http_a2a_route_t *route)
+{
+    return (ngx_msec_int_t) (route->deadline - route->heard) / 2
+           - (ngx_msec_int_t) (ngx_current_msec - route->heard);
+}
+
+
+static void
+ngx_http_a2a_attempt_silent(ngx_event_t *timer)
+{
+    ngx_msec_int_t        left;
+    ngx_http_a2a_route_t *route = timer->data;
+
+    if (route->spoke) {
+        return;
     }
 
-    return rc;
+    left = ngx_http_a2a_attempt_patience(route);
+
+    if (left > 0) {
+        ngx_add_timer(timer, (ngx_msec_t) left);
+
+    } else if (ngx_http_a2a_route_has_successor(route)) {
+        ngx_http_a2a_attempt_leave(
+            route, NGX_HTTP_A2A_CALL_TIMEOUT,
+            "timed out after half of the time that the task had left");
+    }
 }
 
 
@@ -283,73 +270,56 @@ ngx_http_a2a_attempt_header(ngx_http_a2a_call_t *call)
 }
 
 
-static void
-ngx_http_a2a_attempt_lingered(ngx_event_t *timer)
-{
-    ngx_http_a2a_call_t *call = timer->data;
-
-    call->result = NGX_HTTP_A2A_CALL_ABORTED;
-    call->done(call);
-
-    ngx_http_a2a_call_cancel(call);
-}
-
-
-/* ending the call at once would lose a gateway's figures and the connection */
 static ngx_int_t
-ngx_http_a2a_attempt_linger(ngx_http_a2a_route_t *route,
-                            ngx_http_a2a_call_t  *call)
+ngx_http_a2a_attempt_body(ngx_http_a2a_call_t *call, u_char *p, size_t len)
 {
-    ngx_pool_cleanup_t *cln;
+    size_t                 progress;
+    ngx_http_a2a_route_t  *route;
+    ngx_http_a2a_answer_t *answer;
 
-    cln = ngx_pool_cleanup_add(route->pool, sizeof(ngx_event_t));
-    if (cln == NULL) {
+    route = call->data;
+    answer = route->answer;
+
+    if (route->ended) {
         return NGX_ERROR;
     }
 
-    ngx_memzero(cln->data, sizeof(ngx_event_t));
-    cln->handler = ngx_http_a2a_attempt_disarm;
+    progress = ngx_http_a2a_answer_progress(answer);
 
-    route->attempt.duration = ngx_current_msec - route->started;
+    if (ngx_http_a2a_answer_feed(answer, p, len) != NGX_OK || route->ended) {
+        return NGX_ERROR;
+    }
 
-    route->linger = cln->data;
-    route->linger->handler = ngx_http_a2a_attempt_lingered;
-    route->linger->data = call;
-    route->linger->log = route->log;
+    if (ngx_http_a2a_answer_progress(answer) != progress) {
+        route->heard = ngx_current_msec;
+    }
 
-    ngx_add_timer(route->linger, NGX_HTTP_A2A_LINGER);
+    /* ending the call at once would lose a gateway's figures and the connection
+     */
+
+    if (answer->closed && !route->lingering) {
+        route->lingering = 1;
+        route->attempt.duration = ngx_current_msec - route->started;
+        route->timer.handler = ngx_http_a2a_attempt_lingered;
+
+        ngx_add_timer(&route->timer, NGX_HTTP_A2A_LINGER);
+    }
 
     return NGX_OK;
 }
 
 
-static ngx_int_t
-ngx_http_a2a_attempt_body(ngx_http_a2a_call_t *call, u_char *p, size_t len)
-{
-    ngx_http_a2a_route_t *route;
-
-    route = call->data;
-
-    if (route->ended
-        || ngx_http_a2a_answer_feed(route->answer, p, len) != NGX_OK) {
-        return NGX_ERROR;
-    }
-
-    return route->answer->closed && route->linger == NULL
-               ? ngx_http_a2a_attempt_linger(route, call)
-               : NGX_OK;
-}
-
-
-ngx_http_a2a_call_t *
-ngx_http_a2a_attempt_prepare(ngx_http_a2a_route_t *route,
-                             ngx_http_a2a_model_t *model)
+ngx_int_t
+ngx_http_a2a_attempt_start(ngx_http_a2a_route_t *route)
 {
     size_t                   max;
     ngx_http_a2a_buf_t       b;
     ngx_http_a2a_call_t     *call;
+    ngx_http_a2a_model_t    *model;
+    ngx_http_a2a_answer_t   *answer;
     ngx_http_a2a_provider_t *provider;
 
+    model = route->candidate->model;
     provider = model->provider;
     max = route->agent->task_max_size;
 
@@ -359,7 +329,7 @@ ngx_http_a2a_attempt_prepare(ngx_http_a2a_route_t *route,
                                           : "/messages",
                                       route->caller, route->origin);
     if (call == NULL) {
-        return NULL;
+        return NGX_ERROR;
     }
 
     /* the input is within the task's size, and the memory within its own cap */
@@ -370,19 +340,18 @@ ngx_http_a2a_attempt_prepare(ngx_http_a2a_route_t *route,
         NGX_MAX_SIZE_T_VALUE / 4);
     ngx_http_a2a_chat_write(&b, &route->chat, model, route->max_tokens);
 
-    route->answer = ngx_palloc(call->pool, sizeof(ngx_http_a2a_answer_t));
+    answer = ngx_palloc(call->pool, sizeof(ngx_http_a2a_answer_t));
 
-    if (b.failed || route->answer == NULL) {
-        route->answer = NULL;
+    if (b.failed || answer == NULL) {
         ngx_http_a2a_call_cancel(call);
-        return NULL;
+        return NGX_ERROR;
     }
 
-    ngx_http_a2a_answer_init(route->answer, call->pool, provider->api, max);
+    ngx_http_a2a_answer_init(answer, call->pool, provider->api, max);
 
     if (route->chat.input->stream) {
-        route->answer->emit = ngx_http_a2a_attempt_emit;
-        route->answer->data = route;
+        answer->emit = ngx_http_a2a_attempt_emit;
+        answer->data = route;
     }
 
     call->method = NGX_HTTP_POST;
@@ -391,8 +360,26 @@ ngx_http_a2a_attempt_prepare(ngx_http_a2a_route_t *route,
     call->vars = route->vars;
     call->header = ngx_http_a2a_attempt_header;
     call->body = ngx_http_a2a_attempt_body;
-
+    call->done = ngx_http_a2a_attempt_done;
     call->data = route;
 
-    return call;
+    route->call = call;
+    route->answer = answer;
+    route->lingering = 0;
+    route->began = ngx_http_a2a_now();
+    route->started = ngx_current_msec;
+    route->heard = ngx_current_msec;
+
+    if (provider->target->timeout == 0 && route->next < route->plan.ncandidates)
+    {
+        route->timer.handler = ngx_http_a2a_attempt_silent;
+
+        ngx_add_timer(
+            &route->timer,
+            (ngx_msec_t) ngx_max(ngx_http_a2a_attempt_patience(route), 1));
+    }
+
+    ngx_http_a2a_call_start(call);
+
+    return NGX_OK;
 }

@@ -1,14 +1,29 @@
 
 /*
- * Money.  Under a budget a call is sent with a limit on its answer, so that it
- * has a ceiling; that is held in the store, and then replaced by the charge.
+ * Lets a call start only within the budgets.  A provider's call is sent with a
+ * limit on its answer, which gives it a ceiling; a gateway's ceiling comes from
+ * what its model has cost of late.  The key's budget holds that ceiling in the
+ * store until the charge replaces it.
  */
 
 
 #include "route/ngx_http_a2a_route.h"
 
 
-#define NGX_HTTP_A2A_DAY_MSEC 86400000
+/* for a million tokens, where nothing is known: those of the dearest models */
+#define NGX_HTTP_A2A_HIGH_INPUT_PRICE  (15 * NGX_HTTP_A2A_DOLLAR)
+#define NGX_HTTP_A2A_HIGH_OUTPUT_PRICE (75 * NGX_HTTP_A2A_DOLLAR)
+
+/* a call whose cost nothing foretells holds at least this part of the budget */
+#define NGX_HTTP_A2A_UNKNOWN_SHARE 4
+
+/* how long a key's calls wait for its first to show the cost, and how often
+ * they look */
+#define NGX_HTTP_A2A_FIRST_WAIT 10000
+#define NGX_HTTP_A2A_FIRST_POLL 50
+
+
+static void ngx_http_a2a_budget_waited(ngx_event_t *timer);
 
 
 ngx_http_a2a_money_t
@@ -16,6 +31,44 @@ ngx_http_a2a_estimate(ngx_http_a2a_route_t *route, ngx_http_a2a_model_t *model)
 {
     return ngx_http_a2a_model_cost(model, route->plan.input_tokens,
                                    ngx_http_a2a_expected_output(&route->chat));
+}
+
+
+/* a smaller request is not taken to cost less, as some calls have a flat fee */
+
+ngx_http_a2a_money_t
+ngx_http_a2a_forecast(ngx_http_a2a_model_t *model, ngx_http_a2a_costs_t *costs,
+                      int64_t input, int64_t output)
+{
+    double               scaled;
+    ngx_http_a2a_money_t listed;
+    ngx_http_a2a_model_t dear;
+
+    listed =
+        ngx_http_a2a_model_cost(model, ngx_http_a2a_padded(input),
+                                output ? output : NGX_HTTP_A2A_DEFAULT_OUTPUT);
+
+    if (costs->cost >= 0) {
+        scaled =
+            costs->rate
+            * ngx_http_a2a_call_size(input, output ? output : costs->output);
+        scaled = ngx_min(scaled, (double) NGX_HTTP_A2A_MAX_PRICE);
+
+        return ngx_max(ngx_max((ngx_http_a2a_money_t) scaled, costs->cost),
+                       listed);
+    }
+
+    if (listed >= 0) {
+        return listed;
+    }
+
+    dear = *model;
+    dear.input_price = NGX_HTTP_A2A_HIGH_INPUT_PRICE;
+    dear.output_price = NGX_HTTP_A2A_HIGH_OUTPUT_PRICE;
+
+    return ngx_http_a2a_model_cost(
+        &dear, ngx_http_a2a_padded(input),
+        ngx_max(output, NGX_HTTP_A2A_DEFAULT_OUTPUT));
 }
 
 
@@ -49,7 +102,12 @@ ngx_http_a2a_budget_limit(ngx_http_a2a_model_t *model, int64_t input,
 }
 
 
-ngx_int_t
+/*
+ * Sets the candidate's limit on tokens and its ceiling so that it costs at
+ * most "room", which may be NGX_HTTP_A2A_UNKNOWN; NGX_DECLINED if it cannot.
+ */
+
+static ngx_int_t
 ngx_http_a2a_budget_fit(ngx_http_a2a_route_t *route, ngx_http_a2a_money_t room)
 {
     int64_t               input;
@@ -79,128 +137,266 @@ ngx_http_a2a_budget_fit(ngx_http_a2a_route_t *route, ngx_http_a2a_money_t room)
 }
 
 
-/* an account is one key's in one UTC day or month */
-
-static ngx_int_t
-ngx_http_a2a_budget_account(ngx_http_a2a_route_t *route, ngx_http_a2a_op_t *op)
+static ngx_str_t *
+ngx_http_a2a_dollars(ngx_str_t *s, u_char *text, ngx_http_a2a_money_t money)
 {
-    u_char             *p;
-    ngx_tm_t            tm;
-    ngx_http_a2a_key_t *key;
+    s->data = text;
+    s->len = ngx_http_a2a_money_print(text, money) - text;
 
-    key = route->caller->key;
-
-    if (route->account.len == 0) {
-        p = ngx_pnalloc(route->pool, sizeof("2026-01-02 ") + key->owner.len);
-        if (p == NULL) {
-            return NGX_ERROR;
-        }
-
-        ngx_gmtime(ngx_time(), &tm);
-
-        route->account.data = p;
-        route->account.len =
-            ngx_sprintf(p, "%4d-%02d-%02d %V", tm.ngx_tm_year, tm.ngx_tm_mon,
-                        key->monthly ? 0 : tm.ngx_tm_mday, &key->owner)
-            - p;
-    }
-
-    op->timeout = (ngx_msec_t) NGX_HTTP_A2A_DAY_MSEC * (key->monthly ? 32 : 2);
-
-    if (ngx_http_a2a_copy(op->pool, &op->key, &route->account) != NGX_OK) {
-        return NGX_ERROR;
-    }
-
-    return ngx_http_a2a_copy(op->pool, &op->head.id, &route->vars->task_id);
+    return s;
 }
 
 
-ngx_int_t
-ngx_http_a2a_budget_reserve(ngx_http_a2a_route_t *route,
-                            ngx_http_a2a_op_pt    handler)
+/* NGX_OK if the hold was made smaller, so as to fit in what is left */
+
+static ngx_int_t
+ngx_http_a2a_budget_shrink(ngx_http_a2a_route_t *route, ngx_http_a2a_op_t *op)
 {
-    ngx_http_a2a_op_t *op;
+    ngx_http_a2a_money_t room;
 
-    op = ngx_http_a2a_op(route->agent->space, route->pool,
-                         NGX_HTTP_A2A_OP_RESERVE);
+    room = ngx_max(op->budget - op->spent, 0) - op->held;
 
-    if (op == NULL || ngx_http_a2a_budget_account(route, op) != NGX_OK) {
-        return NGX_ERROR;
+    if (room <= 0 || room >= op->amount) {
+        return NGX_DECLINED;
+    }
+
+    /* a forecast is no reason to refuse the one call that takes the rest */
+
+    if (route->candidate->model->provider->gateway) {
+        op->amount = room;
+
+        return op->held ? NGX_DECLINED : NGX_OK;
+    }
+
+    if (ngx_http_a2a_budget_fit(route, room) != NGX_OK) {
+        return NGX_DECLINED;
     }
 
     op->amount = route->ceiling;
-    op->budget = route->caller->key->budget;
-    op->durable = 1;
-    op->handler = handler;
-    op->data = route;
-
-    route->held = 1;
-
-    ngx_http_a2a_store_submit(op);
+    op->usage->cost = route->ceiling;
 
     return NGX_OK;
 }
 
 
 static void
-ngx_http_a2a_budget_charged(ngx_http_a2a_op_t *op)
+ngx_http_a2a_budget_reserved(ngx_http_a2a_op_t *op)
 {
-    if (op->result != NGX_HTTP_A2A_STORE_OK) {
-        ngx_log_error(NGX_LOG_ERR, ngx_cycle->log, 0,
-                      "a2a: the store did not confirm a charge in \"%V\"",
-                      &op->space->name);
+    ngx_str_t             s[3];
+    ngx_http_a2a_route_t *route;
+    u_char                text[3][NGX_HTTP_A2A_MONEY_LEN];
+
+    route = op->data;
+
+    if (route->ended) {
+        return;
     }
+
+    if (op->result == NGX_HTTP_A2A_STORE_OK) {
+        if (ngx_http_a2a_route_call(route) == NGX_DECLINED) {
+            ngx_http_a2a_charge_nothing(route);
+            ngx_http_a2a_route_next(route);
+        }
+
+        return;
+    }
+
+    if (op->result != NGX_HTTP_A2A_STORE_CONFLICT) {
+        ngx_http_a2a_route_fail(
+            route, "The store could not check the key's budget%s%V",
+            op->value.len ? ": " : "", &op->value);
+        return;
+    }
+
+    /* each try asks for less, so this ends */
+
+    if (ngx_http_a2a_budget_shrink(route, op) == NGX_OK) {
+        ngx_http_a2a_store_submit(op);
+        return;
+    }
+
+    route->held = 0;
+
+    ngx_http_a2a_route_skip(
+        route, 1, 0,
+        "the key's budget of $%V a %s %s ($%V spent, $%V reserved by running "
+        "tasks)",
+        ngx_http_a2a_dollars(&s[0], text[0], op->budget),
+        route->caller->key->monthly ? "month" : "day",
+        op->spent >= op->budget ? "is spent" : "has too little left",
+        ngx_http_a2a_dollars(&s[1], text[1], op->spent),
+        ngx_http_a2a_dollars(&s[2], text[2], op->held));
+
+    ngx_http_a2a_route_next(route);
 }
 
 
 static ngx_int_t
-ngx_http_a2a_budget_usage(ngx_http_a2a_op_t *op, ngx_http_a2a_usage_t *usage)
+ngx_http_a2a_budget_reserve(ngx_http_a2a_route_t *route,
+                            ngx_http_a2a_money_t  amount)
 {
-    op->usage = ngx_palloc(op->pool, sizeof(ngx_http_a2a_usage_t));
-    if (op->usage == NULL) {
-        return NGX_ERROR;
-    }
-
-    *op->usage = *usage;
-
-    op->usage->day = ngx_http_a2a_now() / NGX_HTTP_A2A_DAY_MSEC;
-    op->amount = usage->cost;
-
-    if (ngx_http_a2a_copy(op->pool, &op->usage->provider, &usage->provider)
-            != NGX_OK
-        || ngx_http_a2a_copy(op->pool, &op->usage->model, &usage->model)
-               != NGX_OK)
+    if (ngx_http_a2a_charge_reserve(route, amount, ngx_http_a2a_budget_reserved)
+        != NGX_OK)
     {
-        return NGX_ERROR;
+        ngx_http_a2a_route_fail(route, "Out of memory");
     }
 
-    return ngx_http_a2a_copy(op->pool, &op->usage->owner, &usage->owner);
+    return NGX_OK;
 }
 
 
-void
-ngx_http_a2a_budget_charge(ngx_http_a2a_route_t *route,
-                           ngx_http_a2a_usage_t *usage)
+/* counting first and looking second lets at most one of racing workers go */
+
+static ngx_uint_t
+ngx_http_a2a_budget_goes_first(ngx_http_a2a_route_t *route)
 {
-    ngx_http_a2a_op_t *op;
+    uint64_t key;
 
-    op = ngx_http_a2a_op(route->agent->space, NULL, NGX_HTTP_A2A_OP_CHARGE);
-    if (op == NULL) {
-        return;
+    key = ngx_http_a2a_tally_key("first", &route->caller->owner,
+                                 &route->candidate->model->id)
+          ^ route->candidate->model->provider->in_flight_key;
+
+    route->first = ngx_http_a2a_tally_add(key);
+
+    if (ngx_http_a2a_tally_sum(key) <= 1) {
+        return 1;
     }
 
-    if ((usage && ngx_http_a2a_budget_usage(op, usage) != NGX_OK)
-        || (ngx_http_a2a_has_key_budget(route)
-            && ngx_http_a2a_budget_account(route, op) != NGX_OK))
+    ngx_http_a2a_tally_drop(route->first);
+    route->first = NULL;
+
+    return 0;
+}
+
+
+static ngx_int_t
+ngx_http_a2a_budget_gateway(ngx_http_a2a_route_t *route)
+{
+    ngx_msec_t            most;
+    ngx_uint_t            stream;
+    ngx_http_a2a_costs_t  costs;
+    ngx_http_a2a_model_t *model;
+
+    model = route->candidate->model;
+    stream = route->chat.input->stream;
+
+    ngx_http_a2a_recent_costs(model, &costs);
+
+    if (model->input_price < 0
+        && costs.unpriced_until[stream] > ngx_http_a2a_now()) {
+        ngx_http_a2a_route_skip(
+            route, 1, 0,
+            "the model has no price, so a budget cannot be kept: %s, or give "
+            "a2a_gateway input= and output=",
+            stream ? "have the gateway report the cost of streams "
+                     "(OmniRoute: OMNIROUTE_SSE_COMMENTS=on; LiteLLM: "
+                     "include_cost_in_streaming_usage)"
+                   : "set its price at the gateway");
+        return NGX_DECLINED;
+    }
+
+    route->ceiling = ngx_http_a2a_forecast(
+        model, &costs, route->plan.input_tokens, route->max_tokens);
+
+    if (costs.cost >= 0) {
+        return ngx_http_a2a_budget_reserve(route, route->ceiling);
+    }
+
+    most = ngx_min(NGX_HTTP_A2A_FIRST_WAIT, route->agent->task_ttl / 4);
+
+    if (ngx_current_msec - route->started < most
+        && !ngx_http_a2a_budget_goes_first(route))
     {
-        ngx_http_a2a_op_free(op);
-        return;
+        route->timer.handler = ngx_http_a2a_budget_waited;
+        ngx_add_timer(&route->timer, NGX_HTTP_A2A_FIRST_POLL);
+        return NGX_OK;
     }
 
-    op->durable = 1;
-    op->handler = ngx_http_a2a_budget_charged;
+    return ngx_http_a2a_budget_reserve(
+        route, ngx_max(route->ceiling, route->caller->key->budget
+                                           / NGX_HTTP_A2A_UNKNOWN_SHARE));
+}
 
-    route->held = 0;
 
-    ngx_http_a2a_store_submit(op);
+static void
+ngx_http_a2a_budget_waited(ngx_event_t *timer)
+{
+    if (ngx_http_a2a_budget_gateway(timer->data) == NGX_DECLINED) {
+        ngx_http_a2a_route_next(timer->data);
+    }
+}
+
+
+/* NGX_DECLINED if the candidate has no price or does not fit the request's */
+
+static ngx_int_t
+ngx_http_a2a_budget_afford(ngx_http_a2a_route_t *route)
+{
+    ngx_str_t            s[2];
+    ngx_http_a2a_money_t room, estimate;
+    u_char               text[2][NGX_HTTP_A2A_MONEY_LEN];
+
+    estimate = ngx_http_a2a_estimate(route, route->candidate->model);
+
+    /* a refusal shows the least that would have been needed */
+
+    if (route->tried == 0 && estimate >= 0
+        && (route->estimate < 0 || estimate < route->estimate))
+    {
+        route->estimate = estimate;
+    }
+
+    room = route->chat.budget < 0
+               ? NGX_HTTP_A2A_UNKNOWN
+               : ngx_max(route->chat.budget - route->spent, 0);
+
+    if (ngx_http_a2a_budget_fit(route, room) == NGX_OK) {
+        return NGX_OK;
+    }
+
+    if (estimate < 0) {
+        ngx_http_a2a_route_skip(
+            route, 1, 0, "the model has no price, so a budget cannot be kept");
+
+    } else {
+        ngx_http_a2a_route_skip(route, 1, 0,
+                                "estimated cost $%V exceeds budget $%V",
+                                ngx_http_a2a_dollars(&s[0], text[0], estimate),
+                                ngx_http_a2a_dollars(&s[1], text[1], room));
+    }
+
+    return NGX_DECLINED;
+}
+
+
+ngx_int_t
+ngx_http_a2a_budget_call(ngx_http_a2a_route_t *route)
+{
+    ngx_uint_t            gateway;
+    ngx_http_a2a_model_t *model;
+
+    model = route->candidate->model;
+    gateway = model->provider->gateway;
+
+    /* without prices of ours, a gateway's call is judged against the request's
+     * budget afterwards */
+
+    if ((!gateway || (route->chat.budget >= 0 && model->input_price >= 0))
+        && ngx_http_a2a_budget_afford(route) != NGX_OK)
+    {
+        return NGX_DECLINED;
+    }
+
+    if (!ngx_http_a2a_has_key_budget(route)) {
+        return ngx_http_a2a_route_call(route);
+    }
+
+    if (gateway) {
+        route->started = ngx_current_msec;
+        return ngx_http_a2a_budget_gateway(route);
+    }
+
+    return model->input_price || model->output_price
+               ? ngx_http_a2a_budget_reserve(route, route->ceiling)
+               : ngx_http_a2a_route_call(route);
 }

@@ -1,5 +1,5 @@
 
-/* The caller's settings, and what the requests of both APIs have in common. */
+/* The caller's settings, and the request that carries them. */
 
 
 #include "route/ngx_http_a2a_chat.h"
@@ -22,7 +22,7 @@ typedef struct {
 } ngx_http_a2a_option_t;
 
 
-/* what passes through from the metadata */
+/* what passes through from the metadata, in the order of the members' bits */
 static const ngx_http_a2a_option_t ngx_http_a2a_options[] = {
     { "temperature", "a number from 0 to 2", NGX_HTTP_A2A_REAL, 0, 2, 0 },
     { "top_p", "a number from 0 to 1", NGX_HTTP_A2A_REAL, 0, 1, 1 },
@@ -196,7 +196,8 @@ ngx_http_a2a_chat_read(ngx_http_a2a_input_t *input, ngx_http_a2a_chat_t *chat,
                                       option->expected);
         }
 
-        chat->has_options |= (value != NULL);
+        chat->options |= (ngx_uint_t) (value != NULL)
+                         << (option - ngx_http_a2a_options);
     }
 
     (void) ngx_http_a2a_json_text(ngx_http_a2a_setting(input, "role"),
@@ -221,8 +222,8 @@ ngx_http_a2a_chat_tokens(ngx_http_a2a_chat_t *chat, ngx_pool_t *pool)
     json = 0;
 
     /* tools and schemas are part of the prompt */
-    for (option = ngx_http_a2a_options; chat->has_options && option->name;
-         option++) {
+    for (option = ngx_http_a2a_options; chat->options && option->name; option++)
+    {
         value = ngx_http_a2a_setting(chat->input, option->name);
 
         if (json_is_object(value) || json_is_array(value)) {
@@ -246,15 +247,77 @@ ngx_http_a2a_chat_tokens(ngx_http_a2a_chat_t *chat, ngx_pool_t *pool)
 }
 
 
+const char *
+ngx_http_a2a_member_name(ngx_uint_t member)
+{
+    switch (member) {
+
+    case NGX_HTTP_A2A_STREAM_OPTIONS:
+        return "stream_options";
+
+    case NGX_HTTP_A2A_EARLIER_IMAGES:
+        return "earlier images";
+
+    default:
+        return ngx_http_a2a_options[member].name;
+    }
+}
+
+
+ngx_uint_t
+ngx_http_a2a_chat_members(ngx_http_a2a_chat_t *chat, ngx_uint_t api)
+{
+    ngx_uint_t members;
+
+    members = chat->options;
+
+    if (api == NGX_HTTP_A2A_API_ANTHROPIC) {
+        members &= ngx_http_a2a_bit(TEMPERATURE) | ngx_http_a2a_bit(TOP_P)
+                   | ngx_http_a2a_bit(TOP_K) | ngx_http_a2a_bit(STOP)
+                   | ngx_http_a2a_bit(TOOLS) | ngx_http_a2a_bit(TOOL_CHOICE);
+
+    } else if (chat->input->stream) {
+        members |= ngx_http_a2a_bit(STREAM_OPTIONS);
+    }
+
+    return members & ~chat->omitted;
+}
+
+
+json_t *
+ngx_http_a2a_chat_option(ngx_http_a2a_chat_t *chat, ngx_uint_t member)
+{
+    return (chat->options & ~chat->omitted) >> member & 1
+               ? ngx_http_a2a_setting(chat->input,
+                                      ngx_http_a2a_options[member].name)
+               : NULL;
+}
+
+
+const ngx_str_t *
+ngx_http_a2a_chat_limit_name(ngx_http_a2a_chat_t     *chat,
+                             ngx_http_a2a_provider_t *provider)
+{
+    static const ngx_str_t names[] = {
+        ngx_string("max_tokens"),
+        ngx_string("max_completion_tokens"),
+    };
+
+    return chat->omitted & ngx_http_a2a_bit(LIMIT_NAME)
+               ? &names[ngx_http_a2a_equal(&provider->max_tokens_field, names)]
+               : &provider->max_tokens_field;
+}
+
+
 static void
-ngx_http_a2a_write_options(ngx_http_a2a_buf_t *b, ngx_http_a2a_input_t *input,
+ngx_http_a2a_write_options(ngx_http_a2a_buf_t *b, ngx_http_a2a_chat_t *chat,
                            ngx_uint_t api)
 {
     json_t                      *value;
     const ngx_http_a2a_option_t *option;
 
     for (option = ngx_http_a2a_options; option->name; option++) {
-        value = ngx_http_a2a_setting(input, option->name);
+        value = ngx_http_a2a_chat_option(chat, option - ngx_http_a2a_options);
 
         if (value == NULL
             || (api == NGX_HTTP_A2A_API_ANTHROPIC && !option->portable)) {
@@ -298,105 +361,13 @@ ngx_http_a2a_chat_write(ngx_http_a2a_buf_t *b, ngx_http_a2a_chat_t *chat,
     ngx_http_a2a_json_bool(b, "stream", chat->input->stream);
 
     if (max_tokens) {
-        ngx_http_a2a_json_key(b, &provider->max_tokens_field);
+        ngx_http_a2a_json_key(b, ngx_http_a2a_chat_limit_name(chat, provider));
         ngx_http_a2a_json_int(b, NULL, max_tokens);
     }
 
-    if (chat->has_options) {
-        ngx_http_a2a_write_options(b, chat->input, provider->api);
+    if (chat->options) {
+        ngx_http_a2a_write_options(b, chat, provider->api);
     }
 
     ngx_http_a2a_json_object_end(b);
-}
-
-
-void
-ngx_http_a2a_chat_blocks(ngx_http_a2a_buf_t *b, ngx_http_a2a_message_t *message,
-                         ngx_http_a2a_image_pt image)
-{
-    ngx_uint_t           i;
-    ngx_http_a2a_part_t *parts;
-
-    parts = message->parts;
-
-    for (i = 0; i < message->nparts; i++) {
-        if (parts[i].value.len == 0) {
-            continue;
-        }
-
-        ngx_http_a2a_json_object(b, NULL);
-
-        if (ngx_http_a2a_is_file(&parts[i])) {
-            image(b, &parts[i]);
-
-        } else {
-            ngx_http_a2a_json_cstring(b, "type", "text");
-            ngx_http_a2a_json_string(b, "text", &parts[i].value);
-        }
-
-        ngx_http_a2a_json_object_end(b);
-    }
-}
-
-
-void
-ngx_http_a2a_chat_content(ngx_http_a2a_buf_t     *b,
-                          ngx_http_a2a_message_t *message,
-                          ngx_http_a2a_image_pt   image)
-{
-    ngx_uint_t           i, files;
-    ngx_http_a2a_part_t *parts;
-
-    parts = message->parts;
-    files = 0;
-
-    for (i = 0; i < message->nparts; i++) {
-        files += ngx_http_a2a_is_file(&parts[i]);
-    }
-
-    /* not every server takes an array of parts, so text goes as a string */
-
-    if (files == 0) {
-        ngx_http_a2a_buf_literal(b, ",\"content\":\"");
-
-        for (i = 0; i < message->nparts; i++) {
-            if (i) {
-                ngx_http_a2a_buf_literal(b, "\\n");
-            }
-
-            ngx_http_a2a_json_escape(b, &parts[i].value);
-        }
-
-        ngx_http_a2a_buf_literal(b, "\"");
-
-        return;
-    }
-
-    ngx_http_a2a_json_array(b, "content");
-    ngx_http_a2a_chat_blocks(b, message, image);
-    ngx_http_a2a_json_array_end(b);
-}
-
-
-json_t *
-ngx_http_a2a_chat_extras(ngx_http_a2a_buf_t *b, ngx_http_a2a_chat_t *chat,
-                         ngx_http_a2a_message_t *message)
-{
-    return chat->input->legacy && message->metadata.len
-               ? ngx_http_a2a_json_parse(b->pool, &message->metadata, NULL)
-               : NULL;
-}
-
-
-void
-ngx_http_a2a_chat_member(ngx_http_a2a_buf_t *b, const char *as, json_t *object,
-                         const char *key)
-{
-    json_t *value;
-
-    value = ngx_http_a2a_json_get(object, key);
-
-    if (value) {
-        ngx_http_a2a_json_value(b, as, value);
-    }
 }

@@ -1,8 +1,5 @@
 
-/*
- * One chat completion, whatever the API: what is asked, and a reader of the
- * reply that takes JSON or a stream and can stop and go on at any byte.
- */
+/* What is asked of a model, and the request for it in each API. */
 
 
 #ifndef _NGX_HTTP_A2A_CHAT_H_INCLUDED_
@@ -11,14 +8,35 @@
 
 #include "base/ngx_http_a2a_error.h"
 #include "base/ngx_http_a2a_json.h"
-#include "call/ngx_http_a2a_sse.h"
 #include "route/ngx_http_a2a_provider.h"
 
 
-#define NGX_HTTP_A2A_NAME_MAX 256
-
 /* the limit on an answer where one is needed and the caller sets none */
 #define NGX_HTTP_A2A_DEFAULT_OUTPUT 4096
+
+
+/* the members that a caller may set, and then our own; each is a bit */
+typedef enum {
+    NGX_HTTP_A2A_TEMPERATURE = 0,
+    NGX_HTTP_A2A_TOP_P,
+    NGX_HTTP_A2A_TOP_K,
+    NGX_HTTP_A2A_PRESENCE_PENALTY,
+    NGX_HTTP_A2A_FREQUENCY_PENALTY,
+    NGX_HTTP_A2A_SEED,
+    NGX_HTTP_A2A_STOP,
+    NGX_HTTP_A2A_RESPONSE_FORMAT,
+    NGX_HTTP_A2A_LOGIT_BIAS,
+    NGX_HTTP_A2A_REASONING_EFFORT,
+    NGX_HTTP_A2A_TOOLS,
+    NGX_HTTP_A2A_TOOL_CHOICE,
+    NGX_HTTP_A2A_PARALLEL_TOOL_CALLS,
+
+    NGX_HTTP_A2A_STREAM_OPTIONS,
+    NGX_HTTP_A2A_EARLIER_IMAGES,
+    NGX_HTTP_A2A_LIMIT_NAME /* left out, the limit goes by its other name */
+} ngx_http_a2a_chat_member_e;
+
+#define ngx_http_a2a_bit(member) ((ngx_uint_t) 1 << NGX_HTTP_A2A_##member)
 
 
 typedef struct {
@@ -30,7 +48,7 @@ typedef struct {
     ngx_http_a2a_money_t  budget;     /* or NGX_HTTP_A2A_UNKNOWN */
     int64_t               max_tokens; /* or 0 */
     json_t               *tools;
-    ngx_uint_t            has_options; /* any that pass through */
+    ngx_uint_t            options; /* the bits of those that are set */
 
     /* every file in these is an image */
     ngx_str_t               prompt;
@@ -40,84 +58,39 @@ typedef struct {
     /* the remembered ones among them, which may be dropped to make room */
     ngx_uint_t first_earlier;
     ngx_uint_t nearlier;
+
+    ngx_uint_t omitted; /* the bits of what the next request leaves out */
 } ngx_http_a2a_chat_t;
-
-
-typedef struct {
-    ngx_str_t          id;
-    ngx_str_t          name;
-    ngx_http_a2a_buf_t arguments;
-    json_int_t         index;
-} ngx_http_a2a_tool_call_t;
-
-
-typedef struct ngx_http_a2a_answer_s ngx_http_a2a_answer_t;
-
-/* strings are in "pool"; figures are NGX_HTTP_A2A_UNKNOWN until they come */
-struct ngx_http_a2a_answer_s {
-    ngx_pool_t *pool;
-    ngx_uint_t  api;
-    ngx_uint_t  status;
-
-    /* takes a stream's text as it comes; if NULL, all of it goes to "text" */
-    ngx_int_t (*emit)(ngx_http_a2a_answer_t *reply, ngx_str_t *text);
-    void *data;
-
-    ngx_http_a2a_buf_t text;
-    ngx_array_t       *tool_calls; /* ngx_http_a2a_tool_call_t, or NULL */
-    ngx_str_t          finish_reason;
-    ngx_str_t          model;
-
-    int64_t              input_tokens;
-    int64_t              output_tokens;
-    int64_t              seen_tokens; /* an estimate, reasoning included */
-    ngx_http_a2a_money_t cost;
-
-    /* what a gateway tells of its own routing */
-    ngx_str_t provider;
-    ngx_str_t combo;
-    int64_t   fallbacks;
-
-    /* once "failed": the provider's own words, uncleaned, or ours */
-    ngx_str_t   error;
-    ngx_str_t   error_type;
-    ngx_str_t   error_code;
-    ngx_uint_t  error_status; /* one that the error names, or 0 */
-    const char *fault;
-
-    unsigned failed:1;
-    unsigned oversized:1; /* it failed on a limit of ours */
-    unsigned finished:1;
-    unsigned closed:1; /* the stream's last event has come */
-
-    /* private */
-    unsigned             labeled_stream:1;
-    unsigned             cache_hit:1;
-    unsigned             format:2;
-    unsigned             told_names:4;
-    size_t               tool_bytes;
-    ngx_str_t            told_model;
-    int64_t              told_input;
-    int64_t              told_output;
-    ngx_http_a2a_money_t told_cost;
-    ngx_http_a2a_money_t header_cost;
-    ngx_http_a2a_buf_t   body;
-    ngx_http_a2a_sse_t   sse;
-};
 
 
 #define ngx_http_a2a_expected_output(chat)                                     \
     ((chat)->max_tokens ? (chat)->max_tokens : NGX_HTTP_A2A_USUAL_OUTPUT)
+
+#define ngx_http_a2a_is_assistant(message)                                     \
+    ((ngx_uint_t) ((message)->from_agent                                       \
+                   || ngx_http_a2a_is(&(message)->chat_role, "assistant")))
 
 #define ngx_http_a2a_is_system(message)                                        \
     (ngx_http_a2a_is(&(message)->chat_role, "system")                          \
      || ngx_http_a2a_is(&(message)->chat_role, "developer"))
 
 
+/* whether it holds nothing but white space, which some APIs refuse */
+ngx_uint_t ngx_http_a2a_message_is_blank(ngx_http_a2a_message_t *message);
+
 /* zeroes "chat" and reads the metadata; NGX_ERROR names the field */
 ngx_int_t ngx_http_a2a_chat_read(ngx_http_a2a_input_t *input,
                                  ngx_http_a2a_chat_t  *chat,
                                  ngx_http_a2a_error_t *err);
+
+const char *ngx_http_a2a_member_name(ngx_uint_t member);
+
+/* the bits of the options and of "stream_options" that a request would hold */
+ngx_uint_t ngx_http_a2a_chat_members(ngx_http_a2a_chat_t *chat, ngx_uint_t api);
+
+/* the name under which a limit on the answer would be sent */
+const ngx_str_t *ngx_http_a2a_chat_limit_name(
+    ngx_http_a2a_chat_t *chat, ngx_http_a2a_provider_t *provider);
 
 /* an estimate of all that a model will read, or NGX_ERROR */
 int64_t ngx_http_a2a_chat_tokens(ngx_http_a2a_chat_t *chat, ngx_pool_t *pool);
@@ -127,36 +100,12 @@ void ngx_http_a2a_chat_write(ngx_http_a2a_buf_t *b, ngx_http_a2a_chat_t *chat,
                              ngx_http_a2a_model_t *model, int64_t max_tokens);
 
 
-/* "max" caps the reply, or one event and the text of a stream */
-void ngx_http_a2a_answer_init(ngx_http_a2a_answer_t *reply, ngx_pool_t *pool,
-                              ngx_uint_t api, size_t max);
-
-/* "headers" may be NULL */
-void ngx_http_a2a_answer_head(ngx_http_a2a_answer_t *reply, ngx_uint_t status,
-                              ngx_str_t *type, ngx_list_t *headers);
-
-/* NGX_ERROR: the reply has failed, or "emit" did; there is no need for more */
-ngx_int_t ngx_http_a2a_answer_feed(ngx_http_a2a_answer_t *reply, u_char *p,
-                                   size_t len);
-
-/*
- * No more will come.  The answer is good if it is then "finished" and not
- * "failed"; it is neither if a reply that is not "whole" stopped short.
- */
-void ngx_http_a2a_answer_end(ngx_http_a2a_answer_t *reply, ngx_uint_t whole);
-
-
-/* Between the files of the APIs and the two above. */
+/* For the files of the APIs. */
 
 void ngx_http_a2a_openai_write(ngx_http_a2a_buf_t  *b,
                                ngx_http_a2a_chat_t *chat);
 void ngx_http_a2a_anthropic_write(ngx_http_a2a_buf_t  *b,
                                   ngx_http_a2a_chat_t *chat);
-
-/* each takes a whole reply or one event; NGX_DECLINED if it is neither */
-ngx_int_t ngx_http_a2a_openai_read(ngx_http_a2a_answer_t *reply, json_t *root);
-ngx_int_t ngx_http_a2a_anthropic_read(ngx_http_a2a_answer_t *reply,
-                                      json_t                *root);
 
 /*
  * The "name", "tool_calls" and "tool_call_id" that a message in OmniRoute's
@@ -170,6 +119,13 @@ json_t *ngx_http_a2a_chat_extras(ngx_http_a2a_buf_t     *b,
 void ngx_http_a2a_chat_member(ngx_http_a2a_buf_t *b, const char *as,
                               json_t *object, const char *key);
 
+/* the value of an option, or NULL if it is not set or is left out */
+json_t *ngx_http_a2a_chat_option(ngx_http_a2a_chat_t *chat, ngx_uint_t member);
+
+/* the prompt and every system message as one string, unless all are blank */
+void ngx_http_a2a_chat_system(ngx_http_a2a_buf_t *b, ngx_http_a2a_chat_t *chat,
+                              const char *before, const char *after);
+
 /* writes the members of an image's block */
 typedef void (*ngx_http_a2a_image_pt)(ngx_http_a2a_buf_t  *b,
                                       ngx_http_a2a_part_t *part);
@@ -178,27 +134,9 @@ typedef void (*ngx_http_a2a_image_pt)(ngx_http_a2a_buf_t  *b,
 void ngx_http_a2a_chat_blocks(ngx_http_a2a_buf_t     *b,
                               ngx_http_a2a_message_t *message,
                               ngx_http_a2a_image_pt   image);
-void ngx_http_a2a_chat_content(ngx_http_a2a_buf_t     *b,
+void ngx_http_a2a_chat_content(ngx_http_a2a_buf_t *b, ngx_http_a2a_chat_t *chat,
                                ngx_http_a2a_message_t *message,
                                ngx_http_a2a_image_pt   image);
-
-/* these ignore a value that is not a string, or is empty */
-ngx_int_t ngx_http_a2a_answer_text(ngx_http_a2a_answer_t *reply, json_t *value);
-void ngx_http_a2a_answer_unseen(ngx_http_a2a_answer_t *reply, json_t *value);
-void ngx_http_a2a_answer_name(ngx_http_a2a_answer_t *reply, ngx_str_t *name,
-                              json_t *value);
-
-/* a piece of a tool call; any of the three may be NULL */
-ngx_int_t ngx_http_a2a_answer_tool(ngx_http_a2a_answer_t *reply,
-                                   json_int_t index, json_t *id, json_t *name,
-                                   json_t *arguments);
-
-/* an error object or string; returns NGX_ERROR */
-ngx_int_t ngx_http_a2a_answer_error(ngx_http_a2a_answer_t *reply,
-                                    json_t                *error);
-
-/* a member that is a count of tokens, or NGX_HTTP_A2A_UNKNOWN */
-int64_t ngx_http_a2a_answer_count(json_t *object, const char *key);
 
 
 #endif /* _NGX_HTTP_A2A_CHAT_H_INCLUDED_ */

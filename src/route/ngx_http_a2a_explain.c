@@ -21,7 +21,7 @@ ngx_http_a2a_provider_used(ngx_http_a2a_route_t *route)
 static ngx_http_a2a_money_t
 ngx_http_a2a_actual_cost(ngx_http_a2a_route_t *route)
 {
-    return route->attempts == 0 || (route->priced && !route->unpriced)
+    return route->tried == 0 || (route->priced && !route->unpriced)
                ? route->spent
                : NGX_HTTP_A2A_UNKNOWN;
 }
@@ -74,6 +74,34 @@ ngx_http_a2a_keep(ngx_http_a2a_route_t *route, ngx_str_t *dst, ngx_str_t *src)
 }
 
 
+static ngx_int_t
+ngx_http_a2a_keep_images(ngx_http_a2a_route_t *route, ngx_array_t *images)
+{
+    ngx_str_t *from, *to;
+    ngx_uint_t i;
+
+    if (ngx_array_init(&route->images, route->pool, images->nelts,
+                       sizeof(ngx_str_t))
+        != NGX_OK)
+    {
+        return NGX_ERROR;
+    }
+
+    from = images->elts;
+    to = route->images.elts;
+
+    for (i = 0; i < images->nelts; i++) {
+        if (ngx_http_a2a_keep(route, &to[i], &from[i]) != NGX_OK) {
+            return NGX_ERROR;
+        }
+    }
+
+    route->images.nelts = images->nelts;
+
+    return NGX_OK;
+}
+
+
 ngx_int_t
 ngx_http_a2a_keep_answer(ngx_http_a2a_route_t *route)
 {
@@ -107,13 +135,18 @@ ngx_http_a2a_keep_answer(ngx_http_a2a_route_t *route)
         }
     }
 
-    if (answer->tool_calls
-        && route->attempt.outcome == NGX_HTTP_A2A_OUTCOME_SUCCESS)
-    {
-        return ngx_http_a2a_keep_tool_calls(route, answer->tool_calls);
+    if (route->attempt.outcome != NGX_HTTP_A2A_OUTCOME_SUCCESS) {
+        return NGX_OK;
     }
 
-    return NGX_OK;
+    if (answer->images
+        && ngx_http_a2a_keep_images(route, answer->images) != NGX_OK) {
+        return NGX_ERROR;
+    }
+
+    return answer->tool_calls
+               ? ngx_http_a2a_keep_tool_calls(route, answer->tool_calls)
+               : NGX_OK;
 }
 
 
@@ -150,6 +183,46 @@ ngx_http_a2a_trace_skip(ngx_http_a2a_route_t *route, ngx_str_t *reason,
 }
 
 
+/* names what the request would have held, had the model taken it */
+
+static void
+ngx_http_a2a_trace_omitted(ngx_http_a2a_route_t    *route,
+                           ngx_http_a2a_provider_t *provider)
+{
+    ngx_uint_t          member, omitted;
+    const char         *before;
+    ngx_http_a2a_chat_t whole;
+
+    whole = route->chat;
+    whole.omitted = 0;
+
+    omitted = route->chat.omitted
+              & (ngx_http_a2a_chat_members(&whole, provider->api)
+                 | ngx_http_a2a_bit(EARLIER_IMAGES));
+
+    before = ",\"dropped\":\"";
+
+    for (member = 0; omitted >> member; member++) {
+        if (omitted >> member & 1) {
+            ngx_http_a2a_buf_printf(&route->trace, "%s%s", before,
+                                    ngx_http_a2a_member_name(member));
+            before = ",";
+        }
+    }
+
+    if (omitted) {
+        ngx_http_a2a_buf_literal(&route->trace, "\"");
+    }
+
+    if (route->max_tokens
+        && (route->chat.omitted & ngx_http_a2a_bit(LIMIT_NAME))) {
+        ngx_http_a2a_json_string(
+            &route->trace, "max_tokens_field",
+            ngx_http_a2a_chat_limit_name(&route->chat, provider));
+    }
+}
+
+
 void
 ngx_http_a2a_trace_attempt(ngx_http_a2a_route_t *route)
 {
@@ -161,9 +234,12 @@ ngx_http_a2a_trace_attempt(ngx_http_a2a_route_t *route)
     model = route->called->model;
     answer = route->answer;
 
-    ngx_http_a2a_trace_open(
-        b, route->attempts == 1 ? "primary_selected" : "fallback_needed",
-        ngx_http_a2a_provider_used(route), &model->id, route->began);
+    ngx_http_a2a_trace_open(b,
+                            route->retry        ? "retried"
+                            : route->tried == 1 ? "primary_selected"
+                                                : "fallback_needed",
+                            ngx_http_a2a_provider_used(route), &model->id,
+                            route->began);
 
     ngx_http_a2a_json_string(
         b, "outcome", &ngx_http_a2a_outcome_names[route->attempt.outcome]);
@@ -171,6 +247,10 @@ ngx_http_a2a_trace_attempt(ngx_http_a2a_route_t *route)
 
     if (answer->status) {
         ngx_http_a2a_json_int(b, "status", answer->status);
+    }
+
+    if (route->chat.omitted) {
+        ngx_http_a2a_trace_omitted(route, model->provider);
     }
 
     ngx_http_a2a_json_optional(b, "error", &route->cause);
@@ -245,9 +325,9 @@ ngx_http_a2a_explain_choice(ngx_http_a2a_route_t *route, ngx_http_a2a_buf_t *b)
                                 &ngx_http_a2a_strategy_names[plan->strategy]);
     }
 
-    if (route->attempts > 1) {
+    if (route->tried > 1) {
         ngx_http_a2a_buf_printf(b, ", as a fallback after %ui failed",
-                                route->attempts - 1);
+                                route->tried - 1);
     }
 
     if (route->skips) {
@@ -262,10 +342,9 @@ ngx_http_a2a_explanation(ngx_http_a2a_route_t *route, ngx_http_a2a_buf_t *b)
     ngx_http_a2a_buf_literal(b, "\"routing_explanation\":\"");
 
     if (route->state != NGX_HTTP_A2A_COMPLETED) {
-        ngx_http_a2a_buf_printf(b, "%s%s",
-                                route->attempts ? "No whole answer"
-                                                : "No model was called",
-                                route->cause.len ? ": " : "");
+        ngx_http_a2a_buf_printf(
+            b, "%s%s", route->tried ? "No whole answer" : "No model was called",
+            route->cause.len ? ": " : "");
         ngx_http_a2a_json_escape(b, &route->cause);
         ngx_http_a2a_buf_literal(b, "\"");
 
@@ -296,7 +375,7 @@ ngx_http_a2a_verdict(ngx_http_a2a_route_t *route, ngx_http_a2a_buf_t *b)
     budget = route->chat.budget;
     cost = ngx_http_a2a_actual_cost(route);
 
-    over = (budget >= 0 && cost > budget);
+    over = (budget >= 0 && cost > budget && !route->estimated);
     afterwards =
         budget >= 0 && route->called && route->called->model->provider->gateway;
 
@@ -314,12 +393,12 @@ ngx_http_a2a_verdict(ngx_http_a2a_route_t *route, ngx_http_a2a_buf_t *b)
         ngx_http_a2a_buf_literal(b, " exceeds budget ");
         ngx_http_a2a_explain_money(b, budget);
 
-    } else if (afterwards && cost < 0) {
+    } else if (afterwards && (cost < 0 || route->estimated)) {
         ngx_http_a2a_buf_literal(b, "the gateway reported no cost, so the "
                                     "budget could not be judged afterwards");
         afterwards = 0;
 
-    } else if (route->attempts == 0) {
+    } else if (route->tried == 0) {
         ngx_http_a2a_buf_literal(b, "no call was made");
 
     } else {
@@ -350,6 +429,8 @@ ngx_http_a2a_explain_trace(ngx_http_a2a_route_t *route, ngx_http_a2a_buf_t *b,
 void
 ngx_http_a2a_route_metadata(ngx_http_a2a_route_t *route, ngx_http_a2a_buf_t *b)
 {
+    ngx_http_a2a_tokens_t *tokens = &route->tokens;
+
     static ngx_str_t none;
 
     ngx_http_a2a_json_object(b, NULL);
@@ -365,15 +446,29 @@ ngx_http_a2a_route_metadata(ngx_http_a2a_route_t *route, ngx_http_a2a_buf_t *b)
     ngx_http_a2a_json_object(b, "cost_envelope");
     ngx_http_a2a_json_money(b, "estimated", route->estimate);
     ngx_http_a2a_json_money(b, "actual", ngx_http_a2a_actual_cost(route));
+
+    if (route->estimated && !route->unpriced) {
+        ngx_http_a2a_json_bool(b, "actual_is_estimate", 1);
+    }
+
     ngx_http_a2a_buf_literal(b, ",\"currency\":\"USD\"}");
 
     ngx_http_a2a_explain_trace(route, b, "resilience_trace");
     ngx_http_a2a_verdict(route, b);
 
-    if (route->attempt.input_tokens) {
+    if (route->billed) {
         ngx_http_a2a_json_object(b, "usage");
-        ngx_http_a2a_json_int(b, "input_tokens", route->attempt.input_tokens);
-        ngx_http_a2a_json_int(b, "output_tokens", route->attempt.output_tokens);
+        ngx_http_a2a_json_int(b, "input_tokens", tokens->input);
+        ngx_http_a2a_json_int(b, "output_tokens", tokens->output);
+
+        if (tokens->cache_read) {
+            ngx_http_a2a_json_int(b, "cache_read_tokens", tokens->cache_read);
+        }
+
+        if (tokens->cache_write) {
+            ngx_http_a2a_json_int(b, "cache_write_tokens", tokens->cache_write);
+        }
+
         ngx_http_a2a_json_bool(b, "estimated", route->guessed);
         ngx_http_a2a_json_object_end(b);
     }

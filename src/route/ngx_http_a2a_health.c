@@ -15,7 +15,9 @@ ngx_str_t ngx_http_a2a_outcome_names[NGX_HTTP_A2A_OUTCOMES] = {
     ngx_string("success"),      ngx_string("error"),
     ngx_string("timeout"),      ngx_string("rate_limited"),
     ngx_string("no_credit"),    ngx_string("model_unavailable"),
-    ngx_string("caller_error"), ngx_string("canceled"),
+    ngx_string("caller_error"), ngx_string("refused"),
+    ngx_string("empty"),        ngx_string("internal"),
+    ngx_string("canceled"),
 };
 
 
@@ -25,6 +27,8 @@ ngx_http_a2a_health_init(ngx_conf_t *cf, ngx_http_a2a_provider_t *provider,
 {
     ngx_uint_t             i;
     ngx_http_a2a_model_t **models;
+
+    static ngx_str_t all = ngx_string("all");
 
     provider->in_flight_key = ngx_http_a2a_tally_key("calls", name, NULL);
     provider->probe_key = ngx_http_a2a_tally_key("probes", name, NULL);
@@ -39,6 +43,15 @@ ngx_http_a2a_health_init(ngx_conf_t *cf, ngx_http_a2a_provider_t *provider,
         {
             return NGX_ERROR;
         }
+    }
+
+    if (provider->any_model
+        && ngx_http_a2a_host_cell(cf, "unlisted", &all,
+                                  sizeof(ngx_http_a2a_unlisted_t),
+                                  &provider->unlisted)
+               != NGX_OK)
+    {
+        return NGX_ERROR;
     }
 
     return ngx_http_a2a_host_cell(cf, "provider", name,
@@ -58,7 +71,8 @@ ngx_http_a2a_window_is_current(ngx_http_a2a_window_t     *window,
 
 
 ngx_uint_t
-ngx_http_a2a_quotas(ngx_http_a2a_provider_t *provider, ngx_http_a2a_time_t now,
+ngx_http_a2a_quotas(ngx_http_a2a_provider_t    *provider,
+                    ngx_http_a2a_model_state_t *model, ngx_http_a2a_time_t now,
                     ngx_http_a2a_quota_t *quotas)
 {
     ngx_uint_t                 i;
@@ -85,8 +99,8 @@ ngx_http_a2a_quotas(ngx_http_a2a_provider_t *provider, ngx_http_a2a_time_t now,
         quota->tokens = rule->tokens;
     }
 
-    for (i = 0; i < 2; i++) {
-        report = &provider->state->reports[i];
+    for (i = 0; model && i < 2; i++) {
+        report = &model->reports[i];
 
         if (report->until <= now) {
             continue;
@@ -139,18 +153,6 @@ ngx_http_a2a_tightest(ngx_http_a2a_quota_t *quotas, ngx_uint_t n)
 }
 
 
-ngx_msec_t
-ngx_http_a2a_locked_for(ngx_http_a2a_model_t *model)
-{
-    ngx_http_a2a_time_t now, until;
-
-    now = ngx_http_a2a_now();
-    until = model->state ? model->state->locked_until : 0;
-
-    return ngx_http_a2a_left(until, now);
-}
-
-
 static int ngx_libc_cdecl
 ngx_http_a2a_compare_samples(const void *one, const void *two)
 {
@@ -194,22 +196,65 @@ ngx_http_a2a_latency(uint32_t *samples, ngx_uint_t n,
 }
 
 
+/*
+ * A provider is limited only if all its models are.  Of the reported quotas it
+ * shows the latest, but not one that is used up while another model has room.
+ */
+
+static void
+ngx_http_a2a_health_models(ngx_http_a2a_provider_t *provider,
+                           ngx_http_a2a_health_t   *health,
+                           ngx_http_a2a_time_t      now)
+{
+    ngx_uint_t                  i, n, held, locked, limited, is_limited;
+    ngx_msec_t                  cooling;
+    ngx_http_a2a_time_t         heard, latest[2] = { 0, 0 };
+    ngx_http_a2a_model_state_t *model, *shown[2] = { NULL, NULL };
+
+    i = 0;
+    held = 0;
+    locked = 0;
+    limited = 0;
+    cooling = 0;
+
+    for (n = 0; (model = ngx_http_a2a_next_state(provider, &i)); n++) {
+        is_limited = (ngx_http_a2a_limited_for(model, now) != 0);
+
+        limited += is_limited;
+        locked += (model->locked_until > now);
+        held += (is_limited || model->locked_until > now);
+
+        if (n == 0 || ngx_http_a2a_left(model->cool_until, now) < cooling) {
+            cooling = ngx_http_a2a_left(model->cool_until, now);
+        }
+
+        heard = ngx_max(model->reports[0].heard, model->reports[1].heard);
+
+        if (heard > latest[is_limited]) {
+            latest[is_limited] = heard;
+            shown[is_limited] = model;
+        }
+    }
+
+    health->cooling_for = cooling;
+    health->lockouts = (limited == n) ? locked : held;
+    health->nquotas =
+        ngx_http_a2a_quotas(provider, shown[limited == n], now, health->quotas);
+}
+
+
 void
 ngx_http_a2a_health(ngx_http_a2a_provider_t *provider,
                     ngx_http_a2a_health_t   *health)
 {
     uint64_t                       answers;
-    ngx_uint_t                     i;
     ngx_http_a2a_time_t            now;
-    ngx_http_a2a_model_t         **models;
     ngx_http_a2a_provider_state_t *state;
 
     now = ngx_http_a2a_now();
     state = provider->state;
-    models = provider->models.elts;
 
     health->in_flight = ngx_http_a2a_tally_sum(provider->in_flight_key);
-    health->lockouts = 0;
 
     ngx_http_a2a_host_lock();
 
@@ -221,15 +266,11 @@ ngx_http_a2a_health(ngx_http_a2a_provider_t *provider,
     health->last_failure = state->last_failure;
     health->last_success = state->last_success;
     health->open_for = ngx_http_a2a_left(state->open_until, now);
-    health->cooling_for = ngx_http_a2a_left(state->cool_until, now);
-    health->nquotas = ngx_http_a2a_quotas(provider, now, health->quotas);
     health->totals = state->totals;
 
     ngx_memcpy(health->samples, state->samples, sizeof(state->samples));
 
-    for (i = 0; i < provider->models.nelts; i++) {
-        health->lockouts += (ngx_http_a2a_locked_for(models[i]) != 0);
-    }
+    ngx_http_a2a_health_models(provider, health, now);
 
     ngx_http_a2a_host_unlock();
 
@@ -270,9 +311,7 @@ ngx_http_a2a_standing(ngx_http_a2a_model_t    *model,
 
     /* failures fade, or a provider that ranks low could never redeem itself */
 
-    if (state->open_until > now || state->cool_until > now
-        || ngx_http_a2a_locked_for(model))
-    {
+    if (state->open_until > now || ngx_http_a2a_locked_for(model)) {
         standing->health = 0;
 
     } else if (now - state->last_failure
@@ -285,7 +324,7 @@ ngx_http_a2a_standing(ngx_http_a2a_model_t    *model,
     }
 
     tightest = ngx_http_a2a_tightest(
-        quotas, ngx_http_a2a_quotas(provider, now, quotas));
+        quotas, ngx_http_a2a_quotas(provider, model->state, now, quotas));
 
     standing->quota = tightest ? ngx_http_a2a_quota_share(tightest) : 1;
     standing->uses = ngx_http_a2a_recent_uses(model->state, now);

@@ -1,7 +1,8 @@
 
 /*
  * How providers fare, as all the workers of this nginx have seen it since it
- * started: breakers, cooldowns, lockouts, quotas, latency and counters.
+ * started.  The breaker, configured quotas and counters are a provider's;
+ * cooldowns, lockouts, reported quotas and recent costs are a model's.
  *
  * A gateway's state is kept and shown like any other's, but holds no call
  * back, as there is nothing to use in its place.
@@ -35,11 +36,16 @@ typedef enum {
     NGX_HTTP_A2A_OUTCOME_SUCCESS = 0,
     NGX_HTTP_A2A_OUTCOME_ERROR,        /* counts toward the breaker */
     NGX_HTTP_A2A_OUTCOME_TIMEOUT,      /* likewise */
-    NGX_HTTP_A2A_OUTCOME_RATE_LIMITED, /* starts a cooldown */
+    NGX_HTTP_A2A_OUTCOME_RATE_LIMITED, /* starts the model's cooldown */
     NGX_HTTP_A2A_OUTCOME_NO_CREDIT,    /* starts a long one */
     NGX_HTTP_A2A_OUTCOME_NO_MODEL,     /* locks the model out */
-    NGX_HTTP_A2A_OUTCOME_CALLER_ERROR, /* says nothing of the provider */
-    NGX_HTTP_A2A_OUTCOME_CANCELED,     /* likewise */
+
+    /* these say nothing of the provider */
+    NGX_HTTP_A2A_OUTCOME_CALLER_ERROR,
+    NGX_HTTP_A2A_OUTCOME_REFUSED, /* by moderation */
+    NGX_HTTP_A2A_OUTCOME_EMPTY,
+    NGX_HTTP_A2A_OUTCOME_INTERNAL, /* a shortage of ours */
+    NGX_HTTP_A2A_OUTCOME_CANCELED,
     NGX_HTTP_A2A_OUTCOMES
 } ngx_http_a2a_outcome_e;
 
@@ -49,8 +55,7 @@ typedef enum {
 
 
 typedef struct {
-    /* of a reported one, the limit and so the use may be NGX_HTTP_A2A_UNKNOWN
-     */
+    /* a reported one's limit and use may be NGX_HTTP_A2A_UNKNOWN */
     int64_t             limit;
     int64_t             used;
     int64_t             remaining;
@@ -87,9 +92,9 @@ typedef struct {
     ngx_http_a2a_time_t last_failure;
     ngx_http_a2a_time_t last_success;
     ngx_msec_t          open_for; /* until the breaker lets a probe through */
-    ngx_msec_t          cooling_for;
-    ngx_uint_t          lockouts; /* how many of its models are locked out */
-    ngx_uint_t          in_flight;
+    ngx_msec_t          cooling_for; /* if all its models are in cooldown */
+    ngx_uint_t lockouts; /* how many are held back while others are not */
+    ngx_uint_t in_flight;
 
     ngx_http_a2a_quota_t quotas[NGX_HTTP_A2A_QUOTAS];
     ngx_uint_t           nquotas;
@@ -120,7 +125,7 @@ ngx_http_a2a_quota_t *ngx_http_a2a_tightest(ngx_http_a2a_quota_t *quotas,
 /* from 0 to 1; without a limit, 1 until nothing remains */
 double ngx_http_a2a_quota_share(ngx_http_a2a_quota_t *quota);
 
-/* how much longer a model is locked out, or 0 */
+/* how much longer a model is held back by a lockout or a limit, or 0 */
 ngx_msec_t ngx_http_a2a_locked_for(ngx_http_a2a_model_t *model);
 
 
@@ -136,6 +141,8 @@ typedef struct {
         int64_t remaining;
         int64_t reset;
     } of[2]; /* requests, tokens */
+
+    ngx_uint_t refills; /* steadily, and the resets are when they are full */
 } ngx_http_a2a_limits_t;
 
 
@@ -148,6 +155,20 @@ typedef struct {
 } ngx_http_a2a_standing_t;
 
 
+/* what a gateway's model has cost of late */
+typedef struct {
+    ngx_http_a2a_money_t cost;   /* the most, which cheaper calls wear down */
+    double               rate;   /* likewise, for a unit of a call's size */
+    int64_t              output; /* likewise, in tokens */
+    ngx_http_a2a_time_t  when;
+    ngx_http_a2a_time_t  unpriced_until[2]; /* for sends, for streams */
+} ngx_http_a2a_costs_t;
+
+/* output is commonly priced at four times the input */
+#define ngx_http_a2a_call_size(input, output)                                  \
+    ((double) (input) + 4.0 * (output) + 1)
+
+
 /* an admitted call, and then what came of it; settling clears "model" */
 typedef struct {
     ngx_http_a2a_model_t *model;
@@ -157,10 +178,20 @@ typedef struct {
     ngx_uint_t            outcome;
     ngx_msec_t            duration;
     ngx_msec_t            first_output;
-    int64_t               input_tokens;
-    int64_t               output_tokens;
+    ngx_http_a2a_tokens_t tokens;
     ngx_http_a2a_money_t  cost;
     ngx_http_a2a_limits_t limits;
+
+    /* for the model to remember */
+    ngx_uint_t unsupported; /* the bits of members that it refuses */
+    int64_t    input;       /* our estimate, by which costs are scaled */
+
+    unsigned sent:1;
+    unsigned stream:1;
+    unsigned excused:1;   /* its input may have caused the fault */
+    unsigned estimated:1; /* the cost is our estimate */
+    unsigned typical:1;   /* it is a fair sample of a gateway's costs */
+    unsigned unpriced:1;  /* a gateway's answer under a budget had no cost */
 } ngx_http_a2a_attempt_t;
 
 
@@ -171,6 +202,15 @@ ngx_int_t ngx_http_a2a_health_init(ngx_conf_t              *cf,
 
 void ngx_http_a2a_standing(ngx_http_a2a_model_t    *model,
                            ngx_http_a2a_standing_t *standing);
+
+ngx_uint_t ngx_http_a2a_has_answered(ngx_http_a2a_model_t *model);
+
+/* the bits of the members that a model is known to refuse */
+ngx_uint_t ngx_http_a2a_unsupported(ngx_http_a2a_model_t *model);
+
+/* "cost" is NGX_HTTP_A2A_UNKNOWN unless one was seen in the last day */
+void ngx_http_a2a_recent_costs(ngx_http_a2a_model_t *model,
+                               ngx_http_a2a_costs_t *costs);
 
 /* NULL, after which the attempt must be settled, or why it may not be made */
 const char *ngx_http_a2a_admit(ngx_http_a2a_attempt_t *attempt,

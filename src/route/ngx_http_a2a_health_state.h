@@ -12,6 +12,10 @@
 /* a model's latency is forgotten, and its uses halved, after this long */
 #define NGX_HTTP_A2A_MEMORY 600000
 
+/* the table of models that only callers name */
+#define NGX_HTTP_A2A_UNLISTED      1024
+#define NGX_HTTP_A2A_UNLISTED_WAYS 8
+
 
 typedef struct {
     int64_t             used;
@@ -36,11 +40,7 @@ struct ngx_http_a2a_provider_state_s {
     ngx_http_a2a_time_t open_until; /* 0: closed; past: half open */
     ngx_http_a2a_time_t probed;
 
-    ngx_http_a2a_time_t cool_until;
-    ngx_uint_t          cooldowns;
-
     ngx_http_a2a_window_t windows[NGX_HTTP_A2A_MAX_QUOTAS];
-    ngx_http_a2a_report_t reports[2];
 
     ngx_http_a2a_totals_t totals;
     uint32_t              samples[NGX_HTTP_A2A_SAMPLES];
@@ -50,10 +50,32 @@ struct ngx_http_a2a_provider_state_s {
 struct ngx_http_a2a_model_state_s {
     ngx_http_a2a_time_t locked_until;
     ngx_uint_t          lockouts;
+    ngx_http_a2a_time_t cool_until;
+    ngx_uint_t          cooldowns;
+
+    ngx_http_a2a_report_t reports[2]; /* requests, tokens */
+
+    ngx_uint_t          unsupported;
+    ngx_http_a2a_time_t unsupported_until;
+
+    ngx_http_a2a_costs_t costs;
+
     uint64_t            uses;
     ngx_http_a2a_time_t halved;
     int64_t             latency;
-    ngx_http_a2a_time_t measured;
+    ngx_http_a2a_time_t measured; /* 0: it has never answered */
+};
+
+
+/* one for all providers; in a full set the entry least recently used goes */
+struct ngx_http_a2a_unlisted_s {
+    struct {
+        uint64_t            provider; /* its "in_flight_key"; 0: free */
+        uint64_t            model;
+        ngx_http_a2a_time_t used;
+    } keys[NGX_HTTP_A2A_UNLISTED];
+
+    ngx_http_a2a_model_state_t states[NGX_HTTP_A2A_UNLISTED];
 };
 
 
@@ -65,10 +87,31 @@ ngx_uint_t ngx_http_a2a_window_is_current(ngx_http_a2a_window_t     *window,
                                           ngx_http_a2a_quota_rule_t *rule,
                                           ngx_http_a2a_time_t        now);
 
-/* fills in up to NGX_HTTP_A2A_QUOTAS, and returns how many */
-ngx_uint_t ngx_http_a2a_quotas(ngx_http_a2a_provider_t *provider,
-                               ngx_http_a2a_time_t      now,
-                               ngx_http_a2a_quota_t    *quotas);
+/*
+ * Fills in up to NGX_HTTP_A2A_QUOTAS, and returns how many: the provider's,
+ * and those reported for a model, which may be NULL.
+ */
+ngx_uint_t ngx_http_a2a_quotas(ngx_http_a2a_provider_t    *provider,
+                               ngx_http_a2a_model_state_t *model,
+                               ngx_http_a2a_time_t         now,
+                               ngx_http_a2a_quota_t       *quotas);
+
+/* NULL if nothing is known of it; "add", which needs the lock, prevents that */
+ngx_http_a2a_model_state_t *ngx_http_a2a_model_state(
+    ngx_http_a2a_model_t *model, ngx_uint_t add);
+
+/* those of a provider's models in turn, and then NULL; "i" starts at 0 */
+ngx_http_a2a_model_state_t *ngx_http_a2a_next_state(
+    ngx_http_a2a_provider_t *provider, ngx_uint_t *i);
+
+/* until its cooldown is over and the quotas reported for it have room */
+ngx_msec_t ngx_http_a2a_limited_for(ngx_http_a2a_model_state_t *model,
+                                    ngx_http_a2a_time_t         now);
+
+/* under the lock: what an attempt teaches about its model */
+void ngx_http_a2a_model_learn(ngx_http_a2a_model_state_t *model,
+                              ngx_http_a2a_attempt_t     *attempt,
+                              ngx_http_a2a_time_t         now);
 
 uint64_t ngx_http_a2a_recent_uses(ngx_http_a2a_model_state_t *state,
                                   ngx_http_a2a_time_t         now);

@@ -197,6 +197,7 @@ ngx_http_a2a_limits_read(ngx_list_t *headers, ngx_http_a2a_limits_t *limits)
 
     limits->when = ngx_http_a2a_now();
     limits->retry_after = NGX_HTTP_A2A_UNKNOWN;
+    limits->refills = 0;
 
     for (i = 0; i < 2; i++) {
         limits->of[i].limit = NGX_HTTP_A2A_UNKNOWN;
@@ -217,9 +218,11 @@ ngx_http_a2a_limits_read(ngx_list_t *headers, ngx_http_a2a_limits_t *limits)
             name = h[i].key;
             value = h[i].value;
 
-            if (ngx_http_a2a_take(&name, "x-ratelimit-")
-                || ngx_http_a2a_take(&name, "anthropic-ratelimit-"))
-            {
+            if (ngx_http_a2a_take(&name, "x-ratelimit-")) {
+                ngx_http_a2a_limit_read(name, &value, limits);
+
+            } else if (ngx_http_a2a_take(&name, "anthropic-ratelimit-")) {
+                limits->refills = 1;
                 ngx_http_a2a_limit_read(name, &value, limits);
 
             } else if (ngx_http_a2a_take(&name, "retry-after-ms")) {

@@ -32,7 +32,7 @@ ngx_http_a2a_add_model(ngx_conf_t *cf, ngx_http_a2a_provider_t *provider,
 }
 
 
-static ngx_int_t
+ngx_int_t
 ngx_http_a2a_conf_price(ngx_conf_t *cf, ngx_str_t *arg,
                         ngx_http_a2a_money_t *price)
 {
@@ -163,6 +163,12 @@ ngx_http_a2a_provider_model(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
         } else if (ngx_http_a2a_conf_option(&value[i], "output", &s)) {
             rc = ngx_http_a2a_conf_price(cf, &s, &model->output_price);
 
+        } else if (ngx_http_a2a_conf_option(&value[i], "cache_read", &s)) {
+            rc = ngx_http_a2a_conf_price(cf, &s, &model->cache_read_price);
+
+        } else if (ngx_http_a2a_conf_option(&value[i], "cache_write", &s)) {
+            rc = ngx_http_a2a_conf_price(cf, &s, &model->cache_write_price);
+
         } else if (ngx_http_a2a_conf_option(&value[i], "context", &s)) {
             rc = ngx_http_a2a_conf_amount(cf, &s, &model->context);
 
@@ -171,7 +177,9 @@ ngx_http_a2a_provider_model(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
 
         } else {
             return ngx_http_a2a_bad_parameter(
-                cf, &value[i], "input=, output=, context= or capabilities=");
+                cf, &value[i],
+                "input=, output=, cache_read=, cache_write=, context= or "
+                "capabilities=");
         }
 
         if (rc != NGX_OK) {

@@ -2,6 +2,7 @@
 /* OpenAI's chat completions, as it and its many imitators speak them. */
 
 
+#include "route/ngx_http_a2a_answer.h"
 #include "route/ngx_http_a2a_chat.h"
 
 
@@ -26,19 +27,30 @@ void
 ngx_http_a2a_openai_write(ngx_http_a2a_buf_t *b, ngx_http_a2a_chat_t *chat)
 {
     json_t                 *extras;
-    ngx_uint_t              i;
+    ngx_uint_t              i, merged;
     ngx_http_a2a_message_t *message;
 
     ngx_http_a2a_json_array(b, "messages");
 
-    if (chat->prompt.len) {
-        ngx_http_a2a_buf_literal(b, "{\"role\":\"system\"");
-        ngx_http_a2a_json_string(b, "content", &chat->prompt);
-        ngx_http_a2a_json_object_end(b);
+    /* many chat templates take one system message, and only as the first */
+
+    merged = (chat->prompt.len != 0);
+
+    for (i = 1; i < chat->nmessages; i++) {
+        merged |= ngx_http_a2a_is_system(&chat->messages[i]);
+    }
+
+    if (merged) {
+        ngx_http_a2a_chat_system(b, chat, "{\"role\":\"system\",\"content\":\"",
+                                 "\"}");
     }
 
     for (i = 0; i < chat->nmessages; i++) {
         message = &chat->messages[i];
+
+        if (merged && ngx_http_a2a_is_system(message)) {
+            continue;
+        }
 
         ngx_http_a2a_json_object(b, NULL);
 
@@ -50,7 +62,7 @@ ngx_http_a2a_openai_write(ngx_http_a2a_buf_t *b, ngx_http_a2a_chat_t *chat)
             ngx_http_a2a_json_string(b, "role", &message->chat_role);
         }
 
-        ngx_http_a2a_chat_content(b, message, ngx_http_a2a_openai_image);
+        ngx_http_a2a_chat_content(b, chat, message, ngx_http_a2a_openai_image);
 
         extras = ngx_http_a2a_chat_extras(b, chat, message);
 
@@ -65,22 +77,91 @@ ngx_http_a2a_openai_write(ngx_http_a2a_buf_t *b, ngx_http_a2a_chat_t *chat)
 
     ngx_http_a2a_json_array_end(b);
 
-    if (chat->input->stream) {
+    if (chat->input->stream
+        && !(chat->omitted & ngx_http_a2a_bit(STREAM_OPTIONS))) {
         ngx_http_a2a_buf_literal(
             b, ",\"stream_options\":{\"include_usage\":true}");
     }
 }
 
 
+static ngx_http_a2a_money_t
+ngx_http_a2a_openai_money(json_t *value)
+{
+    ngx_str_t text;
+
+    if (json_is_object(value)) {
+        value = json_object_get(value, "total_cost");
+    }
+
+    if (json_is_number(value)) {
+        return ngx_http_a2a_money_from(json_number_value(value));
+    }
+
+    return ngx_http_a2a_json_text(value, &text)
+               ? ngx_http_a2a_money_parse(&text)
+               : NGX_HTTP_A2A_UNKNOWN;
+}
+
+
 static void
 ngx_http_a2a_openai_cost(ngx_http_a2a_answer_t *reply, json_t *object)
 {
-    json_t *cost;
+    json_t              *value;
+    ngx_http_a2a_money_t cost, upstream;
 
-    cost = json_object_get(object, "cost");
+    value = json_object_get(object, "cost");
+    if (value == NULL) {
+        return;
+    }
 
-    if (json_is_number(cost)) {
-        reply->cost = ngx_http_a2a_money_from(json_number_value(cost));
+    cost = ngx_http_a2a_openai_money(value);
+
+    /* with the account's own key for the provider, "cost" is only a fee */
+
+    if (json_is_true(json_object_get(object, "is_byok"))) {
+        upstream = ngx_http_a2a_openai_money(
+            json_object_get(json_object_get(object, "cost_details"),
+                            "upstream_inference_cost"));
+
+        cost = upstream < 0 ? upstream : upstream + ngx_max(cost, 0);
+    }
+
+    if (cost >= 0) {
+        reply->cost = cost;
+    }
+}
+
+
+/* each count goes by several names, of which a reply may use more than one */
+
+static void
+ngx_http_a2a_openai_cached(ngx_http_a2a_tokens_t *tokens, json_t *usage)
+{
+    json_t    *details;
+    int64_t    n, *count;
+    ngx_uint_t i;
+
+    static const struct {
+        const char *name;
+        ngx_uint_t  in_details;
+        ngx_uint_t  written;
+    } names[] = {
+        { "cached_tokens", 1, 0 },
+        { "cache_write_tokens", 1, 1 },
+        { "prompt_cache_hit_tokens", 0, 0 },
+        { "cache_read_input_tokens", 0, 0 },
+        { "cache_creation_input_tokens", 0, 1 },
+    };
+
+    details = json_object_get(usage, "prompt_tokens_details");
+
+    for (i = 0; i < sizeof(names) / sizeof(names[0]); i++) {
+        n = ngx_http_a2a_answer_count(names[i].in_details ? details : usage,
+                                      names[i].name);
+
+        count = names[i].written ? &tokens->cache_write : &tokens->cache_read;
+        *count = ngx_max(*count, n);
     }
 }
 
@@ -106,18 +187,24 @@ ngx_http_a2a_openai_usage(ngx_http_a2a_answer_t *reply, json_t *usage)
         output = ngx_max(output, total - input);
     }
 
-    /* no prompt has no tokens: zeros are what a server says for "not counted"
-     */
+    /* every prompt has tokens, so zeros mean that they were not counted */
 
     if (input > 0) {
-        reply->input_tokens = input;
+        reply->tokens.input = input;
     }
 
     if (output > 0 || (output == 0 && input > 0)) {
-        reply->output_tokens = output;
+        reply->tokens.output = output;
     }
 
-    ngx_http_a2a_openai_cost(reply, usage);
+    /* most have the three counts alone */
+
+    if (json_object_size(usage) > 3 || total < 0) {
+        reply->estimated = json_is_true(json_object_get(usage, "estimated"));
+
+        ngx_http_a2a_openai_cached(&reply->tokens, usage);
+        ngx_http_a2a_openai_cost(reply, usage);
+    }
 }
 
 
@@ -146,17 +233,51 @@ ngx_http_a2a_openai_tools(ngx_http_a2a_answer_t *reply, json_t *calls)
 }
 
 
-/* a whole message, or a delta of one */
+/* the items of "content" or "images" */
 
 static ngx_int_t
-ngx_http_a2a_openai_message(ngx_http_a2a_answer_t *reply, json_t *message)
+ngx_http_a2a_openai_parts(ngx_http_a2a_answer_t *reply, json_t *parts)
 {
     size_t  i;
+    json_t *part, *image;
+
+    for (i = 0; i < json_array_size(parts); i++) {
+        part = json_array_get(parts, i);
+        image = json_object_get(part, "image_url");
+
+        ngx_http_a2a_answer_unseen(
+            reply,
+            json_object_get(
+                json_array_get(json_object_get(part, "thinking"), 0), "text"));
+
+        if (ngx_http_a2a_answer_text(reply, json_object_get(part, "text"), 0)
+                != NGX_OK
+            || ngx_http_a2a_answer_image(
+                   reply, json_is_object(image) ? json_object_get(image, "url")
+                                                : image)
+                   != NGX_OK)
+        {
+            return NGX_ERROR;
+        }
+    }
+
+    return NGX_OK;
+}
+
+
+/* a message or a delta; a "recap" repeats the deltas, and may add to them */
+
+static ngx_int_t
+ngx_http_a2a_openai_message(ngx_http_a2a_answer_t *reply, json_t *message,
+                            ngx_uint_t recap)
+{
     json_t *content, *reasoning;
 
     content = json_object_get(message, "content");
 
-    if (ngx_http_a2a_answer_text(reply, content) != NGX_OK) {
+    if (ngx_http_a2a_answer_text(reply, content, recap ? reply->text_bytes : 0)
+        != NGX_OK)
+    {
         return NGX_ERROR;
     }
 
@@ -166,33 +287,69 @@ ngx_http_a2a_openai_message(ngx_http_a2a_answer_t *reply, json_t *message)
         return NGX_OK;
     }
 
-    for (i = 0; i < json_array_size(content); i++) {
-        if (ngx_http_a2a_answer_text(
-                reply, json_object_get(json_array_get(content, i), "text"))
-            != NGX_OK)
-        {
-            return NGX_ERROR;
-        }
+    if (!recap) {
+        reasoning = ngx_http_a2a_json_get(message, "reasoning");
+
+        ngx_http_a2a_answer_unseen(
+            reply, reasoning ? reasoning
+                             : json_object_get(message, "reasoning_content"));
     }
 
-    reasoning = ngx_http_a2a_json_get(message, "reasoning");
+    if (!(recap && reply->refusal.str.len)) {
+        ngx_http_a2a_answer_refusal(reply, json_object_get(message, "refusal"));
+    }
 
-    ngx_http_a2a_answer_unseen(
-        reply,
-        reasoning ? reasoning : json_object_get(message, "reasoning_content"));
-
-    if (ngx_http_a2a_answer_text(reply, json_object_get(message, "refusal"))
-        != NGX_OK)
+    if (!(recap && (reply->text_bytes || reply->images))
+        && ngx_http_a2a_openai_parts(reply, content) != NGX_OK)
     {
         return NGX_ERROR;
     }
 
-    return ngx_http_a2a_openai_tools(reply,
-                                     json_object_get(message, "tool_calls"));
+    if (!(recap && reply->images)
+        && ngx_http_a2a_openai_parts(reply, json_object_get(message, "images"))
+               != NGX_OK)
+    {
+        return NGX_ERROR;
+    }
+
+    return recap && reply->tool_calls
+               ? NGX_OK
+               : ngx_http_a2a_openai_tools(
+                   reply, json_object_get(message, "tool_calls"));
 }
 
 
-/* what OpenRouter, Groq and gateways add; returns Groq's error, if any */
+/* NGX_DECLINED if it has neither a message nor an end */
+
+static ngx_int_t
+ngx_http_a2a_openai_choice(ngx_http_a2a_answer_t *reply, json_t *choice)
+{
+    json_t *delta, *message;
+
+    ngx_http_a2a_answer_name(reply, &reply->finish_reason,
+                             json_object_get(choice, "finish_reason"));
+
+    delta = json_object_get(choice, "delta");
+    message = json_object_get(choice, "message");
+
+    if (json_is_object(delta)) {
+        reply->deltas = 1;
+
+        if (ngx_http_a2a_openai_message(reply, delta, 0) != NGX_OK) {
+            return NGX_ERROR;
+        }
+    }
+
+    if (json_is_object(message)) {
+        return ngx_http_a2a_openai_message(reply, message, reply->deltas);
+    }
+
+    return json_is_object(delta) || reply->finish_reason.len ? NGX_OK
+                                                             : NGX_DECLINED;
+}
+
+
+/* what OpenRouter, Groq and gateways add; returns Groq's object, if any */
 
 static json_t *
 ngx_http_a2a_openai_extras(ngx_http_a2a_answer_t *reply, json_t *root)
@@ -216,49 +373,49 @@ ngx_http_a2a_openai_extras(ngx_http_a2a_answer_t *reply, json_t *root)
 
     ngx_http_a2a_openai_usage(reply, json_object_get(groq, "usage"));
 
-    return ngx_http_a2a_json_get(groq, "error");
+    return groq;
 }
 
 
 ngx_int_t
 ngx_http_a2a_openai_read(ngx_http_a2a_answer_t *reply, json_t *root)
 {
-    json_t *choice, *message, *error, *other;
+    json_t   *groq, *choice;
+    ngx_int_t rc;
+    ngx_str_t object;
 
-    ngx_http_a2a_answer_name(reply, &reply->model,
-                             json_object_get(root, "model"));
-
-    other = ngx_http_a2a_openai_extras(reply, root);
+    groq = ngx_http_a2a_openai_extras(reply, root);
     ngx_http_a2a_openai_usage(reply, json_object_get(root, "usage"));
 
     choice = json_array_get(json_object_get(root, "choices"), 0);
 
-    error = ngx_http_a2a_json_get(root, "error");
-
-    if (error == NULL) {
-        error = other ? other : ngx_http_a2a_json_get(choice, "error");
+    if (ngx_http_a2a_json_get(root, "error")
+        || (choice == NULL
+            && ngx_http_a2a_json_text(json_object_get(root, "object"), &object)
+            && ngx_http_a2a_is(&object, "error")))
+    {
+        return ngx_http_a2a_answer_error(reply, root);
     }
 
-    if (error) {
-        return ngx_http_a2a_answer_error(reply, error);
+    if (ngx_http_a2a_json_get(groq, "error")) {
+        return ngx_http_a2a_answer_error(reply, groq);
     }
 
-    ngx_http_a2a_answer_name(reply, &reply->finish_reason,
-                             json_object_get(choice, "finish_reason"));
-
-    if (ngx_http_a2a_is(&reply->finish_reason, "error")) {
-        return ngx_http_a2a_answer_error(reply, NULL);
+    if (ngx_http_a2a_json_get(choice, "error")) {
+        return ngx_http_a2a_answer_error(reply, choice);
     }
 
-    message = ngx_http_a2a_json_get(choice, "delta");
+    rc = ngx_http_a2a_openai_choice(reply, choice);
 
-    if (message == NULL) {
-        message = json_object_get(choice, "message");
+    /* a chunk that only keeps the stream alive may name a stand-in */
+
+    if (reply->model.len == 0
+        && (!reply->streamed || ngx_http_a2a_answer_progress(reply)
+            || reply->finish_reason.len))
+    {
+        ngx_http_a2a_answer_name(reply, &reply->model,
+                                 json_object_get(root, "model"));
     }
 
-    if (!json_is_object(message)) {
-        return NGX_DECLINED;
-    }
-
-    return ngx_http_a2a_openai_message(reply, message);
+    return rc;
 }

@@ -1,13 +1,116 @@
 
-/* Whose fault a failed answer is, which decides what is held back for it. */
+/*
+ * Whose fault an answer is, which decides what is held back for it.  The status
+ * decides; codes and wording only refine that.
+ */
 
 
 #include "route/ngx_http_a2a_route.h"
 
 
-#define ngx_http_a2a_error_is(answer, word)                                    \
-    (ngx_http_a2a_is(&(answer)->error_type, word)                              \
-     || ngx_http_a2a_is(&(answer)->error_code, word))
+/* a prompt of more tokens may be more than a model of unknown size can take */
+#define NGX_HTTP_A2A_LONG_PROMPT 8192
+
+
+typedef struct {
+    const char *text;
+    ngx_uint_t  outcome;
+} ngx_http_a2a_sign_t;
+
+
+/* clang-format off */
+
+/* pieces of an error's codes, which never quote the caller */
+static const ngx_http_a2a_sign_t ngx_http_a2a_code_signs[] = {
+    { "content_filter",       NGX_HTTP_A2A_OUTCOME_REFUSED },
+    { "_policy",              NGX_HTTP_A2A_OUTCOME_REFUSED },
+    { "refusal",              NGX_HTTP_A2A_OUTCOME_REFUSED },
+    { "moderation",           NGX_HTTP_A2A_OUTCOME_REFUSED },
+    { "insufficient_quota",   NGX_HTTP_A2A_OUTCOME_NO_CREDIT },
+    { "budget_exceeded",      NGX_HTTP_A2A_OUTCOME_NO_CREDIT },
+    { "credit_balance",       NGX_HTTP_A2A_OUTCOME_NO_CREDIT },
+    { "spend_limit",          NGX_HTTP_A2A_OUTCOME_NO_CREDIT },
+    { "usage_limit",          NGX_HTTP_A2A_OUTCOME_NO_CREDIT },
+    { "billing",              NGX_HTTP_A2A_OUTCOME_NO_CREDIT },
+    { "blocked_api_access",   NGX_HTTP_A2A_OUTCOME_NO_CREDIT },
+    { "model_not_found",      NGX_HTTP_A2A_OUTCOME_NO_MODEL },
+    { "model_decommissioned", NGX_HTTP_A2A_OUTCOME_NO_MODEL },
+    { "invalid_model",        NGX_HTTP_A2A_OUTCOME_NO_MODEL },
+    { "api_key",              NGX_HTTP_A2A_OUTCOME_ERROR },
+    { "unsupported_country",  NGX_HTTP_A2A_OUTCOME_ERROR },
+    { "failed_precondition",  NGX_HTTP_A2A_OUTCOME_ERROR },
+    { "context_length",       NGX_HTTP_A2A_OUTCOME_CALLER_ERROR },
+    { "context_size",         NGX_HTTP_A2A_OUTCOME_CALLER_ERROR },
+    { NULL, 0 }
+};
+
+
+/*
+ * Beginnings of messages.  Further on a message may quote the caller, who
+ * could then have a model held back from everyone.
+ */
+static const ngx_http_a2a_sign_t ngx_http_a2a_message_signs[] = {
+    { "Invalid prompt: your prompt was flagged", NGX_HTTP_A2A_OUTCOME_REFUSED },
+    { "Output blocked by content filter",  NGX_HTTP_A2A_OUTCOME_REFUSED },
+    { "Content Exists Risk",               NGX_HTTP_A2A_OUTCOME_REFUSED },
+    { "This request requires more",        NGX_HTTP_A2A_OUTCOME_CALLER_ERROR },
+    { "Prompt tokens limit exceeded",      NGX_HTTP_A2A_OUTCOME_CALLER_ERROR },
+    { "Request too large",                 NGX_HTTP_A2A_OUTCOME_CALLER_ERROR },
+    { "Your credit balance is too low",    NGX_HTTP_A2A_OUTCOME_NO_CREDIT },
+    { "You have reached your specified",   NGX_HTTP_A2A_OUTCOME_NO_CREDIT },
+    { "Key limit exceeded",                NGX_HTTP_A2A_OUTCOME_NO_CREDIT },
+    { "Model Not Exist",                   NGX_HTTP_A2A_OUTCOME_NO_MODEL },
+    { "API key ",                          NGX_HTTP_A2A_OUTCOME_ERROR },
+    { "Please pass a valid API key",       NGX_HTTP_A2A_OUTCOME_ERROR },
+    { NULL, 0 }
+};
+
+
+/* pieces of finish reasons; any other reason is that of a whole answer */
+static const ngx_http_a2a_sign_t ngx_http_a2a_finish_signs[] = {
+    { "content_filter",     NGX_HTTP_A2A_OUTCOME_REFUSED },
+    { "refusal",            NGX_HTTP_A2A_OUTCOME_REFUSED },
+    { "safety",             NGX_HTTP_A2A_OUTCOME_REFUSED },
+    { "sensitive",          NGX_HTTP_A2A_OUTCOME_REFUSED },
+    { "guardrail",          NGX_HTTP_A2A_OUTCOME_REFUSED },
+    { "recitation",         NGX_HTTP_A2A_OUTCOME_REFUSED },
+    { "blocklist",          NGX_HTTP_A2A_OUTCOME_REFUSED },
+    { "prohibited_content", NGX_HTTP_A2A_OUTCOME_REFUSED },
+    { "spii",               NGX_HTTP_A2A_OUTCOME_REFUSED },
+    { "model_armor",        NGX_HTTP_A2A_OUTCOME_REFUSED },
+    { "malformed",          NGX_HTTP_A2A_OUTCOME_EMPTY },
+    { "error",              NGX_HTTP_A2A_OUTCOME_ERROR },
+    { "abort",              NGX_HTTP_A2A_OUTCOME_ERROR },
+    { "failed",             NGX_HTTP_A2A_OUTCOME_ERROR },
+    { "insufficient",       NGX_HTTP_A2A_OUTCOME_ERROR },
+    { NULL, 0 }
+};
+
+/* clang-format on */
+
+
+/* the outcome of the first sign that a text holds, or else success */
+
+static ngx_uint_t
+ngx_http_a2a_sign(const ngx_http_a2a_sign_t *sign, ngx_str_t *text,
+                  ngx_uint_t at_start)
+{
+    ngx_str_t s;
+
+    for (/* void */; sign->text; sign++) {
+        s = *text;
+
+        if (at_start) {
+            s.len = ngx_min(s.len, ngx_strlen(sign->text));
+        }
+
+        if (ngx_http_a2a_contains(&s, sign->text)) {
+            return sign->outcome;
+        }
+    }
+
+    return NGX_HTTP_A2A_OUTCOME_SUCCESS;
+}
 
 
 /* an error inside a 200 is judged by the status that it names or implies */
@@ -19,43 +122,147 @@ ngx_http_a2a_answer_status(ngx_http_a2a_answer_t *answer)
         return answer->status;
     }
 
-    if (answer->error_status) {
-        return answer->error_status;
+    if (answer->error.status) {
+        return answer->error.status;
     }
 
-    if (ngx_http_a2a_error_is(answer, "rate_limit_error")
-        || ngx_http_a2a_error_is(answer, "rate_limit_exceeded"))
-    {
+    if (ngx_http_a2a_contains(&answer->error.codes, "rate_limit")) {
         return NGX_HTTP_TOO_MANY_REQUESTS;
     }
 
-    return ngx_http_a2a_error_is(answer, "invalid_request_error")
+    if (ngx_http_a2a_contains(&answer->error.codes, "overloaded")) {
+        return NGX_HTTP_SERVICE_UNAVAILABLE;
+    }
+
+    return ngx_http_a2a_contains(&answer->error.codes, "invalid_request")
                ? NGX_HTTP_BAD_REQUEST
                : NGX_HTTP_BAD_GATEWAY;
 }
 
 
-/*
- * Messages are matched only at their start: further on they may quote the
- * caller, who could then have a provider held back from everyone.
- */
+static ngx_uint_t
+ngx_http_a2a_status_outcome(ngx_uint_t status)
+{
+    switch (status) {
+
+    case NGX_HTTP_UNAUTHORIZED:
+    case NGX_HTTP_NOT_ALLOWED:
+    case 407:
+    case NGX_HTTP_CONFLICT:
+        return NGX_HTTP_A2A_OUTCOME_ERROR;
+
+    case 402:
+        return NGX_HTTP_A2A_OUTCOME_NO_CREDIT;
+
+    case NGX_HTTP_FORBIDDEN:
+    case NGX_HTTP_NOT_FOUND:
+    case 410:
+        return NGX_HTTP_A2A_OUTCOME_NO_MODEL;
+
+    case NGX_HTTP_REQUEST_TIME_OUT:
+    case NGX_HTTP_GATEWAY_TIME_OUT:
+    case 524: /* Cloudflare's */
+        return NGX_HTTP_A2A_OUTCOME_TIMEOUT;
+
+    case NGX_HTTP_TOO_MANY_REQUESTS:
+    case 498: /* Groq's flex tier is full */
+        return NGX_HTTP_A2A_OUTCOME_RATE_LIMITED;
+
+    default:
+        return status / 100 == 4 ? NGX_HTTP_A2A_OUTCOME_CALLER_ERROR
+                                 : NGX_HTTP_A2A_OUTCOME_ERROR;
+    }
+}
+
+
+static ngx_uint_t
+ngx_http_a2a_error_outcome(ngx_http_a2a_answer_t *answer, ngx_uint_t status)
+{
+    ngx_uint_t                outcome;
+    ngx_http_a2a_api_error_t *error = &answer->error;
+
+    outcome = ngx_http_a2a_sign(ngx_http_a2a_message_signs, &error->message, 1);
+
+    if (outcome == NGX_HTTP_A2A_OUTCOME_SUCCESS) {
+        outcome = ngx_http_a2a_sign(ngx_http_a2a_code_signs, &error->codes, 0);
+    }
+
+    if (outcome != NGX_HTTP_A2A_OUTCOME_SUCCESS) {
+        return outcome;
+    }
+
+    /* whoever is quoted here can only have their own request refused */
+
+    if (status == NGX_HTTP_FORBIDDEN
+        && (ngx_http_a2a_contains(&error->message, "requires moderation")
+            || ngx_http_a2a_contains(&error->message, "was flagged")))
+    {
+        return NGX_HTTP_A2A_OUTCOME_REFUSED;
+    }
+
+    return ngx_http_a2a_status_outcome(status);
+}
+
+
+static ngx_uint_t
+ngx_http_a2a_finished_outcome(ngx_http_a2a_answer_t *answer)
+{
+    ngx_uint_t outcome;
+
+    if (answer->refusal.str.len) {
+        return NGX_HTTP_A2A_OUTCOME_REFUSED;
+    }
+
+    if (!ngx_http_a2a_is(&answer->finish_reason, "stop")) {
+        outcome = ngx_http_a2a_sign(ngx_http_a2a_finish_signs,
+                                    &answer->finish_reason, 0);
+
+        if (outcome != NGX_HTTP_A2A_OUTCOME_SUCCESS) {
+            return outcome;
+        }
+    }
+
+    if (answer->visible || answer->tool_calls || answer->images) {
+        return NGX_HTTP_A2A_OUTCOME_SUCCESS;
+    }
+
+    /* white space is an answer only if the model meant to end there */
+
+    return answer->text_bytes
+                   && !ngx_http_a2a_contains(&answer->finish_reason, "length")
+                   && !ngx_http_a2a_is(&answer->finish_reason, "max_tokens")
+               ? NGX_HTTP_A2A_OUTCOME_SUCCESS
+               : NGX_HTTP_A2A_OUTCOME_EMPTY;
+}
+
 
 ngx_uint_t
 ngx_http_a2a_answer_outcome(ngx_http_a2a_answer_t *answer,
                             ngx_http_a2a_model_t *model, ngx_uint_t callers_key)
 {
-    ngx_uint_t status;
+    ngx_uint_t status, outcome;
+
+    if (!answer->failed) {
+        return ngx_http_a2a_finished_outcome(answer);
+    }
+
+    if (answer->no_memory) {
+        return NGX_HTTP_A2A_OUTCOME_INTERNAL;
+    }
 
     /* any caller can ask for more than we keep */
+
     if (answer->oversized) {
         return NGX_HTTP_A2A_OUTCOME_CALLER_ERROR;
     }
 
     status = ngx_http_a2a_answer_status(answer);
+    outcome = ngx_http_a2a_error_outcome(answer, status);
 
-    if (status == NGX_HTTP_REQUEST_TIME_OUT
-        || status == NGX_HTTP_GATEWAY_TIME_OUT) {
-        return NGX_HTTP_A2A_OUTCOME_TIMEOUT;
+    if (outcome == NGX_HTTP_A2A_OUTCOME_REFUSED
+        || outcome == NGX_HTTP_A2A_OUTCOME_TIMEOUT)
+    {
+        return outcome;
     }
 
     if (callers_key) {
@@ -63,48 +270,80 @@ ngx_http_a2a_answer_outcome(ngx_http_a2a_answer_t *answer,
                                  : NGX_HTTP_A2A_OUTCOME_ERROR;
     }
 
-    /* OpenRouter's 402 and OpenAI's 429 for a request that asks too much */
-    if (ngx_http_a2a_starts(&answer->error, "This request requires more")
-        || ngx_http_a2a_starts(&answer->error, "Request too large"))
+    return outcome == NGX_HTTP_A2A_OUTCOME_NO_MODEL && !model->configured
+               ? NGX_HTTP_A2A_OUTCOME_CALLER_ERROR
+               : outcome;
+}
+
+
+/* whether the turns alternate from the user to the user, as templates demand */
+
+static ngx_uint_t
+ngx_http_a2a_turns_alternate(ngx_http_a2a_chat_t *chat)
+{
+    ngx_uint_t              i, turns, agent;
+    ngx_http_a2a_message_t *message;
+
+    turns = 0;
+
+    for (i = 0; i < chat->nmessages; i++) {
+        message = &chat->messages[i];
+
+        if (ngx_http_a2a_is_system(message)) {
+            continue;
+        }
+
+        agent = ngx_http_a2a_is_assistant(message);
+
+        if (agent != turns++ % 2
+            || (chat->input->legacy && message->metadata.len)
+            || !(agent || message->chat_role.len == 0
+                 || ngx_http_a2a_is(&message->chat_role, "user")))
+        {
+            return 0;
+        }
+    }
+
+    return turns % 2;
+}
+
+
+/*
+ * Servers answer input that they cannot take with 403, 404, 500 or 502 as well.
+ * So these count only against a request that any chat model should accept.
+ */
+
+ngx_uint_t
+ngx_http_a2a_excused(ngx_http_a2a_route_t *route, ngx_http_a2a_answer_t *answer)
+{
+    ngx_uint_t            status, unusual;
+    ngx_http_a2a_chat_t  *chat = &route->chat;
+    ngx_http_a2a_model_t *model = route->called->model;
+
+    status = ngx_http_a2a_answer_status(answer);
+
+    if (answer->fault
+        || (status != NGX_HTTP_FORBIDDEN && status != NGX_HTTP_NOT_FOUND
+            && status != NGX_HTTP_INTERNAL_SERVER_ERROR
+            && status != NGX_HTTP_NOT_IMPLEMENTED
+            && status != NGX_HTTP_BAD_GATEWAY))
     {
-        return NGX_HTTP_A2A_OUTCOME_CALLER_ERROR;
+        return 0;
     }
 
-    if (status == 402 || ngx_http_a2a_error_is(answer, "insufficient_quota")
-        || ngx_http_a2a_error_is(answer, "budget_exceeded")
-        || ngx_http_a2a_starts(&answer->error,
-                               "Your credit balance is too low"))
-    {
-        return NGX_HTTP_A2A_OUTCOME_NO_CREDIT;
-    }
+    unusual = ngx_http_a2a_bit(TOOLS) | ngx_http_a2a_bit(TOOL_CHOICE)
+              | ngx_http_a2a_bit(RESPONSE_FORMAT) | ngx_http_a2a_bit(LOGIT_BIAS)
+              | ngx_http_a2a_bit(REASONING_EFFORT) | ngx_http_a2a_bit(STOP)
+              | ngx_http_a2a_bit(TOP_K) | ngx_http_a2a_bit(SEED);
 
-    switch (status) {
-
-    case NGX_HTTP_BAD_REQUEST:
-        /* Gemini's answer to a bad key */
-        return ngx_http_a2a_starts(&answer->error, "API key ")
-                   ? NGX_HTTP_A2A_OUTCOME_ERROR
-                   : NGX_HTTP_A2A_OUTCOME_CALLER_ERROR;
-
-    case NGX_HTTP_REQUEST_ENTITY_TOO_LARGE:
-    case 422:
-        return NGX_HTTP_A2A_OUTCOME_CALLER_ERROR;
-
-    case NGX_HTTP_FORBIDDEN:
-    case NGX_HTTP_NOT_FOUND:
-        /* a name that is not configured is the caller's, as is flagged text */
-        return !model->configured
-                       || (answer->error.len
-                           && ngx_strnstr(answer->error.data, "moderation",
-                                          answer->error.len))
-                   ? NGX_HTTP_A2A_OUTCOME_CALLER_ERROR
-                   : NGX_HTTP_A2A_OUTCOME_NO_MODEL;
-
-    case NGX_HTTP_TOO_MANY_REQUESTS:
-    case 498: /* Groq's flex tier is full */
-        return NGX_HTTP_A2A_OUTCOME_RATE_LIMITED;
-
-    default:
-        return NGX_HTTP_A2A_OUTCOME_ERROR;
-    }
+    return route->plan.images
+           || (route->plan.earlier_images
+               && !(chat->omitted & ngx_http_a2a_bit(EARLIER_IMAGES)))
+           || (ngx_http_a2a_chat_members(chat, model->provider->api) & unusual)
+           || route->plan.input_tokens + chat->max_tokens
+                  > (model->context > 0 ? model->context / 2
+                                        : NGX_HTTP_A2A_LONG_PROMPT)
+           || !ngx_http_a2a_turns_alternate(chat)
+           || (route->callers_name && !model->configured
+               && !ngx_http_a2a_has_answered(model));
 }

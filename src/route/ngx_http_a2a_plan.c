@@ -140,6 +140,24 @@ ngx_http_a2a_plan_lacks(ngx_http_a2a_route_t *route,
 }
 
 
+ngx_uint_t
+ngx_http_a2a_plan_omits(ngx_http_a2a_route_t *route,
+                        ngx_http_a2a_model_t *model)
+{
+    ngx_uint_t omitted;
+
+    omitted = ngx_http_a2a_unsupported(model);
+
+    if (route->plan.earlier_images && model->capabilities
+        && !ngx_http_a2a_model_can(model, &ngx_http_a2a_images))
+    {
+        omitted |= ngx_http_a2a_bit(EARLIER_IMAGES);
+    }
+
+    return omitted;
+}
+
+
 /* dollars for a million tokens in this chat's mix; negative if unknown */
 
 static double
@@ -235,8 +253,10 @@ ngx_http_a2a_plan_score(ngx_http_a2a_route_t *route)
                              * (fastest + NGX_HTTP_A2A_SMALL_LATENCY)
                              / (s->latency + NGX_HTTP_A2A_SMALL_LATENCY);
 
-        c->doubtful = c->model->capabilities == NULL
-                      && (plan->images || route->chat.tools);
+        c->doubtful =
+            (plan->images + plan->earlier_images
+             && !ngx_http_a2a_model_can(c->model, &ngx_http_a2a_images))
+            || (route->chat.tools && c->model->capabilities == NULL);
     }
 
     return NGX_OK;
@@ -347,43 +367,32 @@ ngx_http_a2a_compare_candidates(const void *one, const void *two)
 }
 
 
-static ngx_uint_t
-ngx_http_a2a_chat_images(ngx_http_a2a_chat_t *chat)
+static void
+ngx_http_a2a_plan_images(ngx_http_a2a_plan_t *plan, ngx_http_a2a_chat_t *chat)
 {
-    ngx_uint_t i, k, n;
+    ngx_uint_t i, k, *count;
 
-    n = 0;
+    plan->images = 0;
+    plan->earlier_images = 0;
 
     for (i = 0; i < chat->nmessages; i++) {
+        count = i - chat->first_earlier < chat->nearlier ? &plan->earlier_images
+                                                         : &plan->images;
+
         for (k = 0; k < chat->messages[i].nparts; k++) {
-            n += ngx_http_a2a_is_file(&chat->messages[i].parts[k]);
+            *count += ngx_http_a2a_is_file(&chat->messages[i].parts[k]);
         }
     }
-
-    return n;
 }
 
 
-/* drops the oldest turns of a conversation that no candidate has room for */
-
-static void
-ngx_http_a2a_plan_forget(ngx_http_a2a_plan_t *plan, ngx_http_a2a_chat_t *chat)
+void
+ngx_http_a2a_plan_forget(ngx_http_a2a_plan_t *plan, ngx_http_a2a_chat_t *chat,
+                         int64_t room)
 {
-    int64_t                 room;
-    ngx_uint_t              i, n;
+    ngx_uint_t              n;
     ngx_http_a2a_message_t *earlier;
 
-    room = 0;
-
-    for (i = 0; i < plan->ncandidates; i++) {
-        if (plan->candidates[i].model->context < 0) {
-            return;
-        }
-
-        room = ngx_max(room, plan->candidates[i].model->context);
-    }
-
-    room -= ngx_http_a2a_expected_output(chat);
     earlier = chat->messages + chat->first_earlier;
 
     for (n = 0; n < chat->nearlier; n++) {
@@ -401,6 +410,30 @@ ngx_http_a2a_plan_forget(ngx_http_a2a_plan_t *plan, ngx_http_a2a_chat_t *chat)
     ngx_memmove(earlier, earlier + n,
                 (chat->nmessages - chat->first_earlier)
                     * sizeof(ngx_http_a2a_message_t));
+
+    ngx_http_a2a_plan_images(plan, chat);
+}
+
+
+/* the largest context among the candidates, as far as that is known */
+
+static int64_t
+ngx_http_a2a_plan_context(ngx_http_a2a_plan_t *plan)
+{
+    int64_t    context;
+    ngx_uint_t i;
+
+    context = 0;
+
+    for (i = 0; i < plan->ncandidates; i++) {
+        if (plan->candidates[i].model->context < 0) {
+            return INT64_MAX;
+        }
+
+        context = ngx_max(context, plan->candidates[i].model->context);
+    }
+
+    return context;
 }
 
 
@@ -464,10 +497,14 @@ ngx_http_a2a_plan(ngx_http_a2a_route_t *route)
     }
 
     if (route->chat.nearlier) {
-        ngx_http_a2a_plan_forget(plan, &route->chat);
-    }
+        ngx_http_a2a_plan_forget(
+            plan, &route->chat,
+            ngx_http_a2a_plan_context(plan)
+                - ngx_http_a2a_expected_output(&route->chat));
 
-    plan->images = ngx_http_a2a_chat_images(&route->chat);
+    } else {
+        ngx_http_a2a_plan_images(plan, &route->chat);
+    }
 
     if (plan->members == NULL || plan->ncandidates == 0) {
         return NGX_OK;

@@ -3,6 +3,7 @@
 
 
 #include "route/ngx_http_a2a_provider.h"
+#include "base/ngx_http_a2a_host.h"
 
 
 /* the most that Anthropic charges for an image; others mostly charge less */
@@ -119,12 +120,15 @@ ngx_http_a2a_model_init(ngx_http_a2a_model_t    *model,
     model->provider = provider;
     model->id = *id;
     model->name = *name;
-    model->input_price = provider->free ? 0 : NGX_HTTP_A2A_UNKNOWN;
-    model->output_price = model->input_price;
+    model->input_price = provider->input_price;
+    model->output_price = provider->output_price;
+    model->cache_read_price = NGX_HTTP_A2A_UNKNOWN;
+    model->cache_write_price = NGX_HTTP_A2A_UNKNOWN;
     model->context = NGX_HTTP_A2A_UNKNOWN;
     model->capabilities = NULL;
     model->configured = 0;
     model->state = NULL;
+    model->key = ngx_http_a2a_tally_key("model", &provider->name, id);
 }
 
 
@@ -161,7 +165,18 @@ ngx_http_a2a_provider_auth(ngx_http_a2a_provider_t *provider)
         return "none";
     }
 
-    return provider->api == NGX_HTTP_A2A_API_ANTHROPIC ? "x-api-key" : "bearer";
+    return provider->key_header.len ? (char *) provider->key_header.data
+                                    : "bearer";
+}
+
+
+ngx_uint_t
+ngx_http_a2a_passes_key(ngx_http_a2a_provider_t *provider,
+                        ngx_http_a2a_caller_t   *caller)
+{
+    return provider->takes_callers_key && caller->bearer.len
+           && (provider->takes_login_token
+               || !ngx_http_a2a_starts(&caller->owner, "identity:"));
 }
 
 
@@ -169,8 +184,8 @@ ngx_str_t *
 ngx_http_a2a_provider_key(ngx_http_a2a_provider_t *provider,
                           ngx_http_a2a_caller_t   *caller)
 {
-    return provider->takes_callers_key && caller->bearer.len ? &caller->bearer
-                                                             : &provider->key;
+    return ngx_http_a2a_passes_key(provider, caller) ? &caller->bearer
+                                                     : &provider->key;
 }
 
 
@@ -181,10 +196,11 @@ ngx_http_a2a_provider_call(ngx_pool_t *owner, ngx_http_a2a_provider_t *provider,
                            ngx_http_a2a_origin_t *origin)
 {
     u_char              *p;
-    const char          *key_header;
+    ngx_int_t            rc;
     ngx_http_a2a_call_t *call;
 
     static ngx_str_t version = ngx_string("2023-06-01");
+    static ngx_str_t yes = ngx_string("true");
 
     call = ngx_http_a2a_call(owner, target, origin);
     if (call == NULL) {
@@ -207,20 +223,22 @@ ngx_http_a2a_provider_call(ngx_pool_t *owner, ngx_http_a2a_provider_t *provider,
             ngx_sprintf(p, "%V%s", &provider->version_path, path) - p;
     }
 
-    key_header = NULL;
+    rc = NGX_OK;
 
     if (provider->api == NGX_HTTP_A2A_API_ANTHROPIC) {
-        key_header = "x-api-key";
+        rc = ngx_http_a2a_call_header(call, "anthropic-version", &version);
 
-        if (ngx_http_a2a_call_header(call, "anthropic-version", &version)
-            != NGX_OK) {
-            goto failed;
-        }
+    } else if (!ngx_http_a2a_passes_key(provider, caller)) {
+
+        /* OmniRoute remembers by key, and would mix the callers who share it */
+
+        rc = ngx_http_a2a_call_header(call, "x-omniroute-no-memory", &yes);
     }
 
-    if (ngx_http_a2a_call_key(call, key_header,
-                              ngx_http_a2a_provider_key(provider, caller))
-        == NGX_OK)
+    if (rc == NGX_OK
+        && ngx_http_a2a_call_key(call, (char *) provider->key_header.data,
+                                 ngx_http_a2a_provider_key(provider, caller))
+               == NGX_OK)
     {
         return call;
     }
@@ -343,23 +361,49 @@ ngx_http_a2a_message_tokens(ngx_http_a2a_message_t *messages, ngx_uint_t n)
 
 
 ngx_http_a2a_money_t
-ngx_http_a2a_model_cost(ngx_http_a2a_model_t *model, int64_t input_tokens,
-                        int64_t output_tokens)
+ngx_http_a2a_tokens_cost(ngx_http_a2a_model_t  *model,
+                         ngx_http_a2a_tokens_t *tokens)
 {
-    int64_t in, out, whole, rest;
+    int64_t    input, whole, rest, n[4], price[4];
+    ngx_uint_t i;
 
     if (model->input_price < 0 || model->output_price < 0) {
         return NGX_HTTP_A2A_UNKNOWN;
     }
 
-    in = ngx_min(input_tokens, NGX_HTTP_A2A_MAX_TOKENS);
-    out = ngx_min(output_tokens, NGX_HTTP_A2A_MAX_TOKENS);
+    input = ngx_min(tokens->input, NGX_HTTP_A2A_MAX_TOKENS);
 
-    whole =
-        model->input_price / 1000000 * in + model->output_price / 1000000 * out;
+    n[0] = ngx_min(tokens->cache_read, input);
+    n[1] = ngx_min(tokens->cache_write, input - n[0]);
+    n[2] = input - n[0] - n[1];
+    n[3] = ngx_min(tokens->output, NGX_HTTP_A2A_MAX_TOKENS);
 
-    rest =
-        model->input_price % 1000000 * in + model->output_price % 1000000 * out;
+    price[0] = model->cache_read_price;
+    price[1] = model->cache_write_price;
+    price[2] = model->input_price;
+    price[3] = model->output_price;
+
+    whole = 0;
+    rest = 0;
+
+    for (i = 0; i < 4; i++) {
+        if (price[i] < 0) {
+            price[i] = model->input_price;
+        }
+
+        whole += price[i] / 1000000 * n[i];
+        rest += price[i] % 1000000 * n[i];
+    }
 
     return whole + (rest + 500000) / 1000000;
+}
+
+
+ngx_http_a2a_money_t
+ngx_http_a2a_model_cost(ngx_http_a2a_model_t *model, int64_t input_tokens,
+                        int64_t output_tokens)
+{
+    ngx_http_a2a_tokens_t tokens = { input_tokens, output_tokens, 0, 0 };
+
+    return ngx_http_a2a_tokens_cost(model, &tokens);
 }

@@ -14,6 +14,9 @@
 #include "call/ngx_http_a2a_call.h"
 
 
+/* of a model, and of the other names in requests and replies */
+#define NGX_HTTP_A2A_NAME_MAX 256
+
 /* "quota" lines in one provider */
 #define NGX_HTTP_A2A_MAX_QUOTAS 4
 
@@ -28,6 +31,7 @@
 /* host cells, defined in ngx_http_a2a_health_state.h */
 typedef struct ngx_http_a2a_provider_state_s ngx_http_a2a_provider_state_t;
 typedef struct ngx_http_a2a_model_state_s    ngx_http_a2a_model_state_t;
+typedef struct ngx_http_a2a_unlisted_s       ngx_http_a2a_unlisted_t;
 
 
 typedef enum {
@@ -48,11 +52,16 @@ struct ngx_http_a2a_provider_s {
     ngx_http_a2a_target_t *target;
     ngx_http_a2a_target_t *reports; /* a gateway's own API, or NULL */
     ngx_str_t              key;
-    ngx_uint_t             api;
-    ngx_str_t              version_path; /* "/v1" if the target lacks it */
-    ngx_str_t              max_tokens_field;
+    ngx_str_t  key_header; /* terminated; empty: "Authorization: Bearer" */
+    ngx_uint_t api;
+    ngx_str_t  version_path; /* "/v1" if the target lacks it */
+    ngx_str_t  max_tokens_field;
 
     ngx_array_t models; /* ngx_http_a2a_model_t * */
+
+    /* of the models that have no line: a gateway's, or 0 if it is free */
+    ngx_http_a2a_money_t input_price;
+    ngx_http_a2a_money_t output_price;
 
     ngx_http_a2a_quota_rule_t quotas[NGX_HTTP_A2A_MAX_QUOTAS];
     ngx_uint_t                nquotas;
@@ -63,11 +72,13 @@ struct ngx_http_a2a_provider_s {
     ngx_msec_t lockout;
 
     ngx_http_a2a_provider_state_t *state;
+    ngx_http_a2a_unlisted_t       *unlisted; /* with "any_model" */
     uint64_t                       in_flight_key;
     uint64_t                       probe_key;
 
     unsigned gateway:1;
     unsigned takes_callers_key:1;
+    unsigned takes_login_token:1; /* an identity's too */
     unsigned free:1;
     unsigned any_model:1; /* it has no "model" line, so takes every id */
 };
@@ -78,10 +89,11 @@ typedef struct {
     ngx_str_t                id;   /* as the provider knows it */
     ngx_str_t                name; /* as callers do: PROVIDER/ID */
 
-    /* for a million tokens, or NGX_HTTP_A2A_UNKNOWN; 0 if the provider is free
-     */
+    /* for a million tokens, or NGX_HTTP_A2A_UNKNOWN */
     ngx_http_a2a_money_t input_price;
     ngx_http_a2a_money_t output_price;
+    ngx_http_a2a_money_t cache_read_price; /* unknown: as other input */
+    ngx_http_a2a_money_t cache_write_price;
 
     int64_t context; /* tokens, or NGX_HTTP_A2A_UNKNOWN */
 
@@ -91,7 +103,17 @@ typedef struct {
     ngx_uint_t configured; /* 0: a name that only a caller gave */
 
     ngx_http_a2a_model_state_t *state; /* NULL unless it is configured */
+    uint64_t                    key;   /* finds the state of any other */
 } ngx_http_a2a_model_t;
+
+
+/* the cached ones are part of the input */
+typedef struct {
+    int64_t input;
+    int64_t output;
+    int64_t cache_read;
+    int64_t cache_write;
+} ngx_http_a2a_tokens_t;
 
 
 typedef enum {
@@ -191,8 +213,12 @@ ngx_uint_t ngx_http_a2a_permits_provider(ngx_http_a2a_agent_t    *agent,
                                          ngx_http_a2a_provider_t *provider);
 
 
-/* "caller", "bearer", "x-api-key" or "none" */
+/* "caller", "bearer", "none" or the name of the key's header */
 const char *ngx_http_a2a_provider_auth(ngx_http_a2a_provider_t *provider);
+
+/* whether a call for this caller carries the caller's own credential */
+ngx_uint_t ngx_http_a2a_passes_key(ngx_http_a2a_provider_t *provider,
+                                   ngx_http_a2a_caller_t   *caller);
 
 /* the key that a call for this caller carries; it may be empty */
 ngx_str_t *ngx_http_a2a_provider_key(ngx_http_a2a_provider_t *provider,
@@ -222,7 +248,9 @@ int64_t ngx_http_a2a_text_tokens(const ngx_str_t *text);
 int64_t ngx_http_a2a_message_tokens(ngx_http_a2a_message_t *messages,
                                     ngx_uint_t              n);
 
-/* NGX_HTTP_A2A_UNKNOWN if the model lacks a price */
+/* both give NGX_HTTP_A2A_UNKNOWN if the model lacks a price */
+ngx_http_a2a_money_t ngx_http_a2a_tokens_cost(ngx_http_a2a_model_t  *model,
+                                              ngx_http_a2a_tokens_t *tokens);
 ngx_http_a2a_money_t ngx_http_a2a_model_cost(ngx_http_a2a_model_t *model,
                                              int64_t               input_tokens,
                                              int64_t output_tokens);
@@ -246,6 +274,47 @@ ngx_http_a2a_take_prefix(ngx_str_t *name, const char *word, size_t len)
     name->len -= len;
 
     return 1;
+}
+
+
+static ngx_inline ngx_uint_t
+ngx_http_a2a_is_blank(ngx_str_t *text)
+{
+    size_t i;
+
+    for (i = 0; i < text->len && text->data[i] <= ' '; i++) {
+        /* void */
+    }
+
+    return i == text->len;
+}
+
+
+/* whether a text holds a word, in any case */
+
+static ngx_inline ngx_uint_t
+ngx_http_a2a_contains(ngx_str_t *text, const char *word)
+{
+    size_t len;
+
+    len = ngx_strlen(word);
+
+    return text->len >= len
+           && ngx_strlcasestrn(text->data, text->data + text->len,
+                               (u_char *) word, len - 1);
+}
+
+
+/* the same for any of the words of a list that ends with NULL */
+
+static ngx_inline ngx_uint_t
+ngx_http_a2a_contains_any(ngx_str_t *text, const char *const *words)
+{
+    while (*words && !ngx_http_a2a_contains(text, *words)) {
+        words++;
+    }
+
+    return *words != NULL;
 }
 
 

@@ -22,6 +22,8 @@ static char *ngx_http_a2a_provider_pause(ngx_conf_t *cf, ngx_command_t *cmd,
                                          void *conf);
 static char *ngx_http_a2a_provider_field(ngx_conf_t *cf, ngx_command_t *cmd,
                                          void *conf);
+static char *ngx_http_a2a_provider_header(ngx_conf_t *cf, ngx_command_t *cmd,
+                                          void *conf);
 
 
 #define ngx_http_a2a_provider_command(name, args, set, offset)                 \
@@ -38,6 +40,8 @@ static ngx_command_t ngx_http_a2a_provider_commands[] = {
                                   ngx_http_a2a_provider_option, 0),
     ngx_http_a2a_provider_command("key", NGX_CONF_TAKE1,
                                   ngx_http_a2a_provider_secret, 0),
+    ngx_http_a2a_provider_command("key_header", NGX_CONF_TAKE1,
+                                  ngx_http_a2a_provider_header, 0),
     ngx_http_a2a_provider_command("api", NGX_CONF_TAKE1,
                                   ngx_http_a2a_provider_api, 0),
     ngx_http_a2a_provider_command("model", NGX_CONF_1MORE,
@@ -97,6 +101,8 @@ ngx_http_a2a_provider_create(ngx_conf_t *cf, ngx_str_t *name)
     }
 
     provider->name = *name;
+    provider->input_price = NGX_HTTP_A2A_UNKNOWN;
+    provider->output_price = NGX_HTTP_A2A_UNKNOWN;
     provider->breaker_failures = 5;
     provider->breaker_open = 30000;
     provider->cooldown = 3000;
@@ -263,6 +269,8 @@ ngx_http_a2a_provider_free(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
     ngx_http_a2a_provider_block_t *block = conf;
 
     block->provider->free = 1;
+    block->provider->input_price = 0;
+    block->provider->output_price = 0;
 
     return NGX_CONF_OK;
 }
@@ -343,6 +351,34 @@ ngx_http_a2a_provider_field(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
 }
 
 
+static char *
+ngx_http_a2a_provider_header(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
+{
+    ngx_http_a2a_provider_block_t *block = conf;
+
+    ngx_str_t *name;
+
+    if (block->provider->key_header.len) {
+        return "is duplicate";
+    }
+
+    name = (ngx_str_t *) cf->args->elts + 1;
+
+    ngx_strlow(name->data, name->data, name->len);
+
+    if (name->len == 0
+        || strspn((char *) name->data, "abcdefghijklmnopqrstuvwxyz0123456789-_")
+               != name->len)
+    {
+        return "needs the name of a header, such as api-key";
+    }
+
+    block->provider->key_header = *name;
+
+    return NGX_CONF_OK;
+}
+
+
 /* fills in what follows from the target, once all else is set */
 
 static char *
@@ -361,6 +397,15 @@ ngx_http_a2a_provider_finish(ngx_conf_t *cf, ngx_http_a2a_provider_t *provider)
         } else {
             ngx_str_set(&provider->max_tokens_field, "max_tokens");
         }
+    }
+
+    if (ngx_http_a2a_is(&provider->key_header, "authorization")) {
+        ngx_str_null(&provider->key_header);
+
+    } else if (provider->key_header.len == 0
+               && provider->api == NGX_HTTP_A2A_API_ANTHROPIC)
+    {
+        ngx_str_set(&provider->key_header, "x-api-key");
     }
 
     /* Anthropic's own clients take a base URL without the version */
@@ -479,7 +524,19 @@ static char *
 ngx_http_a2a_gateway_parameter(ngx_conf_t *cf, ngx_http_a2a_provider_t *gateway,
                                ngx_str_t *arg)
 {
-    ngx_str_t s;
+    ngx_str_t             s;
+    ngx_http_a2a_money_t *price;
+
+    price = ngx_http_a2a_conf_option(arg, "input", &s) ? &gateway->input_price
+            : ngx_http_a2a_conf_option(arg, "output", &s)
+                ? &gateway->output_price
+                : NULL;
+
+    if (price) {
+        return ngx_http_a2a_conf_price(cf, &s, price) == NGX_OK
+                   ? NGX_CONF_OK
+                   : NGX_CONF_ERROR;
+    }
 
     if (ngx_http_a2a_conf_option(arg, "reports", &s)) {
         gateway->reports = ngx_http_a2a_base_target(cf, &s);
@@ -494,6 +551,7 @@ ngx_http_a2a_gateway_parameter(ngx_conf_t *cf, ngx_http_a2a_provider_t *gateway,
 
     if (ngx_http_a2a_conf_option(arg, "auth", &s)) {
         gateway->takes_callers_key = ngx_http_a2a_is(&s, "caller");
+        gateway->takes_login_token = gateway->takes_callers_key;
 
         return gateway->takes_callers_key || ngx_http_a2a_is(&s, "key")
                    ? NGX_CONF_OK
@@ -507,7 +565,8 @@ ngx_http_a2a_gateway_parameter(ngx_conf_t *cf, ngx_http_a2a_provider_t *gateway,
 
     return ngx_http_a2a_provider_target_option(
         cf, gateway->target, arg,
-        "reports=, key=, auth=, max_tokens_field=, timeout= or ca=");
+        "reports=, key=, auth=, input=, output=, max_tokens_field=, "
+        "timeout= or ca=");
 }
 
 
@@ -553,6 +612,10 @@ ngx_http_a2a_gateway_directive(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
         if (rv != NGX_CONF_OK) {
             return rv;
         }
+    }
+
+    if ((gateway->input_price < 0) != (gateway->output_price < 0)) {
+        return "needs both input= and output=, or neither";
     }
 
     if (gateway->reports) {

@@ -22,6 +22,10 @@ char *ngx_http_a2a_provider_model(ngx_conf_t *cf, ngx_command_t *cmd,
 char *ngx_http_a2a_provider_quota(ngx_conf_t *cf, ngx_command_t *cmd,
                                   void *conf);
 
+/* dollars for a million tokens; logs a mistake */
+ngx_int_t ngx_http_a2a_conf_price(ngx_conf_t *cf, ngx_str_t *arg,
+                                  ngx_http_a2a_money_t *price);
+
 /* logs the mistake and returns NGX_CONF_ERROR */
 char *ngx_http_a2a_bad_parameter(ngx_conf_t *cf, ngx_str_t *arg,
                                  const char *expected);

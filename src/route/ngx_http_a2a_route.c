@@ -5,23 +5,32 @@
 #include "route/ngx_http_a2a_route.h"
 
 
-static void ngx_http_a2a_route_next(ngx_http_a2a_route_t *route);
+static ngx_int_t ngx_http_a2a_route_try(ngx_http_a2a_route_t *route);
+
+
+static void
+ngx_http_a2a_route_vcause(ngx_http_a2a_route_t *route, const char *fmt,
+                          va_list args)
+{
+    u_char *p;
+
+    p = ngx_vslprintf(route->cause_text,
+                      route->cause_text + NGX_HTTP_A2A_CAUSE_MAX, fmt, args);
+
+    route->cause.data = route->cause_text;
+    route->cause.len =
+        ngx_http_a2a_utf8_whole(route->cause_text, p - route->cause_text);
+}
 
 
 void
 ngx_http_a2a_route_cause(ngx_http_a2a_route_t *route, const char *fmt, ...)
 {
-    u_char *p;
     va_list args;
 
     va_start(args, fmt);
-    p = ngx_vslprintf(route->cause_text,
-                      route->cause_text + NGX_HTTP_A2A_CAUSE_MAX, fmt, args);
+    ngx_http_a2a_route_vcause(route, fmt, args);
     va_end(args);
-
-    route->cause.data = route->cause_text;
-    route->cause.len =
-        ngx_http_a2a_utf8_whole(route->cause_text, p - route->cause_text);
 }
 
 
@@ -31,8 +40,14 @@ ngx_http_a2a_route_close(ngx_http_a2a_route_t *route, ngx_uint_t state)
     route->ended = 1;
     route->state = state;
 
+    if (route->timer.timer_set) {
+        ngx_del_timer(&route->timer);
+    }
+
+    ngx_http_a2a_tally_drop(route->first);
+
     if (route->held) {
-        ngx_http_a2a_budget_charge(route, NULL);
+        ngx_http_a2a_charge_nothing(route);
     }
 
     if (route->priced && !route->unpriced) {
@@ -52,20 +67,25 @@ ngx_http_a2a_route_end(ngx_http_a2a_route_t *route, ngx_uint_t state)
 }
 
 
-static void
-ngx_http_a2a_route_no_memory(ngx_http_a2a_route_t *route)
+void
+ngx_http_a2a_route_fail(ngx_http_a2a_route_t *route, const char *fmt, ...)
 {
-    ngx_str_set(&route->cause, "Out of memory");
+    va_list args;
+
+    va_start(args, fmt);
+    ngx_http_a2a_route_vcause(route, fmt, args);
+    va_end(args);
+
     ngx_http_a2a_route_end(route, NGX_HTTP_A2A_FAILED);
 }
 
 
 /*
- * Passes over the candidate.  If nothing is ever called, the cause is the
- * first obstacle that will pass, or else the first refusal.
+ * If nothing is ever called, the cause is the first obstacle that will pass,
+ * or else the first refusal.
  */
 
-static void
+void
 ngx_http_a2a_route_skip(ngx_http_a2a_route_t *route, ngx_uint_t refused,
                         ngx_msec_t wait, const char *fmt, ...)
 {
@@ -81,11 +101,11 @@ ngx_http_a2a_route_skip(ngx_http_a2a_route_t *route, ngx_uint_t refused,
 
     name = &route->candidate->model->name;
 
-    if (route->attempts == 0 && !refused && route->skips == route->refusals) {
+    if (route->tried == 0 && !refused && route->skips == route->refusals) {
         ngx_http_a2a_route_cause(route, "No model is available (%V: %V)", name,
                                  &reason);
 
-    } else if (route->attempts == 0 && route->skips == 0) {
+    } else if (route->tried == 0 && route->skips == 0) {
         ngx_http_a2a_route_cause(route, "%V: %V", name, &reason);
     }
 
@@ -96,18 +116,58 @@ ngx_http_a2a_route_skip(ngx_http_a2a_route_t *route, ngx_uint_t refused,
 }
 
 
+ngx_uint_t
+ngx_http_a2a_route_has_successor(ngx_http_a2a_route_t *route)
+{
+    ngx_uint_t              i;
+    ngx_http_a2a_model_t   *model;
+    ngx_http_a2a_standing_t standing;
+
+    for (i = route->next; i < route->plan.ncandidates; i++) {
+        model = route->plan.candidates[i].model;
+
+        ngx_http_a2a_standing(model, &standing);
+
+        if (standing.health > 0 && standing.quota > 0
+            && !ngx_http_a2a_plan_lacks(route, model))
+        {
+            return 1;
+        }
+    }
+
+    return 0;
+}
+
+
+/* the model has had its say; "text" is what has yet to reach the caller */
+
 static void
-ngx_http_a2a_route_called(ngx_http_a2a_call_t *call)
+ngx_http_a2a_route_answered(ngx_http_a2a_route_t *route, ngx_str_t *text,
+                            ngx_uint_t state)
+{
+    /* an answer of tool calls alone still has its artifact */
+
+    if (!route->spoke && (text->len || route->tool_calls.len)) {
+        route->text(route, text);
+    }
+
+    if (!route->ended) {
+        ngx_http_a2a_route_end(route, state);
+    }
+}
+
+
+void
+ngx_http_a2a_route_called(ngx_http_a2a_route_t *route, ngx_uint_t result,
+                          const char *cause)
 {
     ngx_uint_t             outcome;
-    ngx_http_a2a_route_t  *route;
     ngx_http_a2a_answer_t *answer;
 
-    route = call->data;
     answer = route->answer;
 
     if (!route->ended) {
-        ngx_http_a2a_answer_end(answer, call->result == NGX_HTTP_A2A_CALL_OK);
+        ngx_http_a2a_answer_end(answer, result == NGX_HTTP_A2A_CALL_OK);
     }
 
     /* the last of the text may have been what ended it */
@@ -116,25 +176,16 @@ ngx_http_a2a_route_called(ngx_http_a2a_call_t *call)
         return;
     }
 
-    outcome = ngx_http_a2a_attempt_judge(route, call);
+    outcome = ngx_http_a2a_attempt_judge(route, result, cause);
 
     if (ngx_http_a2a_attempt_conclude(route, outcome) != NGX_OK) {
-        ngx_http_a2a_route_no_memory(route);
+        ngx_http_a2a_route_fail(route, "Out of memory");
         return;
     }
 
     if (outcome == NGX_HTTP_A2A_OUTCOME_SUCCESS) {
-
-        /* even an empty answer is one */
-
-        if (!route->spoke) {
-            route->text(route, &answer->text.str);
-        }
-
-        if (!route->ended) {
-            ngx_http_a2a_route_end(route, NGX_HTTP_A2A_COMPLETED);
-        }
-
+        ngx_http_a2a_route_answered(route, &answer->text.str,
+                                    NGX_HTTP_A2A_COMPLETED);
         return;
     }
 
@@ -143,7 +194,21 @@ ngx_http_a2a_route_called(ngx_http_a2a_call_t *call)
                   &route->called->model->name,
                   &route->called->model->provider->target->text, &route->cause);
 
-    if (route->spoke || !ngx_http_a2a_is_fault(outcome)) {
+    if (outcome == NGX_HTTP_A2A_OUTCOME_REFUSED) {
+        ngx_http_a2a_route_answered(route, &answer->text.str,
+                                    NGX_HTTP_A2A_REJECTED);
+        return;
+    }
+
+    route->retry = !route->spoke && ngx_http_a2a_retry(route, answer);
+
+    if (route->retry && ngx_http_a2a_route_try(route) == NGX_OK) {
+        return;
+    }
+
+    route->mistakes += (outcome == NGX_HTTP_A2A_OUTCOME_CALLER_ERROR);
+
+    if (route->spoke || route->mistakes == NGX_HTTP_A2A_MAX_MISTAKES) {
         ngx_http_a2a_route_end(route, NGX_HTTP_A2A_FAILED);
         return;
     }
@@ -152,14 +217,11 @@ ngx_http_a2a_route_called(ngx_http_a2a_call_t *call)
 }
 
 
-/* NGX_DECLINED if the candidate is held back; else the route goes on or ends */
-
-static ngx_int_t
+ngx_int_t
 ngx_http_a2a_route_call(ngx_http_a2a_route_t *route)
 {
     ngx_msec_t            wait;
     const char           *obstacle;
-    ngx_http_a2a_call_t  *call;
     ngx_http_a2a_model_t *model;
 
     model = route->candidate->model;
@@ -171,18 +233,16 @@ ngx_http_a2a_route_call(ngx_http_a2a_route_t *route)
         return NGX_DECLINED;
     }
 
-    call = ngx_http_a2a_attempt_prepare(route, model);
+    if (ngx_http_a2a_attempt_start(route) != NGX_OK) {
+        route->attempt.outcome = NGX_HTTP_A2A_OUTCOME_INTERNAL;
 
-    if (call == NULL) {
         ngx_http_a2a_settle(&route->attempt);
-        ngx_http_a2a_route_no_memory(route);
+        ngx_http_a2a_route_fail(route, "Out of memory");
         return NGX_OK;
     }
 
     route->called = route->candidate;
-    route->attempts++;
-    route->began = ngx_http_a2a_now();
-    route->started = ngx_current_msec;
+    route->tried += !route->retry;
     route->estimate = ngx_http_a2a_estimate(route, model);
 
     route->vars->model = model->id;
@@ -191,179 +251,51 @@ ngx_http_a2a_route_call(ngx_http_a2a_route_t *route)
         route->vars->provider = model->provider->name;
     }
 
-    call->done = ngx_http_a2a_route_called;
-
-    ngx_http_a2a_call_start(call);
-
     return NGX_OK;
-}
-
-
-static ngx_str_t *
-ngx_http_a2a_dollars(ngx_str_t *s, u_char *text, ngx_http_a2a_money_t money)
-{
-    s->data = text;
-    s->len = ngx_http_a2a_money_print(text, money) - text;
-
-    return s;
-}
-
-
-static void
-ngx_http_a2a_route_reserved(ngx_http_a2a_op_t *op)
-{
-    ngx_str_t             s[3];
-    ngx_http_a2a_money_t  room;
-    ngx_http_a2a_route_t *route;
-    u_char                text[3][NGX_HTTP_A2A_MONEY_LEN];
-
-    route = op->data;
-
-    if (route->ended) {
-        return;
-    }
-
-    if (op->result == NGX_HTTP_A2A_STORE_OK) {
-        if (ngx_http_a2a_route_call(route) == NGX_DECLINED) {
-            ngx_http_a2a_route_next(route);
-        }
-
-        return;
-    }
-
-    if (op->result != NGX_HTTP_A2A_STORE_CONFLICT) {
-        ngx_str_set(&route->cause,
-                    "The store could not check the key's budget");
-        ngx_http_a2a_route_end(route, NGX_HTTP_A2A_FAILED);
-        return;
-    }
-
-    /* a shorter answer may fit; each try asks for less, so this ends */
-
-    room = ngx_max(op->budget - op->spent, 0) - op->held;
-
-    if (room > 0 && room < op->amount
-        && ngx_http_a2a_budget_fit(route, room) == NGX_OK)
-    {
-        op->amount = route->ceiling;
-        ngx_http_a2a_store_submit(op);
-        return;
-    }
-
-    ngx_http_a2a_route_skip(
-        route, 1, 0,
-        "the key's budget of $%V a %s %s ($%V spent, $%V reserved by running "
-        "tasks)",
-        ngx_http_a2a_dollars(&s[0], text[0], op->budget),
-        route->caller->key->monthly ? "month" : "day",
-        op->spent >= op->budget ? "is spent" : "has too little left",
-        ngx_http_a2a_dollars(&s[1], text[1], op->spent),
-        ngx_http_a2a_dollars(&s[2], text[2], op->held));
-
-    ngx_http_a2a_route_next(route);
-}
-
-
-/* NGX_DECLINED if the candidate has no price or does not fit the request's */
-
-static ngx_int_t
-ngx_http_a2a_route_afford(ngx_http_a2a_route_t *route)
-{
-    ngx_str_t            s[2];
-    ngx_http_a2a_money_t room, estimate;
-    u_char               text[2][NGX_HTTP_A2A_MONEY_LEN];
-
-    estimate = ngx_http_a2a_estimate(route, route->candidate->model);
-
-    /* a refusal shows the least that would have been needed */
-
-    if (route->attempts == 0 && estimate >= 0
-        && (route->estimate < 0 || estimate < route->estimate))
-    {
-        route->estimate = estimate;
-    }
-
-    room = route->chat.budget < 0
-               ? NGX_HTTP_A2A_UNKNOWN
-               : ngx_max(route->chat.budget - route->spent, 0);
-
-    if (ngx_http_a2a_budget_fit(route, room) == NGX_OK) {
-        return NGX_OK;
-    }
-
-    if (estimate < 0) {
-        ngx_http_a2a_route_skip(
-            route, 1, 0, "the model has no price, so a budget cannot be kept");
-
-    } else {
-        ngx_http_a2a_route_skip(route, 1, 0,
-                                "estimated cost $%V exceeds budget $%V",
-                                ngx_http_a2a_dollars(&s[0], text[0], estimate),
-                                ngx_http_a2a_dollars(&s[1], text[1], room));
-    }
-
-    return NGX_DECLINED;
 }
 
 
 static ngx_int_t
 ngx_http_a2a_route_try(ngx_http_a2a_route_t *route)
 {
-    ngx_uint_t            keyed;
-    const char           *lack;
-    ngx_http_a2a_model_t *model;
-
-    model = route->candidate->model;
-    keyed = ngx_http_a2a_has_key_budget(route);
+    const char *lack;
 
     route->max_tokens = route->chat.max_tokens;
     route->ceiling = 0;
 
-    lack = ngx_http_a2a_plan_lacks(route, model);
+    lack = ngx_http_a2a_plan_lacks(route, route->candidate->model);
 
     if (lack) {
         ngx_http_a2a_route_skip(route, 1, 0, "%s", lack);
         return NGX_DECLINED;
     }
 
-    /* only a gateway knows its prices: there we learn the cost afterwards */
-
-    if ((keyed || route->chat.budget >= 0) && !model->provider->gateway) {
-        if (ngx_http_a2a_route_afford(route) != NGX_OK) {
-            return NGX_DECLINED;
-        }
-
-        keyed &= (model->input_price || model->output_price);
-    }
-
-    if (!keyed) {
-        return ngx_http_a2a_route_call(route);
-    }
-
-    if (ngx_http_a2a_budget_reserve(route, ngx_http_a2a_route_reserved)
-        != NGX_OK) {
-        ngx_http_a2a_route_no_memory(route);
-    }
-
-    return NGX_OK;
+    return ngx_http_a2a_has_key_budget(route) || route->chat.budget >= 0
+               ? ngx_http_a2a_budget_call(route)
+               : ngx_http_a2a_route_call(route);
 }
 
 
-static void
+void
 ngx_http_a2a_route_next(ngx_http_a2a_route_t *route)
 {
+    route->retry = 0;
+    route->unsupported = 0;
+
     while (route->next < route->plan.ncandidates) {
         route->candidate = &route->plan.candidates[route->next++];
+        route->chat.omitted =
+            ngx_http_a2a_plan_omits(route, route->candidate->model);
 
         if (ngx_http_a2a_route_try(route) == NGX_OK) {
             return;
         }
     }
 
-    ngx_http_a2a_route_end(route, route->attempts == 0
-                                          && route->skips == route->refusals
-                                      ? NGX_HTTP_A2A_REJECTED
-                                      : NGX_HTTP_A2A_FAILED);
+    ngx_http_a2a_route_end(route,
+                           route->tried == 0 && route->skips == route->refusals
+                               ? NGX_HTTP_A2A_REJECTED
+                               : NGX_HTTP_A2A_FAILED);
 }
 
 
@@ -371,6 +303,9 @@ void
 ngx_http_a2a_route_start(ngx_http_a2a_route_t *route, ngx_str_t *name)
 {
     route->estimate = NGX_HTTP_A2A_UNKNOWN;
+
+    route->timer.data = route;
+    route->timer.log = route->log;
 
     ngx_http_a2a_buf_init(&route->trace, route->pool, 256,
                           route->agent->task_max_size);
@@ -382,7 +317,7 @@ ngx_http_a2a_route_start(ngx_http_a2a_route_t *route, ngx_str_t *name)
     }
 
     if (ngx_http_a2a_plan(route) != NGX_OK) {
-        ngx_http_a2a_route_no_memory(route);
+        ngx_http_a2a_route_fail(route, "Out of memory");
         return;
     }
 
@@ -401,8 +336,10 @@ ngx_http_a2a_route_start(ngx_http_a2a_route_t *route, ngx_str_t *name)
 
 
 void
-ngx_http_a2a_route_stop(ngx_http_a2a_route_t *route)
+ngx_http_a2a_route_stop(ngx_http_a2a_route_t *route, ngx_uint_t expired)
 {
+    ngx_uint_t silent;
+
     if (route->ended) {
         return;
     }
@@ -410,9 +347,18 @@ ngx_http_a2a_route_stop(ngx_http_a2a_route_t *route)
     ngx_str_null(&route->cause);
 
     if (route->answer) {
+
+        /* a model that was given little time is not to blame for the expiry */
+
+        silent =
+            expired
+            && ngx_current_msec - route->heard >= route->agent->task_ttl / 8;
+
         ngx_http_a2a_answer_end(route->answer, 0);
-        (void) ngx_http_a2a_attempt_conclude(route,
-                                             NGX_HTTP_A2A_OUTCOME_CANCELED);
+
+        (void) ngx_http_a2a_attempt_conclude(
+            route, silent ? NGX_HTTP_A2A_OUTCOME_TIMEOUT
+                          : NGX_HTTP_A2A_OUTCOME_CANCELED);
     }
 
     ngx_http_a2a_route_close(route, NGX_HTTP_A2A_CANCELED);

@@ -4,6 +4,8 @@
  *
  *     plan ─► for each candidate: price ─► reserve ─► admit ─► call ─► charge
  *
+ * A model that refuses a part of the request is tried again without that part.
+ *
  * It lives in a pool, and must be stopped or done before that is destroyed.
  */
 
@@ -12,12 +14,16 @@
 #define _NGX_HTTP_A2A_ROUTE_H_INCLUDED_
 
 
+#include "route/ngx_http_a2a_answer.h"
 #include "route/ngx_http_a2a_chat.h"
 #include "route/ngx_http_a2a_health.h"
 #include "store/ngx_http_a2a_store.h"
 
 
 #define NGX_HTTP_A2A_CAUSE_MAX 320
+
+/* after so many refusals of a request, another model will hardly differ */
+#define NGX_HTTP_A2A_MAX_MISTAKES 3
 
 /* an estimate of input, with room for dense text and for a chat template */
 #define ngx_http_a2a_padded(tokens) ((tokens) + (tokens) / 2 + 64)
@@ -49,6 +55,7 @@ typedef struct {
 
     int64_t    input_tokens; /* an estimate */
     ngx_uint_t images;
+    ngx_uint_t earlier_images; /* in the remembered turns */
 } ngx_http_a2a_plan_t;
 
 
@@ -61,6 +68,8 @@ struct ngx_http_a2a_route_s {
     ngx_http_a2a_caller_t *caller;
     ngx_http_a2a_origin_t *origin;
     ngx_http_a2a_chat_t    chat;
+    ngx_msec_t deadline;     /* when the task expires, as ngx_current_msec */
+    ngx_uint_t callers_name; /* the caller chose the name to route */
 
     /* must have the task's id; gets the provider, the model and the cost */
     ngx_http_a2a_vars_t *vars;
@@ -71,8 +80,9 @@ struct ngx_http_a2a_route_s {
     void *data;
 
     /* the outcome: completed, or failed or rejected with a cause */
-    ngx_uint_t state;
-    ngx_str_t  cause;
+    ngx_uint_t  state;
+    ngx_str_t   cause;
+    ngx_array_t images; /* ngx_str_t: the URLs of those that a model made */
 
     /* private to route/ */
 
@@ -81,32 +91,49 @@ struct ngx_http_a2a_route_s {
     ngx_http_a2a_candidate_t *candidate; /* being considered or called */
     ngx_http_a2a_candidate_t *called;    /* the latest that was */
     ngx_http_a2a_attempt_t    attempt;
+    ngx_http_a2a_call_t      *call;   /* under way, or NULL */
     ngx_http_a2a_answer_t    *answer; /* in the call's pool */
-    ngx_event_t        *linger; /* set once a stream's last event has come */
+
+    /* ends a wait for a first cost, a silence, or a reply that stays open */
+    ngx_event_t timer;
+
     ngx_http_a2a_time_t began;
-    ngx_msec_t          started;
-    ngx_uint_t          attempts;
+    ngx_msec_t          started;  /* the call, or the wait before it */
+    ngx_msec_t          heard;    /* when the answer last grew */
+    ngx_uint_t          tried;    /* how many models were called */
+    ngx_uint_t          mistakes; /* refusals that may be the caller's fault */
     ngx_uint_t          skips;
-    ngx_uint_t          refusals; /* skips that waiting cannot cure */
+    ngx_uint_t          refusals;    /* skips that waiting cannot cure */
+    ngx_uint_t          unsupported; /* what to remember if the retry works */
 
     int64_t              max_tokens; /* of this attempt; 0: no limit */
-    ngx_http_a2a_money_t ceiling;    /* what it may cost, for the key's hold */
+    ngx_http_a2a_money_t ceiling;    /* what it may cost, under a budget */
     ngx_http_a2a_money_t estimate;   /* of the candidate that was called */
     ngx_http_a2a_money_t spent;      /* as far as it is known */
     ngx_str_t            account;    /* of the key's budget */
 
-    ngx_http_a2a_buf_t trace;      /* the items of a JSON array */
-    ngx_str_t          tool_calls; /* JSON */
-    ngx_str_t          response_model;
-    ngx_str_t          confirmed_combo;
-    ngx_str_t          finish_reason;
+    /* taken by the call that is finding out what a gateway's model costs */
+    ngx_http_a2a_tally_t *first;
+
+    ngx_http_a2a_buf_t    trace;      /* the items of a JSON array */
+    ngx_http_a2a_tokens_t tokens;     /* of the latest attempt */
+    ngx_str_t             tool_calls; /* JSON */
+    ngx_str_t             response_model;
+    ngx_str_t             confirmed_combo;
+    ngx_str_t             finish_reason;
 
     unsigned ended:1;
-    unsigned spoke:1;    /* output has reached the caller */
-    unsigned held:1;     /* the store may hold some of the key's budget */
-    unsigned priced:1;   /* an attempt's cost is known */
-    unsigned unpriced:1; /* one that gave output has none */
-    unsigned guessed:1;  /* the latest attempt's tokens are estimates */
+    unsigned spoke:1;     /* output has reached the caller */
+    unsigned held:1;      /* the store may hold some of the key's budget */
+    unsigned priced:1;    /* an attempt's cost is known */
+    unsigned unpriced:1;  /* one that may have been billed has none */
+    unsigned estimated:1; /* one's cost is our estimate */
+
+    /* of the latest attempt */
+    unsigned retry:1;     /* it repeats the one before, with less in it */
+    unsigned lingering:1; /* its stream's last event has come */
+    unsigned billed:1;
+    unsigned guessed:1; /* its tokens are estimates */
 
     u_char cause_text[NGX_HTTP_A2A_CAUSE_MAX];
     u_char cost_text[NGX_HTTP_A2A_MONEY_LEN];
@@ -121,7 +148,7 @@ ngx_int_t ngx_http_a2a_resolve(ngx_http_a2a_agent_t *agent, ngx_str_t *name,
 void ngx_http_a2a_route_start(ngx_http_a2a_route_t *route, ngx_str_t *name);
 
 /* charges for what has been used; nothing is called after this */
-void ngx_http_a2a_route_stop(ngx_http_a2a_route_t *route);
+void ngx_http_a2a_route_stop(ngx_http_a2a_route_t *route, ngx_uint_t expired);
 
 /* JSON objects, of a route that has ended: for the task, and for a2a_log */
 void ngx_http_a2a_route_metadata(ngx_http_a2a_route_t *route,
@@ -132,21 +159,66 @@ void ngx_http_a2a_route_decision(ngx_http_a2a_route_t *route,
 
 /* Between the files of route/. */
 
+/* route.c */
+
 /* sets the cause, by ngx_sprintf() formats, cut to fit */
 void ngx_http_a2a_route_cause(ngx_http_a2a_route_t *route, const char *fmt,
                               ...);
 
-/* a call that lacks only its "done" handler, or NULL if memory runs out */
-ngx_http_a2a_call_t *ngx_http_a2a_attempt_prepare(ngx_http_a2a_route_t *route,
-                                                  ngx_http_a2a_model_t *model);
+/* ends the route with such a cause */
+void ngx_http_a2a_route_fail(ngx_http_a2a_route_t *route, const char *fmt, ...);
+
+/* passes over the candidate; "refused" if waiting would not help */
+void ngx_http_a2a_route_skip(ngx_http_a2a_route_t *route, ngx_uint_t refused,
+                             ngx_msec_t wait, const char *fmt, ...);
+
+/* NGX_DECLINED if the candidate is held back; else the route goes on or ends */
+ngx_int_t ngx_http_a2a_route_call(ngx_http_a2a_route_t *route);
+
+/* goes on to the next candidate, or ends */
+void ngx_http_a2a_route_next(ngx_http_a2a_route_t *route);
+
+/* the call has ended, with an ngx_http_a2a_call_e and that result's cause */
+void ngx_http_a2a_route_called(ngx_http_a2a_route_t *route, ngx_uint_t result,
+                               const char *cause);
+
+/* whether a candidate is left that could be called now */
+ngx_uint_t ngx_http_a2a_route_has_successor(ngx_http_a2a_route_t *route);
+
+
+/* attempt.c */
+
+/* starts the call to the candidate; NGX_ERROR if memory runs out */
+ngx_int_t ngx_http_a2a_attempt_start(ngx_http_a2a_route_t *route);
 
 /* once the answer has ended: returns the outcome, and sets a failure's cause */
 ngx_uint_t ngx_http_a2a_attempt_judge(ngx_http_a2a_route_t *route,
-                                      ngx_http_a2a_call_t  *call);
+                                      ngx_uint_t result, const char *cause);
 
 /* settles, charges and traces the attempt, and lets go of its answer */
 ngx_int_t ngx_http_a2a_attempt_conclude(ngx_http_a2a_route_t *route,
                                         ngx_uint_t            outcome);
+
+
+/* outcome.c */
+
+/* an ngx_http_a2a_outcome_e for an answer that is "failed" or "finished" */
+ngx_uint_t ngx_http_a2a_answer_outcome(ngx_http_a2a_answer_t *answer,
+                                       ngx_http_a2a_model_t  *model,
+                                       ngx_uint_t             callers_key);
+
+/* whether the request's own input may have caused the answer's fault */
+ngx_uint_t ngx_http_a2a_excused(ngx_http_a2a_route_t  *route,
+                                ngx_http_a2a_answer_t *answer);
+
+
+/* retry.c: changes the chat so that the model may accept it; else returns 0 */
+
+ngx_uint_t ngx_http_a2a_retry(ngx_http_a2a_route_t  *route,
+                              ngx_http_a2a_answer_t *answer);
+
+
+/* plan.c */
 
 /* fills in the rest of a plan that is resolved */
 ngx_int_t ngx_http_a2a_plan(ngx_http_a2a_route_t *route);
@@ -155,27 +227,48 @@ ngx_int_t ngx_http_a2a_plan(ngx_http_a2a_route_t *route);
 const char *ngx_http_a2a_plan_lacks(ngx_http_a2a_route_t *route,
                                     ngx_http_a2a_model_t *model);
 
+/* the bits of what a model is known not to take, and can do without */
+ngx_uint_t ngx_http_a2a_plan_omits(ngx_http_a2a_route_t *route,
+                                   ngx_http_a2a_model_t *model);
+
+/* drops the oldest turns of a conversation until it fits in "room" tokens */
+void ngx_http_a2a_plan_forget(ngx_http_a2a_plan_t *plan,
+                              ngx_http_a2a_chat_t *chat, int64_t room);
+
+
+/* budget.c */
+
 #define ngx_http_a2a_has_key_budget(route)                                     \
     ((route)->caller->key && (route)->caller->key->budget >= 0)
-
-/*
- * Sets the candidate's limit on tokens and its ceiling so that it costs at
- * most "room", which may be NGX_HTTP_A2A_UNKNOWN; NGX_DECLINED if it cannot.
- */
-ngx_int_t ngx_http_a2a_budget_fit(ngx_http_a2a_route_t *route,
-                                  ngx_http_a2a_money_t  room);
 
 /* what the candidate is expected to cost, or NGX_HTTP_A2A_UNKNOWN */
 ngx_http_a2a_money_t ngx_http_a2a_estimate(ngx_http_a2a_route_t *route,
                                            ngx_http_a2a_model_t *model);
 
-/* submits a hold of the ceiling on the key's budget; op->data is the route */
-ngx_int_t ngx_http_a2a_budget_reserve(ngx_http_a2a_route_t *route,
+/* what a gateway's model may cost for so many tokens; "output" may be 0 */
+ngx_http_a2a_money_t ngx_http_a2a_forecast(ngx_http_a2a_model_t *model,
+                                           ngx_http_a2a_costs_t *costs,
+                                           int64_t input, int64_t output);
+
+/* as ngx_http_a2a_route_call(), at once or when the budgets allow it */
+ngx_int_t ngx_http_a2a_budget_call(ngx_http_a2a_route_t *route);
+
+
+/* charge.c */
+
+/* submits a hold on the key's budget; op->data is the route */
+ngx_int_t ngx_http_a2a_charge_reserve(ngx_http_a2a_route_t *route,
+                                      ngx_http_a2a_money_t  amount,
                                       ngx_http_a2a_op_pt    handler);
 
-/* records "usage", which may be NULL, and gives up the hold */
-void ngx_http_a2a_budget_charge(ngx_http_a2a_route_t *route,
-                                ngx_http_a2a_usage_t *usage);
+/* works out what the attempt used, and books that in place of the hold */
+void ngx_http_a2a_charge_attempt(ngx_http_a2a_route_t *route);
+
+/* gives up a hold that no call has used */
+void ngx_http_a2a_charge_nothing(ngx_http_a2a_route_t *route);
+
+
+/* explain.c */
 
 /* add to the trace: a candidate that was passed over, and an attempt's end */
 void ngx_http_a2a_trace_skip(ngx_http_a2a_route_t *route, ngx_str_t *reason,
@@ -184,11 +277,6 @@ void ngx_http_a2a_trace_attempt(ngx_http_a2a_route_t *route);
 
 /* keeps what the metadata needs of the answer, whose pool is about to go */
 ngx_int_t ngx_http_a2a_keep_answer(ngx_http_a2a_route_t *route);
-
-/* an ngx_http_a2a_outcome_e for an answer that is "failed" */
-ngx_uint_t ngx_http_a2a_answer_outcome(ngx_http_a2a_answer_t *answer,
-                                       ngx_http_a2a_model_t  *model,
-                                       ngx_uint_t             callers_key);
 
 
 #endif /* _NGX_HTTP_A2A_ROUTE_H_INCLUDED_ */

@@ -13,8 +13,8 @@ const ngx_http_a2a_builtin_t ngx_http_a2a_builtins[] = {
                  "when one fails, and reports the route and the cost."),
       ngx_string("routing,llm,optimization,fallback"),
       ngx_string("Explain what a reverse proxy does, in two sentences."),
-      ngx_string("text/plain,text/markdown,application/json,image/*"),
-      ngx_http_a2a_route_usable, &ngx_http_a2a_llm_worker },
+      ngx_string("text/*,application/json,image/*"), ngx_http_a2a_route_usable,
+      &ngx_http_a2a_llm_worker },
 
     { ngx_string("quota-management"), ngx_string("Quota & Cost Management"),
       ngx_string("Reports the quota that each provider has left, ranks "

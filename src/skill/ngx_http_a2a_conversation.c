@@ -67,13 +67,65 @@ ngx_http_a2a_conversation_recall(ngx_http_a2a_run_t *run,
 }
 
 
+/* adds a message for "count" in a row of one side, or for none */
+
+static ngx_int_t
+ngx_http_a2a_conversation_say(ngx_array_t *messages, ngx_uint_t from_agent,
+                              ngx_http_a2a_message_t *row, ngx_uint_t count)
+{
+    ngx_uint_t              i;
+    ngx_http_a2a_part_t    *parts;
+    ngx_http_a2a_message_t *message;
+
+    static ngx_http_a2a_part_t nothing = { .value = ngx_string("[no text]") };
+
+    message = ngx_array_push(messages);
+    if (message == NULL) {
+        return NGX_ERROR;
+    }
+
+    ngx_memzero(message, sizeof(ngx_http_a2a_message_t));
+
+    message->from_agent = from_agent;
+
+    for (i = 0; i < count; i++) {
+        message->parts = row[i].parts;
+        message->nparts += row[i].nparts;
+    }
+
+    if (count > 1) {
+        parts = ngx_palloc(messages->pool,
+                           message->nparts * sizeof(ngx_http_a2a_part_t));
+        if (parts == NULL) {
+            return NGX_ERROR;
+        }
+
+        message->parts = parts;
+
+        for (i = 0; i < count; parts += row[i++].nparts) {
+            ngx_memcpy(parts, row[i].parts,
+                       row[i].nparts * sizeof(ngx_http_a2a_part_t));
+        }
+    }
+
+    if (ngx_http_a2a_message_is_blank(message)) {
+        message->parts = &nothing;
+        message->nparts = 1;
+    }
+
+    return NGX_OK;
+}
+
+
+/* every API and template takes pairs of a question and an answer, neither blank
+ */
+
 ngx_int_t
 ngx_http_a2a_conversation_read(ngx_http_a2a_op_t *op, ngx_array_t *messages)
 {
-    ngx_str_t               turn;
-    ngx_uint_t              i;
-    ngx_http_a2a_event_t    ev;
-    ngx_http_a2a_message_t *added;
+    ngx_str_t            turn;
+    ngx_uint_t           i, k, first, from_agent;
+    ngx_http_a2a_event_t ev;
 
     for (i = 0; i < op->nitems; i++) {
         turn = ((ngx_str_t *) op->items)[i];
@@ -82,13 +134,24 @@ ngx_http_a2a_conversation_read(ngx_http_a2a_op_t *op, ngx_array_t *messages)
             return NGX_ERROR;
         }
 
-        added = ngx_array_push_n(messages, ev.nmessages);
-        if (added == NULL) {
-            return NGX_ERROR;
-        }
+        for (k = 0, from_agent = 0; k < ev.nmessages || from_agent;
+             from_agent = !from_agent)
+        {
+            first = k;
 
-        ngx_memcpy(added, ev.messages,
-                   ev.nmessages * sizeof(ngx_http_a2a_message_t));
+            while (k < ev.nmessages
+                   && ngx_http_a2a_is_assistant(&ev.messages[k]) == from_agent)
+            {
+                k++;
+            }
+
+            if (ngx_http_a2a_conversation_say(messages, from_agent,
+                                              ev.messages + first, k - first)
+                != NGX_OK)
+            {
+                return NGX_ERROR;
+            }
+        }
     }
 
     return NGX_OK;
@@ -223,6 +286,8 @@ ngx_http_a2a_conversation_add(ngx_http_a2a_run_t     *run,
     }
 
     if (ngx_http_a2a_conversation_key(run, op) != NGX_OK
+        || ngx_http_a2a_copy(op->pool, &op->head.owner, &run->caller.owner)
+               != NGX_OK
         || ngx_http_a2a_conversation_encode(op, messages, n, answer) != NGX_OK)
     {
         ngx_http_a2a_op_free(op);

@@ -4,6 +4,7 @@
 
 #include "route/ngx_http_a2a_route.h"
 #include "skill/ngx_http_a2a_conversation.h"
+#include "skill/ngx_http_a2a_llm_files.h"
 
 
 typedef struct {
@@ -44,92 +45,18 @@ ngx_http_a2a_llm_name(ngx_http_a2a_agent_t *agent, ngx_http_a2a_skill_t *skill,
 }
 
 
-static ngx_uint_t
-ngx_http_a2a_is_image(ngx_http_a2a_part_t *part)
-{
-    ngx_str_t type;
-
-    type = part->media_type;
-
-    return ngx_http_a2a_take(&type, "image/");
-}
-
-
-static ngx_uint_t
-ngx_http_a2a_is_text_file(ngx_http_a2a_part_t *part)
-{
-    ngx_str_t type;
-
-    type = part->media_type;
-
-    return part->kind == NGX_HTTP_A2A_PART_RAW
-           && (ngx_http_a2a_take(&type, "text/")
-               || ngx_http_a2a_take(&type, "application/json"));
-}
-
-
-/* a model server would read a "file:" URL from its own disk */
-
-static ngx_uint_t
-ngx_http_a2a_llm_takes(ngx_http_a2a_part_t *part)
-{
-    ngx_str_t url;
-
-    url = part->value;
-
-    switch (part->kind) {
-
-    case NGX_HTTP_A2A_PART_RAW:
-        return ngx_http_a2a_is_image(part) || ngx_http_a2a_is_text_file(part);
-
-    case NGX_HTTP_A2A_PART_URL:
-        return ngx_http_a2a_is_image(part)
-               && (ngx_http_a2a_take(&url, "https://")
-                   || ngx_http_a2a_take(&url, "http://")
-                   || ngx_http_a2a_take(&url, "data:image/"));
-
-    default:
-        return 1;
-    }
-}
-
-
 static ngx_int_t
 ngx_http_a2a_llm_check(ngx_http_a2a_agent_t *agent, ngx_http_a2a_skill_t *skill,
                        ngx_http_a2a_input_t *input, ngx_http_a2a_error_t *err)
 {
-    ngx_str_t           *name;
-    ngx_uint_t           i, k;
-    ngx_http_a2a_chat_t  chat;
-    ngx_http_a2a_plan_t  plan;
-    ngx_http_a2a_part_t *part;
+    ngx_str_t          *name;
+    ngx_http_a2a_chat_t chat;
+    ngx_http_a2a_plan_t plan;
 
-    if (ngx_http_a2a_chat_read(input, &chat, err) != NGX_OK) {
+    if (ngx_http_a2a_chat_read(input, &chat, err) != NGX_OK
+        || ngx_http_a2a_llm_files_check(input, err) != NGX_OK)
+    {
         return NGX_ERROR;
-    }
-
-    for (i = 0; i < input->nmessages; i++) {
-        for (k = 0; k < input->messages[i].nparts; k++) {
-            part = &input->messages[i].parts[k];
-
-            if (ngx_http_a2a_is_file(part) && ngx_http_a2a_is_image(part)
-                && ngx_http_a2a_is_system(&input->messages[i]))
-            {
-                return ngx_http_a2a_error(err, NGX_HTTP_A2A_ERR_MEDIA_TYPE,
-                                          "messages[%ui] is a system message, "
-                                          "which cannot hold an image",
-                                          i);
-            }
-
-            if (!ngx_http_a2a_llm_takes(part)) {
-                return ngx_http_a2a_error(
-                    err, NGX_HTTP_A2A_ERR_MEDIA_TYPE,
-                    "parts[%ui] cannot be given to a model: a file must have "
-                    "a media type, and be text, an image or an image's HTTP "
-                    "URL",
-                    k);
-            }
-        }
     }
 
     name = ngx_http_a2a_llm_name(agent, skill, &chat);
@@ -146,95 +73,6 @@ ngx_http_a2a_llm_check(ngx_http_a2a_agent_t *agent, ngx_http_a2a_skill_t *skill,
     return ngx_http_a2a_error(
         err, NGX_HTTP_A2A_ERR_PARAMS,
         "model \"%V\" is unknown: name a combo or a PROVIDER/MODEL", name);
-}
-
-
-/* turns a text file into text, and an image in a "data:" URL into its bytes */
-
-static ngx_int_t
-ngx_http_a2a_llm_part(ngx_pool_t *pool, ngx_http_a2a_part_t *part)
-{
-    u_char   *comma;
-    ngx_str_t s;
-
-    s = part->value;
-
-    if (part->kind == NGX_HTTP_A2A_PART_URL && ngx_http_a2a_take(&s, "data:")) {
-        comma = ngx_strnstr(s.data, ";base64,", s.len);
-
-        if (comma) {
-            part->kind = NGX_HTTP_A2A_PART_RAW;
-            part->media_type.data = s.data;
-            part->media_type.len = comma - s.data;
-            part->value.data = comma + sizeof(";base64,") - 1;
-            part->value.len = s.data + s.len - part->value.data;
-        }
-
-    } else if (ngx_http_a2a_is_text_file(part)) {
-        part->kind = NGX_HTTP_A2A_PART_TEXT;
-
-        part->value.data = ngx_pnalloc(pool, ngx_base64_decoded_length(s.len));
-        if (part->value.data == NULL) {
-            return NGX_ERROR;
-        }
-
-        if (ngx_decode_base64(&part->value, &s) != NGX_OK) {
-            return ngx_decode_base64url(&part->value, &s);
-        }
-    }
-
-    return NGX_OK;
-}
-
-
-/* the run's input may be in use elsewhere, so files are changed in a copy */
-
-static ngx_int_t
-ngx_http_a2a_llm_messages(ngx_http_a2a_run_t *run, ngx_http_a2a_llm_t *llm)
-{
-    size_t                  size;
-    ngx_uint_t              i, k;
-    ngx_http_a2a_part_t    *parts;
-    ngx_http_a2a_message_t *message;
-
-    llm->nmessages = run->input.nmessages;
-    size = llm->nmessages * sizeof(ngx_http_a2a_message_t);
-
-    llm->messages = ngx_palloc(run->pool, size);
-    if (llm->messages == NULL) {
-        return NGX_ERROR;
-    }
-
-    ngx_memcpy(llm->messages, run->input.messages, size);
-
-    for (i = 0; i < llm->nmessages; i++) {
-        message = &llm->messages[i];
-        parts = message->parts;
-
-        for (k = 0; k < message->nparts; k++) {
-            if (!ngx_http_a2a_is_file(&parts[k])) {
-                continue;
-            }
-
-            if (message->parts == parts) {
-                size = message->nparts * sizeof(ngx_http_a2a_part_t);
-
-                message->parts = ngx_palloc(run->pool, size);
-                if (message->parts == NULL) {
-                    return NGX_ERROR;
-                }
-
-                ngx_memcpy(message->parts, parts, size);
-            }
-
-            if (ngx_http_a2a_llm_part(run->pool, &message->parts[k]) != NGX_OK)
-            {
-                return NGX_ERROR;
-            }
-        }
-    }
-
-    return NGX_OK;
 }
 
 
@@ -259,10 +97,19 @@ ngx_http_a2a_llm_text(ngx_http_a2a_route_t *route, ngx_str_t *text)
 }
 
 
+/* sets the run's decision and metadata; the latter is empty if that fails */
+
 static void
-ngx_http_a2a_llm_decision(ngx_http_a2a_run_t *run, ngx_http_a2a_route_t *route)
+ngx_http_a2a_llm_account(ngx_http_a2a_run_t *run, ngx_http_a2a_route_t *route)
 {
     ngx_http_a2a_buf_t b;
+
+    ngx_http_a2a_buf_init(&b, run->pool, 768, run->agent->task_max_size);
+    ngx_http_a2a_route_metadata(route, &b);
+
+    if (!b.failed) {
+        run->metadata = b.str;
+    }
 
     if (run->agent->decision_log == NULL) {
         return;
@@ -278,34 +125,65 @@ ngx_http_a2a_llm_decision(ngx_http_a2a_run_t *run, ngx_http_a2a_route_t *route)
 
 
 static void
+ngx_http_a2a_llm_images(ngx_http_a2a_run_t *run, ngx_array_t *urls)
+{
+    ngx_uint_t           i;
+    ngx_http_a2a_event_t ev;
+
+    ngx_memzero(&ev, sizeof(ngx_http_a2a_event_t));
+
+    ev.type = NGX_HTTP_A2A_EVENT_ARTIFACT;
+    ev.last = 1;
+    ev.artifact.nparts = urls->nelts;
+
+    ev.artifact.parts =
+        ngx_pcalloc(run->pool, urls->nelts * sizeof(ngx_http_a2a_part_t));
+    if (ev.artifact.parts == NULL) {
+        ngx_http_a2a_run_fail(run, "Out of memory");
+        return;
+    }
+
+    for (i = 0; i < urls->nelts; i++) {
+        ev.artifact.parts[i].kind = NGX_HTTP_A2A_PART_URL;
+        ev.artifact.parts[i].value = ((ngx_str_t *) urls->elts)[i];
+
+        ngx_http_a2a_llm_image(&ev.artifact.parts[i]);
+    }
+
+    ngx_http_a2a_run_emit(run, &ev);
+}
+
+
+static void
 ngx_http_a2a_llm_done(ngx_http_a2a_route_t *route)
 {
-    ngx_http_a2a_buf_t  b;
     ngx_http_a2a_run_t *run;
     ngx_http_a2a_llm_t *llm;
 
     run = route->data;
     llm = run->data;
 
+    ngx_http_a2a_llm_account(run, route);
+
+    if (route->images.nelts) {
+        ngx_http_a2a_llm_images(run, &route->images);
+    }
+
     if (route->state == NGX_HTTP_A2A_COMPLETED && llm->remember
-        && !llm->answer.failed)
+        && !llm->answer.failed && !run->ended)
     {
         ngx_http_a2a_conversation_add(run, llm->messages, llm->nmessages,
                                       &llm->answer.str);
     }
 
-    ngx_http_a2a_llm_decision(run, route);
-
-    ngx_http_a2a_buf_init(&b, run->pool, 768, run->agent->task_max_size);
-    ngx_http_a2a_route_metadata(route, &b);
-
-    if (b.failed) {
+    if (run->metadata.len == 0) {
         ngx_http_a2a_run_fail(run, "The routing metadata could not be stored");
         return;
     }
 
     ngx_http_a2a_run_finish(run, route->state,
-                            route->cause.len ? &route->cause : NULL, &b.str);
+                            route->cause.len ? &route->cause : NULL,
+                            &run->metadata);
 }
 
 
@@ -317,8 +195,8 @@ ngx_http_a2a_llm_stop(ngx_http_a2a_run_t *run)
     llm = run->data;
 
     if (!llm->route.ended) {
-        ngx_http_a2a_route_stop(&llm->route);
-        ngx_http_a2a_llm_decision(run, &llm->route);
+        ngx_http_a2a_route_stop(&llm->route, run->expired);
+        ngx_http_a2a_llm_account(run, &llm->route);
     }
 }
 
@@ -327,6 +205,7 @@ static void
 ngx_http_a2a_llm_route(ngx_http_a2a_run_t     *run,
                        ngx_http_a2a_message_t *messages, ngx_uint_t n)
 {
+    ngx_str_t            *name;
     ngx_http_a2a_route_t *route;
 
     route = &((ngx_http_a2a_llm_t *) run->data)->route;
@@ -347,8 +226,13 @@ ngx_http_a2a_llm_route(ngx_http_a2a_run_t     *run,
 
     run->stop = ngx_http_a2a_llm_stop;
 
-    ngx_http_a2a_route_start(
-        route, ngx_http_a2a_llm_name(run->agent, run->skill, &route->chat));
+    name = ngx_http_a2a_llm_name(run->agent, run->skill, &route->chat);
+
+    route->callers_name =
+        run->skill->model.len == 0
+        && !ngx_http_a2a_equal(name, &run->agent->default_model);
+
+    ngx_http_a2a_route_start(route, name);
 }
 
 
@@ -422,7 +306,9 @@ ngx_http_a2a_llm_start(ngx_http_a2a_run_t *run)
 
     llm = ngx_pcalloc(run->pool, sizeof(ngx_http_a2a_llm_t));
 
-    if (llm == NULL || ngx_http_a2a_llm_messages(run, llm) != NGX_OK
+    if (llm == NULL
+        || ngx_http_a2a_llm_files(run->pool, &run->input, &llm->messages, &err)
+               != NGX_OK
         || ngx_http_a2a_chat_read(&run->input, &llm->route.chat, &err)
                != NGX_OK)
     {
@@ -432,6 +318,8 @@ ngx_http_a2a_llm_start(ngx_http_a2a_run_t *run)
 
     run->data = llm;
 
+    llm->nmessages = run->input.nmessages;
+    llm->route.deadline = ngx_current_msec + run->agent->task_ttl;
     llm->remember = ngx_http_a2a_conversation_kept(run);
 
     ngx_http_a2a_buf_init(&llm->answer, run->pool, 64,

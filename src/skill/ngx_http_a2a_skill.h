@@ -104,6 +104,9 @@ struct ngx_http_a2a_run_s {
     /* likewise: a JSON object, the routing decision for a2a_log */
     ngx_str_t decision;
 
+    /* set in "stop": a JSON object that the task still gets as metadata */
+    ngx_str_t metadata;
+
     /* skill, messages, metadata, legacy and stream; context_id if given */
     ngx_http_a2a_input_t input;
 
@@ -111,11 +114,16 @@ struct ngx_http_a2a_run_s {
     ngx_http_a2a_message_t *history;
     ngx_uint_t              nhistory;
 
+    /* and its artifacts */
+    ngx_http_a2a_artifact_t *artifacts;
+    ngx_uint_t               nartifacts;
+
     /* the skill's; "stop" is optional and settles what has been used */
     void (*stop)(ngx_http_a2a_run_t *run);
     void *data;
 
     unsigned ended:1;
+    unsigned expired:1; /* by the task's TTL */
 };
 
 

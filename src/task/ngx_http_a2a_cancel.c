@@ -194,12 +194,21 @@ ngx_http_a2a_cancel_stored(ngx_http_a2a_op_t *op)
 {
     ngx_int_t             rc;
     ngx_uint_t            finished;
+    ngx_http_a2a_live_t  *live;
     ngx_http_a2a_query_t *q = op->data;
     ngx_pool_cleanup_t   *cln = q->state;
 
     cln->handler = NULL;
 
     ngx_http_a2a_status_stored(op);
+
+    /* if the run is here, the reply can already show what it has cost */
+
+    live = ngx_http_a2a_live_find(op->space, &op->head.id);
+
+    if (op->result == NGX_HTTP_A2A_STORE_OK && live && live->writer) {
+        ngx_http_a2a_writer_amend(live, &op->head);
+    }
 
     finished = (op->result == NGX_HTTP_A2A_STORE_FINISHED);
 

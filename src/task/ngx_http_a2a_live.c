@@ -219,9 +219,15 @@ ngx_http_a2a_live_notify(ngx_http_a2a_space_t *space, ngx_str_t *id)
 static void
 ngx_http_a2a_live_timer(ngx_event_t *ev)
 {
+    ngx_http_a2a_live_t *live = ev->data;
+
     ngx_add_timer(ev, NGX_HTTP_A2A_HOLD);
 
-    ngx_http_a2a_turn_fail(ev->data, "TTL expired");
+    if (live->turn) {
+        live->turn->run.expired = 1;
+    }
+
+    ngx_http_a2a_turn_fail(live, "TTL expired");
 }
 
 

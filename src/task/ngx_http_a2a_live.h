@@ -90,6 +90,7 @@ struct ngx_http_a2a_live_s {
     ngx_http_a2a_skill_t *skill;
     ngx_http_a2a_vars_t   outcome;
     ngx_str_t             decision;
+    ngx_str_t metadata; /* of a run that was stopped, until it is written */
 
     unsigned busy:1;
     unsigned read_last:1; /* the latest operation was a read */
@@ -158,6 +159,10 @@ void ngx_http_a2a_writer_farewell(ngx_http_a2a_live_t *live);
 /* the task's one operation for writes, set up to make this worker the runner */
 ngx_http_a2a_op_t *ngx_http_a2a_writer_op(ngx_http_a2a_live_t *live,
                                           ngx_uint_t           type);
+
+/* stops the run of a task that has been ended, and adds its metadata to it */
+void ngx_http_a2a_writer_amend(ngx_http_a2a_live_t *live,
+                               ngx_http_a2a_head_t *stored);
 
 /* this worker's turn is over in the store, by whichever worker's hand */
 void ngx_http_a2a_writer_resign(ngx_http_a2a_live_t *live, ngx_uint_t state);

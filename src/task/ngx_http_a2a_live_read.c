@@ -195,6 +195,7 @@ ngx_http_a2a_live_take(ngx_http_a2a_live_t *live, ngx_http_a2a_op_t *op)
     head->size = live->events.str.len;
 
     if (live->writer) {
+        ngx_http_a2a_writer_amend(live, head);
         ngx_http_a2a_writer_resign(live, head->state);
     }
 

@@ -198,10 +198,21 @@ ngx_http_a2a_push_posted(ngx_http_a2a_call_t *call)
 static ngx_int_t
 ngx_http_a2a_push_render(ngx_http_a2a_delivery_t *d, ngx_http_a2a_buf_t *b)
 {
+    ngx_str_t               rest;
     ngx_http_a2a_event_t    ev;
     ngx_http_a2a_snapshot_t task;
 
     if (d->hook.version == 3) {
+        rest.len = d->log.len - ngx_min(d->progress.cursor, d->log.len);
+        rest.data = d->log.data + d->log.len - rest.len;
+
+        /* the task's end has been posted, and an amendment is no news */
+
+        if (ngx_http_a2a_event_decode(b->pool, &rest, &ev) == NGX_OK
+            && ev.amendment) {
+            return NGX_OK;
+        }
+
         if (ngx_http_a2a_snapshot(b->pool, &d->head, &d->log, 0, &task)
             != NGX_OK) {
             return NGX_ERROR;
@@ -216,7 +227,9 @@ ngx_http_a2a_push_render(ngx_http_a2a_delivery_t *d, ngx_http_a2a_buf_t *b)
             return NGX_ERROR;
         }
 
-        ngx_http_a2a_wire_push_event(b, b->pool, &d->head, &ev);
+        if (!ev.amendment) {
+            ngx_http_a2a_wire_push_event(b, b->pool, &d->head, &ev);
+        }
     }
 
     d->sent = d->head.size - d->log.len;

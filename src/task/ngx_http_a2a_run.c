@@ -192,6 +192,7 @@ ngx_http_a2a_turn_stop(ngx_http_a2a_live_t *live)
 
     if (turn->run.stop) {
         turn->run.stop(&turn->run);
+        ngx_http_a2a_turn_keep(live, &live->metadata, &turn->run.metadata);
     }
 
     ngx_http_a2a_turn_end(turn);
@@ -234,6 +235,8 @@ ngx_http_a2a_turn_fail(ngx_http_a2a_live_t *live, const char *cause)
 
     (void) ngx_http_a2a_status_event(live->pool, &ev, NGX_HTTP_A2A_FAILED,
                                      &text);
+
+    ev.metadata = live->metadata;
 
     ngx_http_a2a_turn_pend(live, &ev);
 

@@ -56,6 +56,7 @@ ngx_http_a2a_task_init_worker(ngx_cycle_t              *cycle,
     ngx_http_a2a_sentry = c;
 
     ngx_http_a2a_sweeper.handler = ngx_http_a2a_worker_sweep;
+    ngx_http_a2a_sweeper.data = amcf; /* nginx's debug log reads it */
     ngx_http_a2a_sweeper.log = cycle->log;
     ngx_http_a2a_sweeper.cancelable = 1;
 

@@ -204,6 +204,7 @@ ngx_http_a2a_writer_done(ngx_http_a2a_op_t *op)
 
         /* somebody else has ended the task; a read will say how */
 
+        ngx_http_a2a_writer_amend(live, &op->head);
         ngx_http_a2a_writer_resign(live, op->head.state);
         live->stale = 1;
         return;
@@ -285,6 +286,42 @@ ngx_http_a2a_writer_cut(ngx_http_a2a_live_t *live)
 
 
 void
+ngx_http_a2a_writer_amend(ngx_http_a2a_live_t *live,
+                          ngx_http_a2a_head_t *stored)
+{
+    ngx_http_a2a_op_t   *op;
+    ngx_http_a2a_event_t ev;
+
+    if (!ngx_http_a2a_is_terminal(stored->state)) {
+        return;
+    }
+
+    ngx_http_a2a_turn_stop(live);
+
+    if (live->metadata.len == 0) {
+        return;
+    }
+
+    (void) ngx_http_a2a_status_event(NULL, &ev, stored->state, NULL);
+
+    ev.amendment = 1;
+    ev.metadata = live->metadata;
+
+    ngx_str_null(&live->metadata);
+
+    op = ngx_http_a2a_status_op(live->agent->space, NULL, &live->head, &ev);
+
+    if (op) {
+        op->at = stored->size;
+        op->amend = 1;
+        op->durable = 1;
+
+        ngx_http_a2a_store_submit(op);
+    }
+}
+
+
+void
 ngx_http_a2a_writer_resign(ngx_http_a2a_live_t *live, ngx_uint_t state)
 {
     ngx_http_a2a_head_t head;
@@ -293,6 +330,8 @@ ngx_http_a2a_writer_resign(ngx_http_a2a_live_t *live, ngx_uint_t state)
 
     live->writer = 0;
     live->cut = 0;
+
+    ngx_str_null(&live->metadata);
 
     ngx_http_a2a_batch_reset(&live->flight);
     ngx_http_a2a_batch_reset(&live->pending);

@@ -147,13 +147,13 @@ fuzz_answer_read(ngx_str_t rest, ngx_uint_t kind, size_t size, size_t max)
     ngx_http_a2a_answer_end(&a, rc == NGX_OK);
 
     CHECK(a.failed || a.finished);
-    CHECK(a.input_tokens >= -1 && a.output_tokens >= -1 && a.cost >= -1);
+    CHECK(a.tokens.input >= -1 && a.tokens.output >= -1 && a.cost >= -1);
 
     ngx_http_a2a_json_bool(b, "failed", a.failed);
     ngx_http_a2a_json_string(b, "text", &a.text.str);
     ngx_http_a2a_json_string(b, "model", &a.model);
-    ngx_http_a2a_json_string(b, "error", &a.error);
-    ngx_http_a2a_json_int(b, "tokens", a.input_tokens + a.output_tokens);
+    ngx_http_a2a_json_string(b, "error", &a.error.message);
+    ngx_http_a2a_json_int(b, "tokens", a.tokens.input + a.tokens.output);
     ngx_http_a2a_json_int(b, "cost", a.cost);
 
     for (i = 0; a.tool_calls && i < a.tool_calls->nelts; i++) {

@@ -131,7 +131,7 @@ def test_either_kind_of_reply_is_taken(agent):
     mock.queue(stream, chat_json("c"), chat_json(None))
     assert ask(ng).text == "ab"
     assert Watch(ng).end().text == "c"
-    assert legacy(ng).result["artifacts"] == [{"type": "text", "content": ""}]
+    assert "the answer is empty (finish reason stop)" in legacy(ng).error["message"]
 
 
 def test_a_budget_is_judged_afterwards(agent):
@@ -259,7 +259,7 @@ def test_a_callers_bad_key_or_limit_is_theirs_alone(agent):
 def test_a_reply_that_stays_open_after_its_end(agent):
     ng, mock = agent
     late = b": x-omniroute-response-cost=0.5\n\n"
-    chunks = [chat_chunk("all"), sse("[DONE]"), late, Gate()]
+    chunks = [chat_chunk("all", finish="stop"), sse("[DONE]"), late, Gate()]
     mock.handler = Reply(type="text/event-stream", chunks=chunks)
     watch = Watch(ng)
     for task in (ask(ng), watch.end()):

@@ -100,18 +100,19 @@ def test_an_answer_too_large_to_keep_is_charged_and_trips_nothing(lab):
     assert health(ng, "p")["breaker"] == "CLOSED"
 
 
-def test_a_canceled_call_counts_what_it_used_and_frees_the_rest(agent):
+def test_a_canceled_call_under_a_budget_is_booked_at_its_ceiling(agent):
     ng, mock = agent
     options = {"key": "k-quits", "model": "left/m"}
     mock.queue(chat("12345678", Gate()))
-    watch = Watch(ng, max_tokens=10, **options)
+    watch = Watch(ng, max_tokens=6, **options)
     watch.text()
-    assert "$0.1 reserved" in ask(ng, max_tokens=1, **options).cause
+    assert "$0.06 reserved" in ask(ng, max_tokens=5, **options).cause
     watch.call("CancelTask")
     mock.requests[0].wait_closed()
-    assert charged(ng, "left", 1)["cost"] == 0.02
-    assert ask(ng, max_tokens=9, **options).state == "rejected"
-    assert ask(ng, max_tokens=8, **options).state == "completed"
+    row = charged(ng, "left", 1)
+    assert (row["cost"], row["estimated"]) == (0.06, 1)
+    assert ask(ng, max_tokens=5, **options).state == "rejected"
+    assert ask(ng, max_tokens=4, **options).state == "completed"
 
 
 def test_a_requests_budget_is_kept_before_the_call(agent):
@@ -211,24 +212,25 @@ def test_a_spent_budget_stops_calls_to_a_gateway(agent):
     assert len(mock.requests) == 2
 
 
-def test_a_killed_worker_holds_nothing(lab):
+def test_a_killed_workers_call_is_booked(lab):
     """One case for both stores, as each takes a lease to notice."""
-    options = {"key": "k", "model": "p/m", "max_tokens": 10}
+    options = {"key": "k", "model": "p/m"}
     agents = []
     for store in ("memory", "redis"):
         mock = lab.mock()
         http = providers(mock, p=f"{CENT} breaker failures=1 open=1ms;")
-        ng = lab.nginx("a2a on; a2a_key k k scope=manage budget=0.1/day;", http, store=store)
-        gate = Gate()
-        mock.queue(chat_error(500), chat("never", hold=gate))
-        ask(ng, **options)
+        ng = lab.nginx("a2a on; a2a_key k k scope=manage budget=0.15/day;", http, store=store)
+        mock.queue(chat_error(500), chat("all of it", Gate()))
+        ask(ng, max_tokens=10, **options)
         wait_for(lambda ng=ng: health(ng, "p", "k")["breaker"] == "HALF_OPEN", "the breaker")
-        Watch(ng, **options)
-        gate.wait_reached()
-        assert ask(ng, **options).state == "rejected"
+        Watch(ng, max_tokens=10, **options).text()
         ng.kill_worker(ng.workers()[0])
         agents.append(ng)
 
     for ng in agents:
-        wait_for(lambda ng=ng: ask(ng, **options).state == "completed", "the release", timeout=40)
+        wait_for(lambda ng=ng: ledger(ng, "p", "k")[0]["requests"] == 2, "the booking", timeout=40)
+        (row,) = ledger(ng, "p", "k")
+        assert (row["cost"], row["estimated"]) == (0.1, 1)
+        assert "($0.1 spent, $0 reserved" in ask(ng, max_tokens=6, **options).cause
+        assert ask(ng, max_tokens=5, **options).state == "completed"
         assert health(ng, "p", "k")["inFlight"] == 0

@@ -120,19 +120,22 @@ def test_a_stream_falls_back_only_before_its_first_token(agent):
     assert (task.state, task.text, task.trace) == ("failed", "Hel", [("down", "error")])
 
 
-def test_a_callers_mistake_neither_falls_back_nor_trips(agent):
+def test_a_callers_mistake_falls_back_and_trips_nothing(agent):
     ng, mock = agent
     many = [{"id": f"c{i}", "function": {"name": "f", "arguments": ""}} for i in range(129)]
     for reply in (
         chat_error(400),
         chat_error(422),
-        chat_error(403, "requires moderation"),
+        chat_error(451),
         chat_error(402, "This request requires more credits, or fewer max_tokens."),
         chat_error(429, "Request too large for m on tokens per min (TPM)", "tokens"),
         Reply({"choices": [{"message": {"tool_calls": many}}]}),
     ):
         mock.queue(reply)
-        assert ask(ng, combo="picky").trace == [("picky", "caller_error")]
+        assert ask(ng, combo="picky").trace == [("picky", "caller_error"), ("spare", "success")]
+    mock.queue(chat_error(403, "m requires moderation"))
+    task = ask(ng, combo="picky")
+    assert (task.state, task.trace) == ("rejected", [("picky", "refused")])
     assert ask(ng, combo="picky").winner == "picky/m"
 
 

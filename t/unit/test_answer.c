@@ -13,7 +13,8 @@
     "\n\n"
 #define USAGE(in, out)                                                         \
     "\"usage\":{\"prompt_tokens\":" #in ",\"completion_tokens\":" #out "}"
-#define DONE "data: [DONE]\n\n"
+#define BARE_DONE "data: [DONE]\n\n"
+#define DONE      FINISH("stop") BARE_DONE
 #define EVENT(type, members)                                                   \
     "event: " type "\ndata: {\"type\": \"" type "\"" members "  }\n\n"
 
@@ -31,13 +32,17 @@ summary(ngx_http_a2a_answer_t *answer, ngx_str_t *text)
     ngx_http_a2a_buf_printf(&b, "[%V%V]", text, &answer->text.str);
 
     if (answer->failed) {
-        ngx_http_a2a_buf_printf(&b, " failed: %V%s", &answer->error,
+        ngx_http_a2a_buf_printf(&b, " failed: %V%s", &answer->error.message,
                                 answer->fault ? answer->fault : "");
     }
 
-    if (answer->input_tokens >= 0 || answer->output_tokens >= 0) {
-        ngx_http_a2a_buf_printf(&b, " %L+%L", answer->input_tokens,
-                                answer->output_tokens);
+    if (answer->refusal.str.len) {
+        ngx_http_a2a_buf_printf(&b, " refused: %V", &answer->refusal.str);
+    }
+
+    if (answer->tokens.input >= 0 || answer->tokens.output >= 0) {
+        ngx_http_a2a_buf_printf(&b, " %L+%L", answer->tokens.input,
+                                answer->tokens.output);
     }
 
     if (answer->cost >= 0) {
@@ -130,11 +135,38 @@ TEST(framing)
     openai(TEXT("h\xc3\xa9") TEXT("\xf0\x9f\x99\x82\\ud83d\\ude42") DONE,
            "[h\xc3\xa9\xf0\x9f\x99\x82\xf0\x9f\x99\x82]");
     openai("data:{\"choices\":[{\"delta\":\r\ndata: {\"content\":\"a\"}}]}\r\n\r\n"
-           "data: [DONE]\r\r", "[a]");
-    openai("\xef\xbb\xbf\n: OPENROUTER PROCESSING\n\n" TEXT("a") "data: [DONE]",
+           FINISH("stop") "data: [DONE]\r\r", "[a]");
+    openai("\xef\xbb\xbf\n: OPENROUTER PROCESSING\n\n" TEXT("a") FINISH("stop")
+           "data: [DONE]",
            "[a]");
     openai(TEXT("a") "data:\n\n" FINISH("unheard-of"), "[a]");
     openai(TEXT("a") DONE TEXT("b"), "[a]");
+    openai("data: : waiting\n\n" TEXT("a") "data: keep-alive\n\n" DONE, "[a]");
+}
+
+
+#define CUT "failed: the stream ended before the answer was finished"
+
+TEST(done_alone_is_no_end)
+{
+    openai(TEXT("a") BARE_DONE, "[a] " CUT);
+    openai(TEXT("a") "data: {" USAGE(9, 2) "}\n\n" BARE_DONE, "[a] 9+2");
+    openai(TEXT("a") "data: {" USAGE(9, 2) "}\n\n: x-omniroute-model=m\n"
+           BARE_DONE, "[a] " CUT " 9+2");
+}
+
+
+#define RECAP(members) "data: {\"choices\":[{\"message\":{" members "}}]}\n\n"
+#define CALL "\"tool_calls\":[{\"id\":\"t\",\"function\":"                    \
+             "{\"name\":\"f\",\"arguments\":\"{}\"}}]"
+
+TEST(a_last_chunk_that_repeats_the_answer)
+{
+    openai(TEXT("fi") TEXT("ne") RECAP("\"content\":\"fine\"") DONE, "[fine]");
+    openai(TEXT("fi") RECAP("\"content\":\"fine\"") DONE, "[fine]");
+    openai(DELTA("") RECAP("\"content\":\"fine\"") DONE, "[fine]");
+    openai(RECAP("\"content\":\"fi\"") RECAP("\"content\":\"ne\"") DONE, "[fine]");
+    openai(DELTA(CALL) RECAP(CALL) DONE, "[] t:f({})");
 }
 
 
@@ -145,7 +177,7 @@ TEST(chunks_without_text)
            DELTA("\"reasoning\":\"hm\"") DELTA("\"reasoning_content\":\"hm\"")
            TEXT("a") FINISH("stop") DONE, "[a]");
     openai(DELTA("\"reasoning\":\"hm\"") FINISH("length") DONE, "[]");
-    openai(DELTA("\"content\":null,\"refusal\":\"no\"") DONE, "[no]");
+    openai(DELTA("\"content\":null,\"refusal\":\"no\"") DONE, "[] refused: no");
 }
 
 
@@ -172,8 +204,8 @@ TEST(omniroutes_comments)
            ": x-omniroute-tokens-in=11\n: x-omniroute-provider=acme\n" DONE,
            "[a] 11+7 $250000000 via acme");
     openai(": x-omniroute-response-cost=0.0000000000\n" DONE, "[]");
-    openai(": x-omniroute-response-cost=0\n: x-omniroute-cache-hit=true\n" DONE,
-           "[] $0");
+    openai(": x-omniroute-response-cost=0.5\n: x-omniroute-cache-hit=true\n" DONE,
+           "[] 0+0 $0");
 }
 
 
@@ -195,7 +227,6 @@ TEST(failures_under_200)
 {
     openai(TEXT("a") "data: {\"error\":{\"message\":\"no\"}}\n\n" DONE,
            "[a] failed: no");
-    openai(FINISH("error") DONE, "[] failed: ");
     openai("data: {\"x_groq\":{\"error\":\"full\"}}\n\n", "[] failed: full");
     openai(TEXT("a") "error: {\"code\":500,\"message\":\"no\"}\n\n" DONE,
            "[a] failed: no");
@@ -266,6 +297,12 @@ static const struct {
     { 429, "{\"error\":{\"code\":\"insufficient_quota\"}}", "no_credit" },
     { 498, "", "rate_limited" },
     { 529, "", "error" },
+    { 200, FINISH("error") DONE, "error" },
+    { 200, TEXT("a") FINISH("insufficient_system_resource") DONE, "error" },
+    { 200, TEXT("a") FINISH("content_filter") DONE, "refused" },
+    { 200, TEXT("a") FINISH("length") DONE, "success" },
+    { 200, TEXT("\\n") FINISH("length") DONE, "empty" },
+    { 200, DONE, "empty" },
     { 200, "data: {\"error\":{\"code\":429}}\n\n", "rate_limited" },
     { 200, "data: {\"error\":{\"type\":\"invalid_request_error\"}}\n\n", "caller_error" },
 };
@@ -279,7 +316,7 @@ TEST(whose_fault)
     ngx_http_a2a_model_t  model;
     ngx_http_a2a_answer_t answer;
 
-    model.state = ngx_palloc(unit_pool, 1);
+    model.configured = 1;
 
     for (i = 0; i < sizeof(errors) / sizeof(errors[0]); i++) {
         (void) read_in_pieces(&answer, NGX_HTTP_A2A_API_OPENAI,

@@ -1,0 +1,173 @@
+
+/*
+ * A model's reply, whatever the API: a reader that takes JSON or a stream and
+ * can stop and go on at any byte.
+ */
+
+
+#ifndef _NGX_HTTP_A2A_ANSWER_H_INCLUDED_
+#define _NGX_HTTP_A2A_ANSWER_H_INCLUDED_
+
+
+#include "base/ngx_http_a2a_json.h"
+#include "call/ngx_http_a2a_sse.h"
+#include "route/ngx_http_a2a_provider.h"
+
+
+typedef struct {
+    ngx_str_t          id;
+    ngx_str_t          name;
+    ngx_http_a2a_buf_t arguments;
+    json_int_t         index;
+} ngx_http_a2a_tool_call_t;
+
+
+/* an error in a provider's own words, which are not cleaned */
+typedef struct {
+    ngx_str_t  message; /* may quote the caller */
+    ngx_str_t  codes;   /* its type, its code and the like, between spaces */
+    ngx_str_t  param;
+    ngx_uint_t status;      /* one that the error names, or 0 */
+    int64_t    retry_after; /* milliseconds, or NGX_HTTP_A2A_UNKNOWN */
+} ngx_http_a2a_api_error_t;
+
+
+/* what a gateway says of a reply, in headers and comments */
+typedef struct {
+    ngx_str_t            model;
+    int64_t              input_tokens;
+    int64_t              output_tokens;
+    ngx_http_a2a_money_t cost;
+    ngx_http_a2a_money_t header_cost; /* too early to price a stream */
+    unsigned             names:4;     /* how many have been copied */
+    unsigned             omniroute:1;
+    unsigned             cache_hit:1;
+} ngx_http_a2a_gateway_says_t;
+
+
+typedef struct ngx_http_a2a_answer_s ngx_http_a2a_answer_t;
+
+/* strings are in "pool"; figures are NGX_HTTP_A2A_UNKNOWN until they come */
+struct ngx_http_a2a_answer_s {
+    ngx_pool_t *pool;
+    ngx_uint_t  api;
+    ngx_uint_t  status;
+
+    /* takes a stream's text as it comes; if NULL, all of it goes to "text" */
+    ngx_int_t (*emit)(ngx_http_a2a_answer_t *reply, ngx_str_t *text);
+    void *data;
+
+    ngx_http_a2a_buf_t text;
+    ngx_http_a2a_buf_t refusal;    /* why the model will not answer */
+    ngx_array_t       *tool_calls; /* ngx_http_a2a_tool_call_t, or NULL */
+    ngx_array_t       *images;     /* ngx_str_t, their URLs; or NULL */
+    ngx_str_t          finish_reason;
+    ngx_str_t          model;
+    size_t             text_bytes; /* emitted or kept */
+
+    ngx_http_a2a_tokens_t tokens;      /* the cached ones start at 0 */
+    int64_t               seen_tokens; /* an estimate, reasoning included */
+    ngx_http_a2a_money_t  cost;
+
+    /* what a gateway tells of its own routing */
+    ngx_str_t                   provider;
+    ngx_str_t                   combo;
+    int64_t                     fallbacks;
+    ngx_http_a2a_gateway_says_t gateway;
+
+    /* once "failed": the provider's error, or our words for a broken reply */
+    ngx_http_a2a_api_error_t error;
+    const char              *fault;
+
+    unsigned failed:1;
+    unsigned oversized:1; /* it failed on a limit of ours */
+    unsigned no_memory:1; /* or on a shortage of ours */
+    unsigned finished:1;
+    unsigned closed:1; /* the stream's last event has come */
+    unsigned streamed:1;
+    unsigned visible:1;   /* the text is more than white space */
+    unsigned estimated:1; /* the counts are the provider's guess */
+
+    /* private */
+    unsigned           labeled_stream:1;
+    unsigned           sniffed:1;
+    unsigned           deltas:1;
+    size_t             other_bytes; /* of tool calls and images */
+    ngx_http_a2a_buf_t body;
+    ngx_http_a2a_sse_t sse;
+};
+
+
+/* "max" caps the reply, or one event and the text of a stream */
+void ngx_http_a2a_answer_init(ngx_http_a2a_answer_t *reply, ngx_pool_t *pool,
+                              ngx_uint_t api, size_t max);
+
+/* "headers" may be NULL */
+void ngx_http_a2a_answer_head(ngx_http_a2a_answer_t *reply, ngx_uint_t status,
+                              ngx_str_t *type, ngx_list_t *headers);
+
+/* NGX_ERROR: the reply has failed, or "emit" did; there is no need for more */
+ngx_int_t ngx_http_a2a_answer_feed(ngx_http_a2a_answer_t *reply, u_char *p,
+                                   size_t len);
+
+/* grows with the answer, and not with what only keeps a connection alive */
+#define ngx_http_a2a_answer_progress(reply)                                    \
+    ((size_t) (reply)->seen_tokens + (reply)->other_bytes                      \
+     + (reply)->body.str.len)
+
+/*
+ * No more will come.  The answer is good if it is then "finished" and not
+ * "failed"; it is neither if a reply that is not "whole" stopped short.
+ */
+void ngx_http_a2a_answer_end(ngx_http_a2a_answer_t *reply, ngx_uint_t whole);
+
+
+/* Between the files that read a reply. */
+
+/* each takes a whole reply or one event; NGX_DECLINED if it is neither */
+ngx_int_t ngx_http_a2a_openai_read(ngx_http_a2a_answer_t *reply, json_t *root);
+ngx_int_t ngx_http_a2a_anthropic_read(ngx_http_a2a_answer_t *reply,
+                                      json_t                *root);
+
+/* each fails the answer and returns NGX_ERROR */
+ngx_int_t ngx_http_a2a_answer_fault(ngx_http_a2a_answer_t *reply,
+                                    const char            *fault);
+ngx_int_t ngx_http_a2a_answer_no_memory(ngx_http_a2a_answer_t *reply);
+
+/* likewise, for what has or is an error, and for text of any form that is */
+ngx_int_t ngx_http_a2a_answer_error(ngx_http_a2a_answer_t *reply, json_t *root);
+ngx_int_t ngx_http_a2a_answer_error_text(ngx_http_a2a_answer_t *reply,
+                                         ngx_str_t             *text);
+
+/* the first value of a name stands */
+void ngx_http_a2a_answer_keep(ngx_http_a2a_answer_t *reply, ngx_str_t *name,
+                              ngx_str_t *value);
+
+/* these ignore a value that is not a string, or is empty */
+ngx_int_t ngx_http_a2a_answer_image(ngx_http_a2a_answer_t *reply, json_t *url);
+void ngx_http_a2a_answer_refusal(ngx_http_a2a_answer_t *reply, json_t *value);
+void ngx_http_a2a_answer_unseen(ngx_http_a2a_answer_t *reply, json_t *value);
+void ngx_http_a2a_answer_name(ngx_http_a2a_answer_t *reply, ngx_str_t *name,
+                              json_t *value);
+
+/* likewise; the text's first "skip" bytes have come before */
+ngx_int_t ngx_http_a2a_answer_text(ngx_http_a2a_answer_t *reply, json_t *value,
+                                   size_t skip);
+
+/* a piece of a tool call; any of the three may be NULL */
+ngx_int_t ngx_http_a2a_answer_tool(ngx_http_a2a_answer_t *reply,
+                                   json_int_t index, json_t *id, json_t *name,
+                                   json_t *arguments);
+
+/* a member that is a count of tokens, or NGX_HTTP_A2A_UNKNOWN */
+int64_t ngx_http_a2a_answer_count(json_t *object, const char *key);
+
+/* take what a gateway says, and at the end let it correct the figures */
+void ngx_http_a2a_gateway_headers(ngx_http_a2a_answer_t *reply,
+                                  ngx_list_t            *headers);
+void ngx_http_a2a_gateway_comment(ngx_http_a2a_answer_t *reply,
+                                  ngx_str_t              comment);
+void ngx_http_a2a_gateway_figures(ngx_http_a2a_answer_t *reply);
+
+
+#endif /* _NGX_HTTP_A2A_ANSWER_H_INCLUDED_ */

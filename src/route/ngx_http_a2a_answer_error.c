@@ -1,0 +1,254 @@
+
+/* Reads a provider's error, in the many shapes that errors have. */
+
+
+#include "route/ngx_http_a2a_answer.h"
+#include "route/ngx_http_a2a_health.h"
+
+
+#define NGX_HTTP_A2A_ERROR_MESSAGE 2048
+#define NGX_HTTP_A2A_ERROR_CODES   512
+
+/* routers wrap their provider's error, also as JSON inside a string */
+#define NGX_HTTP_A2A_ERROR_DEPTH 6
+
+
+typedef struct {
+    ngx_http_a2a_answer_t *reply;
+    ngx_http_a2a_buf_t     message;
+    ngx_http_a2a_buf_t     codes;
+} ngx_http_a2a_error_reader_t;
+
+
+/* adds as much of a text as there is room for */
+
+static void
+ngx_http_a2a_error_add(ngx_http_a2a_buf_t *b, const char *separator,
+                       ngx_str_t *text)
+{
+    size_t len;
+
+    len = b->str.len ? ngx_strlen(separator) : 0;
+
+    if (text->len && b->str.len + len + 1 < b->max) {
+        ngx_http_a2a_buf_add(b, separator, len);
+        ngx_http_a2a_buf_add(b, text->data,
+                             ngx_min(text->len, b->max - b->str.len - 1));
+    }
+}
+
+
+static void
+ngx_http_a2a_error_code(ngx_http_a2a_error_reader_t *rd, json_t *value)
+{
+    ngx_str_t  text;
+    json_int_t status;
+
+    status = json_integer_value(value);
+
+    if (ngx_http_a2a_json_text(value, &text)) {
+        status = ngx_atoi(text.data, text.len);
+
+        if (status == NGX_ERROR) {
+            ngx_http_a2a_error_add(&rd->codes, " ", &text);
+        }
+    }
+
+    if (status >= 400 && status < 600 && rd->reply->error.status == 0) {
+        rd->reply->error.status = status;
+    }
+}
+
+
+static void
+ngx_http_a2a_error_wait(ngx_http_a2a_api_error_t *error, json_t *value)
+{
+    ngx_str_t text;
+
+    if (error->retry_after < 0 && ngx_http_a2a_json_text(value, &text)) {
+        error->retry_after = ngx_http_a2a_wait_parse(&text, ngx_http_a2a_now());
+    }
+}
+
+
+/* what an error object says besides its message */
+
+static void
+ngx_http_a2a_error_members(ngx_http_a2a_error_reader_t *rd, json_t *error)
+{
+    size_t                    i;
+    json_t                   *details, *metadata;
+    ngx_http_a2a_api_error_t *read = &rd->reply->error;
+
+    static ngx_str_t flagged = ngx_string("content_filter");
+
+    details = json_object_get(error, "details");
+    metadata = json_object_get(error, "metadata");
+
+    ngx_http_a2a_error_code(rd, json_object_get(error, "type"));
+    ngx_http_a2a_error_code(rd, json_object_get(error, "code"));
+    ngx_http_a2a_error_code(rd, json_object_get(error, "status"));
+    ngx_http_a2a_error_code(rd, json_object_get(details, "error_code"));
+    ngx_http_a2a_error_code(rd, json_object_get(metadata, "error_type"));
+
+    /* OpenRouter's moderation has no code of its own */
+
+    if (json_object_get(metadata, "flagged_input")) {
+        ngx_http_a2a_error_add(&rd->codes, " ", &flagged);
+    }
+
+    ngx_http_a2a_answer_name(rd->reply, &read->param,
+                             json_object_get(error, "param"));
+
+    for (i = 0; i < json_array_size(details); i++) {
+        ngx_http_a2a_error_code(
+            rd, json_object_get(json_array_get(details, i), "reason"));
+        ngx_http_a2a_error_wait(
+            read, json_object_get(json_array_get(details, i), "retryDelay"));
+    }
+
+    ngx_http_a2a_error_wait(
+        read, json_object_get(json_object_get(metadata, "headers"),
+                              "X-RateLimit-Reset"));
+}
+
+
+/* one finding of a validator, such as FastAPI's; its "input" is the caller's */
+
+static void
+ngx_http_a2a_error_finding(ngx_http_a2a_error_reader_t *rd, json_t *place,
+                           json_t *message)
+{
+    size_t      i;
+    ngx_str_t   text;
+    const char *separator;
+
+    separator = "; ";
+
+    for (i = 0; i < json_array_size(place); i++) {
+        if (ngx_http_a2a_json_text(json_array_get(place, i), &text)
+            && !(i == 0 && ngx_http_a2a_is(&text, "body")))
+        {
+            ngx_http_a2a_error_add(&rd->message, separator, &text);
+            separator = ".";
+        }
+    }
+
+    (void) ngx_http_a2a_json_text(message, &text);
+
+    ngx_http_a2a_error_add(&rd->message, *separator == '.' ? ": " : separator,
+                           &text);
+}
+
+
+static void
+ngx_http_a2a_error_read(ngx_http_a2a_error_reader_t *rd, json_t *value,
+                        ngx_uint_t depth)
+{
+    size_t    i;
+    json_t   *inner, *message;
+    ngx_str_t text;
+
+    if (value == NULL || depth++ == NGX_HTTP_A2A_ERROR_DEPTH) {
+        return;
+    }
+
+    if (ngx_http_a2a_json_text(value, &text)) {
+        ngx_http_a2a_trim(&text);
+
+        inner = text.len && text.len < 4 * NGX_HTTP_A2A_ERROR_MESSAGE
+                        && (text.data[0] == '{' || text.data[0] == '[')
+                    ? ngx_http_a2a_json_parse(rd->reply->pool, &text, NULL)
+                    : NULL;
+
+        if (inner) {
+            ngx_http_a2a_error_read(rd, inner, depth);
+
+        } else {
+            ngx_http_a2a_error_add(&rd->message, ": ", &text);
+        }
+
+        return;
+    }
+
+    for (i = 0; i < json_array_size(value) && i < 16; i++) {
+        ngx_http_a2a_error_read(rd, json_array_get(value, i), depth);
+    }
+
+    if (json_object_get(value, "msg")) {
+        ngx_http_a2a_error_finding(rd, json_object_get(value, "loc"),
+                                   json_object_get(value, "msg"));
+        return;
+    }
+
+    inner = ngx_http_a2a_json_get(value, "error");
+    message = ngx_http_a2a_json_get(value, "message");
+
+    if (json_is_object(inner)) {
+        ngx_http_a2a_error_read(rd, inner, depth);
+        return;
+    }
+
+    ngx_http_a2a_error_members(rd, value);
+
+    ngx_http_a2a_error_read(rd,
+                            message ? message
+                            : inner ? inner
+                                    : json_object_get(value, "detail"),
+                            depth);
+    ngx_http_a2a_error_read(
+        rd, json_object_get(json_object_get(value, "metadata"), "raw"), depth);
+}
+
+
+ngx_int_t
+ngx_http_a2a_answer_error(ngx_http_a2a_answer_t *reply, json_t *root)
+{
+    ngx_http_a2a_error_reader_t rd;
+
+    rd.reply = reply;
+
+    ngx_http_a2a_buf_init(&rd.message, reply->pool, 256,
+                          NGX_HTTP_A2A_ERROR_MESSAGE);
+    ngx_http_a2a_buf_init(&rd.codes, reply->pool, 64, NGX_HTTP_A2A_ERROR_CODES);
+
+    ngx_http_a2a_error_read(&rd, root, 0);
+
+    if (rd.message.failed || rd.codes.failed) {
+        return ngx_http_a2a_answer_no_memory(reply);
+    }
+
+    reply->error.codes = rd.codes.str;
+    reply->error.message = rd.message.str.len ? rd.message.str : rd.codes.str;
+
+    return ngx_http_a2a_answer_fault(reply, NULL);
+}
+
+
+ngx_int_t
+ngx_http_a2a_answer_error_text(ngx_http_a2a_answer_t *reply, ngx_str_t *text)
+{
+    json_t   *root;
+    ngx_str_t words;
+
+    root = ngx_http_a2a_json_parse(reply->pool, text, NULL);
+    if (root) {
+        return ngx_http_a2a_answer_error(reply, root);
+    }
+
+    words = *text;
+    ngx_http_a2a_trim(&words);
+
+    words.len = ngx_min(words.len, NGX_HTTP_A2A_ERROR_MESSAGE);
+
+    /* a proxy's page, or JSON that was cut, has no sentence to quote */
+
+    if (words.len && !ngx_strchr("<{[", words.data[0])
+        && ngx_http_a2a_copy(reply->pool, &reply->error.message, &words)
+               != NGX_OK)
+    {
+        return ngx_http_a2a_answer_no_memory(reply);
+    }
+
+    return ngx_http_a2a_answer_fault(reply, NULL);
+}

@@ -1,0 +1,394 @@
+
+/* What a call has cost, and the holds and charges that tell the store. */
+
+
+#include "route/ngx_http_a2a_route.h"
+
+
+#define NGX_HTTP_A2A_DAY_MSEC 86400000
+
+
+/* an account is one key's in one UTC day or month */
+
+static ngx_int_t
+ngx_http_a2a_charge_account(ngx_http_a2a_route_t *route, ngx_http_a2a_op_t *op)
+{
+    u_char             *p;
+    ngx_tm_t            tm;
+    ngx_http_a2a_key_t *key;
+
+    key = route->caller->key;
+
+    if (route->account.len == 0) {
+        p = ngx_pnalloc(route->pool, sizeof("2026-01-02 ") + key->owner.len);
+        if (p == NULL) {
+            return NGX_ERROR;
+        }
+
+        ngx_gmtime(ngx_time(), &tm);
+
+        route->account.data = p;
+        route->account.len =
+            ngx_sprintf(p, "%4d-%02d-%02d %V", tm.ngx_tm_year, tm.ngx_tm_mon,
+                        key->monthly ? 0 : tm.ngx_tm_mday, &key->owner)
+            - p;
+    }
+
+    op->timeout = (ngx_msec_t) NGX_HTTP_A2A_DAY_MSEC * (key->monthly ? 32 : 2);
+
+    if (ngx_http_a2a_copy(op->pool, &op->key, &route->account) != NGX_OK) {
+        return NGX_ERROR;
+    }
+
+    return ngx_http_a2a_copy(op->pool, &op->head.id, &route->vars->task_id);
+}
+
+
+/* the ledger's row for one call to the candidate */
+
+static void
+ngx_http_a2a_charge_row(ngx_http_a2a_route_t *route,
+                        ngx_http_a2a_usage_t *usage)
+{
+    ngx_http_a2a_model_t *model = route->candidate->model;
+
+    ngx_memzero(usage, sizeof(ngx_http_a2a_usage_t));
+
+    usage->day = ngx_http_a2a_now() / NGX_HTTP_A2A_DAY_MSEC;
+    usage->provider = model->provider->name;
+    usage->model = model->id;
+    usage->owner = route->caller->owner;
+    usage->requests = 1;
+}
+
+
+ngx_int_t
+ngx_http_a2a_charge_reserve(ngx_http_a2a_route_t *route,
+                            ngx_http_a2a_money_t  amount,
+                            ngx_http_a2a_op_pt    handler)
+{
+    ngx_http_a2a_op_t *op;
+
+    op = ngx_http_a2a_op(route->agent->space, route->pool,
+                         NGX_HTTP_A2A_OP_RESERVE);
+
+    if (op == NULL || ngx_http_a2a_charge_account(route, op) != NGX_OK) {
+        return NGX_ERROR;
+    }
+
+    /* what the store books if this worker dies */
+
+    op->usage = ngx_palloc(route->pool, sizeof(ngx_http_a2a_usage_t));
+    if (op->usage == NULL) {
+        return NGX_ERROR;
+    }
+
+    ngx_http_a2a_charge_row(route, op->usage);
+
+    op->usage->estimated = 1;
+    op->usage->input_tokens = route->plan.input_tokens;
+    op->usage->cost = route->ceiling;
+
+    op->amount = amount;
+    op->budget = route->caller->key->budget;
+    op->durable = 1;
+    op->handler = handler;
+    op->data = route;
+
+    route->held = 1;
+
+    ngx_http_a2a_store_submit(op);
+
+    return NGX_OK;
+}
+
+
+static void
+ngx_http_a2a_charge_stored(ngx_http_a2a_op_t *op)
+{
+    if (op->result != NGX_HTTP_A2A_STORE_OK) {
+        ngx_log_error(NGX_LOG_ERR, ngx_cycle->log, 0,
+                      "a2a: the store did not confirm a charge in \"%V\"",
+                      &op->space->name);
+    }
+}
+
+
+static ngx_int_t
+ngx_http_a2a_charge_usage(ngx_http_a2a_op_t *op, ngx_http_a2a_usage_t *usage)
+{
+    op->usage = ngx_palloc(op->pool, sizeof(ngx_http_a2a_usage_t));
+    if (op->usage == NULL) {
+        return NGX_ERROR;
+    }
+
+    *op->usage = *usage;
+
+    op->amount = usage->cost;
+
+    if (ngx_http_a2a_copy(op->pool, &op->usage->provider, &usage->provider)
+            != NGX_OK
+        || ngx_http_a2a_copy(op->pool, &op->usage->model, &usage->model)
+               != NGX_OK)
+    {
+        return NGX_ERROR;
+    }
+
+    return ngx_http_a2a_copy(op->pool, &op->usage->owner, &usage->owner);
+}
+
+
+/* records "usage", which may be NULL, and gives up the hold */
+
+static void
+ngx_http_a2a_charge(ngx_http_a2a_route_t *route, ngx_http_a2a_usage_t *usage)
+{
+    ngx_http_a2a_op_t *op;
+
+    op = ngx_http_a2a_op(route->agent->space, NULL, NGX_HTTP_A2A_OP_CHARGE);
+    if (op == NULL) {
+        return;
+    }
+
+    if ((usage && ngx_http_a2a_charge_usage(op, usage) != NGX_OK)
+        || (ngx_http_a2a_has_key_budget(route)
+            && ngx_http_a2a_charge_account(route, op) != NGX_OK))
+    {
+        ngx_http_a2a_op_free(op);
+        return;
+    }
+
+    op->durable = 1;
+    op->handler = ngx_http_a2a_charge_stored;
+
+    route->held = 0;
+
+    ngx_http_a2a_store_submit(op);
+}
+
+
+void
+ngx_http_a2a_charge_nothing(ngx_http_a2a_route_t *route)
+{
+    ngx_http_a2a_charge(route, NULL);
+}
+
+
+/* a request that went out is billed unless the provider itself refused it */
+
+static ngx_uint_t
+ngx_http_a2a_may_be_billed(ngx_http_a2a_attempt_t *attempt,
+                           ngx_http_a2a_answer_t  *answer)
+{
+    if (answer->seen_tokens || answer->tokens.input > 0 || answer->cost > 0) {
+        return 1;
+    }
+
+    if (answer->status / 100 == 2) {
+        return !answer->failed || answer->fault;
+    }
+
+    if (answer->status == 0) {
+        return attempt->sent;
+    }
+
+    return attempt->outcome == NGX_HTTP_A2A_OUTCOME_TIMEOUT
+           && answer->status != NGX_HTTP_REQUEST_TIME_OUT;
+}
+
+
+/* whether the model may have written more than we saw, and be paid for it */
+
+static ngx_uint_t
+ngx_http_a2a_end_unseen(ngx_http_a2a_attempt_t *attempt,
+                        ngx_http_a2a_answer_t  *answer)
+{
+    if (answer->finished && answer->tokens.output >= 0) {
+        return 0;
+    }
+
+    return attempt->outcome == NGX_HTTP_A2A_OUTCOME_CANCELED
+           || attempt->outcome == NGX_HTTP_A2A_OUTCOME_TIMEOUT
+           || attempt->outcome == NGX_HTTP_A2A_OUTCOME_INTERNAL
+           || answer->oversized
+           || (answer->seen_tokens == 0 && !answer->finished
+               && (!answer->failed || answer->fault));
+}
+
+
+static void
+ngx_http_a2a_charge_tokens(ngx_http_a2a_route_t *route, ngx_uint_t unseen)
+{
+    ngx_http_a2a_answer_t *answer = route->answer;
+    ngx_http_a2a_tokens_t *tokens = &route->attempt.tokens;
+
+    *tokens = answer->tokens;
+
+    route->guessed =
+        answer->estimated || unseen || tokens->input < 0 || tokens->output < 0;
+
+    if (tokens->input < 0) {
+        tokens->input = route->plan.input_tokens;
+    }
+
+    if (tokens->output >= 0) {
+        return;
+    }
+
+    tokens->output = answer->seen_tokens;
+
+    if (unseen && tokens->output == 0) {
+        tokens->output = ngx_http_a2a_expected_output(&route->chat);
+    }
+
+    if (route->max_tokens) {
+        tokens->output = ngx_min(tokens->output, route->max_tokens);
+    }
+}
+
+
+/* a budget must hold, so there a cost that was not measured errs high */
+
+static ngx_http_a2a_money_t
+ngx_http_a2a_high_cost(ngx_http_a2a_route_t *route, ngx_uint_t unseen)
+{
+    ngx_http_a2a_costs_t  costs;
+    ngx_http_a2a_money_t  cost;
+    ngx_http_a2a_model_t *model = route->attempt.model;
+    ngx_http_a2a_tokens_t tokens = route->attempt.tokens;
+
+    if (unseen) {
+        return route->ceiling;
+    }
+
+    if (route->answer->tokens.output < 0) {
+        tokens.output = ngx_http_a2a_padded(tokens.output);
+    }
+
+    if (route->max_tokens) {
+        tokens.output = ngx_min(tokens.output, route->max_tokens);
+    }
+
+    if (model->input_price < 0) {
+        ngx_http_a2a_recent_costs(model, &costs);
+
+        return ngx_http_a2a_forecast(model, &costs, route->plan.input_tokens,
+                                     tokens.output);
+    }
+
+    if (route->answer->tokens.input < 0) {
+        tokens.input = ngx_http_a2a_padded(tokens.input);
+    }
+
+    cost = ngx_http_a2a_tokens_cost(model, &tokens);
+
+    return ngx_min(cost, route->ceiling);
+}
+
+
+static void
+ngx_http_a2a_charge_cost(ngx_http_a2a_route_t *route)
+{
+    ngx_uint_t              unseen;
+    ngx_http_a2a_money_t    high;
+    ngx_http_a2a_answer_t  *answer = route->answer;
+    ngx_http_a2a_attempt_t *attempt = &route->attempt;
+
+    unseen = answer->cost < 0 && ngx_http_a2a_end_unseen(attempt, answer);
+
+    ngx_http_a2a_charge_tokens(route, unseen);
+
+    attempt->cost = answer->cost;
+
+    if (attempt->cost < 0) {
+        attempt->cost =
+            ngx_http_a2a_tokens_cost(attempt->model, &attempt->tokens);
+        attempt->estimated = (route->guessed && attempt->cost > 0);
+    }
+
+    attempt->input = route->plan.input_tokens;
+    attempt->typical = attempt->model->provider->gateway && attempt->cost >= 0
+                       && !answer->gateway.cache_hit;
+
+    if (ngx_http_a2a_has_key_budget(route) && answer->cost < 0
+        && (attempt->cost < 0 || route->guessed))
+    {
+        high = ngx_http_a2a_high_cost(route, unseen);
+
+        attempt->unpriced = (attempt->cost < 0);
+        attempt->cost = ngx_max(attempt->cost, high);
+        attempt->estimated = (attempt->cost > 0);
+    }
+
+    route->unpriced |= (attempt->cost < 0);
+    route->estimated |= attempt->estimated;
+
+    if (attempt->cost >= 0) {
+        route->priced = 1;
+        route->spent += ngx_min(attempt->cost, INT64_MAX - route->spent);
+    }
+}
+
+
+void
+ngx_http_a2a_charge_attempt(ngx_http_a2a_route_t *route)
+{
+    ngx_http_a2a_usage_t    usage;
+    ngx_http_a2a_model_t   *model;
+    ngx_http_a2a_answer_t  *answer;
+    ngx_http_a2a_attempt_t *attempt;
+
+    attempt = &route->attempt;
+    answer = route->answer;
+    model = attempt->model;
+
+    route->billed = ngx_http_a2a_may_be_billed(attempt, answer);
+
+    if (route->billed) {
+        ngx_http_a2a_charge_cost(route);
+    }
+
+    route->tokens = attempt->tokens;
+
+    /* no provider had a part in it */
+
+    if (!attempt->sent && !ngx_http_a2a_is_fault(attempt->outcome)) {
+        return;
+    }
+
+    ngx_http_a2a_charge_row(route, &usage);
+
+    /* the ledger is capped, so made-up names and keys get no rows */
+
+    if (attempt->outcome == NGX_HTTP_A2A_OUTCOME_CALLER_ERROR
+        && answer->status / 100 != 2)
+    {
+        if (!model->configured) {
+            ngx_str_set(&usage.model, "unknown");
+        }
+
+        if (answer->status == NGX_HTTP_UNAUTHORIZED
+            && ngx_http_a2a_starts(&usage.owner, "bearer:"))
+        {
+            ngx_str_set(&usage.owner, "bearer:refused");
+        }
+    }
+
+    if (model->provider->gateway) {
+        usage.provider =
+            answer->provider.len ? answer->provider : usage.provider;
+        usage.model = answer->model.len ? answer->model : usage.model;
+    }
+
+    usage.failures = attempt->outcome != NGX_HTTP_A2A_OUTCOME_SUCCESS
+                     && attempt->outcome != NGX_HTTP_A2A_OUTCOME_CANCELED;
+    usage.fallbacks =
+        (route->tried > 1 && !route->retry) || answer->fallbacks > 0;
+    usage.unpriced = (attempt->cost < 0);
+    usage.estimated = attempt->estimated;
+    usage.input_tokens = attempt->tokens.input;
+    usage.output_tokens = attempt->tokens.output;
+    usage.cost = ngx_max(attempt->cost, 0);
+
+    ngx_http_a2a_charge(route, &usage);
+}

@@ -1,0 +1,367 @@
+
+/* What the workers know of each model, and learn from the calls to it. */
+
+
+#include "route/ngx_http_a2a_health_state.h"
+
+
+#define NGX_HTTP_A2A_COOLDOWN_DOUBLINGS 5
+#define NGX_HTTP_A2A_LOCKOUT_DOUBLINGS  4
+#define NGX_HTTP_A2A_NO_CREDIT_WAIT     600000
+
+/* how long each is believed: a quota with no reset time, and so on */
+#define NGX_HTTP_A2A_REPORT_LIFE      60000
+#define NGX_HTTP_A2A_UNSUPPORTED_LIFE 3600000
+#define NGX_HTTP_A2A_UNPRICED_LIFE    600000
+#define NGX_HTTP_A2A_COST_LIFE        86400000
+
+/* follows a rise at once, and a fall by an eighth of the way */
+#define ngx_http_a2a_peak(old, now)                                            \
+    ((now) > (old) ? (now) : (old) - ((old) - (now)) / 8)
+
+
+ngx_http_a2a_model_state_t *
+ngx_http_a2a_model_state(ngx_http_a2a_model_t *model, ngx_uint_t add)
+{
+    uint64_t                 provider;
+    ngx_uint_t               i, first, oldest;
+    ngx_http_a2a_unlisted_t *table;
+
+    if (model->state) {
+        return model->state;
+    }
+
+    table = model->provider->unlisted;
+    provider = model->provider->in_flight_key;
+
+    first = (model->key ^ provider) % NGX_HTTP_A2A_UNLISTED;
+    first -= first % NGX_HTTP_A2A_UNLISTED_WAYS;
+    oldest = first;
+
+    for (i = first; i < first + NGX_HTTP_A2A_UNLISTED_WAYS; i++) {
+        if (table->keys[i].model == model->key
+            && table->keys[i].provider == provider) {
+            break;
+        }
+
+        if (table->keys[i].used < table->keys[oldest].used) {
+            oldest = i;
+        }
+    }
+
+    if (i == first + NGX_HTTP_A2A_UNLISTED_WAYS) {
+        if (!add) {
+            return NULL;
+        }
+
+        i = oldest;
+
+        ngx_memzero(&table->states[i], sizeof(ngx_http_a2a_model_state_t));
+
+        table->keys[i].provider = provider;
+        table->keys[i].model = model->key;
+    }
+
+    if (add) {
+        table->keys[i].used = ngx_http_a2a_now();
+    }
+
+    return &table->states[i];
+}
+
+
+ngx_http_a2a_model_state_t *
+ngx_http_a2a_next_state(ngx_http_a2a_provider_t *provider, ngx_uint_t *i)
+{
+    ngx_uint_t             slot;
+    ngx_http_a2a_model_t **models;
+
+    models = provider->models.elts;
+
+    if (*i < provider->models.nelts) {
+        return models[(*i)++]->state;
+    }
+
+    while (provider->unlisted
+           && *i < provider->models.nelts + NGX_HTTP_A2A_UNLISTED)
+    {
+        slot = (*i)++ - provider->models.nelts;
+
+        if (provider->unlisted->keys[slot].provider == provider->in_flight_key)
+        {
+            return &provider->unlisted->states[slot];
+        }
+    }
+
+    return NULL;
+}
+
+
+ngx_msec_t
+ngx_http_a2a_limited_for(ngx_http_a2a_model_state_t *model,
+                         ngx_http_a2a_time_t         now)
+{
+    ngx_uint_t          i;
+    ngx_http_a2a_time_t until;
+
+    until = model->cool_until;
+
+    for (i = 0; i < 2; i++) {
+        if (model->reports[i].remaining == 0) {
+            until = ngx_max(until, model->reports[i].until);
+        }
+    }
+
+    return ngx_http_a2a_left(until, now);
+}
+
+
+/* these three read without the lock, as a figure that is a moment old will do
+ */
+
+ngx_msec_t
+ngx_http_a2a_locked_for(ngx_http_a2a_model_t *model)
+{
+    ngx_msec_t                  limited;
+    ngx_http_a2a_time_t         now, until;
+    ngx_http_a2a_model_state_t *state;
+
+    state = ngx_http_a2a_model_state(model, 0);
+    if (state == NULL) {
+        return 0;
+    }
+
+    now = ngx_http_a2a_now();
+    until = state->locked_until;
+    limited = ngx_http_a2a_limited_for(state, now);
+
+    return ngx_max(ngx_http_a2a_left(until, now), limited);
+}
+
+
+ngx_uint_t
+ngx_http_a2a_has_answered(ngx_http_a2a_model_t *model)
+{
+    ngx_http_a2a_model_state_t *state;
+
+    state = ngx_http_a2a_model_state(model, 0);
+
+    return state && state->measured;
+}
+
+
+ngx_uint_t
+ngx_http_a2a_unsupported(ngx_http_a2a_model_t *model)
+{
+    ngx_http_a2a_model_state_t *state;
+
+    state = ngx_http_a2a_model_state(model, 0);
+
+    return state && state->unsupported
+                   && state->unsupported_until > ngx_http_a2a_now()
+               ? state->unsupported
+               : 0;
+}
+
+
+void
+ngx_http_a2a_recent_costs(ngx_http_a2a_model_t *model,
+                          ngx_http_a2a_costs_t *costs)
+{
+    ngx_http_a2a_model_state_t *state;
+
+    ngx_memzero(costs, sizeof(ngx_http_a2a_costs_t));
+
+    ngx_http_a2a_host_lock();
+
+    state = ngx_http_a2a_model_state(model, 0);
+
+    if (state) {
+        *costs = state->costs;
+    }
+
+    ngx_http_a2a_host_unlock();
+
+    if (ngx_http_a2a_now() - costs->when > NGX_HTTP_A2A_COST_LIFE) {
+        costs->cost = NGX_HTTP_A2A_UNKNOWN;
+    }
+}
+
+
+static void
+ngx_http_a2a_learn_cost(ngx_http_a2a_costs_t   *costs,
+                        ngx_http_a2a_attempt_t *attempt,
+                        ngx_http_a2a_time_t     now)
+{
+    double rate;
+
+    if (now - costs->when > NGX_HTTP_A2A_COST_LIFE) {
+        costs->cost = 0;
+        costs->rate = 0;
+        costs->output = 0;
+    }
+
+    rate = attempt->cost
+           / ngx_http_a2a_call_size(attempt->input, attempt->tokens.output);
+
+    costs->cost = ngx_http_a2a_peak(costs->cost, attempt->cost);
+    costs->rate = ngx_http_a2a_peak(costs->rate, rate);
+    costs->output = ngx_http_a2a_peak(costs->output, attempt->tokens.output);
+    costs->when = now;
+    costs->unpriced_until[attempt->stream] = 0;
+}
+
+
+static void
+ngx_http_a2a_learn_success(ngx_http_a2a_model_state_t *model,
+                           ngx_http_a2a_attempt_t     *attempt,
+                           ngx_http_a2a_time_t         now)
+{
+    if (model->cool_until <= now) {
+        model->cooldowns = 0;
+    }
+
+    model->lockouts = 0;
+    model->latency =
+        attempt->first_output
+        + (now - model->measured < NGX_HTTP_A2A_MEMORY
+               ? (model->latency - (int64_t) attempt->first_output) * 3 / 4
+               : 0);
+    model->measured = now;
+
+    if (attempt->unsupported) {
+        if (model->unsupported_until <= now) {
+            model->unsupported = 0;
+            model->unsupported_until = now + NGX_HTTP_A2A_UNSUPPORTED_LIFE;
+        }
+
+        model->unsupported |= attempt->unsupported;
+    }
+
+    if (attempt->typical) {
+        ngx_http_a2a_learn_cost(&model->costs, attempt, now);
+
+    } else if (attempt->unpriced) {
+        model->costs.unpriced_until[attempt->stream] =
+            now + NGX_HTTP_A2A_UNPRICED_LIFE;
+    }
+}
+
+
+/* calls that were refused together count as one round */
+
+static void
+ngx_http_a2a_back_off(ngx_http_a2a_time_t *until, ngx_uint_t *rounds,
+                      ngx_msec_t first, ngx_uint_t doublings,
+                      ngx_http_a2a_time_t now)
+{
+    if (*until <= now) {
+        *until = now + ((int64_t) first << ngx_min(*rounds, doublings));
+        ++*rounds;
+    }
+}
+
+
+static void
+ngx_http_a2a_learn_fault(ngx_http_a2a_model_state_t *model,
+                         ngx_http_a2a_attempt_t     *attempt,
+                         ngx_http_a2a_time_t         now)
+{
+    int64_t                  wait;
+    ngx_http_a2a_provider_t *provider;
+
+    provider = attempt->model->provider;
+    wait = attempt->limits.retry_after;
+
+    if (attempt->outcome == NGX_HTTP_A2A_OUTCOME_NO_MODEL) {
+        ngx_http_a2a_back_off(&model->locked_until, &model->lockouts,
+                              provider->lockout, NGX_HTTP_A2A_LOCKOUT_DOUBLINGS,
+                              now);
+
+    } else if (wait >= 0) {
+        model->cool_until = ngx_max(model->cool_until, now + wait);
+
+    } else if (attempt->outcome == NGX_HTTP_A2A_OUTCOME_RATE_LIMITED) {
+        ngx_http_a2a_back_off(&model->cool_until, &model->cooldowns,
+                              provider->cooldown,
+                              NGX_HTTP_A2A_COOLDOWN_DOUBLINGS, now);
+
+    } else if (attempt->outcome == NGX_HTTP_A2A_OUTCOME_NO_CREDIT) {
+        model->cool_until =
+            ngx_max(model->cool_until, now + NGX_HTTP_A2A_NO_CREDIT_WAIT);
+    }
+}
+
+
+/* how long a quota that is used up stays so; it may have room before it is full
+ */
+
+static int64_t
+ngx_http_a2a_limit_wait(ngx_http_a2a_limits_t *limits, ngx_uint_t tokens)
+{
+    int64_t least;
+
+    if (limits->retry_after >= 0) {
+        return limits->retry_after;
+    }
+
+    /* Anthropic rounds what remains to thousands of tokens */
+
+    least = tokens ? 1000 : 1;
+
+    if (limits->refills && limits->of[tokens].reset > 0
+        && limits->of[tokens].limit > least)
+    {
+        return limits->of[tokens].reset * least / limits->of[tokens].limit;
+    }
+
+    return limits->of[tokens].reset;
+}
+
+
+static void
+ngx_http_a2a_learn_limits(ngx_http_a2a_model_state_t *model,
+                          ngx_http_a2a_limits_t      *limits)
+{
+    int64_t                reset;
+    ngx_uint_t             i;
+    ngx_http_a2a_report_t *report;
+
+    for (i = 0; i < 2; i++) {
+        report = &model->reports[i];
+
+        /* a long answer settles after calls that began later and knew more */
+        if (limits->of[i].remaining < 0 || limits->when < report->heard
+            || (limits->when == report->heard
+                && limits->of[i].remaining > report->remaining))
+        {
+            continue;
+        }
+
+        reset = limits->of[i].remaining ? limits->of[i].reset
+                                        : ngx_http_a2a_limit_wait(limits, i);
+
+        report->heard = limits->when;
+        report->limit = limits->of[i].limit;
+        report->remaining = limits->of[i].remaining;
+        report->resets = (reset >= 0);
+        report->until =
+            limits->when + (report->resets ? reset : NGX_HTTP_A2A_REPORT_LIFE);
+    }
+}
+
+
+void
+ngx_http_a2a_model_learn(ngx_http_a2a_model_state_t *model,
+                         ngx_http_a2a_attempt_t     *attempt,
+                         ngx_http_a2a_time_t         now)
+{
+    if (attempt->outcome == NGX_HTTP_A2A_OUTCOME_SUCCESS) {
+        ngx_http_a2a_learn_success(model, attempt, now);
+
+    } else if (ngx_http_a2a_is_fault(attempt->outcome) && !attempt->excused) {
+        ngx_http_a2a_learn_fault(model, attempt, now);
+    }
+
+    ngx_http_a2a_learn_limits(model, &attempt->limits);
+}
