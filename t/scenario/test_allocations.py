@@ -82,6 +82,7 @@ def rig(module_lab, store):
         a2a_gateway /v1;
         a2a_default_model plain;
         a2a_skill service {{ pass {mock.url}/service; }}
+        a2a_skill data {{ pass {mock.url}/service; body data; }}
         a2a_push on allow=127.0.0.1 backoff=1ms;
         a2a_conductor {hub.mock.url} token=hub-token;
         location /v1/ {{ proxy_pass {mock.url}; }}
@@ -246,6 +247,38 @@ def service_with_follow_up(rig):
         ended(submit(rig, "service", "That", taskId=task["id"]), "completed", "ab")
 
 
+def stream_for_adk(rig):
+    pieces = [chunk_item("a\u2028"), chunk_item("b")]
+    for n, piece in enumerate(pieces):
+        piece["artifactUpdate"]["artifact"]["metadata"] = {f"key{n}": n}
+    rig.mock.on("/service", Reply(type="text/event-stream", chunks=[*map(sse, pieces)]))
+    request = params("service", [{"text": PROMPT, "metadata": {"is_user_input": True}}])
+    with rig.armed():
+        task = outcome(items(rig.ng.rpc_stream("SendStreamingMessage", request, headers=V1)))
+    ended(task, "completed", "a\u2028b" * 2)
+    assert task["artifacts"][-1]["metadata"] == {"key0": 0, "key1": 1}
+
+
+def data_as_text(rig):
+    rig.mock.on("/service", lambda request: Reply(request.json))
+    said = {"kind": "text", "text": '{"n":1}'}
+    message = {"messageId": "1", "role": "user", "parts": [said]}
+    with rig.armed():
+        task = result(
+            rig.ng.rpc("message/send", {"message": message, "metadata": {"skill": "data"}})
+        )
+    ended(task, "completed")
+    assert task["status"]["message"]["parts"] == [said]
+
+
+def reordered_repeat(rig):
+    rig.mock.on("/service", Reply("done"))
+    request, key = params("service"), {"Idempotency-Key": os.urandom(8).hex()}
+    first = result(rpc(rig.ng, "SendMessage", request, key))
+    with rig.armed():
+        assert result(rpc(rig.ng, "SendMessage", dict(reversed(request.items())), key)) == first
+
+
 def told(rig):
     """The tasks of whose end the webhook has heard."""
     updates = (request.json.get("statusUpdate") for request in rig.receiver.requests)
@@ -311,6 +344,7 @@ FLOWS = {
     for flow in (
         *(webhook, send, send_with_fallback_and_memory, stream, stream_in_omniroutes_dialect),
         *(get, cancel, subscribe, list_tasks, service_with_follow_up, card, delegation),
+        *(stream_for_adk, data_as_text, reordered_repeat),
     )
 } | {skill: report(skill) for skill in REPORTS.split()}
 
