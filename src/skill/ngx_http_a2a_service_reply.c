@@ -408,7 +408,7 @@ ngx_http_a2a_answer_item(ngx_http_a2a_answer_t *a, ngx_pool_t *pool,
                 return;
             }
 
-            ev[i].append &= (rc == NGX_DECLINED || run->nhistory);
+            ev[i].append &= (rc == NGX_DECLINED);
         }
 
         ngx_http_a2a_run_emit(run, &ev[i]);
@@ -639,6 +639,7 @@ ngx_http_a2a_answer_done(ngx_http_a2a_call_t *call)
 ngx_int_t
 ngx_http_a2a_service_listen(ngx_http_a2a_run_t *run, ngx_http_a2a_call_t *call)
 {
+    ngx_uint_t             i;
     ngx_http_a2a_answer_t *a;
 
     a = ngx_pcalloc(call->pool, sizeof(ngx_http_a2a_answer_t));
@@ -650,6 +651,12 @@ ngx_http_a2a_service_listen(ngx_http_a2a_run_t *run, ngx_http_a2a_call_t *call)
     a->call = call;
 
     ngx_rbtree_init(&a->artifacts, &a->sentinel, ngx_str_rbtree_insert_value);
+
+    for (i = 0; i < run->nartifacts; i++) {
+        if (ngx_http_a2a_answer_note(a, &run->artifacts[i].id) == NGX_ERROR) {
+            return NGX_ERROR;
+        }
+    }
 
     /* holds one of nginx's buffers at a time */
 

@@ -101,6 +101,8 @@ ngx_http_a2a_opening_prepare(ngx_http_a2a_query_t *q, ngx_http_a2a_turn_t *turn,
 
         run->history = task.history.elts;
         run->nhistory = task.history.nelts;
+        run->artifacts = task.artifacts.elts;
+        run->nartifacts = task.artifacts.nelts;
 
         q->turn = task.sequence + 1;
 

@@ -241,9 +241,15 @@ def test_the_example_of_a_skills_page_works(nginx, mock, skill):
 
 
 def test_a_first_chunk_appends_to_nothing_whatever_the_service_says(agent, mock):
-    mock.queue(items(*(artifact(id, {"text": "."}, append=True) for id in "abab")))
-    updates = [i["artifactUpdate"] for i in agent.stream(message("Hi")) if "artifactUpdate" in i]
-    assert [update.get("append", False) for update in updates] == [False, False, True, True]
+    def turn(ids, *ending, **members):
+        mock.queue(items(*(artifact(id, {"text": "."}, append=True) for id in ids), *ending))
+        stream = agent.stream(message("Hi", **members))
+        updates = [item["artifactUpdate"] for item in stream if "artifactUpdate" in item]
+        return updates[0]["taskId"], [update.get("append", False) for update in updates]
+
+    task, appended = turn("aba", status("INPUT_REQUIRED"))
+    assert appended == [False, False, True]
+    assert turn("bcc", taskId=task) == (task, [True, False, True])
 
 
 def test_an_artifacts_metadata_is_merged_until_it_is_replaced(agent, mock):
