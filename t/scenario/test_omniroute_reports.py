@@ -77,12 +77,12 @@ def test_health_names_a_provider_that_waits_out_a_limit(lab, version, wait):
 
 
 def test_health_says_what_an_ordinary_key_may_know_of_3_8(lab):
-    ng, _ = start(lab, "3.8", login=True)
+    ng, _ = start(lab, "3.8", login=True, options="; a2a_default_model flaky/m1")
     text, meta = report(ng, "health-report")
     assert (meta["status"], meta["gatewayStatus"]) == ("healthy", "healthy")
     assert "scope manage" in meta["gatewayError"] and "only its overall status" in text
 
-    assert ask(ng, model="flaky/m1").state == "failed"
+    assert ask(ng).state == "failed"
     text, meta = report(ng, "health-report")
     assert [row["provider"] for row in meta["degradedProviders"]] == ["gateway"]
     assert "rate limit" not in text
@@ -222,3 +222,12 @@ def test_mistyped_names_do_not_crowd_out_a_failure(lab):
     _, meta = report(ng, "health-report")
     assert [row["provider"] for row in meta["degradedProviders"]] == ["unlisted"]
     assert meta["providerSummary"]["total"] == 4
+
+
+def test_without_its_prices_an_estimate_uses_those_of_the_directive(lab):
+    gateway = OmniRoute(lab)
+    ng = lab.nginx(
+        f"a2a on; {KEYS} a2a_gateway {gateway.url}/v1 input=2 output=8; a2a_default_model safe;"
+    )
+    _, meta = report(ng, "cost-analysis")
+    assert estimates(meta) == {"safe": priced(meta, 2, 8)}

@@ -43,7 +43,8 @@ ngx_http_a2a_behind_add(ngx_http_a2a_report_t *report, ngx_str_t *id)
         return behind;
     }
 
-    behind = ngx_array_push(&report->behind);
+    behind =
+        (ngx_http_a2a_behind_t *) report->behind.elts + report->behind.nelts++;
 
     ngx_memzero(behind, sizeof(ngx_http_a2a_behind_t));
 

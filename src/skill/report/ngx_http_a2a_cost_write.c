@@ -199,6 +199,35 @@ ngx_http_a2a_cost_listed(ngx_http_a2a_cost_report_t *c)
 }
 
 
+/* by the prices of "a2a_gateway"; returns whether it has them */
+
+static ngx_uint_t
+ngx_http_a2a_cost_configured(ngx_http_a2a_cost_report_t *c)
+{
+    ngx_str_t            *name;
+    ngx_http_a2a_model_t  model;
+    ngx_http_a2a_money_t  cost;
+    ngx_http_a2a_agent_t *agent = c->report.run->agent;
+
+    /* beside providers, the default model may be one of theirs */
+
+    name = (agent->default_model.len
+            && ngx_http_a2a_router(agent)->pool.nelts == 0)
+               ? &agent->default_model
+               : &agent->gateway->name;
+
+    ngx_http_a2a_model_init(&model, agent->gateway, name, name);
+
+    cost = ngx_http_a2a_cost_on(c, &model);
+
+    if (cost >= 0) {
+        ngx_http_a2a_cost_estimate(c, name, cost, 0);
+    }
+
+    return cost >= 0;
+}
+
+
 /* by what a token of each of the gateway's models has cost in the range */
 
 static void
@@ -265,7 +294,9 @@ ngx_http_a2a_cost_estimates(ngx_http_a2a_cost_report_t *c)
         }
     }
 
-    if (run->agent->gateway && !ngx_http_a2a_cost_listed(c)) {
+    if (run->agent->gateway && !ngx_http_a2a_cost_listed(c)
+        && !ngx_http_a2a_cost_configured(c))
+    {
         ngx_http_a2a_cost_averaged(c);
     }
 

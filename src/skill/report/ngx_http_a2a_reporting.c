@@ -166,7 +166,7 @@ ngx_http_a2a_report_target(ngx_http_a2a_report_t *report, ngx_uint_t source)
 
     /* the agent's own key sees the whole gateway, as only some callers may */
 
-    if (gateway->key.len && !(gateway->takes_callers_key && caller->bearer.len)
+    if (gateway->key.len && !ngx_http_a2a_passes_key(gateway, caller)
         && !caller->reads_all && !(caller->owner.len == 0 && caller->lists_own))
     {
         return NULL;
