@@ -181,7 +181,10 @@ ngx_http_a2a_may_mislead(ngx_http_a2a_route_t *route, ngx_uint_t members)
         }
 
         for (other = 0; other <= NGX_HTTP_A2A_STREAM_OPTIONS; other++) {
-            if (ngx_http_a2a_contains(&text, ngx_http_a2a_member_name(other))) {
+            if ((members >> other & 1)
+                && ngx_http_a2a_contains(&text,
+                                         ngx_http_a2a_member_name(other)))
+            {
                 return 1;
             }
         }

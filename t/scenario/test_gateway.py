@@ -285,3 +285,21 @@ def test_made_up_keys_and_names_do_not_fill_the_ledger(lab, store):
         ask(ng, key=f"guess{n}", model=f"name{n}")
     rows = ledger(ng, "gateway", "k")
     assert [(row["model"], row["failures"]) for row in rows] == [("unknown", 3)]
+
+
+@pytest.mark.parametrize(
+    ("option", "sent"), [("key=ours", "Bearer ours"), ("", None), ("auth=caller", "Bearer login")]
+)
+def test_a_login_token_goes_to_the_gateway_only_if_that_is_written_out(lab, option, sent):
+    mock = lab.mock()
+    server = f"""
+        a2a on; a2a_gateway {mock.url}/v1 {option};
+        auth_request /login; auth_request_set $who $upstream_http_x_user; a2a_identity $who;
+        location = /login {{ auth_request off; proxy_pass {mock.url}; proxy_pass_request_body off;
+            proxy_set_header Content-Length ""; }}
+    """
+    mock.on("/login", Reply("", headers={"X-User": "ann"}))
+    assert ask(lab.nginx(server), key="login").state == "completed"
+    headers = mock.requests[-1].headers
+    assert headers["Authorization"] == sent
+    assert headers["x-omniroute-no-memory"] == (None if sent == "Bearer login" else "true")
