@@ -6,6 +6,7 @@ at the first failure, so whatever a case holds back shows at once.
 
 import json
 import re
+import time
 from collections import Counter
 from dataclasses import dataclass
 from functools import partial
@@ -166,6 +167,8 @@ FAILURES = {
     "gemini malformed call": (Reply(completion(None, "function_call_filter: MALFORMED_FUNCTION_CALL")), "empty", NOTHING, "MALFORMED_FUNCTION_CALL"),
     "gemini only thinking": (Reply(completion(None, "length")), "empty", NOTHING, "length"),
     "openrouter no credit": (openrouter_error(402, "Insufficient credits."), "no_credit", MODEL, "credits"),
+    "openrouter key limit": (openrouter_error(403, "Key limit exceeded (total limit)."), "no_credit", MODEL, "Key limit"),
+    "openrouter data policy": (openrouter_error(404, "No endpoints available matching your guardrail restrictions and data policy."), "model_unavailable", MODEL, "data policy"),
     "openrouter too little credit for this": (openrouter_error(402, "This request requires more credits, or fewer max_tokens."), "caller_error", NOTHING, "fewer"),
     "openrouter limited upstream": (openrouter_error(429, "Provider returned error", raw="m is rate-limited upstream.", provider_name="X"), "rate_limited", MODEL, "rate-limited upstream"),
     "openrouter refused upstream": (openrouter_error(400, "Provider returned error", raw=json.dumps({"error": {"message": TOO_LONG}})), "caller_error", NOTHING, "context length"),
@@ -329,6 +332,7 @@ WAITS = {
     "openai": (limited({"retry-after-ms": "400000", "x-ratelimit-remaining-requests": "0", "x-ratelimit-reset-requests": "2h0m0s"}), 400),
     "azure": (limited({"Retry-After": "400", "x-ratelimit-remaining-tokens": "-1"}), 400),
     "anthropic": (anthropic_error(429, "Slow down", "rate_limit_error", {"retry-after": "400", "anthropic-ratelimit-tokens-remaining": "0", "anthropic-ratelimit-tokens-reset": "2099-01-01T00:00:00Z"}), 400),
+    "openrouter": (lambda _: openrouter_error(429, "Rate limit exceeded", headers={"X-RateLimit-Reset": str(int(time.time() + 400) * 1000)}), 400),
     "gemini": (gemini_error(429, NO_QUOTA, "RESOURCE_EXHAUSTED", details=DETAILS), 400.5),
     "groq": (limited({"retry-after": "432", "x-ratelimit-remaining-requests": "0", "x-ratelimit-reset-requests": "23h59m1.5s"}), 432),
 }
@@ -477,6 +481,8 @@ def test_an_unsupported_setting_is_dropped_and_remembered(provider, model, refus
         "openai effort": ({"reasoning_effort": "minimal"}, {"reasoning_effort": "low"}),
         "anthropic pair, then one": ({"temperature": 0.5, "top_p": 0.5}, {"temperature": 0.5}),
         "anthropic pair, then the other": ({"temperature": 0.5, "top_p": 0.5}, {"top_p": 0.5}),
+        "anthropic range": ({"top_k": -1}, {"top_k": 5}),
+        "mistral greedy": ({"temperature": 0, "top_p": 0.5}, {"top_p": 0.5}),
         "deepseek range": ({"top_p": 0}, {"top_p": 0.5}),
         "mistral range": ({"temperature": 2}, {"temperature": 0.5}),
         "groq effort": ({"reasoning_effort": "high"}, {"reasoning_effort": "none"}),

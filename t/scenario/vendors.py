@@ -157,6 +157,8 @@ def anthropic(body):
     if {"temperature", "top_p"} <= body.keys():
         text = "`temperature` and `top_p` cannot both be specified for this model."
         return anthropic_error(400, text)
+    if body.get("top_k", 0) < 0:
+        return anthropic_error(400, "top_k: Input should be greater than or equal to 0")
     for block in blocks(body):
         if block["type"] == "text" and not block["text"].strip():
             return anthropic_error(400, "text content blocks must contain non-whitespace text")
@@ -203,7 +205,10 @@ def mistral(body):
             ("less_than_equal", "temperature", "Input should be less than or equal to 1.5")
         )
     detail = [{"type": t, "loc": ["body", n], "msg": msg, "input": body[n]} for t, n, msg in faults]
-    return flat_error(422, {"detail": detail}) if detail else None
+    if detail:
+        return flat_error(422, {"detail": detail})
+    if body.get("temperature") == 0 and body.get("top_p", 1) != 1:
+        return flat_error(400, "top_p must be 1 when using greedy sampling.", code="3054")
 
 
 def groq(body):
