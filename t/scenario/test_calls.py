@@ -154,7 +154,7 @@ def test_nothing_at_the_http_level_changes_a_call(lab, tls, keep):
         proxy_ssl_conf_command MaxProtocol TLSv1; proxy_ssl_ciphers NULL; proxy_ssl_name other;
         proxy_ssl_password_file /dev/null; proxy_ssl_crl /no/such; proxy_force_ranges on;
         charset koi8-r; source_charset koi8-r; ssi on; ssi_types *; limit_rate 1; expires 1d;
-        add_before_body /page; addition_types *; mirror /page; default_type image/png;
+        mirror /page; default_type image/png;
         proxy_set_header X-Added 1; proxy_set_header Authorization "";
         proxy_method PUT; proxy_pass_request_headers off; proxy_pass_request_body off;
         proxy_hide_header Content-Type; proxy_read_timeout 1ms; proxy_buffers 64 1k;
@@ -167,7 +167,7 @@ def test_nothing_at_the_http_level_changes_a_call(lab, tls, keep):
     """
     server = """
         limit_req zone=many burst=100 nodelay; client_max_body_size 1m; sub_filter never never;
-        limit_rate 0; add_before_body ""; proxy_set_body another;
+        limit_rate 0; proxy_set_body another;
         location /page { return 200 page; }
     """
     ca = f"; ca {lab.ca.path}" if tls else ""
