@@ -137,7 +137,7 @@ ngx_http_a2a_starts_interim(u_char *p, u_char *last)
             return NGX_AGAIN;
         }
 
-        if (*form == '#' ? (*p < '0' || *p > '9') : *p != *form) {
+        if (*form == '#' ? (*p < '0' || *p > '9') : *p != (u_char) *form) {
             return NGX_DECLINED;
         }
     }

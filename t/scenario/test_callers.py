@@ -1,20 +1,16 @@
 """Who a caller is taken for: claims that nobody has checked, local users, and limits by key."""
 
-import base64
 import subprocess
 
 import pytest
 
 from harness import Client, Gate, Reply, wait_for
 from harness.skills import params, rpc
+from passwords import basic, one_user
 
 SKILL = """
     a2a_namespace all; a2a_skill s { pass /s; } location = /s { return 200 $a2a_caller; }
 """
-
-
-def basic(pair):
-    return {"Authorization": "Basic " + base64.b64encode(pair.encode()).decode()}
 
 
 def who(client, path, headers=None):
@@ -31,13 +27,12 @@ def site(module_lab):
         known = request.headers["Authorization"] == basic("ann:right")["Authorization"]
         return Reply(headers={"X-User": request.headers["X-Claim"] if known else None})
 
-    users = module_lab.file("users", "ann:{PLAIN}right\n")
-    password = f"auth_basic staff; auth_basic_user_file {users};"
+    password = one_user(module_lab)
     user = "a2a_identity $remote_user;"
     agents = {
         "unchecked": user,
-        "off": f"{password.replace('staff', 'off')} {user}",
-        "off-here": f"{password.replace('staff', '$realm')} {user}",
+        "off": f"{one_user(module_lab, 'off')} {user}",
+        "off-here": f"{one_user(module_lab, '$realm')} {user}",
         "no-file": f"auth_basic staff; {user}",
         "address": f"satisfy any; allow 127.0.0.1; deny all; {password} {user}",
         "any-login": f"auth_request /login; {user}",

@@ -1,24 +1,18 @@
 """What guards a location also guards it against an open agent, and caches keep callers apart."""
 
-import base64
-
 import pytest
 
 from harness import Gate, Reply, echo
 from harness.skills import V1, answer, cause, rpc, send, start, state
+from passwords import basic, one_user
 
 REFUSED = "access rules do not admit this caller"
-
-
-def basic(pair):
-    return {"Authorization": "Basic " + base64.b64encode(pair.encode()).decode()}
 
 
 @pytest.fixture(scope="module")
 def shared(module_lab):
     mock, login = module_lab.mock(), module_lab.mock()
-    users = module_lab.file("users", "ann:{PLAIN}right\n")
-    password = f"auth_basic staff; auth_basic_user_file {users};"
+    password = one_user(module_lab)
     rules = {
         "denied": "deny all;",
         "elsewhere": "allow 192.0.2.0/24; deny all;",
@@ -151,9 +145,8 @@ def test_the_locations_limits_bind_an_open_agent(agent):
 
 
 def test_rules_that_the_client_has_passed_do_not_stop_its_call(lab):
-    users = lab.file("users", "ann:{PLAIN}right\n")
     server = f"""
-        auth_basic staff; auth_basic_user_file {users}; limit_req zone=rate;
+        {one_user(lab)} limit_req zone=rate;
         a2a on; a2a_gateway /v1;
         location /v1/ {{ proxy_pass {lab.mock().url}; }}
     """

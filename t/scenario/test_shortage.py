@@ -129,6 +129,13 @@ def test_a_call_is_sent_once_the_peer_may_have_it(lab, skill):
 
 
 @needs_debug
+def test_the_whole_debug_log_does_no_harm(lab, store):
+    """It reads the data of every timer."""
+    ng = lab.nginx(both(lab.mock(Reply("ok")).url), store=store, log_level="debug")
+    assert answer(send(ng, "url")) + answer(send(ng, "local")) == "okok"
+
+
+@needs_debug
 def test_a_failed_handshake_or_look_up_sends_nothing(lab):
     with Dns() as dns:
         server = skills(untrusted=lab.mock(tls=True).url, unknown="http://svc.test")
