@@ -72,6 +72,7 @@ ngx_http_a2a_store_submit(ngx_http_a2a_op_t *op)
     op->hooked = 0;
     op->had_runner = 0;
     op->more = 0;
+    op->over_share = 0;
 
     op->space->store->submit(op);
 }
@@ -83,7 +84,8 @@ ngx_http_a2a_store_done(ngx_http_a2a_op_t *op, ngx_uint_t result)
     op->pending = NULL;
     op->result = result;
 
-    if (result >= NGX_HTTP_A2A_STORE_FULL) {
+    if (result >= NGX_HTTP_A2A_STORE_FULL && result != NGX_HTTP_A2A_STORE_GONE)
+    {
         ngx_http_a2a_count(op->space->stats->store_errors);
     }
 

@@ -11,6 +11,10 @@
  * abandons the operation: no handler runs, and a write may still apply.  The
  * handler may submit the operation again, or destroy the pool.
  *
+ * Tasks, webhooks and conversations take the room of their head.owner.  When it
+ * is short, a write for an owner who has much of it is FULL before those of
+ * others are, with "over_share".
+ *
  * Deadlines, leases and retention go by the store's clock, and are given as
  * spans.  The times in a head are the caller's and only order lists.
  */
@@ -38,15 +42,18 @@ typedef enum {
 
     /*
      * in: head but for size, log, timeout, retention, running; optionally
-     *     key and value (an idempotency key, which lasts as long as the task,
-     *     and the digest of its send), and hook (id and value; cursor 0)
+     *     key and value (an idempotency key, which lasts to the end of the
+     *     task's retention, and the digest of its send), and hook (id and
+     *     value; cursor 0)
      * EXISTS: the key is taken, with this digest, by the task in head.id; or
      *     the id is taken (a repeat of this very create is OK, though)
      * CONFLICT: the key is taken with another digest, by the task in head.id
+     * GONE: as EXISTS, but that task was evicted.  Then neither this nor
+     *     CONFLICT sets head.id
      */
     NGX_HTTP_A2A_OP_CREATE = 0,
 
-    /* in: key and value;  EXISTS and CONFLICT as for CREATE, else NOT_FOUND */
+    /* in: key and value;  EXISTS, CONFLICT, GONE as for CREATE; NOT_FOUND */
     NGX_HTTP_A2A_OP_FIND,
 
     /*
@@ -123,8 +130,8 @@ typedef enum {
 
     /*
      * Conversations: capped lists, which the memory store may evict.
-     * REMEMBER in: key, value, timeout (renewed), limit (entries) and at
-     *          (bytes), past which the oldest entries go
+     * REMEMBER in: key, value, head.owner, timeout (renewed), limit (entries)
+     *          and at (bytes), past which the oldest entries go
      * RECALL   in: key;  out: items (ngx_str_t), oldest first, perhaps none
      */
     NGX_HTTP_A2A_OP_REMEMBER,
@@ -305,6 +312,7 @@ struct ngx_http_a2a_op_s {
     unsigned hooked:1;     /* the task has webhooks, so a poll will find work */
     unsigned had_runner:1; /* before this append */
     unsigned more:1;
+    unsigned over_share:1; /* FULL for this owner, if not for others */
 
     /* private to store/ */
     unsigned    detached:1;

@@ -49,6 +49,20 @@ ngx_http_a2a_store_error(ngx_http_a2a_op_t *op, ngx_http_a2a_error_t *err)
             NGX_HTTP_A2A_MAX_HOOKS);
     }
 
+    if (op->result == NGX_HTTP_A2A_STORE_GONE) {
+        return ngx_http_a2a_error(
+            err, NGX_HTTP_A2A_ERR_CONFLICT,
+            "The send with this Idempotency-Key already ran, and its result "
+            "is gone: the task store needed the room");
+    }
+
+    if (op->over_share) {
+        return ngx_http_a2a_error(
+            err, NGX_HTTP_A2A_ERR_BUSY,
+            "This caller's tasks take too much of the task store; finish or "
+            "cancel some, or try again later");
+    }
+
     return ngx_http_a2a_error(
         err, NGX_HTTP_A2A_ERR_UNAVAILABLE,
         "The task store is %s; try again later",

@@ -101,4 +101,4 @@ def test_only_the_ledger_and_leases_outlast_the_tasks(lab):
 
     wait_for(lambda: not others(), "the keys to expire")
     ledger = redis.call("KEYS", f"{PREFIX}usage:*")
-    assert ledger and all(redis.call("TTL", key) > 365 * 86400 for key in ledger)
+    assert ledger and {redis.call("TTL", key) for key in ledger} == {-1}

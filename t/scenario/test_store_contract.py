@@ -461,6 +461,7 @@ def test_an_account_expires(one):
     one.charge(key="a", id=new_id(), amount=9, timeout=1)
     one.put(key="clock", value="v", timeout=20)
     wait_for(lambda: one.get(key="clock").result == NOT_FOUND, "time to pass")
+    one.poll()
 
     assert one.reserve(key="a", id=new_id(), amount=1, budget=5, timeout=HOUR).result == OK
 

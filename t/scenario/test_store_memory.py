@@ -39,10 +39,10 @@ def churn(worker, count, log="x" * 600):
 
 
 def fill(worker, **fields):
-    """Creates unfinished tasks until they are refused, and returns those that were not."""
+    """Creates unfinished tasks of as many owners until they are refused; returns the others."""
     kept = []
     for _ in range(100):
-        results = worker.run([create(new_id(), **fields) for _ in range(200)])
+        results = worker.run([create(new_id(), owner=new_id(), **fields) for _ in range(200)])
         assert {r.result for r in results} <= {OK, FULL}
         kept += [r.id for r in results if r.result == OK]
         if results[-1].result == FULL:
@@ -206,7 +206,7 @@ def test_eviction_takes_the_oldest_finished_tasks_and_nothing_else(lab):
         waiting = one.add(state=INPUT_REQUIRED)
         one.put(key="k", value="v")
         one.charge(usage={"day": DAY, "provider": "p", "model": "m", "requests": 1})
-        one.remember(key="c", value="v", timeout=HOUR, limit=9, at=99)
+        one.run([op("remember", key="c", value="v", timeout=HOUR, limit=9, at=99)] * 2)
 
         tasks = churn(one, 4000)
 

@@ -270,6 +270,7 @@ probe_done(ngx_http_a2a_op_t *op)
     json_object_set_new(json, "items", items);
     json_object_set_new(json, "hooked", json_boolean(op->hooked));
     json_object_set_new(json, "had_runner", json_boolean(op->had_runner));
+    json_object_set_new(json, "over_share", json_boolean(op->over_share));
     json_object_set_new(json, "more", json_boolean(op->more));
 
     json_array_set_new(probe.results, (uintptr_t) op->data, json);

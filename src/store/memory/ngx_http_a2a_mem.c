@@ -234,7 +234,7 @@ ngx_http_a2a_mem_lay_out(ngx_http_a2a_mem_t *m)
 
     buckets = 1024;
 
-    while (buckets * 1024 <= m->size) {
+    while (buckets * 1024 < m->size) {
         buckets *= 2;
     }
 
@@ -294,6 +294,7 @@ ngx_http_a2a_mem_clear(ngx_http_a2a_mem_t *m)
 
     ngx_http_a2a_mem_timers_init(&sh->expiry);
     ngx_queue_init(&sh->evictable);
+    ngx_queue_init(&sh->heavy);
     ngx_queue_init(&sh->unfiled);
     ngx_queue_init(&sh->state.changes);
 
@@ -457,6 +458,7 @@ ngx_http_a2a_mem_submit(ngx_http_a2a_op_t *op)
 
         ngx_http_a2a_mem_dirty(m, command->writes);
         result = command->handler(m, op);
+        ngx_http_a2a_mem_pay(m, NULL);
 
     } else {
         result = NGX_HTTP_A2A_STORE_FULL;

@@ -40,6 +40,7 @@ typedef enum {
     NGX_HTTP_A2A_MEM_ACCOUNT,
     NGX_HTTP_A2A_MEM_HOLD,
     NGX_HTTP_A2A_MEM_ROW,
+    NGX_HTTP_A2A_MEM_SHARE,
     NGX_HTTP_A2A_MEM_ACCOUNT_CHANGE,
     NGX_HTTP_A2A_MEM_ROW_CHANGE,
 
@@ -102,6 +103,29 @@ struct ngx_http_a2a_mem_item_s {
     ((void *) ngx_queue_data(q, ngx_http_a2a_mem_item_t, queue))
 
 
+/* the room of one owner, who is its key; queued while it is heavy */
+typedef struct {
+    ngx_http_a2a_mem_item_t item;
+    size_t                  size;
+    size_t                  evictable_size;
+    size_t                  first_turns_size;
+
+    /* what is evictable, oldest first */
+    ngx_queue_t first_turns; /* conversations that have had one turn */
+    ngx_queue_t uses;        /* the rest */
+} ngx_http_a2a_mem_share_t;
+
+
+/* what a task or a conversation takes of a share; queued once evictable */
+typedef struct {
+    ngx_queue_t               queue;
+    ngx_http_a2a_mem_share_t *share;
+    ngx_http_a2a_mem_item_t  *item;
+    size_t                    size;
+    ngx_uint_t                first_turn;
+} ngx_http_a2a_mem_use_t;
+
+
 /* a node of a ranked tree; tasks are referred to by their place in the zone */
 typedef struct {
     uint32_t child[2];
@@ -136,7 +160,6 @@ typedef struct {
 
     /* these strings follow the id, which is the item's key */
     uint32_t context_len;
-    uint32_t owner_len;
     uint32_t skill_len;
 
     ngx_queue_t              unfiled;
@@ -145,6 +168,7 @@ typedef struct {
     ngx_msec_t               retention;
     ngx_http_a2a_mem_hook_t *hooks;
     ngx_http_a2a_mem_item_t *idempotency;
+    ngx_http_a2a_mem_use_t   use;
 } ngx_http_a2a_mem_task_t;
 
 
@@ -247,6 +271,7 @@ typedef struct {
     ngx_http_a2a_mem_timers_t expiry;
     ngx_queue_t               evictable; /* oldest first */
     size_t                    evictable_size;
+    ngx_queue_t               heavy; /* shares */
     ngx_uint_t                unfinished;
     ngx_queue_t               unfiled;
     ngx_uint_t                nunfiled;
@@ -294,6 +319,7 @@ typedef struct {
     /* of the operation under way */
     ngx_http_a2a_mem_space_t *space;
     ngx_http_a2a_mem_item_t  *pinned;
+    ngx_http_a2a_mem_share_t *payer; /* stays, even if it is empty */
     ngx_uint_t                need;
     ngx_uint_t                replaying; /* what the state file has already */
     ngx_uint_t                wake_self;
@@ -340,12 +366,46 @@ void *ngx_http_a2a_mem_alloc_any(ngx_http_a2a_mem_t *m, size_t *size);
 /* whether that many bytes could be had, by evicting everything if need be */
 ngx_uint_t ngx_http_a2a_mem_may_fit(ngx_http_a2a_mem_t *m, size_t size);
 
+/* whether that many bytes are free, once what has expired is dropped */
+ngx_uint_t ngx_http_a2a_mem_is_free(ngx_http_a2a_mem_t *m, size_t size);
+
 /* drops an item of a kind that expires, with all that belongs to it */
 void ngx_http_a2a_mem_drop(ngx_http_a2a_mem_t      *m,
                            ngx_http_a2a_mem_item_t *item);
 
 /* drops a bounded number of expired items; returns whether more are left */
 ngx_uint_t ngx_http_a2a_mem_sweep(ngx_http_a2a_mem_t *m);
+
+
+/* Shares. */
+
+/* finds or adds an owner's share, and makes it the payer */
+ngx_http_a2a_mem_share_t *ngx_http_a2a_mem_share(ngx_http_a2a_mem_t *m,
+                                                 ngx_str_t          *owner);
+
+/* NULL ends the payer's turn */
+void ngx_http_a2a_mem_pay(ngx_http_a2a_mem_t       *m,
+                          ngx_http_a2a_mem_share_t *share);
+
+/* whether the payer may take more; if not, may set op->over_share */
+ngx_int_t ngx_http_a2a_mem_admit(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op,
+                                 size_t bytes, ngx_uint_t under_way);
+
+/* a share goes with its last byte */
+void ngx_http_a2a_mem_share_add(ngx_http_a2a_mem_t       *m,
+                                ngx_http_a2a_mem_share_t *share, ssize_t bytes);
+void ngx_http_a2a_mem_use_add(ngx_http_a2a_mem_t     *m,
+                              ngx_http_a2a_mem_use_t *use, ssize_t bytes);
+
+/* makes it evictable, and the newest of those */
+void ngx_http_a2a_mem_use_offer(ngx_http_a2a_mem_t     *m,
+                                ngx_http_a2a_mem_use_t *use,
+                                ngx_uint_t              first_turn);
+void ngx_http_a2a_mem_use_end(ngx_http_a2a_mem_t     *m,
+                              ngx_http_a2a_mem_use_t *use);
+
+/* what to evict next, or NULL */
+ngx_http_a2a_mem_item_t *ngx_http_a2a_mem_victim(ngx_http_a2a_mem_t *m);
 
 
 /* Bytes. */
@@ -464,6 +524,8 @@ void ngx_http_a2a_mem_task_orphan(ngx_http_a2a_mem_t      *m,
                                   ngx_http_a2a_mem_task_t *task);
 void ngx_http_a2a_mem_task_drop(ngx_http_a2a_mem_t      *m,
                                 ngx_http_a2a_mem_task_t *task);
+void ngx_http_a2a_mem_idempotency_drop(ngx_http_a2a_mem_t      *m,
+                                       ngx_http_a2a_mem_item_t *item);
 
 
 /* The forest. */

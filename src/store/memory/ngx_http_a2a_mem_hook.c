@@ -41,6 +41,12 @@ ngx_http_a2a_mem_hook_set(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op)
         return NGX_HTTP_A2A_STORE_NOT_FOUND;
     }
 
+    ngx_http_a2a_mem_pay(m, task->use.share);
+
+    if (ngx_http_a2a_mem_admit(m, op, op->hook.value.len, 0) != NGX_OK) {
+        return NGX_HTTP_A2A_STORE_FULL;
+    }
+
     return ngx_http_a2a_mem_hook_put(m, task, &op->hook);
 }
 
@@ -55,10 +61,16 @@ ngx_http_a2a_mem_hook_put(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_task_t *task,
     hook = ngx_http_a2a_mem_hook_find(task, &stored->id, &link);
 
     if (hook) {
-        return ngx_http_a2a_mem_bytes_set(m, &hook->value, &stored->value)
-                       == NGX_OK
-                   ? NGX_HTTP_A2A_STORE_OK
-                   : NGX_HTTP_A2A_STORE_FULL;
+        n = hook->value.len;
+
+        if (ngx_http_a2a_mem_bytes_set(m, &hook->value, &stored->value)
+            != NGX_OK) {
+            return NGX_HTTP_A2A_STORE_FULL;
+        }
+
+        ngx_http_a2a_mem_use_add(m, &task->use, hook->value.len - n);
+
+        return NGX_HTTP_A2A_STORE_OK;
     }
 
     for (n = 0, hook = task->hooks; hook; hook = hook->next) {
@@ -89,6 +101,8 @@ ngx_http_a2a_mem_hook_put(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_task_t *task,
 
     hook->next = *link;
     *link = hook;
+
+    ngx_http_a2a_mem_use_add(m, &task->use, sizeof(*hook) + hook->value.len);
 
     return NGX_HTTP_A2A_STORE_OK;
 }
@@ -264,6 +278,8 @@ ngx_http_a2a_mem_hook_drop(ngx_http_a2a_mem_t       *m,
     *link = hook->next;
 
     ngx_http_a2a_mem_hook_due(hook, 0);
+    ngx_http_a2a_mem_use_add(m, &hook->task->use,
+                             -(ssize_t) (sizeof(*hook) + hook->value.len));
     ngx_http_a2a_mem_bytes_free(m, &hook->value);
     ngx_http_a2a_mem_free(m, hook);
 }

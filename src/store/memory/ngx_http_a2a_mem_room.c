@@ -166,32 +166,46 @@ ngx_http_a2a_mem_holes(ngx_slab_pool_t *shpool, ngx_uint_t shift)
 }
 
 
-ngx_uint_t
-ngx_http_a2a_mem_may_fit(ngx_http_a2a_mem_t *m, size_t size)
+static ngx_uint_t
+ngx_http_a2a_mem_has_room(ngx_http_a2a_mem_t *m, size_t size, size_t room)
 {
-    size_t     room;
     ngx_uint_t shift;
-
-    if (size <= 2 * ngx_pagesize) {
-        return 1;
-    }
-
-    room = m->shpool->pfree << ngx_pagesize_shift;
-
-    for (shift = NGX_HTTP_A2A_MEM_SMALLEST_SHIFT; shift < ngx_pagesize_shift;
-         shift++)
-    {
-        room += ngx_http_a2a_mem_holes(m->shpool, shift) << shift;
-    }
-
-    if (m->evict || ngx_http_a2a_mem_timer_due(m, &m->sh->expiry)) {
-        room += m->sh->evictable_size;
-    }
 
     size += size / 128;
     size += ngx_http_a2a_mem_headroom(m, m->need) << ngx_pagesize_shift;
 
+    room += m->shpool->pfree << ngx_pagesize_shift;
+
+    for (shift = NGX_HTTP_A2A_MEM_SMALLEST_SHIFT;
+         room < size && shift < ngx_pagesize_shift; shift++)
+    {
+        room += ngx_http_a2a_mem_holes(m->shpool, shift) << shift;
+    }
+
     return size <= room;
+}
+
+
+ngx_uint_t
+ngx_http_a2a_mem_is_free(ngx_http_a2a_mem_t *m, size_t size)
+{
+    while (!ngx_http_a2a_mem_has_room(m, size, 0)) {
+        if (!ngx_http_a2a_mem_expire_one(m)) {
+            return 0;
+        }
+    }
+
+    return 1;
+}
+
+
+ngx_uint_t
+ngx_http_a2a_mem_may_fit(ngx_http_a2a_mem_t *m, size_t size)
+{
+    return size <= 2 * ngx_pagesize
+           || (m->evict
+                   ? ngx_http_a2a_mem_has_room(m, size, m->sh->evictable_size)
+                   : ngx_http_a2a_mem_is_free(m, size));
 }
 
 
@@ -229,21 +243,14 @@ ngx_http_a2a_mem_expire_one(ngx_http_a2a_mem_t *m)
 static ngx_uint_t
 ngx_http_a2a_mem_evict_one(ngx_http_a2a_mem_t *m)
 {
-    ngx_queue_t             *q;
     ngx_http_a2a_space_t    *space;
     ngx_http_a2a_mem_item_t *item;
 
-    q = ngx_queue_head(&m->sh->evictable);
-
-    if (m->pinned && q == &m->pinned->queue) {
-        q = ngx_queue_next(q);
-    }
-
-    if (!m->evict || q == ngx_queue_sentinel(&m->sh->evictable)) {
+    item = m->evict ? ngx_http_a2a_mem_victim(m) : NULL;
+    if (item == NULL) {
         return 0;
     }
 
-    item = ngx_http_a2a_mem_queued(q);
     space = ngx_http_a2a_mem_local(m, item->space);
 
     if (space) {
@@ -301,6 +308,10 @@ ngx_http_a2a_mem_drop(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_item_t *item)
 
     case NGX_HTTP_A2A_MEM_CONVERSATION:
         ngx_http_a2a_mem_conversation_drop(m, item);
+        break;
+
+    case NGX_HTTP_A2A_MEM_IDEMPOTENCY:
+        ngx_http_a2a_mem_idempotency_drop(m, item);
         break;
 
     case NGX_HTTP_A2A_MEM_ACCOUNT:

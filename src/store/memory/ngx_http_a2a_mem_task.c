@@ -11,15 +11,17 @@
  */
 #define NGX_HTTP_A2A_MEM_DISUSED 3600000
 
-#define ngx_http_a2a_mem_task_weight(task)                                     \
-    (sizeof(ngx_http_a2a_mem_task_t) + (task)->log.len)
+/* about what the slab takes for each */
+#define NGX_HTTP_A2A_MEM_TASK_SIZE 512
+#define NGX_HTTP_A2A_MEM_KEY_SIZE  256
 
 
-/* the digest of the send follows the key */
+/* the digest of the send follows the key; it expires once its task is gone */
 typedef struct {
-    ngx_http_a2a_mem_item_t  item;
-    ngx_http_a2a_mem_task_t *task;
-    ngx_str_t                digest;
+    ngx_http_a2a_mem_item_t   item;
+    ngx_http_a2a_mem_task_t  *task; /* NULL once evicted */
+    ngx_http_a2a_mem_share_t *share;
+    ngx_str_t                 digest;
 } ngx_http_a2a_mem_idempotency_t;
 
 
@@ -31,9 +33,9 @@ static ngx_int_t  ngx_http_a2a_mem_fill(ngx_http_a2a_mem_t      *m,
 static ngx_uint_t ngx_http_a2a_mem_extend(ngx_http_a2a_mem_t      *m,
                                           ngx_http_a2a_mem_task_t *task,
                                           ngx_http_a2a_op_t       *op);
-static ngx_uint_t ngx_http_a2a_mem_amend(ngx_http_a2a_mem_t      *m,
-                                         ngx_http_a2a_mem_task_t *task,
-                                         ngx_http_a2a_op_t       *op);
+static ngx_int_t  ngx_http_a2a_mem_grow(ngx_http_a2a_mem_t      *m,
+                                        ngx_http_a2a_mem_task_t *task,
+                                        ngx_http_a2a_op_t *op, ngx_uint_t last);
 static void       ngx_http_a2a_mem_settle(ngx_http_a2a_mem_t      *m,
                                           ngx_http_a2a_mem_task_t *task,
                                           ngx_http_a2a_op_t       *op);
@@ -60,12 +62,23 @@ ngx_http_a2a_mem_create(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op)
 
     head = &op->head;
 
-    task = ngx_http_a2a_mem_item_add(
-        m, NGX_HTTP_A2A_MEM_TASK, &head->id, sizeof(ngx_http_a2a_mem_task_t),
-        head->context_id.len + head->owner.len + head->skill.len);
+    if (ngx_http_a2a_mem_share(m, &head->owner) == NULL
+        || ngx_http_a2a_mem_admit(m, op,
+                                  NGX_HTTP_A2A_MEM_TASK_SIZE + op->log.len, 0)
+               != NGX_OK)
+    {
+        return NGX_HTTP_A2A_STORE_FULL;
+    }
+
+    task = ngx_http_a2a_mem_item_add(m, NGX_HTTP_A2A_MEM_TASK, &head->id,
+                                     sizeof(ngx_http_a2a_mem_task_t),
+                                     head->context_id.len + head->skill.len);
     if (task == NULL) {
         return NGX_HTTP_A2A_STORE_FULL;
     }
+
+    task->use.item = &task->item;
+    task->use.share = m->payer;
 
     m->sh->unfinished++;
 
@@ -78,14 +91,14 @@ ngx_http_a2a_mem_create(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op)
 
     p = task->item.key.data + head->id.len;
     p = ngx_http_a2a_mem_copy(p, &head->context_id);
-    p = ngx_http_a2a_mem_copy(p, &head->owner);
     (void) ngx_http_a2a_mem_copy(p, &head->skill);
 
     task->context_len = head->context_id.len;
-    task->owner_len = head->owner.len;
     task->skill_len = head->skill.len;
     task->retention = op->retention;
 
+    ngx_http_a2a_mem_use_add(m, &task->use,
+                             NGX_HTTP_A2A_MEM_TASK_SIZE + op->log.len);
     ngx_http_a2a_mem_file(m, task, head);
     ngx_http_a2a_mem_settle(m, task, op);
 
@@ -132,6 +145,12 @@ ngx_http_a2a_mem_find_first(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op)
         return NGX_HTTP_A2A_STORE_NOT_FOUND;
     }
 
+    if (first->task == NULL) {
+        return ngx_http_a2a_equal(&first->digest, &op->value)
+                   ? NGX_HTTP_A2A_STORE_GONE
+                   : NGX_HTTP_A2A_STORE_CONFLICT;
+    }
+
     if (ngx_http_a2a_mem_is_expired(m, &first->task->item)) {
         ngx_http_a2a_mem_task_drop(m, first->task);
         return NGX_HTTP_A2A_STORE_NOT_FOUND;
@@ -165,11 +184,14 @@ ngx_http_a2a_mem_fill(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_task_t *task,
         }
 
         first->task = task;
+        first->share = m->payer;
         first->digest.data = first->item.key.data + op->key.len;
         first->digest.len = op->value.len;
         (void) ngx_http_a2a_mem_copy(first->digest.data, &op->value);
 
         task->idempotency = &first->item;
+
+        ngx_http_a2a_mem_share_add(m, m->payer, NGX_HTTP_A2A_MEM_KEY_SIZE);
     }
 
     /* before the log, so that it starts at the beginning */
@@ -225,7 +247,13 @@ ngx_http_a2a_mem_extend(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_task_t *task,
     }
 
     if (op->amend) {
-        return ngx_http_a2a_mem_amend(m, task, op);
+        if (!ngx_http_a2a_is_terminal(task->state) || op->at != task->log.len) {
+            return NGX_HTTP_A2A_STORE_CONFLICT;
+        }
+
+        return ngx_http_a2a_mem_grow(m, task, op, 1) == NGX_OK
+                   ? NGX_HTTP_A2A_STORE_OK
+                   : NGX_HTTP_A2A_STORE_FULL;
     }
 
     if (ngx_http_a2a_is_terminal(task->state)) {
@@ -238,12 +266,7 @@ ngx_http_a2a_mem_extend(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_task_t *task,
 
     ending = op->head.updated && ngx_http_a2a_is_terminal(op->head.state);
 
-    if (ending && op->log.len < NGX_HTTP_A2A_MEM_ENDING) {
-        m->need = NGX_HTTP_A2A_MEM_FINAL;
-    }
-
-    if (ngx_http_a2a_mem_bytes_add(m, &task->log, &op->log, !ending) != NGX_OK)
-    {
+    if (ngx_http_a2a_mem_grow(m, task, op, ending) != NGX_OK) {
         return NGX_HTTP_A2A_STORE_FULL;
     }
 
@@ -258,25 +281,26 @@ ngx_http_a2a_mem_extend(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_task_t *task,
 }
 
 
-static ngx_uint_t
-ngx_http_a2a_mem_amend(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_task_t *task,
-                       ngx_http_a2a_op_t *op)
+static ngx_int_t
+ngx_http_a2a_mem_grow(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_task_t *task,
+                      ngx_http_a2a_op_t *op, ngx_uint_t last)
 {
-    if (!ngx_http_a2a_is_terminal(task->state) || op->at != task->log.len) {
-        return NGX_HTTP_A2A_STORE_CONFLICT;
-    }
+    ngx_http_a2a_mem_pay(m, task->use.share);
 
-    if (op->log.len < NGX_HTTP_A2A_MEM_ENDING) {
+    if (last && op->log.len < NGX_HTTP_A2A_MEM_ENDING) {
         m->need = NGX_HTTP_A2A_MEM_FINAL;
+
+    } else if (ngx_http_a2a_mem_admit(m, op, op->log.len, 1) != NGX_OK) {
+        return NGX_ERROR;
     }
 
-    if (ngx_http_a2a_mem_bytes_add(m, &task->log, &op->log, 0) != NGX_OK) {
-        return NGX_HTTP_A2A_STORE_FULL;
+    if (ngx_http_a2a_mem_bytes_add(m, &task->log, &op->log, !last) != NGX_OK) {
+        return NGX_ERROR;
     }
 
-    m->sh->evictable_size += op->log.len;
+    ngx_http_a2a_mem_use_add(m, &task->use, op->log.len);
 
-    return NGX_HTTP_A2A_STORE_OK;
+    return NGX_OK;
 }
 
 
@@ -300,9 +324,8 @@ ngx_http_a2a_mem_settle(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_task_t *task,
 
         ngx_http_a2a_mem_timer_set(&item->space->due, &item->timer, 0);
         ngx_http_a2a_mem_expire(m, item, ngx_max(task->retention, 1));
-        ngx_http_a2a_mem_requeue(item, &m->sh->evictable);
+        ngx_http_a2a_mem_use_offer(m, &task->use, 0);
 
-        m->sh->evictable_size += ngx_http_a2a_mem_task_weight(task);
         m->sh->unfinished--;
 
         return;
@@ -359,23 +382,29 @@ ngx_int_t
 ngx_http_a2a_mem_task_head(ngx_http_a2a_mem_task_t *task, ngx_pool_t *pool,
                            ngx_http_a2a_head_t *head)
 {
-    ngx_str_t all;
+    size_t     len;
+    u_char    *p;
+    ngx_str_t *owner;
 
-    all = task->item.key;
-    all.len += (size_t) task->context_len + task->owner_len + task->skill_len;
+    len = task->item.key.len + task->context_len + task->skill_len;
+    owner = &task->use.share->item.key;
 
-    if (ngx_http_a2a_copy(pool, &all, &all) != NGX_OK) {
+    p = ngx_pnalloc(pool, len + owner->len);
+    if (p == NULL) {
         return NGX_ERROR;
     }
 
-    head->id.data = all.data;
+    (void) ngx_http_a2a_mem_copy(ngx_cpymem(p, task->item.key.data, len),
+                                 owner);
+
+    head->id.data = p;
     head->id.len = task->item.key.len;
     head->context_id.data = head->id.data + head->id.len;
     head->context_id.len = task->context_len;
-    head->owner.data = head->context_id.data + task->context_len;
-    head->owner.len = task->owner_len;
-    head->skill.data = head->owner.data + task->owner_len;
+    head->skill.data = head->context_id.data + task->context_len;
     head->skill.len = task->skill_len;
+    head->owner.data = p + len;
+    head->owner.len = owner->len;
 
     head->state = task->state;
     head->created = task->time[0];
@@ -402,13 +431,24 @@ ngx_http_a2a_mem_task_orphan(ngx_http_a2a_mem_t      *m,
 void
 ngx_http_a2a_mem_task_drop(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_task_t *task)
 {
-    if (ngx_http_a2a_is_terminal(task->state)) {
-        m->sh->evictable_size -= ngx_http_a2a_mem_task_weight(task);
+    ngx_http_a2a_mem_idempotency_t *first;
 
-    } else {
+    first = (ngx_http_a2a_mem_idempotency_t *) task->idempotency;
+
+    if (!ngx_http_a2a_is_terminal(task->state)) {
         m->sh->unfinished--;
         ngx_http_a2a_mem_timer_set(&task->item.space->due, &task->item.timer,
                                    0);
+
+    } else if (first && !ngx_http_a2a_mem_is_expired(m, &task->item)) {
+
+        /* an evicted task's send must not run again */
+
+        first->task = NULL;
+        task->idempotency = NULL;
+
+        ngx_http_a2a_mem_timer_set(&m->sh->expiry, &first->item.timer,
+                                   task->item.timer.at);
     }
 
     ngx_http_a2a_mem_unfile(m, task);
@@ -420,12 +460,24 @@ static void
 ngx_http_a2a_mem_task_free(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_task_t *task)
 {
     if (task->idempotency) {
-        ngx_http_a2a_mem_item_free(m, task->idempotency);
+        ngx_http_a2a_mem_idempotency_drop(m, task->idempotency);
     }
 
     ngx_http_a2a_mem_hooks_drop(m, task);
     ngx_http_a2a_mem_bytes_free(m, &task->log);
+    ngx_http_a2a_mem_use_end(m, &task->use);
     ngx_http_a2a_mem_item_free(m, &task->item);
+}
+
+
+void
+ngx_http_a2a_mem_idempotency_drop(ngx_http_a2a_mem_t      *m,
+                                  ngx_http_a2a_mem_item_t *item)
+{
+    ngx_http_a2a_mem_share_add(m,
+                               ((ngx_http_a2a_mem_idempotency_t *) item)->share,
+                               -NGX_HTTP_A2A_MEM_KEY_SIZE);
+    ngx_http_a2a_mem_item_free(m, item);
 }
 
 

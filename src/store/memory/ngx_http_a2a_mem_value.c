@@ -17,6 +17,7 @@ typedef struct {
     ngx_queue_t             turns; /* oldest first */
     ngx_uint_t              count;
     size_t                  size;
+    ngx_http_a2a_mem_use_t  use;
 } ngx_http_a2a_mem_conversation_t;
 
 
@@ -27,7 +28,7 @@ typedef struct {
 
 
 static ngx_http_a2a_mem_conversation_t *ngx_http_a2a_mem_conversation(
-    ngx_http_a2a_mem_t *m, ngx_str_t *key);
+    ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op);
 static void ngx_http_a2a_mem_forget(ngx_http_a2a_mem_t              *m,
                                     ngx_http_a2a_mem_conversation_t *talk);
 
@@ -112,17 +113,21 @@ ngx_http_a2a_mem_value_drop(ngx_http_a2a_mem_t      *m,
 ngx_uint_t
 ngx_http_a2a_mem_remember(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op)
 {
-    ngx_uint_t                       result;
+    ngx_uint_t                       result, first;
     ngx_http_a2a_mem_turn_t         *turn;
     ngx_http_a2a_mem_conversation_t *talk;
 
-    talk = ngx_http_a2a_mem_conversation(m, &op->key);
+    talk = ngx_http_a2a_mem_conversation(m, op);
     if (talk == NULL) {
         return NGX_HTTP_A2A_STORE_FULL;
     }
 
     result = NGX_HTTP_A2A_STORE_FULL;
-    turn = ngx_http_a2a_mem_alloc(m, sizeof(ngx_http_a2a_mem_turn_t));
+    first = (talk->count == 0);
+
+    turn = ngx_http_a2a_mem_admit(m, op, op->value.len, 1) == NGX_OK
+               ? ngx_http_a2a_mem_alloc(m, sizeof(ngx_http_a2a_mem_turn_t))
+               : NULL;
 
     if (turn
         && ngx_http_a2a_mem_bytes_set(m, &turn->bytes, &op->value) == NGX_OK) {
@@ -130,7 +135,7 @@ ngx_http_a2a_mem_remember(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op)
 
         talk->count++;
         talk->size += op->value.len;
-        m->sh->evictable_size += op->value.len;
+        ngx_http_a2a_mem_use_add(m, &talk->use, op->value.len);
 
         while ((op->limit && talk->count > op->limit)
                || (op->at && talk->size > op->at))
@@ -139,7 +144,7 @@ ngx_http_a2a_mem_remember(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op)
         }
 
         ngx_http_a2a_mem_expire(m, &talk->item, op->timeout);
-        ngx_http_a2a_mem_requeue(&talk->item, &m->sh->evictable);
+        ngx_http_a2a_mem_use_offer(m, &talk->use, first);
 
         result = NGX_HTTP_A2A_STORE_OK;
 
@@ -156,23 +161,33 @@ ngx_http_a2a_mem_remember(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op)
 
 
 static ngx_http_a2a_mem_conversation_t *
-ngx_http_a2a_mem_conversation(ngx_http_a2a_mem_t *m, ngx_str_t *key)
+ngx_http_a2a_mem_conversation(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op)
 {
     ngx_http_a2a_mem_conversation_t *talk;
 
-    talk = ngx_http_a2a_mem_find(m, NGX_HTTP_A2A_MEM_CONVERSATION, key);
+    talk = ngx_http_a2a_mem_find(m, NGX_HTTP_A2A_MEM_CONVERSATION, &op->key);
+
     if (talk) {
+        ngx_http_a2a_mem_pay(m, talk->use.share);
         return talk;
     }
 
-    talk = ngx_http_a2a_mem_item_add(m, NGX_HTTP_A2A_MEM_CONVERSATION, key,
+    if (ngx_http_a2a_mem_share(m, &op->head.owner) == NULL) {
+        return NULL;
+    }
+
+    talk = ngx_http_a2a_mem_item_add(m, NGX_HTTP_A2A_MEM_CONVERSATION, &op->key,
                                      sizeof(*talk), 0);
     if (talk == NULL) {
         return NULL;
     }
 
     ngx_queue_init(&talk->turns);
-    m->sh->evictable_size += sizeof(*talk) + key->len;
+
+    talk->use.item = &talk->item;
+    talk->use.share = m->payer;
+
+    ngx_http_a2a_mem_use_add(m, &talk->use, sizeof(*talk) + op->key.len);
 
     return talk;
 }
@@ -226,7 +241,7 @@ ngx_http_a2a_mem_forget(ngx_http_a2a_mem_t              *m,
 
     talk->count--;
     talk->size -= turn->bytes.len;
-    m->sh->evictable_size -= turn->bytes.len;
+    ngx_http_a2a_mem_use_add(m, &talk->use, -(ssize_t) turn->bytes.len);
 
     ngx_queue_remove(&turn->queue);
     ngx_http_a2a_mem_bytes_free(m, &turn->bytes);
@@ -246,7 +261,6 @@ ngx_http_a2a_mem_conversation_drop(ngx_http_a2a_mem_t      *m,
         ngx_http_a2a_mem_forget(m, talk);
     }
 
-    m->sh->evictable_size -= sizeof(*talk) + item->key.len;
-
+    ngx_http_a2a_mem_use_end(m, &talk->use);
     ngx_http_a2a_mem_item_free(m, item);
 }

@@ -3,6 +3,7 @@
 -- in:  KEYS[1]  the prefix of the namespace's keys
 --      ARGV[1]  the worker's id
 --      ARGV[2]  "full" if Redis has just refused this batch for lack of memory
+--      ARGV[3]  "anew" until a batch has worked on this connection
 --      then two arguments for each operation: its packed fields, which open
 --      with a part, a function of it, a serial number and "durable"; its bytes
 -- out: a reply for each operation that ran (the worker sends the rest again),
@@ -35,6 +36,10 @@ local batch = {
     -- whether the worker has given up its lease
     left = false,
 
+    -- see room.lua; false without a limit, and nil until it is read
+    allowance = nil,
+
+    refusal = false, warn = false, room = false,
     part = false, now = false, try = false, later = false, flush = false,
     notify = false, repeated = false,
 }
@@ -63,6 +68,19 @@ function batch.now()
     return now
 end
 
+-- room.lua, if Redis's memory has a limit.
+function batch.room()
+    if batch.allowance == nil then
+        batch.allowance = tonumber(call("GET", prefix .. "lease:room")) or false
+    end
+
+    return batch.allowance and batch.part("room")
+end
+
+function batch.warn(text)
+    warning = text
+end
+
 local function describe(failure)
     return type(failure) == "table" and failure.err or tostring(failure)
 end
@@ -72,6 +90,8 @@ local function refusal(text)
     return text:match("OOM command.*") or text:match("READONLY .*")
            or text:match("MISCONF .*") or text:match("NOREPLICAS .*")
 end
+
+batch.refusal = refusal
 
 -- Redis undoes nothing, so a step that serves many must not fail them all for
 -- one damaged key.  Returns what the step does, or nil.
@@ -162,6 +182,10 @@ local function finish()
         loaded.ledger.flush()
     end
 
+    if loaded.room then
+        batch.try(loaded.room.flush)
+    end
+
     if last and not batch.left then
         batch.try(call, "SET", prefix .. "lease:" .. me,
                   struct.pack(">I6I6", first, last), "EX", "86400")
@@ -188,11 +212,23 @@ if full then
     call("DEL", prefix)
 end
 
+local rights = batch.part("rights")
+local lacking = rights.lacking(nil, ARGV[3] == "anew")
 local replies, n = {}, 0
 
-for i = 3, #ARGV, 2 do
+for i = 4, #ARGV, 2 do
     local fields = ARGV[i]
     local part, name, serial, durable, at = parse(">ssI6B", fields)
+
+    lacking = lacking or (part == "poll" or part == "list") and rights.lacking(part)
+
+    if lacking then
+        if n == 0 then
+            return { err = lacking }
+        end
+
+        break
+    end
 
     first = first or serial
 

@@ -15,7 +15,7 @@
 local batch = ...
 
 local call, pack, parse = redis.call, struct.pack, struct.unpack
-local prefix = batch.prefix
+local prefix, keep = batch.prefix, batch.part("keep")
 
 local OK, CONFLICT = "\0", "\3"
 local ZERO = "\0\0\0\0\0\0\0\0"
@@ -66,12 +66,6 @@ local function book(spent, entry, sign)
     return add(spent, cost, sign)
 end
 
-local function keep(key, timeout)
-    if timeout > 0 then
-        call("PEXPIRE", key, timeout)
-    end
-end
-
 function budget.reserve(fields, position, row)
     local account, id, timeout, amount, most, lease, at =
         parse(">I4c0I4c0I6c8c8I6", fields, position)
@@ -86,7 +80,7 @@ function budget.reserve(fields, position, row)
     call("HSET", key, "held", add(held, amount, 1),
          "hold:" .. id, amount .. batch.me,
          "row:" .. batch.me .. id, row .. fields:sub(at))
-    keep(key, timeout)
+    keep.last(key, timeout)
 
     if holder and holder ~= batch.me then
         call("HDEL", key, "row:" .. holder .. id)
@@ -109,7 +103,7 @@ function budget.settle(account, id, amount, timeout)
     end
 
     call("HSET", key, "spent", add(spent, amount, 1), "held", held)
-    keep(key, timeout)
+    keep.last(key, timeout)
 
     if holder then
         call("HDEL", key, "hold:" .. id, "row:" .. holder .. id)

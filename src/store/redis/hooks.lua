@@ -72,8 +72,16 @@ function hooks.set(fields, position, value)
         return CONFLICT
     end
 
-    if batch.refusing then
-        return FULL
+    local room = batch.room()
+    local refused = room and room.refuses(task.owner(t), #value)
+                    or batch.refusing and FULL
+
+    if refused then
+        return refused
+    end
+
+    if room then
+        room.take(task.owner(t), #value, batch.now() + t.retention)
     end
 
     local progress = old and old:sub(1, PROGRESS_SIZE)

@@ -65,7 +65,7 @@ local function write(key, route, old, sum)
     call("HSET", key, route, struct.pack(ROW, unpack(row, 1, 16)))
 
     if not old then
-        call("EXPIRE", key, KEPT_DAYS * 86400)
+        batch.part("keep").last(key, KEPT_DAYS * 86400000)
     end
 end
 
@@ -78,8 +78,6 @@ local function count_row(day)
                 call("ZREM", days, old)
             end
         end
-
-        call("EXPIRE", days, (KEPT_DAYS + 1) * 86400)
     end
 end
 

@@ -264,7 +264,7 @@ function list.count(fields, position)
     end
 
     return struct.pack(">BI6I6I6I6I6I6I6I6", 0, unpack(counts))
-           .. struct.pack(">I6", latest)
+           .. struct.pack(">I6", latest) .. batch.part("room").danger()
 end
 
 return list

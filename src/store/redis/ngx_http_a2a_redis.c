@@ -124,7 +124,7 @@ ngx_http_a2a_redis_add_batch(ngx_http_a2a_redis_t      *redis,
                              ngx_http_a2a_redis_lane_t *lane, ngx_queue_t **q)
 {
     size_t                        bytes;
-    ngx_uint_t                    i, n;
+    ngx_uint_t                    i, n, anew;
     ngx_queue_t                  *end;
     ngx_http_a2a_buf_t           *b;
     ngx_http_a2a_redis_request_t *req;
@@ -146,7 +146,9 @@ ngx_http_a2a_redis_add_batch(ngx_http_a2a_redis_t      *redis,
 
     b = &redis->commands.out;
 
-    ngx_http_a2a_buf_printf(b, "*%ui" CRLF, 6 + 2 * n);
+    anew = !redis->script_known || redis->commands.delay;
+
+    ngx_http_a2a_buf_printf(b, "*%ui" CRLF, 7 + 2 * n);
 
     if (redis->script_known) {
         ngx_http_a2a_buf_literal(b, "$7" CRLF "EVALSHA" CRLF "$40" CRLF);
@@ -163,6 +165,7 @@ ngx_http_a2a_redis_add_batch(ngx_http_a2a_redis_t      *redis,
     ngx_http_a2a_redis_bulk(b, lane->prefix.data, lane->prefix.len);
     ngx_http_a2a_redis_bulk(b, redis->id, sizeof(redis->id));
     ngx_http_a2a_redis_bulk(b, "full", lane->full ? 4 : 0);
+    ngx_http_a2a_redis_bulk(b, "anew", anew ? 4 : 0);
 
     for (i = 0; i < n; i++) {
         req = ngx_queue_data(*q, ngx_http_a2a_redis_request_t, queue);

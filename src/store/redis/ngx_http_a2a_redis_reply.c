@@ -296,6 +296,8 @@ ngx_http_a2a_redis_counts(ngx_http_a2a_redis_unpack_t *u)
     }
 
     u->op->head.updated = ngx_http_a2a_redis_take_number(&u->c, 6);
+    u->op->value =
+        ngx_http_a2a_redis_keep(u, ngx_http_a2a_redis_take_rest(&u->c));
 }
 
 
@@ -487,9 +489,10 @@ ngx_http_a2a_redis_result(ngx_http_a2a_redis_t *redis, ngx_http_a2a_op_t *op,
         return result;
     }
 
-    if (result != NGX_HTTP_A2A_STORE_NOT_FOUND
-        && result != NGX_HTTP_A2A_STORE_FULL && !u.c.bad)
-    {
+    if (result == NGX_HTTP_A2A_STORE_FULL) {
+        op->over_share = (u.c.pos < u.c.last);
+
+    } else if (result != NGX_HTTP_A2A_STORE_NOT_FOUND && !u.c.bad) {
         ngx_http_a2a_redis_outputs(&u, result);
     }
 

@@ -379,6 +379,7 @@ ngx_http_a2a_redis_put_op(ngx_http_a2a_buf_t *b, ngx_http_a2a_op_t *op,
         ngx_http_a2a_buf_printf(b, "%M%Z", op->timeout);
         ngx_http_a2a_redis_put_bound(b, op->limit, 0);
         ngx_http_a2a_redis_put_bound(b, op->at, 0);
+        ngx_http_a2a_redis_put_labels(b, &op->head.owner, NULL);
         *bytes = op->value;
         break;
 

@@ -33,6 +33,11 @@ static const u_char ngx_http_a2a_redis_index_lua[] = {
     0
 };
 
+static const u_char ngx_http_a2a_redis_keep_lua[] = {
+#include "keep.lua.inc"
+    0
+};
+
 static const u_char ngx_http_a2a_redis_ledger_lua[] = {
 #include "ledger.lua.inc"
     0
@@ -45,6 +50,16 @@ static const u_char ngx_http_a2a_redis_list_lua[] = {
 
 static const u_char ngx_http_a2a_redis_poll_lua[] = {
 #include "poll.lua.inc"
+    0
+};
+
+static const u_char ngx_http_a2a_redis_rights_lua[] = {
+#include "rights.lua.inc"
+    0
+};
+
+static const u_char ngx_http_a2a_redis_room_lua[] = {
+#include "room.lua.inc"
     0
 };
 
@@ -63,9 +78,12 @@ static const ngx_http_a2a_redis_part_t ngx_http_a2a_redis_parts[] = {
     { "budget", ngx_http_a2a_redis_budget_lua },
     { "hooks", ngx_http_a2a_redis_hooks_lua },
     { "index", ngx_http_a2a_redis_index_lua },
+    { "keep", ngx_http_a2a_redis_keep_lua },
     { "ledger", ngx_http_a2a_redis_ledger_lua },
     { "list", ngx_http_a2a_redis_list_lua },
     { "poll", ngx_http_a2a_redis_poll_lua },
+    { "rights", ngx_http_a2a_redis_rights_lua },
+    { "room", ngx_http_a2a_redis_room_lua },
     { "task", ngx_http_a2a_redis_task_lua },
     { "values", ngx_http_a2a_redis_values_lua },
     { NULL, NULL }

@@ -10,7 +10,9 @@ local batch = ...
 
 local call, prefix, me = redis.call, batch.prefix, batch.me
 local task, index = batch.part("task"), batch.part("index")
+local keep, room = batch.part("keep"), batch.part("room")
 local leases, due = prefix .. "leases", prefix .. "due"
+local clocks = prefix .. "lease:clock"
 
 local DEADLINE, ORPHAN, HOOK, SUSPECT = "\0", "\1", "\2", "\3"
 local STEP = 200
@@ -22,15 +24,14 @@ local poll = {}
 local function renew(now, lease)
     call("ZADD", leases, now + lease, me)
 
-    local key = prefix .. "lease:clock"
-    local clock = call("HMGET", key, "polled", "grace")
+    local clock = call("HMGET", clocks, "polled", "grace")
     local polled, grace = tonumber(clock[1]), tonumber(clock[2])
 
     if not polled or math.abs(now - polled) >= lease / 2 then
         grace = now + lease
     end
 
-    call("HSET", key, "polled", now, "grace", grace)
+    call("HSET", clocks, "polled", now, "grace", grace)
 
     return now >= grace and now or 0
 end
@@ -87,6 +88,32 @@ local function suspects(connections, limit)
     return call("SPOP", key, limit)
 end
 
+-- Looks at Redis's settings, and at what an earlier release may have left: once,
+-- and again after any worker has gone, as it may have been of that release.
+local function inspect()
+    local state = call("HMGET", clocks, "cursor", "searched")
+    local cursor, informed = state[1] or "0", room.survey()
+
+    if room.danger() ~= "" then
+        batch.warn(room.danger())
+    end
+
+    if cursor == "0" then
+        if state[2] then
+            return
+        end
+
+        call("HSET", clocks, "searched", "1")
+
+        if not informed then
+            batch.warn("this user may not run INFO, so callers do not get fair "
+                       .. "shares of maxmemory, and its policy is not checked")
+        end
+    end
+
+    call("HSET", clocks, "cursor", keep.adopt(cursor))
+end
+
 function poll.poll(fields, position)
     local lease, task_claim, hook_claim, limit, connections =
         struct.unpack(">I6I6I6I6I6", fields, position)
@@ -110,10 +137,15 @@ function poll.poll(fields, position)
             end
 
             call("ZREM", leases, worker)
+            call("HDEL", clocks, "searched")
         end
     end
 
+    inspect()
+
     more = not index.sweep() or more
+    more = batch.try(keep.sweep) == false or more
+    more = batch.try(room.sweep) == false or more
 
     local reply = { "" }
 
@@ -134,18 +166,18 @@ function poll.poll(fields, position)
             return t and add(t.orphan == 1 and ORPHAN or DEADLINE, t, "")
         end) or more
 
-        local room = limit - (#reply - 1) / 3
+        local left = limit - (#reply - 1) / 3
 
-        more = claim(due .. ":hooks", now, hook_claim, room, function(member)
+        more = claim(due .. ":hooks", now, hook_claim, left, function(member)
             local t, hook = batch.part("hooks").find(member)
             return hook and add(HOOK, t, hook)
         end) or more
     end
 
-    local room = limit - (#reply - 1) / 3
+    local left = limit - (#reply - 1) / 3
 
-    if filed and connections > 1 and room > 0 then
-        local ids = suspects(connections, room)
+    if filed and connections > 1 and left > 0 then
+        local ids = suspects(connections, left)
 
         for _, id in ipairs(ids) do
             local t = batch.try(task.load, id)
@@ -155,7 +187,7 @@ function poll.poll(fields, position)
             end
         end
 
-        more = more or #ids == room
+        more = more or #ids == left
     end
 
     reply[1] = more and "\0\1" or "\0\0"

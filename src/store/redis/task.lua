@@ -24,6 +24,10 @@ local STATES, TERMINAL = 8, 4
 local ANY_SIZE, NEVER = 2 ^ 48 - 1, 2 ^ 48 - 1
 local NOBODY = "----------------"
 
+-- what a task takes beyond its log
+local OVERHEAD = 1000
+local HOUR = 3600000
+
 -- What changes: state, filed, orphan, watched, hooked, had_runner, size,
 -- deadline (the expiry, once terminal; 0 while "fresh" has it), runner, updated.
 -- Then what does not: where the log starts, created, retention, and the labels
@@ -102,6 +106,20 @@ function task.labels(t)
     return parse(">I4c0I4c0I4c0I4c0", task.head(t), FIXED_SIZE + 1)
 end
 
+function task.owner(t)
+    return (task.labels(t))
+end
+
+-- Until when its room counts as its owner's.  An unfinished task's deadline
+-- moves, so it gets a time that does not, and is counted anew when it ends.
+function task.counted_until(t)
+    if t.state >= TERMINAL then
+        return t.deadline
+    end
+
+    return (math.floor(parse(">I6", t.created) / HOUR) + 25) * HOUR
+end
+
 local function add_fresh(id, deadline)
     local fresh = batch.later("HSET", "fresh")
     local n = #fresh
@@ -147,8 +165,13 @@ function task.create(fields, at, record)
     end
 
     local key = tasks .. id
+    local room = batch.room()
+    local new = room and decode(id, key, record)
+    local weight = new and new.size + #hook + OVERHEAD
+    local refused = room and room.refuses(task.owner(new), weight)
+                    or batch.refusing and FULL
 
-    if batch.refusing or not call("SET", key, record, "NX") then
+    if refused or not call("SET", key, record, "NX") then
         local t = load(id)
 
         if t then
@@ -156,8 +179,8 @@ function task.create(fields, at, record)
                    and OK .. pack("B", t.hooked) or EXISTS .. id
         end
 
-        if batch.refusing then
-            return FULL
+        if refused then
+            return refused
         end
 
         batch.flush()
@@ -168,6 +191,11 @@ function task.create(fields, at, record)
     end
 
     local deadline = span == NEVER and NEVER or batch.now() + span
+
+    if room then
+        new.deadline = deadline
+        room.take(task.owner(new), new.size + OVERHEAD, task.counted_until(new))
+    end
 
     if record:byte() < TERMINAL then
         add_fresh(id, deadline)
@@ -276,8 +304,17 @@ function task.append(fields, position, log)
 
     local ended = state >= TERMINAL
 
-    if batch.refusing and not (ended and #log < 4096) then
-        return FULL
+    local room = batch.room()
+    local owner = room and task.owner(t)
+    local counted_until = room and task.counted_until(t)
+
+    if not (ended and #log < 4096) then
+        local refused = room and room.refuses(owner, #log, true)
+                        or batch.refusing and FULL
+
+        if refused then
+            return refused
+        end
     end
 
     extend(t, log, ended)
@@ -324,6 +361,15 @@ function task.append(fields, position, log)
     end
 
     save(t)
+
+    if room then
+        room.take(owner, #log, counted_until)
+
+        if ended then
+            room.count(owner, -t.size - OVERHEAD, counted_until)
+            room.count(owner, t.size + OVERHEAD, t.deadline)
+        end
+    end
 
     if t.hooked == 1 then
         batch.try(batch.part("hooks").wake, id)

@@ -5,8 +5,8 @@
 --           out: { OK, value }; NOT_FOUND
 -- put       in:  key, timeout, compare, expected; the value
 --           out: OK; { CONFLICT, the old value }; FULL
--- remember  in:  key, timeout, most entries, most bytes; the entry, after its
---                length
+-- remember  in:  key, timeout, most entries, most bytes, owner; the entry,
+--                after its length
 --           out: OK; FULL
 -- recall    in:  key
 --           out: { OK, the conversation }
@@ -69,15 +69,23 @@ function values.put(fields, position, value)
 end
 
 function values.remember(fields, position, text)
-    local name, timeout, most, most_bytes =
-        parse(">I4c0sI6I6", fields, position)
+    local name, timeout, most, most_bytes, owner =
+        parse(">I4c0sI6I6I4c0", fields, position)
 
-    if batch.refusing then
-        return FULL
+    local room = batch.room()
+    local refused = room and room.refuses(owner, #text, true)
+                    or batch.refusing and FULL
+
+    if refused then
+        return refused
     end
 
     if batch.repeated() then
         return OK
+    end
+
+    if room then
+        room.take(owner, #text, batch.now() + timeout)
     end
 
     local key = conversations .. name

@@ -1,0 +1,296 @@
+
+/*
+ * Whose the room is: who is refused first, and who is evicted from first.
+ *
+ * An owner with a 32nd of the zone is heavy, so there are at most 32 of those.
+ * The heaviest loses its oldest items first.  With none, the oldest of all go.
+ */
+
+
+#include "store/memory/ngx_http_a2a_mem.h"
+
+
+/* parts of the zone */
+#define NGX_HTTP_A2A_MEM_HEAVY 32
+#define NGX_HTTP_A2A_MEM_SPARE 8
+#define NGX_HTTP_A2A_MEM_LARGE 4
+
+/* the part of an owner's room that first turns keep against its tasks */
+#define NGX_HTTP_A2A_MEM_FIRST_TURNS 32
+
+#define ngx_http_a2a_mem_is_heavy(m, bytes)                                    \
+    ((bytes) >= (m)->size / NGX_HTTP_A2A_MEM_HEAVY)
+
+#define ngx_http_a2a_mem_has_several(q) ((q)->next != (q)->prev)
+
+
+ngx_http_a2a_mem_share_t *
+ngx_http_a2a_mem_share(ngx_http_a2a_mem_t *m, ngx_str_t *owner)
+{
+    ngx_http_a2a_mem_item_t  *pinned;
+    ngx_http_a2a_mem_share_t *share;
+
+    pinned = m->pinned;
+    share = ngx_http_a2a_mem_find(m, NGX_HTTP_A2A_MEM_SHARE, owner);
+    m->pinned = pinned;
+
+    if (share == NULL) {
+        share = ngx_http_a2a_mem_item_add(m, NGX_HTTP_A2A_MEM_SHARE, owner,
+                                          sizeof(*share), 0);
+        if (share == NULL) {
+            return NULL;
+        }
+
+        ngx_queue_init(&share->uses);
+        ngx_queue_init(&share->first_turns);
+    }
+
+    ngx_http_a2a_mem_pay(m, share);
+
+    return share;
+}
+
+
+void
+ngx_http_a2a_mem_pay(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_share_t *share)
+{
+    ngx_http_a2a_mem_share_t *before = m->payer;
+
+    m->payer = share;
+
+    if (before && before != share) {
+        ngx_http_a2a_mem_share_add(m, before, 0);
+    }
+}
+
+
+void
+ngx_http_a2a_mem_share_add(ngx_http_a2a_mem_t       *m,
+                           ngx_http_a2a_mem_share_t *share, ssize_t bytes)
+{
+    ngx_uint_t heavy;
+
+    share->size += bytes;
+    heavy = ngx_http_a2a_mem_is_heavy(m, share->size);
+
+    if (share->size == 0 && share != m->payer) {
+        ngx_http_a2a_mem_item_free(m, &share->item);
+
+    } else if (heavy == ngx_queue_empty(&share->item.queue)) {
+        ngx_http_a2a_mem_requeue(&share->item, heavy ? &m->sh->heavy : NULL);
+    }
+}
+
+
+/* counts bytes of a use as evictable, if it is */
+
+static void
+ngx_http_a2a_mem_use_count(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_use_t *use,
+                           ssize_t bytes)
+{
+    if (use->queue.next == NULL) {
+        return;
+    }
+
+    m->sh->evictable_size += bytes;
+    use->share->evictable_size += bytes;
+
+    if (use->first_turn) {
+        use->share->first_turns_size += bytes;
+    }
+}
+
+
+void
+ngx_http_a2a_mem_use_add(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_use_t *use,
+                         ssize_t bytes)
+{
+    use->size += bytes;
+
+    ngx_http_a2a_mem_use_count(m, use, bytes);
+    ngx_http_a2a_mem_share_add(m, use->share, bytes);
+}
+
+
+static void
+ngx_http_a2a_mem_use_dequeue(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_use_t *use)
+{
+    ngx_http_a2a_mem_use_count(m, use, -(ssize_t) use->size);
+
+    if (use->queue.next) {
+        ngx_queue_remove(&use->queue);
+    }
+}
+
+
+void
+ngx_http_a2a_mem_use_offer(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_use_t *use,
+                           ngx_uint_t first_turn)
+{
+    ngx_queue_t *queue;
+
+    ngx_http_a2a_mem_use_dequeue(m, use);
+
+    use->first_turn = first_turn;
+    queue = first_turn ? &use->share->first_turns : &use->share->uses;
+
+    ngx_queue_insert_tail(queue, &use->queue);
+    ngx_http_a2a_mem_requeue(use->item, &m->sh->evictable);
+    ngx_http_a2a_mem_use_count(m, use, use->size);
+}
+
+
+void
+ngx_http_a2a_mem_use_end(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_use_t *use)
+{
+    ngx_http_a2a_mem_use_dequeue(m, use);
+    ngx_http_a2a_mem_share_add(m, use->share, -(ssize_t) use->size);
+}
+
+
+/* the oldest in one of a share's queues that is not pinned, or NULL */
+
+static ngx_http_a2a_mem_item_t *
+ngx_http_a2a_mem_oldest(ngx_http_a2a_mem_t *m, ngx_queue_t *queue)
+{
+    ngx_queue_t            *q;
+    ngx_http_a2a_mem_use_t *use;
+
+    for (q = ngx_queue_head(queue); q != queue; q = ngx_queue_next(q)) {
+        use = ngx_queue_data(q, ngx_http_a2a_mem_use_t, queue);
+
+        if (use->item != m->pinned) {
+            return use->item;
+        }
+    }
+
+    return NULL;
+}
+
+
+/* an owner's only result is spared, as it may not have been fetched yet */
+
+static ngx_http_a2a_mem_share_t *
+ngx_http_a2a_mem_heaviest(ngx_http_a2a_mem_t *m)
+{
+    ngx_queue_t              *q;
+    ngx_http_a2a_mem_share_t *share, *heaviest;
+
+    heaviest = NULL;
+
+    for (q = m->sh->heavy.next; q != &m->sh->heavy; q = q->next) {
+        share = ngx_http_a2a_mem_queued(q);
+
+        if ((heaviest == NULL || share->size > heaviest->size)
+            && (share == m->payer
+                    ? share->evictable_size != 0
+                    : ngx_http_a2a_mem_has_several(&share->uses)
+                          || ngx_http_a2a_mem_has_several(&share->first_turns)))
+        {
+            heaviest = share;
+        }
+    }
+
+    return heaviest;
+}
+
+
+ngx_http_a2a_mem_item_t *
+ngx_http_a2a_mem_victim(ngx_http_a2a_mem_t *m)
+{
+    ngx_queue_t              *q;
+    ngx_http_a2a_mem_item_t  *item, *turn;
+    ngx_http_a2a_mem_share_t *share;
+
+    share = ngx_http_a2a_mem_heaviest(m);
+    item = NULL;
+
+    if (share) {
+        item = ngx_http_a2a_mem_oldest(m, &share->uses);
+        turn = ngx_http_a2a_mem_oldest(m, &share->first_turns);
+
+        /* conversations last equally long, so the older expires first */
+
+        if (turn
+            && (item == NULL
+                || (ngx_http_a2a_mem_kind(item) == NGX_HTTP_A2A_MEM_TASK
+                        ? !ngx_http_a2a_mem_has_several(&share->uses)
+                        : turn->timer.at < item->timer.at)))
+        {
+            return turn;
+        }
+    }
+
+    for (q = m->sh->evictable.next; item == NULL; q = q->next) {
+        if (q == &m->sh->evictable) {
+            return NULL;
+        }
+
+        if (ngx_http_a2a_mem_queued(q) != m->pinned) {
+            item = ngx_http_a2a_mem_queued(q);
+        }
+    }
+
+    if (ngx_http_a2a_mem_kind(item) != NGX_HTTP_A2A_MEM_TASK) {
+        return item;
+    }
+
+    /* most sends start a conversation that nobody comes back to */
+
+    share = ((ngx_http_a2a_mem_task_t *) item)->use.share;
+
+    if (share->first_turns_size > share->size / NGX_HTTP_A2A_MEM_FIRST_TURNS
+        && ngx_http_a2a_mem_has_several(&share->first_turns))
+    {
+        return ngx_http_a2a_mem_oldest(m, &share->first_turns);
+    }
+
+    return item;
+}
+
+
+/*
+ * In the last eighth of the zone, what cannot be evicted of an owner's may be
+ * no more than it leaves to others; in the last sixteenth for work that is
+ * under way, so that what was admitted can finish.
+ */
+
+ngx_int_t
+ngx_http_a2a_mem_admit(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op,
+                       size_t bytes, ngx_uint_t under_way)
+{
+    size_t                    own, wanted, evictable;
+    ngx_http_a2a_mem_share_t *share, *heaviest;
+
+    share = m->payer;
+    own = share->size + bytes;
+    evictable = 0;
+
+    if (m->evict) {
+        own -= share->evictable_size;
+        evictable = m->sh->evictable_size;
+    }
+
+    /* with that much, it cannot grow at the cost of lighter owners */
+
+    if (m->evict && own > m->size / NGX_HTTP_A2A_MEM_LARGE) {
+        heaviest = ngx_http_a2a_mem_heaviest(m);
+
+        if (heaviest == NULL || heaviest->size <= share->size) {
+            evictable = share->evictable_size;
+        }
+    }
+
+    own = ngx_min(own, m->size / NGX_HTTP_A2A_MEM_SPARE);
+    wanted = bytes + (under_way ? own / 2 : own);
+
+    if (wanted <= evictable || ngx_http_a2a_mem_is_free(m, wanted - evictable))
+    {
+        return NGX_OK;
+    }
+
+    op->over_share =
+        share->item.key.len && ngx_http_a2a_mem_is_heavy(m, share->size);
+
+    return NGX_DECLINED;
+}

@@ -1,0 +1,58 @@
+-- The lifetimes of budgets and of the ledger.  It has no operations of its own.
+--
+-- Redis's "volatile" policies evict keys that have a TTL, so these have none.
+-- "usage:expiry" has the time at which each is to go, and polls delete them.
+
+local batch = ...
+
+local call, prefix = redis.call, batch.prefix
+local expiry, days = prefix .. "usage:expiry", prefix .. "usage:days"
+
+local STEP, SCAN_STEP = 200, 1000
+
+local keep = {}
+
+-- A span of 0 is for ever.
+function keep.last(key, span)
+    call("PERSIST", key)
+
+    if span > 0 then
+        call("ZADD", expiry, batch.now() + span, key:sub(#prefix + 1))
+    end
+end
+
+-- Deletes some of the keys whose time has come; returns whether none is left.
+function keep.sweep()
+    local names = call("ZRANGEBYSCORE", expiry, "-inf", batch.now(),
+                       "LIMIT", "0", STEP)
+
+    for _, name in ipairs(names) do
+        call("UNLINK", prefix .. name)
+        call("ZREM", expiry, name)
+    end
+
+    batch.work = batch.work + 5 * #names
+
+    return #names < STEP
+end
+
+-- One step of a search for keys that an earlier release gave a TTL, which they
+-- then lose.  Returns the next cursor.
+function keep.adopt(cursor)
+    local found = call("SCAN", cursor, "MATCH", prefix .. "[bu]*",
+                       "COUNT", SCAN_STEP)
+
+    for _, key in ipairs(found[2]) do
+        local left = call("PTTL", key)
+
+        if left >= 0 then
+            keep.last(key, key == days and 0 or left + 1)
+        end
+    end
+
+    batch.work = batch.work + SCAN_STEP / 2 + 5 * #found[2]
+
+    return found[1]
+end
+
+return keep

@@ -1,0 +1,173 @@
+-- Shares Redis's memory among callers while it has a "maxmemory".  It has no
+-- operations of its own.
+--
+-- "shares" has about how many bytes each owner uses, and their sum as "*".  Every
+-- addition is also in "shares:MINUTE", and is taken back once that minute, which
+-- is in "shares:due", has come.  So no figure stays wrong, whoever deletes data.
+--
+-- INFO is dear, so "lease:room" has how many bytes may be written before it is
+-- asked again.  Without a limit there is no such key, and nothing is counted.
+
+local batch = ...
+
+local call, prefix = redis.call, batch.prefix
+local shares, due = prefix .. "shares", prefix .. "shares:due"
+local allowance = prefix .. "lease:room"
+
+local FULL, OVER_SHARE = "\5", "\5\1"
+local NOBODY, ALL = "0:", "*"
+local MINUTE, STEP, SMALL = 60000, 200, 256 * 1024
+
+local room = {}
+
+local memory
+local added, owners = {}, {}
+
+-- Redis's limit, what is free of it, and its policy; false if INFO is denied.
+local function measure()
+    if memory == nil then
+        local info = redis.pcall("INFO", "memory")
+
+        memory = type(info) == "string" and {
+            limit = tonumber(info:match("\nmaxmemory:(%d+)")) or 0,
+            used = tonumber(info:match("\nused_memory:(%d+)")) or 0,
+            policy = info:match("\nmaxmemory_policy:(%S+)") or "",
+        }
+
+        if memory then
+            memory.free = memory.limit - memory.used
+
+            -- Data takes up to twice its size, and namespaces share the room.
+            batch.allowance = memory.limit > 0
+                              and (memory.free - memory.limit / 8) / 8
+        end
+    end
+
+    return memory
+end
+
+-- For a poll.  Returns whether INFO is allowed.
+function room.survey()
+    if not measure() or memory.limit == 0 then
+        batch.allowance = false
+        call("DEL", allowance)
+    end
+
+    return memory and true
+end
+
+-- A sentence, if Redis may evict budgets; else "".
+function room.danger()
+    if not measure() or not memory.policy:find("^allkeys") then
+        return ""
+    end
+
+    return "Redis's maxmemory-policy is " .. memory.policy .. ", which evicts "
+           .. "budgets and tasks; set it to noeviction"
+end
+
+-- The reply that refuses this write, or nil.  In the last eighth of the memory
+-- an owner may have no more than it leaves free; in the last sixteenth for work
+-- that is under way, so that what was admitted can finish.
+function room.refuses(owner, bytes, under_way)
+    if bytes < batch.allowance or not measure() or memory.limit == 0 then
+        return nil
+    end
+
+    local counted = call("HMGET", shares, owner, ALL)
+    local had = (tonumber(counted[1]) or 0) + (owners[owner] or 0)
+
+    -- A Redis that is mostly another program's cache is always full, and makes
+    -- room when it is asked to.
+    local cache = memory.policy ~= "noeviction"
+                  and (tonumber(counted[2]) or 0) < memory.limit / 4
+
+    local heavy = memory.limit / (cache and 4 or 32)
+    local leave = math.min(memory.limit / 8, had + bytes)
+
+    if had + bytes < math.max(heavy, SMALL)
+        or memory.free - bytes >= leave / (under_way and 2 or 1)
+    then
+        return nil
+    end
+
+    return had >= heavy and owner ~= NOBODY and OVER_SHARE or FULL
+end
+
+-- Counts bytes, perhaps fewer than none, as the owner's until a time.
+function room.count(owner, bytes, time)
+    local minute = math.ceil(time / MINUTE)
+    local those = added[minute] or {}
+
+    added[minute], those[owner] = those, (those[owner] or 0) + bytes
+    owners[owner] = (owners[owner] or 0) + bytes
+end
+
+-- The same for bytes that have just been written.
+function room.take(owner, bytes, time)
+    room.count(owner, bytes, time)
+
+    batch.allowance = batch.allowance and batch.allowance - bytes
+
+    if memory then
+        memory.free = memory.free - bytes
+    end
+end
+
+local function add(key, owner, bytes)
+    if bytes ~= 0 and call("HINCRBY", key, owner, bytes) == 0 then
+        call("HDEL", key, owner)
+    end
+end
+
+function room.flush()
+    for minute, those in pairs(added) do
+        call("ZADD", due, minute, minute)
+
+        for owner, bytes in pairs(those) do
+            add(shares .. ":" .. minute, owner, bytes)
+        end
+    end
+
+    local sum = 0
+
+    for owner, bytes in pairs(owners) do
+        add(shares, owner, bytes)
+        sum = sum + bytes
+    end
+
+    add(shares, ALL, sum)
+
+    if batch.allowance then
+        call("SET", allowance, math.floor(batch.allowance))
+    end
+end
+
+-- Takes back some of what has lapsed; returns whether none is left.
+function room.sweep()
+    local minute = call("ZRANGEBYSCORE", due, "-inf", batch.now() / MINUTE,
+                        "LIMIT", "0", "1")[1]
+
+    if not minute then
+        return true
+    end
+
+    local key = shares .. ":" .. minute
+    local lapsed = call("HRANDFIELD", key, STEP, "WITHVALUES")
+
+    for i = 1, #lapsed, 2 do
+        call("HDEL", key, lapsed[i])
+        add(shares, lapsed[i], -lapsed[i + 1])
+        add(shares, ALL, -lapsed[i + 1])
+    end
+
+    if #lapsed < 2 * STEP then
+        call("ZREM", due, minute)
+    end
+
+    batch.work = batch.work + 3 * #lapsed
+
+    return false
+end
+
+return room
