@@ -79,7 +79,7 @@ def rig(module_lab, store):
     server = f"""
         a2a on;
         a2a_key ops secret scope=manage budget=1000/day;
-        a2a_gateway /v1;
+        a2a_gateway /v1 input=1 output=2;
         a2a_default_model plain;
         a2a_skill service {{ pass {mock.url}/service; }}
         a2a_skill data {{ pass {mock.url}/service; body data; }}
