@@ -40,7 +40,8 @@ ngx_http_a2a_quotas_use(ngx_http_a2a_provider_t *provider,
 
 static const char *
 ngx_http_a2a_obstacle(ngx_http_a2a_model_t *model, ngx_http_a2a_time_t now,
-                      ngx_uint_t probing, ngx_msec_t *wait)
+                      ngx_http_a2a_mark_t mark, ngx_uint_t probing,
+                      ngx_msec_t *wait)
 {
     ngx_uint_t                     i, n;
     ngx_http_a2a_quota_t           quotas[NGX_HTTP_A2A_QUOTAS];
@@ -50,23 +51,23 @@ ngx_http_a2a_obstacle(ngx_http_a2a_model_t *model, ngx_http_a2a_time_t now,
     state = model->provider->state;
     own = ngx_http_a2a_model_state(model, 0);
 
-    *wait = ngx_http_a2a_left(state->open_until, now);
-    if (*wait) {
-        return "the circuit breaker is open";
+    if (state->open_until && ngx_http_a2a_binds(state->blamed, mark)) {
+        *wait = ngx_http_a2a_left(state->open_until, now);
+        if (*wait) {
+            return "the circuit breaker is open";
+        }
+
+        if (probing || now - state->probed < NGX_HTTP_A2A_PROBE_GRACE) {
+            return "the circuit breaker is half open, and a probe is under way";
+        }
     }
 
-    if (state->open_until
-        && (probing || now - state->probed < NGX_HTTP_A2A_PROBE_GRACE))
-    {
-        return "the circuit breaker is half open, and a probe is under way";
-    }
-
-    *wait = own ? ngx_http_a2a_left(own->cool_until, now) : 0;
+    *wait = own ? ngx_http_a2a_held_for(&own->cooldown, mark, now) : 0;
     if (*wait) {
         return "the model is in cooldown";
     }
 
-    *wait = own ? ngx_http_a2a_left(own->locked_until, now) : 0;
+    *wait = own ? ngx_http_a2a_held_for(&own->lockout, mark, now) : 0;
     if (*wait) {
         return "the model is in lockout";
     }
@@ -87,7 +88,7 @@ ngx_http_a2a_obstacle(ngx_http_a2a_model_t *model, ngx_http_a2a_time_t now,
 
 const char *
 ngx_http_a2a_admit(ngx_http_a2a_attempt_t *attempt, ngx_http_a2a_model_t *model,
-                   ngx_msec_t *wait)
+                   ngx_http_a2a_mark_t mark, ngx_msec_t *wait)
 {
     ngx_uint_t                     probe;
     const char                    *obstacle;
@@ -108,14 +109,14 @@ ngx_http_a2a_admit(ngx_http_a2a_attempt_t *attempt, ngx_http_a2a_model_t *model,
 
         ngx_http_a2a_host_lock();
 
-        obstacle = ngx_http_a2a_obstacle(model, now, probe, wait);
+        obstacle = ngx_http_a2a_obstacle(model, now, mark, probe, wait);
 
         if (obstacle) {
             ngx_http_a2a_host_unlock();
             return obstacle;
         }
 
-        probe = (state->open_until != 0);
+        probe = state->open_until && ngx_http_a2a_binds(state->blamed, mark);
 
         if (probe) {
             state->probed = now;
@@ -178,7 +179,7 @@ ngx_http_a2a_note_success(ngx_http_a2a_attempt_t *attempt,
 
     /* a call from before the breaker opened says nothing about now */
 
-    if (state->open_until == 0 || attempt->probe
+    if (state->open_until == 0 || attempt->probe || state->blamed
         || attempt->model->provider->gateway)
     {
         state->open_until = 0;
@@ -206,9 +207,25 @@ ngx_http_a2a_note_fault(ngx_http_a2a_attempt_t *attempt,
 
     state->last_failure = now;
 
-    if (attempt->outcome <= NGX_HTTP_A2A_OUTCOME_TIMEOUT
-        && (++state->failures >= provider->breaker_failures || attempt->probe))
+    if (attempt->outcome > NGX_HTTP_A2A_OUTCOME_TIMEOUT) {
+        return;
+    }
+
+    if (state->failures == 0
+        || ngx_http_a2a_same_caller(state->blamed, attempt->blame))
     {
+        state->blamed = attempt->blame;
+
+    } else if (state->blamed) {
+
+        /* it is not that caller alone, so the provider's own count begins */
+
+        state->blamed = 0;
+        state->failures = 0;
+        state->open_until = 0;
+    }
+
+    if (++state->failures >= provider->breaker_failures || attempt->probe) {
         state->open_until = now + provider->breaker_open;
     }
 }

@@ -113,6 +113,23 @@ ngx_http_a2a_answer_unseen(ngx_http_a2a_answer_t *reply, json_t *value)
 
 
 void
+ngx_http_a2a_answer_finish(ngx_http_a2a_answer_t *reply, json_t *reason)
+{
+    ngx_str_t s;
+
+    if (reason && ngx_http_a2a_json_text(reason, &s) && s.len
+        && (reply->finish_reason.len == 0
+            || ngx_http_a2a_is(&reply->finish_reason, "stop"))
+        && !ngx_http_a2a_is(&s, "null"))
+    {
+        reply->finish_reason.data = reply->finish_text;
+        reply->finish_reason.len = ngx_http_a2a_clean(
+            reply->finish_text, sizeof(reply->finish_text), &s);
+    }
+}
+
+
+void
 ngx_http_a2a_answer_refusal(ngx_http_a2a_answer_t *reply, json_t *value)
 {
     ngx_str_t s;
@@ -145,8 +162,12 @@ ngx_http_a2a_answer_text(ngx_http_a2a_answer_t *reply, json_t *value,
     reply->text_bytes += text.len;
     reply->visible = reply->visible || !ngx_http_a2a_is_blank(&text);
 
-    if (reply->emit && reply->streamed) {
-        return reply->emit(reply, &text);
+    if (reply->streamed) {
+        ngx_crc32_update(&reply->text_crc, text.data, text.len);
+
+        if (reply->emit) {
+            return reply->emit(reply, &text);
+        }
     }
 
     ngx_http_a2a_buf_str(&reply->text, &text);
@@ -509,11 +530,12 @@ ngx_http_a2a_answer_end_stream(ngx_http_a2a_answer_t *reply, ngx_uint_t whole)
             reply, ngx_http_a2a_sse_end(&reply->sse));
     }
 
-    reply->finished = reply->finish_reason.len
-                      || (reply->closed
-                          && (reply->api == NGX_HTTP_A2A_API_ANTHROPIC
-                              || (reply->tokens.output >= 0 && !reply->estimated
-                                  && !reply->gateway.omniroute)));
+    reply->finished =
+        reply->finish_reason.len
+        || (reply->closed
+            && (reply->api == NGX_HTTP_A2A_API_ANTHROPIC
+                || (reply->counted && reply->tokens.output > 0
+                    && !reply->estimated && !reply->gateway.omniroute)));
 
     if ((whole || reply->closed) && !reply->finished) {
         (void) ngx_http_a2a_answer_fault(
@@ -539,6 +561,7 @@ ngx_http_a2a_answer_end(ngx_http_a2a_answer_t *reply, ngx_uint_t whole)
 
     } else if (whole) {
         reply->finished = 1;
+        reply->counted = 1;
 
         if (ngx_http_a2a_answer_json(reply, reply->pool, &reply->body.str)
             != NGX_OK) {
@@ -546,6 +569,8 @@ ngx_http_a2a_answer_end(ngx_http_a2a_answer_t *reply, ngx_uint_t whole)
                 reply, "the reply is not a chat completion");
         }
     }
+
+    reply->priced = reply->cost >= 0 && reply->finished && reply->counted;
 
     ngx_http_a2a_gateway_figures(reply);
 }

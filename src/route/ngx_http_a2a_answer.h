@@ -64,6 +64,7 @@ struct ngx_http_a2a_answer_s {
     ngx_str_t          finish_reason;
     ngx_str_t          model;
     size_t             text_bytes; /* emitted or kept */
+    uint32_t           text_crc;   /* of a stream's */
 
     ngx_http_a2a_tokens_t tokens;      /* the cached ones start at 0 */
     int64_t               seen_tokens; /* an estimate, reasoning included */
@@ -86,6 +87,8 @@ struct ngx_http_a2a_answer_s {
     unsigned closed:1; /* the stream's last event has come */
     unsigned streamed:1;
     unsigned visible:1;   /* the text is more than white space */
+    unsigned counted:1;   /* the usage is that of all that has come */
+    unsigned priced:1;    /* "cost" is that of the whole call */
     unsigned estimated:1; /* the counts are the provider's guess */
 
     /* private */
@@ -95,6 +98,7 @@ struct ngx_http_a2a_answer_s {
     size_t             other_bytes; /* of tool calls and images */
     ngx_http_a2a_buf_t body;
     ngx_http_a2a_sse_t sse;
+    u_char             finish_text[64];
 };
 
 
@@ -149,6 +153,9 @@ void ngx_http_a2a_answer_refusal(ngx_http_a2a_answer_t *reply, json_t *value);
 void ngx_http_a2a_answer_unseen(ngx_http_a2a_answer_t *reply, json_t *value);
 void ngx_http_a2a_answer_name(ngx_http_a2a_answer_t *reply, ngx_str_t *name,
                               json_t *value);
+
+/* likewise; a later reason replaces "stop", and no other */
+void ngx_http_a2a_answer_finish(ngx_http_a2a_answer_t *reply, json_t *reason);
 
 /* likewise; the text's first "skip" bytes have come before */
 ngx_int_t ngx_http_a2a_answer_text(ngx_http_a2a_answer_t *reply, json_t *value,

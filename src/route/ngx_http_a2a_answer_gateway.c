@@ -142,6 +142,7 @@ ngx_http_a2a_gateway_comment(ngx_http_a2a_answer_t *reply, ngx_str_t comment)
 void
 ngx_http_a2a_gateway_figures(ngx_http_a2a_answer_t *reply)
 {
+    ngx_http_a2a_money_t         cost;
     ngx_http_a2a_gateway_says_t *says = &reply->gateway;
 
     if (says->input_tokens > 0 || says->output_tokens > 0) {
@@ -156,15 +157,18 @@ ngx_http_a2a_gateway_figures(ngx_http_a2a_answer_t *reply)
         }
     }
 
+    cost = says->cost > 0    ? says->cost
+           : reply->streamed ? 0
+                             : says->header_cost;
+
     if (says->cache_hit) {
         ngx_memzero(&reply->tokens, sizeof(ngx_http_a2a_tokens_t));
-        reply->cost = 0;
+        cost = 0;
+    }
 
-    } else if (says->cost > 0) {
-        reply->cost = says->cost;
-
-    } else if (says->header_cost > 0 && !reply->streamed) {
-        reply->cost = says->header_cost;
+    if (cost > 0 || says->cache_hit) {
+        reply->cost = cost;
+        reply->priced = 1;
     }
 
     if (reply->model.len == 0) {

@@ -225,6 +225,7 @@ ngx_http_a2a_anthropic_usage(ngx_http_a2a_answer_t *reply, json_t *usage,
 
     if (final && output >= 0) {
         reply->tokens.output = output;
+        reply->counted = 1;
     }
 }
 
@@ -259,8 +260,7 @@ ngx_http_a2a_anthropic_block(ngx_http_a2a_answer_t *reply, json_int_t index,
 static void
 ngx_http_a2a_anthropic_stop(ngx_http_a2a_answer_t *reply, json_t *object)
 {
-    ngx_http_a2a_answer_name(reply, &reply->finish_reason,
-                             json_object_get(object, "stop_reason"));
+    ngx_http_a2a_answer_finish(reply, json_object_get(object, "stop_reason"));
 
     if (ngx_http_a2a_is(&reply->finish_reason, "refusal")) {
         ngx_http_a2a_answer_refusal(

@@ -90,10 +90,6 @@ ngx_http_a2a_attempt_judge(ngx_http_a2a_route_t *route, ngx_uint_t result,
 
         ngx_http_a2a_attempt_cause(route, outcome);
 
-        attempt->excused = (outcome == NGX_HTTP_A2A_OUTCOME_ERROR
-                            || outcome == NGX_HTTP_A2A_OUTCOME_NO_MODEL)
-                           && ngx_http_a2a_excused(route, answer);
-
         if (attempt->limits.retry_after < 0 && !callers_key) {
             attempt->limits.retry_after = answer->error.retry_after;
         }
@@ -142,9 +138,13 @@ ngx_http_a2a_attempt_conclude(ngx_http_a2a_route_t *route, ngx_uint_t outcome)
     }
 
     attempt->outcome = outcome;
-    attempt->sent = route->call->sent || route->answer->status;
+    attempt->sent |= route->call->sent;
     attempt->stream = route->chat.input->stream;
     attempt->unsupported = route->unsupported;
+
+    if (ngx_http_a2a_is_fault(outcome)) {
+        ngx_http_a2a_attempt_blame(route);
+    }
 
     ngx_log_debug3(NGX_LOG_DEBUG_HTTP, route->log, 0,
                    "a2a attempt \"%V\": %V after %M ms", &attempt->model->name,

@@ -1,9 +1,9 @@
 
 /*
- * Lets a call start only within the budgets.  A provider's call is sent with a
- * limit on its answer, which gives it a ceiling; a gateway's ceiling comes from
- * what its model has cost of late.  The key's budget holds that ceiling in the
- * store until the charge replaces it.
+ * Lets a call start only within the budgets.  It is sent with a limit on its
+ * answer, which gives it a ceiling: by the model's prices or, behind a gateway,
+ * by what the model has cost of late.  The key's budget holds that ceiling in
+ * the store until the charge replaces it.
  */
 
 
@@ -17,10 +17,10 @@
 /* a call whose cost nothing foretells holds at least this part of the budget */
 #define NGX_HTTP_A2A_UNKNOWN_SHARE 4
 
-/* how long a key's calls wait for its first to show the cost, and how often
- * they look */
-#define NGX_HTTP_A2A_FIRST_WAIT 10000
-#define NGX_HTTP_A2A_FIRST_POLL 50
+/* how long a call to a gateway waits for the key's others, and how often it
+ * looks */
+#define NGX_HTTP_A2A_BUDGET_WAIT 5000
+#define NGX_HTTP_A2A_BUDGET_POLL 50
 
 
 static void ngx_http_a2a_budget_waited(ngx_event_t *timer);
@@ -34,41 +34,91 @@ ngx_http_a2a_estimate(ngx_http_a2a_route_t *route, ngx_http_a2a_model_t *model)
 }
 
 
-/* a smaller request is not taken to cost less, as some calls have a flat fee */
-
 ngx_http_a2a_money_t
 ngx_http_a2a_forecast(ngx_http_a2a_model_t *model, ngx_http_a2a_costs_t *costs,
                       int64_t input, int64_t output)
 {
-    double               scaled;
+    double               cost, high, least;
     ngx_http_a2a_money_t listed;
-    ngx_http_a2a_model_t dear;
 
-    listed =
-        ngx_http_a2a_model_cost(model, ngx_http_a2a_padded(input),
-                                output ? output : NGX_HTTP_A2A_DEFAULT_OUTPUT);
+    listed = ngx_http_a2a_model_cost(
+        model, input, output ? output : NGX_HTTP_A2A_DEFAULT_OUTPUT);
 
-    if (costs->cost >= 0) {
-        scaled =
-            costs->rate
-            * ngx_http_a2a_call_size(input, output ? output : costs->output);
-        scaled = ngx_min(scaled, (double) NGX_HTTP_A2A_MAX_PRICE);
+    high = NGX_HTTP_A2A_HIGH_OUTPUT_PRICE / 1e6 * NGX_HTTP_A2A_DEFAULT_OUTPUT;
 
-        return ngx_max(ngx_max((ngx_http_a2a_money_t) scaled, costs->cost),
-                       listed);
+    if (costs->cost < 0) {
+        cost = listed >= 0 ? 0
+                           : NGX_HTTP_A2A_HIGH_INPUT_PRICE / 1e6 * input
+                                 + ngx_max(high, NGX_HTTP_A2A_HIGH_OUTPUT_PRICE
+                                                     / 1e6 * output);
+
+    } else {
+        cost = costs->rate
+               * ngx_http_a2a_call_size(input, output ? output : costs->output);
+
+        /* a rate from short answers overstates a long one, so it is capped */
+
+        if (output == 0) {
+            cost += ngx_min(high, costs->rate
+                                      * ngx_http_a2a_call_size(
+                                          0, NGX_HTTP_A2A_DEFAULT_OUTPUT));
+        }
+
+        /* some calls have a flat fee; but a huge one is no guide to a small one
+         */
+
+        least = ngx_min((double) costs->cost, ngx_max(4 * cost, high));
+        cost = ngx_min(ngx_max(cost, least), (double) NGX_HTTP_A2A_MAX_PRICE);
     }
 
-    if (listed >= 0) {
-        return listed;
+    return ngx_max((ngx_http_a2a_money_t) (cost + 0.5), listed);
+}
+
+
+/* digits, signs and rare scripts can take a token for each byte */
+
+static int64_t
+ngx_http_a2a_dense_tokens(ngx_str_t *text)
+{
+    size_t i, letters;
+
+    letters = 0;
+
+    for (i = 0; i < text->len; i++) {
+        letters += (text->data[i] >= 'a' && text->data[i] <= 'z');
     }
 
-    dear = *model;
-    dear.input_price = NGX_HTTP_A2A_HIGH_INPUT_PRICE;
-    dear.output_price = NGX_HTTP_A2A_HIGH_OUTPUT_PRICE;
+    return text->len - letters / 2;
+}
 
-    return ngx_http_a2a_model_cost(
-        &dear, ngx_http_a2a_padded(input),
-        ngx_max(output, NGX_HTTP_A2A_DEFAULT_OUTPUT));
+
+static int64_t
+ngx_http_a2a_most_input(ngx_http_a2a_route_t *route)
+{
+    int64_t              usual, most;
+    ngx_uint_t           i, k;
+    ngx_http_a2a_part_t *part;
+    ngx_http_a2a_chat_t *chat = &route->chat;
+
+    usual = ngx_http_a2a_message_tokens(chat->messages, chat->nmessages)
+            + ngx_http_a2a_text_tokens(&chat->prompt);
+
+    /* the rest of the estimate is JSON, at three bytes a token */
+
+    most = usual + 3 * (route->plan.input_tokens - usual);
+
+    for (i = 0; i < chat->nmessages; i++) {
+        for (k = 0; k < chat->messages[i].nparts; k++) {
+            part = &chat->messages[i].parts[k];
+
+            if (!ngx_http_a2a_is_file(part)) {
+                most += ngx_http_a2a_dense_tokens(&part->value)
+                        - ngx_http_a2a_text_tokens(&part->value);
+            }
+        }
+    }
+
+    return most;
 }
 
 
@@ -127,7 +177,8 @@ ngx_http_a2a_budget_fit(ngx_http_a2a_route_t *route, ngx_http_a2a_money_t room)
         route->max_tokens = ngx_http_a2a_budget_limit(model, input, room);
     }
 
-    route->ceiling = ngx_http_a2a_model_cost(model, input, route->max_tokens);
+    route->ceiling =
+        ngx_http_a2a_model_cost(model, route->most_input, route->max_tokens);
 
     if (room >= 0) {
         route->ceiling = ngx_min(route->ceiling, room);
@@ -179,6 +230,27 @@ ngx_http_a2a_budget_shrink(ngx_http_a2a_route_t *route, ngx_http_a2a_op_t *op)
 }
 
 
+static ngx_uint_t
+ngx_http_a2a_budget_may_wait(ngx_http_a2a_route_t *route)
+{
+    return ngx_current_msec - route->started
+           < ngx_min(NGX_HTTP_A2A_BUDGET_WAIT, route->agent->task_ttl / 4);
+}
+
+
+static void
+ngx_http_a2a_budget_wait(ngx_http_a2a_route_t *route)
+{
+    ngx_http_a2a_tally_drop(route->first);
+    route->first = NULL;
+
+    route->timer.handler = ngx_http_a2a_budget_waited;
+
+    ngx_add_timer(&route->timer, NGX_HTTP_A2A_BUDGET_POLL
+                                     + ngx_random() % NGX_HTTP_A2A_BUDGET_POLL);
+}
+
+
 static void
 ngx_http_a2a_budget_reserved(ngx_http_a2a_op_t *op)
 {
@@ -216,6 +288,15 @@ ngx_http_a2a_budget_reserved(ngx_http_a2a_op_t *op)
     }
 
     route->held = 0;
+
+    /* a gateway's ceilings are loose, so the others will soon leave room */
+
+    if (route->candidate->model->provider->gateway && op->spent < op->budget
+        && ngx_http_a2a_budget_may_wait(route))
+    {
+        ngx_http_a2a_budget_wait(route);
+        return;
+    }
 
     ngx_http_a2a_route_skip(
         route, 1, 0,
@@ -258,21 +339,14 @@ ngx_http_a2a_budget_goes_first(ngx_http_a2a_route_t *route)
 
     route->first = ngx_http_a2a_tally_add(key);
 
-    if (ngx_http_a2a_tally_sum(key) <= 1) {
-        return 1;
-    }
-
-    ngx_http_a2a_tally_drop(route->first);
-    route->first = NULL;
-
-    return 0;
+    return ngx_http_a2a_tally_sum(key) <= 1;
 }
 
 
 static ngx_int_t
 ngx_http_a2a_budget_gateway(ngx_http_a2a_route_t *route)
 {
-    ngx_msec_t            most;
+
     ngx_uint_t            stream;
     ngx_http_a2a_costs_t  costs;
     ngx_http_a2a_model_t *model;
@@ -295,20 +369,17 @@ ngx_http_a2a_budget_gateway(ngx_http_a2a_route_t *route)
         return NGX_DECLINED;
     }
 
-    route->ceiling = ngx_http_a2a_forecast(
-        model, &costs, route->plan.input_tokens, route->max_tokens);
+    route->ceiling = ngx_http_a2a_forecast(model, &costs, route->most_input,
+                                           route->chat.max_tokens);
 
     if (costs.cost >= 0) {
         return ngx_http_a2a_budget_reserve(route, route->ceiling);
     }
 
-    most = ngx_min(NGX_HTTP_A2A_FIRST_WAIT, route->agent->task_ttl / 4);
-
-    if (ngx_current_msec - route->started < most
+    if (ngx_http_a2a_budget_may_wait(route)
         && !ngx_http_a2a_budget_goes_first(route))
     {
-        route->timer.handler = ngx_http_a2a_budget_waited;
-        ngx_add_timer(&route->timer, NGX_HTTP_A2A_FIRST_POLL);
+        ngx_http_a2a_budget_wait(route);
         return NGX_OK;
     }
 
@@ -378,6 +449,13 @@ ngx_http_a2a_budget_call(ngx_http_a2a_route_t *route)
     model = route->candidate->model;
     gateway = model->provider->gateway;
 
+    route->most_input = ngx_http_a2a_most_input(route);
+
+    if (!gateway) {
+        route->most_input = ngx_max(
+            route->most_input, ngx_http_a2a_padded(route->plan.input_tokens));
+    }
+
     /* without prices of ours, a gateway's call is judged against the request's
      * budget afterwards */
 
@@ -392,6 +470,10 @@ ngx_http_a2a_budget_call(ngx_http_a2a_route_t *route)
     }
 
     if (gateway) {
+        if (route->max_tokens == 0) {
+            route->max_tokens = NGX_HTTP_A2A_DEFAULT_OUTPUT;
+        }
+
         route->started = ngx_current_msec;
         return ngx_http_a2a_budget_gateway(route);
     }

@@ -69,19 +69,25 @@ ngx_http_a2a_charge_reserve(ngx_http_a2a_route_t *route,
 {
     ngx_http_a2a_op_t *op;
 
-    op = ngx_http_a2a_op(route->agent->space, route->pool,
-                         NGX_HTTP_A2A_OP_RESERVE);
+    op = route->reserve;
 
-    if (op == NULL || ngx_http_a2a_charge_account(route, op) != NGX_OK) {
-        return NGX_ERROR;
+    if (op == NULL) {
+        op = ngx_http_a2a_op(route->agent->space, route->pool,
+                             NGX_HTTP_A2A_OP_RESERVE);
+
+        if (op == NULL || ngx_http_a2a_charge_account(route, op) != NGX_OK) {
+            return NGX_ERROR;
+        }
+
+        op->usage = ngx_palloc(route->pool, sizeof(ngx_http_a2a_usage_t));
+        if (op->usage == NULL) {
+            return NGX_ERROR;
+        }
+
+        route->reserve = op;
     }
 
     /* what the store books if this worker dies */
-
-    op->usage = ngx_palloc(route->pool, sizeof(ngx_http_a2a_usage_t));
-    if (op->usage == NULL) {
-        return NGX_ERROR;
-    }
 
     ngx_http_a2a_charge_row(route, op->usage);
 
@@ -203,7 +209,9 @@ static ngx_uint_t
 ngx_http_a2a_end_unseen(ngx_http_a2a_attempt_t *attempt,
                         ngx_http_a2a_answer_t  *answer)
 {
-    if (answer->finished && answer->tokens.output >= 0) {
+    if (answer->priced
+        || (answer->finished && answer->counted && answer->tokens.output >= 0))
+    {
         return 0;
     }
 
@@ -257,44 +265,43 @@ ngx_http_a2a_high_cost(ngx_http_a2a_route_t *route, ngx_uint_t unseen)
     ngx_http_a2a_model_t *model = route->attempt.model;
     ngx_http_a2a_tokens_t tokens = route->attempt.tokens;
 
-    if (unseen) {
-        return route->ceiling;
-    }
-
-    if (route->answer->tokens.output < 0) {
-        tokens.output = ngx_http_a2a_padded(tokens.output);
+    if (!route->answer->counted || route->answer->tokens.output < 0) {
+        tokens.output = ngx_http_a2a_padded(
+            ngx_max(tokens.output, route->answer->seen_tokens));
     }
 
     if (route->max_tokens) {
         tokens.output = ngx_min(tokens.output, route->max_tokens);
     }
 
-    if (model->input_price < 0) {
-        ngx_http_a2a_recent_costs(model, &costs);
-
-        return ngx_http_a2a_forecast(model, &costs, route->plan.input_tokens,
-                                     tokens.output);
-    }
-
     if (route->answer->tokens.input < 0) {
-        tokens.input = ngx_http_a2a_padded(tokens.input);
+        tokens.input = route->most_input;
     }
 
     cost = ngx_http_a2a_tokens_cost(model, &tokens);
 
-    return ngx_min(cost, route->ceiling);
+    if (model->input_price >= 0) {
+        return unseen ? route->ceiling : ngx_min(cost, route->ceiling);
+    }
+
+    ngx_http_a2a_recent_costs(model, &costs);
+
+    cost = ngx_http_a2a_forecast(model, &costs, route->most_input,
+                                 ngx_max(tokens.output, 1));
+
+    return unseen ? ngx_max(cost, route->ceiling) : cost;
 }
 
 
 static void
 ngx_http_a2a_charge_cost(ngx_http_a2a_route_t *route)
 {
-    ngx_uint_t              unseen;
+    ngx_uint_t              unseen, uncounted;
     ngx_http_a2a_money_t    high;
     ngx_http_a2a_answer_t  *answer = route->answer;
     ngx_http_a2a_attempt_t *attempt = &route->attempt;
 
-    unseen = answer->cost < 0 && ngx_http_a2a_end_unseen(attempt, answer);
+    unseen = ngx_http_a2a_end_unseen(attempt, answer);
 
     ngx_http_a2a_charge_tokens(route, unseen);
 
@@ -303,22 +310,32 @@ ngx_http_a2a_charge_cost(ngx_http_a2a_route_t *route)
     if (attempt->cost < 0) {
         attempt->cost =
             ngx_http_a2a_tokens_cost(attempt->model, &attempt->tokens);
-        attempt->estimated = (route->guessed && attempt->cost > 0);
     }
+
+    attempt->estimated =
+        !answer->priced && (route->guessed || !answer->counted);
 
     attempt->input = route->plan.input_tokens;
     attempt->typical = attempt->model->provider->gateway && attempt->cost >= 0
                        && !answer->gateway.cache_hit;
 
-    if (ngx_http_a2a_has_key_budget(route) && answer->cost < 0
-        && (attempt->cost < 0 || route->guessed))
+    if (ngx_http_a2a_has_key_budget(route)
+        && (attempt->cost < 0 || attempt->estimated))
     {
-        high = ngx_http_a2a_high_cost(route, unseen);
+        /* a caller may have provoked the retry that asked for no usage */
 
-        attempt->unpriced = (attempt->cost < 0);
+        uncounted = route->retry
+                    && (route->chat.omitted & ngx_http_a2a_bit(STREAM_OPTIONS))
+                    && answer->tokens.output < 0;
+
+        high = ngx_http_a2a_high_cost(route, unseen || uncounted);
+
+        attempt->unpriced = (attempt->cost < 0 && !uncounted);
         attempt->cost = ngx_max(attempt->cost, high);
-        attempt->estimated = (attempt->cost > 0);
+        attempt->estimated = 1;
     }
+
+    attempt->estimated &= (attempt->cost > 0);
 
     route->unpriced |= (attempt->cost < 0);
     route->estimated |= attempt->estimated;

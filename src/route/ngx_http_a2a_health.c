@@ -221,11 +221,11 @@ ngx_http_a2a_health_models(ngx_http_a2a_provider_t *provider,
         is_limited = (ngx_http_a2a_limited_for(model, now) != 0);
 
         limited += is_limited;
-        locked += (model->locked_until > now);
-        held += (is_limited || model->locked_until > now);
+        locked += (model->lockout.until > now);
+        held += (is_limited || model->lockout.until > now);
 
-        if (n == 0 || ngx_http_a2a_left(model->cool_until, now) < cooling) {
-            cooling = ngx_http_a2a_left(model->cool_until, now);
+        if (n == 0 || ngx_http_a2a_left(model->cooldown.until, now) < cooling) {
+            cooling = ngx_http_a2a_left(model->cooldown.until, now);
         }
 
         heard = ngx_max(model->reports[0].heard, model->reports[1].heard);
@@ -297,10 +297,11 @@ ngx_http_a2a_recent_uses(ngx_http_a2a_model_state_t *state,
 /* reads without the lock: a figure that is a moment old only changes a rank */
 
 void
-ngx_http_a2a_standing(ngx_http_a2a_model_t    *model,
+ngx_http_a2a_standing(ngx_http_a2a_model_t *model, ngx_http_a2a_mark_t mark,
                       ngx_http_a2a_standing_t *standing)
 {
     ngx_http_a2a_time_t            now;
+    ngx_uint_t                     breaker;
     ngx_http_a2a_quota_t          *tightest, quotas[NGX_HTTP_A2A_QUOTAS];
     ngx_http_a2a_provider_t       *provider;
     ngx_http_a2a_provider_state_t *state;
@@ -311,11 +312,17 @@ ngx_http_a2a_standing(ngx_http_a2a_model_t    *model,
 
     /* failures fade, or a provider that ranks low could never redeem itself */
 
-    if (state->open_until > now || ngx_http_a2a_locked_for(model)) {
+    breaker = ngx_http_a2a_binds(state->blamed, mark);
+
+    if ((breaker && state->open_until > now)
+        || ngx_http_a2a_held_for(&model->state->cooldown, mark, now)
+        || ngx_http_a2a_held_for(&model->state->lockout, mark, now))
+    {
         standing->health = 0;
 
-    } else if (now - state->last_failure
-               < (ngx_http_a2a_time_t) provider->breaker_open)
+    } else if (breaker
+               && now - state->last_failure
+                      < (ngx_http_a2a_time_t) provider->breaker_open)
     {
         standing->health = 1.0 / (1 + state->failures);
 

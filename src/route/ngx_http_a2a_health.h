@@ -169,6 +169,16 @@ typedef struct {
     ((double) (input) + 4.0 * (output) + 1)
 
 
+/*
+ * Tells one caller's plain or unusual requests from all others; never 0.  A
+ * fault that a request may have caused holds back only those with its mark,
+ * until another caller's fails too.
+ */
+typedef uint64_t ngx_http_a2a_mark_t;
+
+#define NGX_HTTP_A2A_UNUSUAL 1
+
+
 /* an admitted call, and then what came of it; settling clears "model" */
 typedef struct {
     ngx_http_a2a_model_t *model;
@@ -182,13 +192,15 @@ typedef struct {
     ngx_http_a2a_money_t  cost;
     ngx_http_a2a_limits_t limits;
 
+    ngx_http_a2a_mark_t blame; /* of a fault; 0: it is the provider's own */
+
     /* for the model to remember */
     ngx_uint_t unsupported; /* the bits of members that it refuses */
     int64_t    input;       /* our estimate, by which costs are scaled */
 
     unsigned sent:1;
     unsigned stream:1;
-    unsigned excused:1;   /* its input may have caused the fault */
+    unsigned excused:1;   /* its input most likely caused the fault */
     unsigned estimated:1; /* the cost is our estimate */
     unsigned typical:1;   /* it is a fair sample of a gateway's costs */
     unsigned unpriced:1;  /* a gateway's answer under a budget had no cost */
@@ -201,6 +213,7 @@ ngx_int_t ngx_http_a2a_health_init(ngx_conf_t              *cf,
                                    ngx_str_t               *name);
 
 void ngx_http_a2a_standing(ngx_http_a2a_model_t    *model,
+                           ngx_http_a2a_mark_t      mark,
                            ngx_http_a2a_standing_t *standing);
 
 ngx_uint_t ngx_http_a2a_has_answered(ngx_http_a2a_model_t *model);
@@ -214,7 +227,8 @@ void ngx_http_a2a_recent_costs(ngx_http_a2a_model_t *model,
 
 /* NULL, after which the attempt must be settled, or why it may not be made */
 const char *ngx_http_a2a_admit(ngx_http_a2a_attempt_t *attempt,
-                               ngx_http_a2a_model_t *model, ngx_msec_t *wait);
+                               ngx_http_a2a_model_t   *model,
+                               ngx_http_a2a_mark_t mark, ngx_msec_t *wait);
 
 /* output has begun, which ends a probe without waiting for a long stream */
 void ngx_http_a2a_answering(ngx_http_a2a_attempt_t *attempt);

@@ -104,7 +104,7 @@ ngx_http_a2a_limited_for(ngx_http_a2a_model_state_t *model,
     ngx_uint_t          i;
     ngx_http_a2a_time_t until;
 
-    until = model->cool_until;
+    until = model->cooldown.until;
 
     for (i = 0; i < 2; i++) {
         if (model->reports[i].remaining == 0) {
@@ -132,7 +132,7 @@ ngx_http_a2a_locked_for(ngx_http_a2a_model_t *model)
     }
 
     now = ngx_http_a2a_now();
-    until = state->locked_until;
+    until = state->lockout.until;
     limited = ngx_http_a2a_limited_for(state, now);
 
     return ngx_max(ngx_http_a2a_left(until, now), limited);
@@ -217,11 +217,11 @@ ngx_http_a2a_learn_success(ngx_http_a2a_model_state_t *model,
                            ngx_http_a2a_attempt_t     *attempt,
                            ngx_http_a2a_time_t         now)
 {
-    if (model->cool_until <= now) {
-        model->cooldowns = 0;
+    if (model->cooldown.until <= now) {
+        model->cooldown.rounds = 0;
     }
 
-    model->lockouts = 0;
+    model->lockout.rounds = 0;
     model->latency =
         attempt->first_output
         + (now - model->measured < NGX_HTTP_A2A_MEMORY
@@ -248,17 +248,41 @@ ngx_http_a2a_learn_success(ngx_http_a2a_model_state_t *model,
 }
 
 
-/* calls that were refused together count as one round */
+/* holds a model back for "wait"; calls that were refused together are one round
+ */
 
 static void
-ngx_http_a2a_back_off(ngx_http_a2a_time_t *until, ngx_uint_t *rounds,
-                      ngx_msec_t first, ngx_uint_t doublings,
-                      ngx_http_a2a_time_t now)
+ngx_http_a2a_hold(ngx_http_a2a_hold_t *hold, int64_t wait,
+                  ngx_http_a2a_mark_t blame, ngx_http_a2a_time_t now)
 {
-    if (*until <= now) {
-        *until = now + ((int64_t) first << ngx_min(*rounds, doublings));
-        ++*rounds;
+    if (hold->until <= now) {
+        hold->until = now + wait;
+        hold->blamed = blame;
+        hold->rounds++;
+
+    } else if (ngx_http_a2a_same_caller(hold->blamed, blame)) {
+        hold->until = ngx_max(hold->until, now + wait);
+        hold->blamed = blame;
+
+    } else if (hold->blamed) {
+
+        /* a wait that one caller brought about is not passed on to the rest */
+
+        hold->until = blame ? ngx_min(hold->until, now + wait) : now + wait;
+        hold->blamed = 0;
     }
+}
+
+
+static int64_t
+ngx_http_a2a_back_off(ngx_http_a2a_hold_t *hold, ngx_msec_t first,
+                      ngx_uint_t doublings, ngx_http_a2a_time_t now)
+{
+    ngx_uint_t earlier;
+
+    earlier = hold->rounds - (hold->rounds && hold->until > now);
+
+    return (int64_t) first << ngx_min(earlier, doublings);
 }
 
 
@@ -268,33 +292,34 @@ ngx_http_a2a_learn_fault(ngx_http_a2a_model_state_t *model,
                          ngx_http_a2a_time_t         now)
 {
     int64_t                  wait;
+    ngx_http_a2a_hold_t     *hold;
     ngx_http_a2a_provider_t *provider;
 
     provider = attempt->model->provider;
     wait = attempt->limits.retry_after;
+    hold = &model->cooldown;
 
     if (attempt->outcome == NGX_HTTP_A2A_OUTCOME_NO_MODEL) {
-        ngx_http_a2a_back_off(&model->locked_until, &model->lockouts,
-                              provider->lockout, NGX_HTTP_A2A_LOCKOUT_DOUBLINGS,
-                              now);
+        hold = &model->lockout;
+        wait = ngx_http_a2a_back_off(hold, provider->lockout,
+                                     NGX_HTTP_A2A_LOCKOUT_DOUBLINGS, now);
 
-    } else if (wait >= 0) {
-        model->cool_until = ngx_max(model->cool_until, now + wait);
+    } else if (wait < 0
+               && attempt->outcome == NGX_HTTP_A2A_OUTCOME_RATE_LIMITED) {
+        wait = ngx_http_a2a_back_off(hold, provider->cooldown,
+                                     NGX_HTTP_A2A_COOLDOWN_DOUBLINGS, now);
 
-    } else if (attempt->outcome == NGX_HTTP_A2A_OUTCOME_RATE_LIMITED) {
-        ngx_http_a2a_back_off(&model->cool_until, &model->cooldowns,
-                              provider->cooldown,
-                              NGX_HTTP_A2A_COOLDOWN_DOUBLINGS, now);
+    } else if (wait < 0 && attempt->outcome == NGX_HTTP_A2A_OUTCOME_NO_CREDIT) {
+        wait = NGX_HTTP_A2A_NO_CREDIT_WAIT;
+    }
 
-    } else if (attempt->outcome == NGX_HTTP_A2A_OUTCOME_NO_CREDIT) {
-        model->cool_until =
-            ngx_max(model->cool_until, now + NGX_HTTP_A2A_NO_CREDIT_WAIT);
+    if (wait > 0) {
+        ngx_http_a2a_hold(hold, wait, attempt->blame, now);
     }
 }
 
 
-/* how long a quota that is used up stays so; it may have room before it is full
- */
+/* how long a quota that is used up stays so, which may end before its reset */
 
 static int64_t
 ngx_http_a2a_limit_wait(ngx_http_a2a_limits_t *limits, ngx_uint_t tokens)

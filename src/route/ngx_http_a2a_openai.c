@@ -129,6 +129,7 @@ ngx_http_a2a_openai_cost(ngx_http_a2a_answer_t *reply, json_t *object)
 
     if (cost >= 0) {
         reply->cost = cost;
+        reply->counted = 1;
     }
 }
 
@@ -176,6 +177,8 @@ ngx_http_a2a_openai_usage(ngx_http_a2a_answer_t *reply, json_t *usage)
     if (!json_is_object(usage)) {
         return;
     }
+
+    reply->counted = 1;
 
     input = ngx_http_a2a_answer_count(usage, "prompt_tokens");
     output = ngx_http_a2a_answer_count(usage, "completion_tokens");
@@ -265,19 +268,45 @@ ngx_http_a2a_openai_parts(ngx_http_a2a_answer_t *reply, json_t *parts)
 }
 
 
+/*
+ * How much of a streamed message's text has come before: some servers end with
+ * the whole answer, and some send all of it so far each time.
+ */
+
+static size_t
+ngx_http_a2a_openai_repeated(ngx_http_a2a_answer_t *reply, json_t *content)
+{
+    uint32_t  crc;
+    ngx_str_t text;
+
+    (void) ngx_http_a2a_json_text(content, &text);
+
+    if (text.len > reply->text_bytes
+        || (text.len == reply->text_bytes && reply->finish_reason.len))
+    {
+        crc = 0;
+        ngx_crc32_update(&crc, text.data, reply->text_bytes);
+
+        if (crc == reply->text_crc) {
+            return reply->text_bytes;
+        }
+    }
+
+    return reply->deltas ? text.len : 0;
+}
+
+
 /* a message or a delta; a "recap" repeats the deltas, and may add to them */
 
 static ngx_int_t
 ngx_http_a2a_openai_message(ngx_http_a2a_answer_t *reply, json_t *message,
-                            ngx_uint_t recap)
+                            size_t repeated, ngx_uint_t recap)
 {
     json_t *content, *reasoning;
 
     content = json_object_get(message, "content");
 
-    if (ngx_http_a2a_answer_text(reply, content, recap ? reply->text_bytes : 0)
-        != NGX_OK)
-    {
+    if (ngx_http_a2a_answer_text(reply, content, repeated) != NGX_OK) {
         return NGX_ERROR;
     }
 
@@ -324,24 +353,35 @@ ngx_http_a2a_openai_message(ngx_http_a2a_answer_t *reply, json_t *message,
 static ngx_int_t
 ngx_http_a2a_openai_choice(ngx_http_a2a_answer_t *reply, json_t *choice)
 {
+    size_t  before;
     json_t *delta, *message;
-
-    ngx_http_a2a_answer_name(reply, &reply->finish_reason,
-                             json_object_get(choice, "finish_reason"));
 
     delta = json_object_get(choice, "delta");
     message = json_object_get(choice, "message");
 
     if (json_is_object(delta)) {
+        before = reply->text_bytes;
         reply->deltas = 1;
 
-        if (ngx_http_a2a_openai_message(reply, delta, 0) != NGX_OK) {
+        if (ngx_http_a2a_openai_message(reply, delta, 0, 0) != NGX_OK) {
             return NGX_ERROR;
+        }
+
+        /* an answer that goes on had not finished */
+
+        if (reply->text_bytes != before) {
+            reply->finish_reason.len = 0;
         }
     }
 
+    ngx_http_a2a_answer_finish(reply, json_object_get(choice, "finish_reason"));
+
     if (json_is_object(message)) {
-        return ngx_http_a2a_openai_message(reply, message, reply->deltas);
+        return ngx_http_a2a_openai_message(
+            reply, message,
+            ngx_http_a2a_openai_repeated(reply,
+                                         json_object_get(message, "content")),
+            reply->deltas);
     }
 
     return json_is_object(delta) || reply->finish_reason.len ? NGX_OK
@@ -380,6 +420,7 @@ ngx_http_a2a_openai_extras(ngx_http_a2a_answer_t *reply, json_t *root)
 ngx_int_t
 ngx_http_a2a_openai_read(ngx_http_a2a_answer_t *reply, json_t *root)
 {
+    size_t    progress;
     json_t   *groq, *choice;
     ngx_int_t rc;
     ngx_str_t object;
@@ -405,7 +446,17 @@ ngx_http_a2a_openai_read(ngx_http_a2a_answer_t *reply, json_t *root)
         return ngx_http_a2a_answer_error(reply, choice);
     }
 
+    progress = ngx_http_a2a_answer_progress(reply);
+
     rc = ngx_http_a2a_openai_choice(reply, choice);
+
+    /* some servers send running totals, which say nothing of what follows */
+
+    if (reply->streamed && ngx_http_a2a_answer_progress(reply) != progress
+        && reply->finish_reason.len == 0)
+    {
+        reply->counted = 0;
+    }
 
     /* a chunk that only keeps the stream alive may name a stand-in */
 

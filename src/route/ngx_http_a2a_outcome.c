@@ -80,6 +80,9 @@ static const ngx_http_a2a_sign_t ngx_http_a2a_finish_signs[] = {
     { "model_armor",        NGX_HTTP_A2A_OUTCOME_REFUSED },
     { "malformed",          NGX_HTTP_A2A_OUTCOME_EMPTY },
     { "error",              NGX_HTTP_A2A_OUTCOME_ERROR },
+    { "cancel",             NGX_HTTP_A2A_OUTCOME_ERROR },
+    { "timeout",            NGX_HTTP_A2A_OUTCOME_ERROR },
+    { "interrupt",          NGX_HTTP_A2A_OUTCOME_ERROR },
     { "abort",              NGX_HTTP_A2A_OUTCOME_ERROR },
     { "failed",             NGX_HTTP_A2A_OUTCOME_ERROR },
     { "insufficient",       NGX_HTTP_A2A_OUTCOME_ERROR },
@@ -207,7 +210,8 @@ ngx_http_a2a_error_outcome(ngx_http_a2a_answer_t *answer, ngx_uint_t status)
 static ngx_uint_t
 ngx_http_a2a_finished_outcome(ngx_http_a2a_answer_t *answer)
 {
-    ngx_uint_t outcome;
+    ngx_uint_t                outcome;
+    ngx_http_a2a_tool_call_t *call;
 
     if (answer->refusal.str.len) {
         return NGX_HTTP_A2A_OUTCOME_REFUSED;
@@ -222,13 +226,16 @@ ngx_http_a2a_finished_outcome(ngx_http_a2a_answer_t *answer)
         }
     }
 
-    if (answer->visible || answer->tool_calls || answer->images) {
+    if (answer->visible || answer->images) {
         return NGX_HTTP_A2A_OUTCOME_SUCCESS;
     }
 
-    /* white space is an answer only if the model meant to end there */
+    /* a tool call or white space is an answer only if the model meant to end
+     * there */
 
-    return answer->text_bytes
+    call = answer->tool_calls ? answer->tool_calls->elts : NULL;
+
+    return (call ? call->name.len : answer->text_bytes)
                    && !ngx_http_a2a_contains(&answer->finish_reason, "length")
                    && !ngx_http_a2a_is(&answer->finish_reason, "max_tokens")
                ? NGX_HTTP_A2A_OUTCOME_SUCCESS
@@ -308,42 +315,87 @@ ngx_http_a2a_turns_alternate(ngx_http_a2a_chat_t *chat)
 }
 
 
-/*
- * Servers answer input that they cannot take with 403, 404, 500 or 502 as well.
- * So these count only against a request that any chat model should accept.
- */
+/* whether a request holds anything that a sound chat model may be unable to
+ * take */
 
-ngx_uint_t
-ngx_http_a2a_excused(ngx_http_a2a_route_t *route, ngx_http_a2a_answer_t *answer)
+static ngx_uint_t
+ngx_http_a2a_is_demanding(ngx_http_a2a_route_t *route,
+                          ngx_http_a2a_model_t *model)
 {
-    ngx_uint_t            status, unusual;
-    ngx_http_a2a_chat_t  *chat = &route->chat;
-    ngx_http_a2a_model_t *model = route->called->model;
+    ngx_uint_t           sampling;
+    ngx_http_a2a_chat_t *chat = &route->chat;
 
-    status = ngx_http_a2a_answer_status(answer);
-
-    if (answer->fault
-        || (status != NGX_HTTP_FORBIDDEN && status != NGX_HTTP_NOT_FOUND
-            && status != NGX_HTTP_INTERNAL_SERVER_ERROR
-            && status != NGX_HTTP_NOT_IMPLEMENTED
-            && status != NGX_HTTP_BAD_GATEWAY))
-    {
-        return 0;
-    }
-
-    unusual = ngx_http_a2a_bit(TOOLS) | ngx_http_a2a_bit(TOOL_CHOICE)
-              | ngx_http_a2a_bit(RESPONSE_FORMAT) | ngx_http_a2a_bit(LOGIT_BIAS)
-              | ngx_http_a2a_bit(REASONING_EFFORT) | ngx_http_a2a_bit(STOP)
-              | ngx_http_a2a_bit(TOP_K) | ngx_http_a2a_bit(SEED);
+    sampling = ngx_http_a2a_bit(TEMPERATURE) | ngx_http_a2a_bit(TOP_P)
+               | ngx_http_a2a_bit(PRESENCE_PENALTY)
+               | ngx_http_a2a_bit(FREQUENCY_PENALTY);
 
     return route->plan.images
            || (route->plan.earlier_images
                && !(chat->omitted & ngx_http_a2a_bit(EARLIER_IMAGES)))
-           || (ngx_http_a2a_chat_members(chat, model->provider->api) & unusual)
+           || (chat->options & ~chat->omitted & ~sampling)
            || route->plan.input_tokens + chat->max_tokens
                   > (model->context > 0 ? model->context / 2
                                         : NGX_HTTP_A2A_LONG_PROMPT)
            || !ngx_http_a2a_turns_alternate(chat)
            || (route->callers_name && !model->configured
                && !ngx_http_a2a_has_answered(model));
+}
+
+
+ngx_http_a2a_mark_t
+ngx_http_a2a_mark(ngx_http_a2a_route_t *route, ngx_http_a2a_model_t *model)
+{
+    ngx_str_t owner;
+
+    owner = route->caller->owner;
+
+    /* anyone can make up bearer tokens, so these count as one caller */
+
+    if (ngx_http_a2a_starts(&owner, "bearer:")) {
+        owner.len = 0;
+    }
+
+    return (ngx_http_a2a_mark_t) ngx_murmur_hash2(owner.data, owner.len) << 2
+           | 2
+           | (route->chat.options || ngx_http_a2a_is_demanding(route, model)
+                  ? NGX_HTTP_A2A_UNUSUAL
+                  : 0);
+}
+
+
+void
+ngx_http_a2a_attempt_blame(ngx_http_a2a_route_t *route)
+{
+    ngx_uint_t              status, unreadable;
+    ngx_http_a2a_mark_t     mark;
+    ngx_http_a2a_answer_t  *answer = route->answer;
+    ngx_http_a2a_attempt_t *attempt = &route->attempt;
+
+    if (!attempt->sent) {
+        return;
+    }
+
+    mark = ngx_http_a2a_mark(route, attempt->model);
+    unreadable = (answer->status / 100 == 2 && answer->fault);
+    status = answer->failed || answer->finished
+                 ? ngx_http_a2a_answer_status(answer)
+                 : 0;
+
+    /* plain text too can trip a firewall, or make a model write broken JSON */
+
+    if ((mark & NGX_HTTP_A2A_UNUSUAL) || status == NGX_HTTP_FORBIDDEN
+        || unreadable) {
+        attempt->blame = mark;
+    }
+
+    /* these are how servers commonly answer input that they cannot take */
+
+    attempt->excused =
+        (status == NGX_HTTP_FORBIDDEN || status == NGX_HTTP_NOT_FOUND
+         || (status >= NGX_HTTP_INTERNAL_SERVER_ERROR
+             && status <= NGX_HTTP_BAD_GATEWAY))
+        && !unreadable
+        && (attempt->outcome == NGX_HTTP_A2A_OUTCOME_ERROR
+            || attempt->outcome == NGX_HTTP_A2A_OUTCOME_NO_MODEL)
+        && ngx_http_a2a_is_demanding(route, attempt->model);
 }

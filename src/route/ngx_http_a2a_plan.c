@@ -209,7 +209,7 @@ ngx_http_a2a_plan_score(ngx_http_a2a_route_t *route)
         c = &plan->candidates[i];
         s = &standings[i];
 
-        ngx_http_a2a_standing(c->model, s);
+        ngx_http_a2a_standing(c->model, ngx_http_a2a_mark(route, c->model), s);
 
         /* those that cannot serve go first, so the trace says why not */
 
@@ -329,7 +329,7 @@ ngx_http_a2a_plan_rank(ngx_http_a2a_route_t *route)
 
     case NGX_HTTP_A2A_LEAST_USED:
         for (i = 0; i < n; i++) {
-            ngx_http_a2a_standing(c[i].model, &standing);
+            ngx_http_a2a_standing(c[i].model, 0, &standing);
             c[i].rank = -(double) standing.uses;
         }
 

@@ -13,6 +13,11 @@
     (~(ngx_http_a2a_bit(TOOLS) | ngx_http_a2a_bit(TOOL_CHOICE)                 \
        | ngx_http_a2a_bit(RESPONSE_FORMAT)))
 
+/* these hold the caller's text */
+#define NGX_HTTP_A2A_TEXT_MEMBERS                                              \
+    (ngx_http_a2a_bit(STOP) | ngx_http_a2a_bit(LOGIT_BIAS)                     \
+     | ngx_http_a2a_bit(REASONING_EFFORT))
+
 /* we add these ourselves, always alike */
 #define NGX_HTTP_A2A_OWN_MEMBERS                                               \
     (ngx_http_a2a_bit(STREAM_OPTIONS) | ngx_http_a2a_bit(LIMIT_NAME))
@@ -31,8 +36,8 @@ static const char *const ngx_http_a2a_unsupported_words[] = {
 
 /* another value, or the member on its own, would be accepted */
 static const char *const ngx_http_a2a_value_words[] = {
-    "value", "range",    "must be", "should be", "between",
-    "both",  "together", " when ",  NULL
+    "value",   "range",     "must be", "should be", "between", "above", "below",
+    "greater", "less than", "both",    "together",  " when ",  NULL
 };
 
 /* the other words that ngx_http_a2a_retry() acts on */
@@ -154,14 +159,16 @@ ngx_http_a2a_refused_limit_name(ngx_http_a2a_route_t     *route,
 }
 
 
-/* whether the caller's own text, if an error quoted it, could mislead us */
+/* whether the error is about the caller's values, or they could mislead us */
 
 static ngx_uint_t
-ngx_http_a2a_may_mislead(ngx_http_a2a_route_t *route, ngx_uint_t members)
+ngx_http_a2a_may_mislead(ngx_http_a2a_route_t     *route,
+                         ngx_http_a2a_api_error_t *error, ngx_uint_t members)
 {
     json_t    *value;
     ngx_str_t  text;
     ngx_uint_t member, other;
+    u_char     word[NGX_HTTP_A2A_NAME_MAX + 1];
 
     for (member = 0; member < NGX_HTTP_A2A_STREAM_OPTIONS; member++) {
         value = members >> member & 1
@@ -177,6 +184,16 @@ ngx_http_a2a_may_mislead(ngx_http_a2a_route_t *route, ngx_uint_t members)
             || ngx_http_a2a_contains_any(&text, ngx_http_a2a_unsupported_words)
             || ngx_http_a2a_contains_any(&text, ngx_http_a2a_other_names))
         {
+            return 1;
+        }
+
+        if (ngx_http_a2a_json_is_text(value)) {
+            (void) ngx_http_a2a_json_text(value, &text);
+        }
+
+        (void) ngx_sprintf(word, "%V%Z", &text);
+
+        if (ngx_http_a2a_error_names(error, (char *) word)) {
             return 1;
         }
 
@@ -213,7 +230,7 @@ ngx_http_a2a_note_unsupported(ngx_http_a2a_route_t     *route,
                                   ngx_http_a2a_unsupported_codes)) {
         unsupported = members;
 
-    } else if (ngx_http_a2a_may_mislead(route, members)) {
+    } else if (ngx_http_a2a_may_mislead(route, error, members)) {
         route->unsupported = 0;
         return;
 
@@ -295,6 +312,13 @@ ngx_http_a2a_retry(ngx_http_a2a_route_t *route, ngx_http_a2a_answer_t *answer)
 
     if (ngx_http_a2a_refused_limit_name(route, error)) {
         members |= ngx_http_a2a_bit(LIMIT_NAME);
+    }
+
+    /* ours may only be quoted from the caller's, and without it no usage comes
+     */
+
+    if (members & NGX_HTTP_A2A_TEXT_MEMBERS) {
+        members &= ~NGX_HTTP_A2A_OWN_MEMBERS;
     }
 
     if (members == 0) {

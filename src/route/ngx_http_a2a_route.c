@@ -126,7 +126,8 @@ ngx_http_a2a_route_has_successor(ngx_http_a2a_route_t *route)
     for (i = route->next; i < route->plan.ncandidates; i++) {
         model = route->plan.candidates[i].model;
 
-        ngx_http_a2a_standing(model, &standing);
+        ngx_http_a2a_standing(model, ngx_http_a2a_mark(route, model),
+                              &standing);
 
         if (standing.health > 0 && standing.quota > 0
             && !ngx_http_a2a_plan_lacks(route, model))
@@ -226,7 +227,8 @@ ngx_http_a2a_route_call(ngx_http_a2a_route_t *route)
 
     model = route->candidate->model;
 
-    obstacle = ngx_http_a2a_admit(&route->attempt, model, &wait);
+    obstacle = ngx_http_a2a_admit(&route->attempt, model,
+                                  ngx_http_a2a_mark(route, model), &wait);
 
     if (obstacle) {
         ngx_http_a2a_route_skip(route, 0, wait, "%s", obstacle);
@@ -355,6 +357,10 @@ ngx_http_a2a_route_stop(ngx_http_a2a_route_t *route, ngx_uint_t expired)
             && ngx_current_msec - route->heard >= route->agent->task_ttl / 8;
 
         ngx_http_a2a_answer_end(route->answer, 0);
+
+        /* the call goes on until its pool is destroyed, and may yet be sent */
+
+        route->attempt.sent = 1;
 
         (void) ngx_http_a2a_attempt_conclude(
             route, silent ? NGX_HTTP_A2A_OUTCOME_TIMEOUT

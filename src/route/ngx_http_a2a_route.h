@@ -106,11 +106,14 @@ struct ngx_http_a2a_route_s {
     ngx_uint_t          refusals;    /* skips that waiting cannot cure */
     ngx_uint_t          unsupported; /* what to remember if the retry works */
 
-    int64_t              max_tokens; /* of this attempt; 0: no limit */
-    ngx_http_a2a_money_t ceiling;    /* what it may cost, under a budget */
-    ngx_http_a2a_money_t estimate;   /* of the candidate that was called */
-    ngx_http_a2a_money_t spent;      /* as far as it is known */
-    ngx_str_t            account;    /* of the key's budget */
+    int64_t max_tokens;            /* of this attempt; 0: no limit */
+    int64_t most_input;            /* under a budget: a count that errs high */
+    ngx_http_a2a_money_t ceiling;  /* what it may cost, under a budget */
+    ngx_http_a2a_money_t estimate; /* of the candidate that was called */
+    ngx_http_a2a_money_t spent;    /* as far as it is known */
+    ngx_str_t            account;  /* of the key's budget */
+
+    ngx_http_a2a_op_t *reserve; /* used again for each hold */
 
     /* taken by the call that is finding out what a gateway's model costs */
     ngx_http_a2a_tally_t *first;
@@ -207,9 +210,11 @@ ngx_uint_t ngx_http_a2a_answer_outcome(ngx_http_a2a_answer_t *answer,
                                        ngx_http_a2a_model_t  *model,
                                        ngx_uint_t             callers_key);
 
-/* whether the request's own input may have caused the answer's fault */
-ngx_uint_t ngx_http_a2a_excused(ngx_http_a2a_route_t  *route,
-                                ngx_http_a2a_answer_t *answer);
+ngx_http_a2a_mark_t ngx_http_a2a_mark(ngx_http_a2a_route_t *route,
+                                      ngx_http_a2a_model_t *model);
+
+/* says in the attempt how far its own request may have caused its fault */
+void ngx_http_a2a_attempt_blame(ngx_http_a2a_route_t *route);
 
 
 /* retry.c: changes the chat so that the model may accept it; else returns 0 */
@@ -245,7 +250,7 @@ void ngx_http_a2a_plan_forget(ngx_http_a2a_plan_t *plan,
 ngx_http_a2a_money_t ngx_http_a2a_estimate(ngx_http_a2a_route_t *route,
                                            ngx_http_a2a_model_t *model);
 
-/* what a gateway's model may cost for so many tokens; "output" may be 0 */
+/* what a gateway's model may cost; an "output" of 0 is that of our own limit */
 ngx_http_a2a_money_t ngx_http_a2a_forecast(ngx_http_a2a_model_t *model,
                                            ngx_http_a2a_costs_t *costs,
                                            int64_t input, int64_t output);

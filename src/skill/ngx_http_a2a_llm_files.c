@@ -125,9 +125,12 @@ ngx_http_a2a_llm_image(ngx_http_a2a_part_t *part)
 }
 
 
-/* in lower case: the one that a byte order mark shows, else the label's */
+/*
+ * In lower case: the one that a byte order mark shows, else the label's.
+ * NGX_DECLINED if the text is in wide characters whose byte order is unknown.
+ */
 
-static void
+static ngx_int_t
 ngx_http_a2a_charset(ngx_str_t *type, ngx_str_t *bytes, char *charset)
 {
     size_t  len;
@@ -164,6 +167,20 @@ ngx_http_a2a_charset(ngx_str_t *type, ngx_str_t *bytes, char *charset)
     {
         ngx_memcpy(charset, "utf-8", sizeof("utf-8"));
 
+        for (len = 0, p = bytes->data; p < bytes->data + bytes->len; p++) {
+            len += (*p == 0);
+        }
+
+        if (len > 1 && len > bytes->len / 3) {
+            ngx_memcpy(charset, "utf-16", sizeof("utf-16"));
+            return NGX_DECLINED;
+        }
+
+    } else if (ngx_strcmp(charset, "utf-16") == 0
+               || ngx_strcmp(charset, "utf-32") == 0)
+    {
+        return NGX_DECLINED;
+
     } else if (ngx_strcmp(charset, "iso-8859-1") == 0
                || ngx_strcmp(charset, "latin1") == 0
                || ngx_strcmp(charset, "latin-1") == 0)
@@ -171,6 +188,8 @@ ngx_http_a2a_charset(ngx_str_t *type, ngx_str_t *bytes, char *charset)
         /* as browsers do, since Windows labels its files so */
         ngx_memcpy(charset, "windows-1252", sizeof("windows-1252"));
     }
+
+    return NGX_OK;
 }
 
 
@@ -245,7 +264,13 @@ ngx_http_a2a_llm_text_file(ngx_pool_t *pool, ngx_http_a2a_part_t *part,
         return ngx_http_a2a_no_memory(err);
     }
 
-    ngx_http_a2a_charset(&part->media_type, &text, charset);
+    if (ngx_http_a2a_charset(&part->media_type, &text, charset) != NGX_OK) {
+        return ngx_http_a2a_error(
+            err, NGX_HTTP_A2A_ERR_MEDIA_TYPE,
+            "parts[%ui] seems to be in the charset %s: give it a byte order "
+            "mark, or name %sle or %sbe",
+            index, charset, charset, charset);
+    }
 
     if (ngx_strcmp(charset, "utf-8") != 0
         && ++*conversions > NGX_HTTP_A2A_MAX_CONVERSIONS)

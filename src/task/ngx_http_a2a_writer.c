@@ -285,6 +285,25 @@ ngx_http_a2a_writer_cut(ngx_http_a2a_live_t *live)
 }
 
 
+/* a run that ended just as its task did has its metadata in its last event */
+
+static void
+ngx_http_a2a_batch_metadata(ngx_http_a2a_live_t  *live,
+                            ngx_http_a2a_batch_t *batch)
+{
+    ngx_str_t            rest;
+    ngx_http_a2a_event_t ev;
+
+    rest = batch->events.str;
+
+    while (batch->last && !batch->events.failed
+           && ngx_http_a2a_event_decode(live->pool, &rest, &ev) == NGX_OK)
+    {
+        live->metadata = ev.metadata;
+    }
+}
+
+
 void
 ngx_http_a2a_writer_amend(ngx_http_a2a_live_t *live,
                           ngx_http_a2a_head_t *stored)
@@ -297,6 +316,11 @@ ngx_http_a2a_writer_amend(ngx_http_a2a_live_t *live,
     }
 
     ngx_http_a2a_turn_stop(live);
+
+    if (live->metadata.len == 0 && live->outcome.model.len) {
+        ngx_http_a2a_batch_metadata(live, &live->flight);
+        ngx_http_a2a_batch_metadata(live, &live->pending);
+    }
 
     if (live->metadata.len == 0) {
         return;

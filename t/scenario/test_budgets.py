@@ -6,7 +6,7 @@ from itertools import count
 
 import pytest
 
-from harness import Gate, Raw, Reply, chat, chat_error, wait_for
+from harness import Gate, Raw, Reply, chat, chat_error, sse, wait_for
 from harness.openai import chat_chunk, chat_json
 from routing import V1, Watch, ask, params, providers
 
@@ -48,7 +48,9 @@ class Account:
 def servers(module_lab, store):
     mock = module_lab.mock()
     dime = "model m input=0 output=10000; breaker failures=1000;"
-    http = providers(mock, p=dime, late=f"{dime} timeout 100ms;")
+    http = providers(
+        mock, reader="model m input=10 output=0;", p=dime, late=f"{dime} timeout 100ms;"
+    )
     keys = "".join(f"a2a_key k{n} k{n} budget=0.5/day;" for n in range(64))
     server = f"""
         a2a on; a2a_namespace main; a2a_gateway {mock.url}/v1 key=ours auth=key;
@@ -82,20 +84,54 @@ def test_a_first_call_shows_the_cost_before_the_others_start(account):
     assert [watch.end().cost for watch in watches] == [0.1] * 3
 
 
-@pytest.mark.parametrize(("prompt", "options"), [("word " * 400, {}), ("hi", {"max_tokens": 100})])
-def test_a_larger_request_reserves_more(account, prompt, options):
+def burst(account, prompt, cost, **options):
+    """What is billed for sends that all begin before the first is answered."""
     gate = Gate()
-    account.mock.queue(chat("a", usage=DIME | {"cost": 0.02}), chat("a", usage=DIME, hold=gate))
-    account.ask()
-    watch = Watch(account.ng, prompt, key=account.key, model=account.model, **options)
+    account.mock.reset()
+    account.mock.handler = chat("a", usage=DIME | {"cost": cost}, hold=gate)
+    options = {"key": account.key, "model": account.model} | options
+    watches = [Watch(account.ng, prompt, **options) for _ in range(20)]
     gate.wait_reached()
-    account.mock.handler = chat("a", usage=DIME, hold=gate)
-    others = [
-        Watch(account.ng, prompt, key=account.key, model=account.model, **options) for _ in range(8)
-    ]
-    wait_for(lambda: sum(w.call("GetTask").state == "rejected" for w in others) >= 7, "refusals")
     gate.open()
-    assert watch.end().state == "completed"
+    assert "completed" in {watch.end().state for watch in watches}
+    return round(cost * len(account.mock.requests), 10)
+
+
+@pytest.mark.parametrize(
+    ("prompt", "options"),
+    [("word " * 4000, {"max_tokens": 1}), ("hi", {"max_tokens": 2000}), ("hi", {})],
+    ids=["long prompt", "high limit", "no limit"],
+)
+def test_a_cheap_call_does_not_let_dear_ones_through(account, prompt, options):
+    account.mock.queue(
+        chat("a", usage={"prompt_tokens": 5, "completion_tokens": 2, "cost": 0.0002})
+    )
+    account.ask()
+    assert burst(account, prompt, 0.1, **options) <= 0.6
+    assert account.mock.requests[0].json["max_tokens"] == options.get("max_tokens", 4096)
+
+
+def test_dense_text_is_reserved_for(account):
+    assert burst(account, "1 2 " * 1250, 0.05, model="reader/m") <= 0.55
+
+
+def test_anothers_huge_call_is_not_my_estimate(account):
+    account.mock.queue(chat("a", usage=DIME | {"cost": 3}), chat("a", Gate()))
+    account.ask("word " * 100_000, key=BOSS)
+    watch = account.watch(max_tokens=5)
+    watch.text()
+    watch.call("CancelTask")
+    assert account.booked(1)[0] < 0.5
+
+
+def test_a_caller_cannot_switch_the_usage_off(account):
+    def handler(request):
+        if effort := request.json.get("reasoning_effort"):
+            return chat_error(400, f"Invalid reasoning_effort: '{effort}'")
+        return chat("a", usage=DIME if "stream_options" in request.json else None)
+
+    account.mock.handler = handler
+    assert account.watch(reasoning_effort="stream_options").end().cost == 0.1
 
 
 @pytest.mark.parametrize("known", [False, True], ids=["cost unknown", "cost known"])
@@ -104,9 +140,12 @@ def test_a_larger_request_reserves_more(account, prompt, options):
 )
 def test_canceling_before_the_usage_comes(account, known, options):
     account.mock.handler = chat("a", usage=DIME)
+    early = sse({"usage": {"prompt_tokens": 10, "completion_tokens": 0, "cost": 0}})
     if known:
         account.ask(**options)
-    account.mock.handler = Reply(chunks=[chat_chunk("all"), chat_chunk(finish="stop"), Gate()])
+    account.mock.handler = Reply(
+        chunks=[early, chat_chunk("all"), chat_chunk(finish="stop"), Gate()]
+    )
     for _ in range(12):
         watch = account.watch(**options)
         if any("artifactUpdate" in event.json["result"] for event in watch.stream):

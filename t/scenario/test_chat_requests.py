@@ -84,10 +84,18 @@ def test_an_unsupported_setting_is_left_out_and_remembered(agent):
     assert len(steps(ask(ng, **options | {"model": fresh()}))) == 2
 
 
-def test_a_refused_value_is_left_out_only_once(agent):
+@pytest.mark.parametrize(
+    "words",
+    [
+        "temperature must be between 0 and 1",
+        "temperature above 1 is not allowed",
+        "temperature=2 is not supported",
+    ],
+)
+def test_a_refused_value_is_left_out_only_once(agent, words):
     ng, mock = agent
     model = fresh()
-    mock.queue(chat_error(400, "temperature must be between 0 and 1"))
+    mock.queue(chat_error(400, words))
     assert ask(ng, model=model, temperature=2).text == "echo: hi"
     ask(ng, model=model, temperature=0.5)
     assert [r.json.get("temperature") for r in mock.requests] == [2, None, 0.5]
@@ -229,6 +237,8 @@ def test_a_text_file_reaches_the_model_as_its_text(agent, skill, encoding, type)
         (b"K\xf6ln", "text/csv", "utf-8"),
         (b"a", "text/plain; charset=ISO-2022-CN-EXT", "iso-2022-cn-ext"),
         (b"\xff\xfea", "text/plain", "utf-16"),
+        (b"\0a\0b", "text/plain; charset=UTF-16", "utf-16"),
+        (b"a\0b\0", "text/plain", "utf-16"),
     ],
 )
 def test_a_file_that_cannot_be_read_is_refused_by_its_charset(agent, data, type, charset):

@@ -1,14 +1,14 @@
 """Whose fault a failure is: what falls back, and what is held back for whom."""
 
-from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
+import resource
 from itertools import count
 
 import pytest
 
-from harness import Gate, Reply, chat, chat_error, sse, wait_for
+from harness import Gate, Raw, Reply, chat, chat_error, sse
 from harness.openai import chat_chunk
-from routing import V1, Task, Watch, ask, calls, health, params, providers
+from routing import Task, Watch, ask, calls, health, providers
+from test_shortage import begin
 
 IMAGE = [{"text": "what?"}, {"raw": "aGk=", "mediaType": "image/png"}]
 TOOLS = [{"type": "function", "function": {"name": "f"}}]
@@ -36,7 +36,7 @@ class Pair:
 def servers(module_lab):
     mock = module_lab.mock()
     kinds = {"p": "model big; model small;", "a": "api anthropic; model big;", "any": ""}
-    blocks = {f"{kind}{n}": body for kind, body in kinds.items() for n in range(48)}
+    blocks = {f"{kind}{n}": body for kind, body in kinds.items() for n in range(64)}
     http = providers(mock, q="model m; model n; model o; model r;", **blocks)
     for name in blocks:
         http += f"a2a_combo both-{name} {name}/big q/m;"
@@ -204,6 +204,72 @@ def test_nor_do_odd_turns_or_made_up_names(pair):
     assert health(p.ng, p.name)["failuresInRow"] == 0
 
 
+HUGE = {"max_tokens": 100_000}
+
+
+@pytest.mark.parametrize(
+    ("reply", "content", "settings"),
+    [
+        (Reply("<html>Blocked</html>", 403), "cat /etc/passwd", {}),
+        (Reply(b'{"choices": "\xf0"}'), "hi", {}),
+        (chat_error(402), IMAGE, {}),
+        (chat_error(504), IMAGE, {}),
+        (Raw(b""), IMAGE, {}),
+        (chat_error(429, headers={"Retry-After": "86400"}), "hi", HUGE),
+        (chat_error(500), "hi", {"temperature": 2}),
+    ],
+    ids=["firewall", "broken JSON", "402", "504", "no reply", "429", "temperature"],
+)
+def test_what_a_request_may_have_caused_holds_back_only_its_like(lab, reply, content, settings):
+    mock = lab.mock(reply)
+    keys = "".join(f"a2a_key {name} {name};" for name in ("ann", "bob", "cy"))
+    http = providers(mock, p="model m; breaker failures=2;")
+    ng = lab.nginx(f"a2a on; a2a_default_model p/m; {keys}", http)
+
+    def outcomes(key, count):
+        return [ask(ng, content, key=key, **settings).trace[0][1] for _ in range(count)]
+
+    assert outcomes("ann", 3)[-1] == "skipped"
+    assert outcomes("bob", 1) != ["skipped"]
+    # Once a second caller fails too, the fault is the provider's.
+    outcomes("bob", 1)
+    assert outcomes("cy", 1) == ["skipped"]
+
+
+def test_nor_does_a_hold_for_one_caller_stop_the_others(pair):
+    p = pair()
+    p.mock.queue(chat_error(429, headers={"Retry-After": "86400"}))
+    p.ask(to="big", **HUGE)
+    assert p.ask(to="big").state == "completed"
+    assert "cooldown" in p.ask(to="big", **HUGE).cause
+
+
+def chunk(delta=None, finish=None, **more):
+    return sse({"choices": [{"delta": delta or {}, "finish_reason": finish}]} | more)
+
+
+HALF = {"content": "half"}
+CALL = {"index": 0, "id": "c", "function": {"name": "f", "arguments": '{"a'}}
+
+
+@pytest.mark.parametrize(
+    ("chunks", "state"),
+    [
+        ([chunk(HALF, usage={"prompt_tokens": 9, "completion_tokens": 1}), chunk(HALF)], "failed"),
+        ([chunk(HALF, "null"), chunk(HALF)], "failed"),
+        ([chunk(HALF, "stop"), chunk(HALF)], "failed"),
+        ([chunk(HALF), chunk(finish="cancelled")], "failed"),
+        ([chunk(HALF, "stop"), chunk(finish="content_filter")], "rejected"),
+        ([chunk({"tool_calls": [CALL]}, "length")], "failed"),
+        ([chunk({"tool_calls": [{"index": 0}]}, "stop")], "failed"),
+    ],
+)
+def test_an_answer_that_is_not_whole_is_not_completed(pair, chunks, state):
+    p = pair()
+    p.mock.handler = Reply(type="text/event-stream", chunks=[*chunks, sse("[DONE]")])
+    assert Watch(p.ng, model=f"{p.name}/big").end().state == state
+
+
 def test_an_outage_counts_whatever_was_sent(pair):
     p = pair()
     p.mock.on(f"/{p.name}/", chat_error(503))
@@ -230,22 +296,19 @@ def test_a_silent_provider_is_left_in_time_for_the_next(lab):
     assert {health(ng, name)["breaker"] for name in ("mute", "idle", "patient")} == {"OPEN"}
 
 
-def test_a_burst_past_our_connections_counts_against_nobody(lab):
-    gate = Gate()
-    mock = lab.mock(chat("ok", hold=gate))
-    http = providers(mock, p="model m;", q="model m;") + "a2a_combo both p/m q/m;"
-    ng = lab.nginx("a2a on;", http, connections=128)
-    ng.expect("worker_connections are not enough")
-    call = params(model="both") | {"configuration": {"returnImmediately": True}}
+def test_our_own_shortage_counts_against_nobody(lab):
+    mock = lab.mock()
+    once = "model m; breaker failures=1; quota requests=1 per=1d;"
+    http = providers(mock, p=once, q=once) + "a2a_combo both p/m q/m;"
+    ng = lab.nginx("a2a on; a2a_default_model both;", http)
+    ng.expect(r"socket\(\) failed")
+    finish = begin(ng, "smart-routing")
+    (worker,) = ng.workers()
+    limits = resource.prlimit(worker, resource.RLIMIT_NOFILE)
+    resource.prlimit(worker, resource.RLIMIT_NOFILE, (3, limits[1]))
+    task = Task(finish())
+    resource.prlimit(worker, resource.RLIMIT_NOFILE, limits)
 
-    def send(_):
-        return ng.rpc("SendMessage", call, headers=V1).status
-
-    with ThreadPoolExecutor(4) as pool:
-        assert Counter(pool.map(send, range(110)))[200] > 50
-    gate.open()
-    wait_for(lambda: health(ng, "p")["inFlight"] == 0, "the calls to end")
+    assert task.trace == [("p", "internal"), ("q", "internal")]
     assert [health(ng, name)["lastFailureAt"] for name in "pq"] == [None, None]
-    assert (
-        Task(ng.rpc("SendMessage", params(model="both"), headers=V1).result["task"]).winner == "p/m"
-    )
+    assert ask(ng).winner == "p/m"

@@ -166,6 +166,9 @@ TEST(a_last_chunk_that_repeats_the_answer)
     openai(TEXT("fi") RECAP("\"content\":\"fine\"") DONE, "[fine]");
     openai(DELTA("") RECAP("\"content\":\"fine\"") DONE, "[fine]");
     openai(RECAP("\"content\":\"fi\"") RECAP("\"content\":\"ne\"") DONE, "[fine]");
+    openai(RECAP("\"content\":\"fi\"") RECAP("\"content\":\"fine\"") DONE,
+           "[fine]");
+    openai(TEXT("fine") RECAP("\"content\":\"<think/>fine\"") DONE, "[fine]");
     openai(DELTA(CALL) RECAP(CALL) DONE, "[] t:f({})");
 }
 
