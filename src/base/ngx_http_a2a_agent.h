@@ -72,6 +72,10 @@ typedef struct {
     /* "key:NAME", "identity:NAME", "bearer:DIGEST" or empty; stored */
     ngx_str_t owner;
 
+    /* its share of the limits, and an unchecked bearer's part of that, or 0 */
+    uint64_t share;
+    uint64_t bearer_share;
+
     ngx_str_t           bearer; /* the secret that was presented, if any */
     ngx_http_a2a_key_t *key;
 

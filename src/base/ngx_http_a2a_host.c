@@ -1,5 +1,4 @@
 
-#include "base/ngx_http_a2a_agent.h"
 #include "base/ngx_http_a2a_host.h"
 
 
@@ -7,7 +6,8 @@
 #define NGX_HTTP_A2A_HOST_SIZE (16 * 1024 * 1024)
 #define NGX_HTTP_A2A_HOST_ZONE "a2a_host_v1"
 
-#define NGX_HTTP_A2A_TALLIES 65536
+#define NGX_HTTP_A2A_TALLIES     65536
+#define NGX_HTTP_A2A_REVOCATIONS 16384
 
 
 struct ngx_http_a2a_tally_s {
@@ -29,6 +29,10 @@ struct ngx_http_a2a_cell_s {
 typedef struct {
     ngx_http_a2a_cell_t *cells; /* only the master reads or writes the list */
     ngx_http_a2a_tally_t tallies[NGX_HTTP_A2A_TALLIES];
+
+    /* a ring of the latest, and how many there have been; the master writes */
+    uint64_t     revoked[NGX_HTTP_A2A_REVOCATIONS];
+    ngx_atomic_t revocations;
 } ngx_http_a2a_host_shared_t;
 
 
@@ -46,6 +50,8 @@ typedef struct {
 
     /* how far from its home an entry may lie: room for every worker's */
     ngx_uint_t window;
+
+    ngx_uint_t revocations; /* before this configuration */
 } ngx_http_a2a_host_t;
 
 
@@ -162,6 +168,8 @@ ngx_http_a2a_host_init_zone(ngx_shm_zone_t *zone, void *data)
     }
 
     host->shared = host->slab->data;
+    host->revocations = host->shared->revocations;
+
     order = host->orders.elts;
 
     for (i = 0; i < host->orders.nelts; i++) {
@@ -333,4 +341,75 @@ ngx_http_a2a_host_sweep(void)
             ngx_http_a2a_tally_drop(t);
         }
     }
+}
+
+
+static uint64_t
+ngx_http_a2a_revocation(ngx_http_a2a_space_t *space, ngx_http_a2a_key_t *key)
+{
+    u_char    digest[NGX_HTTP_A2A_DIGEST_LEN];
+    uint64_t  mark;
+    ngx_str_t parts[3];
+
+    parts[0] = space->name;
+    parts[1] = key->owner;
+    parts[2].data = key->digest;
+    parts[2].len = sizeof(key->digest);
+
+    ngx_http_a2a_digest(digest, parts, 3);
+    ngx_memcpy(&mark, digest, sizeof(mark));
+
+    /* a key that has lost the right to read all tasks lives on without it */
+
+    return mark + (key->scope != NGX_HTTP_A2A_SCOPE_INVOKE);
+}
+
+
+void
+ngx_http_a2a_host_revoke(ngx_http_a2a_main_conf_t *amcf,
+                         ngx_http_a2a_space_t *space, ngx_http_a2a_key_t *key)
+{
+    ngx_http_a2a_host_t        *host = amcf->host;
+    ngx_http_a2a_host_shared_t *shared = host->shared;
+
+    shared->revoked[shared->revocations % NGX_HTTP_A2A_REVOCATIONS] =
+        ngx_http_a2a_revocation(space, key);
+
+    ngx_http_a2a_count(shared->revocations);
+}
+
+
+ngx_uint_t
+ngx_http_a2a_host_revocations(void)
+{
+    return ngx_http_a2a_host->shared->revocations
+           - ngx_http_a2a_host->revocations;
+}
+
+
+ngx_uint_t
+ngx_http_a2a_host_is_revoked(ngx_http_a2a_space_t *space,
+                             ngx_http_a2a_key_t   *key)
+{
+    uint64_t   mark;
+    ngx_uint_t n, i;
+
+    n = ngx_http_a2a_host_revocations();
+
+    /* past what the ring remembers, an old worker trusts no key */
+
+    if (n == 0 || n > NGX_HTTP_A2A_REVOCATIONS) {
+        return n != 0 && ngx_exiting;
+    }
+
+    mark = ngx_http_a2a_revocation(space, key);
+
+    for (i = ngx_http_a2a_host->revocations; n--; i++) {
+        if (ngx_http_a2a_host->shared->revoked[i % NGX_HTTP_A2A_REVOCATIONS]
+            == mark) {
+            return 1;
+        }
+    }
+
+    return 0;
 }

@@ -10,7 +10,7 @@
 #define _NGX_HTTP_A2A_HOST_H_INCLUDED_
 
 
-#include "base/ngx_http_a2a.h"
+#include "base/ngx_http_a2a_agent.h"
 
 
 /*
@@ -40,6 +40,21 @@ uint64_t ngx_http_a2a_tally_key(const char *kind, ngx_str_t *space,
 ngx_http_a2a_tally_t *ngx_http_a2a_tally_add(uint64_t key);
 void                  ngx_http_a2a_tally_drop(ngx_http_a2a_tally_t *tally);
 ngx_uint_t            ngx_http_a2a_tally_sum(uint64_t key);
+
+
+/*
+ * Keys that a reload has taken away.  The master revokes them, in the zone of
+ * the configuration that had them, for the workers that are leaving.
+ */
+
+void ngx_http_a2a_host_revoke(ngx_http_a2a_main_conf_t *amcf,
+                              ngx_http_a2a_space_t     *space,
+                              ngx_http_a2a_key_t       *key);
+
+/* these go by the time since this worker's configuration was loaded */
+ngx_uint_t ngx_http_a2a_host_revocations(void);
+ngx_uint_t ngx_http_a2a_host_is_revoked(ngx_http_a2a_space_t *space,
+                                        ngx_http_a2a_key_t   *key);
 
 
 ngx_int_t ngx_http_a2a_host_init_conf(ngx_conf_t *cf);

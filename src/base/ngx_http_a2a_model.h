@@ -170,6 +170,7 @@ typedef struct {
     ngx_str_t  schemes; /* JSON, an array of strings; the first is used */
     ngx_str_t  credentials;
     ngx_uint_t version; /* 3 or 10: the A2A version that it is called in */
+    uint64_t   share;   /* of the caller who set it; 0 if it is not known */
 } ngx_http_a2a_hook_t;
 
 

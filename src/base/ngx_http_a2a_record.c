@@ -31,6 +31,7 @@ typedef enum {
     NGX_HTTP_A2A_TAG_EXPIRES = 4,
     NGX_HTTP_A2A_TAG_VERSION = 5,
     NGX_HTTP_A2A_TAG_MESSAGE = 6, /* its number says "from the agent" */
+    NGX_HTTP_A2A_TAG_SHARE = 7,
 
     /* the strings of a structure: the tag plus the index in its table */
     NGX_HTTP_A2A_TAG_EVENT_TEXT = 16,
@@ -235,6 +236,7 @@ ngx_http_a2a_hook_encode(ngx_http_a2a_buf_t *b, ngx_http_a2a_hook_t *hook)
     ngx_http_a2a_put_byte(b,
                           NGX_HTTP_A2A_FORMAT << 4 | NGX_HTTP_A2A_RECORD_HOOK);
     ngx_http_a2a_put_number(b, NGX_HTTP_A2A_TAG_VERSION, hook->version);
+    ngx_http_a2a_put_number(b, NGX_HTTP_A2A_TAG_SHARE, hook->share);
     ngx_http_a2a_put_strings(b, &ngx_http_a2a_hook_layout, hook);
     ngx_http_a2a_put_byte(b, NGX_HTTP_A2A_TAG_END);
 }
@@ -453,6 +455,9 @@ ngx_http_a2a_hook_decode(ngx_str_t *stored, ngx_http_a2a_hook_t *hook)
 
         if (tag == NGX_HTTP_A2A_TAG_VERSION) {
             hook->version = ngx_http_a2a_number(&value);
+
+        } else if (tag == NGX_HTTP_A2A_TAG_SHARE) {
+            hook->share = ngx_http_a2a_number(&value);
         }
 
         ngx_http_a2a_take_string(&ngx_http_a2a_hook_layout, hook, tag, &value);

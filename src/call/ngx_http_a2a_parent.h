@@ -48,6 +48,7 @@ struct ngx_http_a2a_parent_s {
     unsigned silent:1;    /* the location's own timeout has passed */
     unsigned crossed:1; /* the peer had closed before the request reached it */
     unsigned whole:1;   /* the last buffer has come */
+    unsigned open:1;    /* counts among the open calls */
     unsigned over:1;
 };
 

@@ -5,6 +5,7 @@
  */
 
 
+#include "call/ngx_http_a2a_connections.h"
 #include "call/ngx_http_a2a_transfer.h"
 
 
@@ -426,7 +427,9 @@ ngx_http_a2a_peer_choose(ngx_http_request_t           *r,
     /* kept connections are found by address, whatever name they were for */
 
     if (t && t->peer && !t->peer->guard && !t->retried) {
-        return t->peer->site->pooled(r, us);
+        return t->peer->site->pooled(r, us) == NGX_OK
+                   ? ngx_http_a2a_connections_watch(r)
+                   : NGX_ERROR;
     }
 
     return ngx_http_a2a_peer_init(r, us);

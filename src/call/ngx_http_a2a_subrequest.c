@@ -6,6 +6,7 @@
  */
 
 
+#include "call/ngx_http_a2a_connections.h"
 #include "call/ngx_http_a2a_parent.h"
 
 
@@ -228,6 +229,9 @@ ngx_http_a2a_subrequest_run(ngx_http_a2a_transfer_t *t)
         return;
     }
 
+    t->parent->open = 1;
+    ngx_http_a2a_calls_open++;
+
     ngx_http_run_posted_requests(&t->parent->connection);
 }
 
@@ -242,6 +246,9 @@ ngx_http_a2a_subrequest_halt(ngx_http_a2a_transfer_t *t)
         return;
     }
 
+    ngx_http_a2a_calls_open -= parent->open;
+
+    parent->open = 0;
     parent->over = 1;
 
     cln = parent->request->cleanup;

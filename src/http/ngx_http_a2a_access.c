@@ -2,6 +2,7 @@
 /* Who is calling, and what they may do. */
 
 
+#include "base/ngx_http_a2a_host.h"
 #include "http/ngx_http_a2a_access.h"
 #include "http/ngx_http_a2a_card.h"
 
@@ -462,6 +463,14 @@ ngx_http_a2a_authenticate(ngx_http_a2a_ctx_t *ctx, ngx_uint_t surface,
         }
     }
 
+    /* the body of a request may arrive long after a reload */
+
+    if (caller.key && ctx->agent->enabled
+        && ngx_http_a2a_host_is_revoked(ctx->agent->space, caller.key))
+    {
+        caller.key = NULL;
+    }
+
     scope = NGX_HTTP_A2A_SCOPE_INVOKE;
     rc = caller.key ? NGX_OK : ngx_http_a2a_identify(ctx, &caller, &scope, err);
 
@@ -486,6 +495,16 @@ ngx_http_a2a_authenticate(ngx_http_a2a_ctx_t *ctx, ngx_uint_t surface,
         {
             return ngx_http_a2a_no_memory(err);
         }
+    }
+
+    if (caller.owner.len && ctx->agent->enabled) {
+        caller.share =
+            ngx_http_a2a_share_id(&ctx->agent->space->name, &caller.owner);
+    }
+
+    if (rc == NGX_DECLINED) {
+        caller.bearer_share = caller.share;
+        caller.share = ngx_http_a2a_share_of_address(r->connection->sockaddr);
     }
 
     caller.may_write = scope != NGX_HTTP_A2A_SCOPE_READ;

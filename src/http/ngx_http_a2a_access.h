@@ -67,6 +67,11 @@ ngx_int_t ngx_http_a2a_owner(ngx_pool_t *pool, const char *kind,
 ngx_int_t ngx_http_a2a_early_name(ngx_http_request_t *r, ngx_str_t *name);
 
 
+/* revocation.c; the module's init_module, when a reload can no longer fail */
+
+ngx_int_t ngx_http_a2a_revoke_keys(ngx_cycle_t *cycle);
+
+
 /* identity.c */
 
 /* in postconfiguration; lets an identity know whether auth_basic has passed */

@@ -3,6 +3,7 @@
 
 #include "http/ngx_http_a2a_access.h"
 #include "http/ngx_http_a2a_card.h"
+#include "http/ngx_http_a2a_client.h"
 #include "http/ngx_http_a2a_stream.h"
 
 
@@ -17,8 +18,7 @@ static ngx_int_t ngx_http_a2a_endpoint_admit(ngx_http_a2a_ctx_t     *ctx,
                                              ngx_http_a2a_error_t   *err);
 static ngx_int_t ngx_http_a2a_endpoint_start(ngx_http_a2a_ctx_t     *ctx,
                                              ngx_http_a2a_request_t *req);
-static ngx_int_t ngx_http_a2a_endpoint_list(ngx_http_a2a_ctx_t     *ctx,
-                                            ngx_http_a2a_request_t *req);
+static void      ngx_http_a2a_endpoint_read(ngx_http_a2a_ctx_t *ctx);
 static ngx_int_t ngx_http_a2a_endpoint_card(ngx_http_a2a_ctx_t     *ctx,
                                             ngx_http_a2a_request_t *req);
 static void      ngx_http_a2a_endpoint_answer(ngx_http_a2a_query_t *q);
@@ -138,6 +138,7 @@ static ngx_int_t
 ngx_http_a2a_endpoint_start(ngx_http_a2a_ctx_t     *ctx,
                             ngx_http_a2a_request_t *req)
 {
+    ngx_uint_t            waits;
     ngx_http_a2a_query_t *q = &ctx->query;
 
     q->handler = ngx_http_a2a_endpoint_answer;
@@ -167,23 +168,27 @@ ngx_http_a2a_endpoint_start(ngx_http_a2a_ctx_t     *ctx,
         req->input.stream = req->operation == NGX_HTTP_A2A_STREAM
                             || !req->blocking || req->input.hook;
 
+        waits = req->operation == NGX_HTTP_A2A_STREAM || req->blocking;
+
+        if (ngx_http_a2a_client_admit(ctx, waits) != NGX_OK) {
+            return NGX_ERROR;
+        }
+
         return ngx_http_a2a_task_send(q, &req->input, ctx->request);
 
     case NGX_HTTP_A2A_SUBSCRIBE:
-        if (ngx_http_a2a_stream(ctx, req) != NGX_OK) {
+        if (ngx_http_a2a_stream(ctx, req) != NGX_OK
+            || ngx_http_a2a_client_admit(ctx, 1) != NGX_OK)
+        {
             return NGX_ERROR;
         }
 
         return ngx_http_a2a_task_follow(q, &req->task_id);
 
     case NGX_HTTP_A2A_GET:
-        return ngx_http_a2a_task_get(q, &req->task_id);
-
     case NGX_HTTP_A2A_CANCEL:
-        return ngx_http_a2a_task_cancel(q, &req->task_id);
-
     case NGX_HTTP_A2A_LIST:
-        return ngx_http_a2a_endpoint_list(ctx, req);
+        return ngx_http_a2a_client_read(ctx, 0, ngx_http_a2a_endpoint_read);
 
     case NGX_HTTP_A2A_HOOK_SET:
         return ngx_http_a2a_task_hooks(q, &req->task_id,
@@ -227,6 +232,88 @@ ngx_http_a2a_endpoint_list(ngx_http_a2a_ctx_t *ctx, ngx_http_a2a_request_t *req)
     filter->max_bytes = NGX_HTTP_A2A_PAGE_BYTES;
 
     return ngx_http_a2a_task_list(&ctx->query, filter);
+}
+
+
+static void
+ngx_http_a2a_endpoint_read(ngx_http_a2a_ctx_t *ctx)
+{
+    ngx_int_t               rc;
+    ngx_http_a2a_query_t   *q = &ctx->query;
+    ngx_http_a2a_request_t *req = ctx->data;
+
+    switch (req->operation) {
+
+    case NGX_HTTP_A2A_LIST:
+        rc = ngx_http_a2a_endpoint_list(ctx, req);
+        break;
+
+    case NGX_HTTP_A2A_CANCEL:
+        rc = ngx_http_a2a_task_cancel(q, &req->task_id);
+        break;
+
+    default:
+        rc = ngx_http_a2a_task_get(q, &req->task_id);
+    }
+
+    if (rc != NGX_OK) {
+        ngx_http_a2a_endpoint_error(ctx, req, &q->error);
+    }
+}
+
+
+static void
+ngx_http_a2a_endpoint_read_again(ngx_http_a2a_ctx_t *ctx)
+{
+    if (ngx_http_a2a_task_get(&ctx->query, &ctx->vars.task_id) != NGX_OK) {
+        ngx_http_a2a_endpoint_error(ctx, ctx->data, &ctx->query.error);
+    }
+}
+
+
+/*
+ * A read is refused if there is no room for its reply.  After a send or a
+ * cancel the work is done, so the reply is let go and made again once there is.
+ */
+
+static void
+ngx_http_a2a_endpoint_reply(ngx_http_a2a_ctx_t *ctx, ngx_uint_t status,
+                            ngx_http_a2a_buf_t *b)
+{
+    size_t                  size = b->size;
+    ngx_uint_t              done;
+    ngx_http_a2a_query_t   *q = &ctx->query;
+    ngx_http_a2a_request_t *req = ctx->data;
+
+    done = req->operation != NGX_HTTP_A2A_GET
+           && req->operation != NGX_HTTP_A2A_LIST
+           && req->operation != NGX_HTTP_A2A_HOOK_LIST;
+
+    if ((done && size <= NGX_HTTP_A2A_SMALL_REPLY)
+        || ngx_http_a2a_client_room(ctx, size, done ? NULL : &q->error)
+               == NGX_OK)
+    {
+        ngx_http_a2a_reply_json(ctx, status, b);
+        return;
+    }
+
+    ngx_http_a2a_buf_reset(b);
+
+    if (done) {
+        req->blocking = 0;
+
+        ngx_http_a2a_query_end(q);
+        ngx_http_a2a_client_read_end(ctx);
+
+        if (ngx_http_a2a_client_read(ctx, size,
+                                     ngx_http_a2a_endpoint_read_again)
+            == NGX_OK)
+        {
+            return;
+        }
+    }
+
+    ngx_http_a2a_endpoint_error(ctx, req, &q->error);
 }
 
 
@@ -301,7 +388,9 @@ static ngx_int_t
 ngx_http_a2a_endpoint_task(ngx_http_a2a_buf_t *b, ngx_http_a2a_request_t *req,
                            ngx_http_a2a_query_t *q)
 {
+    ngx_int_t               rc;
     ngx_uint_t              waits;
+    ngx_pool_t             *pool;
     ngx_http_a2a_snapshot_t task;
 
     waits = req->operation == NGX_HTTP_A2A_SEND && req->blocking
@@ -319,15 +408,31 @@ ngx_http_a2a_endpoint_task(ngx_http_a2a_buf_t *b, ngx_http_a2a_request_t *req,
         return NGX_AGAIN;
     }
 
-    if (ngx_http_a2a_snapshot(q->pool, q->head, q->log, 0, &task) != NGX_OK) {
+    /* a large snapshot must not stay for as long as the client takes to read */
+
+    pool = (q->log->len > NGX_HTTP_A2A_SMALL_REPLY / 4)
+               ? ngx_create_pool(NGX_DEFAULT_POOL_SIZE, q->pool->log)
+               : q->pool;
+
+    if (pool == NULL) {
         return NGX_ERROR;
     }
 
-    if (waits && task.sequence == 1) {
-        return NGX_AGAIN;
+    if (ngx_http_a2a_snapshot(pool, q->head, q->log, 0, &task) != NGX_OK) {
+        rc = NGX_ERROR;
+
+    } else if (waits && task.sequence == 1) {
+        rc = NGX_AGAIN;
+
+    } else {
+        rc = ngx_http_a2a_wire_task(b, req, &task);
     }
 
-    return ngx_http_a2a_wire_task(b, req, &task);
+    if (pool != q->pool) {
+        ngx_destroy_pool(pool);
+    }
+
+    return rc;
 }
 
 
@@ -370,7 +475,7 @@ ngx_http_a2a_endpoint_answer(ngx_http_a2a_query_t *q)
         ngx_http_a2a_endpoint_error(ctx, req, &q->error);
 
     } else if (status != NGX_AGAIN) {
-        ngx_http_a2a_reply_json(ctx, status, &b);
+        ngx_http_a2a_endpoint_reply(ctx, status, &b);
     }
 }
 

@@ -184,6 +184,7 @@ static void
 ngx_http_a2a_body_handler(ngx_http_request_t *r)
 {
     ngx_int_t           rc;
+    ngx_temp_file_t    *file;
     ngx_http_a2a_ctx_t *ctx;
 
     ctx = ngx_http_get_module_ctx(r, ngx_http_a2a_module);
@@ -204,6 +205,17 @@ ngx_http_a2a_body_handler(ngx_http_request_t *r)
     if (rc != NGX_OK) {
         ngx_http_a2a_finalize(ctx, NGX_HTTP_INTERNAL_SERVER_ERROR);
         return;
+    }
+
+    /* a waiting client is to cost one descriptor; a mirror may need the file */
+
+    file = r->request_body ? r->request_body->temp_file : NULL;
+
+    if (file && file->file.fd != NGX_INVALID_FILE && !file->persistent
+        && r == r->main && !r->preserve_body)
+    {
+        ngx_pool_run_cleanup_file(r->pool, file->file.fd);
+        file->file.fd = NGX_INVALID_FILE;
     }
 
     r->read_event_handler = ngx_http_test_reading;

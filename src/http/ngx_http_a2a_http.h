@@ -16,7 +16,8 @@
 #include "task/ngx_http_a2a_task.h"
 
 
-typedef struct ngx_http_a2a_ctx_s ngx_http_a2a_ctx_t;
+typedef struct ngx_http_a2a_ctx_s    ngx_http_a2a_ctx_t;
+typedef struct ngx_http_a2a_client_s ngx_http_a2a_client_t;
 
 struct ngx_http_a2a_ctx_s {
     ngx_http_a2a_caller_t caller; /* first, where call/ finds it */
@@ -33,9 +34,8 @@ struct ngx_http_a2a_ctx_s {
 
     /* private to the content handler and the replies */
     void (*route)(ngx_http_a2a_ctx_t *ctx);
-    size_t   held;
-    unsigned holding:1;
-    unsigned in_content_handler:1;
+    ngx_http_a2a_client_t *client; /* NULL until it holds something */
+    unsigned               in_content_handler:1;
 };
 
 
@@ -71,12 +71,6 @@ void ngx_http_a2a_reply_error(ngx_http_a2a_ctx_t *ctx, ngx_uint_t status,
 
 /* 405 with Allow, or 204 to OPTIONS */
 void ngx_http_a2a_reply_allow(ngx_http_a2a_ctx_t *ctx, const char *allow);
-
-/*
- * Declares how much memory the request holds for a client that may be slow to
- * read.  NGX_BUSY if the worker holds too much of that already.
- */
-ngx_int_t ngx_http_a2a_reply_hold(ngx_http_a2a_ctx_t *ctx, size_t size);
 
 /* ends a reply that the route has written by itself */
 void ngx_http_a2a_finalize(ngx_http_a2a_ctx_t *ctx, ngx_int_t rc);

@@ -2,6 +2,7 @@
 /* Tasks in the management API: the two lists, get and cancel. */
 
 
+#include "http/ngx_http_a2a_client.h"
 #include "http/ngx_http_a2a_management.h"
 #include "wire/ngx_http_a2a_wire.h"
 
@@ -32,9 +33,6 @@ static void                   ngx_http_a2a_history_item(ngx_http_a2a_buf_t  *b,
 static void ngx_http_a2a_whole_task(ngx_http_a2a_buf_t *b, const char *key,
                                     ngx_http_a2a_query_t *q,
                                     ngx_http_a2a_head_t *head, ngx_str_t *log);
-static void ngx_http_a2a_task_start(ngx_http_a2a_ctx_t *ctx,
-                                    ngx_int_t (*start)(ngx_http_a2a_query_t *q,
-                                                       ngx_str_t *id));
 static void ngx_http_a2a_task_reply(ngx_http_a2a_query_t *q);
 
 
@@ -214,6 +212,34 @@ ngx_http_a2a_history_bound(ngx_http_request_t *r, const char *name,
 }
 
 
+/* a read is refused if there is no room for its reply */
+
+static void
+ngx_http_a2a_read_reply(ngx_http_a2a_ctx_t *ctx, ngx_http_a2a_buf_t *b)
+{
+    ngx_http_a2a_error_t err;
+
+    if ((ctx->request->method & NGX_HTTP_POST)
+        || ngx_http_a2a_client_room(ctx, b->size, &err) == NGX_OK)
+    {
+        ngx_http_a2a_reply_json(ctx, NGX_HTTP_OK, b);
+        return;
+    }
+
+    ngx_http_a2a_buf_reset(b);
+    ngx_http_a2a_management_error(ctx, &err, NULL);
+}
+
+
+static void
+ngx_http_a2a_page_read(ngx_http_a2a_ctx_t *ctx)
+{
+    if (ngx_http_a2a_task_list(&ctx->query, ctx->data) != NGX_OK) {
+        ngx_http_a2a_page_reply(&ctx->query);
+    }
+}
+
+
 static void
 ngx_http_a2a_page_start(ngx_http_a2a_ctx_t *ctx, ngx_http_a2a_filter_t *filter)
 {
@@ -224,7 +250,9 @@ ngx_http_a2a_page_start(ngx_http_a2a_ctx_t *ctx, ngx_http_a2a_filter_t *filter)
     q = &ctx->query;
     q->handler = ngx_http_a2a_page_reply;
 
-    if (!ctx->agent->enabled || ngx_http_a2a_task_list(q, filter) != NGX_OK) {
+    if (!ctx->agent->enabled
+        || ngx_http_a2a_client_read(ctx, 0, ngx_http_a2a_page_read) != NGX_OK)
+    {
         q->handler(q);
     }
 }
@@ -269,7 +297,7 @@ ngx_http_a2a_page_reply(ngx_http_a2a_query_t *q)
     ngx_http_a2a_json_int(&b, "offset", filter->offset);
     ngx_http_a2a_json_object_end(&b);
 
-    ngx_http_a2a_reply_json(ctx, NGX_HTTP_OK, &b);
+    ngx_http_a2a_read_reply(ctx, &b);
 }
 
 
@@ -309,24 +337,23 @@ ngx_http_a2a_whole_task(ngx_http_a2a_buf_t *b, const char *key,
 }
 
 
+static void
+ngx_http_a2a_task_start(ngx_http_a2a_ctx_t *ctx)
+{
+    ngx_int_t rc;
+
+    rc = (ctx->request->method & NGX_HTTP_POST)
+             ? ngx_http_a2a_task_cancel(&ctx->query, ctx->data)
+             : ngx_http_a2a_task_get(&ctx->query, ctx->data);
+
+    if (rc != NGX_OK) {
+        ngx_http_a2a_task_reply(&ctx->query);
+    }
+}
+
+
 void
 ngx_http_a2a_task_route(ngx_http_a2a_ctx_t *ctx)
-{
-    ngx_http_a2a_task_start(ctx, ngx_http_a2a_task_get);
-}
-
-
-void
-ngx_http_a2a_cancel_route(ngx_http_a2a_ctx_t *ctx)
-{
-    ngx_http_a2a_task_start(ctx, ngx_http_a2a_task_cancel);
-}
-
-
-static void
-ngx_http_a2a_task_start(ngx_http_a2a_ctx_t *ctx,
-                        ngx_int_t (*start)(ngx_http_a2a_query_t *q,
-                                           ngx_str_t            *id))
 {
     ngx_http_a2a_query_t *q;
 
@@ -336,11 +363,19 @@ ngx_http_a2a_task_start(ngx_http_a2a_ctx_t *ctx,
     if (!ctx->agent->enabled) {
         q->error.kind = NGX_HTTP_A2A_ERR_NOT_FOUND;
 
-    } else if (start(q, ctx->data) == NGX_OK) {
+    } else if (ngx_http_a2a_client_read(ctx, 0, ngx_http_a2a_task_start)
+               == NGX_OK) {
         return;
     }
 
     q->handler(q);
+}
+
+
+void
+ngx_http_a2a_cancel_route(ngx_http_a2a_ctx_t *ctx)
+{
+    ngx_http_a2a_task_route(ctx);
 }
 
 
@@ -375,7 +410,7 @@ ngx_http_a2a_task_reply(ngx_http_a2a_query_t *q)
     }
 
     ngx_http_a2a_json_object_end(&b);
-    ngx_http_a2a_reply_json(ctx, NGX_HTTP_OK, &b);
+    ngx_http_a2a_read_reply(ctx, &b);
 
     return;
 

@@ -2,19 +2,13 @@
 /* Replies that are sent whole. */
 
 #include "base/ngx_http_a2a_json.h"
-#include "http/ngx_http_a2a_http.h"
+#include "call/ngx_http_a2a_connections.h"
+#include "http/ngx_http_a2a_client.h"
 
 
 /* an escape can be six times its byte; a page may hold two large tasks */
 #define NGX_HTTP_A2A_REPLY_FACTOR 16
 #define NGX_HTTP_A2A_REPLY_MIN    (64 * 1024 * 1024)
-
-/* what a worker holds for slow clients, not counting the small change */
-#define NGX_HTTP_A2A_HOLD_MAX  (128 * 1024 * 1024)
-#define NGX_HTTP_A2A_HOLD_FREE (64 * 1024)
-
-
-static size_t ngx_http_a2a_held;
 
 
 ngx_int_t
@@ -51,48 +45,6 @@ ngx_http_a2a_reply_buf(ngx_http_a2a_ctx_t *ctx, ngx_http_a2a_buf_t *b)
 }
 
 
-static void
-ngx_http_a2a_reply_release(void *data)
-{
-    (void) ngx_http_a2a_reply_hold(data, 0);
-}
-
-
-ngx_int_t
-ngx_http_a2a_reply_hold(ngx_http_a2a_ctx_t *ctx, size_t size)
-{
-    ngx_pool_cleanup_t *cln;
-
-    ngx_http_a2a_held -= ctx->held;
-    ctx->held = 0;
-
-    if (size <= NGX_HTTP_A2A_HOLD_FREE) {
-        return NGX_OK;
-    }
-
-    if (ngx_http_a2a_held >= NGX_HTTP_A2A_HOLD_MAX) {
-        return NGX_BUSY;
-    }
-
-    if (!ctx->holding) {
-        cln = ngx_pool_cleanup_add(ctx->request->pool, 0);
-        if (cln == NULL) {
-            return NGX_BUSY;
-        }
-
-        cln->handler = ngx_http_a2a_reply_release;
-        cln->data = ctx;
-
-        ctx->holding = 1;
-    }
-
-    ctx->held = size;
-    ngx_http_a2a_held += size;
-
-    return NGX_OK;
-}
-
-
 void
 ngx_http_a2a_finalize(ngx_http_a2a_ctx_t *ctx, ngx_int_t rc)
 {
@@ -102,6 +54,7 @@ ngx_http_a2a_finalize(ngx_http_a2a_ctx_t *ctx, ngx_int_t rc)
     /* the request may live on, writing to a slow client */
 
     ngx_http_a2a_query_end(&ctx->query);
+    ngx_http_a2a_client_read_end(ctx);
 
     ngx_http_finalize_request(ctx->request, rc);
 
@@ -133,6 +86,10 @@ ngx_http_a2a_reply_send(ngx_http_request_t *r, ngx_uint_t status,
                || status == NGX_HTTP_SERVICE_UNAVAILABLE)
     {
         rc = ngx_http_a2a_reply_header(r, "Retry-After", &second);
+
+        if (ngx_http_a2a_connections_scarce()) {
+            r->keepalive = 0;
+        }
     }
 
     b = ngx_calloc_buf(r->pool);
@@ -178,9 +135,11 @@ ngx_http_a2a_reply_send(ngx_http_request_t *r, ngx_uint_t status,
 }
 
 
-void
-ngx_http_a2a_reply(ngx_http_a2a_ctx_t *ctx, ngx_uint_t status, const char *type,
-                   ngx_str_t *body)
+/* "size" is the memory that the body takes */
+
+static void
+ngx_http_a2a_reply_held(ngx_http_a2a_ctx_t *ctx, ngx_uint_t status,
+                        const char *type, ngx_str_t *body, size_t size)
 {
     ngx_int_t           rc = NGX_OK;
     ngx_http_request_t *r = ctx->request;
@@ -198,7 +157,21 @@ ngx_http_a2a_reply(ngx_http_a2a_ctx_t *ctx, ngx_uint_t status, const char *type,
         rc = ngx_http_a2a_reply_send(r, status, type, body);
     }
 
+    if (rc != NGX_ERROR && ngx_http_a2a_is_unread(r)
+        && ngx_http_a2a_client_unread(ctx, size) != NGX_OK)
+    {
+        rc = NGX_ERROR;
+    }
+
     ngx_http_a2a_finalize(ctx, rc);
+}
+
+
+void
+ngx_http_a2a_reply(ngx_http_a2a_ctx_t *ctx, ngx_uint_t status, const char *type,
+                   ngx_str_t *body)
+{
+    ngx_http_a2a_reply_held(ctx, status, type, body, body ? body->len : 0);
 }
 
 
@@ -206,9 +179,6 @@ void
 ngx_http_a2a_reply_json(ngx_http_a2a_ctx_t *ctx, ngx_uint_t status,
                         ngx_http_a2a_buf_t *b)
 {
-    static ngx_str_t busy = ngx_string(
-        "{\"error\":\"Too many large replies are waiting to be read\"}");
-
     if (b->failed) {
         ngx_log_error(
             NGX_LOG_ERR, ctx->request->connection->log, 0, "a2a reply %s",
@@ -219,15 +189,7 @@ ngx_http_a2a_reply_json(ngx_http_a2a_ctx_t *ctx, ngx_uint_t status,
         return;
     }
 
-    /* the log that it was made from stays in the pool as long as it does */
-
-    if (ngx_http_a2a_reply_hold(ctx, 2 * b->size) != NGX_OK) {
-        ngx_http_a2a_reply(ctx, NGX_HTTP_SERVICE_UNAVAILABLE,
-                           "application/json", &busy);
-        return;
-    }
-
-    ngx_http_a2a_reply(ctx, status, "application/json", &b->str);
+    ngx_http_a2a_reply_held(ctx, status, "application/json", &b->str, b->size);
 }
 
 

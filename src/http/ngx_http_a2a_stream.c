@@ -1,12 +1,13 @@
 
 /*
  * A stream is a cursor into its task's log and one buffer.  Nothing more is
- * rendered until the client has taken that buffer, so a slow client costs no
- * memory and holds up nobody; send_timeout drops it.
+ * rendered until the client has taken that buffer, so a slow client costs
+ * little memory and holds up nobody; send_timeout drops it.
  */
 
 #include "base/ngx_http_a2a_host.h"
 #include "base/ngx_http_a2a_json.h"
+#include "http/ngx_http_a2a_client.h"
 #include "http/ngx_http_a2a_stream.h"
 
 
@@ -236,10 +237,9 @@ ngx_http_a2a_stream_open(ngx_http_a2a_stream_t *s)
 
     /* asking first spares a flood of subscribers the work of a snapshot each */
 
-    if (!q->turn && ngx_http_a2a_reply_hold(s->ctx, q->log->len) != NGX_OK) {
-        (void) ngx_http_a2a_error(
-            &q->error, NGX_HTTP_A2A_ERR_UNAVAILABLE,
-            "Too many large replies are waiting to be read");
+    if (!q->turn
+        && ngx_http_a2a_client_room(s->ctx, q->log->len, &q->error) != NGX_OK)
+    {
         return NGX_DECLINED;
     }
 
@@ -304,10 +304,6 @@ ngx_http_a2a_stream_sum_up(ngx_http_a2a_stream_t *s, ngx_pool_t *pool,
     ngx_http_a2a_query_t   *q = &s->ctx->query;
     ngx_http_a2a_snapshot_t task;
 
-    if (!ngx_http_a2a_wire_needs_task(s->req, ev)) {
-        return NGX_OK;
-    }
-
     if (ngx_http_a2a_snapshot(pool, q->head, q->log, s->sequence + 1, &task)
         != NGX_OK)
     {
@@ -325,7 +321,9 @@ ngx_http_a2a_stream_sum_up(ngx_http_a2a_stream_t *s, ngx_pool_t *pool,
 static void
 ngx_http_a2a_stream_render(ngx_http_a2a_stream_t *s)
 {
+    size_t                end, size;
     ngx_str_t             rest;
+    ngx_uint_t            last, whole;
     ngx_pool_t           *pool;
     ngx_http_a2a_event_t  ev;
     ngx_http_a2a_query_t *q = &s->ctx->query;
@@ -348,14 +346,27 @@ ngx_http_a2a_stream_render(ngx_http_a2a_stream_t *s)
             break;
         }
 
-        s->offset = q->log->len - rest.len;
+        end = q->log->len - rest.len;
 
-        s->ending = ev.type == NGX_HTTP_A2A_EVENT_STATUS
-                    && (ngx_http_a2a_is_terminal(ev.state)
-                        || (ngx_http_a2a_is_interrupted(ev.state)
-                            && s->offset >= s->replayed));
+        last = ev.type == NGX_HTTP_A2A_EVENT_STATUS
+               && (ngx_http_a2a_is_terminal(ev.state)
+                   || (ngx_http_a2a_is_interrupted(ev.state)
+                       && end >= s->replayed));
 
-        if (s->ending && ngx_http_a2a_stream_sum_up(s, pool, &ev) != NGX_OK) {
+        whole = last && ngx_http_a2a_wire_needs_task(s->req, &ev);
+        size = whole ? end : end - s->offset;
+
+        if (size > NGX_HTTP_A2A_SMALL_REPLY
+            && ngx_http_a2a_client_room(s->ctx, size, NULL) != NGX_OK)
+        {
+            ngx_add_timer(&s->timer, NGX_HTTP_A2A_ROOM_POLL);
+            break;
+        }
+
+        s->offset = end;
+        s->ending = last;
+
+        if (whole && ngx_http_a2a_stream_sum_up(s, pool, &ev) != NGX_OK) {
             break;
         }
 
@@ -418,8 +429,7 @@ ngx_http_a2a_stream_pump(ngx_http_a2a_stream_t *s)
 
         ngx_http_a2a_json_escape_breaks(&s->out);
 
-        if (s->out.failed
-            || ngx_http_a2a_reply_hold(s->ctx, s->out.size) != NGX_OK) {
+        if (s->out.failed) {
             ngx_log_error(NGX_LOG_ERR, r->connection->log, 0,
                           "a2a has no room for the frames of a stream");
             ngx_http_a2a_stream_drop(s, NGX_ERROR);
@@ -442,10 +452,28 @@ ngx_http_a2a_stream_pump(ngx_http_a2a_stream_t *s)
 
         rc = ngx_http_output_filter(r, &out);
 
+        if (rc != NGX_ERROR && s->ending && ngx_http_a2a_is_unread(r)
+            && ngx_http_a2a_client_unread(s->ctx, s->out.size) != NGX_OK)
+        {
+            rc = NGX_ERROR;
+        }
+
         if (rc == NGX_ERROR || s->ending) {
             ngx_http_a2a_stream_end(s, rc);
             return;
         }
+    }
+
+    if (b->pos == b->last) {
+        ngx_http_a2a_client_caught_up(s->ctx);
+
+    } else if (ngx_http_a2a_client_unread(
+                   s->ctx,
+                   s->out.size + ngx_http_a2a_query_kept(&s->ctx->query))
+               != NGX_OK)
+    {
+        ngx_http_a2a_stream_end(s, NGX_ERROR);
+        return;
     }
 
     wev = r->connection->write;

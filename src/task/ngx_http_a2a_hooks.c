@@ -35,6 +35,8 @@ ngx_http_a2a_hook_prepare(ngx_http_a2a_query_t *q, ngx_http_a2a_hook_t *hook,
         return ngx_http_a2a_no_memory(&q->error);
     }
 
+    hook->share = q->caller->share;
+
     ngx_http_a2a_buf_init(&b, q->pool, 256, NGX_HTTP_A2A_HOOK_MAX_SIZE);
     ngx_http_a2a_hook_encode(&b, hook);
 

@@ -1,10 +1,11 @@
 
 /* The queries that follow a live task: joining it, being told, and leaving. */
 
+#include "call/ngx_http_a2a_connections.h"
 #include "task/ngx_http_a2a_live.h"
 
 
-/* of one task, in one worker */
+/* of one caller and one task, in one worker */
 #define NGX_HTTP_A2A_MAX_QUERIES 256
 
 
@@ -52,6 +53,15 @@ ngx_http_a2a_query_end(void *query)
 }
 
 
+size_t
+ngx_http_a2a_query_kept(ngx_http_a2a_query_t *q)
+{
+    ngx_http_a2a_live_t *live = q->live;
+
+    return (live && !live->writer) ? live->events.size / live->nqueries : 0;
+}
+
+
 void
 ngx_http_a2a_query_refuse(ngx_http_a2a_query_t *q)
 {
@@ -72,6 +82,14 @@ ngx_http_a2a_live_show(ngx_http_a2a_live_t *live, ngx_http_a2a_query_t *q)
 
     if (!ngx_http_a2a_may_read(q->caller, &live->head.owner)) {
         return ngx_http_a2a_not_found(&q->error, &live->head.id);
+    }
+
+    if (ngx_exiting && q->caller->key
+        && ngx_http_a2a_host_is_revoked(q->agent->space, q->caller->key))
+    {
+        return ngx_http_a2a_error(&q->error, NGX_HTTP_A2A_ERR_UNAUTHORIZED,
+                                  "Unauthorized: the API key is no longer "
+                                  "valid");
     }
 
     q->head = &live->head;
@@ -198,6 +216,33 @@ ngx_http_a2a_follow_deny(ngx_http_a2a_query_t *q)
 }
 
 
+static ngx_uint_t
+ngx_http_a2a_queue_count(ngx_queue_t *queue, uint64_t share)
+{
+    ngx_uint_t            n = 0;
+    ngx_queue_t          *link;
+    ngx_http_a2a_query_t *q;
+
+    for (link = ngx_queue_head(queue); link != queue; link = link->next) {
+        q = ngx_queue_data(link, ngx_http_a2a_query_t, queue);
+        n += (q->caller->share == share);
+    }
+
+    return n;
+}
+
+
+static ngx_uint_t
+ngx_http_a2a_live_is_crowded(ngx_http_a2a_live_t *live, uint64_t share)
+{
+    return live->nqueries >= NGX_HTTP_A2A_MAX_QUERIES
+           && ngx_http_a2a_queue_count(&live->joining, share)
+                      + ngx_http_a2a_queue_count(&live->reading, share)
+                      + ngx_http_a2a_queue_count(&live->listeners, share)
+                  >= NGX_HTTP_A2A_MAX_QUERIES;
+}
+
+
 ngx_int_t
 ngx_http_a2a_task_follow(ngx_http_a2a_query_t *q, ngx_str_t *id)
 {
@@ -205,6 +250,14 @@ ngx_http_a2a_task_follow(ngx_http_a2a_query_t *q, ngx_str_t *id)
 
     if (!ngx_http_a2a_is_uuid(id)) {
         return ngx_http_a2a_not_found(&q->error, id);
+    }
+
+    if (q->claim && q->claim->held[NGX_HTTP_A2A_CLIENTS]
+        && ngx_http_a2a_connections_admit(ngx_http_a2a_connections_of(q->claim),
+                                          &q->error)
+               != NGX_OK)
+    {
+        return NGX_ERROR;
     }
 
     live = ngx_http_a2a_live_find(q->agent->space, id);
@@ -225,10 +278,11 @@ ngx_http_a2a_task_follow(ngx_http_a2a_query_t *q, ngx_str_t *id)
                                        ngx_http_a2a_follow_deny);
     }
 
-    if (live->nqueries >= NGX_HTTP_A2A_MAX_QUERIES && q->live != live) {
+    if (q->live != live && ngx_http_a2a_live_is_crowded(live, q->caller->share))
+    {
         return ngx_http_a2a_error(
             &q->error, NGX_HTTP_A2A_ERR_BUSY,
-            "Too many subscribers: one worker serves %d of a task",
+            "Too many subscribers: a caller may have %d of a task",
             NGX_HTTP_A2A_MAX_QUERIES);
     }
 

@@ -43,6 +43,7 @@ typedef struct {
 
     ngx_http_a2a_tally_t *running;
     ngx_http_a2a_tally_t *callers;
+    ngx_http_a2a_tally_t *bearers;
 
     ngx_msec_t started;
     ngx_str_t  answer_id;  /* of the text artifact */

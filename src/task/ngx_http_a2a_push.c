@@ -7,6 +7,7 @@
  */
 
 
+#include "call/ngx_http_a2a_connections.h"
 #include "task/ngx_http_a2a_push_hook.h"
 #include "task/ngx_http_a2a_task.h"
 #include "wire/ngx_http_a2a_wire.h"
@@ -15,7 +16,10 @@
 #define NGX_HTTP_A2A_PUSH_AT_ONCE  64
 #define NGX_HTTP_A2A_PUSH_ATTEMPTS 8
 #define NGX_HTTP_A2A_PUSH_TIMEOUT  10000
-#define NGX_HTTP_A2A_PUSH_DEFER    500
+
+/* the least and the most that a webhook waits when its caller has no room */
+#define NGX_HTTP_A2A_PUSH_DEFER     100
+#define NGX_HTTP_A2A_PUSH_DEFER_MAX 30000
 
 /* a post begins only this early in a claim, which leaves time for the ack */
 #define NGX_HTTP_A2A_PUSH_WINDOW                                               \
@@ -49,7 +53,6 @@ typedef struct {
 static void ngx_http_a2a_push_next(ngx_http_a2a_delivery_t *d);
 
 
-static ngx_uint_t  ngx_http_a2a_ndeliveries;
 static ngx_queue_t ngx_http_a2a_deliveries = { &ngx_http_a2a_deliveries,
                                                &ngx_http_a2a_deliveries };
 
@@ -57,7 +60,8 @@ static ngx_queue_t ngx_http_a2a_deliveries = { &ngx_http_a2a_deliveries,
 ngx_uint_t
 ngx_http_a2a_push_room(void)
 {
-    return NGX_HTTP_A2A_PUSH_AT_ONCE - ngx_http_a2a_ndeliveries;
+    return NGX_HTTP_A2A_PUSH_AT_ONCE
+           - ngx_http_a2a_held[NGX_HTTP_A2A_DELIVERIES];
 }
 
 
@@ -65,8 +69,6 @@ static void
 ngx_http_a2a_push_drop(ngx_http_a2a_delivery_t *d)
 {
     ngx_queue_remove(&d->queue);
-    ngx_http_a2a_ndeliveries -= d->admitted;
-
     ngx_destroy_pool(d->pool);
 }
 
@@ -387,10 +389,78 @@ ngx_http_a2a_push_claim(ngx_http_a2a_agent_t *agent, ngx_pool_t *pool,
 
     ngx_queue_insert_tail(&ngx_http_a2a_deliveries, &d->queue);
 
-    d->admitted = (ngx_http_a2a_push_room() != 0);
-    ngx_http_a2a_ndeliveries += d->admitted;
-
     return d;
+}
+
+
+static ngx_int_t
+ngx_http_a2a_push_admit(ngx_http_a2a_delivery_t *d, ngx_http_a2a_due_t *due)
+{
+    uint64_t              owner, id;
+    ngx_http_a2a_own_t    own;
+    ngx_http_a2a_claim_t *claim;
+
+    owner = ngx_http_a2a_share_id(&d->agent->space->name, &due->head.owner);
+    id = d->hook.share ? d->hook.share : owner;
+
+    claim = ngx_http_a2a_claim_create(
+        d->pool, id, (id != owner && due->head.owner.len) ? owner : 0);
+    if (claim == NULL) {
+        return NGX_ERROR;
+    }
+
+    own = ngx_http_a2a_claim_others(claim, NGX_HTTP_A2A_DELIVERIES);
+
+    if (!ngx_http_a2a_share_fits(NGX_HTTP_A2A_PUSH_AT_ONCE,
+                                 ngx_http_a2a_held[NGX_HTTP_A2A_DELIVERIES],
+                                 own, 1))
+    {
+        return NGX_DECLINED;
+    }
+
+    ngx_http_a2a_claim_set(claim, NGX_HTTP_A2A_CALLS, 1);
+
+    /* a caller whose tasks take all its connections still hears of them */
+
+    if (ngx_http_a2a_connections_admit(
+            own.caller ? ngx_http_a2a_connections_of(claim) : own, NULL)
+        != NGX_OK)
+    {
+        ngx_http_a2a_claim_set(claim, NGX_HTTP_A2A_CALLS, 0);
+        return NGX_DECLINED;
+    }
+
+    ngx_http_a2a_claim_set(claim, NGX_HTTP_A2A_DELIVERIES, 1);
+
+    d->admitted = 1;
+
+    return NGX_OK;
+}
+
+
+/*
+ * Those put off come due a millisecond apart, so that a long backlog neither
+ * keeps the store busy nor stands before another caller's webhook.
+ */
+
+static void
+ngx_http_a2a_push_defer(ngx_http_a2a_delivery_t *d)
+{
+    ngx_msec_t delay;
+
+    static ngx_msec_t last;
+
+    delay = last + 1 - ngx_current_msec;
+
+    if (delay < NGX_HTTP_A2A_PUSH_DEFER
+        || delay > NGX_HTTP_A2A_PUSH_DEFER_MAX + 1) {
+        delay = NGX_HTTP_A2A_PUSH_DEFER;
+    }
+
+    delay = ngx_min(delay, NGX_HTTP_A2A_PUSH_DEFER_MAX);
+    last = ngx_current_msec + delay;
+
+    ngx_http_a2a_push_ack(d, delay);
 }
 
 
@@ -424,14 +494,6 @@ ngx_http_a2a_push_deliver(ngx_http_a2a_space_t *space, ngx_http_a2a_due_t *due)
         return;
     }
 
-    /* a poll claims a few items even without room, as deadlines are among them
-     */
-
-    if (!d->admitted) {
-        ngx_http_a2a_push_ack(d, NGX_HTTP_A2A_PUSH_DEFER);
-        return;
-    }
-
     stored = d->progress.value;
 
     /* a later release wrote it, and one of its workers can take the claim */
@@ -442,6 +504,11 @@ ngx_http_a2a_push_deliver(ngx_http_a2a_space_t *space, ngx_http_a2a_due_t *due)
                       &d->vars.task_id);
 
         ngx_http_a2a_push_drop(d);
+        return;
+    }
+
+    if (ngx_http_a2a_push_admit(d, due) != NGX_OK) {
+        ngx_http_a2a_push_defer(d);
         return;
     }
 

@@ -1,6 +1,7 @@
 
 /* The run that a skill is handed: its output becomes pending events. */
 
+#include "call/ngx_http_a2a_connections.h"
 #include "task/ngx_http_a2a_live.h"
 
 
@@ -97,42 +98,99 @@ no_memory:
 /* counting first and looking second keeps racing workers under the limit */
 
 static ngx_int_t
-ngx_http_a2a_turn_admit(ngx_http_a2a_turn_t *turn, ngx_http_a2a_query_t *q)
+ngx_http_a2a_turn_count(ngx_http_a2a_turn_t *turn, ngx_http_a2a_query_t *q)
 {
-    uint64_t              key;
-    ngx_http_a2a_agent_t *agent = q->agent;
+    uint64_t               all, shares, owners;
+    ngx_uint_t             running;
+    ngx_http_a2a_own_t     own;
+    ngx_http_a2a_agent_t  *agent = q->agent;
+    ngx_http_a2a_caller_t *caller = q->caller;
 
-    if (ngx_http_a2a_closing) {
-        return ngx_http_a2a_error(&q->error, NGX_HTTP_A2A_ERR_UNAVAILABLE,
-                                  "The server is shutting down");
+    all = ngx_http_a2a_running_key(agent->space);
+    shares = all ^ caller->share;
+    owners = caller->bearer_share ? all ^ caller->bearer_share : shares;
+
+    turn->callers = ngx_http_a2a_tally_add(shares);
+
+    if (caller->bearer_share) {
+        turn->bearers = ngx_http_a2a_tally_add(owners);
     }
 
-    if (agent->max_tasks_per_caller) {
-        key = ngx_http_a2a_tally_key("caller", &agent->space->name,
-                                     &q->caller->owner);
-
-        turn->callers = ngx_http_a2a_tally_add(key);
-
-        if (ngx_http_a2a_tally_sum(key) > agent->max_tasks_per_caller) {
-            return ngx_http_a2a_error(
-                &q->error, NGX_HTTP_A2A_ERR_BUSY,
-                "Too many running tasks: a caller may have %ui (a2a_max_tasks)",
-                agent->max_tasks_per_caller);
-        }
+    if (agent->max_tasks_per_caller
+        && ngx_http_a2a_tally_sum(owners) > agent->max_tasks_per_caller)
+    {
+        return ngx_http_a2a_error(
+            &q->error, NGX_HTTP_A2A_ERR_BUSY,
+            "Too many running tasks: a caller may have %ui (a2a_max_tasks)",
+            agent->max_tasks_per_caller);
     }
 
-    key = ngx_http_a2a_running_key(agent->space);
+    turn->running = ngx_http_a2a_tally_add(all);
 
-    turn->running = ngx_http_a2a_tally_add(key);
+    running = ngx_http_a2a_tally_sum(all);
 
-    if (ngx_http_a2a_tally_sum(key) > agent->max_tasks) {
+    if (running > agent->max_tasks) {
         return ngx_http_a2a_error(
             &q->error, NGX_HTTP_A2A_ERR_UNAVAILABLE,
             "Too many running tasks: this server runs %ui (a2a_max_tasks)",
             agent->max_tasks);
     }
 
-    return NGX_OK;
+    /* the caller's own need no counting while even all of them would fit */
+
+    own.caller = running;
+    own.bearer = running;
+
+    if (ngx_http_a2a_share_fits(agent->max_tasks, running, own, 0)) {
+        return NGX_OK;
+    }
+
+    /* a tally is missing if its table was full */
+
+    own.caller = ngx_http_a2a_tally_sum(shares) - (turn->callers != NULL);
+    own.bearer = turn->bearers ? ngx_http_a2a_tally_sum(owners) - 1 : 0;
+
+    if (ngx_http_a2a_share_fits(agent->max_tasks,
+                                running - (turn->running != NULL), own, 1))
+    {
+        return NGX_OK;
+    }
+
+    return ngx_http_a2a_error(&q->error, NGX_HTTP_A2A_ERR_UNAVAILABLE,
+                              "Too many running tasks: this caller has %ui of "
+                              "this server's %ui (a2a_max_tasks)",
+                              own.caller, agent->max_tasks);
+}
+
+
+static ngx_int_t
+ngx_http_a2a_turn_admit(ngx_http_a2a_turn_t *turn, ngx_http_a2a_query_t *q)
+{
+    ngx_http_a2a_own_t    own;
+    ngx_http_a2a_claim_t *claim;
+
+    if (ngx_http_a2a_closing) {
+        return ngx_http_a2a_error(&q->error, NGX_HTTP_A2A_ERR_UNAVAILABLE,
+                                  "The server is shutting down");
+    }
+
+    if (ngx_http_a2a_turn_count(turn, q) != NGX_OK) {
+        return NGX_ERROR;
+    }
+
+    claim = ngx_http_a2a_claim_create(turn->run.pool, q->caller->share,
+                                      q->caller->bearer_share);
+    if (claim == NULL) {
+        return ngx_http_a2a_no_memory(&q->error);
+    }
+
+    own = ngx_http_a2a_connections_of(q->claim ? q->claim : claim);
+
+    /* a run makes one call at a time, so this one covers its fallbacks too */
+
+    ngx_http_a2a_claim_set(claim, NGX_HTTP_A2A_CALLS, 1);
+
+    return ngx_http_a2a_connections_admit(own, &q->error);
 }
 
 
@@ -143,6 +201,7 @@ ngx_http_a2a_turn_cleanup(void *data)
 
     ngx_http_a2a_tally_drop(turn->running);
     ngx_http_a2a_tally_drop(turn->callers);
+    ngx_http_a2a_tally_drop(turn->bearers);
 
     json_decref(turn->run.input.metadata);
     json_decref(turn->run.input.message_metadata);

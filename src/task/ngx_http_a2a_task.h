@@ -14,6 +14,7 @@
 #define _NGX_HTTP_A2A_TASK_H_INCLUDED_
 
 
+#include "base/ngx_http_a2a_share.h"
 #include "skill/ngx_http_a2a_skill.h"
 #include "store/ngx_http_a2a_store.h"
 
@@ -32,6 +33,10 @@ struct ngx_http_a2a_query_s {
 
     /* filled in as things become known, from the query's pool; may be NULL */
     ngx_http_a2a_vars_t *vars;
+
+    /* of the client; with its connection in it, that is admitted; may be NULL
+     */
+    ngx_http_a2a_claim_t *claim;
 
     /* the outcome: an error of any kind but NONE, or the members below */
     ngx_http_a2a_error_t error;
@@ -78,8 +83,8 @@ ngx_int_t ngx_http_a2a_task_hooks(ngx_http_a2a_query_t *q, ngx_str_t *id,
 
 /*
  * These call the handler once the task is stored or found, and again whenever
- * its log has grown, until an error or the end of the pool.  "head" and "log"
- * stay current, but the log's bytes move between events.
+ * its log may have grown, until an error or the end of the pool.  "head" and
+ * "log" stay current, but the log's bytes move between events.
  */
 
 ngx_int_t ngx_http_a2a_task_send(ngx_http_a2a_query_t *q,
@@ -89,6 +94,9 @@ ngx_int_t ngx_http_a2a_task_follow(ngx_http_a2a_query_t *q, ngx_str_t *id);
 
 /* stops those calls sooner; "head" and "log" last until the handler returns */
 void ngx_http_a2a_query_end(void *query);
+
+/* the query's part of a log that is in memory only for those who follow it */
+size_t ngx_http_a2a_query_kept(ngx_http_a2a_query_t *q);
 
 
 /* fills "err" for a result that the caller has no better words for */

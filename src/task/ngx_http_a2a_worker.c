@@ -1,12 +1,14 @@
 
 /* A worker's start and its end: what is running gets to finish, or fails. */
 
+#include "call/ngx_http_a2a_connections.h"
 #include "conductor/ngx_http_a2a_conductor.h"
 #include "task/ngx_http_a2a_live.h"
 #include "task/ngx_http_a2a_push.h"
 
 
-#define NGX_HTTP_A2A_SWEEP_INTERVAL 3000
+#define NGX_HTTP_A2A_SWEEP_INTERVAL  3000
+#define NGX_HTTP_A2A_REVOKE_INTERVAL 250
 
 /* tasks fail this long before nginx cuts their clients off, so those hear */
 #define NGX_HTTP_A2A_NOTICE 300
@@ -15,6 +17,7 @@
 static void ngx_http_a2a_worker_leaving(ngx_event_t *ev);
 static void ngx_http_a2a_worker_deadline(ngx_event_t *ev);
 static void ngx_http_a2a_worker_sweep(ngx_event_t *ev);
+static void ngx_http_a2a_worker_revoke(ngx_event_t *ev);
 
 
 ngx_uint_t ngx_http_a2a_closing;
@@ -22,6 +25,7 @@ ngx_uint_t ngx_http_a2a_closing;
 static ngx_connection_t *ngx_http_a2a_sentry;
 static ngx_event_t       ngx_http_a2a_deadline;
 static ngx_event_t       ngx_http_a2a_sweeper;
+static ngx_event_t       ngx_http_a2a_revoker;
 
 
 ngx_int_t
@@ -62,7 +66,10 @@ ngx_http_a2a_task_init_worker(ngx_cycle_t              *cycle,
 
     ngx_add_timer(&ngx_http_a2a_sweeper, NGX_HTTP_A2A_SWEEP_INTERVAL);
 
-    if (ngx_http_a2a_live_init(cycle, amcf) != NGX_OK
+    /* a new socket has the lowest free number, so all below it are open */
+
+    if (ngx_http_a2a_connections_init(cycle, s) != NGX_OK
+        || ngx_http_a2a_live_init(cycle, amcf) != NGX_OK
         || amcf->store->init_worker(cycle, amcf) != NGX_OK
         || ngx_http_a2a_due_init(cycle, amcf) != NGX_OK)
     {
@@ -83,6 +90,45 @@ ngx_http_a2a_worker_sweep(ngx_event_t *ev)
 
 
 static void
+ngx_http_a2a_worker_each(ngx_http_a2a_main_conf_t *amcf,
+                         void (*visit)(ngx_http_a2a_live_t *live))
+{
+    ngx_uint_t             i;
+    ngx_http_a2a_space_t **spaces = amcf->spaces.elts;
+
+    for (i = 0; i < amcf->spaces.nelts; i++) {
+        ngx_http_a2a_live_each(spaces[i], visit);
+    }
+}
+
+
+/* a listener's key is checked whenever it is told of its task */
+
+static void
+ngx_http_a2a_worker_recheck(ngx_http_a2a_live_t *live)
+{
+    ngx_http_a2a_live_tell(live, &live->listeners, NULL);
+}
+
+
+/* later reloads can take keys away too, and nothing announces those */
+
+static void
+ngx_http_a2a_worker_revoke(ngx_event_t *ev)
+{
+    static ngx_uint_t seen;
+
+    if (seen != ngx_http_a2a_host_revocations()) {
+        seen = ngx_http_a2a_host_revocations();
+
+        ngx_http_a2a_worker_each(ev->data, ngx_http_a2a_worker_recheck);
+    }
+
+    ngx_add_timer(ev, NGX_HTTP_A2A_REVOKE_INTERVAL);
+}
+
+
+static void
 ngx_http_a2a_worker_leaving(ngx_event_t *ev)
 {
     ngx_msec_t                timeout;
@@ -93,6 +139,13 @@ ngx_http_a2a_worker_leaving(ngx_event_t *ev)
     ngx_http_a2a_sentry = NULL;
 
     ngx_http_a2a_conductor_resign(amcf);
+
+    ngx_http_a2a_revoker.handler = ngx_http_a2a_worker_revoke;
+    ngx_http_a2a_revoker.data = amcf;
+    ngx_http_a2a_revoker.log = ngx_cycle->log;
+    ngx_http_a2a_revoker.cancelable = 1;
+
+    ngx_add_timer(&ngx_http_a2a_revoker, 0);
 
     ccf =
         (ngx_core_conf_t *) ngx_get_conf(ngx_cycle->conf_ctx, ngx_core_module);
@@ -121,14 +174,9 @@ static void
 ngx_http_a2a_worker_close(ngx_http_a2a_main_conf_t *amcf,
                           void (*visit)(ngx_http_a2a_live_t *live))
 {
-    ngx_uint_t             i;
-    ngx_http_a2a_space_t **spaces = amcf->spaces.elts;
-
     ngx_http_a2a_closing = 1;
 
-    for (i = 0; i < amcf->spaces.nelts; i++) {
-        ngx_http_a2a_live_each(spaces[i], visit);
-    }
+    ngx_http_a2a_worker_each(amcf, visit);
 }
 
 

@@ -5,15 +5,13 @@ import re
 import socket
 import struct
 from itertools import repeat
-from pathlib import Path
 
 import pytest
 
+from crowd import MB, memory
 from dialects import streamed_text
 from harness import SANITIZED, Gate, Reply, chat, chat_chunk, free_port, sse, wait_for
 from harness.skills import V1, chunk_item
-
-MB = 1024 * 1024
 
 
 def message(text="hi", **extra):
@@ -27,12 +25,6 @@ def start(ng, **options):
 
 def get(ng, id):
     return ng.rpc("tasks/get", {"taskId": id}).result["task"]
-
-
-def memory(ng):
-    """The worker's private memory, which leaves out the shared zones."""
-    status = Path(f"/proc/{ng.workers()[0]}/status").read_text()
-    return int(re.search(r"RssAnon:\s+(\d+)", status)[1]) * 1024
 
 
 def assert_flat(ng, before, allowance):
@@ -196,20 +188,6 @@ def test_a_long_replay_leaves_no_memory_with_its_stream(lab):
     for _ in range(8):
         replay()
     assert_flat(ng, before, 4 * MB)
-
-
-def test_unread_large_replies_are_capped(lab):
-    mock = lab.mock(chat("x" * 6 * MB))
-    ng = lab.nginx(f"a2a on; a2a_gateway {mock.url}/v1;", listen="sndbuf=8k")
-    id = ng.rpc("SendMessage", message(), headers=V1).result["task"]["id"]
-    before = memory(ng)
-    deaf = [deaf_client(ng, "GetTask", {"id": id}) for _ in range(80)]
-    statuses = [sock.recv(12)[-3:] for sock in deaf]
-    assert 5 < statuses.count(b"200") < 30 and set(statuses) == {b"200", b"503"}
-    assert_flat(ng, before, 200 * MB)
-    for sock in deaf:
-        sock.close()
-    wait_for(lambda: ng.rpc("GetTask", {"id": id}).status == 200, "room for a large reply")
 
 
 def test_a_flood_of_subscribers_is_refused_past_the_limit(lab, store):

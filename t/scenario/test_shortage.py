@@ -10,9 +10,9 @@ import sys
 
 import pytest
 
-from harness import NGINX, Raw, Reply, free_port
+from harness import NGINX, Gate, Raw, Reply, chat_error, free_port
 from harness.dns import Dns
-from harness.skills import answer, cause, params, send, skills
+from harness.skills import V1, answer, cause, params, send, skills
 
 ONE_PORT = """
 import fcntl, os, socket, struct, sys
@@ -64,15 +64,22 @@ def begin(ng, skill):
     return finish
 
 
-@pytest.mark.parametrize("skill", ["url", "local", "named"])
-def test_out_of_connections(lab, skill):
-    mock = lab.mock(Reply("ok"))
+@pytest.mark.parametrize("target", ["http://127.0.0.1:{}", "/s", "http://svc.test:{}"])
+def test_out_of_connections(lab, target):
+    """Other clients take the last connections after the send was admitted."""
+    gate = Gate()
+    first, mock = lab.mock(chat_error(500, hold=gate)), lab.mock()
     with Dns() as dns:
-        server = both(mock.url, named=f"http://svc.test:{mock.port}")
-        ng = lab.nginx(server, dns.directive, connections=24)
+        http = f"""{dns.directive} a2a_combo both p/m q/m;
+            a2a_provider p {{ url {first.url}; model m; }}
+            a2a_provider q {{ url {target.format(mock.port)}; model m; }}"""
+        ng = lab.nginx(both(mock.url) + "a2a_default_model both;", http, connections=24)
         ng.expect("worker_connections are not enough|send.. failed")
-        waiting = list(itertools.takewhile(bool, (begin(ng, skill) for _ in range(24))))
-        assert "out of connections (worker_connections)" in cause(waiting[0]())
+        stream = ng.rpc_stream("SendStreamingMessage", params("smart-routing"), headers=V1)
+        gate.wait_reached()
+        assert list(itertools.takewhile(bool, (begin(ng, "url") for _ in range(24))))
+        gate.open()
+        assert "out of connections (worker_connections)" in list(stream)[-1].data
     assert not mock.requests
 
 

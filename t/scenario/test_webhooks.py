@@ -229,14 +229,14 @@ def test_delivery_outlives_its_worker(lab, store):
     assert "timed out" not in ng.log()
 
 
-def test_a_worker_makes_64_deliveries_at_once(lab):
+def test_a_lone_caller_gets_57_of_a_workers_64_deliveries(lab):
     gate = Gate()
     service, receiver = lab.mock(Reply()), lab.mock(Reply(hold=gate))
     ng = lab.nginx(skills(s=service.url) + "a2a_push on allow=127.0.0.1;")
     for _ in range(70):
         hooked(ng, receiver.url)
-    receiver.wait_request(64)
-    assert sum(not request.closed.is_set() for request in receiver.requests) <= 64
+    receiver.wait_request(57)
+    assert sum(not request.closed.is_set() for request in receiver.requests) <= 57
     gate.open()
     wait_for(lambda: sum(gist(request) == "completed" for request in receiver.requests) >= 70)
 

@@ -1,0 +1,549 @@
+
+#include "call/ngx_http_a2a_connections.h"
+#include "http/ngx_http_a2a_client.h"
+
+
+/*
+ * Unread replies may take the larger of these.  Reading tasks and rendering
+ * them takes up to as much again.
+ */
+#define NGX_HTTP_A2A_UNREAD_MAX   (64 * 1024 * 1024)
+#define NGX_HTTP_A2A_UNREAD_TASKS 8
+
+/* a reply whose client takes nothing for this long makes way for work done */
+#define NGX_HTTP_A2A_STALL 2000
+
+/* a request's own pools and buffers */
+#define NGX_HTTP_A2A_REQUEST_COST 16384
+
+/* a body stays in the pool as it came, as it was parsed and as it was read */
+#define NGX_HTTP_A2A_BODY_COPIES 3
+
+/* of one caller; a read's size is known only when it has taken the memory */
+#define NGX_HTTP_A2A_READS_AT_ONCE 4
+#define NGX_HTTP_A2A_READ_POOL     4096
+
+
+struct ngx_http_a2a_client_s {
+    ngx_http_a2a_ctx_t   *ctx;
+    ngx_http_a2a_claim_t *claim;
+
+    /* each is in its queue unless "next" is NULL */
+    ngx_queue_t unread;
+    ngx_queue_t reader;
+
+    /* what the client was last seen to have taken, and when */
+    off_t      sent;
+    ngx_msec_t seen;
+
+    ngx_http_a2a_resume_pt start;
+    size_t                 wanted;
+    ngx_event_t           *resume;
+    ngx_pool_t            *read_pool;
+};
+
+
+static void ngx_http_a2a_client_cleanup(void *data);
+static void ngx_http_a2a_client_resume(ngx_event_t *ev);
+
+
+/* oldest first */
+static ngx_queue_t ngx_http_a2a_unread = { &ngx_http_a2a_unread,
+                                           &ngx_http_a2a_unread };
+
+
+static ngx_http_a2a_client_t *
+ngx_http_a2a_client(ngx_http_a2a_ctx_t *ctx)
+{
+    uint64_t               id;
+    ngx_http_request_t    *r = ctx->request;
+    ngx_pool_cleanup_t    *cln;
+    ngx_http_a2a_claim_t  *claim;
+    ngx_http_a2a_client_t *client;
+
+    if (ctx->client) {
+        return ctx->client;
+    }
+
+    /* cleanups run last first, and ours needs the claim */
+
+    id = ctx->caller.share
+             ? ctx->caller.share
+             : ngx_http_a2a_share_of_address(r->connection->sockaddr);
+
+    claim = ngx_http_a2a_claim_create(r->pool, id, ctx->caller.bearer_share);
+
+    cln = claim ? ngx_pool_cleanup_add(r->pool, sizeof(*client)) : NULL;
+    if (cln == NULL) {
+        return NULL;
+    }
+
+    client = cln->data;
+    ngx_memzero(client, sizeof(ngx_http_a2a_client_t));
+
+    client->ctx = ctx;
+    client->claim = claim;
+
+    cln->handler = ngx_http_a2a_client_cleanup;
+
+    ctx->client = client;
+    ctx->query.claim = claim;
+
+    return client;
+}
+
+
+static void
+ngx_http_a2a_client_leave(ngx_queue_t *link)
+{
+    if (link->next) {
+        ngx_queue_remove(link);
+        link->next = NULL;
+    }
+}
+
+
+static void
+ngx_http_a2a_client_forget(ngx_http_a2a_client_t *client)
+{
+    ngx_http_a2a_client_leave(&client->unread);
+
+    ngx_http_a2a_claim_set(client->claim, NGX_HTTP_A2A_UNREAD, 0);
+    ngx_http_a2a_claim_set(client->claim, NGX_HTTP_A2A_MEMORY, 0);
+}
+
+
+/* ends the client's turn to read, and gives it to the caller's next client */
+
+static void
+ngx_http_a2a_client_pass_turn(ngx_http_a2a_client_t *client)
+{
+    ngx_queue_t           *readers = &client->claim->share->readers;
+    ngx_http_a2a_client_t *next;
+
+    if (client->read_pool) {
+        ngx_destroy_pool(client->read_pool);
+        client->read_pool = NULL;
+    }
+
+    if (client->claim->held[NGX_HTTP_A2A_READS] == 0) {
+        return;
+    }
+
+    ngx_http_a2a_claim_set(client->claim, NGX_HTTP_A2A_READS, 0);
+
+    if (!ngx_queue_empty(readers)) {
+        next = ngx_queue_data(ngx_queue_head(readers), ngx_http_a2a_client_t,
+                              reader);
+
+        ngx_http_a2a_client_leave(&next->reader);
+        ngx_http_a2a_claim_set(next->claim, NGX_HTTP_A2A_READS, 1);
+
+        ngx_post_event(next->resume, &ngx_posted_events);
+    }
+}
+
+
+static void
+ngx_http_a2a_client_cleanup(void *data)
+{
+    ngx_http_a2a_client_t *client = data;
+
+    ngx_http_a2a_client_leave(&client->unread);
+    ngx_http_a2a_client_leave(&client->reader);
+    ngx_http_a2a_client_pass_turn(client);
+
+    if (client->resume && client->resume->timer_set) {
+        ngx_del_timer(client->resume);
+    }
+
+    if (client->resume && client->resume->posted) {
+        ngx_delete_posted_event(client->resume);
+    }
+}
+
+
+static size_t
+ngx_http_a2a_unread_limit(ngx_http_a2a_ctx_t *ctx)
+{
+    size_t task;
+
+    task = ngx_min(ctx->agent->task_max_size,
+                   NGX_MAX_SIZE_T_VALUE / 4 / NGX_HTTP_A2A_UNREAD_TASKS);
+
+    return ngx_max(task * NGX_HTTP_A2A_UNREAD_TASKS, NGX_HTTP_A2A_UNREAD_MAX);
+}
+
+
+static size_t
+ngx_http_a2a_unread_cost(ngx_http_a2a_ctx_t *ctx, size_t size)
+{
+    return size + NGX_HTTP_A2A_REQUEST_COST
+           + NGX_HTTP_A2A_BODY_COPIES * ctx->body.len;
+}
+
+
+/* whether "a" is of a heavier caller, or bearer, than "b" with "more" bytes */
+
+static ngx_uint_t
+ngx_http_a2a_outweighs(ngx_http_a2a_claim_t *a, ngx_http_a2a_claim_t *b,
+                       size_t more)
+{
+    ngx_http_a2a_share_t *x = a->share, *y = b->share;
+
+    if (x == y && a->bearer && b->bearer) {
+        x = a->bearer;
+        y = b->bearer;
+    }
+
+    return x->held[NGX_HTTP_A2A_MEMORY] > y->held[NGX_HTTP_A2A_MEMORY] + more;
+}
+
+
+/* the oldest unread reply of the heaviest caller, or NULL */
+
+static ngx_http_a2a_client_t *
+ngx_http_a2a_unread_heaviest(ngx_http_a2a_client_t *except)
+{
+    ngx_queue_t           *q;
+    ngx_http_a2a_client_t *client, *found = NULL;
+
+    for (q = ngx_queue_head(&ngx_http_a2a_unread);
+         q != ngx_queue_sentinel(&ngx_http_a2a_unread); q = ngx_queue_next(q))
+    {
+        client = ngx_queue_data(q, ngx_http_a2a_client_t, unread);
+
+        if (client != except
+            && (found == NULL
+                || ngx_http_a2a_outweighs(client->claim, found->claim, 0)))
+        {
+            found = client;
+        }
+    }
+
+    return found;
+}
+
+
+static ngx_uint_t
+ngx_http_a2a_client_has_stalled(ngx_http_a2a_client_t *client)
+{
+    off_t sent = client->ctx->request->connection->sent;
+
+    if (client->sent != sent) {
+        client->sent = sent;
+        client->seen = ngx_current_msec;
+    }
+
+    return ngx_current_msec - client->seen >= NGX_HTTP_A2A_STALL;
+}
+
+
+/* there is also room if it can be taken from a heavier caller */
+
+static ngx_int_t
+ngx_http_a2a_unread_admit(ngx_http_a2a_client_t *client, size_t cost,
+                          ngx_http_a2a_error_t *err)
+{
+    size_t                 used, limit;
+    ngx_http_a2a_own_t     own;
+    ngx_http_a2a_client_t *heaviest;
+    ngx_http_a2a_claim_t  *claim = client->claim;
+
+    limit = ngx_http_a2a_unread_limit(client->ctx);
+    own = ngx_http_a2a_claim_others(claim, NGX_HTTP_A2A_MEMORY);
+    used = ngx_http_a2a_held[NGX_HTTP_A2A_MEMORY]
+           - claim->held[NGX_HTTP_A2A_MEMORY];
+
+    /* a reply that is larger than the limit must have its turn too */
+
+    cost = ngx_min(cost, limit / 2);
+
+    if (ngx_http_a2a_share_fits(limit, used, own, cost)) {
+        return NGX_OK;
+    }
+
+    heaviest = ngx_http_a2a_unread_heaviest(client);
+
+    if (heaviest && ngx_http_a2a_outweighs(heaviest->claim, claim, cost)) {
+        return NGX_OK;
+    }
+
+    if (err == NULL) {
+        return (used + cost <= limit
+                || (heaviest && ngx_http_a2a_client_has_stalled(heaviest)))
+                   ? NGX_OK
+                   : NGX_ERROR;
+    }
+
+    return ngx_http_a2a_error(err, NGX_HTTP_A2A_ERR_UNAVAILABLE,
+                              "Too many large replies are waiting to be read: "
+                              "this caller has %uz kB of a worker's %uz kB",
+                              own.caller / 1024, limit / 1024);
+}
+
+
+ngx_int_t
+ngx_http_a2a_client_admit(ngx_http_a2a_ctx_t *ctx, ngx_uint_t waits)
+{
+    size_t                *held;
+    ngx_http_a2a_client_t *client;
+
+    client = ngx_http_a2a_client(ctx);
+    if (client == NULL) {
+        return ngx_http_a2a_no_memory(&ctx->query.error);
+    }
+
+    ngx_http_a2a_claim_set(client->claim, NGX_HTTP_A2A_CLIENTS, waits != 0);
+
+    held = client->claim->share->held;
+
+    if (held[NGX_HTTP_A2A_UNREAD] == 0) {
+        return NGX_OK;
+    }
+
+    /* the best guess at its reply is the caller's others */
+
+    return ngx_http_a2a_unread_admit(
+        client, held[NGX_HTTP_A2A_MEMORY] / held[NGX_HTTP_A2A_UNREAD],
+        &ctx->query.error);
+}
+
+
+ngx_int_t
+ngx_http_a2a_client_room(ngx_http_a2a_ctx_t *ctx, size_t size,
+                         ngx_http_a2a_error_t *err)
+{
+    ngx_http_a2a_claim_t  *claim;
+    ngx_http_a2a_client_t *client;
+
+    if (ngx_http_a2a_held[NGX_HTTP_A2A_UNREAD] == 0) {
+        return NGX_OK;
+    }
+
+    client = ngx_http_a2a_client(ctx);
+    if (client == NULL) {
+        return err ? ngx_http_a2a_no_memory(err) : NGX_ERROR;
+    }
+
+    claim = client->claim;
+
+    /* a caller who reads its replies holds no connection by them */
+
+    if (err && claim->held[NGX_HTTP_A2A_CLIENTS] == 0
+        && claim->share->held[NGX_HTTP_A2A_UNREAD]
+        && ngx_http_a2a_connections_admit(ngx_http_a2a_connections_of(claim),
+                                          err)
+               != NGX_OK)
+    {
+        return NGX_ERROR;
+    }
+
+    return ngx_http_a2a_unread_admit(client,
+                                     ngx_http_a2a_unread_cost(ctx, size), err);
+}
+
+
+/* ends the request as send_timeout would */
+
+static void
+ngx_http_a2a_client_drop(ngx_http_a2a_client_t *client)
+{
+    ngx_http_request_t *r = client->ctx->request;
+    ngx_connection_t   *c = r->connection;
+
+    ngx_log_error(NGX_LOG_WARN, c->log, 0,
+                  "a2a drops a client that has not read its reply, "
+                  "to make room for others");
+
+    ngx_http_a2a_client_forget(client);
+
+#if (NGX_HTTP_V2)
+
+    /* a stream keeps its memory for as long as its frames wait to be sent */
+
+    if (r->stream && r->stream->queued) {
+        c = r->stream->connection->connection;
+    }
+
+#endif
+
+    if (c->write->timer_set) {
+        ngx_del_timer(c->write);
+    }
+
+    c->write->delayed = 0;
+    c->write->timedout = 1;
+
+    ngx_post_event(c->write, &ngx_posted_events);
+}
+
+
+ngx_int_t
+ngx_http_a2a_client_unread(ngx_http_a2a_ctx_t *ctx, size_t size)
+{
+    size_t                 limit;
+    ngx_http_a2a_client_t *client, *heaviest;
+
+    client = ngx_http_a2a_client(ctx);
+    if (client == NULL) {
+        return NGX_ERROR;
+    }
+
+    if (client->unread.next == NULL) {
+        ngx_queue_insert_tail(&ngx_http_a2a_unread, &client->unread);
+
+        client->sent = ctx->request->connection->sent;
+        client->seen = ngx_current_msec;
+    }
+
+    ngx_http_a2a_claim_set(client->claim, NGX_HTTP_A2A_CLIENTS, 1);
+    ngx_http_a2a_claim_set(client->claim, NGX_HTTP_A2A_UNREAD, 1);
+    ngx_http_a2a_claim_set(client->claim, NGX_HTTP_A2A_MEMORY,
+                           ngx_http_a2a_unread_cost(ctx, size));
+
+    limit = ngx_http_a2a_unread_limit(ctx);
+
+    while (ngx_http_a2a_held[NGX_HTTP_A2A_MEMORY] > limit) {
+        heaviest = ngx_http_a2a_unread_heaviest(client);
+        if (heaviest == NULL) {
+            break;
+        }
+
+        ngx_http_a2a_client_drop(heaviest);
+    }
+
+    return NGX_OK;
+}
+
+
+void
+ngx_http_a2a_client_caught_up(ngx_http_a2a_ctx_t *ctx)
+{
+    if (ctx->client && ctx->client->unread.next) {
+        ngx_http_a2a_client_forget(ctx->client);
+    }
+}
+
+
+/* NGX_OK: it may read now; NGX_AGAIN: its event will come */
+
+static ngx_int_t
+ngx_http_a2a_client_take_turn(ngx_http_a2a_client_t *client)
+{
+    ngx_uint_t            room;
+    ngx_http_request_t   *r = client->ctx->request;
+    ngx_http_a2a_claim_t *claim = client->claim;
+
+    room = client->wanted == 0
+           || ngx_http_a2a_client_room(client->ctx, client->wanted, NULL)
+                  == NGX_OK;
+
+    if (room
+        && ngx_http_a2a_claim_others(claim, NGX_HTTP_A2A_READS).caller
+               < NGX_HTTP_A2A_READS_AT_ONCE)
+    {
+        client->read_pool =
+            ngx_create_pool(NGX_HTTP_A2A_READ_POOL, r->connection->log);
+        if (client->read_pool == NULL) {
+            return NGX_ERROR;
+        }
+
+        ngx_http_a2a_claim_set(claim, NGX_HTTP_A2A_READS, 1);
+        client->ctx->query.pool = client->read_pool;
+
+        return NGX_OK;
+    }
+
+    ngx_http_a2a_client_pass_turn(client);
+
+    if (client->resume == NULL) {
+        client->resume = ngx_pcalloc(r->pool, sizeof(ngx_event_t));
+        if (client->resume == NULL) {
+            return NGX_ERROR;
+        }
+
+        client->resume->handler = ngx_http_a2a_client_resume;
+        client->resume->data = client;
+        client->resume->log = r->connection->log;
+    }
+
+    if (room) {
+        ngx_queue_insert_tail(&claim->share->readers, &client->reader);
+
+    } else {
+        ngx_add_timer(client->resume, NGX_HTTP_A2A_ROOM_POLL);
+    }
+
+    return NGX_AGAIN;
+}
+
+
+static void
+ngx_http_a2a_client_resume(ngx_event_t *ev)
+{
+    ngx_int_t              rc;
+    ngx_http_a2a_client_t *client = ev->data;
+
+    rc = ngx_http_a2a_client_take_turn(client);
+
+    if (rc == NGX_OK) {
+        client->start(client->ctx);
+
+    } else if (rc == NGX_ERROR) {
+        ngx_http_a2a_finalize(client->ctx, NGX_HTTP_INTERNAL_SERVER_ERROR);
+    }
+}
+
+
+ngx_int_t
+ngx_http_a2a_client_read(ngx_http_a2a_ctx_t *ctx, size_t size,
+                         ngx_http_a2a_resume_pt start)
+{
+    ngx_int_t              rc;
+    ngx_http_a2a_client_t *client;
+
+    client = ngx_http_a2a_client(ctx);
+    if (client == NULL) {
+        return ngx_http_a2a_no_memory(&ctx->query.error);
+    }
+
+    client->start = start;
+    client->wanted = size;
+
+    rc = ngx_http_a2a_client_take_turn(client);
+
+    if (rc == NGX_OK) {
+        start(ctx);
+    }
+
+    return rc == NGX_ERROR ? ngx_http_a2a_no_memory(&ctx->query.error) : NGX_OK;
+}
+
+
+void
+ngx_http_a2a_client_read_end(ngx_http_a2a_ctx_t *ctx)
+{
+    ngx_pool_t          *pool = ctx->request->pool;
+    ngx_http_a2a_vars_t *vars = &ctx->vars;
+
+    if (ctx->query.pool == pool) {
+        return;
+    }
+
+    /* the access log reads these later */
+
+    if (ngx_http_a2a_copy(pool, &vars->task_id, &vars->task_id) != NGX_OK
+        || ngx_http_a2a_copy(pool, &vars->context_id, &vars->context_id)
+               != NGX_OK
+        || ngx_http_a2a_copy(pool, &vars->skill, &vars->skill) != NGX_OK)
+    {
+        ngx_str_null(&vars->task_id);
+        ngx_str_null(&vars->context_id);
+        ngx_str_null(&vars->skill);
+    }
+
+    ctx->query.pool = pool;
+
+    ngx_http_a2a_client_pass_turn(ctx->client);
+}
