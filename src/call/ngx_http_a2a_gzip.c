@@ -10,6 +10,14 @@
 #include <zlib.h>
 
 
+/*
+ * One read may unpack to a thousand times its size, and nothing else runs
+ * meanwhile.  So a reply may get only this far ahead of this ratio.
+ */
+#define NGX_HTTP_A2A_GZIP_RATIO  100
+#define NGX_HTTP_A2A_GZIP_EXCESS (8 * 1024 * 1024)
+
+
 static void
 ngx_http_a2a_gzip_free(void *data)
 {
@@ -48,13 +56,16 @@ ssize_t
 ngx_http_a2a_gzip_body(ngx_http_a2a_transfer_t *t, u_char *p, size_t len)
 {
     int       rc;
-    size_t    n, total;
+    size_t    n, total, max;
     z_stream *z = t->gzip;
     u_char    out[8192];
 
     z->next_in = p;
     z->avail_in = len;
-    total = 0;
+    total = len;
+
+    max = ngx_max(t->call.max_reply, NGX_HTTP_A2A_GZIP_EXCESS);
+    t->excess = ngx_max(t->excess, 0) - (off_t) len * NGX_HTTP_A2A_GZIP_RATIO;
 
     do {
         z->next_out = out;
@@ -81,6 +92,13 @@ ngx_http_a2a_gzip_body(ngx_http_a2a_transfer_t *t, u_char *p, size_t len)
 
         n = sizeof(out) - z->avail_out;
         total += n;
+        t->excess += n;
+
+        if (t->excess > (off_t) max) {
+            return ngx_http_a2a_transfer_end(
+                t, NGX_HTTP_A2A_CALL_TOO_LARGE,
+                "the reply is too large once it is unpacked");
+        }
 
         if (n && ngx_http_a2a_transfer_body(t, out, n) != NGX_OK) {
             return NGX_ERROR;

@@ -110,6 +110,7 @@ typedef struct {
     ngx_str_t              address;  /* the last one tried */
     const char            *shortage; /* what we have run out of, or NULL */
     void                  *gzip;     /* zlib's stream, or NULL */
+    off_t                  excess;   /* what it gave beyond a usual ratio */
 
     unsigned unfinished:1; /* that stream has not come to its end */
     unsigned keyed:1;
@@ -161,7 +162,7 @@ ngx_int_t ngx_http_a2a_transfer_body(ngx_http_a2a_transfer_t *t, u_char *p,
 
 ngx_int_t ngx_http_a2a_gzip_begin(ngx_http_a2a_transfer_t *t);
 
-/* passes on what the bytes unpack to, and gives its size or NGX_ERROR */
+/* passes on what the bytes unpack to; gives both sizes' sum, or NGX_ERROR */
 ssize_t ngx_http_a2a_gzip_body(ngx_http_a2a_transfer_t *t, u_char *p,
                                size_t len);
 

@@ -150,3 +150,19 @@ def test_gzip_of_several_members_cut_or_spoilt(agent):
     ):
         mock.queue(reply)
         assert why in cause(send(ng, "packed"))
+
+
+@pytest.mark.parametrize("skill", ["smart-routing", "packed"])
+def test_a_stream_that_unpacks_without_bounds_is_given_up(agent, skill):
+    ng, mock, _ = agent
+    comments = gzip.compress((b":" + b" " * 998 + b"\n") * 20_000)
+    mock.queue(Reply(chunks=[comments] * 5, headers=GZIP, type="text/event-stream"))
+    assert "too large" in cause(send(ng, skill))
+
+
+def test_a_long_stream_of_a_usual_ratio_is_unpacked(agent):
+    ng, mock, _ = agent
+    comments = gzip.compress(b"".join(b":%300d\n" % n for n in range(20_000)), 1)
+    end = gzip.compress(chat_chunk("done", finish="stop") + sse("[DONE]"))
+    mock.queue(Reply(chunks=[comments] * 3 + [end], headers=GZIP, type="text/event-stream"))
+    assert answer(send(ng, "smart-routing")) == "done"
