@@ -526,11 +526,11 @@ ngx_http_a2a_conf_quote(ngx_conf_t *cf, ngx_str_t *word, ngx_str_t *quoted)
 
 
 ngx_module_t *
-ngx_http_a2a_conf_module(ngx_conf_t *cf, const char *name)
+ngx_http_a2a_module_named(ngx_cycle_t *cycle, const char *name)
 {
     ngx_module_t **m;
 
-    for (m = cf->cycle->modules; *m; m++) {
+    for (m = cycle->modules; *m; m++) {
         if (ngx_strcmp((*m)->name, name) == 0) {
             break;
         }

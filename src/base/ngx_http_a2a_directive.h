@@ -51,7 +51,7 @@ ngx_int_t ngx_http_a2a_conf_quote(ngx_conf_t *cf, ngx_str_t *word,
                                   ngx_str_t *quoted);
 
 /* one of nginx's modules, or NULL if it is built without */
-ngx_module_t *ngx_http_a2a_conf_module(ngx_conf_t *cf, const char *name);
+ngx_module_t *ngx_http_a2a_module_named(ngx_cycle_t *cycle, const char *name);
 
 
 #endif /* _NGX_HTTP_A2A_DIRECTIVE_H_INCLUDED_ */

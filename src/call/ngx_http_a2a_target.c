@@ -396,9 +396,9 @@ ngx_http_a2a_call_add_variables(ngx_conf_t *cf)
     amcf->calls = calls;
 
     calls->limit_req =
-        ngx_http_a2a_conf_module(cf, "ngx_http_limit_req_module");
+        ngx_http_a2a_module_named(cf->cycle, "ngx_http_limit_req_module");
     calls->limit_conn =
-        ngx_http_a2a_conf_module(cf, "ngx_http_limit_conn_module");
+        ngx_http_a2a_module_named(cf->cycle, "ngx_http_limit_conn_module");
 
     calls->scheme = ngx_http_get_variable_index(cf, &scheme);
     calls->https = ngx_http_get_variable_index(cf, &https);

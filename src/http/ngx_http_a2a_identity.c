@@ -10,6 +10,13 @@
 #include "http/ngx_http_a2a_access.h"
 
 
+/* the settings of auth_request, which nginx keeps private */
+typedef struct {
+    ngx_str_t    uri;
+    ngx_array_t *vars; /* each begins with the index that it sets */
+} ngx_http_a2a_auth_request_conf_t;
+
+
 static ngx_http_handler_pt ngx_http_a2a_auth_basic;
 
 
@@ -53,7 +60,7 @@ ngx_http_a2a_watch_passwords(ngx_conf_t *cf)
     ngx_http_handler_pt       *h;
     ngx_http_core_main_conf_t *cmcf;
 
-    module = ngx_http_a2a_conf_module(cf, "ngx_http_auth_basic_module");
+    module = ngx_http_a2a_module_named(cf->cycle, "ngx_http_auth_basic_module");
     if (module == NULL) {
         return NGX_OK;
     }
@@ -95,15 +102,107 @@ ngx_http_a2a_has_password(ngx_http_request_t *r)
 }
 
 
-static ngx_uint_t
-ngx_http_a2a_has_certificate(ngx_http_request_t *r)
-{
-    ngx_str_t verdict;
+/*
+ * Whether a name has been read from a certificate that no trusted authority
+ * signed.  Such names are forgotten, so that another reading shows.
+ */
 
-    return r->connection->ssl
-           && ngx_ssl_get_client_verify(r->connection, r->pool, &verdict)
-                  == NGX_OK
-           && ngx_http_a2a_is(&verdict, "SUCCESS");
+static ngx_uint_t
+ngx_http_a2a_read_untrusted(ngx_http_request_t *r)
+{
+    ngx_str_t                  verdict;
+    ngx_uint_t                 i, found;
+    ngx_http_variable_t       *v;
+    ngx_http_core_main_conf_t *cmcf;
+
+    if (r->connection->ssl == NULL
+        || (ngx_ssl_get_client_verify(r->connection, r->pool, &verdict)
+                == NGX_OK
+            && !ngx_http_a2a_starts(&verdict, "FAILED")))
+    {
+        return 0;
+    }
+
+    cmcf = ngx_http_get_module_main_conf(r, ngx_http_core_module);
+    v = cmcf->variables.elts;
+    found = 0;
+
+    for (i = 0; i < cmcf->variables.nelts; i++) {
+        if (ngx_http_a2a_starts(&v[i].name, "ssl_client_s_dn")
+            || ngx_http_a2a_starts(&v[i].name, "ssl_client_i_dn")
+            || ngx_http_a2a_is(&v[i].name, "ssl_client_serial"))
+        {
+            found |= r->variables[i].valid;
+            r->variables[i].valid = 0;
+        }
+    }
+
+    return found;
+}
+
+
+/* whether "set", a map or a capture gives this variable its value */
+
+static ngx_uint_t
+ngx_http_a2a_is_derived(ngx_http_request_t *r, ngx_module_t *auth_request,
+                        ngx_uint_t index)
+{
+    u_char                           *item;
+    ngx_uint_t                        i;
+    ngx_http_variable_t              *v;
+    ngx_http_core_main_conf_t        *cmcf;
+    ngx_http_a2a_auth_request_conf_t *arcf;
+
+    cmcf = ngx_http_get_module_main_conf(r, ngx_http_core_module);
+    v = cmcf->variables.elts;
+
+    arcf = auth_request ? r->loc_conf[auth_request->ctx_index] : NULL;
+
+    for (i = 0; arcf && arcf->vars && i < arcf->vars->nelts; i++) {
+        item = (u_char *) arcf->vars->elts + i * arcf->vars->size;
+
+        if (*(ngx_uint_t *) item == index) {
+            return 0;
+        }
+    }
+
+    return (v[index].flags & NGX_HTTP_VAR_CHANGEABLE) != 0;
+}
+
+
+/* whether the identity may use a copy of something that was read earlier */
+
+static ngx_uint_t
+ngx_http_a2a_may_use_copy(ngx_http_request_t      *r,
+                          ngx_http_a2a_identity_t *identity)
+{
+    ngx_uint_t                 i, *index, used;
+    ngx_module_t              *module;
+    ngx_http_core_main_conf_t *cmcf;
+
+    ngx_uint_t *parts[] = { identity->name.flushes, identity->scope.flushes };
+
+    module = ngx_http_a2a_module_named((ngx_cycle_t *) ngx_cycle,
+                                       "ngx_http_auth_request_module");
+    used = 0;
+
+    for (i = 0; i < 2; i++) {
+        for (index = parts[i]; index && *index != (ngx_uint_t) -1; index++) {
+            used |= ngx_http_a2a_is_derived(r, module, *index);
+        }
+    }
+
+    cmcf = ngx_http_get_module_main_conf(r, ngx_http_core_module);
+
+    for (i = 0; used && i < cmcf->variables.nelts; i++) {
+        if (r->variables[i].valid && !r->variables[i].no_cacheable
+            && ngx_http_a2a_is_derived(r, module, i))
+        {
+            return 1;
+        }
+    }
+
+    return 0;
 }
 
 
@@ -140,21 +239,23 @@ ngx_http_a2a_identity_read(ngx_http_request_t      *r,
                            ngx_http_a2a_identity_t *identity, ngx_str_t *name,
                            ngx_str_t *scope)
 {
-    ngx_uint_t                 copied;
+    ngx_uint_t                 user_copied, subject_copied;
     const char                *claim;
-    ngx_http_variable_value_t *user, *subject;
+    ngx_http_variable_value_t *user;
 
     user = &r->variables[identity->remote_user];
-    subject = &r->variables[identity->subject];
 
-    /* by "set", say; a subrequest shares the variables but not the headers */
+    /* a subrequest shares the variables but not the headers */
 
-    copied = user->valid && r->headers_in.user.len;
+    user_copied = user->valid && r->headers_in.user.len
+                  && ngx_http_a2a_may_use_copy(r, identity);
+
+    subject_copied = ngx_http_a2a_read_untrusted(r)
+                     && ngx_http_a2a_may_use_copy(r, identity);
 
     /* one that is valid again afterwards was read, perhaps through a map */
 
     user->valid = 0;
-    subject->valid = 0;
 
     if (ngx_http_complex_value(r, &identity->name, name) != NGX_OK
         || ngx_http_complex_value(r, &identity->scope, scope) != NGX_OK)
@@ -173,12 +274,11 @@ ngx_http_a2a_identity_read(ngx_http_request_t      *r,
         return NGX_DECLINED;
     }
 
-    if ((copied || user->valid) && !ngx_http_a2a_has_password(r)) {
+    if ((user_copied || user->valid) && !ngx_http_a2a_has_password(r)) {
         claim = "$remote_user, and \"auth_basic\" has not checked its password";
 
-    } else if (subject->valid && subject->len
-               && !ngx_http_a2a_has_certificate(r)) {
-        claim = "$ssl_client_s_dn, and no trusted authority has signed it";
+    } else if (subject_copied || ngx_http_a2a_read_untrusted(r)) {
+        claim = "a certificate that no trusted authority has signed";
 
     } else {
         return NGX_OK;

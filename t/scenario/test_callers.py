@@ -44,6 +44,8 @@ def site(module_lab):
         "checked-set": f"{password} set $copy $remote_user; a2a_identity $copy;",
         "outsider": f"satisfy any; allow 192.0.2.1; deny all; {password} {user}",
         "service": "auth_request /login; auth_request_set $u $upstream_http_x_user; a2a_identity $u;",
+        "service-limited": "limit_req zone=users burst=99 nodelay; auth_request /login;"
+        "auth_request_set $u $upstream_http_x_user; a2a_identity $u;",
         "prefixed": "a2a_identity user-$cookie_a;",
         "pair": "a2a_identity $cookie_a/$cookie_b;",
         "either": "a2a_identity $cookie_a$cookie_b;",
@@ -58,6 +60,7 @@ def site(module_lab):
     http = """
         map $remote_user $mapped { ann ann; }
         map $remote_user $rights { ann manage; }
+        limit_req_zone $remote_user zone=users:1m rate=99r/s;
         map $remote_addr $realm { 127.0.0.1 off; default staff; }
     """
     return module_lab.nginx(SKILL + server, http)
@@ -73,7 +76,9 @@ def test_a_user_whose_password_nobody_checks_is_nobody(site, agent):
     assert '"auth_basic" has not checked' in site.log()[mark:]
 
 
-@pytest.mark.parametrize("agent", "checked checked-map checked-set outsider service".split())
+@pytest.mark.parametrize(
+    "agent", "checked checked-map checked-set outsider service service-limited".split()
+)
 def test_a_user_whose_password_is_checked_is_admitted(site, agent):
     assert who(site, f"/{agent}", basic("ann:right")) == "ann"
     assert who(site, f"/{agent}", basic("ann:wrong")) == 401
@@ -88,8 +93,36 @@ def test_fixed_text_alone_names_nobody(site):
 
 
 def test_a_certificate_that_no_trusted_authority_signed_names_nobody(lab):
-    server = f"ssl_client_certificate {lab.ca.path}; ssl_verify_client optional_no_ca;"
-    ng = lab.nginx(f"{server} {SKILL} a2a on; a2a_identity $ssl_client_s_dn;", tls=True)
+    agents = {
+        "plain": "a2a_identity $ssl_client_s_dn;",
+        "legacy": "a2a_identity $ssl_client_s_dn_legacy;",
+        "serial": "a2a_identity $ssl_client_serial;",
+        "mapped": "a2a_identity $mapped;",
+        "tested": 'if ($mapped = "") { return 403; } a2a_identity $mapped;',
+        "set": "set $copy $ssl_client_s_dn; a2a_identity $copy;",
+        "set-map": "set $copy $ssl_client_s_dn; a2a_identity $of_copy;",
+        "captured": 'if ($ssl_client_s_dn ~ "CN=(?<cn>.+)") { } a2a_identity $cn;',
+    }
+    service = "auth_request /login; auth_request_set $u $upstream_http_x_user;"
+    others = {
+        "pinned": "a2a_identity $pinned;",
+        "service": f"{service} a2a_identity $u;",
+        "service-map": f"{service} a2a_identity $of_u;",
+    }
+    server = "".join(f"location /{k} {{ a2a on; {v} }}\n" for k, v in (agents | others).items())
+    server += f"""
+        ssl_client_certificate {lab.ca.path}; ssl_verify_client optional_no_ca;
+        location = /login {{
+            proxy_pass {lab.mock(Reply(headers={"X-User": "carl"})).url};
+            proxy_pass_request_body off; proxy_set_header Content-Length "";
+            proxy_set_header X-Subject $ssl_client_s_dn;
+        }}
+    """
+    http = """
+        map $ssl_client_s_dn $mapped { CN=carl carl; } map $copy $of_copy { CN=carl carl; }
+        map $ssl_client_fingerprint $pinned { ~. carl; } map $u $of_u { carl carl; }
+    """
+    ng = lab.nginx(SKILL + server, http, tls=True)
     forged = lab.dir / "forged.pem"
     command = "openssl req -x509 -newkey ed25519 -nodes -subj /CN=carl".split()
     subprocess.run([*command, "-keyout", forged, "-out", forged], check=True, capture_output=True)
@@ -99,8 +132,13 @@ def test_a_certificate_that_no_trusted_authority_signed_names_nobody(lab):
         context.load_cert_chain(*files)
         return Client(ng.port, tls=context)
 
-    assert who(holder(*lab.ca.issue("carl")), "/a2a") == "CN=carl"
-    assert who(holder(forged), "/a2a") == 401
+    trusted, stranger = holder(*lab.ca.issue("carl")), holder(forged)
+    assert who(trusted, "/plain") == "CN=carl"
+    for agent in agents:
+        assert isinstance(who(trusted, f"/{agent}"), str), agent
+        assert who(stranger, f"/{agent}") == 401, agent
+    for agent in others:
+        assert who(stranger, f"/{agent}") == "carl", agent
 
 
 def test_only_a_loopback_name_makes_a_local_user(lab):
