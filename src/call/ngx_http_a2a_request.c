@@ -66,6 +66,11 @@ ngx_http_a2a_link_header(ngx_http_request_t *r, ngx_table_elt_t *h)
     } else if (ngx_http_a2a_is(&name, "user-agent")) {
         in->user_agent = h;
 
+#if (NGX_HTTP_REALIP)
+    } else if (ngx_http_a2a_is(&name, "x-real-ip") && in->x_real_ip == NULL) {
+        in->x_real_ip = h;
+#endif
+
     } else if (ngx_http_a2a_is(&name, "x-forwarded-for")) {
         return ngx_http_a2a_link_many(r->pool, &in->x_forwarded_for, h);
 

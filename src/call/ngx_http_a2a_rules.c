@@ -15,7 +15,7 @@
 #define NGX_HTTP_A2A_LIMIT_CONN_REJECTED 2
 
 
-/* the access rules of one location, under way */
+/* the limits and access rules of one location, under way */
 struct ngx_http_a2a_check_s {
     ngx_uint_t left; /* handlers, which nginx runs from the last to the first */
     ngx_uint_t denied;
@@ -26,67 +26,45 @@ struct ngx_http_a2a_check_s {
 };
 
 
-/* whether "r" has limits that the client's request was not counted against */
+/*
+ * Whether "r" has a limit that the client's request was not counted against.
+ * The settings of both modules begin with an array of limits, each of which
+ * begins with its zone; "size" is how much of two limits must agree.
+ */
 
 static ngx_uint_t
 ngx_http_a2a_has_own_limits(ngx_http_request_t    *r,
-                            ngx_http_a2a_origin_t *origin, ngx_module_t *module)
+                            ngx_http_a2a_origin_t *origin, ngx_module_t *module,
+                            size_t size)
 {
+    u_char      *limit;
+    ngx_uint_t   i, n;
     ngx_array_t *own, *counted;
 
     if (module == NULL) {
         return 0;
     }
 
-    /* the settings of both modules begin with the array of limits */
-
     own = r->loc_conf[module->ctx_index];
     counted = origin->loc_conf[module->ctx_index];
 
-    return own->elts != counted->elts;
-}
+    for (i = 0; i < own->nelts; i++) {
+        limit = (u_char *) own->elts + i * own->size;
 
+        for (n = 0; n < counted->nelts; n++) {
+            if (ngx_memcmp(limit, (u_char *) counted->elts + n * own->size,
+                           size)
+                == 0) {
+                break;
+            }
+        }
 
-ngx_int_t
-ngx_http_a2a_limits_phase(ngx_http_request_t *r)
-{
-    ngx_http_a2a_calls_t     *calls;
-    ngx_http_a2a_origin_t    *origin;
-    ngx_http_a2a_parent_t    *parent;
-    ngx_http_a2a_main_conf_t *amcf;
-
-    parent = ngx_http_a2a_captor_of(r);
-
-    if (parent == NULL || parent->transfer->origin->headers == NULL) {
-        return NGX_DECLINED;
+        if (n == counted->nelts) {
+            return 1;
+        }
     }
 
-    amcf = ngx_http_get_module_main_conf(r, ngx_http_a2a_module);
-    calls = amcf->calls;
-    origin = parent->transfer->origin;
-
-    if (!parent->rated
-        && ngx_http_a2a_has_own_limits(r, origin, calls->limit_req)) {
-        parent->rated = 1;
-        r->main->limit_req_status = 0;
-    }
-
-    if (!parent->counted
-        && ngx_http_a2a_has_own_limits(r, origin, calls->limit_conn))
-    {
-        parent->counted = 1;
-        r->main->limit_conn_status = 0;
-    }
-
-    return NGX_DECLINED;
-}
-
-
-ngx_uint_t
-ngx_http_a2a_was_limited(ngx_http_request_t *r)
-{
-    return r->main->limit_req_status == NGX_HTTP_A2A_LIMIT_REQ_REJECTED
-           || r->main->limit_conn_status == NGX_HTTP_A2A_LIMIT_CONN_REJECTED;
+    return 0;
 }
 
 
@@ -108,7 +86,6 @@ ngx_http_a2a_check_begin(ngx_http_a2a_parent_t     *parent,
         return NGX_ERROR;
     }
 
-    check->left = cmcf->phases[NGX_HTTP_ACCESS_PHASE].handlers.nelts;
     check->headers = r->headers_in;
     check->variables = r->variables;
 
@@ -125,6 +102,66 @@ ngx_http_a2a_check_begin(ngx_http_a2a_parent_t     *parent,
     r->headers_in.content_length_n = check->headers.content_length_n;
 
     return ngx_http_a2a_request_headers(r, parent->transfer->origin->headers);
+}
+
+
+ngx_int_t
+ngx_http_a2a_limits_phase(ngx_http_request_t *r)
+{
+    ngx_http_a2a_calls_t      *calls;
+    ngx_http_a2a_origin_t     *origin;
+    ngx_http_a2a_parent_t     *parent;
+    ngx_http_a2a_main_conf_t  *amcf;
+    ngx_http_core_main_conf_t *cmcf;
+
+    parent = ngx_http_a2a_captor_of(r);
+
+    if (parent == NULL || parent->transfer->origin->headers == NULL) {
+        return NGX_DECLINED;
+    }
+
+    amcf = ngx_http_get_module_main_conf(r, ngx_http_a2a_module);
+    calls = amcf->calls;
+    origin = parent->transfer->origin;
+
+    cmcf = ngx_http_get_module_main_conf(r, ngx_http_core_module);
+
+    if (parent->check == NULL
+        && ngx_http_a2a_check_begin(parent, cmcf) != NGX_OK) {
+        return ngx_http_a2a_transfer_fault(parent->transfer);
+    }
+
+    parent->check->left = cmcf->phases[NGX_HTTP_ACCESS_PHASE].handlers.nelts;
+    parent->check->denied = 0;
+
+    /* a rate is its zone's, but a number of connections is the location's */
+
+    if (!parent->rated
+        && ngx_http_a2a_has_own_limits(r, origin, calls->limit_req,
+                                       sizeof(ngx_shm_zone_t *)))
+    {
+        parent->rated = 1;
+        r->main->limit_req_status = 0;
+    }
+
+    if (!parent->counted
+        && ngx_http_a2a_has_own_limits(r, origin, calls->limit_conn,
+                                       sizeof(ngx_shm_zone_t *)
+                                           + sizeof(ngx_uint_t)))
+    {
+        parent->counted = 1;
+        r->main->limit_conn_status = 0;
+    }
+
+    return NGX_DECLINED;
+}
+
+
+ngx_uint_t
+ngx_http_a2a_was_limited(ngx_http_request_t *r)
+{
+    return r->main->limit_req_status == NGX_HTTP_A2A_LIMIT_REQ_REJECTED
+           || r->main->limit_conn_status == NGX_HTTP_A2A_LIMIT_CONN_REJECTED;
 }
 
 
@@ -175,12 +212,13 @@ ngx_http_a2a_check_access(ngx_http_a2a_parent_t *parent)
         return NGX_OK;
     }
 
-    cmcf = ngx_http_get_module_main_conf(r, ngx_http_core_module);
+    /* another module may have ended the phase of limits before our handler */
 
-    if (parent->check == NULL
-        && ngx_http_a2a_check_begin(parent, cmcf) != NGX_OK) {
-        return ngx_http_a2a_transfer_fault(t);
+    if (parent->check == NULL && ngx_http_a2a_limits_phase(r) == NGX_ERROR) {
+        return NGX_ERROR;
     }
+
+    cmcf = ngx_http_get_module_main_conf(r, ngx_http_core_module);
 
     rc = ngx_http_a2a_check_run(
         r, parent->check, cmcf->phases[NGX_HTTP_ACCESS_PHASE].handlers.elts);

@@ -92,12 +92,15 @@ ngx_http_a2a_upstream_create_key(ngx_http_request_t *r)
         return NGX_ERROR;
     }
 
-    key->data = ngx_pnalloc(r->pool, 2 * sizeof(digest));
+    key->data = ngx_pnalloc(r->pool, 1 + 2 * sizeof(digest));
     if (key->data == NULL) {
         return NGX_ERROR;
     }
 
-    key->len = ngx_hex_dump(key->data, digest, sizeof(digest)) - key->data;
+    /* no URI or header has this byte, so no client can spell a call's key */
+
+    key->data[0] = '\0';
+    key->len = ngx_hex_dump(key->data + 1, digest, sizeof(digest)) - key->data;
 
     return NGX_OK;
 }

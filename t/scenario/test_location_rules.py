@@ -27,6 +27,8 @@ def shared(module_lab):
         "tried": "try_files /none @denied;",
         "rated": "limit_req zone=rate;",
         "slowed": "limit_req zone=quick burst=50;",
+        "by-header": "limit_req zone=header;",
+        "proxied": "set_real_ip_from 127.0.0.1; allow 127.0.0.1; deny all;",
         "single": "limit_conn one 1;",
     }
     onward = f'proxy_pass {mock.url}; proxy_set_header Authorization "Bearer sk-operator";'
@@ -47,6 +49,7 @@ def shared(module_lab):
     http = """
         limit_req_zone $binary_remote_addr zone=rate:1m rate=1r/m;
         limit_req_zone $binary_remote_addr zone=quick:1m rate=50r/s;
+        limit_req_zone $http_x_team zone=header:1m rate=1r/m;
         limit_conn_zone $binary_remote_addr zone=one:1m;
     """
     return module_lab.nginx(server, http), mock, login
@@ -71,6 +74,7 @@ def agent(shared):
         ("smart-routing", {}),
         ("denied", {}),
         ("elsewhere", {"X-Forwarded-For": "192.0.2.1"}),
+        ("proxied", {"X-Real-IP": "192.0.2.1"}),
         ("posts", {}),
         ("password", {}),
         ("password", basic("ann:wrong")),
@@ -92,6 +96,7 @@ def test_whom_the_location_refuses_an_open_agent_does_not_let_in(agent, skill, h
     ("skill", "headers"),
     [
         ("here", {}),
+        ("proxied", {}),
         ("password", basic("ann:right")),
         ("either", basic("ann:right")),
         ("near", {}),
@@ -144,6 +149,35 @@ def test_the_locations_limits_bind_an_open_agent(agent):
     assert answer(send(ng, "single")) == "ok"
 
 
+def test_a_limit_reads_the_clients_headers(agent):
+    ng, mock, _ = agent
+    assert answer(send(ng, "by-header", headers={"X-Team": "a"})) == "ok"
+    assert "past the location's limit" in cause(send(ng, "by-header", headers={"X-Team": "a"}))
+    assert answer(send(ng, "by-header", headers={"X-Team": "b"})) == "ok"
+    assert not any("X-Team" in request.headers for request in mock.requests)
+
+
+@pytest.mark.parametrize(
+    ("at_agent", "at_location", "admitted"),
+    [
+        ("limit_req zone=rate burst=5;", "limit_req zone=rate;", True),
+        ("limit_conn one 1;", "limit_conn one 1;", True),
+        ("limit_conn one 9;", "limit_conn one 1;", False),
+    ],
+)
+def test_a_limit_of_both_locations_counts_once(lab, at_agent, at_location, admitted):
+    server = f"""
+        location /a2a {{ a2a on; a2a_gateway /v1; {at_agent} }}
+        location /v1/ {{ proxy_pass {lab.mock().url}; {at_location} }}
+    """
+    http = """
+        limit_req_zone $binary_remote_addr zone=rate:1m rate=1r/m;
+        limit_conn_zone $binary_remote_addr zone=one:1m;
+    """
+    task = send(lab.nginx(server, http), "smart-routing")
+    assert state(task) == ("completed" if admitted else "failed")
+
+
 def test_rules_that_the_client_has_passed_do_not_stop_its_call(lab):
     server = f"""
         {one_user(lab)} limit_req zone=rate;
@@ -175,6 +209,16 @@ def test_a_cache_never_gives_another_callers_or_another_bodys_reply(lab):
         assert answer(send(ng, "s", "one", headers={"X-User": "ann"})) == "ann b'one'"
         assert len(mock.requests) == 4
     assert ng.post("/s", "one").text == "None b'one'"
+
+
+def test_a_client_cannot_ask_the_cache_for_a_calls_entry(lab):
+    mock = lab.mock(lambda request: Reply(f"for {request.headers['X-A2A-Caller']}"))
+    server = "a2a on; a2a_key ann k; a2a_skill s { pass /s; body text; }"
+    ng = lab.nginx(f"{server} location /s {{ proxy_pass {mock.url}; }}", CACHE)
+    assert answer(send(ng, "s", key="k")) == "for ann"
+    (entry,) = (ng.dir / "cache").iterdir()
+    digest = entry.read_bytes().split(b"\nKEY: ")[1].split(b"\n")[0][-64:].decode()
+    assert ng.get(f"/s{digest}").text == "for None"
 
 
 def test_each_caller_gets_the_gateways_models_and_answers_for_its_own_key(lab):
