@@ -59,6 +59,14 @@ ngx_http_a2a_conf_literal(ngx_conf_t *cf, ngx_str_t *arg)
         return NGX_ERROR;
     }
 
+    if (ngx_strncasecmp(arg->data, (u_char *) "env:", 4) == 0
+        || ngx_strncasecmp(arg->data, (u_char *) "file:", 5) == 0)
+    {
+        ngx_conf_log_error(NGX_LOG_EMERG, cf, 0,
+                           "write \"env:\" and \"file:\" in lower case");
+        return NGX_ERROR;
+    }
+
     if (arg->len == 0 || strpbrk((char *) arg->data, "./") == NULL) {
         return NGX_OK;
     }

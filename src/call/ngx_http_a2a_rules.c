@@ -214,8 +214,12 @@ ngx_http_a2a_check_access(ngx_http_a2a_parent_t *parent)
 
     /* another module may have ended the phase of limits before our handler */
 
-    if (parent->check == NULL && ngx_http_a2a_limits_phase(r) == NGX_ERROR) {
-        return NGX_ERROR;
+    if (parent->check == NULL) {
+        (void) ngx_http_a2a_limits_phase(r);
+    }
+
+    if (parent->check == NULL || t->ended) {
+        return ngx_http_a2a_transfer_fault(t);
     }
 
     cmcf = ngx_http_get_module_main_conf(r, ngx_http_core_module);

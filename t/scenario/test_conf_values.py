@@ -50,6 +50,11 @@ def test_every_secret_may_come_from_the_environment(lab):
     assert hub.wait_request().headers["Authorization"] == "Bearer HUB-secret"
 
 
+@pytest.mark.parametrize("secret", ["ENV:APP", "Env:APP", "File:app.key"])
+def test_a_prefix_in_capitals_is_not_taken_for_the_secret(lab, secret):
+    assert "in lower case" in lab.config_error(f"a2a on; a2a_key app {secret};", env={"APP": "k"})
+
+
 def test_an_empty_variable_is_an_error(lab):
     output = lab.config_error("a2a on; a2a_key app env:APP;", env={"APP": " "})
     assert "the secret in env:APP is empty" in output
