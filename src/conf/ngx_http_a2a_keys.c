@@ -296,7 +296,6 @@ ngx_http_a2a_identity_directive(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
     ngx_uint_t fixed;
 
     static ngx_str_t user = ngx_string("remote_user");
-    static ngx_str_t subject = ngx_string("ssl_client_s_dn");
 
     if (alcf->identity != NGX_CONF_UNSET_PTR) {
         return "is duplicate";
@@ -352,11 +351,8 @@ ngx_http_a2a_identity_directive(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
     }
 
     alcf->identity->remote_user = ngx_http_get_variable_index(cf, &user);
-    alcf->identity->subject = ngx_http_get_variable_index(cf, &subject);
 
-    if (alcf->identity->remote_user == NGX_ERROR
-        || alcf->identity->subject == NGX_ERROR)
-    {
+    if (alcf->identity->remote_user == NGX_ERROR) {
         return NGX_CONF_ERROR;
     }
 

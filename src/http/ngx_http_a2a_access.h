@@ -30,9 +30,8 @@ typedef struct {
     ngx_http_complex_value_t name;
     ngx_http_complex_value_t scope;
 
-    /* the indexes of $remote_user and $ssl_client_s_dn */
+    /* the index of $remote_user */
     ngx_int_t remote_user;
-    ngx_int_t subject;
 } ngx_http_a2a_identity_t;
 
 

@@ -19,7 +19,10 @@
 /* a body stays in the pool as it came, as it was parsed and as it was read */
 #define NGX_HTTP_A2A_BODY_COPIES 3
 
-/* of one caller; a read's size is known only when it has taken the memory */
+/*
+ * A read's size is known only when it has taken the memory, so few are under
+ * way at once.  Past this many, each caller has one.
+ */
 #define NGX_HTTP_A2A_READS_AT_ONCE 4
 #define NGX_HTTP_A2A_READ_POOL     4096
 
@@ -431,7 +434,7 @@ ngx_http_a2a_client_caught_up(ngx_http_a2a_ctx_t *ctx)
 static ngx_int_t
 ngx_http_a2a_client_take_turn(ngx_http_a2a_client_t *client)
 {
-    ngx_uint_t            room;
+    ngx_uint_t            room, turn;
     ngx_http_request_t   *r = client->ctx->request;
     ngx_http_a2a_claim_t *claim = client->claim;
 
@@ -439,10 +442,12 @@ ngx_http_a2a_client_take_turn(ngx_http_a2a_client_t *client)
            || ngx_http_a2a_client_room(client->ctx, client->wanted, NULL)
                   == NGX_OK;
 
-    if (room
-        && ngx_http_a2a_claim_others(claim, NGX_HTTP_A2A_READS).caller
-               < NGX_HTTP_A2A_READS_AT_ONCE)
-    {
+    turn =
+        claim->held[NGX_HTTP_A2A_READS]
+        || claim->share->held[NGX_HTTP_A2A_READS] == 0
+        || ngx_http_a2a_held[NGX_HTTP_A2A_READS] < NGX_HTTP_A2A_READS_AT_ONCE;
+
+    if (room && turn) {
         client->read_pool =
             ngx_create_pool(NGX_HTTP_A2A_READ_POOL, r->connection->log);
         if (client->read_pool == NULL) {

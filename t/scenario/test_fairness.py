@@ -7,7 +7,6 @@ import socket
 import struct
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 
 import pytest
 
@@ -24,7 +23,7 @@ from crowd import (
 )
 from dialects import streamed_text
 from harness import SANITIZED, Gate, Reply, chat, free_port, wait_for
-from harness.skills import text
+from harness.skills import status_item, text
 
 CONNECTIONS = "Too many open connections"
 UNREAD = "waiting to be read"
@@ -34,12 +33,13 @@ KEYS = keys(*GREEDY, "modest") + "a2a_key admin secret-of-admin scope=manage;"
 
 def agent(lab, server=KEYS, http="", **settings):
     """The model waits for the gate on "slow", and answers "N bytes" with that many."""
-    gate = Gate()
+    gate, never = Gate(), Gate()
 
     def model(request):
         words = request.json["messages"][-1]["content"].split()
         size = int(words[-2]) if words[-1] == "bytes" else 0
-        return chat(*[gate] * (words[0] == "slow"), "x" * size or "fine")
+        stops = {"slow": [gate], "endless": [never]}.get(words[0], [])
+        return chat(*stops, "x" * size or "fine")
 
     mock = lab.mock(model)
     server += f"a2a on; a2a_gateway {mock.url}/v1; location /other {{ return 200 other; }}"
@@ -311,6 +311,17 @@ def test_unread_replies_leave_memory_to_others(lab, store, kind):
     assert_within_bounds(ng, before)
 
 
+def test_several_callers_who_read_nothing_stay_within_the_bound(lab, store):
+    ng, _, _ = agent(lab, store=store, listen="sndbuf=64k")
+    before = memory(ng)
+    callers = [Caller(ng, name) for name in GREEDY]
+    tasks = [(caller, caller.ask(LARGE)["id"]) for caller in callers]
+    socks = [caller.begin("GetTask", {"id": id}, deaf=True) for caller, id in tasks * 10]
+    assert {status_on(sock) for sock in socks} == {200, 503}
+    assert_served(Caller(ng, "modest"))
+    assert_within_bounds(ng, before)
+
+
 @pytest.mark.parametrize("window", [65535, 1 << 30], ids=["flow control", "unread socket"])
 def test_unread_http2_replies_make_way(lab, window):
     port = free_port()
@@ -380,7 +391,10 @@ def test_unread_replies_count_as_connections(lab):
 
 def test_a_greedy_caller_fails_no_request_of_a_modest_one(lab, store):
     """The greedy one does what a seeded draw says, whatever is refused."""
-    ng, _, gate = agent(lab, store=store, listen="sndbuf=64k")
+    asks = lab.mock(Reply(status_item("input_required", "Which?"), type="application/a2a+json"))
+    server = KEYS + f"a2a_skill asks {{ pass {asks.url}; }} a2a_default_skill smart-routing;"
+    store = lab.redis(config="maxmemory 64mb") if store == "redis" else store
+    ng, _, gate = agent(lab, server, store=store, listen="sndbuf=64k")
     greedy, modest = Caller(ng, "greedy"), Caller(ng, "modest")
     large = greedy.ask(f"{2 * MB} bytes")["id"]
     running, held, refusals = [greedy.start().result["task"]["id"]], [], set()
@@ -399,6 +413,9 @@ def test_a_greedy_caller_fails_no_request_of_a_modest_one(lab, store):
                 if note(reply := reply_on(sock)):
                     running.append(reply.result["task"]["id"])
 
+    def send_large(skill):
+        note(greedy.rpc("SendMessage", message("x" * 900_000) | {"metadata": {"skill": skill}}))
+
     def cancel():
         for _ in range(min(8, len(running) - 1)):
             note(greedy.rpc("CancelTask", {"id": running.pop(draw.randrange(1, len(running)))}))
@@ -414,7 +431,7 @@ def test_a_greedy_caller_fails_no_request_of_a_modest_one(lab, store):
         start_many,
         cancel,
         leave,
-        lambda: note(greedy.rpc("SendMessage", message("x" * 900_000))),
+        lambda: send_large("smart-routing"),
         lambda: hold("SendMessage", message("slow"), 8),
         lambda: hold("SendStreamingMessage", message("slow"), 8),
         lambda: hold("SendMessage", message(f"{MB} bytes"), 2),
@@ -426,28 +443,31 @@ def test_a_greedy_caller_fails_no_request_of_a_modest_one(lab, store):
     over = threading.Event()
 
     def be_modest():
-        rounds = 0
-        while not over.is_set() or rounds < 3:
+        while not over.wait(0.1):
             assert_served(modest, at_once=2)
-            assert len(text(modest.ask("200000 bytes"))) == 200_000
-            with stream(modest) as events:
+            with modest.rpc_stream("SendStreamingMessage", message("endless")) as events:
                 id = events.next().json["result"]["task"]["id"]
                 assert modest.rpc("CancelTask", {"id": id}).result["id"] == id
                 assert "TASK_STATE_CANCELED" in list(events)[-1].data
             assert modest.rpc("GetTask", {"id": first["id"]}).result == first
             assert modest.rpc("SendMessage", message(), headers=once).result["task"] == first
             assert_others_get_through(ng, 8)
-            rounds += 1
-            over.wait(0.1)
 
     with ThreadPoolExecutor(1) as pool:
         served = pool.submit(be_modest)
         try:
-            for _ in range(400):
-                with suppress(BrokenPipeError):
-                    draw.choice(moves)()
+            for move in range(400):
+                draw.choice(moves)()
+                if move % 100 == 99:
+                    assert len(text(modest.ask("200000 bytes"))) == 200_000
+            gate.open()
+            while held:
+                leave()
+            # Each is more than the store holds: tasks that end, and tasks that wait for input.
+            for skill in ["smart-routing"] * 80 + ["asks"] * 80:
+                send_large(skill)
+            assert len(text(modest.ask("200000 bytes"))) == 200_000
         finally:
             over.set()
         served.result()
-    gate.open()
-    assert CONNECTIONS in refusals and len(refusals) > 1, refusals
+    assert CONNECTIONS in refusals and any("store" in why for why in refusals), refusals
