@@ -81,7 +81,7 @@ function hooks.set(fields, position, value)
     end
 
     if room then
-        room.take(task.owner(t), #value, batch.now() + t.retention)
+        room.count(task.owner(t), #value, batch.now() + t.retention)
     end
 
     local progress = old and old:sub(1, PROGRESS_SIZE)

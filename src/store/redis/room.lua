@@ -37,7 +37,7 @@ local function measure()
         if memory then
             memory.free = memory.limit - memory.used
 
-            -- Data takes up to twice its size, and namespaces share the room.
+            -- Data takes more than its size, and namespaces share the room.
             batch.allowance = memory.limit > 0
                               and (memory.free - memory.limit / 8) / 8
         end
@@ -70,7 +70,13 @@ end
 -- an owner may have no more than it leaves free; in the last sixteenth for work
 -- that is under way, so that what was admitted can finish.
 function room.refuses(owner, bytes, under_way)
-    if bytes < batch.allowance or not measure() or memory.limit == 0 then
+    if not batch.allowance then
+        return nil
+    end
+
+    batch.allowance = batch.allowance - bytes
+
+    if batch.allowance > 0 or not measure() or memory.limit == 0 then
         return nil
     end
 
@@ -85,9 +91,15 @@ function room.refuses(owner, bytes, under_way)
     local heavy = memory.limit / (cache and 4 or 32)
     local leave = math.min(memory.limit / 8, had + bytes)
 
-    if had + bytes < math.max(heavy, SMALL)
-        or memory.free - bytes >= leave / (under_way and 2 or 1)
-    then
+    if had + bytes < math.max(heavy, SMALL) then
+        return nil
+    end
+
+    if memory.stale then
+        memory = nil
+    end
+
+    if measure().free - bytes >= leave / (under_way and 2 or 1) then
         return nil
     end
 
@@ -101,16 +113,9 @@ function room.count(owner, bytes, time)
 
     added[minute], those[owner] = those, (those[owner] or 0) + bytes
     owners[owner] = (owners[owner] or 0) + bytes
-end
-
--- The same for bytes that have just been written.
-function room.take(owner, bytes, time)
-    room.count(owner, bytes, time)
-
-    batch.allowance = batch.allowance and batch.allowance - bytes
 
     if memory then
-        memory.free = memory.free - bytes
+        memory.stale = true
     end
 end
 

@@ -194,7 +194,7 @@ function task.create(fields, at, record)
 
     if room then
         new.deadline = deadline
-        room.take(task.owner(new), new.size + OVERHEAD, task.counted_until(new))
+        room.count(task.owner(new), new.size + OVERHEAD, task.counted_until(new))
     end
 
     if record:byte() < TERMINAL then
@@ -309,7 +309,9 @@ function task.append(fields, position, log)
     local counted_until = room and task.counted_until(t)
 
     if not (ended and #log < 4096) then
-        local refused = room and room.refuses(owner, #log, true)
+        -- Any append may be the one that doubles the string's room.
+        local most = #log + math.min(t.size + #log, 2 ^ 20)
+        local refused = room and room.refuses(owner, most, true)
                         or batch.refusing and FULL
 
         if refused then
@@ -363,7 +365,7 @@ function task.append(fields, position, log)
     save(t)
 
     if room then
-        room.take(owner, #log, counted_until)
+        room.count(owner, #log, counted_until)
 
         if ended then
             room.count(owner, -t.size - OVERHEAD, counted_until)

@@ -85,7 +85,7 @@ function values.remember(fields, position, text)
     end
 
     if room then
-        room.take(owner, #text, batch.now() + timeout)
+        room.count(owner, #text, batch.now() + timeout)
     end
 
     local key = conversations .. name
