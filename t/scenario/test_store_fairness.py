@@ -201,7 +201,7 @@ def test_shares_in_redis_are_taken_back(lab, kind):
     with Rig(lab, redis, workers=1) as rig:
         (one,) = rig.workers()
         one.poll()
-        one.run([*whole_send("key:ann"), task("key:bob")])
+        one.run([*whole_send("key:ann"), task("key:bob", state=INPUT_REQUIRED)])
         assert int(redis.call("HGET", shares, "7:key:ann")) == 2006 + 1000 + 2004
 
         for minute in redis.call("ZRANGE", f"{shares}:due", 0, -1):

@@ -3,7 +3,8 @@
 -- in:  KEYS[1]  the prefix of the namespace's keys
 --      ARGV[1]  the worker's id
 --      ARGV[2]  "full" if Redis has just refused this batch for lack of memory
---      ARGV[3]  "anew" until a batch has worked on this connection
+--      ARGV[3]  "anew" until a batch has worked on this connection; then "again"
+--               if it is time to check the user's rights
 --      then two arguments for each operation: its packed fields, which open
 --      with a part, a function of it, a serial number and "durable"; its bytes
 -- out: a reply for each operation that ran (the worker sends the rest again),
@@ -39,7 +40,7 @@ local batch = {
     -- see room.lua; false without a limit, and nil until it is read
     allowance = nil,
 
-    refusal = false, warn = false, room = false,
+    refusal = false, warn = false, limited = false, tight = false,
     part = false, now = false, try = false, later = false, flush = false,
     notify = false, repeated = false,
 }
@@ -68,13 +69,20 @@ function batch.now()
     return now
 end
 
--- room.lua, if Redis's memory has a limit.
-function batch.room()
+-- Whether Redis's memory has a limit.
+function batch.limited()
     if batch.allowance == nil then
         batch.allowance = tonumber(call("GET", prefix .. "lease:room")) or false
     end
 
-    return batch.allowance and batch.part("room")
+    return batch.allowance
+end
+
+-- Whether room.lua must be asked before that many bytes are written.
+function batch.tight(bytes)
+    batch.allowance = batch.limited() and batch.allowance - bytes
+
+    return batch.allowance and batch.allowance <= 0
 end
 
 function batch.warn(text)
@@ -186,6 +194,11 @@ local function finish()
         batch.try(loaded.room.flush)
     end
 
+    if batch.allowance then
+        batch.try(call, "SET", prefix .. "lease:room",
+                  string.format("%d", batch.allowance))
+    end
+
     if last and not batch.left then
         batch.try(call, "SET", prefix .. "lease:" .. me,
                   struct.pack(">I6I6", first, last), "EX", "86400")
@@ -212,23 +225,17 @@ if full then
     call("DEL", prefix)
 end
 
-local rights = batch.part("rights")
-local lacking = rights.lacking(nil, ARGV[3] == "anew")
+local lacking = ARGV[3] ~= "" and batch.part("rights").lacking(ARGV[3] == "anew")
+
+if lacking then
+    return { err = lacking }
+end
+
 local replies, n = {}, 0
 
 for i = 4, #ARGV, 2 do
     local fields = ARGV[i]
     local part, name, serial, durable, at = parse(">ssI6B", fields)
-
-    lacking = lacking or (part == "poll" or part == "list") and rights.lacking(part)
-
-    if lacking then
-        if n == 0 then
-            return { err = lacking }
-        end
-
-        break
-    end
 
     first = first or serial
 

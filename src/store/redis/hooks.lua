@@ -17,7 +17,7 @@ local call, pack, parse = redis.call, struct.pack, struct.unpack
 local task = batch.part("task")
 local keys, due = batch.prefix .. "hooks:", batch.prefix .. "due:hooks"
 
-local OK, NOT_FOUND, CONFLICT, FULL = "\0", "\1", "\3", "\5"
+local OK, NOT_FOUND, CONFLICT = "\0", "\1", "\3"
 
 -- cursor and attempts
 local PROGRESS, PROGRESS_SIZE = ">I6I6", 12
@@ -72,16 +72,14 @@ function hooks.set(fields, position, value)
         return CONFLICT
     end
 
-    local room = batch.room()
-    local refused = room and room.refuses(task.owner(t), #value)
-                    or batch.refusing and FULL
+    local refused = task.refused(t, #value)
 
     if refused then
         return refused
     end
 
-    if room then
-        room.count(task.owner(t), #value, batch.now() + t.retention)
+    if batch.limited() then
+        batch.part("room").count(task.labels(t), #value, batch.now() + t.retention)
     end
 
     local progress = old and old:sub(1, PROGRESS_SIZE)

@@ -12,6 +12,9 @@
 /* turns of the event loop that a batch may wait while it keeps growing */
 #define NGX_HTTP_A2A_REDIS_BATCH_TURNS 4
 
+/* checking a batch's rights costs Redis as much as a task does */
+#define NGX_HTTP_A2A_REDIS_CHECK_EVERY 10
+
 /* what may wait in one worker; durable requests get twice as much */
 #define NGX_HTTP_A2A_REDIS_QUEUE_BYTES (128 * 1024 * 1024)
 
@@ -117,6 +120,26 @@ ngx_http_a2a_redis_outage(ngx_http_a2a_redis_t *redis)
 }
 
 
+/* how the next batch is to check its rights; see rights.lua */
+
+static const char *
+ngx_http_a2a_redis_check(ngx_http_a2a_redis_t      *redis,
+                         ngx_http_a2a_redis_lane_t *lane)
+{
+    if (!redis->script_known || redis->commands.delay) {
+        return "anew";
+    }
+
+    if (ngx_current_msec - lane->checked < NGX_HTTP_A2A_REDIS_CHECK_EVERY) {
+        return "";
+    }
+
+    lane->checked = ngx_current_msec;
+
+    return "again";
+}
+
+
 /* adds the requests from "q" on as one script call; returns how many */
 
 static ngx_uint_t
@@ -124,7 +147,8 @@ ngx_http_a2a_redis_add_batch(ngx_http_a2a_redis_t      *redis,
                              ngx_http_a2a_redis_lane_t *lane, ngx_queue_t **q)
 {
     size_t                        bytes;
-    ngx_uint_t                    i, n, anew;
+    ngx_uint_t                    i, n;
+    const char                   *check;
     ngx_queue_t                  *end;
     ngx_http_a2a_buf_t           *b;
     ngx_http_a2a_redis_request_t *req;
@@ -146,7 +170,7 @@ ngx_http_a2a_redis_add_batch(ngx_http_a2a_redis_t      *redis,
 
     b = &redis->commands.out;
 
-    anew = !redis->script_known || redis->commands.delay;
+    check = ngx_http_a2a_redis_check(redis, lane);
 
     ngx_http_a2a_buf_printf(b, "*%ui" CRLF, 7 + 2 * n);
 
@@ -165,7 +189,7 @@ ngx_http_a2a_redis_add_batch(ngx_http_a2a_redis_t      *redis,
     ngx_http_a2a_redis_bulk(b, lane->prefix.data, lane->prefix.len);
     ngx_http_a2a_redis_bulk(b, redis->id, sizeof(redis->id));
     ngx_http_a2a_redis_bulk(b, "full", lane->full ? 4 : 0);
-    ngx_http_a2a_redis_bulk(b, "anew", anew ? 4 : 0);
+    ngx_http_a2a_redis_bulk(b, check, ngx_strlen(check));
 
     for (i = 0; i < n; i++) {
         req = ngx_queue_data(*q, ngx_http_a2a_redis_request_t, queue);

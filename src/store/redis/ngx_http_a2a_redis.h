@@ -126,6 +126,8 @@ typedef struct {
     /* a charge that has never been sent, which later ones may be added to */
     ngx_http_a2a_redis_request_t *charge;
 
+    ngx_msec_t checked; /* when a batch last checked its rights */
+
     unsigned full:1; /* Redis refused the last batch for lack of memory */
 } ngx_http_a2a_redis_lane_t;
 

@@ -7,22 +7,17 @@ local batch = ...
 
 local key = batch.prefix .. "lease:rights"
 
--- Commands by their number of arguments after the key.  SET is tried first, as
--- Redis may refuse only a script's first write, and DEL next, to clean up.
-local EVERY_BATCH = {
-    "SET", 1, "DEL", 0, "GET", 0, "GETRANGE", 2, "SETRANGE", 2, "EXISTS", 0,
-    "UNLINK", 0, "PERSIST", 0, "HGET", 1, "HMGET", 1, "HSET", 2, "HDEL", 1,
-    "HLEN", 0, "HKEYS", 0, "HINCRBY", 2, "SADD", 1, "SREM", 1, "SMEMBERS", 0,
-    "ZADD", 2, "ZREM", 1, "ZSCORE", 1, "ZINCRBY", 2, "ZRANGE", 2, "TIME", -1,
+-- Each with its number of arguments.  SET is first, as Redis may refuse only a
+-- script's first write, and DEL is next, as it cleans up.
+local COMMANDS = {
+    "SET", 2, "DEL", 1, "UNLINK", 1, "EXISTS", 1, "SCAN", 1, "TIME", 0,
+    "EXPIRE", 2, "PERSIST", 1, "PTTL", 1, "GET", 1, "GETRANGE", 3, "SETRANGE", 3,
+    "HGET", 2, "HMGET", 2, "HGETALL", 1, "HKEYS", 1, "HLEN", 1, "HRANDFIELD", 1,
+    "HSET", 3, "HINCRBY", 3, "HDEL", 2,
+    "SADD", 2, "SREM", 2, "SPOP", 1, "SMEMBERS", 1, "SUNIONSTORE", 2,
+    "ZADD", 3, "ZREM", 2, "ZINCRBY", 3, "ZSCORE", 2, "ZLEXCOUNT", 3,
+    "ZRANGE", 3, "ZRANGEBYLEX", 3, "ZRANGEBYSCORE", 3,
 }
-
-local POLLS_AND_LISTS = {
-    "EXPIRE", 1, "PTTL", 0, "SCAN", 0, "HRANDFIELD", 0, "SPOP", 0,
-    "HGETALL", 0, "SUNIONSTORE", 1, "ZLEXCOUNT", 2, "ZRANGEBYLEX", 2,
-    "ZRANGEBYSCORE", 2,
-}
-
-local arguments = { key, key, key }
 
 local rights = {}
 
@@ -40,34 +35,21 @@ local function try(command, ...)
     return not failure:find("can't run") and not failure:find("Unknown Redis")
 end
 
-local function first_denied(commands, allowed)
-    for i = 1, #commands, 2 do
+-- The text of an error reply, or nil.  Trying is only for a new connection.
+function rights.lacking(anew)
+    local allowed = redis.acl_check_cmd or anew and try
+    local keys = { key, key, key }
+
+    for i = 1, allowed and #COMMANDS or 0, 2 do
         -- Asking about a command that has been renamed is an error.
-        local known, may = pcall(allowed, commands[i],
-                                 unpack(arguments, 1, commands[i + 1] + 1))
+        local known, may = pcall(allowed, COMMANDS[i],
+                                 unpack(keys, 1, COMMANDS[i + 1]))
 
         if not known or not may then
-            return not known and batch.refusal(tostring(may))
-                   or "NOPERM this user needs the command " .. commands[i]
+            return batch.refusal(tostring(may))
+                   or "NOPERM this user needs the command " .. COMMANDS[i]
         end
     end
-end
-
--- Returns an error reply's text, or nil: for what every batch needs or, with a
--- "part", for what polls and lists need too.  "anew": on a new connection.
-function rights.lacking(part, anew)
-    local ask = redis.acl_check_cmd
-
-    if part then
-        return ask and first_denied(POLLS_AND_LISTS, ask)
-    end
-
-    if ask then
-        return first_denied(EVERY_BATCH, ask)
-    end
-
-    return anew and (first_denied(EVERY_BATCH, try)
-                     or first_denied(POLLS_AND_LISTS, try))
 end
 
 return rights

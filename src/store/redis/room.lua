@@ -10,9 +10,8 @@
 
 local batch = ...
 
-local call, prefix = redis.call, batch.prefix
+local call, format, prefix = redis.call, string.format, batch.prefix
 local shares, due = prefix .. "shares", prefix .. "shares:due"
-local allowance = prefix .. "lease:room"
 
 local FULL, OVER_SHARE = "\5", "\5\1"
 local NOBODY, ALL = "0:", "*"
@@ -50,7 +49,7 @@ end
 function room.survey()
     if not measure() or memory.limit == 0 then
         batch.allowance = false
-        call("DEL", allowance)
+        call("DEL", prefix .. "lease:room")
     end
 
     return memory and true
@@ -70,13 +69,7 @@ end
 -- an owner may have no more than it leaves free; in the last sixteenth for work
 -- that is under way, so that what was admitted can finish.
 function room.refuses(owner, bytes, under_way)
-    if not batch.allowance then
-        return nil
-    end
-
-    batch.allowance = batch.allowance - bytes
-
-    if batch.allowance > 0 or not measure() or memory.limit == 0 then
+    if not measure() or memory.limit == 0 then
         return nil
     end
 
@@ -119,18 +112,25 @@ function room.count(owner, bytes, time)
     end
 end
 
+-- Returns whether the field is new.
 local function add(key, owner, bytes)
-    if bytes ~= 0 and call("HINCRBY", key, owner, bytes) == 0 then
+    local sum = bytes ~= 0 and call("HINCRBY", key, owner, format("%d", bytes))
+
+    if sum == 0 then
         call("HDEL", key, owner)
     end
+
+    return sum == bytes
 end
 
 function room.flush()
     for minute, those in pairs(added) do
-        call("ZADD", due, minute, minute)
+        local key = format("%s:%d", shares, minute)
 
         for owner, bytes in pairs(those) do
-            add(shares .. ":" .. minute, owner, bytes)
+            if add(key, owner, bytes) then
+                call("ZADD", due, minute, minute)
+            end
         end
     end
 
@@ -142,10 +142,6 @@ function room.flush()
     end
 
     add(shares, ALL, sum)
-
-    if batch.allowance then
-        call("SET", allowance, math.floor(batch.allowance))
-    end
 end
 
 -- Takes back some of what has lapsed; returns whether none is left.

@@ -20,12 +20,12 @@ local tasks, me = batch.prefix .. "task:", batch.me
 local OK, NOT_FOUND, EXISTS, CONFLICT, FINISHED, FULL =
     "\0", "\1", "\2", "\3", "\4", "\5"
 
-local STATES, TERMINAL = 8, 4
+local STATES, WAITING, TERMINAL = 8, 2, 4
 local ANY_SIZE, NEVER = 2 ^ 48 - 1, 2 ^ 48 - 1
 local NOBODY = "----------------"
 
--- what a task takes beyond its log
-local OVERHEAD = 1000
+-- what a task takes beyond its log, and the log of a small one
+local OVERHEAD, SMALL = 1000, 8192
 local HOUR = 3600000
 
 -- What changes: state, filed, orphan, watched, hooked, had_runner, size,
@@ -106,18 +106,25 @@ function task.labels(t)
     return parse(">I4c0I4c0I4c0I4c0", task.head(t), FIXED_SIZE + 1)
 end
 
-function task.owner(t)
-    return (task.labels(t))
+-- The reply that refuses that many more bytes to a task's owner, or false.
+function task.refused(t, bytes, under_way)
+    return batch.tight(bytes)
+           and batch.part("room").refuses(task.labels(t), bytes, under_way)
+           or batch.refusing and FULL
 end
 
--- Until when its room counts as its owner's.  An unfinished task's deadline
--- moves, so it gets a time that does not, and is counted anew when it ends.
-function task.counted_until(t)
-    if t.state >= TERMINAL then
-        return t.deadline
+-- Adds a task to its owner's share or, with a sign of -1, takes it out.  Small
+-- running ones are left out: they are few, and most end within moments.  An
+-- unfinished one's deadline moves, so it counts until a time that does not.
+local function count(t, sign)
+    if t.state < WAITING and t.size < SMALL or not batch.limited() then
+        return
     end
 
-    return (math.floor(parse(">I6", t.created) / HOUR) + 25) * HOUR
+    local time = t.state >= TERMINAL and t.deadline
+                 or (math.floor(parse(">I6", t.created) / HOUR) + 25) * HOUR
+
+    batch.part("room").count(task.labels(t), sign * (t.size + OVERHEAD), time)
 end
 
 local function add_fresh(id, deadline)
@@ -165,11 +172,8 @@ function task.create(fields, at, record)
     end
 
     local key = tasks .. id
-    local room = batch.room()
-    local new = room and decode(id, key, record)
-    local weight = new and new.size + #hook + OVERHEAD
-    local refused = room and room.refuses(task.owner(new), weight)
-                    or batch.refusing and FULL
+    local new = batch.limited() and decode(id, key, record)
+    local refused = task.refused(new, #record + #hook + OVERHEAD)
 
     if refused or not call("SET", key, record, "NX") then
         local t = load(id)
@@ -192,9 +196,9 @@ function task.create(fields, at, record)
 
     local deadline = span == NEVER and NEVER or batch.now() + span
 
-    if room then
+    if new then
         new.deadline = deadline
-        room.count(task.owner(new), new.size + OVERHEAD, task.counted_until(new))
+        count(new, 1)
     end
 
     if record:byte() < TERMINAL then
@@ -304,21 +308,17 @@ function task.append(fields, position, log)
 
     local ended = state >= TERMINAL
 
-    local room = batch.room()
-    local owner = room and task.owner(t)
-    local counted_until = room and task.counted_until(t)
-
     if not (ended and #log < 4096) then
         -- Any append may be the one that doubles the string's room.
         local most = #log + math.min(t.size + #log, 2 ^ 20)
-        local refused = room and room.refuses(owner, most, true)
-                        or batch.refusing and FULL
+        local refused = task.refused(t, most, true)
 
         if refused then
             return refused
         end
     end
 
+    count(t, -1)
     extend(t, log, ended)
 
     if quiet == 0 then
@@ -363,15 +363,7 @@ function task.append(fields, position, log)
     end
 
     save(t)
-
-    if room then
-        room.count(owner, #log, counted_until)
-
-        if ended then
-            room.count(owner, -t.size - OVERHEAD, counted_until)
-            room.count(owner, t.size + OVERHEAD, t.deadline)
-        end
-    end
+    count(t, 1)
 
     if t.hooked == 1 then
         batch.try(batch.part("hooks").wake, id)

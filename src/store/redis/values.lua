@@ -72,8 +72,8 @@ function values.remember(fields, position, text)
     local name, timeout, most, most_bytes, owner =
         parse(">I4c0sI6I6I4c0", fields, position)
 
-    local room = batch.room()
-    local refused = room and room.refuses(owner, #text, true)
+    local refused = batch.tight(#text)
+                    and batch.part("room").refuses(owner, #text, true)
                     or batch.refusing and FULL
 
     if refused then
@@ -84,8 +84,8 @@ function values.remember(fields, position, text)
         return OK
     end
 
-    if room then
-        room.count(owner, #text, batch.now() + timeout)
+    if batch.limited() then
+        batch.part("room").count(owner, #text, batch.now() + timeout)
     end
 
     local key = conversations .. name
