@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 
 from harness import Lab
-from store_probe import ANY, COMPLETED, FAILED, OK, Rig, create, finish, new_id, op
+from store_probe import ANY, COMPLETED, FAILED, HOUR, OK, Rig, create, finish, new_id, op
 
 BATCH = 500
 clock = itertools.count(1_790_000_000_000 * 20)
@@ -24,11 +24,11 @@ def task_steps(first=300, last=700):
     )
 
 
-def churn(worker, count, **sizes):
+def churn(worker, count):
     """Microseconds for a create and a finish, over the last batches."""
     times = []
     for _ in range(count // BATCH):
-        results = worker.run([step for _ in range(BATCH) for step in task_steps(**sizes)])
+        results = worker.run([step for _ in range(BATCH) for step in task_steps()])
         assert all(result.result == OK for result in results)
         times.append(worker.nanoseconds / BATCH / 1000)
     return statistics.median(times[-20:])
@@ -66,12 +66,21 @@ def measure(lab, size, count):
         return total, figures
 
 
+def one_shot(log_size):
+    """One caller's task, and a conversation that nobody comes back to."""
+    first, last = task_steps(log_size * 3 // 10, log_size * 7 // 10)
+    turn = {"key": first["context"], "value": "z" * (log_size - 300), "timeout": HOUR}
+    return first | {"owner": "key:app"}, last, op("remember", owner="key:app", **turn)
+
+
 def capacity(lab, log_size):
     with Rig(lab, options="size=64m", workers=1) as rig:
         (worker,) = rig.workers()
-        while not worker.evictions:
-            churn(worker, BATCH, first=log_size * 3 // 10, last=log_size * 7 // 10)
-        return worker.list(filter={}).total
+        sent = total = 0
+        while sent <= 2 * total:
+            worker.run([step for _ in range(BATCH) for step in one_shot(log_size)])
+            sent, total = sent + BATCH, worker.list(filter={}).total
+        return total
 
 
 def main():

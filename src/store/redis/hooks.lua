@@ -79,7 +79,8 @@ function hooks.set(fields, position, value)
     end
 
     if batch.limited() then
-        batch.part("room").count(task.labels(t), #value, batch.now() + t.retention)
+        batch.part("room").count(task.labels(t), #value,
+                                 batch.now() + t.retention)
     end
 
     local progress = old and old:sub(1, PROGRESS_SIZE)

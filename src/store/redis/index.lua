@@ -105,7 +105,7 @@ local function expire(t)
     if z.deadline == t.deadline and #z[n] < 320 then
         z[n] = z[n] .. id
     else
-        add(z, t.deadline, id)
+        add(z, string.format("%d", t.deadline), id)
         z.deadline = t.deadline
     end
 end

@@ -30,10 +30,12 @@ local sums = {}
 local function plus(sum, row, sign)
     local halves = { parse(ROW, #row < ROW_SIZE and row .. ZERO or row) }
 
-    if sum or sign < 0 then
-        for i = 1, 16 do
-            halves[i] = sign * halves[i] + (sum and sum[i] or 0)
-        end
+    for i = 1, sign < 0 and 16 or 0 do
+        halves[i] = -halves[i]
+    end
+
+    for i = 1, sum and 16 or 0 do
+        halves[i] = halves[i] + sum[i]
     end
 
     return halves

@@ -15,6 +15,7 @@
 local batch = ...
 
 local call, pack, parse = redis.call, struct.pack, struct.unpack
+local format = string.format -- Redis is slow to write a number as text
 local tasks, me = batch.prefix .. "task:", batch.me
 
 local OK, NOT_FOUND, EXISTS, CONFLICT, FINISHED, FULL =
@@ -117,7 +118,7 @@ end
 -- running ones are left out: they are few, and most end within moments.  An
 -- unfinished one's deadline moves, so it counts until a time that does not.
 local function count(t, sign)
-    if t.state < WAITING and t.size < SMALL or not batch.limited() then
+    if t.state < WAITING and t.size < SMALL then
         return
     end
 
@@ -245,7 +246,7 @@ end
 
 -- The bytes count only once the head is saved, so a repeat overwrites them.
 local function extend(t, log, last)
-    local length = call("SETRANGE", t.key, t.start + t.size, log)
+    local length = call("SETRANGE", t.key, format("%d", t.start + t.size), log)
 
     -- Growing doubles a string's room, up to a megabyte.  BITOP makes a copy
     -- that fits, without the bytes passing through Lua, which would hash them
@@ -318,7 +319,12 @@ function task.append(fields, position, log)
         end
     end
 
-    count(t, -1)
+    local limited = batch.limited()
+
+    if limited then
+        count(t, -1)
+    end
+
     extend(t, log, ended)
 
     if quiet == 0 then
@@ -363,7 +369,10 @@ function task.append(fields, position, log)
     end
 
     save(t)
-    count(t, 1)
+
+    if limited then
+        count(t, 1)
+    end
 
     if t.hooked == 1 then
         batch.try(batch.part("hooks").wake, id)
