@@ -182,7 +182,7 @@ ngx_module_t  ngx_http_a2a_module = {
     ngx_http_a2a_commands,                 /* module directives */
     NGX_HTTP_MODULE,                       /* module type */
     NULL,                                  /* init master */
-    NULL,                                  /* init module */
+    ngx_http_a2a_revoke_keys,              /* init module */
     ngx_http_a2a_init_process,             /* init process */
     NULL,                                  /* init thread */
     NULL,                                  /* exit thread */
