@@ -201,6 +201,50 @@ ngx_http_a2a_error_read(ngx_http_a2a_error_reader_t *rd, json_t *value,
 }
 
 
+/* "try again in 7m12.5s." or "retry after 26 seconds" */
+
+static int64_t
+ngx_http_a2a_error_wait_in_words(ngx_str_t *message)
+{
+    u_char    *p, *last;
+    ngx_str_t  wait, rest;
+    ngx_uint_t i;
+
+    static const char *leads[] = { "again in ", "retry in ", "retry after " };
+
+    last = message->data + message->len;
+
+    for (i = 0; i < sizeof(leads) / sizeof(leads[0]); i++) {
+        if (!ngx_http_a2a_contains(message, leads[i])) {
+            continue;
+        }
+
+        wait.data = ngx_strlcasestrn(message->data, last, (u_char *) leads[i],
+                                     ngx_strlen(leads[i]) - 1)
+                    + ngx_strlen(leads[i]);
+
+        for (p = wait.data;
+             p < last
+             && (isalnum(*p) || (*p == '.' && p + 1 < last && isdigit(p[1])));
+             p++)
+        {
+            /* void */
+        }
+
+        wait.len = p - wait.data;
+        rest.data = p;
+        rest.len = last - p;
+
+        if (wait.len
+            && (isalpha(p[-1]) || ngx_http_a2a_starts(&rest, " second"))) {
+            return ngx_http_a2a_wait_parse(&wait, ngx_http_a2a_now());
+        }
+    }
+
+    return NGX_HTTP_A2A_UNKNOWN;
+}
+
+
 ngx_int_t
 ngx_http_a2a_answer_error(ngx_http_a2a_answer_t *reply, json_t *root)
 {
@@ -216,6 +260,14 @@ ngx_http_a2a_answer_error(ngx_http_a2a_answer_t *reply, json_t *root)
 
     if (rd.message.failed || rd.codes.failed) {
         return ngx_http_a2a_answer_no_memory(reply);
+    }
+
+    /* other errors may be quoting the caller */
+
+    if (reply->status == NGX_HTTP_TOO_MANY_REQUESTS
+        && reply->error.retry_after < 0) {
+        reply->error.retry_after =
+            ngx_http_a2a_error_wait_in_words(&rd.message.str);
     }
 
     reply->error.codes = rd.codes.str;

@@ -141,6 +141,38 @@ ngx_http_a2a_anthropic_content(ngx_http_a2a_buf_t *b, ngx_http_a2a_chat_t *chat,
 }
 
 
+/* the API takes a schema; any other JSON can only be asked for in words */
+
+static void
+ngx_http_a2a_anthropic_instructions(ngx_http_a2a_buf_t  *b,
+                                    ngx_http_a2a_chat_t *chat)
+{
+    json_t   *format, *schema;
+    ngx_str_t type;
+
+    static ngx_str_t json =
+        ngx_string("Answer with one JSON object and nothing else.");
+
+    format = ngx_http_a2a_chat_option(chat, NGX_HTTP_A2A_RESPONSE_FORMAT);
+    schema =
+        ngx_http_a2a_json_get(json_object_get(format, "json_schema"), "schema");
+
+    (void) ngx_http_a2a_json_text(json_object_get(format, "type"), &type);
+
+    ngx_http_a2a_chat_system(
+        b, chat,
+        schema == NULL && ngx_http_a2a_starts(&type, "json") ? &json : NULL,
+        ",\"system\":\"", "\"");
+
+    if (schema) {
+        ngx_http_a2a_buf_literal(
+            b, ",\"output_config\":{\"format\":{\"type\":\"json_schema\"");
+        ngx_http_a2a_json_value(b, "schema", schema);
+        ngx_http_a2a_buf_literal(b, "}}");
+    }
+}
+
+
 void
 ngx_http_a2a_anthropic_write(ngx_http_a2a_buf_t *b, ngx_http_a2a_chat_t *chat)
 {
@@ -148,7 +180,7 @@ ngx_http_a2a_anthropic_write(ngx_http_a2a_buf_t *b, ngx_http_a2a_chat_t *chat)
     ngx_uint_t              i;
     ngx_http_a2a_message_t *message;
 
-    ngx_http_a2a_chat_system(b, chat, ",\"system\":\"", "\"");
+    ngx_http_a2a_anthropic_instructions(b, chat);
     ngx_http_a2a_json_array(b, "messages");
 
     for (i = 0; i < chat->nmessages; i++) {

@@ -206,6 +206,14 @@ ngx_http_a2a_chat_read(ngx_http_a2a_input_t *input, ngx_http_a2a_chat_t *chat,
     value = ngx_http_a2a_setting(input, "tools");
     chat->tools = json_array_size(value) ? value : NULL;
 
+    /* providers refuse an empty list, and settings for tools without any */
+
+    if (chat->tools == NULL) {
+        chat->options &=
+            ~(ngx_http_a2a_bit(TOOLS) | ngx_http_a2a_bit(TOOL_CHOICE)
+              | ngx_http_a2a_bit(PARALLEL_TOOL_CALLS));
+    }
+
     return NGX_OK;
 }
 

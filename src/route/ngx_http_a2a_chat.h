@@ -122,9 +122,10 @@ void ngx_http_a2a_chat_member(ngx_http_a2a_buf_t *b, const char *as,
 /* the value of an option, or NULL if it is not set or is left out */
 json_t *ngx_http_a2a_chat_option(ngx_http_a2a_chat_t *chat, ngx_uint_t member);
 
-/* the prompt and every system message as one string, unless all are blank */
+/* the prompt, every system message and "more" as one string, if not blank */
 void ngx_http_a2a_chat_system(ngx_http_a2a_buf_t *b, ngx_http_a2a_chat_t *chat,
-                              const char *before, const char *after);
+                              ngx_str_t *more, const char *before,
+                              const char *after);
 
 /* writes the members of an image's block */
 typedef void (*ngx_http_a2a_image_pt)(ngx_http_a2a_buf_t  *b,

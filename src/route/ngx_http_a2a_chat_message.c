@@ -39,7 +39,7 @@ ngx_http_a2a_system_text(ngx_http_a2a_buf_t *b, ngx_str_t *text,
 
 void
 ngx_http_a2a_chat_system(ngx_http_a2a_buf_t *b, ngx_http_a2a_chat_t *chat,
-                         const char *before, const char *after)
+                         ngx_str_t *more, const char *before, const char *after)
 {
     ngx_uint_t              i, k, pieces;
     ngx_http_a2a_message_t *message;
@@ -56,6 +56,10 @@ ngx_http_a2a_chat_system(ngx_http_a2a_buf_t *b, ngx_http_a2a_chat_t *chat,
             ngx_http_a2a_system_text(b, &message->parts[k].value, before,
                                      &pieces);
         }
+    }
+
+    if (more) {
+        ngx_http_a2a_system_text(b, more, before, &pieces);
     }
 
     if (pieces) {

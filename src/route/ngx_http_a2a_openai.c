@@ -41,8 +41,8 @@ ngx_http_a2a_openai_write(ngx_http_a2a_buf_t *b, ngx_http_a2a_chat_t *chat)
     }
 
     if (merged) {
-        ngx_http_a2a_chat_system(b, chat, "{\"role\":\"system\",\"content\":\"",
-                                 "\"}");
+        ngx_http_a2a_chat_system(b, chat, NULL,
+                                 "{\"role\":\"system\",\"content\":\"", "\"}");
     }
 
     for (i = 0; i < chat->nmessages; i++) {

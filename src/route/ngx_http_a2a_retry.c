@@ -36,8 +36,8 @@ static const char *const ngx_http_a2a_unsupported_words[] = {
 
 /* another value, or the member on its own, would be accepted */
 static const char *const ngx_http_a2a_value_words[] = {
-    "value",   "range",     "must be", "should be", "between", "above", "below",
-    "greater", "less than", "both",    "together",  " when ",  NULL
+    "value", "range",   "must be",   "should be", "between",  "tools",  "above",
+    "below", "greater", "less than", "both",      "together", " when ", NULL
 };
 
 /* the other words that ngx_http_a2a_retry() acts on */

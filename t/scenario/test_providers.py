@@ -333,6 +333,7 @@ WAITS = {
     "azure": (limited({"Retry-After": "400", "x-ratelimit-remaining-tokens": "-1"}), 400),
     "anthropic": (anthropic_error(429, "Slow down", "rate_limit_error", {"retry-after": "400", "anthropic-ratelimit-tokens-remaining": "0", "anthropic-ratelimit-tokens-reset": "2099-01-01T00:00:00Z"}), 400),
     "openrouter": (lambda _: openrouter_error(429, "Rate limit exceeded", headers={"X-RateLimit-Reset": str(int(time.time() + 400) * 1000)}), 400),
+    "groq in words": (error(429, "Rate limit reached. Please try again in 7m12.5s. Need more?", RATE), 432.5),
     "gemini": (gemini_error(429, NO_QUOTA, "RESOURCE_EXHAUSTED", details=DETAILS), 400.5),
     "groq": (limited({"retry-after": "432", "x-ratelimit-remaining-requests": "0", "x-ratelimit-reset-requests": "23h59m1.5s"}), 432),
 }
@@ -481,6 +482,10 @@ def test_an_unsupported_setting_is_dropped_and_remembered(provider, model, refus
         "openai effort": ({"reasoning_effort": "minimal"}, {"reasoning_effort": "low"}),
         "anthropic pair, then one": ({"temperature": 0.5, "top_p": 0.5}, {"temperature": 0.5}),
         "anthropic pair, then the other": ({"temperature": 0.5, "top_p": 0.5}, {"top_p": 0.5}),
+        "openai effort beside tools": (
+            {"reasoning_effort": "low", "tools": TOOLS},
+            {"reasoning_effort": "low"},
+        ),
         "anthropic range": ({"top_k": -1}, {"top_k": 5}),
         "mistral greedy": ({"temperature": 0, "top_p": 0.5}, {"top_p": 0.5}),
         "deepseek range": ({"top_p": 0}, {"top_p": 0.5}),
@@ -540,6 +545,20 @@ def test_a_limit_tools_and_a_format_are_never_dropped(provider, reply, setting):
     assert_fell_back(provider.first_of_two(**setting))
     assert [setting.items() <= r.json.items() for r in provider.mock.requests] == [True, True]
     assert provider.held() == NOTHING
+
+
+@pytest.mark.parametrize("vendor", ["openai"])
+def test_an_empty_list_of_tools_is_no_tools(provider):
+    assert provider.send(tools=[], tool_choice="auto").text == "fine"
+
+
+@pytest.mark.parametrize("vendor", ["anthropic"])
+def test_anthropic_gets_a_response_format_in_its_own_form(provider):
+    schema = {"type": "object", "properties": {}, "additionalProperties": False}
+    format = {"type": "json_schema", "json_schema": {"name": "nothing", "schema": schema}}
+    assert provider.send(response_format=format).text == "fine"
+    [body] = provider.bodies()
+    assert body["output_config"] == {"format": {"type": "json_schema", "schema": schema}}
 
 
 @pytest.mark.parametrize("vendor", ["anthropic"])

@@ -133,6 +133,15 @@ def openai(body):
         if body.get(name, values[0]) not in values:
             text = f"Unsupported value: '{name}' does not support {body[name]} with this model."
             return error(400, text, "unsupported_value", param=name)
+    if body.get("tools") == []:
+        return error(400, "Invalid 'tools': empty array.", "empty_array", param="tools")
+    for name in body.keys() & {"tool_choice", "parallel_tool_calls"} if "tools" not in body else ():
+        return error(400, f"'{name}' is only allowed when 'tools' are specified.", param=name)
+    if "tools" in body and "reasoning_effort" in body:
+        text = (
+            "Function tools with reasoning_effort are not supported for m in /v1/chat/completions."
+        )
+        return error(400, text, param="reasoning_effort")
     if any("/gone" in url for url in image_urls(body)):
         return error(400, "Timeout while downloading the image.", "invalid_image_url")
 
@@ -148,7 +157,7 @@ def azure(body):
 def anthropic(body):
     known = {"model", "messages", "system", "stream", "max_tokens", "stop_sequences", "tools"}
     sampling = {"temperature", "top_p", "top_k"}
-    if names := unknown(body, known | sampling | {"tool_choice"}):
+    if names := unknown(body, known | sampling | {"tool_choice", "output_config"}):
         return anthropic_error(400, f"{names[0]}: {EXTRA}")
     if "max_tokens" not in body:
         return anthropic_error(400, "max_tokens: Field required")
