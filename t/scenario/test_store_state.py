@@ -17,6 +17,7 @@ from store_probe import DOWN, HOUR, OK, Rig, op
 
 DAY = 20_000
 STATE = "a2a_state_path state;"
+SANITIZERS = "env LD_PRELOAD; env ASAN_OPTIONS; env LSAN_OPTIONS; env UBSAN_OPTIONS;"
 ACCOUNT = {"key": "account", "timeout": HOUR, "budget": 10**9}
 
 
@@ -122,7 +123,7 @@ def test_a_crash_of_everything_books_the_open_holds(rig):
 
 @pytest.mark.parametrize("change", ["reload", "resize", "upgrade"])
 def test_old_and_new_workers_count_everything_once(lab, change):
-    with started(lab, options="size=2m", daemon="on") as rig:
+    with started(lab, options="size=2m", daemon="on", main=SANITIZERS) as rig:
         nginx, (old,) = rig.nginx, rig.workers()
         master = nginx.pid
         spend(old, 1)
