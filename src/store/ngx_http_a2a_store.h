@@ -48,8 +48,8 @@ typedef enum {
      * EXISTS: the key is taken, with this digest, by the task in head.id; or
      *     the id is taken (a repeat of this very create is OK, though)
      * CONFLICT: the key is taken with another digest, by the task in head.id
-     * GONE: as EXISTS, but that task was evicted.  Then neither this nor
-     *     CONFLICT sets head.id
+     * GONE: as EXISTS, but that task was evicted.  After this or a CONFLICT
+     *     with such a key, head.id names no task
      */
     NGX_HTTP_A2A_OP_CREATE = 0,
 

@@ -170,7 +170,7 @@ FUZZ(redis)
 
     result = ngx_http_a2a_redis_result(&redis, &op, i == 1 ? *list : &reply);
 
-    CHECK(result <= NGX_HTTP_A2A_STORE_UNSURE);
+    CHECK(result <= NGX_HTTP_A2A_STORE_GONE);
 
     if (result >= NGX_HTTP_A2A_STORE_DOWN) {
         return;

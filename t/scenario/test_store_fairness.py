@@ -127,6 +127,26 @@ def test_finished_tasks_and_conversations_cost_only_their_owner(one, kind):
     assert_served(one)
 
 
+@pytest.mark.parametrize("kind", ["evict", "noeviction", "volatile-lru"])
+def test_the_heaviest_owners_results_make_way_and_leave_their_keys(one):
+    def result(owner, **fields):
+        return task(owner, log=PIECE, state=4, **fields)
+
+    first = result("key:greedy", key="once", value="d", updated=1)
+    for step in [first, *(result("key:greedy") for _ in range(170))]:
+        one.run([step])
+
+    later = [one.run([result("key:ann")])[0] for _ in range(40)]
+
+    assert {r.result for r in later} == {OK}
+    assert one.list(filter={"owner": "key:ann"}).total == 40
+    assert one.list(filter={"owner": "key:greedy"}).total > 60
+    assert one.read(id=first["id"]).result == NOT_FOUND
+    assert one.find(key="once", value="d").result == GONE
+    assert one.run([task("key:greedy", key="once", value="d")])[0].result == GONE
+    assert one.find(key="once", value="other").result == CONFLICT
+
+
 @every_kind
 def test_a_store_that_many_fill_blames_nobody(one):
     _, refusal = until_refused(one, lambda: task(f"key:{new_id()}", log=PIECE))

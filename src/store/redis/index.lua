@@ -165,7 +165,8 @@ function index.unfile(t)
     t.filed = 0
 end
 
--- For a terminal task.  The caller flushes the batch before and after.
+-- For a terminal task.  The caller flushes the batch before and after.  An
+-- evicted one leaves its idempotency key for the rest of its retention.
 function index.drop(t)
     local owner, context, skill, once = task.labels(t)
     local u, c, own_u, own_c = leave_context(t, owner, context, skill)
@@ -182,7 +183,11 @@ function index.drop(t)
         local taken = call("GET", key)
 
         if taken and select(2, struct.unpack(">I4c0I4c0", taken)) == t.id then
-            call("DEL", key)
+            if t.deadline > batch.now() then
+                batch.part("keep").last(key, t.deadline - batch.now())
+            else
+                call("DEL", key)
+            end
         end
     end
 
@@ -191,6 +196,43 @@ function index.drop(t)
     end
 
     call("UNLINK", t.key)
+end
+
+-- Drops the owner's finished task that ended first; returns whether it had one.
+function index.evict(owner)
+    local oldest
+
+    batch.flush()
+
+    for _, run in ipairs({ "u" .. owner, "U" .. owner }) do
+        for state = TERMINAL, TERMINAL + 3 do
+            local member = call("ZRANGEBYLEX", prefix .. "index",
+                                "[" .. run .. string.char(state),
+                                "(" .. run .. string.char(state + 1),
+                                "LIMIT", "0", "1")[1]
+            local rest = member and member:sub(#run + 2)
+
+            -- A time and an id.  Lua compares strings by the locale.
+            if rest and (not oldest or struct.unpack(">I6", rest)
+                                       < struct.unpack(">I6", oldest))
+            then
+                oldest = rest
+            end
+        end
+    end
+
+    local t = oldest and task.find(oldest:sub(7))
+
+    if not t or t.state < TERMINAL then
+        return false
+    end
+
+    index.drop(t)
+    task.count(t, -1)
+    batch.flush()
+    batch.work = batch.work + 50
+
+    return true
 end
 
 local function file_id(id, deadline, lease)

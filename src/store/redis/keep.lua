@@ -1,4 +1,5 @@
--- The lifetimes of budgets and of the ledger.  It has no operations of its own.
+-- The lifetimes of budgets, of the ledger, and of the idempotency keys of evicted
+-- tasks.  It has no operations of its own.
 --
 -- Redis's "volatile" policies evict keys that have a TTL, so these have none.
 -- "usage:expiry" has the time at which each is to go, and polls delete them.
@@ -19,6 +20,11 @@ function keep.last(key, span)
     if span > 0 then
         call("ZADD", expiry, batch.now() + span, key:sub(#prefix + 1))
     end
+end
+
+-- Whether the key of this name, without the prefix, has been given a lifetime.
+function keep.lasts(name)
+    return call("ZSCORE", expiry, name)
 end
 
 -- Deletes some of the keys whose time has come; returns whether none is left.

@@ -49,7 +49,8 @@ ngx_http_a2a_redis_finish(ngx_http_a2a_redis_t         *redis,
 
     ngx_queue_remove(&req->queue);
 
-    if (result >= NGX_HTTP_A2A_STORE_DOWN) {
+    if (result == NGX_HTTP_A2A_STORE_DOWN
+        || result == NGX_HTTP_A2A_STORE_UNSURE) {
         result = req->writes && req->losses ? NGX_HTTP_A2A_STORE_UNSURE
                                             : NGX_HTTP_A2A_STORE_DOWN;
     }

@@ -480,7 +480,7 @@ ngx_http_a2a_redis_result(ngx_http_a2a_redis_t *redis, ngx_http_a2a_op_t *op,
     u.reply = reply;
 
     result = ngx_http_a2a_redis_take_below(ngx_http_a2a_redis_next(&u),
-                                           NGX_HTTP_A2A_STORE_UNSURE + 1);
+                                           NGX_HTTP_A2A_STORE_GONE + 1);
 
     if (result == NGX_HTTP_A2A_STORE_UNSURE) {
         text = ngx_http_a2a_redis_take_rest(&u.c);

@@ -12,6 +12,7 @@ local batch = ...
 
 local call, format, prefix = redis.call, string.format, batch.prefix
 local shares, due = prefix .. "shares", prefix .. "shares:due"
+local clocks = prefix .. "lease:clock"
 
 local FULL, OVER_SHARE = "\5", "\5\1"
 local NOBODY, ALL = "0:", "*"
@@ -65,35 +66,65 @@ function room.danger()
            .. "budgets and tasks; set it to noeviction"
 end
 
+local function share(owner)
+    return (tonumber(call("HGET", shares, owner)) or 0) + (owners[owner] or 0)
+end
+
+local function free()
+    if memory.stale then
+        memory = nil
+    end
+
+    return measure().free
+end
+
+-- The owner with the most, among those that have come here with much.
+local function heaviest(owner)
+    local known = call("HGET", clocks, "heaviest")
+
+    if known and share(known) >= share(owner) then
+        return known
+    end
+
+    call("HSET", clocks, "heaviest", owner)
+
+    return owner
+end
+
 -- The reply that refuses this write, or nil.  In the last eighth of the memory
 -- an owner may have no more than it leaves free; in the last sixteenth for work
--- that is under way, so that what was admitted can finish.
+-- that is under way, so that what was admitted can finish.  A heavier owner's
+-- finished tasks make way first.
 function room.refuses(owner, bytes, under_way)
     if not measure() or memory.limit == 0 then
         return nil
     end
 
-    local counted = call("HMGET", shares, owner, ALL)
-    local had = (tonumber(counted[1]) or 0) + (owners[owner] or 0)
-
     -- A Redis that is mostly another program's cache is always full, and makes
     -- room when it is asked to.
-    local cache = memory.policy ~= "noeviction"
-                  and (tonumber(counted[2]) or 0) < memory.limit / 4
-
+    local cache = memory.policy ~= "noeviction" and share(ALL) < memory.limit / 4
     local heavy = memory.limit / (cache and 4 or 32)
-    local leave = math.min(memory.limit / 8, had + bytes)
+    local had = share(owner)
 
     if had + bytes < math.max(heavy, SMALL) then
         return nil
     end
 
-    if memory.stale then
-        memory = nil
-    end
+    local leave = math.min(memory.limit / 8, had + bytes)
+    local wanted = bytes + leave / (under_way and 2 or 1)
+    local other = heaviest(owner)
 
-    if measure().free - bytes >= leave / (under_way and 2 or 1) then
-        return nil
+    for _ = 1, STEP do
+        if free() >= wanted then
+            return nil
+        end
+
+        if share(other) <= had + bytes or not batch.part("index").evict(other) then
+            break
+        end
+
+        batch.warn("it is short of memory, so the heaviest caller's finished "
+                   .. "tasks are evicted; raise maxmemory")
     end
 
     return had >= heavy and owner ~= NOBODY and OVER_SHARE or FULL

@@ -2,9 +2,9 @@
 --
 -- create  in:  id, how long until its deadline, idempotency key, digest,
 --              webhook id and value; the task, with no deadline yet
---         out: OK and hooked; EXISTS or CONFLICT, and an id; FULL
+--         out: OK and hooked; EXISTS, GONE or CONFLICT, and an id; FULL
 -- first   in:  idempotency key, digest
---         out: EXISTS or CONFLICT, and an id; NOT_FOUND
+--         out: EXISTS, GONE or CONFLICT, and an id; NOT_FOUND
 -- append  in:  id, at, state, updated, timeout, running, quiet, amend; the new
 --              events
 --         out: OK, FINISHED or CONFLICT, each with state, size, hooked and
@@ -18,8 +18,8 @@ local call, pack, parse = redis.call, struct.pack, struct.unpack
 local format = string.format -- Redis is slow to write a number as text
 local tasks, me = batch.prefix .. "task:", batch.me
 
-local OK, NOT_FOUND, EXISTS, CONFLICT, FINISHED, FULL =
-    "\0", "\1", "\2", "\3", "\4", "\5"
+local OK, NOT_FOUND, EXISTS, CONFLICT, FINISHED, FULL, GONE =
+    "\0", "\1", "\2", "\3", "\4", "\5", "\8"
 
 local STATES, WAITING, TERMINAL = 8, 2, 4
 local ANY_SIZE, NEVER = 2 ^ 48 - 1, 2 ^ 48 - 1
@@ -128,6 +128,8 @@ local function count(t, sign)
     batch.part("room").count(task.labels(t), sign * (t.size + OVERHEAD), time)
 end
 
+task.count = count
+
 local function add_fresh(id, deadline)
     local fresh = batch.later("HSET", "fresh")
     local n = #fresh
@@ -150,8 +152,12 @@ local function taken_by(once, digest, id)
     if taken then
         local its_digest, its_id = parse(">I4c0I4c0", taken)
 
-        if its_id ~= id and load(its_id) then
-            return (its_digest == digest and EXISTS or CONFLICT) .. its_id
+        local same = its_id ~= id
+                     and (load(its_id) and EXISTS
+                          or batch.part("keep").lasts("once:" .. once) and GONE)
+
+        if same then
+            return (its_digest == digest and same or CONFLICT) .. its_id
         end
     end
 end
