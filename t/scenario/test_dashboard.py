@@ -386,6 +386,23 @@ def test_outages_are_named_and_recovered_from(lab, page):
     expect(problem).to_contain_text("nginx did not answer.")
 
 
+def test_a_degraded_store_is_named_and_the_page_still_works(lab, page):
+    redis = lab.redis(config="maxmemory-policy allkeys-lru")
+    nginx = lab.nginx("a2a on;", store=redis)
+    page.clock.install()
+    page.goto(f"{nginx.url}/api/a2a/dashboard")
+    health, problem = page.locator("#health"), page.locator("#problem")
+
+    expect(card(page, "Traffic")).to_be_visible()
+    expect(health).to_have_text("degraded")
+    expect(problem).to_contain_text("maxmemory-policy is allkeys-lru")
+
+    redis.call("CONFIG", "SET", "maxmemory-policy", "noeviction")
+    page.clock.fast_forward(5000)
+    expect(health).to_have_text("online")
+    expect(problem).to_be_empty()
+
+
 def test_a_visitor_to_an_agent_without_keys_is_told_to_add_one(page, lab):
     page.set_extra_http_headers({"X-Forwarded-For": "192.0.2.1"})
     page.goto(f"{lab.nginx('a2a on;', graceful=False).url}/api/a2a/dashboard")

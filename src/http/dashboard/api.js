@@ -2,7 +2,7 @@
 
 /**
  * @typedef {object} Status
- * @property {"ok" | "disabled" | "unavailable"} status
+ * @property {"ok" | "degraded" | "disabled" | "unavailable"} status
  * @property {string} [error]
  * @property {?{counts: Record<string, number>, total: number, activeStreams: number}} tasks
  * @property {?{name: string, url: string}} agent

@@ -10,6 +10,8 @@ import { tasksView } from "./tasks";
 
 const REFRESH_EVERY = 5000;
 
+const HEALTH = { ok: "online", degraded: "degraded", unavailable: "store down", disabled: "disabled" };
+
 /** @param {string} id */
 const part = (id) => /** @type {HTMLElement} */ (document.getElementById(id));
 
@@ -74,25 +76,25 @@ async function readStatus() {
   });
 
   const name = status.agent?.name ?? "A2A agent";
-  const health = status.online ? "online" : status.enabled ? "store down" : "disabled";
   document.title = `${name} – dashboard`;
   fill(part("agent"), name);
-  fill(part("health"), badge(health));
+  fill(part("health"), badge(HEALTH[status.status]));
   return status;
 }
 
-/** @returns {Promise<HTMLElement>} what to show */
-async function load() {
-  const shown = view;
-  const status = await readStatus();
-
+/**
+ * @param {import("./api").Status} status
+ * @param {import("./dom").View} shown
+ * @returns {Promise<HTMLElement>} what to show
+ */
+async function load(status, shown) {
   if (status.status === "disabled") {
     const advice = ["Change ", el("code", {}, "a2a off"), " to ", el("code", {}, "a2a on")];
     return el("div", "card", empty("This agent is disabled", ...advice, " and reload nginx."));
   }
 
   // Provider health lives in nginx, and is most wanted when things are broken.
-  if (status.error && location.hash !== "#providers") {
+  if (status.status === "unavailable" && location.hash !== "#providers") {
     throw new ApiError(503, `${status.error}.`);
   }
 
@@ -125,11 +127,14 @@ async function refresh() {
 
   try {
     if (part("key-form").hidden) {
-      const node = await load();
+      const shown = view;
+      const status = await readStatus();
+      const node = await load(status, shown);
       if (turn !== latest) return;
       if (!node.isConnected) part("view").replaceChildren(node);
       part("view").classList.remove("stale");
-      fill(part("problem"));
+      const unsafe = status.status === "degraded";
+      fill(part("problem"), unsafe && notice("Budgets are not safe.", `${status.error}.`, "warn"));
     }
   } catch (error) {
     if (turn !== latest) return;
