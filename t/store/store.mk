@@ -8,14 +8,14 @@ TEST_ENV += TEST_A2A_STORE_PROBE='$(call absolute,$(STORE_PROBE))'
 
 test-scenario: store-probe
 
-store-probe: $(OWN_NGINX)
+store-probe: module
 	@$(MAKE) -s $(PARALLEL) $(STORE_PROBE)
 
 $(STORE_PROBE): $(OUT)/t/store/probe.o \
     $(filter $(OUT)/src/store/% $(OUT)/src/base/%,$(OBJECTS))
 	$(Q)$(LINK) -Wl,--gc-sections -o $@ $^ $(LIBS)
 
-# Needs no more of the tree than the stores; "make test" runs these tests too.
+# "make test" runs these tests too.
 test-store: store-probe test-tools
 	@$(TEST_ENV) $(PYTHON) -m pytest -q $(or $(T), \
 	    t/scenario/test_store_contract.py t/scenario/test_store_memory.py)
