@@ -10,6 +10,7 @@ import { tasksView } from "./tasks";
 
 const REFRESH_EVERY = 5000;
 
+/** @type {Record<string, string>} */
 const HEALTH = { ok: "online", degraded: "degraded", unavailable: "store down", disabled: "disabled" };
 
 /** @param {string} id */
