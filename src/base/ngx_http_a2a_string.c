@@ -169,6 +169,45 @@ ngx_http_a2a_media_matches(const ngx_str_t *type, const ngx_str_t *pattern)
 }
 
 
+ngx_uint_t
+ngx_http_a2a_media_is_text(const ngx_str_t *type)
+{
+    u_char    *plus;
+    ngx_str_t  s;
+    ngx_uint_t i;
+
+    static const char *const formats[] = {
+        "json", "jsonl", "ndjson", "xml", "yaml",       "toml",
+        "csv",  "sql",   "sh",     "tex", "javascript", NULL
+    };
+
+    ngx_http_a2a_media_essence(type, &s);
+
+    if (!ngx_http_a2a_take(&s, "application/")) {
+        return ngx_http_a2a_take(&s, "text/");
+    }
+
+    /* the suffix of "ld+json" names its format */
+
+    plus = ngx_strlchr(s.data, s.data + s.len, '+');
+
+    if (plus) {
+        s.len -= plus + 1 - s.data;
+        s.data = plus + 1;
+    }
+
+    (void) ngx_http_a2a_take(&s, "x-");
+
+    for (i = 0; formats[i]; i++) {
+        if (ngx_http_a2a_is_word(&s, formats[i])) {
+            return 1;
+        }
+    }
+
+    return 0;
+}
+
+
 ngx_str_t *
 ngx_http_a2a_header(ngx_list_t *headers, const char *name)
 {

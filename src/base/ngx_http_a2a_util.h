@@ -32,6 +32,37 @@ ngx_http_a2a_equal(const ngx_str_t *a, const ngx_str_t *b)
      && ngx_memcmp((s)->data, literal, sizeof(literal) - 1) == 0)
 
 
+/* in any case */
+
+static ngx_inline ngx_uint_t
+ngx_http_a2a_is_word(ngx_str_t *s, const char *word)
+{
+    return s->len == ngx_strlen(word)
+           && ngx_strncasecmp(s->data, (u_char *) word, s->len) == 0;
+}
+
+
+/* removes a lower-case literal, in any case, from the front of a name */
+
+#define ngx_http_a2a_take(name, literal)                                       \
+    ngx_http_a2a_take_prefix(name, literal, sizeof(literal) - 1)
+
+static ngx_inline ngx_uint_t
+ngx_http_a2a_take_prefix(ngx_str_t *name, const char *word, size_t len)
+{
+    if (name->len < len || ngx_tolower(name->data[0]) != (u_char) word[0]
+        || ngx_strncasecmp(name->data, (u_char *) word, len) != 0)
+    {
+        return 0;
+    }
+
+    name->data += len;
+    name->len -= len;
+
+    return 1;
+}
+
+
 /* "dst" may be "src" */
 ngx_int_t ngx_http_a2a_copy(ngx_pool_t *pool, ngx_str_t *dst,
                             const ngx_str_t *src);
@@ -54,6 +85,9 @@ size_t ngx_http_a2a_clean(u_char *dst, size_t size, const ngx_str_t *src);
 /* compares a Content-Type with a type, a "type/" wildcard or the full one */
 ngx_uint_t ngx_http_a2a_media_matches(const ngx_str_t *type,
                                       const ngx_str_t *pattern);
+
+/* any "text/" type, or a text format such as application/xml */
+ngx_uint_t ngx_http_a2a_media_is_text(const ngx_str_t *type);
 
 /* the first header with this lower-case name, or NULL */
 ngx_str_t *ngx_http_a2a_header(ngx_list_t *headers, const char *name);

@@ -256,27 +256,6 @@ ngx_http_a2a_money_t ngx_http_a2a_model_cost(ngx_http_a2a_model_t *model,
                                              int64_t output_tokens);
 
 
-/* removes a lower-case literal, in any case, from the front of a name */
-
-#define ngx_http_a2a_take(name, literal)                                       \
-    ngx_http_a2a_take_prefix(name, literal, sizeof(literal) - 1)
-
-static ngx_inline ngx_uint_t
-ngx_http_a2a_take_prefix(ngx_str_t *name, const char *word, size_t len)
-{
-    if (name->len < len || ngx_tolower(name->data[0]) != (u_char) word[0]
-        || ngx_strncasecmp(name->data, (u_char *) word, len) != 0)
-    {
-        return 0;
-    }
-
-    name->data += len;
-    name->len -= len;
-
-    return 1;
-}
-
-
 static ngx_inline ngx_uint_t
 ngx_http_a2a_is_blank(ngx_str_t *text)
 {

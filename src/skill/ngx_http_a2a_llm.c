@@ -29,6 +29,7 @@ static void      ngx_http_a2a_llm_start(ngx_http_a2a_run_t *run);
 const ngx_http_a2a_worker_t ngx_http_a2a_llm_worker = {
     .check = ngx_http_a2a_llm_check,
     .start = ngx_http_a2a_llm_start,
+    .reads_text_formats = 1,
 };
 
 

@@ -33,13 +33,8 @@ ngx_http_a2a_is_image(ngx_http_a2a_part_t *part)
 static ngx_uint_t
 ngx_http_a2a_is_text_file(ngx_http_a2a_part_t *part)
 {
-    ngx_str_t type;
-
-    type = part->media_type;
-
     return part->kind == NGX_HTTP_A2A_PART_RAW
-           && (ngx_http_a2a_take(&type, "text/")
-               || ngx_http_a2a_take(&type, "application/json"));
+           && ngx_http_a2a_media_is_text(&part->media_type);
 }
 
 

@@ -46,14 +46,6 @@ static const uint16_t ngx_http_a2a_cp1252[32] = {
 };
 
 
-static ngx_uint_t
-ngx_http_a2a_is_word(ngx_str_t *s, const char *word)
-{
-    return s->len == ngx_strlen(word)
-           && ngx_strncasecmp(s->data, (u_char *) word, s->len) == 0;
-}
-
-
 /* a parameter of a header such as Content-Type, without its quotes */
 
 static ngx_str_t

@@ -32,6 +32,9 @@ typedef struct {
     /* it may answer with a bare message, so a stream's first frame waits */
     unsigned may_be_bare:1;
 
+    /* a mode for all text types also admits XML, YAML and their like */
+    unsigned reads_text_formats:1;
+
     /* the work happens elsewhere, so the task stays "submitted" at first */
     unsigned delegates:1;
 } ngx_http_a2a_worker_t;

@@ -113,6 +113,8 @@ ngx_http_a2a_send_check_part(ngx_http_a2a_query_t *q,
     ngx_str_t *type, *modes;
     ngx_uint_t i;
 
+    static ngx_str_t any_text = ngx_string("text/*");
+
     static ngx_str_t usual[] = {
         ngx_string("text/plain"),
         ngx_string("application/octet-stream"),
@@ -131,6 +133,13 @@ ngx_http_a2a_send_check_part(ngx_http_a2a_query_t *q,
             || ((part->kind == NGX_HTTP_A2A_PART_TEXT
                  || part->kind == NGX_HTTP_A2A_PART_DATA)
                 && ngx_http_a2a_media_matches(&usual[part->kind], &modes[i])))
+        {
+            return NGX_OK;
+        }
+
+        if (skill->worker->reads_text_formats
+            && ngx_http_a2a_media_is_text(type)
+            && ngx_http_a2a_media_matches(&any_text, &modes[i]))
         {
             return NGX_OK;
         }

@@ -215,6 +215,9 @@ def test_an_image_gets_its_true_type(agent, raw, type, right):
     [
         ("utf-8", "text/csv"),
         ("utf-8", "application/json"),
+        ("utf-8", "application/ld+json"),
+        ("utf-8", "application/x-yaml"),
+        ("utf-16", "Application/XML; charset=utf-16"),
         ("utf-8-sig", "text/plain; charset=us-ascii"),
         ("cp1252", "text/plain; charset=windows-1252"),
         ("cp1252", 'text/csv;header=present; Charset="ISO-8859-1"'),

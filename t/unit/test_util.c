@@ -169,6 +169,15 @@ TEST(text_is_cut_between_characters)
 }
 
 
+static ngx_uint_t
+is_text(const char *type)
+{
+    ngx_str_t s = unit_str(type);
+
+    return ngx_http_a2a_media_is_text(&s);
+}
+
+
 TEST(media_types_match_by_essence)
 {
     CHECK(matches("Text/Plain ; charset=utf-8", "text/plain"));
@@ -176,6 +185,11 @@ TEST(media_types_match_by_essence)
     CHECK(matches("image/png", "*/*"));
     CHECK(!matches("text/plainer", "text/plain"));
     CHECK(!matches("text", "text/*") && !matches("", "text/plain"));
+
+    CHECK(is_text("text/csv") && is_text("application/atom+xml; a=b"));
+    CHECK(is_text("application/x-ndjson") && !is_text("application/x-shar+"));
+    CHECK(!is_text("application/pdf") && !is_text("application/epub+zip"));
+    CHECK(!is_text("image/svg+xml") && !is_text(""));
 }
 
 
