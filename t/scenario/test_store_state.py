@@ -285,10 +285,63 @@ def test_workers_of_another_user_keep_the_file(rig):
         shutil.rmtree(directory)
 
 
-def agent(lab, budget="budget=1/day", http=""):
+@pytest.mark.skipif(os.geteuid(), reason="only root gives a directory away")
+@pytest.mark.parametrize("path", ["", "a2a", "link", "link/", "link/."])
+def test_root_gives_away_nothing_but_a_directory_of_state_files(lab, path):
+    http = f"a2a_state_path {path};" if path else ""
+    nginx = agent(lab, http=http, user="user nobody nogroup;", start=False)
+    used, empty = nginx.dir / "a2a", nginx.dir / "empty"
+    used.mkdir()
+    (used / "keys.conf").touch()
+    empty.mkdir()
+    (nginx.dir / "link").symlink_to(empty)
+
+    nginx.start()
+
+    assert (used.stat().st_uid, empty.stat().st_uid) == (0, 0)
+
+
+@pytest.mark.parametrize("obstacle", ["a file", "a directory in use"])
+def test_the_default_moves_into_the_directory_of_bodies_if_it_must(lab, obstacle):
+    nginx = agent(lab, start=False)
+    taken = nginx.dir / "a2a"
+    file = taken if obstacle == "a file" else taken / "keys.conf"
+    file.parent.mkdir(exist_ok=True)
+    file.touch()
+    assert nginx.test_config()[0] and not list(nginx.dir.glob("body/*"))
+
+    for n in 1, 2:
+        nginx.start()
+        assert ask(nginx, "ann").result["task"]["state"] == "completed"
+        assert manage(nginx, "usage").json["usage"][0]["requests"] == n
+        nginx.stop()
+        file.unlink(missing_ok=True)
+
+    assert len(list(nginx.dir.glob("body/a2a/*.state"))) == 1
+
+
+@pytest.mark.skipif(os.geteuid(), reason="only root can start nginx as another user")
+def test_budgets_work_where_only_nginxs_own_directories_can_be_written(lab):
+    nginx = agent(lab, start=False, user="")
+    assert nginx.test_config()[0]
+    for path in nginx.dir.iterdir():
+        shutil.chown(path, "nobody")
+    # It may read the tests' private directories, and write nothing more.
+    reads = "+dac_read_search"
+    nginx._command[:0] = ["setpriv", "--reuid=nobody", f"--inh-caps={reads}"]
+    nginx._command[3:3] = [f"--ambient-caps={reads}", "--pdeathsig=TERM"]
+
+    assert nginx.test_config()[0]
+    nginx.expect(r'unlink\(\) ".*nginx.pid" failed')
+    nginx.start()
+
+    assert ask(nginx, "ann").result["task"]["state"] == "completed"
+
+
+def agent(lab, budget="budget=1/day", http="", **settings):
     provider = f"a2a_provider p {{ url {lab.mock().url}/v1; model m input=1 output=1; }} {http}"
     keys = f"a2a_key ann ann-secret {budget}; a2a_key root root-secret scope=manage;"
-    return lab.nginx(f"a2a on; a2a_default_model p/m; {keys}", provider)
+    return lab.nginx(f"a2a on; a2a_default_model p/m; {keys}", provider, **settings)
 
 
 def ask(nginx, key):

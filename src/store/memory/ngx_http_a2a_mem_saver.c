@@ -23,10 +23,51 @@
 #define NGX_HTTP_A2A_MEM_FILE_MAX (1024 * 1024 * 1024)
 
 
+static ngx_int_t
+ngx_http_a2a_mem_set_path(ngx_conf_t *cf, ngx_str_t *path, u_char *start,
+                          size_t len, const char *end)
+{
+    path->len = len + ngx_strlen(end);
+
+    path->data = ngx_pnalloc(cf->pool, path->len + 1);
+    if (path->data == NULL) {
+        return NGX_ERROR;
+    }
+
+    (void) ngx_sprintf(path->data, "%*s%s%Z", len, start, end);
+
+    return NGX_OK;
+}
+
+
+static ngx_int_t
+ngx_http_a2a_mem_named_directory(ngx_conf_t *cf, ngx_str_t path,
+                                 ngx_http_a2a_mem_saver_t *saver)
+{
+    u_char *last;
+
+    if (ngx_conf_full_name(cf->cycle, &path, 0) != NGX_OK) {
+        return NGX_ERROR;
+    }
+
+    /* with "/" or "/." after it, a link is followed in spite of O_NOFOLLOW */
+
+    for (last = path.data + path.len - 1; last > path.data; last--) {
+        if (*last != '/' && (*last != '.' || last[-1] != '/')) {
+            break;
+        }
+    }
+
+    return ngx_http_a2a_mem_set_path(cf, &saver->directory, path.data,
+                                     last + 1 - path.data, "");
+}
+
+
 /* "a2a" beside client_body_temp_path, which only servers get a default for */
 
 static ngx_int_t
-ngx_http_a2a_mem_default_directory(ngx_conf_t *cf, ngx_str_t *directory)
+ngx_http_a2a_mem_default_directory(ngx_conf_t               *cf,
+                                   ngx_http_a2a_mem_saver_t *saver)
 {
     size_t                     len;
     ngx_path_t                *body;
@@ -48,15 +89,15 @@ ngx_http_a2a_mem_default_directory(ngx_conf_t *cf, ngx_str_t *directory)
         /* void */
     }
 
-    directory->data = ngx_pnalloc(cf->pool, len + sizeof("a2a"));
-    if (directory->data == NULL) {
+    if (ngx_http_a2a_mem_set_path(cf, &saver->directory, body->name.data, len,
+                                  "a2a")
+        != NGX_OK)
+    {
         return NGX_ERROR;
     }
 
-    directory->len = len + sizeof("a2a") - 1;
-    (void) ngx_sprintf(directory->data, "%*sa2a%Z", len, body->name.data);
-
-    return NGX_OK;
+    return ngx_http_a2a_mem_set_path(cf, &saver->spare, body->name.data,
+                                     body->name.len, "/a2a");
 }
 
 
@@ -130,10 +171,8 @@ ngx_http_a2a_mem_saver_init_conf(ngx_conf_t *cf, ngx_http_a2a_mem_t *m)
         return NGX_ERROR;
     }
 
-    saver->directory = *path;
-
-    rc = path->data ? ngx_conf_full_name(cf->cycle, &saver->directory, 0)
-                    : ngx_http_a2a_mem_default_directory(cf, &saver->directory);
+    rc = path->data ? ngx_http_a2a_mem_named_directory(cf, *path, saver)
+                    : ngx_http_a2a_mem_default_directory(cf, saver);
     if (rc != NGX_OK) {
         return NGX_ERROR;
     }
@@ -146,56 +185,148 @@ ngx_http_a2a_mem_saver_init_conf(ngx_conf_t *cf, ngx_http_a2a_mem_t *m)
 }
 
 
+static ngx_uint_t
+ngx_http_a2a_mem_has_file(ngx_http_a2a_mem_saver_t *saver, ngx_str_t *directory)
+{
+    u_char          path[NGX_MAX_PATH];
+    ngx_file_info_t info;
+
+    *ngx_snprintf(path, NGX_MAX_PATH - 1, "%V/%s", directory, saver->name) = 0;
+
+    return ngx_link_info(path, &info) == 0;
+}
+
+
+static ngx_uint_t
+ngx_http_a2a_mem_has_only_state(DIR *dir)
+{
+    char          *name;
+    struct dirent *entry;
+
+    while ((entry = readdir(dir)) != NULL) {
+        name = entry->d_name;
+
+        if (ngx_strcmp(name, ".") != 0 && ngx_strcmp(name, "..") != 0
+            && ngx_strcmp(name, "lost+found") != 0
+            && (strspn(name, "0123456789abcdef") != 16
+                || ngx_strncmp(name + 16, ".state", 6) != 0))
+        {
+            return 0;
+        }
+    }
+
+    return 1;
+}
+
+
 /*
- * As nginx does for its own directories, but a failure is left for the workers
- * to report.  They can write there, so no link of theirs is followed.
+ * Makes the directory, and gives it and the file to the workers, unless it is
+ * in use for something else.  They may be able to write there, so no link is
+ * followed.  Returns whether it is theirs; they report it if not.
+ */
+
+static ngx_uint_t
+ngx_http_a2a_mem_claim_directory(ngx_http_a2a_mem_t *m, ngx_str_t *path)
+{
+    DIR             *dir;
+    ngx_fd_t         fd, file;
+    ngx_uint_t       ours;
+    ngx_file_info_t  info;
+    ngx_core_conf_t *ccf;
+
+    ccf = (ngx_core_conf_t *) ngx_get_conf(m->cycle->conf_ctx, ngx_core_module);
+
+    (void) ngx_create_dir(path->data, 0700);
+
+    fd = open((char *) path->data, O_RDONLY | O_DIRECTORY | O_NOFOLLOW);
+    if (fd == NGX_INVALID_FILE) {
+        return 0;
+    }
+
+    dir = fdopendir(fd);
+    if (dir == NULL) {
+        (void) ngx_close_file(fd);
+        return 0;
+    }
+
+    ours = ngx_http_a2a_mem_has_only_state(dir)
+           && faccessat(fd, ".", W_OK, 0) == 0 && ngx_fd_info(fd, &info) == 0;
+
+    if (geteuid() != 0) {
+        goto done;
+    }
+
+    /* a sticky directory, such as /tmp, is everyone's already */
+
+    if (ours && info.st_uid != ccf->user && !(info.st_mode & S_ISVTX)) {
+        ours = (fchown(fd, ccf->user, -1) == 0);
+    }
+
+    file =
+        openat(fd, (char *) m->saver->name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK);
+    if (file == NGX_INVALID_FILE) {
+        goto done;
+    }
+
+    if (ngx_fd_info(file, &info) == 0 && ngx_is_file(&info)
+        && info.st_nlink == 1 && info.st_uid != ccf->user
+        && fchown(file, ccf->user, -1) == -1)
+    {
+        ours = 0;
+    }
+
+    (void) ngx_close_file(file);
+
+done:
+
+    (void) closedir(dir);
+
+    return ours;
+}
+
+
+/*
+ * Where only nginx's own directories can be written, as in many containers, the
+ * spare one is used.  A file is never left behind, as that would be a fresh
+ * budget.
  */
 
 void
 ngx_http_a2a_mem_saver_prepare(ngx_http_a2a_mem_t *m)
 {
-    char            *path;
-    ngx_fd_t         fds[2];
-    ngx_uint_t       i;
-    ngx_file_info_t  info;
-    ngx_core_conf_t *ccf;
+    ngx_str_t                *usual, *spare;
+    ngx_http_a2a_mem_saver_t *saver;
 
-    if (m->saver == NULL || ngx_test_config) {
+    saver = m->saver;
+
+    if (saver == NULL || ngx_test_config) {
         return;
     }
 
-    ccf = (ngx_core_conf_t *) ngx_get_conf(m->cycle->conf_ctx, ngx_core_module);
-    path = (char *) m->saver->directory.data;
+    usual = &saver->directory;
+    spare = &saver->spare;
 
-    if (mkdir(path, 0700) == -1 && ngx_errno != NGX_EEXIST) {
-        ngx_log_error(NGX_LOG_ERR, m->cycle->log, ngx_errno,
-                      "a2a: mkdir() \"%s\" for \"a2a_state_path\" failed",
-                      path);
+    if (spare->len == 0 || ngx_http_a2a_mem_has_file(saver, usual)) {
+        (void) ngx_http_a2a_mem_claim_directory(m, usual);
         return;
     }
 
-    if (geteuid() != 0) {
+    if (ngx_http_a2a_mem_has_file(saver, spare)) {
+        (void) ngx_http_a2a_mem_claim_directory(m, spare);
+
+    } else if (ngx_http_a2a_mem_claim_directory(m, usual)
+               || !ngx_http_a2a_mem_claim_directory(m, spare))
+    {
         return;
     }
 
-    fds[0] = open(path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW);
-    fds[1] = openat(fds[0], (char *) m->saver->name,
-                    O_RDONLY | O_NOFOLLOW | O_NONBLOCK);
+    ngx_log_error(NGX_LOG_NOTICE, m->cycle->log, 0,
+                  "a2a: budgets are kept in \"%V\" instead of \"%V\"", spare,
+                  usual);
 
-    for (i = 0; i < 2 && fds[i] != NGX_INVALID_FILE; i++) {
+    saver->directory = *spare;
 
-        /* a sticky directory, such as /tmp, is everyone's already */
-
-        if (ngx_fd_info(fds[i], &info) == 0 && info.st_uid != ccf->user
-            && (i ? info.st_nlink == 1 : !(info.st_mode & S_ISVTX))
-            && fchown(fds[i], ccf->user, -1) == -1)
-        {
-            ngx_log_error(NGX_LOG_WARN, m->cycle->log, ngx_errno,
-                          "a2a: fchown() in \"%s\" failed", path);
-        }
-
-        (void) ngx_close_file(fds[i]);
-    }
+    ngx_http_a2a_mem_name_file(m->cycle, saver);
 }
 
 

@@ -36,6 +36,7 @@ typedef enum {
 
 struct ngx_http_a2a_mem_saver_s {
     ngx_str_t directory; /* null-terminated, as are the names */
+    ngx_str_t spare;     /* in place of a default one that cannot be had */
     u_char    name[sizeof("0123456789abcdef.state")];
     u_char    temporary[sizeof("0123456789abcdef.state.new")];
     uint64_t  file; /* a hash of the whole path */
