@@ -1,6 +1,8 @@
 """a2a_state_path: the memory store's budgets and usage over restarts, crashes and upgrades."""
 
 import os
+import random
+import resource
 import shutil
 import signal
 import struct
@@ -58,15 +60,15 @@ def books(worker, **more):
     return look(worker, **more).spent, {r.model: (r.requests, r.cost) for r in rows}
 
 
-def state_file(nginx):
-    (path,) = (nginx.dir / "state").glob("*.state")
+def state_file(nginx, directory=None):
+    (path,) = (directory or nginx.dir / "state").glob("*.state")
     return path
 
 
-def wait_saved(rig, worker, name):
+def wait_saved(rig, worker, name, directory=None):
     """Changes are written in order, so all are in the file once this one is."""
     worker.charge(key=name, id="task", amount=1, timeout=HOUR)
-    wait_for(lambda: name.encode() in state_file(rig.nginx).read_bytes(), "the state file")
+    wait_for(lambda: name.encode() in state_file(rig.nginx, directory).read_bytes(), "the file")
 
 
 def stop(rig):
@@ -155,6 +157,34 @@ def test_old_and_new_workers_count_everything_once(lab, change):
         assert books(restart(rig)) == total
 
 
+def test_many_zones_at_once_count_everything_once(lab):
+    dice, holds, total = random.Random(1), {}, 0
+    bulk = [op("charge", space=1, usage=row(1, f"{n:0300}", owner=str(n))) for n in range(100)]
+
+    with started(lab, workers=2, options="size=32m") as rig:
+        for turn in range(6):
+            for n in range(200):
+                cost = dice.randrange(1, 100)
+                total += cost
+                if holds and dice.random() < 0.45:
+                    worker, task = dice.choice(list(holds))
+                    total -= holds.pop((worker, task))
+                    spend(worker, cost, task)
+                else:
+                    worker, task = dice.choice(rig.workers()), f"{turn}.{n}"
+                    holds[worker, task] = cost
+                    hold(worker, task, cost)
+
+            # So much makes the zones replace the file under one another.
+            for n in range(4):
+                worker.run(bulk)
+                wait_saved(rig, worker, f"mark {turn}.{n}")
+            rig.reload(f"size={dice.choice([31, 32, 33])}m")
+
+        spent, rows = books(restart(rig))
+        assert spent == sum(cost for _, cost in rows.values()) == total
+
+
 def test_a_reset_of_the_zone_gives_no_fresh_budget(lab):
     with started(lab, workers=2) as rig:
         doomed, other = rig.workers()
@@ -237,6 +267,29 @@ def test_a_directory_that_goes_away_stops_budgets_and_loses_nothing(rig):
     assert books(restart(rig)) == (17, {"m": (2, 17)})
 
 
+def assert_never_refused(rig, worker, directory=None):
+    """Over more turns of the file's threads than a failed one rests for."""
+    for n in range(40):
+        wait_saved(rig, worker, f"mark {n:02}", directory)
+    assert "are refused" not in rig.nginx.log()
+
+
+def test_a_worker_that_is_short_of_descriptors_stops_no_budget(lab):
+    with started(lab, workers=2) as rig:
+        short, other = rig.workers()
+
+        def kept():
+            return set(map(int, os.listdir(f"/proc/{short.pid}/fd")))
+
+        # Room for the directory, but not for the file.
+        free = min(set(range(1024)) - set.intersection(*(kept() for _ in range(200))))
+        before = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.prlimit(short.pid, resource.RLIMIT_NOFILE, (free + 1, before[1]))
+
+        assert_never_refused(rig, other)
+        resource.prlimit(short.pid, resource.RLIMIT_NOFILE, before)
+
+
 def test_reloads_that_switch_the_file_lose_nothing(rig):
     for n, path in enumerate(["off", "state", "moved", "state"], 1):
         (old,) = rig.workers()
@@ -280,6 +333,12 @@ def test_workers_of_another_user_keep_the_file(rig):
             one = restart(rig, user=f"user {user};", store=f"a2a_state_path {directory}/a2a;")
             assert books(one)[0] == 7 * n
             spend(one, 7)
+
+        # The old worker can no longer open the file.
+        (new,) = rig.reload(user="user nobody nogroup;")
+        spend(one, 7)
+        assert_never_refused(rig, new, directory / "a2a")
+        assert books(restart(rig))[0] == 21
         stop(rig)
     finally:
         shutil.rmtree(directory)

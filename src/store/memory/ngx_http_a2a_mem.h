@@ -246,6 +246,7 @@ typedef struct {
     uint64_t    generation;
     uint64_t    read; /* how many of its bytes are in the figures */
     int64_t     next_commit;
+    int64_t     trusted; /* until then, a failure may be one worker's own */
     ngx_queue_t changes;
     ngx_uint_t  incomplete; /* a change was not noted */
     ngx_uint_t  writing;    /* changes were taken, and may not have arrived */

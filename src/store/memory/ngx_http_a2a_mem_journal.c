@@ -2,8 +2,7 @@
 /*
  * The state file, in the machine's byte order:
  *
- *   | header | frame: every figure | frame: changes | ... | perhaps a torn one
- * |
+ *   | header | frame: every figure | frame: changes | ... | a torn one? |
  *
  * Frames are appended.  The header says how many bytes have reached the disk,
  * which tells a crash in the middle of a write from damage.  A file that has
@@ -20,6 +19,7 @@
 #define NGX_HTTP_A2A_MEM_MAGIC        "a2astate"
 #define NGX_HTTP_A2A_MEM_FILE_FORMAT  1
 #define NGX_HTTP_A2A_MEM_COMMIT_EVERY 500
+#define NGX_HTTP_A2A_MEM_TRUST        1000
 #define NGX_HTTP_A2A_MEM_SLACK        (256 * 1024)
 
 #define ngx_http_a2a_mem_checksum(p, size)                                     \
@@ -67,6 +67,7 @@ typedef struct {
     uint64_t                  end;     /* of the last whole frame */
     ngx_uint_t                replace; /* else append */
     ngx_uint_t                commit;
+    ngx_uint_t                durable; /* a worker's first or last turn */
 } ngx_http_a2a_mem_sync_t;
 
 
@@ -506,9 +507,30 @@ ngx_http_a2a_mem_conclude(ngx_http_a2a_mem_sync_t *s, ngx_uint_t fault)
     }
 
     before = state->fault;
+
+    /*
+     * This worker may be out of descriptors, or of the user before a reload,
+     * while others keep the file.
+     */
+
+    if (fault == NGX_HTTP_A2A_MEM_UNWRITABLE && !before
+        && saver->m.sh->now < state->trusted)
+    {
+        ngx_http_a2a_mem_unlock(&saver->m);
+
+        if (s->durable) {
+            ngx_log_error(NGX_LOG_WARN, ngx_cycle->log, s->err,
+                          "a2a: this worker could not write \"%V/%s\"",
+                          &saver->directory, saver->name);
+        }
+
+        return NGX_ERROR;
+    }
+
     state->fault = fault;
 
     if (!fault) {
+        state->trusted = saver->m.sh->now + NGX_HTTP_A2A_MEM_TRUST;
         state->generation = s->state.generation;
         state->read = s->end;
         state->writing = 0;
@@ -544,6 +566,7 @@ ngx_http_a2a_mem_sync(ngx_http_a2a_mem_saver_t *saver, ngx_uint_t durable)
 
     s.saver = saver;
     s.commit = durable;
+    s.durable = durable;
     s.fd = NGX_INVALID_FILE;
     s.directory = open((char *) saver->directory.data,
                        O_RDONLY | O_DIRECTORY | O_CLOEXEC);
@@ -558,8 +581,7 @@ ngx_http_a2a_mem_sync(ngx_http_a2a_mem_saver_t *saver, ngx_uint_t durable)
     s.state = saver->m.sh->state;
     ngx_http_a2a_mem_unlock(&saver->m);
 
-    /* newer workers may have another file, and a shortage of descriptors ends
-     */
+    /* newer workers may have another file, and shortages of descriptors end */
 
     if (s.state.file != saver->file) {
         rc = NGX_OK;
