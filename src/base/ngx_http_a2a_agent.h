@@ -182,6 +182,23 @@ ngx_http_a2a_may_read(ngx_http_a2a_caller_t *caller, ngx_str_t *owner)
 }
 
 
+/*
+ * Whose room in the store a caller takes; 0 for its owner's.  Anyone can make
+ * up bearers, so those of an address are spread over eight payers.  That is few
+ * enough for each to be heavy long before the store is full.
+ */
+
+static ngx_inline uint64_t
+ngx_http_a2a_payer(ngx_http_a2a_caller_t *caller)
+{
+    if (caller->bearer_share) {
+        return caller->share << 4 | 8 | caller->bearer_share % 8;
+    }
+
+    return caller->owner.len ? 0 : caller->share << 4;
+}
+
+
 /* an id that nobody chose scopes nothing unless it cannot be guessed */
 
 static ngx_inline ngx_uint_t

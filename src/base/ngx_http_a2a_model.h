@@ -130,6 +130,7 @@ typedef struct {
     ngx_http_a2a_time_t created;
     ngx_http_a2a_time_t updated; /* the time of the last status */
     size_t              size;    /* of the log */
+    uint64_t            payer;   /* see ngx_http_a2a_payer(); not read back */
 } ngx_http_a2a_head_t;
 
 

@@ -294,6 +294,7 @@ ngx_http_a2a_conversation_add(ngx_http_a2a_run_t     *run,
         return;
     }
 
+    op->head.payer = ngx_http_a2a_payer(&run->caller);
     op->timeout = run->agent->context_ttl;
     op->limit = NGX_HTTP_A2A_CONVERSATION_TURNS;
     op->at = NGX_HTTP_A2A_CONVERSATION_SIZE;

@@ -11,9 +11,9 @@
  * abandons the operation: no handler runs, and a write may still apply.  The
  * handler may submit the operation again, or destroy the pool.
  *
- * Tasks, webhooks and conversations take the room of their head.owner.  When it
- * is short, a write for an owner who has much of it is FULL before those of
- * others are, with "over_share".
+ * Tasks, webhooks and conversations take the room of their head.payer or, if
+ * that is 0, of their head.owner.  When room is short, a write for one who has
+ * much of it is FULL before those of others are, with "over_share".
  *
  * Deadlines, leases and retention go by the store's clock, and are given as
  * spans.  The times in a head are the caller's and only order lists.
@@ -130,8 +130,8 @@ typedef enum {
 
     /*
      * Conversations: capped lists, which the memory store may evict.
-     * REMEMBER in: key, value, head.owner, timeout (renewed), limit (entries)
-     *          and at (bytes), past which the oldest entries go
+     * REMEMBER in: key, value, head.owner, head.payer, timeout (renewed), limit
+     *          (entries) and at (bytes), past which the oldest entries go
      * RECALL   in: key;  out: items (ngx_str_t), oldest first, perhaps none
      */
     NGX_HTTP_A2A_OP_REMEMBER,

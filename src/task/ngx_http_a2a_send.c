@@ -239,6 +239,7 @@ ngx_http_a2a_send_first(ngx_http_a2a_query_t *q)
 
     head->skill = skill->id;
     head->created = ngx_http_a2a_now();
+    head->payer = ngx_http_a2a_payer(q->caller);
 
     if (ngx_http_a2a_copy(live->pool, &head->owner, &q->caller->owner) != NGX_OK
         || (input->context_id.len

@@ -4,6 +4,7 @@ import time
 
 import pytest
 
+from crowd import Caller
 from harness import Reply, chat, wait_for
 from harness.skills import V1
 from store_probe import (
@@ -147,6 +148,36 @@ def test_the_heaviest_owners_results_make_way_and_leave_their_keys(one):
     assert one.find(key="once", value="other").result == CONFLICT
 
 
+@pytest.mark.parametrize("kind", ["evict", "noeviction"])
+def test_the_owners_of_one_payer_make_way_together(one):
+    sent = [whole_send(f"bearer:{n}", PIECE, payer=7, key=f"once{n}") for n in range(170)]
+    for first, _, last in sent:
+        one.run([first, last])
+
+    later = [one.run([task("key:ann", log=PIECE, state=4)])[0] for _ in range(40)]
+
+    assert {r.result for r in later} == {OK}
+    assert one.list(filter={"owner": "key:ann"}).total == 40
+    assert one.find(key="once0").result == GONE
+    assert one.read(id=sent[100][0]["id"]).pick("owner log") == ("bearer:100", f"first;{PIECE}")
+
+
+@pytest.mark.parametrize("kind", ["noeviction"])
+@pytest.mark.parametrize("fate", [["DEL"], ["SET", "damaged"]])
+def test_a_lost_task_does_not_stop_eviction(lab, kind, fate):
+    redis, _ = limited(lab, kind)
+    with Rig(lab, redis, workers=1) as rig:
+        (one,) = rig.workers()
+        one.poll()
+        first = one.add(owner="key:greedy", state=4, updated=1)
+        until_refused(one, lambda: task("key:greedy", log=PIECE, state=4))
+        redis.call(fate[0], f"a2a:1:{{one}}:task:{first}", *fate[1:])
+
+        later = [one.run([task("key:ann", log=PIECE, state=4)])[0] for _ in range(40)]
+
+        assert {r.result for r in later} == {OK}
+
+
 @every_kind
 def test_a_store_that_many_fill_blames_nobody(one):
     _, refusal = until_refused(one, lambda: task(f"key:{new_id()}", log=PIECE))
@@ -231,6 +262,24 @@ def test_shares_in_redis_are_taken_back(lab, kind):
         assert redis.call("KEYS", f"{shares}*") == []
 
 
+@pytest.mark.parametrize("kind", ["noeviction"])
+def test_a_payers_list_in_redis_goes_with_its_tasks(lab, kind):
+    redis, _ = limited(lab, kind)
+    key = "a2a:1:{one}:shares:@7"
+    with Rig(lab, redis, workers=1) as rig:
+        (one,) = rig.workers()
+        one.poll()
+        one.add(payer=7, state=4, retention=1)
+        wait_for(lambda: one.poll() and not redis.call("EXISTS", key), "the list to go")
+
+        lasting = one.add(payer=7, state=4)
+        brief = one.add(payer=7, state=4, retention=1)
+        wait_for(lambda: one.poll() and one.read(id=brief).result == NOT_FOUND, "the expiry")
+        last = one.add(payer=7, state=4, retention=2 * HOUR)
+
+        assert redis.call("ZRANGE", key, 0, -1) == [lasting, last]
+
+
 def test_a_redis_that_is_full_of_another_programs_cache_refuses_nobody(lab):
     redis, _ = limited(lab, "volatile-lru")
     for n in range(200):
@@ -242,13 +291,13 @@ def test_a_redis_that_is_full_of_another_programs_cache_refuses_nobody(lab):
             assert_served(one)
 
 
-def agent(lab, kind):
+def agent(lab, kind, keys="a2a_key ann ann-secret; a2a_key bob bob-secret;"):
     store, options = limited(lab, kind)
     mock = lab.mock(chat("ok"))
     mock.on("/ask", Reply(QUESTION, type="application/a2a+json"))
     nginx = lab.nginx(
         f"""
-        a2a on; a2a_gateway {mock.url}/v1; a2a_key ann ann-secret; a2a_key bob bob-secret;
+        a2a on; a2a_gateway {mock.url}/v1; {keys}
         a2a_skill ask {{ description d; pass {mock.url}/ask; }}
         """,
         f"a2a_store memory {options};" if options else "",
@@ -261,7 +310,7 @@ def post(nginx, key, text, skill="smart-routing", once=None):
     message = {"messageId": once or new_id(), "role": "ROLE_USER", "parts": [{"text": text}]}
     body = {"message": message, "metadata": {"skill": skill}}
     headers = V1 | ({"Idempotency-Key": once} if once else {})
-    return nginx.post("/a2a/message:send", body, headers=headers, key=f"{key}-secret")
+    return nginx.post("/a2a/message:send", body, headers=headers, key=key and f"{key}-secret")
 
 
 @pytest.mark.parametrize("kind", ["evict", "noeviction"])
@@ -288,3 +337,22 @@ def test_a_repeat_whose_task_was_evicted_does_not_run_again(lab):
 
     assert reply.status == 409 and "already ran, and its result is gone" in reply.text
     assert len(mock.requests) == calls
+
+
+@pytest.mark.parametrize("kind", ["evict", "noeviction"])
+@pytest.mark.parametrize("skill", ["smart-routing", "ask"])
+@pytest.mark.parametrize(
+    ("bearer", "address"),
+    [(new_id, "127.0.0.2"), (lambda: None, "127.0.0.2"), (lambda: "bob", "127.0.0.1")],
+    ids=["made up", "none", "one at the same address"],
+)
+def test_without_keys_no_bearer_takes_the_room_of_another_client(lab, kind, skill, bearer, address):
+    nginx, _ = agent(lab, kind, keys="")
+    ann, name, once = Caller(nginx, address=address), bearer() and "ann", new_id()
+    first = post(ann, name, "once", once=once).json["task"]
+
+    for _ in range(150):
+        post(nginx, bearer(), PIECE * 2, skill)
+
+    assert post(ann, name, "once", once=once).json.get("task") == first
+    assert "TASK_STATE_COMPLETED" in post(ann, name, PIECE * 2).text

@@ -49,7 +49,7 @@ static const probe_field_t probe_op_fields[] = {
     OP(NUMBER, result), OP(NUMBER, at), OP(NUMBER, timeout),
     OP(NUMBER, retention), OP(NUMBER, amount), OP(NUMBER, budget),
     OP(NUMBER, spent), OP(NUMBER, held), OP(NUMBER, limit), OP(NUMBER, total),
-    END
+    NUMBER(ngx_http_a2a_op_t, "payer", head.payer), END
 };
 
 static const probe_field_t probe_filter_fields[] = {

@@ -103,7 +103,7 @@ struct ngx_http_a2a_mem_item_s {
     ((void *) ngx_queue_data(q, ngx_http_a2a_mem_item_t, queue))
 
 
-/* the room of one owner, who is its key; queued while it is heavy */
+/* the room of one owner or payer, who is its key; queued while it is heavy */
 typedef struct {
     ngx_http_a2a_mem_item_t item;
     size_t                  size;
@@ -121,8 +121,10 @@ typedef struct {
     ngx_queue_t               queue;
     ngx_http_a2a_mem_share_t *share;
     ngx_http_a2a_mem_item_t  *item;
-    size_t                    size;
-    ngx_uint_t                first_turn;
+
+    /* one word, so that the usual task fits in 512 bytes */
+    __extension__ uint64_t size:63;
+    __extension__ uint64_t first_turn:1;
 } ngx_http_a2a_mem_use_t;
 
 
@@ -155,12 +157,14 @@ typedef struct {
     unsigned state:8;
     unsigned filed:1;
     unsigned orphan:1;
+    unsigned has_payer:1;
 
     ngx_http_a2a_mem_link_t links[NGX_HTTP_A2A_MEM_INDEXES];
 
     /* these strings follow the id, which is the item's key */
     uint32_t context_len;
     uint32_t skill_len;
+    uint32_t owner_len; /* without a payer, the share's key is the owner */
 
     ngx_queue_t              unfiled;
     uint64_t                 watchers; /* a bit for each slot, modulo 64 */
@@ -380,9 +384,9 @@ ngx_uint_t ngx_http_a2a_mem_sweep(ngx_http_a2a_mem_t *m);
 
 /* Shares. */
 
-/* finds or adds an owner's share, and makes it the payer */
-ngx_http_a2a_mem_share_t *ngx_http_a2a_mem_share(ngx_http_a2a_mem_t *m,
-                                                 ngx_str_t          *owner);
+/* finds or adds the share of a head's payer or owner, and makes it pay */
+ngx_http_a2a_mem_share_t *ngx_http_a2a_mem_share(ngx_http_a2a_mem_t  *m,
+                                                 ngx_http_a2a_head_t *head);
 
 /* NULL ends the payer's turn */
 void ngx_http_a2a_mem_pay(ngx_http_a2a_mem_t       *m,

@@ -25,17 +25,31 @@
 
 
 ngx_http_a2a_mem_share_t *
-ngx_http_a2a_mem_share(ngx_http_a2a_mem_t *m, ngx_str_t *owner)
+ngx_http_a2a_mem_share(ngx_http_a2a_mem_t *m, ngx_http_a2a_head_t *head)
 {
+    u_char                    buf[1 + sizeof(head->payer)];
+    ngx_str_t                 name;
     ngx_http_a2a_mem_item_t  *pinned;
     ngx_http_a2a_mem_share_t *share;
 
+    name = head->owner;
+
+    /* no owner begins with a null */
+
+    if (head->payer) {
+        buf[0] = '\0';
+        ngx_memcpy(&buf[1], &head->payer, sizeof(head->payer));
+
+        name.data = buf;
+        name.len = sizeof(buf);
+    }
+
     pinned = m->pinned;
-    share = ngx_http_a2a_mem_find(m, NGX_HTTP_A2A_MEM_SHARE, owner);
+    share = ngx_http_a2a_mem_find(m, NGX_HTTP_A2A_MEM_SHARE, &name);
     m->pinned = pinned;
 
     if (share == NULL) {
-        share = ngx_http_a2a_mem_item_add(m, NGX_HTTP_A2A_MEM_SHARE, owner,
+        share = ngx_http_a2a_mem_item_add(m, NGX_HTTP_A2A_MEM_SHARE, &name,
                                           sizeof(*share), 0);
         if (share == NULL) {
             return NULL;

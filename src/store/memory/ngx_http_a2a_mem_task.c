@@ -51,6 +51,7 @@ ngx_uint_t
 ngx_http_a2a_mem_create(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op)
 {
     u_char                  *p;
+    ngx_str_t                owner;
     ngx_uint_t               result;
     ngx_http_a2a_head_t     *head;
     ngx_http_a2a_mem_task_t *task;
@@ -62,7 +63,7 @@ ngx_http_a2a_mem_create(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op)
 
     head = &op->head;
 
-    if (ngx_http_a2a_mem_share(m, &head->owner) == NULL
+    if (ngx_http_a2a_mem_share(m, head) == NULL
         || ngx_http_a2a_mem_admit(m, op,
                                   NGX_HTTP_A2A_MEM_TASK_SIZE + op->log.len, 0)
                != NGX_OK)
@@ -70,9 +71,12 @@ ngx_http_a2a_mem_create(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op)
         return NGX_HTTP_A2A_STORE_FULL;
     }
 
-    task = ngx_http_a2a_mem_item_add(m, NGX_HTTP_A2A_MEM_TASK, &head->id,
-                                     sizeof(ngx_http_a2a_mem_task_t),
-                                     head->context_id.len + head->skill.len);
+    owner.data = head->owner.data;
+    owner.len = head->payer ? head->owner.len : 0;
+
+    task = ngx_http_a2a_mem_item_add(
+        m, NGX_HTTP_A2A_MEM_TASK, &head->id, sizeof(ngx_http_a2a_mem_task_t),
+        head->context_id.len + head->skill.len + owner.len);
     if (task == NULL) {
         return NGX_HTTP_A2A_STORE_FULL;
     }
@@ -91,10 +95,13 @@ ngx_http_a2a_mem_create(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op)
 
     p = task->item.key.data + head->id.len;
     p = ngx_http_a2a_mem_copy(p, &head->context_id);
-    (void) ngx_http_a2a_mem_copy(p, &head->skill);
+    p = ngx_http_a2a_mem_copy(p, &head->skill);
+    (void) ngx_http_a2a_mem_copy(p, &owner);
 
     task->context_len = head->context_id.len;
     task->skill_len = head->skill.len;
+    task->owner_len = owner.len;
+    task->has_payer = (head->payer != 0);
     task->retention = op->retention;
 
     ngx_http_a2a_mem_use_add(m, &task->use,
@@ -382,20 +389,27 @@ ngx_int_t
 ngx_http_a2a_mem_task_head(ngx_http_a2a_mem_task_t *task, ngx_pool_t *pool,
                            ngx_http_a2a_head_t *head)
 {
-    size_t     len;
-    u_char    *p;
-    ngx_str_t *owner;
+    size_t    len;
+    u_char   *p;
+    ngx_str_t owner;
 
     len = task->item.key.len + task->context_len + task->skill_len;
-    owner = &task->use.share->item.key;
 
-    p = ngx_pnalloc(pool, len + owner->len);
+    if (task->has_payer) {
+        owner.data = task->item.key.data + len;
+        owner.len = task->owner_len;
+
+    } else {
+        owner = task->use.share->item.key;
+    }
+
+    p = ngx_pnalloc(pool, len + owner.len);
     if (p == NULL) {
         return NGX_ERROR;
     }
 
     (void) ngx_http_a2a_mem_copy(ngx_cpymem(p, task->item.key.data, len),
-                                 owner);
+                                 &owner);
 
     head->id.data = p;
     head->id.len = task->item.key.len;
@@ -404,12 +418,13 @@ ngx_http_a2a_mem_task_head(ngx_http_a2a_mem_task_t *task, ngx_pool_t *pool,
     head->skill.data = head->context_id.data + task->context_len;
     head->skill.len = task->skill_len;
     head->owner.data = p + len;
-    head->owner.len = owner->len;
+    head->owner.len = owner.len;
 
     head->state = task->state;
     head->created = task->time[0];
     head->updated = task->time[1];
     head->size = task->log.len;
+    head->payer = 0;
 
     return NGX_OK;
 }

@@ -172,7 +172,7 @@ ngx_http_a2a_mem_conversation(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op)
         return talk;
     }
 
-    if (ngx_http_a2a_mem_share(m, &op->head.owner) == NULL) {
+    if (ngx_http_a2a_mem_share(m, &op->head) == NULL) {
         return NULL;
     }
 

@@ -79,7 +79,7 @@ function hooks.set(fields, position, value)
     end
 
     if batch.limited() then
-        batch.part("room").count(task.labels(t), #value,
+        batch.part("room").count(task.payer(t), #value,
                                  batch.now() + t.retention)
     end
 

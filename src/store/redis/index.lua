@@ -198,9 +198,9 @@ function index.drop(t)
     call("UNLINK", t.key)
 end
 
--- Drops the owner's finished task that ended first; returns whether it had one.
-function index.evict(owner)
-    local oldest
+-- The id of the owner's finished task that ended first, and its member.
+function index.oldest(owner)
+    local id, first, its_time
 
     batch.flush()
 
@@ -210,27 +210,31 @@ function index.evict(owner)
                                 "[" .. run .. string.char(state),
                                 "(" .. run .. string.char(state + 1),
                                 "LIMIT", "0", "1")[1]
-            local rest = member and member:sub(#run + 2)
 
-            -- A time and an id.  Lua compares strings by the locale.
-            if rest and (not oldest or struct.unpack(">I6", rest)
-                                       < struct.unpack(">I6", oldest))
-            then
-                oldest = rest
+            -- Lua compares strings by the locale.
+            local time = member and struct.unpack(">I6", member, #run + 2)
+
+            if time and (not id or time < its_time) then
+                id, first, its_time = member:sub(#run + 8), member, time
             end
         end
     end
 
-    local t = oldest and task.find(oldest:sub(7))
+    return id, first
+end
+
+-- Drops a finished task early; returns whether it was there.
+function index.evict(id)
+    local t = task.find(id)
 
     if not t or t.state < TERMINAL then
         return false
     end
 
+    batch.flush()
     index.drop(t)
     task.count(t, -1)
     batch.flush()
-    batch.work = batch.work + 50
 
     return true
 end

@@ -1,5 +1,5 @@
--- The lifetimes of budgets, of the ledger, and of the idempotency keys of evicted
--- tasks.  It has no operations of its own.
+-- The lifetimes of budgets, of the ledger, of payers' lists of tasks, and of the
+-- idempotency keys of evicted tasks.  It has no operations of its own.
 --
 -- Redis's "volatile" policies evict keys that have a TTL, so these have none.
 -- "usage:expiry" has the time at which each is to go, and polls delete them.

@@ -163,6 +163,24 @@ ngx_http_a2a_redis_put_labels(ngx_http_a2a_buf_t *b, ngx_str_t *first,
 }
 
 
+/* whose room it is, as room.lua names them */
+
+static void
+ngx_http_a2a_redis_put_payer(ngx_http_a2a_buf_t *b, ngx_http_a2a_head_t *head)
+{
+    size_t start;
+
+    if (head->payer == 0) {
+        ngx_http_a2a_redis_put_labels(b, &head->owner, NULL);
+        return;
+    }
+
+    start = ngx_http_a2a_redis_begin(b);
+    ngx_http_a2a_buf_printf(b, "@%xL", head->payer);
+    ngx_http_a2a_redis_end(b, start);
+}
+
+
 static void
 ngx_http_a2a_redis_put_create(ngx_http_a2a_buf_t *b, ngx_http_a2a_op_t *op)
 {
@@ -216,6 +234,10 @@ ngx_http_a2a_redis_put_head(ngx_http_a2a_buf_t *b, ngx_http_a2a_op_t *op,
     ngx_http_a2a_redis_put_labels(b, &op->head.context_id, NULL);
     ngx_http_a2a_redis_put_labels(b, &op->head.skill, NULL);
     ngx_http_a2a_redis_put_string(b, &op->key);
+
+    if (op->head.payer) {
+        ngx_http_a2a_redis_put_payer(b, &op->head);
+    }
 
     if (!b->failed) {
         ngx_http_a2a_redis_big_endian(b->str.data + start - 4,
@@ -379,7 +401,7 @@ ngx_http_a2a_redis_put_op(ngx_http_a2a_buf_t *b, ngx_http_a2a_op_t *op,
         ngx_http_a2a_buf_printf(b, "%M%Z", op->timeout);
         ngx_http_a2a_redis_put_bound(b, op->limit, 0);
         ngx_http_a2a_redis_put_bound(b, op->at, 0);
-        ngx_http_a2a_redis_put_labels(b, &op->head.owner, NULL);
+        ngx_http_a2a_redis_put_payer(b, &op->head);
         *bytes = op->value;
         break;
 

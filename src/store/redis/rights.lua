@@ -16,7 +16,7 @@ local COMMANDS = {
     "HSET", 3, "HINCRBY", 3, "HDEL", 2,
     "SADD", 2, "SREM", 2, "SPOP", 1, "SMEMBERS", 1, "SUNIONSTORE", 2,
     "ZADD", 3, "ZREM", 2, "ZINCRBY", 3, "ZSCORE", 2, "ZLEXCOUNT", 3,
-    "ZRANGE", 3, "ZRANGEBYLEX", 3, "ZRANGEBYSCORE", 3,
+    "ZRANGE", 3, "ZRANGEBYLEX", 3, "ZRANGEBYSCORE", 3, "ZREMRANGEBYSCORE", 3,
 }
 
 local rights = {}

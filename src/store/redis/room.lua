@@ -5,6 +5,10 @@
 -- addition is also in "shares:MINUTE", and is taken back once that minute, which
 -- is in "shares:due", has come.  So no figure stays wrong, whoever deletes data.
 --
+-- An owner here is a caller's label or, for callers whom nobody has checked, a
+-- payer: "@" and a number.  The index knows no payers, so "shares:@PAYER" has the
+-- ids of their finished tasks, by expiry.
+--
 -- INFO is dear, so "lease:room" has how many bytes may be written before it is
 -- asked again.  Without a limit there is no such key, and nothing is counted.
 
@@ -21,7 +25,7 @@ local MINUTE, STEP, SMALL = 60000, 200, 256 * 1024
 local room = {}
 
 local memory
-local added, owners = {}, {}
+local added, owners, offered = {}, {}, {}
 
 -- Redis's limit, what is free of it, and its policy; false if INFO is denied.
 local function measure()
@@ -91,6 +95,34 @@ local function heaviest(owner)
     return owner
 end
 
+local function is_payer(owner)
+    return owner:sub(1, 1) == "@"
+end
+
+-- Evicts the owner's oldest finished task, or forgets it if it is lost or
+-- damaged; returns whether there was one.
+local function evict(owner)
+    local index = batch.part("index")
+    local key, id, member
+
+    if is_payer(owner) then
+        key = shares .. ":" .. owner
+        id = call("ZRANGE", key, "0", "0")[1]
+        member = id
+    else
+        key = prefix .. "index"
+        id, member = index.oldest(owner)
+    end
+
+    if id then
+        batch.try(index.evict, id)
+        call("ZREM", key, member)
+        batch.work = batch.work + 50
+    end
+
+    return id
+end
+
 -- The reply that refuses this write, or nil.  In the last eighth of the memory
 -- an owner may have no more than it leaves free; in the last sixteenth for work
 -- that is under way, so that what was admitted can finish.  A heavier owner's
@@ -119,7 +151,7 @@ function room.refuses(owner, bytes, under_way)
             return nil
         end
 
-        if share(other) <= had + bytes or not batch.part("index").evict(other) then
+        if share(other) <= had + bytes or not evict(other) then
             break
         end
 
@@ -140,6 +172,17 @@ function room.count(owner, bytes, time)
 
     if memory then
         memory.stale = true
+    end
+end
+
+-- Lets a finished task be evicted.
+function room.offer(owner, t)
+    if is_payer(owner) then
+        local z = batch.later("ZADD", "shares:" .. owner)
+
+        z[#z + 1] = format("%d", t.deadline)
+        z[#z + 1] = t.id
+        offered[owner] = true
     end
 end
 
@@ -173,6 +216,15 @@ function room.flush()
     end
 
     add(shares, ALL, sum)
+
+    -- A host of an earlier release may drop the tasks, so these go by time.
+    for owner in pairs(offered) do
+        local key, now = shares .. ":" .. owner, batch.now()
+        local last = call("ZRANGE", key, "-1", "-1", "WITHSCORES")[2]
+
+        call("ZREMRANGEBYSCORE", key, "-inf", format("%d", now))
+        batch.part("keep").last(key, math.max((last or 0) - now, 1))
+    end
 end
 
 -- Takes back some of what has lapsed; returns whether none is left.

@@ -32,7 +32,8 @@ local HOUR = 3600000
 -- What changes: state, filed, orphan, watched, hooked, had_runner, size,
 -- deadline (the expiry, once terminal; 0 while "fresh" has it), runner, updated.
 -- Then what does not: where the log starts, created, retention, and the labels
--- of owner, context, skill and idempotency key.
+-- of owner, context, skill and idempotency key; perhaps a payer, which readers
+-- that do not know it skip.
 local CHANGING = ">BBBBBBI6I6c16c6"
 local FIXED, FIXED_SIZE = ">BBBBBBI6I6c16c6I4c6I6", 56
 
@@ -107,14 +108,21 @@ function task.labels(t)
     return parse(">I4c0I4c0I4c0I4c0", task.head(t), FIXED_SIZE + 1)
 end
 
--- The reply that refuses that many more bytes to a task's owner, or false.
+-- Whose room the task takes; see room.lua.
+function task.payer(t)
+    local owner, _, _, _, at = task.labels(t)
+
+    return at <= t.start and parse(">I4c0", t.raw, at) or owner
+end
+
+-- The reply that refuses that many more bytes to a task's payer, or false.
 function task.refused(t, bytes, under_way)
     return batch.tight(bytes)
-           and batch.part("room").refuses(task.labels(t), bytes, under_way)
+           and batch.part("room").refuses(task.payer(t), bytes, under_way)
            or batch.refusing and FULL
 end
 
--- Adds a task to its owner's share or, with a sign of -1, takes it out.  Small
+-- Adds a task to its payer's share or, with a sign of -1, takes it out.  Small
 -- running ones are left out: they are few, and most end within moments.  An
 -- unfinished one's deadline moves, so it counts until a time that does not.
 local function count(t, sign)
@@ -125,7 +133,13 @@ local function count(t, sign)
     local time = t.state >= TERMINAL and t.deadline
                  or (math.floor(parse(">I6", t.created) / HOUR) + 25) * HOUR
 
-    batch.part("room").count(task.labels(t), sign * (t.size + OVERHEAD), time)
+    local room, payer = batch.part("room"), task.payer(t)
+
+    room.count(payer, sign * (t.size + OVERHEAD), time)
+
+    if sign > 0 and t.state >= TERMINAL then
+        room.offer(payer, t)
+    end
 end
 
 task.count = count

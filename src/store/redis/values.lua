@@ -5,7 +5,7 @@
 --           out: { OK, value }; NOT_FOUND
 -- put       in:  key, timeout, compare, expected; the value
 --           out: OK; { CONFLICT, the old value }; FULL
--- remember  in:  key, timeout, most entries, most bytes, owner; the entry,
+-- remember  in:  key, timeout, most entries, most bytes, payer; the entry,
 --                after its length
 --           out: OK; FULL
 -- recall    in:  key
@@ -69,11 +69,11 @@ function values.put(fields, position, value)
 end
 
 function values.remember(fields, position, text)
-    local name, timeout, most, most_bytes, owner =
+    local name, timeout, most, most_bytes, payer =
         parse(">I4c0sI6I6I4c0", fields, position)
 
     local refused = batch.tight(#text)
-                    and batch.part("room").refuses(owner, #text, true)
+                    and batch.part("room").refuses(payer, #text, true)
                     or batch.refusing and FULL
 
     if refused then
@@ -85,7 +85,7 @@ function values.remember(fields, position, text)
     end
 
     if batch.limited() then
-        batch.part("room").count(owner, #text, batch.now() + timeout)
+        batch.part("room").count(payer, #text, batch.now() + timeout)
     end
 
     local key = conversations .. name
