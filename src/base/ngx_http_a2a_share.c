@@ -81,7 +81,7 @@ ngx_http_a2a_share_get(ngx_rbtree_key_t key, ngx_log_t *log)
 }
 
 
-static void
+void
 ngx_http_a2a_share_put(ngx_http_a2a_share_t *share)
 {
     if (share && --share->claims == 0) {

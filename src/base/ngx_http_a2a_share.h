@@ -25,6 +25,7 @@ typedef enum {
     NGX_HTTP_A2A_CALLS,       /* open, or to be opened */
     NGX_HTTP_A2A_DELIVERIES,  /* to webhooks */
     NGX_HTTP_A2A_READS,       /* of the store, under way */
+    NGX_HTTP_A2A_QUEUED,      /* clients that wait for a turn to read */
     NGX_HTTP_A2A_UNREAD,      /* replies */
     NGX_HTTP_A2A_MEMORY,      /* of those replies, in bytes */
     NGX_HTTP_A2A_RESOURCES
@@ -66,6 +67,10 @@ uint64_t ngx_http_a2a_share_of_address(struct sockaddr *sa);
 /* an empty claim, or NULL; "bearer" is that share's id, or 0 */
 ngx_http_a2a_claim_t *ngx_http_a2a_claim_create(ngx_pool_t *pool, uint64_t id,
                                                 uint64_t bearer);
+
+/* these keep a share beyond its claims */
+#define ngx_http_a2a_share_hold(share) (share)->claims++
+void ngx_http_a2a_share_put(ngx_http_a2a_share_t *share);
 
 
 static ngx_inline void

@@ -36,7 +36,8 @@ ngx_int_t ngx_http_a2a_client_admit(ngx_http_a2a_ctx_t *ctx, ngx_uint_t waits);
  * Calls "start", at once or from a later event, when the caller may read from
  * the store, and there is room for a reply of "size" bytes.  The query then
  * has a pool of its own, which lasts until ngx_http_a2a_client_read_end() or
- * the request's finalization.  After NGX_ERROR, "start" is not called.
+ * the request's finalization.  After NGX_ERROR, "start" is not called.  Without
+ * a size, a client whose caller has too many waiting for that is refused.
  */
 ngx_int_t ngx_http_a2a_client_read(ngx_http_a2a_ctx_t *ctx, size_t size,
                                    ngx_http_a2a_resume_pt start);

@@ -285,11 +285,14 @@ ngx_http_a2a_endpoint_reply(ngx_http_a2a_ctx_t *ctx, ngx_uint_t status,
     ngx_http_a2a_query_t   *q = &ctx->query;
     ngx_http_a2a_request_t *req = ctx->data;
 
-    done = req->operation != NGX_HTTP_A2A_GET
-           && req->operation != NGX_HTTP_A2A_LIST
-           && req->operation != NGX_HTTP_A2A_HOOK_LIST;
+    done = req->operation == NGX_HTTP_A2A_SEND
+           || req->operation == NGX_HTTP_A2A_CANCEL;
+
+    /* a webhook that has been set cannot be refused either, and is not large */
 
     if ((done && size <= NGX_HTTP_A2A_SMALL_REPLY)
+        || req->operation == NGX_HTTP_A2A_HOOK_SET
+        || req->operation == NGX_HTTP_A2A_HOOK_DELETE
         || ngx_http_a2a_client_room(ctx, size, done ? NULL : &q->error)
                == NGX_OK)
     {

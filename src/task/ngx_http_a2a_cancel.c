@@ -22,11 +22,8 @@ ngx_http_a2a_task_cancel(ngx_http_a2a_query_t *q, ngx_str_t *id)
         return NGX_ERROR;
     }
 
-    /* the hub's id is in the log */
-
-    return ngx_http_a2a_query_read(
-        q, id, q->agent->conductor ? 0 : NGX_HTTP_A2A_ANY_SIZE,
-        ngx_http_a2a_cancel_found);
+    return ngx_http_a2a_query_read(q, id, NGX_HTTP_A2A_ANY_SIZE,
+                                   ngx_http_a2a_cancel_found);
 }
 
 
@@ -89,6 +86,13 @@ ngx_http_a2a_cancel_at_hub(ngx_http_a2a_query_t *q)
             "This agent has no Conductor hub to pass the cancel to");
     }
 
+    /* the hub's id is in the log, which other cancels have no need to hold */
+
+    if (q->log->len == 0 && q->head->size) {
+        return ngx_http_a2a_query_read(q, &q->head->id, 0,
+                                       ngx_http_a2a_cancel_found);
+    }
+
     if (ngx_http_a2a_snapshot(q->pool, q->head, q->log, 0, &task) != NGX_OK) {
         return ngx_http_a2a_no_memory(&q->error);
     }
@@ -110,6 +114,10 @@ ngx_http_a2a_cancel_at_hub(ngx_http_a2a_query_t *q)
     call->data = q;
 
     ngx_http_a2a_call_start(call);
+
+    if (q->aside) {
+        q->aside(q);
+    }
 
     return NGX_OK;
 }

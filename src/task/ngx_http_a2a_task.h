@@ -38,6 +38,9 @@ struct ngx_http_a2a_query_s {
      */
     ngx_http_a2a_claim_t *claim;
 
+    /* is called before a wait for something other than the store; or NULL */
+    ngx_http_a2a_query_pt aside;
+
     /* the outcome: an error of any kind but NONE, or the members below */
     ngx_http_a2a_error_t error;
 

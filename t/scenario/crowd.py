@@ -67,13 +67,16 @@ class Caller(Client):
         self.address = address
         self.headers = V1 | ({"Authorization": f"Bearer secret-of-{name}"} if name else {})
 
-    def begin(self, method, params, deaf=False):
+    def connected(self, deaf=False):
+        self._open.append(sock := self._connect(deaf))
+        return sock
+
+    def begin(self, method, params, deaf=False, sock=None):
         """Sends a call, and returns its socket without reading from it."""
         body = json.dumps({"jsonrpc": "2.0", "id": 1, "method": method, "params": params}).encode()
         fields = self.headers | {"Host": "localhost", "Content-Length": len(body)}
         head = "".join(f"{name}: {value}\r\n" for name, value in fields.items())
-        sock = self._connect(deaf)
-        self._open.append(sock)
+        sock = sock or self.connected(deaf)
         sock.sendall(f"POST /a2a HTTP/1.1\r\n{head}\r\n".encode() + body)
         return sock
 
