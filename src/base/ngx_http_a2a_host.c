@@ -344,38 +344,60 @@ ngx_http_a2a_host_sweep(void)
 }
 
 
-static uint64_t
-ngx_http_a2a_revocation(ngx_http_a2a_space_t *space, ngx_http_a2a_key_t *key)
+/*
+ * A mark for each fate.  They leave out the scope, and GONE the namespace too,
+ * as reloads may have changed those since the oldest worker saw the key.
+ */
+
+static void
+ngx_http_a2a_revocation(ngx_http_a2a_space_t *space, ngx_http_a2a_key_t *key,
+                        uint64_t marks[NGX_HTTP_A2A_KEY_KEPT])
 {
     u_char    digest[NGX_HTTP_A2A_DIGEST_LEN];
-    uint64_t  mark;
-    ngx_str_t parts[3];
+    uint64_t  mark, here;
+    ngx_str_t parts[2];
 
-    parts[0] = space->name;
-    parts[1] = key->owner;
-    parts[2].data = key->digest;
-    parts[2].len = sizeof(key->digest);
+    parts[0] = key->owner;
+    parts[1].data = key->digest;
+    parts[1].len = sizeof(key->digest);
 
-    ngx_http_a2a_digest(digest, parts, 3);
+    ngx_http_a2a_digest(digest, parts, 2);
     ngx_memcpy(&mark, digest, sizeof(mark));
 
-    /* a key that has lost the right to read all tasks lives on without it */
+    here = (uint64_t) ngx_crc32_long(space->name.data, space->name.len) << 2;
 
-    return mark + (key->scope != NGX_HTTP_A2A_SCOPE_INVOKE);
+    marks[NGX_HTTP_A2A_KEY_GONE] = mark;
+    marks[NGX_HTTP_A2A_KEY_MOVED] = mark + here + 1;
+    marks[NGX_HTTP_A2A_KEY_LOWERED] = mark + here + 2;
 }
 
 
 void
 ngx_http_a2a_host_revoke(ngx_http_a2a_main_conf_t *amcf,
-                         ngx_http_a2a_space_t *space, ngx_http_a2a_key_t *key)
+                         ngx_http_a2a_space_t *space, ngx_http_a2a_key_t *key,
+                         ngx_uint_t fate)
 {
+    uint64_t                    marks[NGX_HTTP_A2A_KEY_KEPT];
     ngx_http_a2a_host_t        *host = amcf->host;
     ngx_http_a2a_host_shared_t *shared = host->shared;
 
+    ngx_http_a2a_revocation(space, key, marks);
+
     shared->revoked[shared->revocations % NGX_HTTP_A2A_REVOCATIONS] =
-        ngx_http_a2a_revocation(space, key);
+        marks[fate];
 
     ngx_http_a2a_count(shared->revocations);
+}
+
+
+void
+ngx_http_a2a_host_skip_revocations(ngx_http_a2a_main_conf_t *amcf)
+{
+    ngx_http_a2a_host_t *host = amcf->host;
+
+    if (host && host->shared) {
+        host->revocations = host->shared->revocations;
+    }
 }
 
 
@@ -391,7 +413,7 @@ ngx_uint_t
 ngx_http_a2a_host_is_revoked(ngx_http_a2a_space_t *space,
                              ngx_http_a2a_key_t   *key)
 {
-    uint64_t   mark;
+    uint64_t   mark, marks[NGX_HTTP_A2A_KEY_KEPT];
     ngx_uint_t n, i;
 
     n = ngx_http_a2a_host_revocations();
@@ -402,11 +424,16 @@ ngx_http_a2a_host_is_revoked(ngx_http_a2a_space_t *space,
         return n != 0 && ngx_exiting;
     }
 
-    mark = ngx_http_a2a_revocation(space, key);
+    ngx_http_a2a_revocation(space, key, marks);
 
     for (i = ngx_http_a2a_host->revocations; n--; i++) {
-        if (ngx_http_a2a_host->shared->revoked[i % NGX_HTTP_A2A_REVOCATIONS]
-            == mark) {
+        mark = ngx_http_a2a_host->shared->revoked[i % NGX_HTTP_A2A_REVOCATIONS];
+
+        if (mark == marks[NGX_HTTP_A2A_KEY_GONE]
+            || mark == marks[NGX_HTTP_A2A_KEY_MOVED]
+            || (mark == marks[NGX_HTTP_A2A_KEY_LOWERED]
+                && key->scope != NGX_HTTP_A2A_SCOPE_INVOKE))
+        {
             return 1;
         }
     }

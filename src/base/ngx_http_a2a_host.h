@@ -47,9 +47,19 @@ ngx_uint_t            ngx_http_a2a_tally_sum(uint64_t key);
  * the configuration that had them, for the workers that are leaving.
  */
 
+typedef enum {
+    NGX_HTTP_A2A_KEY_GONE = 0, /* no agent has it */
+    NGX_HTTP_A2A_KEY_MOVED,    /* only other namespaces have it */
+    NGX_HTTP_A2A_KEY_LOWERED,  /* it may no longer follow everyone's tasks */
+    NGX_HTTP_A2A_KEY_KEPT
+} ngx_http_a2a_key_fate_e;
+
 void ngx_http_a2a_host_revoke(ngx_http_a2a_main_conf_t *amcf,
                               ngx_http_a2a_space_t     *space,
-                              ngx_http_a2a_key_t       *key);
+                              ngx_http_a2a_key_t *key, ngx_uint_t fate);
+
+/* spares the workers of a new configuration those that it has caused */
+void ngx_http_a2a_host_skip_revocations(ngx_http_a2a_main_conf_t *amcf);
 
 /* these go by the time since this worker's configuration was loaded */
 ngx_uint_t ngx_http_a2a_host_revocations(void);

@@ -5,54 +5,66 @@
 #include "http/ngx_http_a2a_access.h"
 
 
+/* the best that any of the agents does for the key */
+
 static ngx_uint_t
-ngx_http_a2a_agent_keeps(ngx_http_a2a_agent_t *agent, ngx_http_a2a_key_t *old)
+ngx_http_a2a_key_fate_among(ngx_array_t *agents, ngx_http_a2a_key_t *old)
 {
-    ngx_http_a2a_key_t *key;
+    ngx_uint_t              i, fate;
+    ngx_http_a2a_key_t     *key;
+    ngx_http_a2a_keyring_t *ring;
 
-    key = agent->access->keys
-              ? ngx_http_a2a_keyring_find(agent->access->keys, old->digest)
-              : NULL;
+    fate = NGX_HTTP_A2A_KEY_GONE;
 
-    /* a key that could follow everyone's tasks must still be able to */
+    for (i = 0; i < agents->nelts; i++) {
+        ring = ((ngx_http_a2a_agent_t **) agents->elts)[i]->access->keys;
+        key = ring ? ngx_http_a2a_keyring_find(ring, old->digest) : NULL;
 
-    return key && ngx_http_a2a_equal(&key->owner, &old->owner)
-           && (key->scope != NGX_HTTP_A2A_SCOPE_INVOKE
-               || old->scope == NGX_HTTP_A2A_SCOPE_INVOKE);
+        if (key == NULL || !ngx_http_a2a_equal(&key->owner, &old->owner)) {
+            continue;
+        }
+
+        if (key->scope != NGX_HTTP_A2A_SCOPE_INVOKE
+            || old->scope == NGX_HTTP_A2A_SCOPE_INVOKE)
+        {
+            return NGX_HTTP_A2A_KEY_KEPT;
+        }
+
+        fate = NGX_HTTP_A2A_KEY_LOWERED;
+    }
+
+    return fate;
 }
 
 
 /* if the namespace was renamed or turned off, any agent may keep the key */
 
 static ngx_uint_t
-ngx_http_a2a_key_is_kept(ngx_http_a2a_main_conf_t *amcf,
-                         ngx_http_a2a_space_t *space, ngx_http_a2a_key_t *key)
+ngx_http_a2a_key_fate(ngx_http_a2a_main_conf_t *amcf,
+                      ngx_http_a2a_space_t *space, ngx_http_a2a_key_t *key)
 {
-    ngx_uint_t             i;
-    ngx_array_t           *agents = &amcf->agents;
+    ngx_uint_t             i, fate;
     ngx_http_a2a_space_t **spaces = amcf->spaces.elts;
 
-    for (i = 0; i < amcf->spaces.nelts; i++) {
+    fate = ngx_http_a2a_key_fate_among(&amcf->agents, key);
+
+    for (i = 0; fate != NGX_HTTP_A2A_KEY_GONE && i < amcf->spaces.nelts; i++) {
         if (ngx_http_a2a_equal(&spaces[i]->name, &space->name)) {
-            agents = &spaces[i]->agents;
+            fate = ngx_http_a2a_key_fate_among(&spaces[i]->agents, key);
+
+            return fate == NGX_HTTP_A2A_KEY_GONE ? NGX_HTTP_A2A_KEY_MOVED
+                                                 : fate;
         }
     }
 
-    for (i = 0; i < agents->nelts; i++) {
-        if (ngx_http_a2a_agent_keeps(
-                ((ngx_http_a2a_agent_t **) agents->elts)[i], key)) {
-            return 1;
-        }
-    }
-
-    return 0;
+    return fate;
 }
 
 
 ngx_int_t
 ngx_http_a2a_revoke_keys(ngx_cycle_t *cycle)
 {
-    ngx_uint_t                i;
+    ngx_uint_t                i, fate;
     ngx_rbtree_node_t        *node;
     ngx_http_a2a_key_t       *key;
     ngx_http_a2a_agent_t    **agents;
@@ -89,11 +101,17 @@ ngx_http_a2a_revoke_keys(ngx_cycle_t *cycle)
         {
             key = &((ngx_http_a2a_ring_key_t *) node)->key;
 
-            if (amcf == NULL
-                || !ngx_http_a2a_key_is_kept(amcf, agents[i]->space, key)) {
-                ngx_http_a2a_host_revoke(old, agents[i]->space, key);
+            fate = amcf ? ngx_http_a2a_key_fate(amcf, agents[i]->space, key)
+                        : NGX_HTTP_A2A_KEY_GONE;
+
+            if (fate != NGX_HTTP_A2A_KEY_KEPT) {
+                ngx_http_a2a_host_revoke(old, agents[i]->space, key, fate);
             }
         }
+    }
+
+    if (amcf) {
+        ngx_http_a2a_host_skip_revocations(amcf);
     }
 
     return NGX_OK;

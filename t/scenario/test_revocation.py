@@ -69,6 +69,39 @@ def test_a_later_reload_reaches_the_oldest_workers(lab, server):
     assert_ended(hers)
 
 
+@pytest.mark.parametrize(
+    "between",
+    [BOB + "a2a_key ann secret-of-ann scope=read;", ALL + "a2a_namespace renamed;"],
+    ids=["scope", "namespace"],
+)
+def test_a_key_that_changed_before_it_was_removed_is_known_to_the_oldest_workers(lab, between):
+    ng, mock, gate = agent(lab)
+    (hers, _), (his, _) = stream(Caller(ng, "ann")), stream(Caller(ng, "bob"))
+    reload(ng, mock, between)
+    reload(ng, mock, BOB + between.partition(ALL)[2])
+    assert_ended(hers)
+    gate.open()
+    assert_whole(his)
+
+
+def test_a_key_that_leaves_one_namespace_goes_on_in_another(lab):
+    def both(callers):
+        return (
+            f"location /one {{ a2a on; a2a_namespace one; {callers} }}"
+            f"location /two {{ a2a on; a2a_namespace two; {ALL} }}"
+        )
+
+    gate = Gate()
+    mock = lab.mock(chat("one ", gate, "two"))
+    ng = lab.nginx(both(ALL), f"a2a_gateway {mock.url}/v1;")
+    ann = Caller(ng, "ann")
+    one, two = (ann.rpc_stream("SendStreamingMessage", message(), path=p) for p in ("/one", "/two"))
+    ng.reload(server=both(BOB))
+    assert_ended(one)
+    gate.open()
+    assert_whole(two)
+
+
 def test_a_key_that_may_no_longer_read_all_tasks_loses_its_subscriptions(lab):
     ng, mock, _ = agent(lab, BOB + "a2a_key ann secret-of-ann scope=read;")
     _, id = stream(Caller(ng, "bob"))
