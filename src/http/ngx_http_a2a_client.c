@@ -390,6 +390,14 @@ ngx_http_a2a_client_drop(ngx_http_a2a_client_t *client)
 
     ngx_http_a2a_client_forget(client);
 
+    /* all is written, and a lingering close heeds only the read event */
+
+    if (c->reusable) {
+        c->close = 1;
+        ngx_post_event(c->read, &ngx_posted_events);
+        return;
+    }
+
 #if (NGX_HTTP_V2)
 
     /* a stream keeps its memory for as long as its frames wait to be sent */

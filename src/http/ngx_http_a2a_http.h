@@ -57,7 +57,7 @@ ngx_int_t ngx_http_a2a_reply_header(ngx_http_request_t *r, const char *name,
 /* a buffer in the request's pool with the cap that replies have */
 void ngx_http_a2a_reply_buf(ngx_http_a2a_ctx_t *ctx, ngx_http_a2a_buf_t *b);
 
-/* "body" may be NULL */
+/* "body" may be NULL; if the pool can free it early, it may */
 void ngx_http_a2a_reply(ngx_http_a2a_ctx_t *ctx, ngx_uint_t status,
                         const char *type, ngx_str_t *body);
 

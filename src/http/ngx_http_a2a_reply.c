@@ -131,7 +131,15 @@ ngx_http_a2a_reply_send(ngx_http_request_t *r, ngx_uint_t status,
     out.buf = b;
     out.next = NULL;
 
-    return ngx_http_output_filter(r, &out);
+    rc = ngx_http_output_filter(r, &out);
+
+    /* a lingering close keeps the pool for as long as the client likes */
+
+    if (rc == NGX_OK && body && body->len && b->pos == b->last) {
+        (void) ngx_pfree(r->pool, body->data);
+    }
+
+    return rc;
 }
 
 

@@ -458,6 +458,12 @@ ngx_http_a2a_stream_pump(ngx_http_a2a_stream_t *s)
             rc = NGX_ERROR;
         }
 
+        /* a lingering close keeps the pool for as long as the client likes */
+
+        if (rc == NGX_OK && s->ending && b->pos == b->last) {
+            ngx_http_a2a_buf_reset(&s->out);
+        }
+
         if (rc == NGX_ERROR || s->ending) {
             ngx_http_a2a_stream_end(s, rc);
             return;

@@ -379,6 +379,34 @@ def test_work_that_has_run_takes_the_place_of_replies_that_stay_unread(lab):
     assert len(text(reply_on(waiting[0]).result["task"])) == 6 * MB
 
 
+def ask_and_linger(caller, id):
+    """A byte after the request makes nginx wait for the client to close."""
+    sock = caller.connected()
+    head = "".join(f"{name}: {value}\r\n" for name, value in caller.headers.items())
+    sock.sendall(f"GET /a2a/tasks/{id} HTTP/1.0\r\n{head}\r\nx".encode())
+    return reply_on(sock).status
+
+
+def test_replies_that_left_at_once_are_not_kept_for_clients_who_linger(lab):
+    ng, _, _ = agent(lab, http="lingering_timeout 30s;", listen="sndbuf=1m")
+    greedy = Caller(ng, "greedy")
+    id = greedy.ask("100000 bytes")["id"]
+    before = memory(ng)
+    assert {ask_and_linger(greedy, id) for _ in range(300)} == {200}
+    assert SANITIZED or memory(ng) - before < 10 * MB
+
+
+def test_clients_who_linger_after_a_large_reply_make_way(lab):
+    ng, _, _ = agent(lab, http="lingering_timeout 60s; lingering_time 60s;", listen="sndbuf=64k")
+    before = memory(ng)
+    for caller in [Caller(ng, name) for name in [*GREEDY, "modest"]]:
+        id = caller.ask(LARGE)["id"]
+        while ask_and_linger(caller, id) == 200:
+            pass
+    assert "drops a client" in ng.log()
+    assert_within_bounds(ng, before)
+
+
 def test_unread_replies_count_as_connections(lab):
     ng, _, _ = agent(lab, connections=128, listen="sndbuf=8k")
     greedy = Caller(ng, "greedy")
