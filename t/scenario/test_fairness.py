@@ -473,6 +473,7 @@ def test_a_greedy_caller_fails_no_request_of_a_modest_one(lab, store):
     def be_modest():
         while not over.wait(0.1):
             assert_served(modest, at_once=2)
+            assert len(text(modest.ask("200000 bytes"))) == 200_000
             with modest.rpc_stream("SendStreamingMessage", message("endless")) as events:
                 id = events.next().json["result"]["task"]["id"]
                 assert modest.rpc("CancelTask", {"id": id}).result["id"] == id
@@ -484,10 +485,8 @@ def test_a_greedy_caller_fails_no_request_of_a_modest_one(lab, store):
     with ThreadPoolExecutor(1) as pool:
         served = pool.submit(be_modest)
         try:
-            for move in range(400):
+            for _ in range(400):
                 draw.choice(moves)()
-                if move % 100 == 99:
-                    assert len(text(modest.ask("200000 bytes"))) == 200_000
             gate.open()
             while held:
                 leave()
