@@ -237,6 +237,13 @@ def test_running_tasks_are_shared_over_all_workers(lab, store):
     assert len(mock.requests) == 98
 
 
+def test_a_dead_workers_tasks_leave_their_callers_share(lab):
+    ng, _, _ = agent(lab, KEYS + "a2a_max_tasks 20;")
+    taken = Caller(ng, "greedy").fill("a2a_max_tasks")
+    ng.kill_worker()
+    assert Caller(ng, "greedy").fill("a2a_max_tasks") == taken
+
+
 @pytest.mark.parametrize("server", [KEYS, ""], ids=["keys", "addresses"])
 def test_a_slow_receiver_holds_up_no_other_callers_webhooks(lab, store, server):
     ng, _, _ = agent(lab, server + "a2a_push on allow=127.0.0.1;", store=store)
