@@ -212,12 +212,12 @@ ngx_http_a2a_error_wait_in_words(ngx_str_t *message)
 
     static const char *leads[] = { "again in ", "retry in ", "retry after " };
 
-    last = message->data + message->len;
-
     for (i = 0; i < sizeof(leads) / sizeof(leads[0]); i++) {
         if (!ngx_http_a2a_contains(message, leads[i])) {
             continue;
         }
+
+        last = message->data + message->len;
 
         wait.data = ngx_strlcasestrn(message->data, last, (u_char *) leads[i],
                                      ngx_strlen(leads[i]) - 1)
