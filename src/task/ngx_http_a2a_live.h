@@ -99,6 +99,9 @@ struct ngx_http_a2a_live_s {
     unsigned watching:1;
     unsigned writer:1; /* the store takes this worker for the runner */
     unsigned cut:1;    /* the store had no room for the output */
+
+    /* a repeat came while the task was lost, so it goes back without its key */
+    unsigned key_taken:1;
 };
 
 

@@ -67,6 +67,29 @@ ngx_http_a2a_writer_op(ngx_http_a2a_live_t *live, ngx_uint_t type)
 }
 
 
+/* a task that is put back takes its idempotency key again */
+
+static ngx_int_t
+ngx_http_a2a_writer_key(ngx_http_a2a_live_t *live, ngx_http_a2a_op_t *op)
+{
+    ngx_str_t            log = live->events.str;
+    ngx_http_a2a_event_t ev;
+
+    if (op->type != NGX_HTTP_A2A_OP_CREATE || live->key_taken) {
+        return NGX_OK;
+    }
+
+    if (ngx_http_a2a_event_decode(live->pool, &log, &ev) != NGX_OK) {
+        return NGX_ERROR;
+    }
+
+    op->key = ev.unique;
+    op->value = ev.digest;
+
+    return NGX_OK;
+}
+
+
 ngx_int_t
 ngx_http_a2a_writer_flush(ngx_http_a2a_live_t *live)
 {
@@ -109,6 +132,11 @@ ngx_http_a2a_writer_flush(ngx_http_a2a_live_t *live)
 
     op = ngx_http_a2a_writer_op(live, live->stored ? NGX_HTTP_A2A_OP_APPEND
                                                    : NGX_HTTP_A2A_OP_CREATE);
+
+    if (ngx_http_a2a_writer_key(live, op) != NGX_OK) {
+        ngx_http_a2a_live_retry(live);
+        return NGX_OK;
+    }
 
     op->at = live->stored;
     op->durable = 1;
@@ -171,6 +199,15 @@ ngx_http_a2a_writer_done(ngx_http_a2a_op_t *op)
     live->busy = 0;
 
     ngx_http_a2a_live_wake(live);
+
+    if (op->key.len
+        && (op->result == NGX_HTTP_A2A_STORE_EXISTS
+            || op->result == NGX_HTTP_A2A_STORE_CONFLICT
+            || op->result == NGX_HTTP_A2A_STORE_GONE))
+    {
+        live->key_taken = 1;
+        return;
+    }
 
     switch (op->result) {
 

@@ -48,8 +48,8 @@ def _params(text):
     return {"messages": [{"role": "user", "content": text}]}
 
 
-def send(nginx, text="hi"):
-    return nginx.rpc("message/send", _params(text))
+def send(nginx, text="hi", headers=None):
+    return nginx.rpc("message/send", _params(text), headers=headers)
 
 
 def get(nginx, task_id):
@@ -92,10 +92,10 @@ def try_call(redis, *command):
 class Running:
     """A streamed task that has said "one ", and goes on at each of two gates."""
 
-    def __init__(self, nginx):
+    def __init__(self, nginx, headers=None):
         self.gates = Gate(), Gate()
         nginx.mock.queue(chat("one ", self.gates[0], "two ", self.gates[1], "three"))
-        self.stream = nginx.rpc_stream("message/stream", _params("count"))
+        self.stream = nginx.rpc_stream("message/stream", _params("count"), headers=headers)
         self.text = ""
         while not self.text:
             self.take()

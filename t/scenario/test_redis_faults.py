@@ -46,6 +46,31 @@ def test_restart(lab, redis, saved):
     assert "puts back" in nginx.log()
 
 
+ONCE = {"Idempotency-Key": "k" * 32}
+
+
+def test_a_task_that_is_put_back_keeps_its_idempotency_key(lab, redis):
+    nginx = agent(lab, redis.directive())
+    task = Running(nginx, ONCE)
+    redis.restart()
+    task.assert_finishes(nginx)
+
+    assert send(nginx, "count", ONCE).result["task"]["id"] == task.id
+    assert len(nginx.mock.requests) == 1
+
+
+@pytest.mark.parametrize("text", ["count", "something else"])
+def test_a_task_is_put_back_although_its_key_was_taken_meanwhile(lab, redis, text):
+    nginx = agent(lab, redis.directive())
+    task = Running(nginx, ONCE)
+    redis.call("DEL", *redis.call("KEYS", f"{PREFIX}once:*"))
+    second = send(nginx, text, ONCE).result["task"]["id"]
+    redis.call("DEL", f"{PREFIX}task:{task.id}")
+
+    task.assert_finishes(nginx)
+    assert send(nginx, text, ONCE).result["task"]["id"] == second != task.id
+
+
 def test_task_whose_end_is_lost_fails_and_a_running_one_does_not(lab, redis):
     nginx = agent(lab, redis.directive())
     ended, running = Running(nginx), Running(nginx)
