@@ -46,8 +46,9 @@ def test_the_readme_leads_to_every_page():
 
 
 def test_the_messages_of_the_troubleshooting_page_are_in_the_source():
-    source = "".join(path.read_text() for path in (ROOT / "src").rglob("*.c"))
-    source = re.sub(r'"\s*\n\s*"', "", source).replace('\\"', '"')
+    paths = [*(ROOT / "src").rglob("*.c"), *(ROOT / "src").rglob("*.lua")]
+    source = "".join(path.read_text() for path in paths)
+    source = re.sub(r'"\s*\n\s*(?:\.\. )?"', "", source).replace('\\"', '"')
     source += "".join(path.read_text() for path in (ROOT / "src/wire").glob("*.h"))
 
     page = (ROOT / "docs/troubleshooting.md").read_text()
