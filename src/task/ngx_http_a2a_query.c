@@ -58,7 +58,7 @@ ngx_http_a2a_store_error(ngx_http_a2a_op_t *op, ngx_http_a2a_error_t *err)
 
     if (op->over_share) {
         return ngx_http_a2a_error(
-            err, NGX_HTTP_A2A_ERR_BUSY,
+            err, NGX_HTTP_A2A_ERR_UNAVAILABLE,
             "This caller's tasks take too much of the task store; finish or "
             "cancel some, or try again later");
     }

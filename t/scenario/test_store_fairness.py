@@ -314,13 +314,13 @@ def post(nginx, key, text, skill="smart-routing", once=None):
 
 
 @pytest.mark.parametrize("kind", ["evict", "noeviction"])
-def test_the_heaviest_key_gets_429_before_any_work(lab, kind):
+def test_the_heaviest_key_is_refused_before_any_work(lab, kind):
     nginx, mock = agent(lab, kind)
 
     replies = [post(nginx, "bob", PIECE * 4, "ask") for _ in range(45)]
 
     refused = [reply for reply in replies if reply.status != 200]
-    assert {reply.status for reply in refused} == {429} and refused[0].headers["Retry-After"]
+    assert {reply.status for reply in refused} == {503} and refused[0].headers["Retry-After"]
     assert "too much of the task store" in refused[0].text
     assert len(mock.requests) == len(replies) - len(refused)
     assert "TASK_STATE_COMPLETED" in post(nginx, "ann", PIECE).text
