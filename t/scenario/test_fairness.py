@@ -477,10 +477,14 @@ def test_a_greedy_caller_fails_no_request_of_a_modest_one(lab, store):
     first = modest.rpc("SendMessage", message(), headers=once).result["task"]
     over = threading.Event()
 
+    def ask_for_much(step):
+        """By the clock, she would become the heaviest caller on a slow machine."""
+        if step % 16 == 15:
+            assert len(text(modest.ask("200000 bytes"))) == 200_000
+
     def be_modest():
         while not over.wait(0.1):
             assert_served(modest, at_once=2)
-            assert len(text(modest.ask("200000 bytes"))) == 200_000
             with modest.rpc_stream("SendStreamingMessage", message("endless")) as events:
                 id = events.next().json["result"]["task"]["id"]
                 assert modest.rpc("CancelTask", {"id": id}).result["id"] == id
@@ -492,16 +496,23 @@ def test_a_greedy_caller_fails_no_request_of_a_modest_one(lab, store):
     with ThreadPoolExecutor(1) as pool:
         served = pool.submit(be_modest)
         try:
-            for _ in range(400):
+            # Which limit the draw meets first depends on timing, so this one is made sure of.
+            for _ in range(26):
+                start_many()
+            assert CONNECTIONS in refusals
+            while len(running) > 200:
+                cancel()
+            for step in range(400):
                 draw.choice(moves)()
+                ask_for_much(step)
             gate.open()
             while held:
                 leave()
             # Each is more than the store holds: tasks that end, and tasks that wait for input.
-            for skill in ["smart-routing"] * 80 + ["asks"] * 80:
+            for step, skill in enumerate(["smart-routing"] * 80 + ["asks"] * 80):
                 send_large(skill)
-            assert len(text(modest.ask("200000 bytes"))) == 200_000
+                ask_for_much(step)
         finally:
             over.set()
         served.result()
-    assert CONNECTIONS in refusals and any("store" in why for why in refusals), refusals
+    assert any("store" in why for why in refusals), refusals
