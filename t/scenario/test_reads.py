@@ -4,6 +4,7 @@ import os
 import signal
 import socket
 from collections import Counter
+from contextlib import contextmanager
 
 import pytest
 
@@ -43,27 +44,51 @@ def statuses(socks):
     return found
 
 
-def largest_batch(ng, caller, id, count):
-    """The most reads of the task that Redis was sent at once, out of that many."""
+@contextmanager
+def batches(ng, id):
+    """Afterwards, how often each script call that Redis got has named the task."""
     with socket.create_connection(("127.0.0.1", ng.redis.port), TIMEOUT) as sock:
         sock.sendall(b"MONITOR\r\n")
         lines = sock.makefile("rb")
         assert lines.readline() == b"+OK\r\n"
+        yield (counts := [])
+        ng.redis.call("ECHO", "the end")
+        while b"the end" not in (line := lines.readline()):
+            if b'"EVAL' in line:
+                counts.append(line.count(id.encode()))
+
+
+def largest_batch(ng, caller, id, count):
+    """The most reads of the task that Redis was sent at once, out of that many."""
+    with batches(ng, id) as counts:
         ng.redis.freeze()
         socks = line_up(caller, ng, id, count, deaf=True)
         ng.redis.thaw()
         assert 200 in statuses(socks)
-        ng.redis.call("ECHO", "the end")
-        most = 0
-        while b"the end" not in (line := lines.readline()):
-            most = max(most, line.count(id.encode()))
-        return most
+    return max(counts)
 
 
 def test_small_reads_share_a_round_trip(lab):
     ng = distant(lab)
     caller = Caller(ng, "modest")
     assert largest_batch(ng, caller, caller.ask()["id"], 200) in range(32, 65)
+
+
+def test_reads_whose_clients_have_left_are_not_sent(lab):
+    ng = distant(lab)
+    caller = Caller(ng, "modest")
+    first, id = caller.ask()["id"], caller.ask()["id"]
+    with batches(ng, id) as counts:
+        ng.redis.freeze()
+        in_flight = line_up(caller, ng, first, 1)
+        assert_others_get_through(ng, 8)
+        for sock in line_up(caller, ng, id, 100):
+            sock.close()
+        assert_others_get_through(ng, 8)
+        ng.redis.thaw()
+        assert statuses(in_flight) == {200}
+        assert caller.rpc("GetTask", {"id": id}).status == 200
+    assert sum(counts) == 1
 
 
 def test_a_caller_who_has_read_much_has_few_reads_at_once(lab):

@@ -194,6 +194,7 @@ ngx_http_a2a_redis_add_batch(ngx_http_a2a_redis_t      *redis,
 
     for (i = 0; i < n; i++) {
         req = ngx_queue_data(*q, ngx_http_a2a_redis_request_t, queue);
+        req->sent = 1;
         ngx_http_a2a_buf_add(b, req->data, req->len);
         *q = ngx_queue_next(*q);
     }
@@ -540,6 +541,16 @@ ngx_http_a2a_redis_abandon(ngx_http_a2a_op_t *op)
 
     req->op = NULL;
     op->pending = NULL;
+
+    /* a read that nobody waits for would only hold up what is behind it */
+
+    if (!req->sent
+        && (op->type == NGX_HTTP_A2A_OP_READ
+            || op->type == NGX_HTTP_A2A_OP_LIST))
+    {
+        ngx_http_a2a_redis_finish(op->space->store->data, req,
+                                  NGX_HTTP_A2A_STORE_OK);
+    }
 }
 
 

@@ -110,6 +110,7 @@ struct ngx_http_a2a_redis_request_s {
 
     unsigned durable:1;
     unsigned writes:1;
+    unsigned sent:1; /* at least once */
 
     u_char data[]; /* its two arguments, as they are sent */
 };
