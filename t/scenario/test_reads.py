@@ -78,14 +78,15 @@ def test_reads_whose_clients_have_left_are_not_sent(lab):
     ng = distant(lab)
     caller = Caller(ng, "modest")
     first, id = caller.ask()["id"], caller.ask()["id"]
+    left = "prematurely closed connection, client"
     with batches(ng, id) as counts:
-        ng.redis.freeze()
+        ng.redis.call("CLIENT", "PAUSE", 60_000, "WRITE")
         in_flight = line_up(caller, ng, first, 1)
-        assert_others_get_through(ng, 8)
+        wait_for(lambda: "blocked_clients:1" in ng.redis.call("INFO"), "a batch in flight")
         for sock in line_up(caller, ng, id, 100):
             sock.close()
-        assert_others_get_through(ng, 8)
-        ng.redis.thaw()
+        wait_for(lambda: ng.log().count(left) == 100, "the clients to leave")
+        ng.redis.call("CLIENT", "UNPAUSE")
         assert statuses(in_flight) == {200}
         assert caller.rpc("GetTask", {"id": id}).status == 200
     assert sum(counts) == 1

@@ -509,6 +509,7 @@ ngx_http_a2a_redis_request(ngx_http_a2a_redis_t *redis, ngx_http_a2a_op_t *op)
     req->rider = NULL;
     req->durable = op && op->durable;
     req->writes = function->writes;
+    req->sent = 0;
 
     return req;
 }
