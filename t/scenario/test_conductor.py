@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from harness import Gate, Raw, Reply, free_port, wait_for
+from harness.util import alive
 from hub import Hub
 
 REPO = {"url": "https://git.example/r.git"}
@@ -276,8 +277,7 @@ def test_one_subscription_survives_reload_crash_and_replay(lab, store):
     reach(ng, "foreign", "submitted")
     assert len(hub.requests("/v1/events")) == 1
 
-    for host in hosts:
-        host.reload()
+    old = {pid for host in hosts for pid in host.reload()}
     for id in ids:
         hub.emit("task.scheduled", id, runner_id="r1")
     reach(ng, "foreign", "working")
@@ -285,6 +285,7 @@ def test_one_subscription_survives_reload_crash_and_replay(lab, store):
 
     # A hub that has lost its place sends everything again.
     hub.cursor = lambda _: 0
+    wait_for(lambda: not any(map(alive, old)), "the old workers to exit")
     for host in hosts:
         for pid in host.workers():
             host.kill_worker(pid)

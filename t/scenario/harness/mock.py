@@ -1,5 +1,6 @@
 """A scriptable HTTP server, to stand in for a provider, a service or a webhook."""
 
+import copy
 import http.client
 import json
 import os
@@ -200,6 +201,11 @@ class Mock:
         self.requests.append(request)
         while callable(reply):
             reply = reply(request)
+        stays = request.version == "HTTP/1.1" and request.headers["Connection"] != "close"
+        if not stays and isinstance(reply, Reply):
+            # Unless it is told, nginx may reuse the connection while it closes.
+            reply = copy.copy(reply)
+            reply.headers = {"Connection": "close"} | reply.headers
         try:
             for piece in reply.pieces():
                 if piece is CUT:
@@ -213,7 +219,7 @@ class Mock:
             request.closed.set()
             return False
         request.answered.set()
-        return request.version == "HTTP/1.1" and request.headers["Connection"] != "close"
+        return stays
 
 
 def _wait_at(gate, sock):
