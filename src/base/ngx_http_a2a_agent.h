@@ -184,8 +184,8 @@ ngx_http_a2a_may_read(ngx_http_a2a_caller_t *caller, ngx_str_t *owner)
 
 /*
  * Whose room in the store a caller takes; 0 for its owner's.  Anyone can make
- * up bearers, so those of an address are spread over eight payers.  That is few
- * enough for each to be heavy long before the store is full.
+ * up bearers, so those of an address are spread over eight payers.  The stores
+ * also add up an address's payers, which differ only in the low four bits.
  */
 
 static ngx_inline uint64_t

@@ -1,6 +1,7 @@
 """When the store's room is short, whoever uses the most is evicted from and refused first."""
 
 import time
+from functools import partial
 
 import pytest
 
@@ -160,6 +161,27 @@ def test_the_owners_of_one_payer_make_way_together(one):
     assert one.list(filter={"owner": "key:ann"}).total == 40
     assert one.find(key="once0").result == GONE
     assert one.read(id=sent[100][0]["id"]).pick("owner log") == ("bearer:100", f"first;{PIECE}")
+
+
+@every_kind
+def test_the_payers_of_one_address_cannot_fill_the_store_in_turn(one):
+    for payer in [0x70, *range(0x78, 0x80)]:
+        for log in PIECE, PIECE[:10_000]:
+            until_refused(one, partial(task, "b", payer=payer, log=log, state=INPUT_REQUIRED))
+
+    assert one.run([task("b", payer=0x88, log=PIECE * 2, state=4)])[0].result == OK
+
+
+@pytest.mark.parametrize("kind", ["noeviction"])
+def test_a_waiting_task_takes_no_more_of_redis_than_is_counted(lab, kind):
+    redis, _ = limited(lab, kind)
+    with Rig(lab, redis, workers=1) as rig:
+        (one,) = rig.workers()
+        id = one.add(log=PIECE)
+
+        assert one.append(id=id, at=ANY, log="?", state=INPUT_REQUIRED, updated=1).result == OK
+
+        assert redis.call("MEMORY", "USAGE", f"a2a:1:{{one}}:task:{id}") < len(PIECE) * 1.25
 
 
 @pytest.mark.parametrize("kind", ["noeviction"])

@@ -23,18 +23,32 @@
 
 #define ngx_http_a2a_mem_has_several(q) ((q)->next != (q)->prev)
 
+/* a payer's key is a null, with which no owner begins, and the payer */
+#define NGX_HTTP_A2A_MEM_PAYER_LEN (1 + sizeof(uint64_t))
+
+
+static ngx_http_a2a_mem_share_t *
+ngx_http_a2a_mem_share_find(ngx_http_a2a_mem_t *m, ngx_str_t *name)
+{
+    ngx_http_a2a_mem_item_t  *pinned;
+    ngx_http_a2a_mem_share_t *share;
+
+    pinned = m->pinned;
+    share = ngx_http_a2a_mem_find(m, NGX_HTTP_A2A_MEM_SHARE, name);
+    m->pinned = pinned;
+
+    return share;
+}
+
 
 ngx_http_a2a_mem_share_t *
 ngx_http_a2a_mem_share(ngx_http_a2a_mem_t *m, ngx_http_a2a_head_t *head)
 {
-    u_char                    buf[1 + sizeof(head->payer)];
+    u_char                    buf[NGX_HTTP_A2A_MEM_PAYER_LEN];
     ngx_str_t                 name;
-    ngx_http_a2a_mem_item_t  *pinned;
     ngx_http_a2a_mem_share_t *share;
 
     name = head->owner;
-
-    /* no owner begins with a null */
 
     if (head->payer) {
         buf[0] = '\0';
@@ -44,9 +58,7 @@ ngx_http_a2a_mem_share(ngx_http_a2a_mem_t *m, ngx_http_a2a_head_t *head)
         name.len = sizeof(buf);
     }
 
-    pinned = m->pinned;
-    share = ngx_http_a2a_mem_find(m, NGX_HTTP_A2A_MEM_SHARE, &name);
-    m->pinned = pinned;
+    share = ngx_http_a2a_mem_share_find(m, &name);
 
     if (share == NULL) {
         share = ngx_http_a2a_mem_item_add(m, NGX_HTTP_A2A_MEM_SHARE, &name,
@@ -263,27 +275,76 @@ ngx_http_a2a_mem_victim(ngx_http_a2a_mem_t *m)
 }
 
 
+static size_t
+ngx_http_a2a_mem_kept(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_share_t *share)
+{
+    return share->size - (m->evict ? share->evictable_size : 0);
+}
+
+
+/* what cannot be evicted of all the payers at this one's address */
+
+static size_t
+ngx_http_a2a_mem_kept_together(ngx_http_a2a_mem_t       *m,
+                               ngx_http_a2a_mem_share_t *share)
+{
+    size_t     sum;
+    u_char     buf[NGX_HTTP_A2A_MEM_PAYER_LEN];
+    uint64_t   payer;
+    ngx_str_t  name;
+    ngx_uint_t n;
+
+    name = share->item.key;
+
+    if (name.len != sizeof(buf) || name.data[0] != '\0') {
+        return ngx_http_a2a_mem_kept(m, share);
+    }
+
+    ngx_memcpy(&payer, &name.data[1], sizeof(payer));
+
+    buf[0] = '\0';
+    name.data = buf;
+    sum = 0;
+
+    for (n = 0; n < 16; n++) {
+        payer = payer >> 4 << 4 | n;
+        ngx_memcpy(&buf[1], &payer, sizeof(payer));
+
+        share = ngx_http_a2a_mem_share_find(m, &name);
+
+        if (share) {
+            sum += ngx_http_a2a_mem_kept(m, share);
+        }
+    }
+
+    return sum;
+}
+
+
+static ngx_uint_t
+ngx_http_a2a_mem_can_free(ngx_http_a2a_mem_t *m, size_t size, size_t evictable)
+{
+    return size <= evictable || ngx_http_a2a_mem_is_free(m, size - evictable);
+}
+
+
 /*
  * In the last eighth of the zone, what cannot be evicted of an owner's may be
- * no more than it leaves to others; in the last sixteenth for work that is
- * under way, so that what was admitted can finish.
+ * no more than it leaves to others, and so may an address's in the last 32nd.
+ * Work that is under way leaves half as much, so that what was admitted can
+ * finish.
  */
 
 ngx_int_t
 ngx_http_a2a_mem_admit(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op,
                        size_t bytes, ngx_uint_t under_way)
 {
-    size_t                    own, wanted, evictable;
+    size_t                    own, last, parts, evictable;
     ngx_http_a2a_mem_share_t *share, *heaviest;
 
     share = m->payer;
-    own = share->size + bytes;
-    evictable = 0;
-
-    if (m->evict) {
-        own -= share->evictable_size;
-        evictable = m->sh->evictable_size;
-    }
+    own = ngx_http_a2a_mem_kept(m, share) + bytes;
+    evictable = m->evict ? m->sh->evictable_size : 0;
 
     /* with that much, it cannot grow at the cost of lighter owners */
 
@@ -296,10 +357,18 @@ ngx_http_a2a_mem_admit(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op,
     }
 
     own = ngx_min(own, m->size / NGX_HTTP_A2A_MEM_SPARE);
-    wanted = bytes + (under_way ? own / 2 : own);
+    last = m->size / NGX_HTTP_A2A_MEM_HEAVY;
+    parts = under_way ? 2 : 1;
 
-    if (wanted <= evictable || ngx_http_a2a_mem_is_free(m, wanted - evictable))
-    {
+    if (ngx_http_a2a_mem_can_free(m, bytes + ngx_max(own, last) / parts,
+                                  evictable)) {
+        return NGX_OK;
+    }
+
+    own = ngx_http_a2a_mem_kept_together(m, share) + bytes;
+
+    if (own < last
+        && ngx_http_a2a_mem_can_free(m, bytes + own / parts, evictable)) {
         return NGX_OK;
     }
 

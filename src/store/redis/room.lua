@@ -7,7 +7,8 @@
 --
 -- An owner here is a caller's label or, for callers whom nobody has checked, a
 -- payer: "@" and a number.  The index knows no payers, so "shares:@PAYER" has the
--- ids of their finished tasks, by expiry.
+-- ids of their finished tasks, by expiry.  The payers of one address differ only
+-- in the last digit.
 --
 -- INFO is dear, so "lease:room" has how many bytes may be written before it is
 -- asked again.  Without a limit there is no such key, and nothing is counted.
@@ -99,6 +100,21 @@ local function is_payer(owner)
     return owner:sub(1, 1) == "@"
 end
 
+-- What the payers of the owner's address have together, or else the owner.
+local function together(owner)
+    if not is_payer(owner) then
+        return share(owner)
+    end
+
+    local sum = 0
+
+    for digit = 0, 15 do
+        sum = sum + share(format("%s%x", owner:sub(1, -2), digit))
+    end
+
+    return sum
+end
+
 -- Evicts the owner's oldest finished task, or forgets it if it is lost or
 -- damaged; returns whether there was one.
 local function evict(owner)
@@ -124,9 +140,9 @@ local function evict(owner)
 end
 
 -- The reply that refuses this write, or nil.  In the last eighth of the memory
--- an owner may have no more than it leaves free; in the last sixteenth for work
--- that is under way, so that what was admitted can finish.  A heavier owner's
--- finished tasks make way first.
+-- an owner may have no more than it leaves free, and so may an address in the
+-- last 32nd.  Work that is under way leaves half as much, so that what was
+-- admitted can finish.  A heavier owner's finished tasks make way first.
 function room.refuses(owner, bytes, under_way)
     if not measure() or memory.limit == 0 then
         return nil
@@ -136,13 +152,14 @@ function room.refuses(owner, bytes, under_way)
     -- room when it is asked to.
     local cache = memory.policy ~= "noeviction" and share(ALL) < memory.limit / 4
     local heavy = memory.limit / (cache and 4 or 32)
-    local had = share(owner)
+    local had, all = share(owner), together(owner)
 
-    if had + bytes < math.max(heavy, SMALL) then
+    if all + bytes < math.max(heavy, SMALL) then
         return nil
     end
 
-    local leave = math.min(memory.limit / 8, had + bytes)
+    local leave = math.max(math.min(memory.limit / 8, had + bytes),
+                           math.min(memory.limit / 32, all + bytes))
     local wanted = bytes + leave / (under_way and 2 or 1)
     local other = heaviest(owner)
 

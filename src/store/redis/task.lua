@@ -265,13 +265,13 @@ local function tell_watchers(t, ended)
 end
 
 -- The bytes count only once the head is saved, so a repeat overwrites them.
-local function extend(t, log, last)
+local function extend(t, log, resting)
     local length = call("SETRANGE", t.key, format("%d", t.start + t.size), log)
 
     -- Growing doubles a string's room, up to a megabyte.  BITOP makes a copy
     -- that fits, without the bytes passing through Lua, which would hash them
     -- all.  It only saves room, so it may be denied.
-    if last and length < 2 ^ 20 then
+    if resting and length < 2 ^ 20 then
         redis.pcall("BITOP", "OR", t.key, t.key)
         batch.work = batch.work + t.size / 3000
     end
@@ -345,7 +345,7 @@ function task.append(fields, position, log)
         count(t, -1)
     end
 
-    extend(t, log, ended)
+    extend(t, log, state >= WAITING)
 
     if quiet == 0 then
         batch.notify(me, id)
