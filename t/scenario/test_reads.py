@@ -58,6 +58,17 @@ def batches(ng, id):
                 counts.append(line.count(id.encode()))
 
 
+@contextmanager
+def one_batch(ng, caller, id):
+    """Reads that begin meanwhile wait behind one of this task, and are sent together."""
+    ng.redis.call("CLIENT", "PAUSE", 60_000, "WRITE")
+    in_flight = line_up(caller, ng, id, 1)
+    wait_for(lambda: "blocked_clients:1" in ng.redis.call("INFO"), "a batch in flight")
+    yield
+    ng.redis.call("CLIENT", "UNPAUSE")
+    assert statuses(in_flight) == {200}
+
+
 def largest_batch(ng, caller, id, count):
     """The most reads of the task that Redis was sent at once, out of that many."""
     with batches(ng, id) as counts:
@@ -80,14 +91,10 @@ def test_reads_whose_clients_have_left_are_not_sent(lab):
     first, id = caller.ask()["id"], caller.ask()["id"]
     left = "prematurely closed connection, client"
     with batches(ng, id) as counts:
-        ng.redis.call("CLIENT", "PAUSE", 60_000, "WRITE")
-        in_flight = line_up(caller, ng, first, 1)
-        wait_for(lambda: "blocked_clients:1" in ng.redis.call("INFO"), "a batch in flight")
-        for sock in line_up(caller, ng, id, 100):
-            sock.close()
-        wait_for(lambda: ng.log().count(left) == 100, "the clients to leave")
-        ng.redis.call("CLIENT", "UNPAUSE")
-        assert statuses(in_flight) == {200}
+        with one_batch(ng, caller, first):
+            for sock in line_up(caller, ng, id, 100):
+                sock.close()
+            wait_for(lambda: ng.log().count(left) == 100, "the clients to leave")
         assert caller.rpc("GetTask", {"id": id}).status == 200
     assert sum(counts) == 1
 
@@ -96,9 +103,13 @@ def test_a_caller_who_has_read_much_has_few_reads_at_once(lab):
     """Or its reads would stand before everything else that the worker asks of Redis."""
     ng = distant(lab)
     caller = Caller(ng, "greedy")
-    small, large = caller.ask()["id"], caller.ask(LARGE)["id"]
+    small, large = caller.ask()["id"], caller.ask("500000 bytes")["id"]
     assert largest_batch(ng, caller, large, 20) <= 4
-    assert caller.rpc("GetTask", {"id": small}).status == 200
+
+    # In one batch, so that no time passes between the large read and the small one.
+    with one_batch(ng, caller, small):
+        socks = line_up(caller, ng, large, 1) + line_up(caller, ng, small, 1)
+    assert statuses(socks) == {200}
     assert largest_batch(ng, caller, large, 20) <= 4
 
 
