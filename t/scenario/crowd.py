@@ -59,7 +59,10 @@ def assert_others_get_through(ng, count):
 
 
 class Caller(Client):
-    """A client of the nginx with a key, or with a loopback address of its own."""
+    """A client of the nginx with a key, or with a loopback address of its own.
+
+    Not 127.0.0.2: other tests listen there, on ports that a client could be given.
+    """
 
     def __init__(self, ng, name=None, address="127.0.0.1"):
         super().__init__(ng.port)

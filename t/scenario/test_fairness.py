@@ -224,7 +224,7 @@ def test_made_up_bearers_only_divide_the_share_of_their_address(lab, limit, why)
     names = itertools.count()
     assert Caller(ng).fill(why, lambda _: Caller(ng, f"made-up-{next(names)}").start()) < 16
     assert Caller(ng).fill(why) == 0
-    assert_served(Caller(ng, address="127.0.0.2"), at_once=3)
+    assert_served(Caller(ng, address="127.0.0.3"), at_once=3)
 
 
 def test_running_tasks_are_shared_over_all_workers(lab, store):
@@ -254,7 +254,7 @@ def test_a_slow_receiver_holds_up_no_other_callers_webhooks(lab, store, server):
         greedy.start("hi", taskPushNotificationConfig={"url": slow.url})
     slow.wait_request(57)
 
-    modest = Caller(ng, server and "modest", address="127.0.0.2")
+    modest = Caller(ng, server and "modest", address="127.0.0.3")
     modest.start("hi", taskPushNotificationConfig={"url": prompt.url})
     wait_for(lambda: any(b"COMPLETED" in request.body for request in prompt.requests))
     assert len(slow.requests) == 57 and not any(r.closed.is_set() for r in slow.requests)

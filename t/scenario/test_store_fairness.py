@@ -365,7 +365,7 @@ def test_a_repeat_whose_task_was_evicted_does_not_run_again(lab):
 @pytest.mark.parametrize("skill", ["smart-routing", "ask"])
 @pytest.mark.parametrize(
     ("bearer", "address"),
-    [(new_id, "127.0.0.2"), (lambda: None, "127.0.0.2"), (lambda: "bob", "127.0.0.1")],
+    [(new_id, "127.0.0.3"), (lambda: None, "127.0.0.3"), (lambda: "bob", "127.0.0.1")],
     ids=["made up", "none", "one at the same address"],
 )
 def test_without_keys_no_bearer_takes_the_room_of_another_client(lab, kind, skill, bearer, address):
