@@ -213,15 +213,13 @@ ngx_http_a2a_error_wait_in_words(ngx_str_t *message)
     static const char *leads[] = { "again in ", "retry in ", "retry after " };
 
     for (i = 0; i < sizeof(leads) / sizeof(leads[0]); i++) {
-        if (!ngx_http_a2a_contains(message, leads[i])) {
+        p = ngx_http_a2a_find_word(message, leads[i]);
+        if (p == NULL) {
             continue;
         }
 
         last = message->data + message->len;
-
-        wait.data = ngx_strlcasestrn(message->data, last, (u_char *) leads[i],
-                                     ngx_strlen(leads[i]) - 1)
-                    + ngx_strlen(leads[i]);
+        wait.data = p + ngx_strlen(leads[i]);
 
         for (p = wait.data;
              p < last

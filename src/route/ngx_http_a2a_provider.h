@@ -269,19 +269,25 @@ ngx_http_a2a_is_blank(ngx_str_t *text)
 }
 
 
-/* whether a text holds a word, in any case */
+/* where a text first holds a word, in any case; or NULL */
 
-static ngx_inline ngx_uint_t
-ngx_http_a2a_contains(ngx_str_t *text, const char *word)
+static ngx_inline u_char *
+ngx_http_a2a_find_word(ngx_str_t *text, const char *word)
 {
     size_t len;
 
     len = ngx_strlen(word);
 
-    return text->len >= len
-           && ngx_strlcasestrn(text->data, text->data + text->len,
-                               (u_char *) word, len - 1);
+    if (text->len < len) {
+        return NULL;
+    }
+
+    return ngx_strlcasestrn(text->data, text->data + text->len, (u_char *) word,
+                            len - 1);
 }
+
+#define ngx_http_a2a_contains(text, word)                                      \
+    (ngx_http_a2a_find_word(text, word) != NULL)
 
 
 /* the same for any of the words of a list that ends with NULL */

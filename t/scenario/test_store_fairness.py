@@ -38,11 +38,21 @@ def limited(lab, kind):
 
 
 @pytest.fixture
-def one(lab, kind):
+def rig(lab, kind):
     with Rig(lab, *limited(lab, kind), workers=1) as rig:
-        (worker,) = rig.workers()
-        worker.poll()
-        yield worker
+        yield rig
+
+
+@pytest.fixture
+def one(rig):
+    (worker,) = rig.workers()
+    worker.poll()
+    return worker
+
+
+@pytest.fixture
+def redis(rig):
+    return rig.nginx.redis
 
 
 every_kind = pytest.mark.parametrize("kind", ["evict", "refuse", "noeviction", "volatile-lru"])
@@ -173,31 +183,24 @@ def test_the_payers_of_one_address_cannot_fill_the_store_in_turn(one):
 
 
 @pytest.mark.parametrize("kind", ["noeviction"])
-def test_a_waiting_task_takes_no_more_of_redis_than_is_counted(lab, kind):
-    redis, _ = limited(lab, kind)
-    with Rig(lab, redis, workers=1) as rig:
-        (one,) = rig.workers()
-        id = one.add(log=PIECE)
+def test_a_waiting_task_takes_no_more_of_redis_than_is_counted(one, redis):
+    id = one.add(log=PIECE)
 
-        assert one.append(id=id, at=ANY, log="?", state=INPUT_REQUIRED, updated=1).result == OK
+    assert one.append(id=id, at=ANY, log="?", state=INPUT_REQUIRED, updated=1).result == OK
 
-        assert redis.call("MEMORY", "USAGE", f"a2a:1:{{one}}:task:{id}") < len(PIECE) * 1.25
+    assert redis.call("MEMORY", "USAGE", f"a2a:1:{{one}}:task:{id}") < len(PIECE) * 1.25
 
 
 @pytest.mark.parametrize("kind", ["noeviction"])
 @pytest.mark.parametrize("fate", [["DEL"], ["SET", "damaged"]])
-def test_a_lost_task_does_not_stop_eviction(lab, kind, fate):
-    redis, _ = limited(lab, kind)
-    with Rig(lab, redis, workers=1) as rig:
-        (one,) = rig.workers()
-        one.poll()
-        first = one.add(owner="key:greedy", state=4, updated=1)
-        until_refused(one, lambda: task("key:greedy", log=PIECE, state=4))
-        redis.call(fate[0], f"a2a:1:{{one}}:task:{first}", *fate[1:])
+def test_a_lost_task_does_not_stop_eviction(one, redis, fate):
+    first = one.add(owner="key:greedy", state=4, updated=1)
+    until_refused(one, lambda: task("key:greedy", log=PIECE, state=4))
+    redis.call(fate[0], f"a2a:1:{{one}}:task:{first}", *fate[1:])
 
-        later = [one.run([task("key:ann", log=PIECE, state=4)])[0] for _ in range(40)]
+    later = [one.run([task("key:ann", log=PIECE, state=4)])[0] for _ in range(40)]
 
-        assert {r.result for r in later} == {OK}
+    assert {r.result for r in later} == {OK}
 
 
 @every_kind
@@ -268,38 +271,30 @@ def test_conversations_that_nobody_comes_back_to_leave_the_room_to_tasks(one):
 
 
 @pytest.mark.parametrize("kind", ["noeviction"])
-def test_shares_in_redis_are_taken_back(lab, kind):
-    redis, _ = limited(lab, kind)
+def test_shares_in_redis_are_taken_back(one, redis):
     shares = "a2a:1:{one}:shares"
-    with Rig(lab, redis, workers=1) as rig:
-        (one,) = rig.workers()
-        one.poll()
-        one.run([*whole_send("key:ann"), task("key:bob", state=INPUT_REQUIRED)])
-        assert int(redis.call("HGET", shares, "7:key:ann")) == 2006 + 1000 + 2004
+    one.run([*whole_send("key:ann"), task("key:bob", state=INPUT_REQUIRED)])
+    assert int(redis.call("HGET", shares, "7:key:ann")) == 2006 + 1000 + 2004
 
-        for minute in redis.call("ZRANGE", f"{shares}:due", 0, -1):
-            redis.call("ZADD", f"{shares}:due", 0, minute)
-        wait_for(lambda: not one.poll().more, "the sweep")
+    for minute in redis.call("ZRANGE", f"{shares}:due", 0, -1):
+        redis.call("ZADD", f"{shares}:due", 0, minute)
+    wait_for(lambda: not one.poll().more, "the sweep")
 
-        assert redis.call("KEYS", f"{shares}*") == []
+    assert redis.call("KEYS", f"{shares}*") == []
 
 
 @pytest.mark.parametrize("kind", ["noeviction"])
-def test_a_payers_list_in_redis_goes_with_its_tasks(lab, kind):
-    redis, _ = limited(lab, kind)
+def test_a_payers_list_in_redis_goes_with_its_tasks(one, redis):
     key = "a2a:1:{one}:shares:@7"
-    with Rig(lab, redis, workers=1) as rig:
-        (one,) = rig.workers()
-        one.poll()
-        one.add(payer=7, state=4, retention=1)
-        wait_for(lambda: one.poll() and not redis.call("EXISTS", key), "the list to go")
+    one.add(payer=7, state=4, retention=1)
+    wait_for(lambda: one.poll() and not redis.call("EXISTS", key), "the list to go")
 
-        lasting = one.add(payer=7, state=4)
-        brief = one.add(payer=7, state=4, retention=1)
-        wait_for(lambda: one.poll() and one.read(id=brief).result == NOT_FOUND, "the expiry")
-        last = one.add(payer=7, state=4, retention=2 * HOUR)
+    lasting = one.add(payer=7, state=4)
+    brief = one.add(payer=7, state=4, retention=1)
+    wait_for(lambda: one.poll() and one.read(id=brief).result == NOT_FOUND, "the expiry")
+    last = one.add(payer=7, state=4, retention=2 * HOUR)
 
-        assert redis.call("ZRANGE", key, 0, -1) == [lasting, last]
+    assert redis.call("ZRANGE", key, 0, -1) == [lasting, last]
 
 
 def test_a_redis_that_is_full_of_another_programs_cache_refuses_nobody(lab):

@@ -27,6 +27,18 @@
 #define NGX_HTTP_A2A_MEM_PAYER_LEN (1 + sizeof(uint64_t))
 
 
+static ngx_str_t
+ngx_http_a2a_mem_payer_name(u_char *buf, uint64_t payer)
+{
+    ngx_str_t name = { NGX_HTTP_A2A_MEM_PAYER_LEN, buf };
+
+    buf[0] = '\0';
+    ngx_memcpy(&buf[1], &payer, sizeof(payer));
+
+    return name;
+}
+
+
 static ngx_http_a2a_mem_share_t *
 ngx_http_a2a_mem_share_find(ngx_http_a2a_mem_t *m, ngx_str_t *name)
 {
@@ -48,15 +60,8 @@ ngx_http_a2a_mem_share(ngx_http_a2a_mem_t *m, ngx_http_a2a_head_t *head)
     ngx_str_t                 name;
     ngx_http_a2a_mem_share_t *share;
 
-    name = head->owner;
-
-    if (head->payer) {
-        buf[0] = '\0';
-        ngx_memcpy(&buf[1], &head->payer, sizeof(head->payer));
-
-        name.data = buf;
-        name.len = sizeof(buf);
-    }
+    name = head->payer ? ngx_http_a2a_mem_payer_name(buf, head->payer)
+                       : head->owner;
 
     share = ngx_http_a2a_mem_share_find(m, &name);
 
@@ -302,14 +307,10 @@ ngx_http_a2a_mem_kept_together(ngx_http_a2a_mem_t       *m,
 
     ngx_memcpy(&payer, &name.data[1], sizeof(payer));
 
-    buf[0] = '\0';
-    name.data = buf;
     sum = 0;
 
     for (n = 0; n < 16; n++) {
-        payer = payer >> 4 << 4 | n;
-        ngx_memcpy(&buf[1], &payer, sizeof(payer));
-
+        name = ngx_http_a2a_mem_payer_name(buf, payer >> 4 << 4 | n);
         share = ngx_http_a2a_mem_share_find(m, &name);
 
         if (share) {

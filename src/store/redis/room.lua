@@ -100,16 +100,12 @@ local function is_payer(owner)
     return owner:sub(1, 1) == "@"
 end
 
--- What the payers of the owner's address have together, or else the owner.
-local function together(owner)
-    if not is_payer(owner) then
-        return share(owner)
-    end
-
-    local sum = 0
+-- What the payers of this one's address have together.
+local function together(payer)
+    local address, sum = payer:sub(1, -2), 0
 
     for digit = 0, 15 do
-        sum = sum + share(format("%s%x", owner:sub(1, -2), digit))
+        sum = sum + share(format("%s%x", address, digit))
     end
 
     return sum
@@ -152,7 +148,8 @@ function room.refuses(owner, bytes, under_way)
     -- room when it is asked to.
     local cache = memory.policy ~= "noeviction" and share(ALL) < memory.limit / 4
     local heavy = memory.limit / (cache and 4 or 32)
-    local had, all = share(owner), together(owner)
+    local had = share(owner)
+    local all = is_payer(owner) and together(owner) or had
 
     if all + bytes < math.max(heavy, SMALL) then
         return nil
