@@ -2,7 +2,7 @@
 /* The module's table of contents: directives, structures and start-up. */
 
 
-#include "conductor/ngx_http_a2a_conductor.h"
+#include "skill/conductor/ngx_http_a2a_conductor.h"
 #include "conf/ngx_http_a2a_conf.h"
 #include "base/ngx_http_a2a_host.h"
 #include "route/ngx_http_a2a_route_conf.h"

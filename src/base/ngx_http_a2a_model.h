@@ -115,7 +115,7 @@ typedef struct {
     unsigned append:1;    /* artifact: continues the one with this id */
     unsigned last:1;      /* artifact: its last chunk */
     unsigned bare:1;      /* status: the message is the whole answer */
-    unsigned legacy:1;    /* input: sent in OmniRoute's dialect */
+    unsigned chat_form:1; /* input: as in ngx_http_a2a_input_t */
     unsigned amendment:1; /* status: only adds metadata to an ended task */
 } ngx_http_a2a_event_t;
 
@@ -159,7 +159,7 @@ typedef struct {
     ngx_str_t  metadata;       /* JSON, the skill's */
 
     unsigned bare:1; /* a message and nothing else answered the first send */
-    unsigned legacy:1;
+    unsigned chat_form:1;
 } ngx_http_a2a_snapshot_t;
 
 
@@ -191,8 +191,13 @@ typedef struct {
 
     json_t *content; /* what a repeated send must repeat: the parameters */
 
-    unsigned legacy:1;
-    unsigned shows_context:1; /* legacy, but the reply has the context's id */
+    /*
+     * The messages came as a chat API's, and the metadata of each holds that
+     * API's other members, such as "tool_calls".
+     */
+    unsigned chat_form:1;
+
+    unsigned hides_context:1; /* the reply will not tell the context's id */
     unsigned stream:1;        /* somebody may watch the output arrive */
 } ngx_http_a2a_input_t;
 

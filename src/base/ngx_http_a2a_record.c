@@ -19,7 +19,7 @@
 #define NGX_HTTP_A2A_FLAG_APPEND 0x01
 #define NGX_HTTP_A2A_FLAG_LAST   0x02
 #define NGX_HTTP_A2A_FLAG_BARE   0x04
-#define NGX_HTTP_A2A_FLAG_LEGACY 0x08
+#define NGX_HTTP_A2A_FLAG_CHAT   0x08
 #define NGX_HTTP_A2A_FLAG_AMEND  0x80
 
 
@@ -206,7 +206,7 @@ ngx_http_a2a_event_encode(ngx_http_a2a_buf_t *b, ngx_http_a2a_event_t *ev)
         (ev->append ? NGX_HTTP_A2A_FLAG_APPEND : 0)
             | (ev->last ? NGX_HTTP_A2A_FLAG_LAST : 0)
             | (ev->bare ? NGX_HTTP_A2A_FLAG_BARE : 0)
-            | (ev->legacy ? NGX_HTTP_A2A_FLAG_LEGACY : 0)
+            | (ev->chat_form ? NGX_HTTP_A2A_FLAG_CHAT : 0)
             | (ev->amendment ? NGX_HTTP_A2A_FLAG_AMEND : 0));
 
     ngx_http_a2a_put_number(b, NGX_HTTP_A2A_TAG_STATE, ev->state);
@@ -382,7 +382,7 @@ ngx_http_a2a_event_decode(ngx_pool_t *pool, ngx_str_t *log,
             ev->append = (flags & NGX_HTTP_A2A_FLAG_APPEND) != 0;
             ev->last = (flags & NGX_HTTP_A2A_FLAG_LAST) != 0;
             ev->bare = (flags & NGX_HTTP_A2A_FLAG_BARE) != 0;
-            ev->legacy = (flags & NGX_HTTP_A2A_FLAG_LEGACY) != 0;
+            ev->chat_form = (flags & NGX_HTTP_A2A_FLAG_CHAT) != 0;
             ev->amendment = (flags & NGX_HTTP_A2A_FLAG_AMEND) != 0;
             break;
 

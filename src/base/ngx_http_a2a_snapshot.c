@@ -152,7 +152,7 @@ ngx_http_a2a_fold_event(ngx_http_a2a_fold_t *fold, ngx_http_a2a_event_t *ev)
 
         task->ninput = ev->nmessages;
         task->input_metadata = ev->metadata;
-        task->legacy = ev->legacy;
+        task->chat_form = ev->chat_form;
 
         ev->state = NGX_HTTP_A2A_SUBMITTED;
         ev->nmessages = 0;

@@ -3,7 +3,7 @@
 
 
 #include "base/ngx_http_a2a_host.h"
-#include "conductor/ngx_http_a2a_conductor.h"
+#include "skill/conductor/ngx_http_a2a_conductor.h"
 #include "conf/ngx_http_a2a_conf.h"
 #include "route/ngx_http_a2a_route_conf.h"
 

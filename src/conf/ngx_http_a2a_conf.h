@@ -11,8 +11,8 @@
 
 
 #include "base/ngx_http_a2a_directive.h"
-#include "http/ngx_http_a2a_access.h"
-#include "http/ngx_http_a2a_card.h"
+#include "auth/ngx_http_a2a_access.h"
+#include "card/ngx_http_a2a_card.h"
 
 
 /* where a directive stands, for mistakes that are found after parsing */

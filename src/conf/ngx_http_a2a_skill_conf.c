@@ -2,7 +2,7 @@
 /* The a2a_skill block. */
 
 
-#include "conductor/ngx_http_a2a_conductor.h"
+#include "skill/conductor/ngx_http_a2a_conductor.h"
 #include "conf/ngx_http_a2a_conf.h"
 
 

@@ -1,8 +1,8 @@
 
 /* The A2A endpoint: decodes a request, and answers with its outcome. */
 
-#include "http/ngx_http_a2a_access.h"
-#include "http/ngx_http_a2a_card.h"
+#include "auth/ngx_http_a2a_access.h"
+#include "card/ngx_http_a2a_card.h"
 #include "http/ngx_http_a2a_client.h"
 #include "http/ngx_http_a2a_stream.h"
 

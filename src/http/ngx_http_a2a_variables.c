@@ -1,7 +1,7 @@
 
 /* The $a2a_ variables, of a client's request or of a skill's call. */
 
-#include "http/ngx_http_a2a_access.h"
+#include "auth/ngx_http_a2a_access.h"
 
 
 #define ngx_http_a2a_variable(name)                                            \

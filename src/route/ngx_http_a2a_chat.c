@@ -245,7 +245,7 @@ ngx_http_a2a_chat_tokens(ngx_http_a2a_chat_t *chat, ngx_pool_t *pool)
     }
 
     /* and so are the names and tool calls of ngx_http_a2a_chat_extras() */
-    for (i = 0; chat->input->legacy && i < chat->nmessages; i++) {
+    for (i = 0; chat->input->chat_form && i < chat->nmessages; i++) {
         json += chat->messages[i].metadata.len;
     }
 

@@ -152,7 +152,7 @@ json_t *
 ngx_http_a2a_chat_extras(ngx_http_a2a_buf_t *b, ngx_http_a2a_chat_t *chat,
                          ngx_http_a2a_message_t *message)
 {
-    return chat->input->legacy && message->metadata.len
+    return chat->input->chat_form && message->metadata.len
                ? ngx_http_a2a_json_parse(b->pool, &message->metadata, NULL)
                : NULL;
 }

@@ -303,7 +303,7 @@ ngx_http_a2a_turns_alternate(ngx_http_a2a_chat_t *chat)
         agent = ngx_http_a2a_is_assistant(message);
 
         if (agent != turns++ % 2
-            || (chat->input->legacy && message->metadata.len)
+            || (chat->input->chat_form && message->metadata.len)
             || !(agent || message->chat_role.len == 0
                  || ngx_http_a2a_is(&message->chat_role, "user")))
         {

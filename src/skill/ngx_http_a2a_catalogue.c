@@ -1,8 +1,8 @@
 
 #include "base/ngx_http_a2a_json.h"
-#include "conductor/ngx_http_a2a_conductor.h"
-#include "http/ngx_http_a2a_access.h"
-#include "http/ngx_http_a2a_card.h"
+#include "skill/conductor/ngx_http_a2a_conductor.h"
+#include "auth/ngx_http_a2a_access.h"
+#include "card/ngx_http_a2a_card.h"
 #include "skill/ngx_http_a2a_catalogue.h"
 #include "skill/ngx_http_a2a_markdown.h"
 

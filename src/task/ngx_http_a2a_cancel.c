@@ -4,7 +4,7 @@
  * and tells the runner, wherever that is.
  */
 
-#include "conductor/ngx_http_a2a_conductor.h"
+#include "skill/conductor/ngx_http_a2a_conductor.h"
 #include "task/ngx_http_a2a_live.h"
 
 

@@ -30,7 +30,7 @@ ngx_http_a2a_opening_encode(ngx_http_a2a_query_t *q, ngx_http_a2a_run_t *run,
     ev.expires = ev.time + q->agent->task_ttl;
     ev.messages = send->input->messages;
     ev.nmessages = send->input->nmessages;
-    ev.legacy = send->input->legacy;
+    ev.chat_form = send->input->chat_form;
     ev.unique = send->key;
     ev.digest = send->digest;
     ev.sorted_digest = send->sorted_digest;
@@ -150,10 +150,12 @@ ngx_http_a2a_opening_prepare(ngx_http_a2a_query_t *q, ngx_http_a2a_turn_t *turn,
         return NGX_ERROR;
     }
 
-    run->input.legacy = send->input->legacy;
+    run->input.chat_form = send->input->chat_form;
     run->input.stream = send->input->stream;
 
-    if (send->input->context_id.len || send->input->shows_context) {
+    run->input.hides_context = send->input->hides_context;
+
+    if (send->input->context_id.len) {
         run->input.context_id = live->head.context_id;
     }
 

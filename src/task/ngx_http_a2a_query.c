@@ -1,7 +1,7 @@
 
 /* Reading tasks from the store, and who may do what to them. */
 
-#include "conductor/ngx_http_a2a_conductor.h"
+#include "skill/conductor/ngx_http_a2a_conductor.h"
 #include "task/ngx_http_a2a_live.h"
 
 

@@ -2,7 +2,7 @@
 /* A worker's start and its end: what is running gets to finish, or fails. */
 
 #include "call/ngx_http_a2a_connections.h"
-#include "conductor/ngx_http_a2a_conductor.h"
+#include "skill/conductor/ngx_http_a2a_conductor.h"
 #include "task/ngx_http_a2a_live.h"
 #include "task/ngx_http_a2a_push.h"
 

@@ -35,7 +35,8 @@ ngx_http_a2a_wire_legacy_input(ngx_pool_t *pool, json_t *params,
 
     ngx_http_a2a_reader_init(&rd, pool, NGX_HTTP_A2A_OMNIROUTE, err);
 
-    input->legacy = 1;
+    input->chat_form = 1;
+    input->hides_context = 1;
 
     ngx_http_a2a_read_legacy_messages(&rd, params, input);
     ngx_http_a2a_read_addressing(&rd, params, input);

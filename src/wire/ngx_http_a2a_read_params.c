@@ -98,7 +98,7 @@ ngx_http_a2a_read_send(ngx_http_a2a_reader_t *rd, json_t *params,
     ngx_http_a2a_input_t *input;
 
     input = &req->input;
-    input->legacy =
+    input->chat_form =
         (req->dialect == NGX_HTTP_A2A_OMNIROUTE || req->unversioned);
 
     if (req->dialect != NGX_HTTP_A2A_OMNIROUTE) {
@@ -124,8 +124,8 @@ ngx_http_a2a_read_send(ngx_http_a2a_reader_t *rd, json_t *params,
 
     ngx_http_a2a_read_addressing(rd, params, input);
 
-    input->legacy = chat;
-    input->shows_context = chat && req->unversioned;
+    input->chat_form = chat;
+    input->hides_context = chat && !req->unversioned;
 
     ngx_http_a2a_read_configuration(
         rd, ngx_http_a2a_enter(rd, params, "configuration", JSON_OBJECT), req);
@@ -144,7 +144,7 @@ ngx_http_a2a_read_addressing(ngx_http_a2a_reader_t *rd, json_t *params,
 
     /* from the weakest place to the strongest */
 
-    if (input->legacy) {
+    if (input->chat_form) {
         ngx_http_a2a_read_id(rd, params, "taskId", &input->task_id);
         ngx_http_a2a_read_id(rd, params, "contextId", &input->context_id);
     }

@@ -84,7 +84,7 @@ ngx_http_a2a_wire_task(ngx_http_a2a_buf_t *b, ngx_http_a2a_request_t *req,
 
     /* the request is the same bytes in both, so the task's origin decides */
 
-    if (req->dialect == NGX_HTTP_A2A_RPC_03 && task->legacy) {
+    if (req->dialect == NGX_HTTP_A2A_RPC_03 && task->chat_form) {
         ngx_http_a2a_legacy_member(b, req, task);
     }
 

@@ -32,7 +32,7 @@ fuzz_sent(ngx_http_a2a_input_t *input)
 
     ev.messages = input->messages;
     ev.nmessages = input->nmessages;
-    ev.legacy = input->legacy;
+    ev.chat_form = input->chat_form;
 
     if (input->metadata) {
         CHECK_INT(

@@ -30,7 +30,7 @@ TEST(version_1_of_an_input_is_read)
 
     CHECK_INT(ngx_http_a2a_event_decode(unit_pool, &log, &ev), NGX_OK);
     CHECK_INT(ev.type, NGX_HTTP_A2A_EVENT_INPUT);
-    CHECK(ev.legacy && !ev.append && !ev.last && !ev.bare);
+    CHECK(ev.chat_form && !ev.append && !ev.last && !ev.bare);
     CHECK_INT(ev.time, NEW_YEAR);
     CHECK_INT(ev.expires, NEW_YEAR + 300000);
     CHECK_STR(ev.metadata, "{\"model\":\"m\"}");
@@ -74,7 +74,7 @@ TEST(version_1_of_a_log_adds_up)
     CHECK_INT(task.head.size, sizeof(GOLDEN_LOG) - 1);
     CHECK_INT(task.statuses.nelts, 3);
     CHECK_INT(task.history.nelts, 2);
-    CHECK(task.legacy && !task.bare && task.message->from_agent);
+    CHECK(task.chat_form && !task.bare && task.message->from_agent);
     CHECK_STR(task.message->parts->value, "Done");
     CHECK_STR(task.metadata, "{\"x\":1,\"y\":2}");
     CHECK_INT(task.artifacts.nelts, 1);

@@ -1,7 +1,7 @@
 
 /* cost-analysis: adds up spending, from the ledger and from the gateway. */
 
-#include "skill/ngx_http_a2a_conversation.h"
+#include "skill/llm/ngx_http_a2a_conversation.h"
 #include "skill/report/ngx_http_a2a_cost.h"
 
 

@@ -2,8 +2,8 @@
 /* The management API: its routes, their parameters and its errors. */
 
 
-#include "http/ngx_http_a2a_access.h"
-#include "http/ngx_http_a2a_management.h"
+#include "auth/ngx_http_a2a_access.h"
+#include "manage/ngx_http_a2a_management.h"
 #include "wire/ngx_http_a2a_wire.h"
 
 

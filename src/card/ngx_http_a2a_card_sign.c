@@ -5,7 +5,7 @@
  */
 
 
-#include "http/ngx_http_a2a_card.h"
+#include "card/ngx_http_a2a_card.h"
 
 #include <openssl/pem.h>
 

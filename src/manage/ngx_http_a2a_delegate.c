@@ -2,7 +2,7 @@
 /* POST of the management's "/tasks": a send that goes to the Conductor hub. */
 
 #include "base/ngx_http_a2a_json.h"
-#include "conductor/ngx_http_a2a_conductor.h"
+#include "skill/conductor/ngx_http_a2a_conductor.h"
 #include "http/ngx_http_a2a_http.h"
 #include "wire/ngx_http_a2a_wire.h"
 

@@ -2,7 +2,7 @@
 /* The store's figures in the management API: status, traffic and usage. */
 
 
-#include "http/ngx_http_a2a_management.h"
+#include "manage/ngx_http_a2a_management.h"
 #include "wire/ngx_http_a2a_wire.h"
 
 

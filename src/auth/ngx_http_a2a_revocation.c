@@ -2,7 +2,7 @@
 /* Tells old workers which of their keys a reload has taken away. */
 
 #include "base/ngx_http_a2a_host.h"
-#include "http/ngx_http_a2a_access.h"
+#include "auth/ngx_http_a2a_access.h"
 
 
 /* the best that any of the agents does for the key */

@@ -2,8 +2,8 @@
 /* What the agent card says, in each of its variants. */
 
 
-#include "http/ngx_http_a2a_access.h"
-#include "http/ngx_http_a2a_card.h"
+#include "auth/ngx_http_a2a_access.h"
+#include "card/ngx_http_a2a_card.h"
 
 
 #define NGX_HTTP_A2A_CARD_MAX ((size_t) 16 * 1024 * 1024)

@@ -7,7 +7,7 @@
 
 
 #include "base/ngx_http_a2a_json.h"
-#include "conductor/ngx_http_a2a_conductor.h"
+#include "skill/conductor/ngx_http_a2a_conductor.h"
 
 
 #define NGX_HTTP_A2A_CLI_PREFIX   "conductor-cli-"

@@ -3,7 +3,7 @@
 
 
 #include "http/ngx_http_a2a_client.h"
-#include "http/ngx_http_a2a_management.h"
+#include "manage/ngx_http_a2a_management.h"
 #include "wire/ngx_http_a2a_wire.h"
 
 

@@ -1,5 +1,5 @@
 
-#include "skill/ngx_http_a2a_llm_files.h"
+#include "skill/llm/ngx_http_a2a_llm_files.h"
 #include "route/ngx_http_a2a_chat.h"
 
 #include <iconv.h>

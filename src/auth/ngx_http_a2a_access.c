@@ -3,8 +3,8 @@
 
 
 #include "base/ngx_http_a2a_host.h"
-#include "http/ngx_http_a2a_access.h"
-#include "http/ngx_http_a2a_card.h"
+#include "auth/ngx_http_a2a_access.h"
+#include "card/ngx_http_a2a_card.h"
 
 
 /* how much of an unknown bearer's digest is its name, and tells owners apart */

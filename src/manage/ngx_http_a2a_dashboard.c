@@ -5,7 +5,7 @@
  */
 
 
-#include "http/ngx_http_a2a_management.h"
+#include "manage/ngx_http_a2a_management.h"
 
 
 #define NGX_HTTP_A2A_SCRIPT "text/javascript; charset=utf-8"

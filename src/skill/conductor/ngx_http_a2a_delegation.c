@@ -4,7 +4,7 @@
  * and hands the task over to whichever worker follows the hub's events.
  */
 
-#include "conductor/ngx_http_a2a_hub.h"
+#include "skill/conductor/ngx_http_a2a_hub.h"
 
 
 /* every event of the task repeats these, and has to fit once the hub has the

@@ -2,16 +2,16 @@
 /* A turn is stored as an input event of the task log, and has its version. */
 
 
-#include "skill/ngx_http_a2a_conversation.h"
+#include "skill/llm/ngx_http_a2a_conversation.h"
 #include "route/ngx_http_a2a_chat.h"
 
 
 ngx_uint_t
 ngx_http_a2a_conversation_kept(ngx_http_a2a_run_t *run)
 {
-    /* OmniRoute's dialect does not tell the caller a context that we made up */
+    /* nobody can go on with a context that we made up and do not tell */
 
-    return (run->input.context_id.len || !run->input.legacy)
+    return (run->input.context_id.len || !run->input.hides_context)
            && ngx_http_a2a_may_name(&run->caller, &run->vars.context_id);
 }
 

@@ -2,7 +2,7 @@
 /* Service skills: what each kind of reply does to the task. */
 
 
-#include "skill/ngx_http_a2a_service.h"
+#include "skill/service/ngx_http_a2a_service.h"
 #include "base/ngx_http_a2a_json.h"
 #include "call/ngx_http_a2a_sse.h"
 #include "wire/ngx_http_a2a_wire.h"

@@ -3,7 +3,7 @@
 
 #include "base/ngx_http_a2a_directive.h"
 #include "base/ngx_http_a2a_host.h"
-#include "conductor/ngx_http_a2a_hub.h"
+#include "skill/conductor/ngx_http_a2a_hub.h"
 
 
 #define NGX_HTTP_A2A_HUB_TTL     (24 * 3600 * 1000)

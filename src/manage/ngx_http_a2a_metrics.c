@@ -5,9 +5,9 @@
  */
 
 
-#include "conductor/ngx_http_a2a_conductor.h"
-#include "http/ngx_http_a2a_access.h"
-#include "http/ngx_http_a2a_management.h"
+#include "skill/conductor/ngx_http_a2a_conductor.h"
+#include "auth/ngx_http_a2a_access.h"
+#include "manage/ngx_http_a2a_management.h"
 
 
 /* a family is written whole: its header, then each subject's series */

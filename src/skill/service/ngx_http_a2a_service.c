@@ -2,7 +2,7 @@
 /* Service skills: what an HTTP service is sent. */
 
 
-#include "skill/ngx_http_a2a_service.h"
+#include "skill/service/ngx_http_a2a_service.h"
 #include "base/ngx_http_a2a_json.h"
 #include "wire/ngx_http_a2a_wire.h"
 

@@ -2,7 +2,7 @@
 /* Providers in the management API: health, quotas and models, never URLs. */
 
 
-#include "http/ngx_http_a2a_management.h"
+#include "manage/ngx_http_a2a_management.h"
 
 
 /* whoever reads everything is not held to the models of their own key */

@@ -6,7 +6,7 @@
  */
 
 #include "call/ngx_http_a2a_sse.h"
-#include "conductor/ngx_http_a2a_hub.h"
+#include "skill/conductor/ngx_http_a2a_hub.h"
 
 
 #define NGX_HTTP_A2A_HUB_LEASE 6000

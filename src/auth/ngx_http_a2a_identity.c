@@ -7,7 +7,7 @@
 
 
 #include "base/ngx_http_a2a_directive.h"
-#include "http/ngx_http_a2a_access.h"
+#include "auth/ngx_http_a2a_access.h"
 
 
 /* the settings of auth_request, which nginx keeps private */

@@ -3,8 +3,8 @@
 
 
 #include "route/ngx_http_a2a_route.h"
-#include "skill/ngx_http_a2a_conversation.h"
-#include "skill/ngx_http_a2a_llm_files.h"
+#include "skill/llm/ngx_http_a2a_conversation.h"
+#include "skill/llm/ngx_http_a2a_llm_files.h"
 
 
 typedef struct {

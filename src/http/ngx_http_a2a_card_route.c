@@ -2,8 +2,8 @@
 /* Serving the agent card. */
 
 
-#include "conductor/ngx_http_a2a_conductor.h"
-#include "http/ngx_http_a2a_card.h"
+#include "skill/conductor/ngx_http_a2a_conductor.h"
+#include "card/ngx_http_a2a_card.h"
 
 
 #define NGX_HTTP_A2A_ETAG_LEN (sizeof("W/\"0123456789abcdef-01234567\"") - 1)

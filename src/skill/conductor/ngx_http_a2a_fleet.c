@@ -4,7 +4,7 @@
  * the last answer, so no client ever waits for the hub.
  */
 
-#include "conductor/ngx_http_a2a_hub.h"
+#include "skill/conductor/ngx_http_a2a_hub.h"
 
 
 #define NGX_HTTP_A2A_FLEET_REFRESH 60000

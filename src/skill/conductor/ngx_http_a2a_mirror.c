@@ -11,7 +11,7 @@
  * that wait, such a job would get a second mirror that has no owner.
  */
 
-#include "conductor/ngx_http_a2a_hub.h"
+#include "skill/conductor/ngx_http_a2a_hub.h"
 #include "task/ngx_http_a2a_task.h"
 
 
@@ -281,7 +281,7 @@ ngx_http_a2a_mirror_create_op(ngx_http_a2a_mirror_t *m)
 
     ev.type = NGX_HTTP_A2A_EVENT_INPUT;
     ev.expires = ev.time + agent->conductor->ttl;
-    ev.legacy = 1;
+    ev.chat_form = 1;
     ev.messages->from_agent = 0;
 
     ngx_http_a2a_buf_init(&log, m->pool, 512, 8192);
