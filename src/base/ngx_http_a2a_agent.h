@@ -116,6 +116,20 @@ typedef struct {
 } ngx_http_a2a_origin_t;
 
 
+/* the values of the $a2a_ variables; empty ones are not found */
+typedef struct {
+    ngx_str_t method;
+    ngx_str_t task_id;
+    ngx_str_t context_id;
+    ngx_str_t skill;
+    ngx_str_t caller;
+    ngx_str_t state;
+    ngx_str_t provider;
+    ngx_str_t model;
+    ngx_str_t cost;
+} ngx_http_a2a_vars_t;
+
+
 /* where a2a_log writes: one of the two is set */
 typedef struct {
     ngx_str_t          name; /* as configured */

@@ -42,20 +42,6 @@ typedef enum {
 } ngx_http_a2a_call_e;
 
 
-/* the values of the $a2a_ variables; empty ones are not found */
-typedef struct {
-    ngx_str_t method;
-    ngx_str_t task_id;
-    ngx_str_t context_id;
-    ngx_str_t skill;
-    ngx_str_t caller;
-    ngx_str_t state;
-    ngx_str_t provider;
-    ngx_str_t model;
-    ngx_str_t cost;
-} ngx_http_a2a_vars_t;
-
-
 typedef struct ngx_http_a2a_call_s ngx_http_a2a_call_t;
 
 struct ngx_http_a2a_call_s {
