@@ -10,7 +10,7 @@
 
 
 /* a row for a setting that agents inherit from http, server and location */
-#define ngx_http_a2a_setting(name, args, set, field)                           \
+#define ngx_http_a2a_command(name, args, set, field)                           \
     {                                                                          \
         ngx_string(name),                                                      \
             NGX_HTTP_MAIN_CONF | NGX_HTTP_SRV_CONF | NGX_HTTP_LOC_CONF         \
@@ -71,81 +71,81 @@ static ngx_command_t  ngx_http_a2a_commands[] = {
 
     /* the agent and its callers */
 
-    ngx_http_a2a_setting("a2a_namespace", NGX_CONF_TAKE1,
+    ngx_http_a2a_command("a2a_namespace", NGX_CONF_TAKE1,
                          ngx_http_a2a_namespace_directive, space),
 
-    ngx_http_a2a_setting("a2a_card", NGX_CONF_BLOCK|NGX_CONF_NOARGS,
+    ngx_http_a2a_command("a2a_card", NGX_CONF_BLOCK|NGX_CONF_NOARGS,
                          ngx_http_a2a_card_directive, card),
 
-    ngx_http_a2a_setting("a2a_key", NGX_CONF_2MORE,
+    ngx_http_a2a_command("a2a_key", NGX_CONF_2MORE,
                          ngx_http_a2a_key_directive, keys),
 
     /* the first line of an included file that was saved with a BOM */
-    ngx_http_a2a_setting("\357\273\277a2a_key", NGX_CONF_2MORE,
+    ngx_http_a2a_command("\357\273\277a2a_key", NGX_CONF_2MORE,
                          ngx_http_a2a_key_directive, keys),
 
-    ngx_http_a2a_setting("a2a_identity", NGX_CONF_TAKE12,
+    ngx_http_a2a_command("a2a_identity", NGX_CONF_TAKE12,
                          ngx_http_a2a_identity_directive, identity),
 
-    ngx_http_a2a_setting("a2a_require_key", NGX_CONF_FLAG,
+    ngx_http_a2a_command("a2a_require_key", NGX_CONF_FLAG,
                          ngx_conf_set_flag_slot, require_key),
 
-    ngx_http_a2a_setting("a2a_require_login", NGX_CONF_FLAG,
+    ngx_http_a2a_command("a2a_require_login", NGX_CONF_FLAG,
                          ngx_conf_set_flag_slot, require_login),
 
-    ngx_http_a2a_setting("a2a_management", NGX_CONF_TAKE1,
+    ngx_http_a2a_command("a2a_management", NGX_CONF_TAKE1,
                          ngx_http_a2a_management_directive, management),
 
     /* models and skills */
 
-    ngx_http_a2a_setting("a2a_gateway", NGX_CONF_1MORE,
+    ngx_http_a2a_command("a2a_gateway", NGX_CONF_1MORE,
                          ngx_http_a2a_gateway_directive, gateway),
 
-    ngx_http_a2a_setting("a2a_default_model", NGX_CONF_TAKE1,
+    ngx_http_a2a_command("a2a_default_model", NGX_CONF_TAKE1,
                          ngx_http_a2a_word_directive, default_model),
 
-    ngx_http_a2a_setting("a2a_models", NGX_CONF_1MORE,
+    ngx_http_a2a_command("a2a_models", NGX_CONF_1MORE,
                          ngx_http_a2a_words_directive, models),
 
-    ngx_http_a2a_setting("a2a_skill", NGX_CONF_BLOCK|NGX_CONF_TAKE1,
+    ngx_http_a2a_command("a2a_skill", NGX_CONF_BLOCK|NGX_CONF_TAKE1,
                          ngx_http_a2a_skill_directive, skills),
 
-    ngx_http_a2a_setting("a2a_builtin_skills", NGX_CONF_1MORE,
+    ngx_http_a2a_command("a2a_builtin_skills", NGX_CONF_1MORE,
                          ngx_http_a2a_builtins_directive, builtins),
 
-    ngx_http_a2a_setting("a2a_default_skill", NGX_CONF_TAKE1,
+    ngx_http_a2a_command("a2a_default_skill", NGX_CONF_TAKE1,
                          ngx_http_a2a_word_directive, default_skill),
 
-    ngx_http_a2a_setting("a2a_conductor", NGX_CONF_1MORE,
+    ngx_http_a2a_command("a2a_conductor", NGX_CONF_1MORE,
                          ngx_http_a2a_conductor_directive, conductor),
 
     /* tasks */
 
-    ngx_http_a2a_setting("a2a_task_ttl", NGX_CONF_TAKE1,
+    ngx_http_a2a_command("a2a_task_ttl", NGX_CONF_TAKE1,
                          ngx_http_a2a_time_directive, task_ttl),
 
-    ngx_http_a2a_setting("a2a_task_retention", NGX_CONF_TAKE1,
+    ngx_http_a2a_command("a2a_task_retention", NGX_CONF_TAKE1,
                          ngx_http_a2a_time_directive, task_retention),
 
-    ngx_http_a2a_setting("a2a_input_timeout", NGX_CONF_TAKE1,
+    ngx_http_a2a_command("a2a_input_timeout", NGX_CONF_TAKE1,
                          ngx_http_a2a_time_directive, input_timeout),
 
-    ngx_http_a2a_setting("a2a_context_ttl", NGX_CONF_TAKE1,
+    ngx_http_a2a_command("a2a_context_ttl", NGX_CONF_TAKE1,
                          ngx_http_a2a_time_directive, context_ttl),
 
-    ngx_http_a2a_setting("a2a_heartbeat", NGX_CONF_TAKE1,
+    ngx_http_a2a_command("a2a_heartbeat", NGX_CONF_TAKE1,
                          ngx_http_a2a_time_directive, heartbeat),
 
-    ngx_http_a2a_setting("a2a_task_max_size", NGX_CONF_TAKE1,
+    ngx_http_a2a_command("a2a_task_max_size", NGX_CONF_TAKE1,
                          ngx_http_a2a_max_size_directive, task_max_size),
 
-    ngx_http_a2a_setting("a2a_max_tasks", NGX_CONF_TAKE12,
+    ngx_http_a2a_command("a2a_max_tasks", NGX_CONF_TAKE12,
                          ngx_http_a2a_max_tasks_directive, max_tasks),
 
-    ngx_http_a2a_setting("a2a_push", NGX_CONF_1MORE,
+    ngx_http_a2a_command("a2a_push", NGX_CONF_1MORE,
                          ngx_http_a2a_push_directive, push),
 
-    ngx_http_a2a_setting("a2a_log", NGX_CONF_TAKE1,
+    ngx_http_a2a_command("a2a_log", NGX_CONF_TAKE1,
                          ngx_http_a2a_log_directive, decision_log),
 
     /* internal: marks the servers that are generated for URL targets */

@@ -6,11 +6,11 @@
 #define NGX_HTTP_A2A_HOST_SIZE (16 * 1024 * 1024)
 #define NGX_HTTP_A2A_HOST_ZONE "a2a_host_v1"
 
-#define NGX_HTTP_A2A_TALLIES     65536
+#define NGX_HTTP_A2A_GAUGES      65536
 #define NGX_HTTP_A2A_REVOCATIONS 16384
 
 
-struct ngx_http_a2a_tally_s {
+struct ngx_http_a2a_gauge_s {
     ngx_atomic_t      pid; /* of the only writer; 0 if the entry is free */
     volatile uint32_t count;
     volatile uint32_t key; /* the half that did not choose the place */
@@ -28,7 +28,7 @@ struct ngx_http_a2a_cell_s {
 
 typedef struct {
     ngx_http_a2a_cell_t *cells; /* only the master reads or writes the list */
-    ngx_http_a2a_tally_t tallies[NGX_HTTP_A2A_TALLIES];
+    ngx_http_a2a_gauge_t gauges[NGX_HTTP_A2A_GAUGES];
 
     /* a ring of the latest, and how many there have been; the master writes */
     uint64_t     revoked[NGX_HTTP_A2A_REVOCATIONS];
@@ -241,7 +241,7 @@ ngx_http_a2a_host_unlock(void)
 
 
 uint64_t
-ngx_http_a2a_tally_key(const char *kind, ngx_str_t *space, ngx_str_t *name)
+ngx_http_a2a_gauge_key(const char *kind, ngx_str_t *space, ngx_str_t *name)
 {
     uint32_t base, check;
 
@@ -259,18 +259,18 @@ ngx_http_a2a_tally_key(const char *kind, ngx_str_t *space, ngx_str_t *name)
 }
 
 
-#define ngx_http_a2a_tally_at(key, i)                                          \
-    (&ngx_http_a2a_host->shared->tallies[((key) + (i)) % NGX_HTTP_A2A_TALLIES])
+#define ngx_http_a2a_gauge_at(key, i)                                          \
+    (&ngx_http_a2a_host->shared->gauges[((key) + (i)) % NGX_HTTP_A2A_GAUGES])
 
 
-ngx_http_a2a_tally_t *
-ngx_http_a2a_tally_add(uint64_t key)
+ngx_http_a2a_gauge_t *
+ngx_http_a2a_gauge_add(uint64_t key)
 {
     ngx_uint_t            i;
-    ngx_http_a2a_tally_t *t;
+    ngx_http_a2a_gauge_t *t;
 
     for (i = 0; i < ngx_http_a2a_host->window; i++) {
-        t = ngx_http_a2a_tally_at(key, i);
+        t = ngx_http_a2a_gauge_at(key, i);
 
         if (t->pid == 0 && ngx_atomic_cmp_set(&t->pid, 0, ngx_pid)) {
             t->key = key >> 32;
@@ -287,25 +287,25 @@ ngx_http_a2a_tally_add(uint64_t key)
 
 
 void
-ngx_http_a2a_tally_drop(ngx_http_a2a_tally_t *tally)
+ngx_http_a2a_gauge_drop(ngx_http_a2a_gauge_t *gauge)
 {
-    if (tally && --tally->count == 0) {
+    if (gauge && --gauge->count == 0) {
         ngx_memory_barrier();
-        tally->pid = 0;
+        gauge->pid = 0;
     }
 }
 
 
 ngx_uint_t
-ngx_http_a2a_tally_sum(uint64_t key)
+ngx_http_a2a_gauge_sum(uint64_t key)
 {
     ngx_uint_t            i, sum;
-    ngx_http_a2a_tally_t *t;
+    ngx_http_a2a_gauge_t *t;
 
     sum = 0;
 
     for (i = 0; i < ngx_http_a2a_host->window; i++) {
-        t = ngx_http_a2a_tally_at(key, i);
+        t = ngx_http_a2a_gauge_at(key, i);
 
         if (t->key == key >> 32 && t->pid) {
             sum += t->count;
@@ -321,12 +321,12 @@ ngx_http_a2a_host_sweep(void)
 {
     ngx_pid_t             pid, alive[64];
     ngx_uint_t            i;
-    ngx_http_a2a_tally_t *t;
+    ngx_http_a2a_gauge_t *t;
 
     ngx_memzero(alive, sizeof(alive));
 
-    for (i = 0; i < NGX_HTTP_A2A_TALLIES; i++) {
-        t = &ngx_http_a2a_host->shared->tallies[i];
+    for (i = 0; i < NGX_HTTP_A2A_GAUGES; i++) {
+        t = &ngx_http_a2a_host->shared->gauges[i];
         pid = t->pid;
 
         if (pid == 0 || alive[pid % 64] == pid) {
@@ -338,7 +338,7 @@ ngx_http_a2a_host_sweep(void)
 
         } else if (ngx_atomic_cmp_set(&t->pid, pid, ngx_pid)) {
             t->count = 1;
-            ngx_http_a2a_tally_drop(t);
+            ngx_http_a2a_gauge_drop(t);
         }
     }
 }

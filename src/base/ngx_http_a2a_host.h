@@ -27,19 +27,19 @@ void ngx_http_a2a_host_unlock(void);
 
 
 /*
- * Tallies count what is under way on this host, such as running tasks.  Each
+ * Gauges count what is under way on this host, such as running tasks.  Each
  * worker counts its own share, which is dropped if it dies.
  */
 
-typedef struct ngx_http_a2a_tally_s ngx_http_a2a_tally_t;
+typedef struct ngx_http_a2a_gauge_s ngx_http_a2a_gauge_t;
 
-uint64_t ngx_http_a2a_tally_key(const char *kind, ngx_str_t *space,
+uint64_t ngx_http_a2a_gauge_key(const char *kind, ngx_str_t *space,
                                 ngx_str_t *name);
 
-/* returns what to pass to ngx_http_a2a_tally_drop(), which may be NULL */
-ngx_http_a2a_tally_t *ngx_http_a2a_tally_add(uint64_t key);
-void                  ngx_http_a2a_tally_drop(ngx_http_a2a_tally_t *tally);
-ngx_uint_t            ngx_http_a2a_tally_sum(uint64_t key);
+/* returns what to pass to ngx_http_a2a_gauge_drop(), which may be NULL */
+ngx_http_a2a_gauge_t *ngx_http_a2a_gauge_add(uint64_t key);
+void                  ngx_http_a2a_gauge_drop(ngx_http_a2a_gauge_t *gauge);
+ngx_uint_t            ngx_http_a2a_gauge_sum(uint64_t key);
 
 
 /*

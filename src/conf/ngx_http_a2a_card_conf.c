@@ -107,7 +107,7 @@ ngx_http_a2a_check_link(ngx_conf_t *cf, ngx_str_t *link)
 
     directive = cf->args->elts;
 
-    return ngx_http_a2a_refuse(
+    return ngx_http_a2a_reject(
         cf,
         "the card's \"%V\" needs an absolute http:// or https:// URL without "
         "spaces, variables or credentials",
@@ -136,7 +136,7 @@ ngx_http_a2a_card_url(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
     }
 
     if (strpbrk((char *) card->url.data, "?#")) {
-        return ngx_http_a2a_refuse(cf, "the card's \"url\" cannot have a query "
+        return ngx_http_a2a_reject(cf, "the card's \"url\" cannot have a query "
                                        "or a fragment, as clients add paths "
                                        "to it");
     }
@@ -182,7 +182,7 @@ ngx_http_a2a_card_choice(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
     value = cf->args->elts;
 
     if (*field != NGX_CONF_UNSET_UINT) {
-        return ngx_http_a2a_refuse(cf, "\"%V\" is duplicate", &value[0]);
+        return ngx_http_a2a_reject(cf, "\"%V\" is duplicate", &value[0]);
     }
 
     p = known;
@@ -197,7 +197,7 @@ ngx_http_a2a_card_choice(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
                          &choice->name);
     }
 
-    return ngx_http_a2a_refuse(cf, "invalid value \"%V\" of \"%V\"; use %*s",
+    return ngx_http_a2a_reject(cf, "invalid value \"%V\" of \"%V\"; use %*s",
                                &value[1], &value[0], p - known, known);
 }
 
@@ -209,13 +209,13 @@ ngx_http_a2a_card_sign(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
     ngx_http_a2a_card_conf_t *card = conf;
 
     if (card->signer) {
-        return ngx_http_a2a_refuse(cf, "\"sign\" is duplicate");
+        return ngx_http_a2a_reject(cf, "\"sign\" is duplicate");
     }
 
     card->partial = (cf->args->nelts == 3);
 
     if (card->partial && !ngx_http_a2a_is(&value[2], "partial")) {
-        return ngx_http_a2a_refuse(
+        return ngx_http_a2a_reject(
             cf, "invalid parameter \"%V\" of \"sign\"; use partial", &value[2]);
     }
 

@@ -110,7 +110,7 @@ typedef struct {
     (ngx_conf_log_error(NGX_LOG_EMERG, cf, 0, __VA_ARGS__), NGX_ERROR)
 
 /* the same for a directive's handler */
-#define ngx_http_a2a_refuse(cf, ...)                                           \
+#define ngx_http_a2a_reject(cf, ...)                                           \
     (ngx_conf_log_error(NGX_LOG_EMERG, cf, 0, __VA_ARGS__), NGX_CONF_ERROR)
 
 

@@ -248,7 +248,7 @@ ngx_http_a2a_key_directive(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
     same = ngx_http_a2a_keyring_find(&alcf->keys->ring, key->digest);
 
     if (same) {
-        return ngx_http_a2a_refuse(
+        return ngx_http_a2a_reject(
             cf,
             "the key \"%V\" has the same secret as the key \"%V\"; give each "
             "a secret of its own",
@@ -329,7 +329,7 @@ ngx_http_a2a_identity_directive(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
     if (cf->args->nelts == 3
         && !ngx_http_a2a_conf_option(&value[2], "scope", &scope))
     {
-        return ngx_http_a2a_refuse(cf,
+        return ngx_http_a2a_reject(cf,
                                    "invalid parameter \"%V\"; expected "
                                    "scope=",
                                    &value[2]);

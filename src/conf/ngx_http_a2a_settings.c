@@ -197,14 +197,14 @@ ngx_http_a2a_text_directive(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
     value = cf->args->elts;
 
     if (text->data) {
-        return ngx_http_a2a_refuse(cf, "\"%V\" is duplicate", &value[0]);
+        return ngx_http_a2a_reject(cf, "\"%V\" is duplicate", &value[0]);
     }
 
     trimmed = value[1];
     ngx_http_a2a_trim(&trimmed);
 
     if (trimmed.len == 0) {
-        return ngx_http_a2a_refuse(cf,
+        return ngx_http_a2a_reject(cf,
                                    "\"%V\" is blank; give it a value or "
                                    "leave it out",
                                    &value[0]);
@@ -231,7 +231,7 @@ ngx_http_a2a_add_words(ngx_conf_t *cf, ngx_array_t **list)
     }
 
     if (*list == NULL || (*list)->nelts == 0) {
-        return ngx_http_a2a_refuse(cf, "\"%V\" names nothing", &value[0]);
+        return ngx_http_a2a_reject(cf, "\"%V\" names nothing", &value[0]);
     }
 
     return NGX_CONF_OK;
@@ -377,7 +377,7 @@ ngx_http_a2a_max_tasks_directive(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
     }
 
     if (!ngx_http_a2a_conf_option(&value[2], "per_caller", &share)) {
-        return ngx_http_a2a_refuse(cf,
+        return ngx_http_a2a_reject(cf,
                                    "invalid parameter \"%V\"; expected "
                                    "per_caller=NUMBER",
                                    &value[2]);

@@ -141,7 +141,7 @@ ngx_http_a2a_skill_modes(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
             || !ngx_strlchr(modes[i].data + 1, modes[i].data + modes[i].len - 1,
                             '/'))
         {
-            return ngx_http_a2a_refuse(
+            return ngx_http_a2a_reject(
                 cf,
                 "\"%V\" is not a media type; write it as in text/plain, "
                 "image/* or */*",
@@ -163,7 +163,7 @@ ngx_http_a2a_skill_pass(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
     ngx_uint_t i;
 
     if (scf->skill.target) {
-        return ngx_http_a2a_refuse(cf, "\"pass\" is duplicate");
+        return ngx_http_a2a_reject(cf, "\"pass\" is duplicate");
     }
 
     value = cf->args->elts;
@@ -177,7 +177,7 @@ ngx_http_a2a_skill_pass(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
         rc = ngx_http_a2a_target_option(cf, scf->skill.target, &value[i]);
 
         if (rc == NGX_DECLINED) {
-            return ngx_http_a2a_refuse(cf,
+            return ngx_http_a2a_reject(cf,
                                        "invalid parameter %ui of \"pass\"; "
                                        "expected timeout= or ca=",
                                        i);
@@ -200,7 +200,7 @@ ngx_http_a2a_skill_key(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
     ngx_str_t *value;
 
     if (scf->skill.key.data) {
-        return ngx_http_a2a_refuse(cf, "\"key\" is duplicate");
+        return ngx_http_a2a_reject(cf, "\"key\" is duplicate");
     }
 
     value = cf->args->elts;
@@ -375,7 +375,7 @@ ngx_http_a2a_skill_directive(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
     }
 
     if (ngx_http_a2a_is_conductor_id(&id)) {
-        return ngx_http_a2a_refuse(cf,
+        return ngx_http_a2a_reject(cf,
                                    "the skill id \"%V\" is reserved for "
                                    "Conductor; choose another",
                                    &id);
@@ -390,7 +390,7 @@ ngx_http_a2a_skill_directive(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
     }
 
     if (ngx_http_a2a_skill_named(alcf->skills, &id)) {
-        return ngx_http_a2a_refuse(cf, "duplicate skill \"%V\"", &id);
+        return ngx_http_a2a_reject(cf, "duplicate skill \"%V\"", &id);
     }
 
     scf = ngx_array_push(alcf->skills);

@@ -57,7 +57,7 @@ ngx_http_a2a_builtins_directive(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
             ngx_http_a2a_buf_printf(&known, "%V, ", &builtin->id);
         }
 
-        return ngx_http_a2a_refuse(cf,
+        return ngx_http_a2a_reject(cf,
                                    "unknown built-in skill \"%V\"; choose "
                                    "from %Vor say \"off\" alone",
                                    &ids[i], &known.str);

@@ -23,7 +23,7 @@
 typedef struct {
     ngx_http_a2a_ctx_t     *ctx;
     ngx_http_a2a_request_t *req;
-    ngx_http_a2a_tally_t   *tally;
+    ngx_http_a2a_gauge_t   *gauge;
 
     ngx_http_a2a_head_t head; /* the ids, which outlast the query */
     ngx_uint_t          sequence;
@@ -107,8 +107,8 @@ ngx_http_a2a_stream_cleanup(void *data)
 {
     ngx_http_a2a_stream_t *s = data;
 
-    ngx_http_a2a_tally_drop(s->tally);
-    s->tally = NULL;
+    ngx_http_a2a_gauge_drop(s->gauge);
+    s->gauge = NULL;
 
     if (s->timer.timer_set) {
         ngx_del_timer(&s->timer);
@@ -283,7 +283,7 @@ ngx_http_a2a_stream_open(ngx_http_a2a_stream_t *s)
     }
 
     s->opened = 1;
-    s->tally = ngx_http_a2a_tally_add(ngx_http_a2a_streams_key(space));
+    s->gauge = ngx_http_a2a_gauge_add(ngx_http_a2a_streams_key(space));
 
     ngx_http_a2a_count(space->stats->streams_opened);
 

@@ -180,7 +180,7 @@ ngx_http_a2a_status_tasks(ngx_http_a2a_buf_t *b, ngx_http_a2a_agent_t *agent,
 
     streams =
         agent->enabled
-            ? ngx_http_a2a_tally_sum(ngx_http_a2a_streams_key(agent->space))
+            ? ngx_http_a2a_gauge_sum(ngx_http_a2a_streams_key(agent->space))
             : 0;
 
     ngx_http_a2a_json_object_end(b);

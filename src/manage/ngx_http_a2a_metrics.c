@@ -217,7 +217,7 @@ ngx_http_a2a_metrics_space(ngx_http_a2a_metrics_t *m,
 
     ngx_http_a2a_metric_single(
         m, "tasks_running", "gauge", "Tasks that this nginx is running.",
-        ngx_http_a2a_tally_sum(ngx_http_a2a_running_key(space)));
+        ngx_http_a2a_gauge_sum(ngx_http_a2a_running_key(space)));
 
     ngx_http_a2a_metric_single(m, "tasks_refused_total", "counter",
                                "Sends refused at a limit.",
@@ -225,7 +225,7 @@ ngx_http_a2a_metrics_space(ngx_http_a2a_metrics_t *m,
 
     ngx_http_a2a_metric_single(
         m, "streams_open", "gauge", "Event streams open to clients.",
-        ngx_http_a2a_tally_sum(ngx_http_a2a_streams_key(space)));
+        ngx_http_a2a_gauge_sum(ngx_http_a2a_streams_key(space)));
 
     ngx_http_a2a_metric_single(m, "streams_opened_total", "counter",
                                "Event streams opened.", stats->streams_opened);

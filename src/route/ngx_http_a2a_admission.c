@@ -8,7 +8,7 @@
 #include "route/ngx_http_a2a_health_state.h"
 
 
-/* covers the moment between taking the probe and counting it in its tally */
+/* covers the moment between taking the probe and counting it in its gauge */
 #define NGX_HTTP_A2A_PROBE_GRACE 1000
 
 
@@ -103,9 +103,9 @@ ngx_http_a2a_admit(ngx_http_a2a_attempt_t *attempt, ngx_http_a2a_model_t *model,
     if (!provider->gateway) {
         now = ngx_http_a2a_now();
 
-        /* a tally, so that the probe of a worker that dies is given up */
+        /* a gauge, so that the probe of a worker that dies is given up */
         probe =
-            state->open_until && ngx_http_a2a_tally_sum(provider->probe_key);
+            state->open_until && ngx_http_a2a_gauge_sum(provider->probe_key);
 
         ngx_http_a2a_host_lock();
 
@@ -138,8 +138,8 @@ ngx_http_a2a_admit(ngx_http_a2a_attempt_t *attempt, ngx_http_a2a_model_t *model,
 
     attempt->model = model;
     attempt->outcome = NGX_HTTP_A2A_OUTCOME_CANCELED;
-    attempt->in_flight = ngx_http_a2a_tally_add(provider->in_flight_key);
-    attempt->probe = probe ? ngx_http_a2a_tally_add(provider->probe_key) : NULL;
+    attempt->in_flight = ngx_http_a2a_gauge_add(provider->in_flight_key);
+    attempt->probe = probe ? ngx_http_a2a_gauge_add(provider->probe_key) : NULL;
 
     return NULL;
 }
@@ -163,7 +163,7 @@ ngx_http_a2a_answering(ngx_http_a2a_attempt_t *attempt)
     state->probed = 0;
     ngx_http_a2a_host_unlock();
 
-    ngx_http_a2a_tally_drop(attempt->probe);
+    ngx_http_a2a_gauge_drop(attempt->probe);
     attempt->probe = NULL;
 }
 
@@ -288,8 +288,8 @@ ngx_http_a2a_settle(ngx_http_a2a_attempt_t *attempt)
 
     ngx_http_a2a_host_unlock();
 
-    ngx_http_a2a_tally_drop(attempt->in_flight);
-    ngx_http_a2a_tally_drop(attempt->probe);
+    ngx_http_a2a_gauge_drop(attempt->in_flight);
+    ngx_http_a2a_gauge_drop(attempt->probe);
 
     attempt->model = NULL;
 }

@@ -155,7 +155,7 @@ ngx_http_a2a_attempt_conclude(ngx_http_a2a_route_t *route, ngx_uint_t outcome)
 
     /* those who wait for the model's cost may look now */
 
-    ngx_http_a2a_tally_drop(route->first);
+    ngx_http_a2a_gauge_drop(route->first);
     route->first = NULL;
 
     rc = ngx_http_a2a_keep_answer(route);

@@ -241,7 +241,7 @@ ngx_http_a2a_budget_may_wait(ngx_http_a2a_route_t *route)
 static void
 ngx_http_a2a_budget_wait(ngx_http_a2a_route_t *route)
 {
-    ngx_http_a2a_tally_drop(route->first);
+    ngx_http_a2a_gauge_drop(route->first);
     route->first = NULL;
 
     route->timer.handler = ngx_http_a2a_budget_waited;
@@ -333,13 +333,13 @@ ngx_http_a2a_budget_goes_first(ngx_http_a2a_route_t *route)
 {
     uint64_t key;
 
-    key = ngx_http_a2a_tally_key("first", &route->caller->owner,
+    key = ngx_http_a2a_gauge_key("first", &route->caller->owner,
                                  &route->candidate->model->id)
           ^ route->candidate->model->provider->in_flight_key;
 
-    route->first = ngx_http_a2a_tally_add(key);
+    route->first = ngx_http_a2a_gauge_add(key);
 
-    return ngx_http_a2a_tally_sum(key) <= 1;
+    return ngx_http_a2a_gauge_sum(key) <= 1;
 }
 
 

@@ -30,8 +30,8 @@ ngx_http_a2a_health_init(ngx_conf_t *cf, ngx_http_a2a_provider_t *provider,
 
     static ngx_str_t all = ngx_string("all");
 
-    provider->in_flight_key = ngx_http_a2a_tally_key("calls", name, NULL);
-    provider->probe_key = ngx_http_a2a_tally_key("probes", name, NULL);
+    provider->in_flight_key = ngx_http_a2a_gauge_key("calls", name, NULL);
+    provider->probe_key = ngx_http_a2a_gauge_key("probes", name, NULL);
 
     models = provider->models.elts;
 
@@ -75,11 +75,11 @@ ngx_http_a2a_quotas(ngx_http_a2a_provider_t    *provider,
                     ngx_http_a2a_model_state_t *model, ngx_http_a2a_time_t now,
                     ngx_http_a2a_quota_t *quotas)
 {
-    ngx_uint_t                 i;
-    ngx_http_a2a_quota_t      *quota;
-    ngx_http_a2a_report_t     *report;
-    ngx_http_a2a_window_t     *window;
-    ngx_http_a2a_quota_rule_t *rule;
+    ngx_uint_t                     i;
+    ngx_http_a2a_quota_t          *quota;
+    ngx_http_a2a_reported_quota_t *report;
+    ngx_http_a2a_window_t         *window;
+    ngx_http_a2a_quota_rule_t     *rule;
 
     quota = quotas;
 
@@ -254,7 +254,7 @@ ngx_http_a2a_health(ngx_http_a2a_provider_t *provider,
     now = ngx_http_a2a_now();
     state = provider->state;
 
-    health->in_flight = ngx_http_a2a_tally_sum(provider->in_flight_key);
+    health->in_flight = ngx_http_a2a_gauge_sum(provider->in_flight_key);
 
     ngx_http_a2a_host_lock();
 

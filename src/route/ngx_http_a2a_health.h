@@ -182,8 +182,8 @@ typedef uint64_t ngx_http_a2a_mark_t;
 /* an admitted call, and then what came of it; settling clears "model" */
 typedef struct {
     ngx_http_a2a_model_t *model;
-    ngx_http_a2a_tally_t *in_flight;
-    ngx_http_a2a_tally_t *probe;
+    ngx_http_a2a_gauge_t *in_flight;
+    ngx_http_a2a_gauge_t *probe;
 
     ngx_uint_t            outcome;
     ngx_msec_t            duration;

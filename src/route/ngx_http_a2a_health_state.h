@@ -30,7 +30,7 @@ typedef struct {
     ngx_http_a2a_time_t heard;
     ngx_http_a2a_time_t until;
     ngx_uint_t          resets; /* "until" is the provider's own word */
-} ngx_http_a2a_report_t;
+} ngx_http_a2a_reported_quota_t;
 
 
 typedef struct {
@@ -59,7 +59,7 @@ struct ngx_http_a2a_model_state_s {
     ngx_http_a2a_hold_t lockout;
     ngx_http_a2a_hold_t cooldown;
 
-    ngx_http_a2a_report_t reports[2]; /* requests, tokens */
+    ngx_http_a2a_reported_quota_t reports[2]; /* requests, tokens */
 
     ngx_uint_t          unsupported;
     ngx_http_a2a_time_t unsupported_until;

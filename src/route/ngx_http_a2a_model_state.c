@@ -348,9 +348,9 @@ static void
 ngx_http_a2a_learn_limits(ngx_http_a2a_model_state_t *model,
                           ngx_http_a2a_limits_t      *limits)
 {
-    int64_t                reset;
-    ngx_uint_t             i;
-    ngx_http_a2a_report_t *report;
+    int64_t                        reset;
+    ngx_uint_t                     i;
+    ngx_http_a2a_reported_quota_t *report;
 
     for (i = 0; i < 2; i++) {
         report = &model->reports[i];

@@ -128,7 +128,7 @@ ngx_http_a2a_model_init(ngx_http_a2a_model_t    *model,
     model->capabilities = NULL;
     model->configured = 0;
     model->state = NULL;
-    model->key = ngx_http_a2a_tally_key("model", &provider->name, id);
+    model->key = ngx_http_a2a_gauge_key("model", &provider->name, id);
 }
 
 

@@ -44,7 +44,7 @@ ngx_http_a2a_route_close(ngx_http_a2a_route_t *route, ngx_uint_t state)
         ngx_del_timer(&route->timer);
     }
 
-    ngx_http_a2a_tally_drop(route->first);
+    ngx_http_a2a_gauge_drop(route->first);
 
     if (route->held) {
         ngx_http_a2a_charge_nothing(route);

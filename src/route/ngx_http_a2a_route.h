@@ -116,7 +116,7 @@ struct ngx_http_a2a_route_s {
     ngx_http_a2a_op_t *reserve; /* used again for each hold */
 
     /* taken by the call that is finding out what a gateway's model costs */
-    ngx_http_a2a_tally_t *first;
+    ngx_http_a2a_gauge_t *first;
 
     ngx_http_a2a_buf_t    trace;      /* the items of a JSON array */
     ngx_http_a2a_tokens_t tokens;     /* of the latest attempt */

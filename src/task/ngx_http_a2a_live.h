@@ -41,9 +41,9 @@ typedef struct {
     ngx_http_a2a_run_t   run;
     ngx_http_a2a_live_t *live;
 
-    ngx_http_a2a_tally_t *running;
-    ngx_http_a2a_tally_t *callers;
-    ngx_http_a2a_tally_t *bearers;
+    ngx_http_a2a_gauge_t *running;
+    ngx_http_a2a_gauge_t *callers;
+    ngx_http_a2a_gauge_t *bearers;
 
     ngx_msec_t started;
     ngx_str_t  answer_id;  /* of the text artifact */

@@ -110,14 +110,14 @@ ngx_http_a2a_turn_count(ngx_http_a2a_turn_t *turn, ngx_http_a2a_query_t *q)
     shares = all ^ caller->share;
     owners = caller->bearer_share ? all ^ caller->bearer_share : shares;
 
-    turn->callers = ngx_http_a2a_tally_add(shares);
+    turn->callers = ngx_http_a2a_gauge_add(shares);
 
     if (caller->bearer_share) {
-        turn->bearers = ngx_http_a2a_tally_add(owners);
+        turn->bearers = ngx_http_a2a_gauge_add(owners);
     }
 
     if (agent->max_tasks_per_caller
-        && ngx_http_a2a_tally_sum(owners) > agent->max_tasks_per_caller)
+        && ngx_http_a2a_gauge_sum(owners) > agent->max_tasks_per_caller)
     {
         return ngx_http_a2a_error(
             &q->error, NGX_HTTP_A2A_ERR_BUSY,
@@ -125,9 +125,9 @@ ngx_http_a2a_turn_count(ngx_http_a2a_turn_t *turn, ngx_http_a2a_query_t *q)
             agent->max_tasks_per_caller);
     }
 
-    turn->running = ngx_http_a2a_tally_add(all);
+    turn->running = ngx_http_a2a_gauge_add(all);
 
-    running = ngx_http_a2a_tally_sum(all);
+    running = ngx_http_a2a_gauge_sum(all);
 
     if (running > agent->max_tasks) {
         return ngx_http_a2a_error(
@@ -145,10 +145,10 @@ ngx_http_a2a_turn_count(ngx_http_a2a_turn_t *turn, ngx_http_a2a_query_t *q)
         return NGX_OK;
     }
 
-    /* a tally is missing if its table was full */
+    /* a gauge is missing if its table was full */
 
-    own.caller = ngx_http_a2a_tally_sum(shares) - (turn->callers != NULL);
-    own.bearer = turn->bearers ? ngx_http_a2a_tally_sum(owners) - 1 : 0;
+    own.caller = ngx_http_a2a_gauge_sum(shares) - (turn->callers != NULL);
+    own.bearer = turn->bearers ? ngx_http_a2a_gauge_sum(owners) - 1 : 0;
 
     if (ngx_http_a2a_share_fits(agent->max_tasks,
                                 running - (turn->running != NULL), own, 1))
@@ -199,9 +199,9 @@ ngx_http_a2a_turn_cleanup(void *data)
 {
     ngx_http_a2a_turn_t *turn = data;
 
-    ngx_http_a2a_tally_drop(turn->running);
-    ngx_http_a2a_tally_drop(turn->callers);
-    ngx_http_a2a_tally_drop(turn->bearers);
+    ngx_http_a2a_gauge_drop(turn->running);
+    ngx_http_a2a_gauge_drop(turn->callers);
+    ngx_http_a2a_gauge_drop(turn->bearers);
 
     json_decref(turn->run.input.metadata);
     json_decref(turn->run.input.message_metadata);

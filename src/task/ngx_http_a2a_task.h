@@ -121,11 +121,11 @@ void               ngx_http_a2a_status_stored(ngx_http_a2a_op_t *op);
 /* polls the due queue from a posted event, as there is work in it now */
 void ngx_http_a2a_due_kick(ngx_http_a2a_space_t *space);
 
-/* the host's running tasks and open streams in a namespace, as tally keys */
+/* the host's running tasks and open streams in a namespace, as gauge keys */
 #define ngx_http_a2a_running_key(space)                                        \
-    ngx_http_a2a_tally_key("running", &(space)->name, NULL)
+    ngx_http_a2a_gauge_key("running", &(space)->name, NULL)
 #define ngx_http_a2a_streams_key(space)                                        \
-    ngx_http_a2a_tally_key("streams", &(space)->name, NULL)
+    ngx_http_a2a_gauge_key("streams", &(space)->name, NULL)
 
 /* when there is an enabled agent; these start and stop the store too */
 ngx_int_t ngx_http_a2a_task_init_worker(ngx_cycle_t              *cycle,

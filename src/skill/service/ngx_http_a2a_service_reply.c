@@ -11,17 +11,18 @@
 /* how much of a refusal's body goes to the error log */
 #define NGX_HTTP_A2A_DETAIL 512
 
-#define NGX_HTTP_A2A_NAME_MAX 255
+/* of a file's name, and of its media type */
+#define NGX_HTTP_A2A_LABEL_MAX 255
 
 
-typedef struct ngx_http_a2a_answer_s ngx_http_a2a_answer_t;
+typedef struct ngx_http_a2a_output_s ngx_http_a2a_output_t;
 
-struct ngx_http_a2a_answer_s {
+struct ngx_http_a2a_output_s {
     ngx_http_a2a_run_t  *run;
     ngx_http_a2a_call_t *call;
 
     /* takes what is left when the reply has come whole */
-    void (*finish)(ngx_http_a2a_answer_t *a);
+    void (*finish)(ngx_http_a2a_output_t *a);
 
     ngx_http_a2a_buf_t  text; /* bytes that are not yet a whole character */
     ngx_http_a2a_sse_t *sse;
@@ -96,7 +97,7 @@ ngx_http_a2a_parameter(ngx_str_t *header, const char *name)
 
 
 static void
-ngx_http_a2a_answer_too_large(ngx_http_a2a_answer_t *a)
+ngx_http_a2a_answer_too_large(ngx_http_a2a_output_t *a)
 {
     ngx_http_a2a_run_fail(
         a->run,
@@ -146,7 +147,7 @@ ngx_http_a2a_answer_text(ngx_http_a2a_call_t *call, u_char *p, size_t len)
 {
     size_t                 whole;
     ngx_str_t              text;
-    ngx_http_a2a_answer_t *a = call->data;
+    ngx_http_a2a_output_t *a = call->data;
 
     if (a->latin) {
         ngx_http_a2a_add_latin(&a->text, p, len);
@@ -184,7 +185,7 @@ ngx_http_a2a_answer_text(ngx_http_a2a_call_t *call, u_char *p, size_t len)
 
 
 static void
-ngx_http_a2a_answer_text_end(ngx_http_a2a_answer_t *a)
+ngx_http_a2a_answer_text_end(ngx_http_a2a_output_t *a)
 {
     static ngx_str_t replacement = ngx_string("\xef\xbf\xbd");
 
@@ -195,7 +196,7 @@ ngx_http_a2a_answer_text_end(ngx_http_a2a_answer_t *a)
 
 
 static void
-ngx_http_a2a_answer_part(ngx_http_a2a_answer_t *a, ngx_http_a2a_part_t *part)
+ngx_http_a2a_answer_part(ngx_http_a2a_output_t *a, ngx_http_a2a_part_t *part)
 {
     ngx_http_a2a_event_t ev;
 
@@ -211,7 +212,7 @@ ngx_http_a2a_answer_part(ngx_http_a2a_answer_t *a, ngx_http_a2a_part_t *part)
 
 
 static void
-ngx_http_a2a_answer_data(ngx_http_a2a_answer_t *a)
+ngx_http_a2a_answer_data(ngx_http_a2a_output_t *a)
 {
     json_t             *value;
     ngx_str_t           why;
@@ -247,7 +248,7 @@ static void
 ngx_http_a2a_answer_filename(ngx_http_a2a_call_t *call, u_char *buf,
                              ngx_str_t *name)
 {
-    u_char   *p, *src, plain[3 * NGX_HTTP_A2A_NAME_MAX];
+    u_char   *p, *src, plain[3 * NGX_HTTP_A2A_LABEL_MAX];
     ngx_str_t s, *header;
 
     header = ngx_http_a2a_header(call->reply_headers, "content-disposition");
@@ -281,15 +282,15 @@ ngx_http_a2a_answer_filename(ngx_http_a2a_call_t *call, u_char *buf,
     s.data = p;
 
     name->data = buf;
-    name->len = ngx_http_a2a_clean(buf, NGX_HTTP_A2A_NAME_MAX, &s);
+    name->len = ngx_http_a2a_clean(buf, NGX_HTTP_A2A_LABEL_MAX, &s);
 }
 
 
 static void
-ngx_http_a2a_answer_file(ngx_http_a2a_answer_t *a)
+ngx_http_a2a_answer_file(ngx_http_a2a_output_t *a)
 {
-    u_char               type[NGX_HTTP_A2A_NAME_MAX];
-    u_char               name[NGX_HTTP_A2A_NAME_MAX];
+    u_char               type[NGX_HTTP_A2A_LABEL_MAX];
+    u_char               name[NGX_HTTP_A2A_LABEL_MAX];
     ngx_http_a2a_part_t  part;
     ngx_http_a2a_call_t *call = a->call;
 
@@ -323,7 +324,7 @@ ngx_http_a2a_answer_file(ngx_http_a2a_answer_t *a)
 /* NGX_OK if the task had no artifact of this id until now, else NGX_DECLINED */
 
 static ngx_int_t
-ngx_http_a2a_answer_note(ngx_http_a2a_answer_t *a, ngx_str_t *id)
+ngx_http_a2a_answer_note(ngx_http_a2a_output_t *a, ngx_str_t *id)
 {
     uint32_t        hash;
     ngx_str_node_t *known;
@@ -351,7 +352,7 @@ ngx_http_a2a_answer_note(ngx_http_a2a_answer_t *a, ngx_str_t *id)
 
 
 static void
-ngx_http_a2a_answer_item(ngx_http_a2a_answer_t *a, ngx_pool_t *pool,
+ngx_http_a2a_answer_item(ngx_http_a2a_output_t *a, ngx_pool_t *pool,
                          ngx_str_t *json)
 {
     ngx_int_t             rc;
@@ -409,7 +410,7 @@ ngx_http_a2a_answer_item(ngx_http_a2a_answer_t *a, ngx_pool_t *pool,
 
 
 static void
-ngx_http_a2a_answer_one_item(ngx_http_a2a_answer_t *a)
+ngx_http_a2a_answer_one_item(ngx_http_a2a_output_t *a)
 {
     ngx_http_a2a_answer_item(a, a->call->pool, &a->call->reply.str);
 }
@@ -420,7 +421,7 @@ ngx_http_a2a_answer_event(ngx_http_a2a_sse_t *sse, ngx_str_t *name,
                           ngx_str_t *data)
 {
     ngx_pool_t            *pool;
-    ngx_http_a2a_answer_t *a = sse->data;
+    ngx_http_a2a_output_t *a = sse->data;
 
     if (a->run->ended || ngx_http_a2a_is(data, "[DONE]")) {
         return NGX_OK;
@@ -439,7 +440,7 @@ ngx_http_a2a_answer_event(ngx_http_a2a_sse_t *sse, ngx_str_t *name,
 
 
 static ngx_int_t
-ngx_http_a2a_answer_fed(ngx_http_a2a_answer_t *a, ngx_int_t rc)
+ngx_http_a2a_answer_fed(ngx_http_a2a_output_t *a, ngx_int_t rc)
 {
     if (rc == NGX_ABORT) {
         ngx_http_a2a_answer_too_large(a);
@@ -455,14 +456,14 @@ ngx_http_a2a_answer_fed(ngx_http_a2a_answer_t *a, ngx_int_t rc)
 static ngx_int_t
 ngx_http_a2a_answer_stream(ngx_http_a2a_call_t *call, u_char *p, size_t len)
 {
-    ngx_http_a2a_answer_t *a = call->data;
+    ngx_http_a2a_output_t *a = call->data;
 
     return ngx_http_a2a_answer_fed(a, ngx_http_a2a_sse_feed(a->sse, p, len));
 }
 
 
 static void
-ngx_http_a2a_answer_stream_end(ngx_http_a2a_answer_t *a)
+ngx_http_a2a_answer_stream_end(ngx_http_a2a_output_t *a)
 {
     ngx_http_a2a_answer_fed(a, ngx_http_a2a_sse_end(a->sse));
 }
@@ -472,7 +473,7 @@ static ngx_int_t
 ngx_http_a2a_answer_detail(ngx_http_a2a_call_t *call, u_char *p, size_t len)
 {
     size_t                 room;
-    ngx_http_a2a_answer_t *a = call->data;
+    ngx_http_a2a_output_t *a = call->data;
 
     room = NGX_HTTP_A2A_DETAIL - a->text.str.len;
 
@@ -483,7 +484,7 @@ ngx_http_a2a_answer_detail(ngx_http_a2a_call_t *call, u_char *p, size_t len)
 
 
 static void
-ngx_http_a2a_answer_refusal(ngx_http_a2a_answer_t *a)
+ngx_http_a2a_answer_refusal(ngx_http_a2a_output_t *a)
 {
     u_char              line[NGX_HTTP_A2A_DETAIL];
     size_t              i, n;
@@ -520,7 +521,7 @@ ngx_http_a2a_answer_refusal(ngx_http_a2a_answer_t *a)
 /* text in an encoding that is not known here is kept whole, as a file */
 
 static ngx_uint_t
-ngx_http_a2a_answer_is_text(ngx_http_a2a_answer_t *a, ngx_str_t *type)
+ngx_http_a2a_answer_is_text(ngx_http_a2a_output_t *a, ngx_str_t *type)
 {
     ngx_str_t charset;
 
@@ -547,7 +548,7 @@ static ngx_int_t
 ngx_http_a2a_answer_header(ngx_http_a2a_call_t *call)
 {
     ngx_str_t             *type = &call->reply_type;
-    ngx_http_a2a_answer_t *a = call->data;
+    ngx_http_a2a_output_t *a = call->data;
 
     static ngx_str_t stream = ngx_string("text/event-stream");
     static ngx_str_t item = ngx_string("application/a2a+json");
@@ -597,7 +598,7 @@ ngx_http_a2a_answer_header(ngx_http_a2a_call_t *call)
 static void
 ngx_http_a2a_answer_done(ngx_http_a2a_call_t *call)
 {
-    ngx_http_a2a_answer_t *a = call->data;
+    ngx_http_a2a_output_t *a = call->data;
     ngx_http_a2a_run_t    *run = a->run;
 
     if (run->ended) {
@@ -632,9 +633,9 @@ ngx_int_t
 ngx_http_a2a_service_listen(ngx_http_a2a_run_t *run, ngx_http_a2a_call_t *call)
 {
     ngx_uint_t             i;
-    ngx_http_a2a_answer_t *a;
+    ngx_http_a2a_output_t *a;
 
-    a = ngx_pcalloc(call->pool, sizeof(ngx_http_a2a_answer_t));
+    a = ngx_pcalloc(call->pool, sizeof(ngx_http_a2a_output_t));
     if (a == NULL) {
         return NGX_ERROR;
     }
