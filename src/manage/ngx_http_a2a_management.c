@@ -259,19 +259,17 @@ ngx_http_a2a_number_parameter(ngx_http_request_t *r, const char *name,
 
 
 void
-ngx_http_a2a_ask_store(ngx_http_a2a_ctx_t *ctx, ngx_uint_t type,
-                       ngx_http_a2a_filter_t *filter,
-                       ngx_http_a2a_op_pt     handler)
+ngx_http_a2a_ask_counts(ngx_http_a2a_ctx_t *ctx, ngx_http_a2a_op_pt handler)
 {
     ngx_http_a2a_op_t *op;
 
-    op = ngx_http_a2a_op(ctx->agent->space, ctx->request->pool, type);
+    op = ngx_http_a2a_op(ctx->agent->space, ctx->request->pool,
+                         NGX_HTTP_A2A_OP_COUNT);
     if (op == NULL) {
         ngx_http_a2a_reply_no_memory(ctx);
         return;
     }
 
-    op->filter = filter;
     op->handler = handler;
     op->data = ctx;
 

@@ -67,10 +67,9 @@ void ngx_http_a2a_reply_bad_query(ngx_http_a2a_ctx_t *ctx, const char *route,
 
 void ngx_http_a2a_reply_no_memory(ngx_http_a2a_ctx_t *ctx);
 
-/* submits an operation whose data is the context, or replies with an error */
-void ngx_http_a2a_ask_store(ngx_http_a2a_ctx_t *ctx, ngx_uint_t type,
-                            ngx_http_a2a_filter_t *filter,
-                            ngx_http_a2a_op_pt     handler);
+/* submits a COUNT whose data is the context, or replies with an error */
+void ngx_http_a2a_ask_counts(ngx_http_a2a_ctx_t *ctx,
+                             ngx_http_a2a_op_pt  handler);
 
 
 #endif /* _NGX_HTTP_A2A_MANAGEMENT_H_INCLUDED_ */

@@ -61,8 +61,7 @@ ngx_http_a2a_status_route(ngx_http_a2a_ctx_t *ctx)
         return;
     }
 
-    ngx_http_a2a_ask_store(ctx, NGX_HTTP_A2A_OP_COUNT, NULL,
-                           ngx_http_a2a_status_counted);
+    ngx_http_a2a_ask_counts(ctx, ngx_http_a2a_status_counted);
 }
 
 
@@ -73,10 +72,10 @@ ngx_http_a2a_status_counted(ngx_http_a2a_op_t *op)
 
     if (op->result == NGX_HTTP_A2A_STORE_OK) {
         (void) ngx_http_a2a_error(&err, NGX_HTTP_A2A_ERR_UNAVAILABLE, "%V",
-                                  &op->value);
+                                  &op->count.warning);
 
-        ngx_http_a2a_status_reply(op->data, op->items, op->head.updated,
-                                  op->value.len ? &err : NULL);
+        ngx_http_a2a_status_reply(op->data, op->count.tasks, op->count.updated,
+                                  op->count.warning.len ? &err : NULL);
         return;
     }
 
@@ -321,16 +320,17 @@ ngx_http_a2a_traffic_counted(ngx_http_a2a_query_t *q)
 void
 ngx_http_a2a_usage_route(ngx_http_a2a_ctx_t *ctx)
 {
-    ngx_int_t              rc, days;
-    ngx_http_a2a_filter_t *filter;
+    ngx_int_t          rc, days;
+    ngx_http_a2a_op_t *op;
 
     days = NGX_HTTP_A2A_USAGE_DAYS;
 
     rc = ngx_http_a2a_number_parameter(ctx->request, "days", &days);
 
-    filter = ngx_pcalloc(ctx->request->pool, sizeof(ngx_http_a2a_filter_t));
+    op = ngx_http_a2a_op(ctx->agent->space, ctx->request->pool,
+                         NGX_HTTP_A2A_OP_USAGE);
 
-    if (rc == NGX_ERROR || filter == NULL) {
+    if (rc == NGX_ERROR || op == NULL) {
         ngx_http_a2a_reply_no_memory(ctx);
         return;
     }
@@ -341,12 +341,13 @@ ngx_http_a2a_usage_route(ngx_http_a2a_ctx_t *ctx)
         return;
     }
 
-    filter->owner = ctx->caller.reads_all ? NULL : &ctx->caller.owner;
-    filter->to = ngx_http_a2a_now() / NGX_HTTP_A2A_DAY;
-    filter->from = filter->to - days + 1;
+    op->usage.owner = ctx->caller.reads_all ? NULL : &ctx->caller.owner;
+    op->usage.last_day = ngx_http_a2a_now() / NGX_HTTP_A2A_DAY;
+    op->usage.first_day = op->usage.last_day - days + 1;
+    op->handler = ngx_http_a2a_usage_reply;
+    op->data = ctx;
 
-    ngx_http_a2a_ask_store(ctx, NGX_HTTP_A2A_OP_USAGE, filter,
-                           ngx_http_a2a_usage_reply);
+    ngx_http_a2a_store_submit(op);
 }
 
 
@@ -367,21 +368,21 @@ ngx_http_a2a_usage_reply(ngx_http_a2a_op_t *op)
         return;
     }
 
-    if (op->nitems) {
-        ngx_qsort(op->items, op->nitems, sizeof(ngx_http_a2a_usage_t),
+    if (op->usage.nrows) {
+        ngx_qsort(op->usage.rows, op->usage.nrows, sizeof(ngx_http_a2a_usage_t),
                   ngx_http_a2a_usage_order);
     }
 
     ngx_http_a2a_reply_buf(ctx, &b);
 
     ngx_http_a2a_json_object(&b, NULL);
-    ngx_http_a2a_usage_day(&b, "from", op->filter->from);
-    ngx_http_a2a_usage_day(&b, "to", op->filter->to);
-    ngx_http_a2a_json_cstring(&b, "scope", op->filter->owner ? "own" : "all");
-    ngx_http_a2a_json_bool(&b, "truncated", op->more);
+    ngx_http_a2a_usage_day(&b, "from", op->usage.first_day);
+    ngx_http_a2a_usage_day(&b, "to", op->usage.last_day);
+    ngx_http_a2a_json_cstring(&b, "scope", op->usage.owner ? "own" : "all");
+    ngx_http_a2a_json_bool(&b, "truncated", op->usage.more);
     ngx_http_a2a_json_array(&b, "usage");
 
-    for (i = 0, row = op->items; i < op->nitems; i++, row++) {
+    for (i = 0, row = op->usage.rows; i < op->usage.nrows; i++, row++) {
         ngx_http_a2a_json_object(&b, NULL);
         ngx_http_a2a_usage_day(&b, "day", (ngx_http_a2a_time_t) row->day);
         ngx_http_a2a_json_nullable(&b, "provider", &row->provider);

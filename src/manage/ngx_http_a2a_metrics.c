@@ -173,7 +173,7 @@ ngx_http_a2a_metrics_store(ngx_http_a2a_metrics_t *m, ngx_http_a2a_op_t *op)
 
     space = op->space;
     up = (op->result == NGX_HTTP_A2A_STORE_OK);
-    counts = op->items;
+    counts = op->count.tasks;
 
     ngx_http_a2a_metric_family(m, "info", "gauge",
                                "The module's version and the kind of store.");
@@ -525,6 +525,5 @@ ngx_http_a2a_metrics_reply(ngx_http_a2a_op_t *op)
 void
 ngx_http_a2a_metrics_route(ngx_http_a2a_ctx_t *ctx)
 {
-    ngx_http_a2a_ask_store(ctx, NGX_HTTP_A2A_OP_COUNT, NULL,
-                           ngx_http_a2a_metrics_reply);
+    ngx_http_a2a_ask_counts(ctx, ngx_http_a2a_metrics_reply);
 }

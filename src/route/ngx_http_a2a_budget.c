@@ -205,26 +205,27 @@ ngx_http_a2a_budget_shrink(ngx_http_a2a_route_t *route, ngx_http_a2a_op_t *op)
 {
     ngx_http_a2a_money_t room;
 
-    room = ngx_max(op->budget - op->spent, 0) - op->held;
+    room =
+        ngx_max(op->reserve.budget - op->reserve.spent, 0) - op->reserve.held;
 
-    if (room <= 0 || room >= op->amount) {
+    if (room <= 0 || room >= op->reserve.amount) {
         return NGX_DECLINED;
     }
 
     /* a forecast is no reason to refuse the one call that takes the rest */
 
     if (route->candidate->model->provider->gateway) {
-        op->amount = room;
+        op->reserve.amount = room;
 
-        return op->held ? NGX_DECLINED : NGX_OK;
+        return op->reserve.held ? NGX_DECLINED : NGX_OK;
     }
 
     if (ngx_http_a2a_budget_fit(route, room) != NGX_OK) {
         return NGX_DECLINED;
     }
 
-    op->amount = route->ceiling;
-    op->usage->cost = route->ceiling;
+    op->reserve.amount = route->ceiling;
+    op->reserve.usage->cost = route->ceiling;
 
     return NGX_OK;
 }
@@ -276,7 +277,7 @@ ngx_http_a2a_budget_reserved(ngx_http_a2a_op_t *op)
     if (op->result != NGX_HTTP_A2A_STORE_CONFLICT) {
         ngx_http_a2a_route_fail(
             route, "The store could not check the key's budget%s%V",
-            op->value.len ? ": " : "", &op->value);
+            op->reserve.cause.len ? ": " : "", &op->reserve.cause);
         return;
     }
 
@@ -291,7 +292,8 @@ ngx_http_a2a_budget_reserved(ngx_http_a2a_op_t *op)
 
     /* a gateway's ceilings are loose, so the others will soon leave room */
 
-    if (route->candidate->model->provider->gateway && op->spent < op->budget
+    if (route->candidate->model->provider->gateway
+        && op->reserve.spent < op->reserve.budget
         && ngx_http_a2a_budget_may_wait(route))
     {
         ngx_http_a2a_budget_wait(route);
@@ -302,11 +304,12 @@ ngx_http_a2a_budget_reserved(ngx_http_a2a_op_t *op)
         route, 1, 0,
         "the key's budget of $%V a %s %s ($%V spent, $%V reserved by running "
         "tasks)",
-        ngx_http_a2a_dollars(&s[0], text[0], op->budget),
+        ngx_http_a2a_dollars(&s[0], text[0], op->reserve.budget),
         route->caller->key->monthly ? "month" : "day",
-        op->spent >= op->budget ? "is spent" : "has too little left",
-        ngx_http_a2a_dollars(&s[1], text[1], op->spent),
-        ngx_http_a2a_dollars(&s[2], text[2], op->held));
+        op->reserve.spent >= op->reserve.budget ? "is spent"
+                                                : "has too little left",
+        ngx_http_a2a_dollars(&s[1], text[1], op->reserve.spent),
+        ngx_http_a2a_dollars(&s[2], text[2], op->reserve.held));
 
     ngx_http_a2a_route_next(route);
 }

@@ -11,7 +11,8 @@
 /* an account is one key's in one UTC day or month */
 
 static ngx_int_t
-ngx_http_a2a_charge_account(ngx_http_a2a_route_t *route, ngx_http_a2a_op_t *op)
+ngx_http_a2a_charge_account(ngx_http_a2a_route_t *route, ngx_pool_t *pool,
+                            ngx_http_a2a_hold_key_t *hold)
 {
     u_char             *p;
     ngx_tm_t            tm;
@@ -34,13 +35,14 @@ ngx_http_a2a_charge_account(ngx_http_a2a_route_t *route, ngx_http_a2a_op_t *op)
             - p;
     }
 
-    op->timeout = (ngx_msec_t) NGX_HTTP_A2A_DAY_MSEC * (key->monthly ? 32 : 2);
+    hold->account_ttl =
+        (ngx_msec_t) NGX_HTTP_A2A_DAY_MSEC * (key->monthly ? 32 : 2);
 
-    if (ngx_http_a2a_copy(op->pool, &op->key, &route->account) != NGX_OK) {
+    if (ngx_http_a2a_copy(pool, &hold->account, &route->account) != NGX_OK) {
         return NGX_ERROR;
     }
 
-    return ngx_http_a2a_copy(op->pool, &op->head.id, &route->vars->task_id);
+    return ngx_http_a2a_copy(pool, &hold->task_id, &route->vars->task_id);
 }
 
 
@@ -75,12 +77,16 @@ ngx_http_a2a_charge_reserve(ngx_http_a2a_route_t *route,
         op = ngx_http_a2a_op(route->agent->space, route->pool,
                              NGX_HTTP_A2A_OP_RESERVE);
 
-        if (op == NULL || ngx_http_a2a_charge_account(route, op) != NGX_OK) {
+        if (op == NULL
+            || ngx_http_a2a_charge_account(route, op->pool, &op->reserve.hold)
+                   != NGX_OK)
+        {
             return NGX_ERROR;
         }
 
-        op->usage = ngx_palloc(route->pool, sizeof(ngx_http_a2a_usage_t));
-        if (op->usage == NULL) {
+        op->reserve.usage =
+            ngx_palloc(route->pool, sizeof(ngx_http_a2a_usage_t));
+        if (op->reserve.usage == NULL) {
             return NGX_ERROR;
         }
 
@@ -89,14 +95,14 @@ ngx_http_a2a_charge_reserve(ngx_http_a2a_route_t *route,
 
     /* what the store books if this worker dies */
 
-    ngx_http_a2a_charge_row(route, op->usage);
+    ngx_http_a2a_charge_row(route, op->reserve.usage);
 
-    op->usage->estimated = 1;
-    op->usage->input_tokens = route->plan.input_tokens;
-    op->usage->cost = route->ceiling;
+    op->reserve.usage->estimated = 1;
+    op->reserve.usage->input_tokens = route->plan.input_tokens;
+    op->reserve.usage->cost = route->ceiling;
 
-    op->amount = amount;
-    op->budget = route->caller->key->budget;
+    op->reserve.amount = amount;
+    op->reserve.budget = route->caller->key->budget;
     op->durable = 1;
     op->handler = handler;
     op->data = route;
@@ -123,24 +129,25 @@ ngx_http_a2a_charge_stored(ngx_http_a2a_op_t *op)
 static ngx_int_t
 ngx_http_a2a_charge_usage(ngx_http_a2a_op_t *op, ngx_http_a2a_usage_t *usage)
 {
-    op->usage = ngx_palloc(op->pool, sizeof(ngx_http_a2a_usage_t));
-    if (op->usage == NULL) {
+    op->charge.usage = ngx_palloc(op->pool, sizeof(ngx_http_a2a_usage_t));
+    if (op->charge.usage == NULL) {
         return NGX_ERROR;
     }
 
-    *op->usage = *usage;
+    *op->charge.usage = *usage;
 
-    op->amount = usage->cost;
+    op->charge.amount = usage->cost;
 
-    if (ngx_http_a2a_copy(op->pool, &op->usage->provider, &usage->provider)
+    if (ngx_http_a2a_copy(op->pool, &op->charge.usage->provider,
+                          &usage->provider)
             != NGX_OK
-        || ngx_http_a2a_copy(op->pool, &op->usage->model, &usage->model)
+        || ngx_http_a2a_copy(op->pool, &op->charge.usage->model, &usage->model)
                != NGX_OK)
     {
         return NGX_ERROR;
     }
 
-    return ngx_http_a2a_copy(op->pool, &op->usage->owner, &usage->owner);
+    return ngx_http_a2a_copy(op->pool, &op->charge.usage->owner, &usage->owner);
 }
 
 
@@ -158,7 +165,8 @@ ngx_http_a2a_charge(ngx_http_a2a_route_t *route, ngx_http_a2a_usage_t *usage)
 
     if ((usage && ngx_http_a2a_charge_usage(op, usage) != NGX_OK)
         || (ngx_http_a2a_has_key_budget(route)
-            && ngx_http_a2a_charge_account(route, op) != NGX_OK))
+            && ngx_http_a2a_charge_account(route, op->pool, &op->charge.hold)
+                   != NGX_OK))
     {
         ngx_http_a2a_op_free(op);
         return;

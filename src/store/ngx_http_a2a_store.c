@@ -60,18 +60,58 @@ ngx_http_a2a_op(ngx_http_a2a_space_t *space, ngx_pool_t *pool, ngx_uint_t type)
 
 
 void
+ngx_http_a2a_op_reuse(ngx_http_a2a_op_t *op, ngx_uint_t type)
+{
+    op->type = type;
+
+    ngx_memzero(&op->create, sizeof(ngx_http_a2a_op_t)
+                                 - offsetof(ngx_http_a2a_op_t, create));
+}
+
+
+ngx_str_t *
+ngx_http_a2a_op_task_id(ngx_http_a2a_op_t *op)
+{
+    static ngx_str_t none = ngx_string("");
+
+    switch (op->type) {
+
+    case NGX_HTTP_A2A_OP_CREATE:
+        return &op->create.head.id;
+
+    case NGX_HTTP_A2A_OP_APPEND:
+        return &op->append.id;
+
+    case NGX_HTTP_A2A_OP_READ:
+        return &op->read.id;
+
+    case NGX_HTTP_A2A_OP_HOOK_SET:
+    case NGX_HTTP_A2A_OP_HOOK_DELETE:
+    case NGX_HTTP_A2A_OP_HOOK_ACK:
+        return &op->webhook.task_id;
+
+    case NGX_HTTP_A2A_OP_HOOK_LIST:
+        return &op->webhooks.task_id;
+
+    case NGX_HTTP_A2A_OP_RESERVE:
+        return &op->reserve.hold.task_id;
+
+    case NGX_HTTP_A2A_OP_CHARGE:
+        return &op->charge.hold.task_id;
+
+    default:
+        return &none;
+    }
+}
+
+
+void
 ngx_http_a2a_store_submit(ngx_http_a2a_op_t *op)
 {
     if (op == ngx_http_a2a_op_ending) {
         ngx_http_a2a_op_ending = NULL;
     }
 
-    op->items = NULL;
-    op->nitems = 0;
-    op->total = 0;
-    op->hooked = 0;
-    op->had_runner = 0;
-    op->more = 0;
     op->over_share = 0;
 
     op->space->store->submit(op);

@@ -11,8 +11,8 @@
  * abandons the operation: no handler runs, and a write may still apply.  The
  * handler may submit the operation again, or destroy the pool.
  *
- * Tasks, webhooks and conversations take the room of their head.payer or, if
- * that is 0, of their head.owner.  When room is short, a write for one who has
+ * Tasks, webhooks and conversations take the room of their payer or, if
+ * that is 0, of their owner.  When room is short, a write for one who has
  * much of it is FULL before those of others are, with "over_share".
  *
  * Deadlines, leases and retention go by the store's clock, and are given as
@@ -38,136 +38,26 @@
 #define NGX_HTTP_A2A_ANY_SIZE  ((size_t) -1)
 
 
+/* each has its fields in the member of ngx_http_a2a_op_t that is named here */
 typedef enum {
-
-    /*
-     * in: head but for size, log, timeout, retention, running; optionally
-     *     key and value (an idempotency key, which lasts to the end of the
-     *     task's retention, and the digest of its send), and hook (id and
-     *     value; cursor 0)
-     * EXISTS: the key is taken, with this digest, by the task in head.id; or
-     *     the id is taken (a repeat of this very create is OK, though)
-     * CONFLICT: the key is taken with another digest, by the task in head.id
-     * GONE: as EXISTS, but that task was evicted.  After this or a CONFLICT
-     *     with such a key, head.id names no task
-     */
-    NGX_HTTP_A2A_OP_CREATE = 0,
-
-    /* in: key and value;  EXISTS, CONFLICT, GONE as for CREATE; NOT_FOUND */
-    NGX_HTTP_A2A_OP_FIND,
-
-    /*
-     * in: head.id, at (the size that the log must have, or ANY_SIZE), log,
-     *     running, quiet; head.state and head.updated, unless the latter is 0;
-     *     timeout, unless it is 0
-     * out: head.state and head.size (with FINISHED and CONFLICT too), hooked,
-     *     had_runner
-     * OK also answers a repeat: the log has these bytes at "at" or, for
-     *     ANY_SIZE, ends in them
-     * FINISHED: the task is terminal;  CONFLICT: the size differs
-     *
-     * A terminal state ends the deadline and starts the retention.  Ending a
-     * task with under 4 kB is never FULL.  Idle webhooks become due.  The
-     * runner and the watchers are notified, this worker too unless "quiet".
-     *
-     * With "amend", only head.id, at and log are read, and the task must be
-     * terminal already; else CONFLICT, as when the size differs.  The state,
-     * the times and the retention stay, nobody is notified, and no webhook
-     * becomes due.  A repeat is OK, and under 4 kB is never FULL.
-     */
-    NGX_HTTP_A2A_OP_APPEND,
-
-    /*
-     * in: head.id, at (where to start; ANY_SIZE: no log), watch
-     * out: head, log
-     * With "watch" this worker is notified of every later append.
-     */
-    NGX_HTTP_A2A_OP_READ,
-
-    /* in: filter;  out: items (ngx_http_a2a_stored_t), total, more */
-    NGX_HTTP_A2A_OP_LIST,
-
-    /*
-     * out: items (ngx_uint_t for each state), head.updated (latest, or 0), and
-     *     value: empty, or a sentence that says why budgets are not safe
-     */
-    NGX_HTTP_A2A_OP_COUNT,
-
-    /*
-     * Renews this worker's lease, drops a bounded amount of what has expired,
-     * and claims due work.  A dead worker's tasks become due and its holds on
-     * budgets are booked.  If no worker has polled for half a lease, nobody
-     * is declared dead for one lease.
-     * in: limit (0: claim nothing);  out: items (ngx_http_a2a_due_t), more
-     */
-    NGX_HTTP_A2A_OP_POLL,
-
-    /*
-     * Webhooks belong to a task, terminal or not, and go with it.
-     * SET    in: head.id, hook.id, hook.value.  A new one starts at the end of
-     *        the log; a known id keeps its progress.  CONFLICT: too many
-     * DELETE in: head.id, hook.id.  OK if the task has no such webhook
-     * LIST   in: head.id;  out: items (ngx_http_a2a_stored_hook_t), by id
-     * ACK    in: head.id, hook.id, hook.cursor, hook.attempts, timeout.  Ends
-     *        the claim: the webhook is idle if the cursor is at the end of the
-     *        log, and else due after the timeout, which may be 0.  A cursor
-     *        behind the stored one is from a lapsed claim, and changes nothing
-     */
-    NGX_HTTP_A2A_OP_HOOK_SET,
-    NGX_HTTP_A2A_OP_HOOK_DELETE,
-    NGX_HTTP_A2A_OP_HOOK_LIST,
-    NGX_HTTP_A2A_OP_HOOK_ACK,
-
-    /*
-     * Small named values, never evicted.
-     * GET in: key;  out: value;  NOT_FOUND
-     * PUT in: key, value (empty: delete), timeout (0: for ever), compare.
-     *     With "compare" the old value must be absent, "expected" or the new
-     *     one; else CONFLICT, with the old one in "value"
-     */
-    NGX_HTTP_A2A_OP_GET,
-    NGX_HTTP_A2A_OP_PUT,
-
-    /*
-     * Conversations: capped lists, which the memory store may evict.
-     * REMEMBER in: key, value, head.owner, head.payer, timeout (renewed), limit
-     *          (entries) and at (bytes), past which the oldest entries go
-     * RECALL   in: key;  out: items (ngx_str_t), oldest first, perhaps none
-     */
-    NGX_HTTP_A2A_OP_REMEMBER,
-    NGX_HTTP_A2A_OP_RECALL,
-
-    /*
-     * Holds "amount" of a budget for a task, in place of its earlier hold.
-     * in: key (the account), timeout (how long the account is kept), head.id,
-     *     amount, budget, usage (may be NULL)
-     * out: spent, held (by other tasks)
-     * CONFLICT: spent + held + amount is over the budget, or spent + held has
-     *     reached it.  The earlier hold stays
-     * DOWN: "value", unless it is empty, is the cause, as a sentence for
-     * callers
-     *
-     * If this worker dies or exits while it holds, the hold is booked: "usage",
-     * day included, goes to the ledger, and its cost to the account's spending.
-     * A hold without "usage" is only released.
-     */
-    NGX_HTTP_A2A_OP_RESERVE,
-
-    /*
-     * Adds "usage", unless it is NULL, to the ledger.  With a key it also adds
-     * "amount" to that account's spending and releases the task's hold.  It
-     * applies once, however often it has to be sent.  If this worker was taken
-     * for dead and its hold booked, a charge with the key replaces that
-     * booking. in: usage; optionally key, timeout, head.id, amount
-     */
-    NGX_HTTP_A2A_OP_CHARGE,
-
-    /*
-     * in: filter.from and filter.to (days, inclusive), filter.owner
-     * out: items (ngx_http_a2a_usage_t, without an owner), one for each day,
-     *     provider and model, in no order; more, if past 20,000 rows
-     */
-    NGX_HTTP_A2A_OP_USAGE
+    NGX_HTTP_A2A_OP_CREATE = 0,  /* create */
+    NGX_HTTP_A2A_OP_FIND,        /* find */
+    NGX_HTTP_A2A_OP_APPEND,      /* append */
+    NGX_HTTP_A2A_OP_READ,        /* read */
+    NGX_HTTP_A2A_OP_LIST,        /* list */
+    NGX_HTTP_A2A_OP_COUNT,       /* count */
+    NGX_HTTP_A2A_OP_POLL,        /* poll */
+    NGX_HTTP_A2A_OP_HOOK_SET,    /* webhook */
+    NGX_HTTP_A2A_OP_HOOK_DELETE, /* webhook */
+    NGX_HTTP_A2A_OP_HOOK_LIST,   /* webhooks */
+    NGX_HTTP_A2A_OP_HOOK_ACK,    /* webhook */
+    NGX_HTTP_A2A_OP_GET,         /* get */
+    NGX_HTTP_A2A_OP_PUT,         /* put */
+    NGX_HTTP_A2A_OP_REMEMBER,    /* remember */
+    NGX_HTTP_A2A_OP_RECALL,      /* recall */
+    NGX_HTTP_A2A_OP_RESERVE,     /* reserve */
+    NGX_HTTP_A2A_OP_CHARGE,      /* charge */
+    NGX_HTTP_A2A_OP_USAGE        /* usage */
 } ngx_http_a2a_op_e;
 
 
@@ -195,8 +85,7 @@ typedef struct {
     ngx_http_a2a_time_t from;
     ngx_http_a2a_time_t to;
 
-    /* the page starts after this task, or at the offset; "total" ignores both
-     */
+    /* the page starts after this task, or else at the offset */
     ngx_http_a2a_time_t after_time;
     ngx_str_t           after_id;
     ngx_uint_t          offset;
@@ -229,8 +118,11 @@ typedef enum {
     NGX_HTTP_A2A_DUE_ORPHAN,
     NGX_HTTP_A2A_DUE_HOOK,
 
-    /* stored as this worker's, by a store that may have lost its end */
-    NGX_HTTP_A2A_DUE_SUSPECT
+    /*
+     * The store has this worker as the runner, but may have lost writes.  If
+     * the task is not running here, its end was among them.
+     */
+    NGX_HTTP_A2A_DUE_UNCONFIRMED
 } ngx_http_a2a_due_e;
 
 
@@ -241,8 +133,7 @@ typedef struct {
 } ngx_http_a2a_due_t;
 
 
-/* a row of the ledger; rows past a day's cap go to provider and model "other"
- */
+/* a row of the ledger; past a day's cap, provider and model become "other" */
 typedef struct {
     ngx_uint_t day; /* since the epoch, UTC */
     ngx_str_t  provider;
@@ -260,6 +151,261 @@ typedef struct {
 } ngx_http_a2a_usage_t;
 
 
+/*
+ * The operations.  Fields are inputs, up to a comment that says "out".  Outputs
+ * are set with OK, and with other results where that is said.
+ */
+
+
+/*
+ * Looks up an idempotency key.  NOT_FOUND: it is free.  EXISTS: it is taken,
+ * with this digest.  CONFLICT: with another.  GONE: as EXISTS, but the task was
+ * evicted.
+ */
+typedef struct {
+    ngx_str_t key;
+    ngx_str_t digest; /* of the send */
+
+    /* out, with EXISTS and CONFLICT; names no task if that was evicted */
+    ngx_str_t task_id;
+} ngx_http_a2a_op_find_t;
+
+
+/*
+ * Stores a new task.  If its idempotency key is taken, the result is that of
+ * FIND.  EXISTS also if its id is taken, but a repeat of this very create is
+ * OK.
+ */
+typedef struct {
+    ngx_http_a2a_head_t head; /* but for its size */
+    ngx_str_t           log;
+    ngx_msec_t          timeout;   /* until its deadline; 0: none */
+    ngx_msec_t          retention; /* once it is terminal */
+
+    /* optional; the key stays taken to the end of the retention */
+    ngx_http_a2a_op_find_t idempotency;
+
+    /* optional: the id and value of a webhook, which gets the whole log */
+    ngx_http_a2a_stored_hook_t hook;
+
+    unsigned running:1; /* this worker runs the task; 0: nobody does */
+
+    /* out */
+    unsigned hooked:1; /* the task has webhooks, so a poll will find work */
+} ngx_http_a2a_op_create_t;
+
+
+/*
+ * Adds to a task's log.  FINISHED: the task is terminal.  CONFLICT: the log's
+ * size is not "at".  A repeat is OK: the log has these bytes at "at" or, for
+ * ANY_SIZE, ends in them.
+ *
+ * A terminal state ends the deadline and starts the retention.  Ending a task
+ * with under 4 kB is never FULL.  Idle webhooks become due.  The runner and the
+ * watchers are notified.
+ */
+typedef struct {
+    ngx_str_t           id;
+    size_t              at; /* the size that the log must have, or ANY_SIZE */
+    ngx_str_t           log;
+    ngx_uint_t          state;
+    ngx_http_a2a_time_t updated; /* 0: this and the state stay */
+    ngx_msec_t          timeout; /* until a new deadline; 0: it stays */
+
+    unsigned running:1; /* this worker runs the task from now on; 0: nobody */
+    unsigned quiet:1;   /* this worker is not notified */
+
+    /*
+     * Adds a last record to a task that is terminal already; else CONFLICT.
+     * Only the log changes, nobody is notified, and no webhook becomes due.
+     * Under 4 kB is never FULL.
+     */
+    unsigned amend:1;
+
+    /* out, with FINISHED and CONFLICT too */
+    unsigned   hooked:1; /* the task has webhooks, so a poll will find work */
+    unsigned   had_runner:1; /* before this append */
+    ngx_uint_t stored_state;
+    size_t     stored_size;
+} ngx_http_a2a_op_append_t;
+
+
+typedef struct {
+    ngx_str_t id;
+    size_t    at;      /* where in the log to start; ANY_SIZE: no log */
+    unsigned  watch:1; /* this worker is notified of every later append */
+
+    /* out */
+    ngx_http_a2a_head_t head;
+    ngx_str_t           log;
+} ngx_http_a2a_op_read_t;
+
+
+typedef struct {
+    ngx_http_a2a_filter_t *filter;
+
+    /* out */
+    ngx_http_a2a_stored_t *tasks;
+    ngx_uint_t             ntasks;
+    ngx_uint_t             total;  /* on all pages */
+    unsigned               more:1; /* a page follows */
+} ngx_http_a2a_op_list_t;
+
+
+typedef struct {
+    /* out */
+    ngx_uint_t          tasks[NGX_HTTP_A2A_STATES];
+    ngx_http_a2a_time_t updated; /* the latest, or 0 */
+    ngx_str_t           warning; /* why budgets are not safe, or empty */
+} ngx_http_a2a_op_count_t;
+
+
+/*
+ * Renews this worker's lease, drops a bounded amount of what has expired, and
+ * claims due work.  A dead worker's tasks become due and its holds on budgets
+ * are booked.  If no worker has polled for half a lease, nobody is declared
+ * dead for one lease.
+ */
+typedef struct {
+    ngx_uint_t limit; /* of claims; may be 0 */
+
+    /* out */
+    ngx_http_a2a_due_t *due;
+    ngx_uint_t          ndue;
+    unsigned            more:1; /* another poll would find work */
+} ngx_http_a2a_op_poll_t;
+
+
+/*
+ * Webhooks belong to a task, terminal or not, and go with it.
+ *
+ * SET takes hook.id and hook.value.  A new one starts at the end of the log; a
+ * known id keeps its progress.  CONFLICT: the task has too many.
+ *
+ * DELETE takes hook.id, and is OK if the task has no such webhook.
+ *
+ * ACK takes hook.id, hook.cursor, hook.attempts and the delay, and ends a
+ * claim. The webhook is then idle if the cursor is at the end of the log.  A
+ * cursor behind the stored one is from a lapsed claim, and changes nothing.
+ */
+typedef struct {
+    ngx_str_t                  task_id;
+    ngx_http_a2a_stored_hook_t hook;
+    ngx_msec_t                 delay; /* until it is due again; may be 0 */
+} ngx_http_a2a_op_webhook_t;
+
+
+typedef struct {
+    ngx_str_t task_id;
+
+    /* out, ordered by id */
+    ngx_http_a2a_stored_hook_t *hooks;
+    ngx_uint_t                  nhooks;
+} ngx_http_a2a_op_webhooks_t;
+
+
+/* small named values, which are never evicted */
+typedef struct {
+    ngx_str_t key;
+
+    /* out */
+    ngx_str_t value;
+} ngx_http_a2a_op_get_t;
+
+
+typedef struct {
+    ngx_str_t  key;
+    ngx_str_t  value; /* empty: delete it */
+    ngx_msec_t ttl;   /* 0: for ever */
+
+    /* CONFLICT unless the old value is absent, "expected" or the new one */
+    unsigned  compare:1;
+    ngx_str_t expected;
+
+    /* out, only with CONFLICT */
+    ngx_str_t old_value;
+} ngx_http_a2a_op_put_t;
+
+
+/* adds a turn to a conversation, which the memory store may evict */
+typedef struct {
+    ngx_str_t  key;
+    ngx_str_t  turn;
+    ngx_str_t  owner;
+    uint64_t   payer;
+    ngx_msec_t ttl; /* of the conversation, from now */
+
+    /* past either, the oldest turns go; 0: no limit */
+    ngx_uint_t max_turns;
+    size_t     max_bytes;
+} ngx_http_a2a_op_remember_t;
+
+
+typedef struct {
+    ngx_str_t key;
+
+    /* out: oldest first, perhaps none */
+    ngx_str_t *turns;
+    ngx_uint_t nturns;
+} ngx_http_a2a_op_recall_t;
+
+
+/* names a task's hold on a budget */
+typedef struct {
+    ngx_str_t  account;
+    ngx_msec_t account_ttl; /* from now */
+    ngx_str_t  task_id;
+} ngx_http_a2a_hold_key_t;
+
+
+/*
+ * Holds an amount of a budget for a task, in place of its earlier hold.
+ * CONFLICT: spent + held + amount is over the budget, or spent + held has
+ * reached it; the earlier hold stays.
+ *
+ * If this worker dies or exits while it holds, the hold is booked: "usage", day
+ * included, goes to the ledger, and its cost to the account's spending.
+ */
+typedef struct {
+    ngx_http_a2a_hold_key_t hold;
+    ngx_http_a2a_money_t    amount;
+    ngx_http_a2a_money_t    budget;
+    ngx_http_a2a_usage_t   *usage; /* NULL: the hold is only released */
+
+    /* out, with CONFLICT too */
+    ngx_http_a2a_money_t spent;
+    ngx_http_a2a_money_t held; /* by other tasks */
+
+    /* out, only with DOWN: a sentence for clients, or empty */
+    ngx_str_t cause;
+} ngx_http_a2a_op_reserve_t;
+
+
+/*
+ * Adds to the ledger.  With an account, it also adds to that account's spending
+ * and releases the task's hold.  It applies once, however often it has to be
+ * sent.  If this worker was taken for dead and its hold booked, the charge
+ * replaces that booking.
+ */
+typedef struct {
+    ngx_http_a2a_hold_key_t hold; /* optional */
+    ngx_http_a2a_money_t    amount;
+    ngx_http_a2a_usage_t   *usage; /* may be NULL */
+} ngx_http_a2a_op_charge_t;
+
+
+typedef struct {
+    int64_t    first_day;
+    int64_t    last_day; /* 0: no bound */
+    ngx_str_t *owner;    /* NULL: everyone */
+
+    /* out: one for each day, provider and model, without owners, unordered */
+    ngx_http_a2a_usage_t *rows;
+    ngx_uint_t            nrows;
+    unsigned              more:1; /* there were over 20,000 */
+} ngx_http_a2a_op_usage_t;
+
+
 typedef struct ngx_http_a2a_op_s ngx_http_a2a_op_t;
 
 typedef void (*ngx_http_a2a_op_pt)(ngx_http_a2a_op_t *op);
@@ -273,51 +419,38 @@ struct ngx_http_a2a_op_s {
 
     ngx_uint_t result;
 
-    ngx_http_a2a_head_t head;
-    ngx_str_t           log;
-    size_t              at;
-    ngx_msec_t          timeout;
-    ngx_msec_t          retention;
-
-    ngx_str_t key;
-    ngx_str_t value;
-    ngx_str_t expected;
-
-    ngx_http_a2a_stored_hook_t hook;
-    ngx_http_a2a_filter_t     *filter;
-    ngx_http_a2a_usage_t      *usage;
-
-    ngx_http_a2a_money_t amount;
-    ngx_http_a2a_money_t budget;
-    ngx_http_a2a_money_t spent;
-    ngx_http_a2a_money_t held;
-
-    ngx_uint_t limit;
-    void      *items;
-    ngx_uint_t nitems;
-    ngx_uint_t total;
-
     /*
      * Waits out an outage instead of answering DOWN or UNSURE, within a cap on
      * what waits, and keeps an exiting worker alive meanwhile.
      */
     unsigned durable:1;
 
-    unsigned running:1; /* this worker runs the task from now on; 0: nobody */
-    unsigned quiet:1;
-    unsigned amend:1; /* adds a last record to a task that is terminal */
-    unsigned watch:1;
-    unsigned compare:1;
-
-    unsigned hooked:1;     /* the task has webhooks, so a poll will find work */
-    unsigned had_runner:1; /* before this append */
-    unsigned more:1;
-    unsigned over_share:1; /* FULL for this owner, if not for others */
+    unsigned over_share:1; /* out: FULL for this owner, if not for others */
 
     /* private to store/ */
     unsigned    detached:1;
     ngx_event_t event;
     void       *pending;
+
+    /* must be last */
+    __extension__ union {
+        ngx_http_a2a_op_create_t   create;
+        ngx_http_a2a_op_find_t     find;
+        ngx_http_a2a_op_append_t   append;
+        ngx_http_a2a_op_read_t     read;
+        ngx_http_a2a_op_list_t     list;
+        ngx_http_a2a_op_count_t    count;
+        ngx_http_a2a_op_poll_t     poll;
+        ngx_http_a2a_op_webhook_t  webhook;
+        ngx_http_a2a_op_webhooks_t webhooks;
+        ngx_http_a2a_op_get_t      get;
+        ngx_http_a2a_op_put_t      put;
+        ngx_http_a2a_op_remember_t remember;
+        ngx_http_a2a_op_recall_t   recall;
+        ngx_http_a2a_op_reserve_t  reserve;
+        ngx_http_a2a_op_charge_t   charge;
+        ngx_http_a2a_op_usage_t    usage;
+    };
 };
 
 
@@ -336,7 +469,7 @@ struct ngx_http_a2a_store_s {
                              ngx_http_a2a_main_conf_t *amcf);
 
     /* worker_shutdown_timeout has passed: wait for nothing beyond a second */
-    void (*hurry)(ngx_http_a2a_store_t *store);
+    void (*stop_waiting)(ngx_http_a2a_store_t *store);
 
     /* writes what it can without waiting, and gives up the lease */
     void (*exit_worker)(ngx_http_a2a_store_t *store);
@@ -363,6 +496,12 @@ ngx_http_a2a_op_t *ngx_http_a2a_op(ngx_http_a2a_space_t *space,
                                    ngx_pool_t *pool, ngx_uint_t type);
 
 #define ngx_http_a2a_op_free(op) ngx_destroy_pool((op)->pool)
+
+/* gives an operation that is not under way another type, with zeroed fields */
+void ngx_http_a2a_op_reuse(ngx_http_a2a_op_t *op, ngx_uint_t type);
+
+/* the task that an operation is about; empty if there is none */
+ngx_str_t *ngx_http_a2a_op_task_id(ngx_http_a2a_op_t *op);
 
 void ngx_http_a2a_store_submit(ngx_http_a2a_op_t *op);
 

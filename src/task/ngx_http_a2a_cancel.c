@@ -189,7 +189,7 @@ ngx_http_a2a_cancel_store(ngx_http_a2a_query_t *q)
     q->state = cln;
 
     op->handler = ngx_http_a2a_cancel_stored;
-    op->data = q;
+    ngx_http_a2a_status_data(op) = q;
 
     ngx_http_a2a_store_submit(op);
 
@@ -203,7 +203,7 @@ ngx_http_a2a_cancel_stored(ngx_http_a2a_op_t *op)
     ngx_int_t             rc;
     ngx_uint_t            finished;
     ngx_http_a2a_live_t  *live;
-    ngx_http_a2a_query_t *q = op->data;
+    ngx_http_a2a_query_t *q = ngx_http_a2a_status_data(op);
     ngx_pool_cleanup_t   *cln = q->state;
 
     cln->handler = NULL;
@@ -212,10 +212,11 @@ ngx_http_a2a_cancel_stored(ngx_http_a2a_op_t *op)
 
     /* if the run is here, the reply can already show what it has cost */
 
-    live = ngx_http_a2a_live_find(op->space, &op->head.id);
+    live = ngx_http_a2a_live_find(op->space, &op->append.id);
 
     if (op->result == NGX_HTTP_A2A_STORE_OK && live && live->writer) {
-        ngx_http_a2a_writer_amend(live, &op->head);
+        ngx_http_a2a_writer_amend(live, op->append.stored_state,
+                                  op->append.stored_size);
     }
 
     finished = (op->result == NGX_HTTP_A2A_STORE_FINISHED);
@@ -223,13 +224,13 @@ ngx_http_a2a_cancel_stored(ngx_http_a2a_op_t *op)
     /* the hub's event may have come back before its reply did */
 
     if (op->result == NGX_HTTP_A2A_STORE_OK
-        || (finished && op->head.state == NGX_HTTP_A2A_CANCELED
+        || (finished && op->append.stored_state == NGX_HTTP_A2A_CANCELED
             && ngx_http_a2a_is(&q->head->skill, "conductor")))
     {
         rc = ngx_http_a2a_task_get(q, &q->head->id);
 
     } else if (finished) {
-        rc = ngx_http_a2a_cancel_too_late(q, op->head.state);
+        rc = ngx_http_a2a_cancel_too_late(q, op->append.stored_state);
 
     } else {
         rc = ngx_http_a2a_store_error(op, &q->error);

@@ -102,7 +102,7 @@ ngx_http_a2a_due_poll(ngx_event_t *ev)
     room = poller->pushes ? ngx_http_a2a_push_room() : NGX_HTTP_A2A_POLL_MAX;
     room = ngx_min(ngx_max(room, NGX_HTTP_A2A_POLL_MIN), NGX_HTTP_A2A_POLL_MAX);
 
-    op->limit = (ngx_exiting || ngx_http_a2a_closing) ? 0 : room;
+    op->poll.limit = (ngx_exiting || ngx_http_a2a_closing) ? 0 : room;
     op->handler = ngx_http_a2a_due_polled;
     op->data = poller;
 
@@ -117,7 +117,7 @@ static void
 ngx_http_a2a_due_polled(ngx_http_a2a_op_t *op)
 {
     ngx_uint_t             i, soon;
-    ngx_http_a2a_due_t    *due = op->items;
+    ngx_http_a2a_due_t    *due = op->poll.due;
     ngx_http_a2a_live_t   *live;
     ngx_http_a2a_poller_t *poller = op->data;
 
@@ -130,8 +130,8 @@ ngx_http_a2a_due_polled(ngx_http_a2a_op_t *op)
 
     /* an item that is not dealt with comes back when its claim runs out */
 
-    for (i = 0; i < op->nitems; i++) {
-        if (due[i].kind == NGX_HTTP_A2A_DUE_SUSPECT) {
+    for (i = 0; i < op->poll.ndue; i++) {
+        if (due[i].kind == NGX_HTTP_A2A_DUE_UNCONFIRMED) {
             live = ngx_http_a2a_live_find(op->space, &due[i].head.id);
 
             if (live == NULL || !(live->writer || live->turn)) {
@@ -146,7 +146,7 @@ ngx_http_a2a_due_polled(ngx_http_a2a_op_t *op)
         }
     }
 
-    soon = (op->more || poller->again) && !ngx_exiting
+    soon = (op->poll.more || poller->again) && !ngx_exiting
            && (!poller->pushes || ngx_http_a2a_push_room());
 
     ngx_add_timer(&poller->event, soon ? 1 : NGX_HTTP_A2A_POLL_INTERVAL);
@@ -164,7 +164,7 @@ ngx_http_a2a_due_fail(ngx_http_a2a_space_t *space, ngx_http_a2a_due_t *due)
     if (due->kind == NGX_HTTP_A2A_DUE_ORPHAN) {
         ngx_str_set(&cause, "the worker process that ran the task died");
 
-    } else if (due->kind == NGX_HTTP_A2A_DUE_SUSPECT) {
+    } else if (due->kind == NGX_HTTP_A2A_DUE_UNCONFIRMED) {
         ngx_str_set(&cause, "the task store lost the end of the task");
 
     } else if (ngx_http_a2a_is_interrupted(due->head.state)) {
@@ -191,7 +191,7 @@ ngx_http_a2a_due_fail(ngx_http_a2a_space_t *space, ngx_http_a2a_due_t *due)
 
     /* a follow-up, or any other sign of life since the claim, wins */
 
-    op->at = due->head.size;
+    op->append.at = due->head.size;
 
     op->handler = (due->kind == NGX_HTTP_A2A_DUE_ORPHAN)
                       ? ngx_http_a2a_due_orphan_stored
@@ -207,10 +207,10 @@ ngx_http_a2a_due_orphan_stored(ngx_http_a2a_op_t *op)
     if (op->result == NGX_HTTP_A2A_STORE_OK) {
         ngx_log_error(NGX_LOG_WARN, ngx_cycle->log, 0,
                       "a2a task %V fails: its worker process died",
-                      &op->head.id);
+                      &op->append.id);
     }
 
-    op->had_runner = 0;
+    op->append.had_runner = 0;
 
     ngx_http_a2a_status_stored(op);
 }
@@ -220,8 +220,9 @@ ngx_http_a2a_op_t *
 ngx_http_a2a_status_op(ngx_http_a2a_space_t *space, ngx_pool_t *pool,
                        ngx_http_a2a_head_t *head, ngx_http_a2a_event_t *ev)
 {
-    ngx_http_a2a_op_t *op;
-    ngx_http_a2a_buf_t b;
+    ngx_http_a2a_op_t         *op;
+    ngx_http_a2a_buf_t         b;
+    ngx_http_a2a_status_ctx_t *ctx;
 
     op = ngx_http_a2a_op(space, pool, NGX_HTTP_A2A_OP_APPEND);
     if (op == NULL) {
@@ -231,18 +232,15 @@ ngx_http_a2a_status_op(ngx_http_a2a_space_t *space, ngx_pool_t *pool,
     ngx_http_a2a_buf_init(&b, op->pool, 128, NGX_MAX_INT32_VALUE);
     ngx_http_a2a_event_encode(&b, ev);
 
-    op->log = b.str;
-    op->at = NGX_HTTP_A2A_ANY_SIZE;
-    op->head.state = ev->state;
-    op->head.updated = ev->time;
-    op->head.created = head->created;
+    ctx = ngx_pcalloc(op->pool, sizeof(ngx_http_a2a_status_ctx_t));
 
-    if (b.failed
-        || ngx_http_a2a_copy(op->pool, &op->head.id, &head->id) != NGX_OK
-        || ngx_http_a2a_copy(op->pool, &op->head.context_id, &head->context_id)
+    if (b.failed || ctx == NULL
+        || ngx_http_a2a_copy(op->pool, &ctx->head.id, &head->id) != NGX_OK
+        || ngx_http_a2a_copy(op->pool, &ctx->head.context_id, &head->context_id)
                != NGX_OK
-        || ngx_http_a2a_copy(op->pool, &op->head.owner, &head->owner) != NGX_OK
-        || ngx_http_a2a_copy(op->pool, &op->head.skill, &head->skill) != NGX_OK)
+        || ngx_http_a2a_copy(op->pool, &ctx->head.owner, &head->owner) != NGX_OK
+        || ngx_http_a2a_copy(op->pool, &ctx->head.skill, &head->skill)
+               != NGX_OK)
     {
         if (pool == NULL) {
             ngx_http_a2a_op_free(op);
@@ -251,6 +249,15 @@ ngx_http_a2a_status_op(ngx_http_a2a_space_t *space, ngx_pool_t *pool,
         return NULL;
     }
 
+    ctx->head.created = head->created;
+
+    op->append.id = ctx->head.id;
+    op->append.at = NGX_HTTP_A2A_ANY_SIZE;
+    op->append.log = b.str;
+    op->append.state = ev->state;
+    op->append.updated = ev->time;
+    op->data = ctx;
+
     return op;
 }
 
@@ -258,15 +265,22 @@ ngx_http_a2a_status_op(ngx_http_a2a_space_t *space, ngx_pool_t *pool,
 void
 ngx_http_a2a_status_stored(ngx_http_a2a_op_t *op)
 {
+    ngx_http_a2a_status_ctx_t *ctx = op->data;
+
     if (op->result != NGX_HTTP_A2A_STORE_OK) {
         return;
     }
 
-    if (op->hooked) {
+    if (op->append.hooked) {
         ngx_http_a2a_due_kick(op->space);
     }
 
-    if (ngx_http_a2a_is_terminal(op->head.state) && !op->had_runner) {
-        ngx_http_a2a_report(op->space, &op->head, NULL);
+    if (ngx_http_a2a_is_terminal(op->append.stored_state)
+        && !op->append.had_runner) {
+        ctx->head.state = op->append.stored_state;
+        ctx->head.size = op->append.stored_size;
+        ctx->head.updated = op->append.updated;
+
+        ngx_http_a2a_report(op->space, &ctx->head, NULL);
     }
 }

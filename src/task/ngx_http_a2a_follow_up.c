@@ -98,8 +98,8 @@ ngx_http_a2a_follow_up_judge(ngx_http_a2a_query_t *q)
         return ngx_http_a2a_no_memory(&q->error);
     }
 
-    op->head.id = input->task_id;
-    op->hook = send->hook;
+    op->webhook.task_id = input->task_id;
+    op->webhook.hook = send->hook;
     op->handler = ngx_http_a2a_follow_up_hooked;
     op->data = q;
 

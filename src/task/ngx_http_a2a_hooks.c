@@ -100,17 +100,18 @@ ngx_http_a2a_hooks_found(ngx_http_a2a_query_t *q)
     if ((op->type != NGX_HTTP_A2A_OP_HOOK_LIST
          && ngx_http_a2a_must_own(q) != NGX_OK)
         || (op->type == NGX_HTTP_A2A_OP_HOOK_SET
-            && ngx_http_a2a_hook_prepare(q, hooks->hook, &op->hook) != NGX_OK))
+            && ngx_http_a2a_hook_prepare(q, hooks->hook, &op->webhook.hook)
+                   != NGX_OK))
     {
         q->handler(q);
         return;
     }
 
     if (op->type == NGX_HTTP_A2A_OP_HOOK_DELETE) {
-        op->hook.id = hooks->hook->id;
+        op->webhook.hook.id = hooks->hook->id;
     }
 
-    op->head.id = q->head->id;
+    *ngx_http_a2a_op_task_id(op) = q->head->id;
 
     ngx_http_a2a_store_submit(op);
 }
@@ -143,16 +144,17 @@ ngx_http_a2a_hooks_decode(ngx_http_a2a_query_t *q, ngx_http_a2a_op_t *op,
 {
     ngx_uint_t                  i;
     ngx_http_a2a_hook_t        *hook;
-    ngx_http_a2a_stored_hook_t *stored = op->items;
+    ngx_http_a2a_stored_hook_t *stored = op->webhooks.hooks;
 
-    hook = ngx_palloc(q->pool, (op->nitems + 1) * sizeof(ngx_http_a2a_hook_t));
+    hook = ngx_palloc(q->pool,
+                      (op->webhooks.nhooks + 1) * sizeof(ngx_http_a2a_hook_t));
     if (hook == NULL) {
         return ngx_http_a2a_no_memory(&q->error);
     }
 
     q->items = hook;
 
-    for (i = 0; i < op->nitems && !(wanted && q->nitems); i++) {
+    for (i = 0; i < op->webhooks.nhooks && !(wanted && q->nitems); i++) {
 
         if (wanted && wanted->id.len
             && !ngx_http_a2a_equal(&wanted->id, &stored[i].id)) {

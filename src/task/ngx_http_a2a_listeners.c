@@ -180,13 +180,13 @@ ngx_http_a2a_follow_probe(ngx_http_a2a_query_t *q)
     op = ngx_http_a2a_op(q->agent->space, q->pool, NGX_HTTP_A2A_OP_READ);
 
     if (op == NULL
-        || ngx_http_a2a_copy(q->pool, &op->head.id, &q->live->head.id)
+        || ngx_http_a2a_copy(q->pool, &op->read.id, &q->live->head.id)
                != NGX_OK)
     {
         return;
     }
 
-    op->at = NGX_HTTP_A2A_ANY_SIZE;
+    op->read.at = NGX_HTTP_A2A_ANY_SIZE;
     op->handler = ngx_http_a2a_follow_probed;
     op->data = q;
 

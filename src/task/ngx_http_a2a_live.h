@@ -165,8 +165,8 @@ ngx_http_a2a_op_t *ngx_http_a2a_writer_op(ngx_http_a2a_live_t *live,
                                           ngx_uint_t           type);
 
 /* stops the run of a task that has been ended, and adds its metadata to it */
-void ngx_http_a2a_writer_amend(ngx_http_a2a_live_t *live,
-                               ngx_http_a2a_head_t *stored);
+void ngx_http_a2a_writer_amend(ngx_http_a2a_live_t *live, ngx_uint_t state,
+                               size_t size);
 
 /* this worker's turn is over in the store, by whichever worker's hand */
 void ngx_http_a2a_writer_resign(ngx_http_a2a_live_t *live, ngx_uint_t state);

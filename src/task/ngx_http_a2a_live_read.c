@@ -45,9 +45,9 @@ ngx_http_a2a_live_read(ngx_http_a2a_live_t *live)
         ngx_queue_init(&live->joining);
     }
 
-    op->head.id = live->head.id;
-    op->at = live->events.str.len;
-    op->watch = 1;
+    op->read.id = live->head.id;
+    op->read.at = live->events.str.len;
+    op->read.watch = 1;
     op->handler = ngx_http_a2a_live_read_done;
     op->data = live;
 
@@ -131,16 +131,16 @@ ngx_http_a2a_live_take(ngx_http_a2a_live_t *live, ngx_http_a2a_op_t *op)
         return NGX_AGAIN;
     }
 
-    if (!found || op->head.size < size) {
+    if (!found || op->read.head.size < size) {
 
         /* a restart or a failover of the store, which the runner repairs */
 
-        if (found && ngx_http_a2a_is_terminal(op->head.state)) {
+        if (found && ngx_http_a2a_is_terminal(op->read.head.state)) {
             return NGX_ABORT;
         }
 
         if (live->writer) {
-            live->stored = found ? op->head.size : 0;
+            live->stored = found ? op->read.head.size : 0;
             return NGX_DECLINED;
         }
 
@@ -157,45 +157,45 @@ ngx_http_a2a_live_take(ngx_http_a2a_live_t *live, ngx_http_a2a_op_t *op)
     live->misses = 0;
     live->watching = 1;
 
-    if (op->log.len == 0) {
-        return (op->head.state == head->state || !size) ? NGX_DECLINED
-                                                        : NGX_ABORT;
+    if (op->read.log.len == 0) {
+        return (op->read.head.state == head->state || !size) ? NGX_DECLINED
+                                                             : NGX_ABORT;
     }
 
     /* an append of ours, whose answer was lost; its repeat will settle that */
 
     if (live->writer && live->flight.events.str.len
-        && ngx_http_a2a_equal(&op->log, &live->flight.events.str))
+        && ngx_http_a2a_equal(&op->read.log, &live->flight.events.str))
     {
         return NGX_DECLINED;
     }
 
     if (size == 0
         && (ngx_http_a2a_copy(live->pool, &head->context_id,
-                              &op->head.context_id)
+                              &op->read.head.context_id)
                 != NGX_OK
-            || ngx_http_a2a_copy(live->pool, &head->owner, &op->head.owner)
+            || ngx_http_a2a_copy(live->pool, &head->owner, &op->read.head.owner)
                    != NGX_OK
-            || ngx_http_a2a_copy(live->pool, &head->skill, &op->head.skill)
+            || ngx_http_a2a_copy(live->pool, &head->skill, &op->read.head.skill)
                    != NGX_OK))
     {
         return NGX_ERROR;
     }
 
-    ngx_http_a2a_buf_str(&live->events, &op->log);
+    ngx_http_a2a_buf_str(&live->events, &op->read.log);
 
     if (live->events.failed) {
         live->events.failed = 0;
         return NGX_ERROR;
     }
 
-    head->state = op->head.state;
-    head->created = op->head.created;
-    head->updated = op->head.updated;
+    head->state = op->read.head.state;
+    head->created = op->read.head.created;
+    head->updated = op->read.head.updated;
     head->size = live->events.str.len;
 
     if (live->writer) {
-        ngx_http_a2a_writer_amend(live, head);
+        ngx_http_a2a_writer_amend(live, head->state, head->size);
         ngx_http_a2a_writer_resign(live, head->state);
     }
 

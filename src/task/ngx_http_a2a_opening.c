@@ -9,6 +9,14 @@
 #define NGX_HTTP_A2A_OPENING_TAIL 32
 
 
+/* the append that fails a task, kept while a read checks the end of its log */
+typedef struct {
+    ngx_str_t                  tail;
+    ngx_http_a2a_op_append_t   append;
+    ngx_http_a2a_status_ctx_t *status;
+} ngx_http_a2a_retraction_t;
+
+
 static void ngx_http_a2a_opening_stored(ngx_http_a2a_op_t *op);
 static void ngx_http_a2a_opening_refused(ngx_http_a2a_op_t *op);
 
@@ -196,12 +204,17 @@ ngx_http_a2a_send_turn(ngx_http_a2a_query_t *q, ngx_http_a2a_live_t *live,
     }
 
     if (first
-        && (ngx_http_a2a_copy(live->pool, &op->key, &send->key) != NGX_OK
-            || ngx_http_a2a_copy(live->pool, &op->value, &send->digest)
+        && (ngx_http_a2a_copy(live->pool, &op->create.idempotency.key,
+                              &send->key)
+                != NGX_OK
+            || ngx_http_a2a_copy(live->pool, &op->create.idempotency.digest,
+                                 &send->digest)
                    != NGX_OK
-            || ngx_http_a2a_copy(live->pool, &op->hook.id, &send->hook.id)
+            || ngx_http_a2a_copy(live->pool, &op->create.hook.id,
+                                 &send->hook.id)
                    != NGX_OK
-            || ngx_http_a2a_copy(live->pool, &op->hook.value, &send->hook.value)
+            || ngx_http_a2a_copy(live->pool, &op->create.hook.value,
+                                 &send->hook.value)
                    != NGX_OK))
     {
         goto failed;
@@ -213,10 +226,18 @@ ngx_http_a2a_send_turn(ngx_http_a2a_query_t *q, ngx_http_a2a_live_t *live,
 
     q->may_be_bare = first && skill->worker->may_be_bare;
 
-    op->log = batch.events.str;
-    op->at = live->events.str.len;
-    op->head.state = batch.state;
-    op->head.updated = batch.updated;
+    if (first) {
+        op->create.head.state = batch.state;
+        op->create.head.updated = batch.updated;
+        op->create.log = batch.events.str;
+
+    } else {
+        op->append.at = live->events.str.len;
+        op->append.log = batch.events.str;
+        op->append.state = batch.state;
+        op->append.updated = batch.updated;
+    }
+
     op->handler = ngx_http_a2a_opening_stored;
 
     turn->opening = batch;
@@ -274,7 +295,8 @@ ngx_http_a2a_opening_stored(ngx_http_a2a_op_t *op)
         ngx_http_a2a_count(turn->run.skill->stats->started);
     }
 
-    if (op->hooked || op->hook.value.len) {
+    if (op->type == NGX_HTTP_A2A_OP_CREATE ? op->create.hooked
+                                           : op->append.hooked) {
         ngx_http_a2a_due_kick(op->space);
     }
 
@@ -290,18 +312,23 @@ ngx_http_a2a_opening_stored(ngx_http_a2a_op_t *op)
 static void
 ngx_http_a2a_opening_retract_read(ngx_http_a2a_op_t *op)
 {
+    size_t                     size;
+    ngx_http_a2a_retraction_t *retraction = op->data;
+
     if (op->result != NGX_HTTP_A2A_STORE_OK
-        || !ngx_http_a2a_equal(&op->log, &op->expected))
+        || !ngx_http_a2a_equal(&op->read.log, &retraction->tail))
     {
         return;
     }
 
+    size = op->read.head.size;
+
     op->type = NGX_HTTP_A2A_OP_APPEND;
-    op->at = op->head.size;
-    op->log = op->value;
-    op->head.state = NGX_HTTP_A2A_FAILED;
-    op->head.updated = ngx_http_a2a_now();
+    op->append = retraction->append;
+    op->append.at = size;
+    op->append.updated = ngx_http_a2a_now();
     op->handler = ngx_http_a2a_status_stored;
+    op->data = retraction->status;
 
     ngx_http_a2a_store_submit(op);
 }
@@ -316,10 +343,12 @@ ngx_http_a2a_opening_retract_read(ngx_http_a2a_op_t *op)
 static void
 ngx_http_a2a_opening_retract(ngx_http_a2a_op_t *sent)
 {
+    size_t    end;
     ngx_str_t tail, cause = ngx_string("the task store did not answer");
-    ngx_http_a2a_op_t   *op;
-    ngx_http_a2a_live_t *live = sent->data;
-    ngx_http_a2a_event_t ev;
+    ngx_http_a2a_op_t         *op;
+    ngx_http_a2a_live_t       *live = sent->data;
+    ngx_http_a2a_retraction_t *retraction;
+    ngx_http_a2a_event_t       ev;
 
     (void) ngx_http_a2a_status_event(live->pool, &ev, NGX_HTTP_A2A_FAILED,
                                      &cause);
@@ -331,22 +360,31 @@ ngx_http_a2a_opening_retract(ngx_http_a2a_op_t *sent)
 
     tail = live->turn->opening.events.str;
 
-    op->at = live->events.str.len + tail.len;
+    end = live->events.str.len + tail.len;
 
     if (tail.len > NGX_HTTP_A2A_OPENING_TAIL) {
         tail.data += tail.len - NGX_HTTP_A2A_OPENING_TAIL;
         tail.len = NGX_HTTP_A2A_OPENING_TAIL;
     }
 
-    if (ngx_http_a2a_copy(op->pool, &op->expected, &tail) != NGX_OK) {
+    retraction = ngx_palloc(op->pool, sizeof(ngx_http_a2a_retraction_t));
+
+    if (retraction == NULL
+        || ngx_http_a2a_copy(op->pool, &retraction->tail, &tail) != NGX_OK)
+    {
         ngx_http_a2a_op_free(op);
         return;
     }
 
-    op->type = NGX_HTTP_A2A_OP_READ;
-    op->at -= tail.len;
-    op->value = op->log;
+    retraction->append = op->append;
+    retraction->status = op->data;
+
+    ngx_http_a2a_op_reuse(op, NGX_HTTP_A2A_OP_READ);
+
+    op->read.id = retraction->append.id;
+    op->read.at = end - tail.len;
     op->durable = 1;
+    op->data = retraction;
     op->handler = ngx_http_a2a_opening_retract_read;
 
     ngx_http_a2a_store_submit(op);
@@ -384,7 +422,8 @@ ngx_http_a2a_opening_refused(ngx_http_a2a_op_t *op)
         || (op->result == NGX_HTTP_A2A_STORE_CONFLICT
             && op->type == NGX_HTTP_A2A_OP_CREATE))
     {
-        rc = ngx_http_a2a_send_key_taken(q, op);
+        rc = ngx_http_a2a_send_key_taken(q, op->result,
+                                         &op->create.idempotency.task_id);
 
     } else if (op->result == NGX_HTTP_A2A_STORE_CONFLICT
                || op->result == NGX_HTTP_A2A_STORE_FINISHED)

@@ -93,10 +93,11 @@ ngx_http_a2a_push_ack(ngx_http_a2a_delivery_t *d, ngx_msec_t delay)
 {
     ngx_http_a2a_op_t *op = d->op;
 
-    op->type = NGX_HTTP_A2A_OP_HOOK_ACK;
-    op->head.id = d->vars.task_id;
-    op->hook = d->progress;
-    op->timeout = delay;
+    ngx_http_a2a_op_reuse(op, NGX_HTTP_A2A_OP_HOOK_ACK);
+
+    op->webhook.task_id = d->vars.task_id;
+    op->webhook.hook = d->progress;
+    op->webhook.delay = delay;
     op->handler = ngx_http_a2a_push_acked;
 
     ngx_http_a2a_store_submit(op);
@@ -331,9 +332,9 @@ ngx_http_a2a_push_read(ngx_http_a2a_op_t *op)
         return;
     }
 
-    d->head = op->head;
-    d->head.size = op->at + op->log.len;
-    d->log = op->log;
+    d->head = op->read.head;
+    d->head.size = op->read.at + op->read.log.len;
+    d->log = op->read.log;
 
     ngx_http_a2a_push_next(d);
 }
@@ -534,8 +535,8 @@ ngx_http_a2a_push_deliver(ngx_http_a2a_space_t *space, ngx_http_a2a_due_t *due)
         return;
     }
 
-    d->op->head.id = d->vars.task_id;
-    d->op->at = (d->hook.version == 3) ? 0 : due->hook.cursor;
+    d->op->read.id = d->vars.task_id;
+    d->op->read.at = (d->hook.version == 3) ? 0 : due->hook.cursor;
     d->op->handler = ngx_http_a2a_push_read;
 
     ngx_http_a2a_store_submit(d->op);

@@ -5,6 +5,14 @@
 #include "task/ngx_http_a2a_live.h"
 
 
+typedef struct {
+    ngx_http_a2a_query_t *query;
+    ngx_str_t id;    /* as the caller gave it, which may be the hub's */
+    ngx_str_t alias; /* the key of that id, once it has been tried */
+    size_t    at;
+} ngx_http_a2a_lookup_t;
+
+
 static void ngx_http_a2a_query_found(ngx_http_a2a_op_t *op);
 static void ngx_http_a2a_query_listed(ngx_http_a2a_op_t *op);
 
@@ -37,7 +45,7 @@ ngx_int_t
 ngx_http_a2a_store_error(ngx_http_a2a_op_t *op, ngx_http_a2a_error_t *err)
 {
     if (op->result == NGX_HTTP_A2A_STORE_NOT_FOUND) {
-        return ngx_http_a2a_not_found(err, &op->head.id);
+        return ngx_http_a2a_not_found(err, ngx_http_a2a_op_task_id(op));
     }
 
     if (op->result == NGX_HTTP_A2A_STORE_CONFLICT
@@ -149,21 +157,24 @@ ngx_int_t
 ngx_http_a2a_query_read(ngx_http_a2a_query_t *q, ngx_str_t *id, size_t at,
                         ngx_http_a2a_query_pt step)
 {
-    ngx_http_a2a_op_t *op;
+    ngx_http_a2a_op_t     *op;
+    ngx_http_a2a_lookup_t *lookup;
 
     op = ngx_http_a2a_op(q->agent->space, q->pool, NGX_HTTP_A2A_OP_READ);
-    if (op == NULL) {
+    lookup = ngx_pcalloc(q->pool, sizeof(ngx_http_a2a_lookup_t));
+
+    if (op == NULL || lookup == NULL) {
         return ngx_http_a2a_no_memory(&q->error);
     }
 
-    op->head.id = *id;
-    op->at = at;
+    lookup->query = q;
+    lookup->id = *id;
+    lookup->at = at;
+
+    op->read.id = *id;
+    op->read.at = at;
     op->handler = ngx_http_a2a_query_found;
-    op->data = q;
-
-    /* the id as the caller gave it, which may be the hub's */
-
-    op->expected = *id;
+    op->data = lookup;
 
     if (!ngx_http_a2a_is_uuid(id)) {
         if (!ngx_http_a2a_query_takes_hub_ids(q)
@@ -171,11 +182,13 @@ ngx_http_a2a_query_read(ngx_http_a2a_query_t *q, ngx_str_t *id, size_t at,
             return ngx_http_a2a_not_found(&q->error, id);
         }
 
-        if (ngx_http_a2a_conductor_alias(q->pool, id, &op->key) != NGX_OK) {
+        if (ngx_http_a2a_conductor_alias(q->pool, id, &lookup->alias) != NGX_OK)
+        {
             return ngx_http_a2a_no_memory(&q->error);
         }
 
-        op->type = NGX_HTTP_A2A_OP_GET;
+        ngx_http_a2a_op_reuse(op, NGX_HTTP_A2A_OP_GET);
+        op->get.key = lookup->alias;
     }
 
     q->step = step;
@@ -189,13 +202,18 @@ ngx_http_a2a_query_read(ngx_http_a2a_query_t *q, ngx_str_t *id, size_t at,
 static void
 ngx_http_a2a_query_found(ngx_http_a2a_op_t *op)
 {
-    ngx_http_a2a_query_t *q = op->data;
-    ngx_http_a2a_query_pt step = q->step;
+    ngx_str_t              id;
+    ngx_http_a2a_lookup_t *lookup = op->data;
+    ngx_http_a2a_query_t  *q = lookup->query;
+    ngx_http_a2a_query_pt  step = q->step;
 
     if (op->result == NGX_HTTP_A2A_STORE_OK && op->type == NGX_HTTP_A2A_OP_GET)
     {
-        op->type = NGX_HTTP_A2A_OP_READ;
-        op->head.id = op->value;
+        id = op->get.value;
+
+        ngx_http_a2a_op_reuse(op, NGX_HTTP_A2A_OP_READ);
+        op->read.id = id;
+        op->read.at = lookup->at;
 
         ngx_http_a2a_store_submit(op);
         return;
@@ -204,11 +222,12 @@ ngx_http_a2a_query_found(ngx_http_a2a_op_t *op)
     /* a hub's ids may be UUIDs too */
 
     if (op->result == NGX_HTTP_A2A_STORE_NOT_FOUND
-        && ngx_http_a2a_query_takes_hub_ids(q) && op->key.len == 0
-        && ngx_http_a2a_conductor_alias(q->pool, &op->expected, &op->key)
+        && ngx_http_a2a_query_takes_hub_ids(q) && lookup->alias.len == 0
+        && ngx_http_a2a_conductor_alias(q->pool, &lookup->id, &lookup->alias)
                == NGX_OK)
     {
-        op->type = NGX_HTTP_A2A_OP_GET;
+        ngx_http_a2a_op_reuse(op, NGX_HTTP_A2A_OP_GET);
+        op->get.key = lookup->alias;
 
         ngx_http_a2a_store_submit(op);
         return;
@@ -217,19 +236,21 @@ ngx_http_a2a_query_found(ngx_http_a2a_op_t *op)
     q->step = NULL;
 
     if (op->result == NGX_HTTP_A2A_STORE_OK
-        && !ngx_http_a2a_may_read(q->caller, &op->head.owner))
+        && !ngx_http_a2a_may_read(q->caller, &op->read.head.owner))
     {
         op->result = NGX_HTTP_A2A_STORE_NOT_FOUND;
     }
 
-    if (op->result != NGX_HTTP_A2A_STORE_OK) {
-        op->head.id = op->expected;
+    if (op->result == NGX_HTTP_A2A_STORE_NOT_FOUND) {
+        (void) ngx_http_a2a_not_found(&q->error, &lookup->id);
+
+    } else if (op->result != NGX_HTTP_A2A_STORE_OK) {
 
         (void) ngx_http_a2a_store_error(op, &q->error);
 
-    } else if (ngx_http_a2a_query_vars(q, &op->head) == NGX_OK) {
-        q->head = &op->head;
-        q->log = &op->log;
+    } else if (ngx_http_a2a_query_vars(q, &op->read.head) == NGX_OK) {
+        q->head = &op->read.head;
+        q->log = &op->read.log;
 
         step(q);
         return;
@@ -257,7 +278,7 @@ ngx_http_a2a_task_list(ngx_http_a2a_query_t *q, ngx_http_a2a_filter_t *filter)
         return ngx_http_a2a_no_memory(&q->error);
     }
 
-    op->filter = filter;
+    op->list.filter = filter;
     op->handler = ngx_http_a2a_query_listed;
     op->data = q;
 
@@ -287,10 +308,10 @@ ngx_http_a2a_query_listed(ngx_http_a2a_op_t *op)
         (void) ngx_http_a2a_store_error(op, &q->error);
     }
 
-    q->items = op->items;
-    q->nitems = op->nitems;
-    q->total = op->total;
-    q->more = op->more;
+    q->items = op->list.tasks;
+    q->nitems = op->list.ntasks;
+    q->total = op->list.total;
+    q->more = op->list.more;
 
     q->handler(q);
 }

@@ -123,7 +123,7 @@ ngx_http_a2a_repeat_read(ngx_http_a2a_op_t *op)
         rc = ngx_http_a2a_store_error(op, &q->error);
 
     } else {
-        rc = ngx_http_a2a_send_repeats(q, op->log);
+        rc = ngx_http_a2a_send_repeats(q, op->read.log);
     }
 
     if (rc == NGX_DECLINED) {
@@ -132,32 +132,31 @@ ngx_http_a2a_repeat_read(ngx_http_a2a_op_t *op)
             "This Idempotency-Key was used before, for a task that is gone");
     }
 
-    if (rc != NGX_OK || ngx_http_a2a_task_follow(q, &op->head.id) != NGX_OK) {
+    if (rc != NGX_OK || ngx_http_a2a_task_follow(q, &op->read.id) != NGX_OK) {
         ngx_http_a2a_query_refuse(q);
     }
 }
 
 
 ngx_int_t
-ngx_http_a2a_send_key_taken(ngx_http_a2a_query_t *q, ngx_http_a2a_op_t *taken)
+ngx_http_a2a_send_key_taken(ngx_http_a2a_query_t *q, ngx_uint_t result,
+                            ngx_str_t *id)
 {
     ngx_http_a2a_op_t *op;
 
     q->turn = 0;
 
-    if (taken->result == NGX_HTTP_A2A_STORE_EXISTS) {
-        return ngx_http_a2a_task_follow(q, &taken->head.id);
+    if (result == NGX_HTTP_A2A_STORE_EXISTS) {
+        return ngx_http_a2a_task_follow(q, id);
     }
 
-    if (taken->head.id.len == 0) {
+    if (id->len == 0) {
         return ngx_http_a2a_repeat_conflict(&q->error);
     }
 
     op = ngx_http_a2a_op(q->agent->space, q->pool, NGX_HTTP_A2A_OP_READ);
 
-    if (op == NULL
-        || ngx_http_a2a_copy(q->pool, &op->head.id, &taken->head.id) != NGX_OK)
-    {
+    if (op == NULL || ngx_http_a2a_copy(q->pool, &op->read.id, id) != NGX_OK) {
         return ngx_http_a2a_no_memory(&q->error);
     }
 
@@ -195,7 +194,8 @@ ngx_http_a2a_repeat_looked_up(ngx_http_a2a_op_t *op)
     case NGX_HTTP_A2A_STORE_CONFLICT:
         q->error.kind = NGX_HTTP_A2A_ERR_NONE;
 
-        if (ngx_http_a2a_send_key_taken(q, op) == NGX_OK) {
+        if (ngx_http_a2a_send_key_taken(q, op->result, &op->find.task_id)
+            == NGX_OK) {
             return;
         }
 
@@ -233,8 +233,8 @@ ngx_http_a2a_send_refused(ngx_http_a2a_query_t *q)
         return ngx_http_a2a_no_memory(&q->error);
     }
 
-    op->key = send->key;
-    op->value = send->digest;
+    op->find.key = send->key;
+    op->find.digest = send->digest;
     op->handler = ngx_http_a2a_repeat_looked_up;
     op->data = q;
 

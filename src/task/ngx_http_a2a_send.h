@@ -51,7 +51,7 @@ ngx_int_t ngx_http_a2a_send_repeats(ngx_http_a2a_query_t *q, ngx_str_t log);
 
 /* goes on from a CREATE or a FIND that answered EXISTS or CONFLICT */
 ngx_int_t ngx_http_a2a_send_key_taken(ngx_http_a2a_query_t *q,
-                                      ngx_http_a2a_op_t    *taken);
+                                      ngx_uint_t result, ngx_str_t *id);
 
 /* lets a repeat past the refusal in q->error, since it starts nothing */
 ngx_int_t ngx_http_a2a_send_refused(ngx_http_a2a_query_t *q);

@@ -106,6 +106,15 @@ size_t ngx_http_a2a_query_kept(ngx_http_a2a_query_t *q);
 ngx_int_t ngx_http_a2a_store_error(ngx_http_a2a_op_t    *op,
                                    ngx_http_a2a_error_t *err);
 
+/* the op->data of a status append; "data" is for the caller */
+typedef struct {
+    ngx_http_a2a_head_t head;
+    void               *data;
+} ngx_http_a2a_status_ctx_t;
+
+#define ngx_http_a2a_status_data(op)                                           \
+    ((ngx_http_a2a_status_ctx_t *) (op)->data)->data
+
 /*
  * An append of one status event to a task that this worker does not run, at
  * any size; "head" is copied, and "pool" is as for ngx_http_a2a_op().  Its

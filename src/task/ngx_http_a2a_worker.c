@@ -189,7 +189,7 @@ ngx_http_a2a_worker_deadline(ngx_event_t *ev)
 
     ngx_http_a2a_push_abort();
 
-    amcf->store->hurry(amcf->store);
+    amcf->store->stop_waiting(amcf->store);
 }
 
 

@@ -27,17 +27,18 @@ ngx_http_a2a_batch_reset(ngx_http_a2a_batch_t *batch)
 static void
 ngx_http_a2a_batch_load(ngx_http_a2a_batch_t *batch, ngx_http_a2a_op_t *op)
 {
-    op->log = batch->events.str;
-    op->head.state = batch->updated ? batch->state : op->head.state;
-    op->head.updated = batch->updated;
-    op->timeout = batch->timeout;
-    op->running = !batch->last;
+    op->append.log = batch->events.str;
+    op->append.state = batch->state;
+    op->append.updated = batch->updated;
+    op->append.timeout = batch->timeout;
+    op->append.running = !batch->last;
 }
 
 
 ngx_http_a2a_op_t *
 ngx_http_a2a_writer_op(ngx_http_a2a_live_t *live, ngx_uint_t type)
 {
+    ngx_msec_t         timeout;
     ngx_http_a2a_op_t *op;
 
     if (live->op == NULL) {
@@ -49,19 +50,27 @@ ngx_http_a2a_writer_op(ngx_http_a2a_live_t *live, ngx_uint_t type)
 
     op = live->op;
 
-    op->type = type;
-    op->head = live->head;
-    op->retention = live->agent->task_retention;
-    op->timeout = live->agent->task_ttl + NGX_HTTP_A2A_EXPIRY_GRACE;
-    op->running = 1;
-    op->quiet = 1;
     op->durable = 0;
-    op->hooked = 0;
     op->data = live;
 
-    ngx_str_null(&op->key);
-    ngx_str_null(&op->value);
-    ngx_memzero(&op->hook, sizeof(op->hook));
+    ngx_http_a2a_op_reuse(op, type);
+
+    timeout = live->agent->task_ttl + NGX_HTTP_A2A_EXPIRY_GRACE;
+
+    if (type == NGX_HTTP_A2A_OP_CREATE) {
+        op->create.head = live->head;
+        op->create.timeout = timeout;
+        op->create.retention = live->agent->task_retention;
+        op->create.running = 1;
+
+    } else {
+        op->append.id = live->head.id;
+        op->append.state = live->head.state;
+        op->append.updated = live->head.updated;
+        op->append.timeout = timeout;
+        op->append.running = 1;
+        op->append.quiet = 1;
+    }
 
     return op;
 }
@@ -83,8 +92,8 @@ ngx_http_a2a_writer_key(ngx_http_a2a_live_t *live, ngx_http_a2a_op_t *op)
         return NGX_ERROR;
     }
 
-    op->key = ev.unique;
-    op->value = ev.digest;
+    op->create.idempotency.key = ev.unique;
+    op->create.idempotency.digest = ev.digest;
 
     return NGX_OK;
 }
@@ -138,7 +147,6 @@ ngx_http_a2a_writer_flush(ngx_http_a2a_live_t *live)
         return NGX_OK;
     }
 
-    op->at = live->stored;
     op->durable = 1;
     op->handler = ngx_http_a2a_writer_done;
 
@@ -147,10 +155,17 @@ ngx_http_a2a_writer_flush(ngx_http_a2a_live_t *live)
                       "a2a puts back %uz bytes that the store has lost",
                       log->len - live->stored);
 
-        op->log.data = log->data + live->stored;
-        op->log.len = log->len - live->stored;
+        if (op->type == NGX_HTTP_A2A_OP_CREATE) {
+            op->create.log = *log;
+
+        } else {
+            op->append.at = live->stored;
+            op->append.log.data = log->data + live->stored;
+            op->append.log.len = log->len - live->stored;
+        }
 
     } else {
+        op->append.at = live->stored;
         ngx_http_a2a_batch_load(flight, op);
     }
 
@@ -182,8 +197,8 @@ ngx_http_a2a_writer_farewell(ngx_http_a2a_live_t *live)
     ahead = (live->turn && !live->turn->stored) ? &live->turn->opening
                                                 : &live->flight;
 
-    op->head = live->head;
-    op->at = live->events.str.len + ahead->events.str.len;
+    op->append.id = live->head.id;
+    op->append.at = live->events.str.len + ahead->events.str.len;
 
     ngx_http_a2a_batch_load(&live->pending, op);
     ngx_http_a2a_store_submit(op);
@@ -200,7 +215,7 @@ ngx_http_a2a_writer_done(ngx_http_a2a_op_t *op)
 
     ngx_http_a2a_live_wake(live);
 
-    if (op->key.len
+    if (op->type == NGX_HTTP_A2A_OP_CREATE && op->create.idempotency.key.len
         && (op->result == NGX_HTTP_A2A_STORE_EXISTS
             || op->result == NGX_HTTP_A2A_STORE_CONFLICT
             || op->result == NGX_HTTP_A2A_STORE_GONE))
@@ -212,7 +227,8 @@ ngx_http_a2a_writer_done(ngx_http_a2a_op_t *op)
     switch (op->result) {
 
     case NGX_HTTP_A2A_STORE_OK:
-        if (op->hooked) {
+        if (op->type == NGX_HTTP_A2A_OP_CREATE ? op->create.hooked
+                                               : op->append.hooked) {
             ngx_http_a2a_due_kick(op->space);
         }
 
@@ -229,20 +245,28 @@ ngx_http_a2a_writer_done(ngx_http_a2a_op_t *op)
         return;
 
     case NGX_HTTP_A2A_STORE_CONFLICT:
-        if (op->head.size < live->stored) {
-            live->stored = op->head.size;
+        if (op->append.stored_size < live->stored) {
+            live->stored = op->append.stored_size;
             return;
         }
 
         /* fall through */
 
-    case NGX_HTTP_A2A_STORE_EXISTS:
     case NGX_HTTP_A2A_STORE_FINISHED:
 
         /* somebody else has ended the task; a read will say how */
 
-        ngx_http_a2a_writer_amend(live, &op->head);
-        ngx_http_a2a_writer_resign(live, op->head.state);
+        ngx_http_a2a_writer_amend(live, op->append.stored_state,
+                                  op->append.stored_size);
+        ngx_http_a2a_writer_resign(live, op->append.stored_state);
+        live->stale = 1;
+        return;
+
+    case NGX_HTTP_A2A_STORE_EXISTS:
+        /* the task was not lost after all; a read will say how it stands */
+        ngx_http_a2a_writer_amend(live, op->create.head.state,
+                                  op->create.head.size);
+        ngx_http_a2a_writer_resign(live, op->create.head.state);
         live->stale = 1;
         return;
 
@@ -342,13 +366,13 @@ ngx_http_a2a_batch_metadata(ngx_http_a2a_live_t  *live,
 
 
 void
-ngx_http_a2a_writer_amend(ngx_http_a2a_live_t *live,
-                          ngx_http_a2a_head_t *stored)
+ngx_http_a2a_writer_amend(ngx_http_a2a_live_t *live, ngx_uint_t state,
+                          size_t size)
 {
     ngx_http_a2a_op_t   *op;
     ngx_http_a2a_event_t ev;
 
-    if (!ngx_http_a2a_is_terminal(stored->state)) {
+    if (!ngx_http_a2a_is_terminal(state)) {
         return;
     }
 
@@ -363,7 +387,7 @@ ngx_http_a2a_writer_amend(ngx_http_a2a_live_t *live,
         return;
     }
 
-    (void) ngx_http_a2a_status_event(NULL, &ev, stored->state, NULL);
+    (void) ngx_http_a2a_status_event(NULL, &ev, state, NULL);
 
     ev.amendment = 1;
     ev.metadata = live->metadata;
@@ -373,8 +397,8 @@ ngx_http_a2a_writer_amend(ngx_http_a2a_live_t *live,
     op = ngx_http_a2a_status_op(live->agent->space, NULL, &live->head, &ev);
 
     if (op) {
-        op->at = stored->size;
-        op->amend = 1;
+        op->append.at = size;
+        op->append.amend = 1;
         op->durable = 1;
 
         ngx_http_a2a_store_submit(op);

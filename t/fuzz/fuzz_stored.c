@@ -178,11 +178,14 @@ FUZZ(redis)
 
     /* states index tables */
 
-    CHECK(op.head.state < NGX_HTTP_A2A_STATES);
+    CHECK(op.type != NGX_HTTP_A2A_OP_READ
+          || op.read.head.state < NGX_HTTP_A2A_STATES);
+    CHECK(op.type != NGX_HTTP_A2A_OP_APPEND
+          || op.append.stored_state < NGX_HTTP_A2A_STATES);
 
-    tasks = op.items;
+    tasks = op.list.tasks;
 
-    for (i = 0; op.type == NGX_HTTP_A2A_OP_LIST && i < op.nitems; i++) {
+    for (i = 0; op.type == NGX_HTTP_A2A_OP_LIST && i < op.list.ntasks; i++) {
         CHECK(tasks[i].head.state < NGX_HTTP_A2A_STATES);
     }
 }

@@ -399,7 +399,7 @@ def test_values(one):
         return one.put(key="k", value=value, expected=expected, compare=True).pick("result value")
 
     assert one.get(key="k").result == NOT_FOUND
-    assert swap("a", "anything") == swap("a", "") == (OK, "a")
+    assert swap("a", "anything") == swap("a", "") == (OK, "")
     assert swap("b", "c") == swap("", "c") == swap("b", "") == (CONFLICT, "a")
     assert swap(EVERY_BYTE, "a")[0] == OK
     assert one.get(key="k").value == EVERY_BYTE

@@ -39,17 +39,110 @@ typedef struct {
     NUMBER(type, "cursor", hook.cursor), NUMBER(type, "attempts", hook.attempts)
 
 #define SAME(kind, type, member)    kind(type, #member, member)
-#define OP(kind, member)            SAME(kind, ngx_http_a2a_op_t, member)
+#define OP(kind, name, member) kind(ngx_http_a2a_op_t, name, member)
 #define FILTER(kind, member)        SAME(kind, ngx_http_a2a_filter_t, member)
 #define USAGE(kind, member)         SAME(kind, ngx_http_a2a_usage_t, member)
 
-static const probe_field_t probe_op_fields[] = {
-    HEAD(ngx_http_a2a_op_t), HOOK(ngx_http_a2a_op_t),
-    OP(STRING, log), OP(STRING, key), OP(STRING, value), OP(STRING, expected),
-    OP(NUMBER, result), OP(NUMBER, at), OP(NUMBER, timeout),
-    OP(NUMBER, retention), OP(NUMBER, amount), OP(NUMBER, budget),
-    OP(NUMBER, spent), OP(NUMBER, held), OP(NUMBER, limit), OP(NUMBER, total),
-    NUMBER(ngx_http_a2a_op_t, "payer", head.payer), END
+#define FIELDS(...) (const probe_field_t[]) { __VA_ARGS__, END }
+
+static const probe_field_t *probe_inputs[NGX_HTTP_A2A_OP_USAGE + 1] = {
+    [NGX_HTTP_A2A_OP_CREATE] = FIELDS(
+        OP(STRING, "id", create.head.id),
+        OP(STRING, "context", create.head.context_id),
+        OP(STRING, "owner", create.head.owner),
+        OP(STRING, "skill", create.head.skill),
+        OP(NUMBER, "state", create.head.state),
+        OP(NUMBER, "created", create.head.created),
+        OP(NUMBER, "updated", create.head.updated),
+        OP(NUMBER, "payer", create.head.payer),
+        OP(STRING, "log", create.log), OP(NUMBER, "timeout", create.timeout),
+        OP(NUMBER, "retention", create.retention),
+        OP(STRING, "key", create.idempotency.key),
+        OP(STRING, "value", create.idempotency.digest),
+        OP(STRING, "hook", create.hook.id),
+        OP(STRING, "hook_value", create.hook.value)),
+    [NGX_HTTP_A2A_OP_FIND] = FIELDS(
+        OP(STRING, "key", find.key), OP(STRING, "value", find.digest)),
+    [NGX_HTTP_A2A_OP_APPEND] = FIELDS(
+        OP(STRING, "id", append.id), OP(NUMBER, "at", append.at),
+        OP(STRING, "log", append.log), OP(NUMBER, "state", append.state),
+        OP(NUMBER, "updated", append.updated),
+        OP(NUMBER, "timeout", append.timeout)),
+    [NGX_HTTP_A2A_OP_READ] = FIELDS(
+        OP(STRING, "id", read.id), OP(NUMBER, "at", read.at)),
+    [NGX_HTTP_A2A_OP_POLL] = FIELDS(
+        OP(NUMBER, "limit", poll.limit)),
+    [NGX_HTTP_A2A_OP_HOOK_SET] = FIELDS(
+        OP(STRING, "id", webhook.task_id),
+        OP(STRING, "hook", webhook.hook.id),
+        OP(STRING, "hook_value", webhook.hook.value)),
+    [NGX_HTTP_A2A_OP_HOOK_DELETE] = FIELDS(
+        OP(STRING, "id", webhook.task_id),
+        OP(STRING, "hook", webhook.hook.id)),
+    [NGX_HTTP_A2A_OP_HOOK_LIST] = FIELDS(
+        OP(STRING, "id", webhooks.task_id)),
+    [NGX_HTTP_A2A_OP_HOOK_ACK] = FIELDS(
+        OP(STRING, "id", webhook.task_id),
+        OP(STRING, "hook", webhook.hook.id),
+        OP(NUMBER, "cursor", webhook.hook.cursor),
+        OP(NUMBER, "attempts", webhook.hook.attempts),
+        OP(NUMBER, "timeout", webhook.delay)),
+    [NGX_HTTP_A2A_OP_GET] = FIELDS(
+        OP(STRING, "key", get.key)),
+    [NGX_HTTP_A2A_OP_PUT] = FIELDS(
+        OP(STRING, "key", put.key), OP(STRING, "value", put.value),
+        OP(STRING, "expected", put.expected), OP(NUMBER, "timeout", put.ttl)),
+    [NGX_HTTP_A2A_OP_REMEMBER] = FIELDS(
+        OP(STRING, "key", remember.key), OP(STRING, "value", remember.turn),
+        OP(STRING, "owner", remember.owner),
+        OP(NUMBER, "payer", remember.payer),
+        OP(NUMBER, "timeout", remember.ttl),
+        OP(NUMBER, "limit", remember.max_turns),
+        OP(NUMBER, "at", remember.max_bytes)),
+    [NGX_HTTP_A2A_OP_RECALL] = FIELDS(
+        OP(STRING, "key", recall.key)),
+    [NGX_HTTP_A2A_OP_RESERVE] = FIELDS(
+        OP(STRING, "key", reserve.hold.account),
+        OP(NUMBER, "timeout", reserve.hold.account_ttl),
+        OP(STRING, "id", reserve.hold.task_id),
+        OP(NUMBER, "amount", reserve.amount),
+        OP(NUMBER, "budget", reserve.budget)),
+    [NGX_HTTP_A2A_OP_CHARGE] = FIELDS(
+        OP(STRING, "key", charge.hold.account),
+        OP(NUMBER, "timeout", charge.hold.account_ttl),
+        OP(STRING, "id", charge.hold.task_id),
+        OP(NUMBER, "amount", charge.amount))
+};
+
+static const probe_field_t *probe_outputs[NGX_HTTP_A2A_OP_USAGE + 1] = {
+    [NGX_HTTP_A2A_OP_CREATE] = FIELDS(
+        OP(STRING, "id", create.idempotency.task_id)),
+    [NGX_HTTP_A2A_OP_FIND] = FIELDS(
+        OP(STRING, "id", find.task_id)),
+    [NGX_HTTP_A2A_OP_APPEND] = FIELDS(
+        OP(NUMBER, "state", append.stored_state),
+        OP(NUMBER, "size", append.stored_size)),
+    [NGX_HTTP_A2A_OP_READ] = FIELDS(
+        OP(STRING, "id", read.head.id),
+        OP(STRING, "context", read.head.context_id),
+        OP(STRING, "owner", read.head.owner),
+        OP(STRING, "skill", read.head.skill),
+        OP(NUMBER, "state", read.head.state),
+        OP(NUMBER, "created", read.head.created),
+        OP(NUMBER, "updated", read.head.updated),
+        OP(NUMBER, "size", read.head.size), OP(STRING, "log", read.log)),
+    [NGX_HTTP_A2A_OP_LIST] = FIELDS(
+        OP(NUMBER, "total", list.total)),
+    [NGX_HTTP_A2A_OP_COUNT] = FIELDS(
+        OP(NUMBER, "updated", count.updated),
+        OP(STRING, "value", count.warning)),
+    [NGX_HTTP_A2A_OP_GET] = FIELDS(
+        OP(STRING, "value", get.value)),
+    [NGX_HTTP_A2A_OP_PUT] = FIELDS(
+        OP(STRING, "value", put.old_value)),
+    [NGX_HTTP_A2A_OP_RESERVE] = FIELDS(
+        OP(NUMBER, "spent", reserve.spent), OP(NUMBER, "held", reserve.held),
+        OP(STRING, "value", reserve.cause))
 };
 
 static const probe_field_t probe_filter_fields[] = {
@@ -88,20 +181,6 @@ static const probe_field_t probe_hook_fields[] = {
 static const probe_field_t probe_count_fields[] = { { "count", 0, 0 }, END };
 static const probe_field_t probe_turn_fields[] = { { "value", 0, 1 }, END };
 
-static const struct {
-    const probe_field_t *fields;
-    size_t               size;
-} probe_items[] = {
-    [NGX_HTTP_A2A_OP_LIST] =
-        { probe_stored_fields, sizeof(ngx_http_a2a_stored_t) },
-    [NGX_HTTP_A2A_OP_COUNT] = { probe_count_fields, sizeof(ngx_uint_t) },
-    [NGX_HTTP_A2A_OP_POLL] = { probe_due_fields, sizeof(ngx_http_a2a_due_t) },
-    [NGX_HTTP_A2A_OP_HOOK_LIST] =
-        { probe_hook_fields, sizeof(ngx_http_a2a_stored_hook_t) },
-    [NGX_HTTP_A2A_OP_RECALL] = { probe_turn_fields, sizeof(ngx_str_t) },
-    [NGX_HTTP_A2A_OP_USAGE] =
-        { probe_usage_fields, sizeof(ngx_http_a2a_usage_t) }
-};
 /* clang-format on */
 
 
@@ -174,7 +253,7 @@ probe_load(ngx_pool_t *pool, json_t *json, const probe_field_t *field, void *p)
     void   *member;
     json_t *value;
 
-    for (/* void */; field->name; field++) {
+    for (/* void */; field && field->name; field++) {
         value = json_object_get(json, field->name);
         member = (u_char *) p + field->offset;
 
@@ -196,7 +275,7 @@ probe_dump(const probe_field_t *field, void *p)
     void   *member;
     json_t *json;
 
-    for (json = json_object(); field->name; field++) {
+    for (json = json_object(); field && field->name; field++) {
         member = (u_char *) p + field->offset;
 
         if (field->is_string && ((ngx_str_t *) member)->len) {
@@ -246,32 +325,84 @@ probe_release(void)
 
 
 static void
+probe_flag(json_t *json, const char *name, ngx_uint_t value)
+{
+    json_object_set_new(json, name, json_boolean(value));
+}
+
+
+static void
+probe_items(json_t *json, const probe_field_t *fields, void *items,
+            ngx_uint_t n, size_t size)
+{
+    ngx_uint_t i;
+
+    for (i = 0; i < n; i++) {
+        json_array_append_new(json_object_get(json, "items"),
+                              probe_dump(fields, (u_char *) items + i * size));
+    }
+}
+
+#define ITEMS(fields, items, n)                                                \
+    probe_items(json, fields, items, n, sizeof(*(items)))
+
+
+static void
 probe_done(ngx_http_a2a_op_t *op)
 {
-    json_t    *json, *items;
-    ngx_uint_t i;
+    json_t *json;
 
     REQUIRE(!probe.submitting);
 
-    if (op->type != NGX_HTTP_A2A_OP_READ) {
-        op->log.len = 0;
+    json = probe_dump(probe_outputs[op->type], op);
+
+    json_object_set_new(json, "result", json_integer(op->result));
+    json_object_set_new(json, "items", json_array());
+
+    probe_flag(json, "over_share", op->over_share);
+    probe_flag(json, "hooked", 0);
+    probe_flag(json, "had_runner", 0);
+    probe_flag(json, "more", 0);
+
+    switch (op->type) {
+
+    case NGX_HTTP_A2A_OP_CREATE:
+        probe_flag(json, "hooked", op->create.hooked);
+        break;
+
+    case NGX_HTTP_A2A_OP_APPEND:
+        probe_flag(json, "hooked", op->append.hooked);
+        probe_flag(json, "had_runner", op->append.had_runner);
+        break;
+
+    case NGX_HTTP_A2A_OP_LIST:
+        ITEMS(probe_stored_fields, op->list.tasks, op->list.ntasks);
+        probe_flag(json, "more", op->list.more);
+        break;
+
+    case NGX_HTTP_A2A_OP_COUNT:
+        ITEMS(probe_count_fields, op->count.tasks,
+              op->result == NGX_HTTP_A2A_STORE_OK ? NGX_HTTP_A2A_STATES : 0);
+        break;
+
+    case NGX_HTTP_A2A_OP_POLL:
+        ITEMS(probe_due_fields, op->poll.due, op->poll.ndue);
+        probe_flag(json, "more", op->poll.more);
+        break;
+
+    case NGX_HTTP_A2A_OP_HOOK_LIST:
+        ITEMS(probe_hook_fields, op->webhooks.hooks, op->webhooks.nhooks);
+        break;
+
+    case NGX_HTTP_A2A_OP_RECALL:
+        ITEMS(probe_turn_fields, op->recall.turns, op->recall.nturns);
+        break;
+
+    case NGX_HTTP_A2A_OP_USAGE:
+        ITEMS(probe_usage_fields, op->usage.rows, op->usage.nrows);
+        probe_flag(json, "more", op->usage.more);
+        break;
     }
-
-    json = probe_dump(probe_op_fields, op);
-    items = json_array();
-
-    for (i = 0; i < op->nitems; i++) {
-        json_array_append_new(
-            items,
-            probe_dump(probe_items[op->type].fields,
-                       (u_char *) op->items + i * probe_items[op->type].size));
-    }
-
-    json_object_set_new(json, "items", items);
-    json_object_set_new(json, "hooked", json_boolean(op->hooked));
-    json_object_set_new(json, "had_runner", json_boolean(op->had_runner));
-    json_object_set_new(json, "over_share", json_boolean(op->over_share));
-    json_object_set_new(json, "more", json_boolean(op->more));
 
     json_array_set_new(probe.results, (uintptr_t) op->data, json);
 
@@ -370,6 +501,8 @@ probe_op(json_t *json)
 {
     json_t                *part;
     ngx_pool_t            *pool;
+    ngx_http_a2a_filter_t *filter = NULL;
+    ngx_http_a2a_usage_t  *usage = NULL;
     ngx_http_a2a_op_t     *op;
     ngx_http_a2a_space_t **spaces;
 
@@ -389,35 +522,71 @@ probe_op(json_t *json)
         json_integer_value(json_object_get(json, "type")));
     REQUIRE(op);
 
-    probe_load(op->pool, json, probe_op_fields, op);
+    probe_load(op->pool, json, probe_inputs[op->type], op);
 
     op->handler = FLAG(json, "twice") ? probe_again : probe_done;
     op->durable = FLAG(json, "durable");
-    op->running = FLAG(json, "running");
-    op->quiet = FLAG(json, "quiet");
-    op->amend = FLAG(json, "amend");
-    op->watch = FLAG(json, "watch");
-    op->compare = FLAG(json, "compare");
+
 
     part = json_object_get(json, "filter");
 
     if (part) {
-        op->filter = probe_alloc(op->pool, sizeof(ngx_http_a2a_filter_t));
-        probe_load(op->pool, part, probe_filter_fields, op->filter);
-        op->filter->by_update = FLAG(part, "by_update");
+        filter = probe_alloc(op->pool, sizeof(ngx_http_a2a_filter_t));
+        probe_load(op->pool, part, probe_filter_fields, filter);
+        filter->by_update = FLAG(part, "by_update");
 
         if (json_object_get(part, "owner")) {
-            op->filter->owner = probe_alloc(op->pool, sizeof(ngx_str_t));
+            filter->owner = probe_alloc(op->pool, sizeof(ngx_str_t));
             probe_decode(op->pool, json_object_get(part, "owner"),
-                         op->filter->owner);
+                         filter->owner);
         }
     }
 
     part = json_object_get(json, "usage");
 
     if (part) {
-        op->usage = probe_alloc(op->pool, sizeof(ngx_http_a2a_usage_t));
-        probe_load(op->pool, part, probe_usage_fields, op->usage);
+        usage = probe_alloc(op->pool, sizeof(ngx_http_a2a_usage_t));
+        probe_load(op->pool, part, probe_usage_fields, usage);
+    }
+
+    switch (op->type) {
+
+    case NGX_HTTP_A2A_OP_CREATE:
+        op->create.running = FLAG(json, "running");
+        break;
+
+    case NGX_HTTP_A2A_OP_APPEND:
+        op->append.running = FLAG(json, "running");
+        op->append.quiet = FLAG(json, "quiet");
+        op->append.amend = FLAG(json, "amend");
+        break;
+
+    case NGX_HTTP_A2A_OP_READ:
+        op->read.watch = FLAG(json, "watch");
+        break;
+
+    case NGX_HTTP_A2A_OP_LIST:
+        op->list.filter = filter;
+        break;
+
+    case NGX_HTTP_A2A_OP_PUT:
+        op->put.compare = FLAG(json, "compare");
+        break;
+
+    case NGX_HTTP_A2A_OP_RESERVE:
+        op->reserve.usage = usage;
+        break;
+
+    case NGX_HTTP_A2A_OP_CHARGE:
+        op->charge.usage = usage;
+        break;
+
+    case NGX_HTTP_A2A_OP_USAGE:
+        REQUIRE(filter);
+        op->usage.first_day = filter->from;
+        op->usage.last_day = filter->to;
+        op->usage.owner = filter->owner;
+        break;
     }
 
     return op;

@@ -336,14 +336,15 @@ ngx_http_a2a_delegation_answered(ngx_http_a2a_call_t *call)
     op = ngx_http_a2a_op(run->agent->space, run->pool, NGX_HTTP_A2A_OP_PUT);
 
     if (op == NULL
-        || ngx_http_a2a_conductor_alias(run->pool, &hub_id, &op->key) != NGX_OK)
+        || ngx_http_a2a_conductor_alias(run->pool, &hub_id, &op->put.key)
+               != NGX_OK)
     {
         ngx_http_a2a_run_fail(run, "out of memory");
         return;
     }
 
-    op->value = run->vars.task_id;
-    op->timeout = run->agent->conductor->ttl + run->agent->task_retention;
+    op->put.value = run->vars.task_id;
+    op->put.ttl = run->agent->conductor->ttl + run->agent->task_retention;
     op->durable = 1;
     op->handler = ngx_http_a2a_delegation_mapped;
     op->data = run;

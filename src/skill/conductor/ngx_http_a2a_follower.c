@@ -176,13 +176,13 @@ ngx_http_a2a_follower_lease(ngx_http_a2a_follower_t *f, ngx_uint_t release)
         return NGX_ERROR;
     }
 
-    op->key = ngx_http_a2a_lease_key;
-    op->expected = f->token;
-    op->compare = 1;
+    op->put.key = ngx_http_a2a_lease_key;
+    op->put.expected = f->token;
+    op->put.compare = 1;
 
     if (!release) {
-        op->value = f->token;
-        op->timeout = NGX_HTTP_A2A_HUB_LEASE;
+        op->put.value = f->token;
+        op->put.ttl = NGX_HTTP_A2A_HUB_LEASE;
         op->handler = ngx_http_a2a_follower_renewed;
         op->data = f;
     }
@@ -279,7 +279,7 @@ ngx_http_a2a_follower_connect(ngx_event_t *ev)
         return;
     }
 
-    op->key = ngx_http_a2a_cursor_key;
+    op->get.key = ngx_http_a2a_cursor_key;
     op->handler = ngx_http_a2a_follower_subscribe;
     op->data = f;
 
@@ -297,7 +297,7 @@ ngx_http_a2a_follower_subscribe(ngx_http_a2a_op_t *op)
     static ngx_str_t accept = ngx_string("text/event-stream");
 
     if (op->result == NGX_HTTP_A2A_STORE_NOT_FOUND) {
-        ngx_str_set(&op->value, "0");
+        ngx_str_set(&op->get.value, "0");
 
     } else if (op->result != NGX_HTTP_A2A_STORE_OK) {
         ngx_http_a2a_follower_reconnect(f);
@@ -309,7 +309,8 @@ ngx_http_a2a_follower_subscribe(ngx_http_a2a_op_t *op)
     f->target = *f->agent->conductor->target;
     f->target.timeout = NGX_HTTP_A2A_HUB_SILENCE;
 
-    args = ngx_pnalloc(f->stream, sizeof("last_event_id=") + 3 * op->value.len);
+    args = ngx_pnalloc(f->stream,
+                       sizeof("last_event_id=") + 3 * op->get.value.len);
     call = ngx_http_a2a_call(f->stream, &f->target, &f->agent->origin);
 
     if (args == NULL || call == NULL
@@ -322,7 +323,7 @@ ngx_http_a2a_follower_subscribe(ngx_http_a2a_op_t *op)
     }
 
     p = ngx_sprintf(args, "last_event_id=");
-    p = (u_char *) ngx_escape_uri(p, op->value.data, op->value.len,
+    p = (u_char *) ngx_escape_uri(p, op->get.value.data, op->get.value.len,
                                   NGX_ESCAPE_URI_COMPONENT);
 
     ngx_str_set(&call->path, "/v1/events");
@@ -544,8 +545,8 @@ ngx_http_a2a_follower_applied(ngx_http_a2a_hub_event_t *event, ngx_int_t rc)
         return;
     }
 
-    op->key = ngx_http_a2a_cursor_key;
-    op->value = event->id;
+    op->put.key = ngx_http_a2a_cursor_key;
+    op->put.value = event->id;
     op->handler = ngx_http_a2a_follower_saved;
     op->data = f;
 

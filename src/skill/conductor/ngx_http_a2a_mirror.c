@@ -63,7 +63,6 @@ ngx_http_a2a_mirror_op(ngx_http_a2a_mirror_t *m, ngx_uint_t type,
     op = ngx_http_a2a_op(m->event->agent->space, m->pool, type);
 
     if (op) {
-        op->head.id = m->task_id;
         op->handler = handler;
         op->data = m;
     }
@@ -126,7 +125,7 @@ ngx_http_a2a_mirror(ngx_pool_t *pool, ngx_http_a2a_hub_event_t *event)
         return NGX_ERROR;
     }
 
-    op->key = m->alias;
+    op->get.key = m->alias;
 
     ngx_http_a2a_store_submit(op);
 
@@ -137,8 +136,16 @@ ngx_http_a2a_mirror(ngx_pool_t *pool, ngx_http_a2a_hub_event_t *event)
 static ngx_http_a2a_op_t *
 ngx_http_a2a_mirror_read_op(ngx_http_a2a_mirror_t *m)
 {
-    return ngx_http_a2a_mirror_op(m, NGX_HTTP_A2A_OP_READ,
-                                  ngx_http_a2a_mirror_read);
+    ngx_http_a2a_op_t *op;
+
+    op = ngx_http_a2a_mirror_op(m, NGX_HTTP_A2A_OP_READ,
+                                ngx_http_a2a_mirror_read);
+
+    if (op) {
+        op->read.id = m->task_id;
+    }
+
+    return op;
 }
 
 
@@ -149,7 +156,7 @@ ngx_http_a2a_mirror_looked_up(ngx_http_a2a_op_t *op)
     ngx_http_a2a_mirror_t *m = op->data;
 
     if (op->result == NGX_HTTP_A2A_STORE_OK) {
-        m->task_id = op->value;
+        m->task_id = op->get.value;
         next = ngx_http_a2a_mirror_read_op(m);
 
     } else if (op->result == NGX_HTTP_A2A_STORE_NOT_FOUND) {
@@ -169,7 +176,7 @@ ngx_http_a2a_mirror_looked_up(ngx_http_a2a_op_t *op)
                                       ngx_http_a2a_mirror_listed);
 
         if (next) {
-            next->filter = &m->filter;
+            next->list.filter = &m->filter;
         }
     }
 
@@ -193,10 +200,11 @@ ngx_http_a2a_mirror_listed(ngx_http_a2a_op_t *op)
     ngx_http_a2a_op_t      *next;
     ngx_http_a2a_agent_t   *agent;
     ngx_http_a2a_mirror_t  *m = op->data;
-    ngx_http_a2a_stored_t  *stored = op->items;
+    ngx_http_a2a_stored_t  *stored = op->list.tasks;
     ngx_http_a2a_snapshot_t task;
 
-    for (i = 0; op->result == NGX_HTTP_A2A_STORE_OK && i < op->nitems; i++) {
+    for (i = 0; op->result == NGX_HTTP_A2A_STORE_OK && i < op->list.ntasks; i++)
+    {
         if (ngx_http_a2a_snapshot(m->pool, &stored[i].head, &stored[i].log, 0,
                                   &task)
                 != NGX_OK
@@ -206,7 +214,7 @@ ngx_http_a2a_mirror_listed(ngx_http_a2a_op_t *op)
         }
     }
 
-    if (op->result != NGX_HTTP_A2A_STORE_OK || i < op->nitems
+    if (op->result != NGX_HTTP_A2A_STORE_OK || i < op->list.ntasks
         || ngx_http_a2a_uuid(m->pool, &m->task_id) != NGX_OK)
     {
         ngx_http_a2a_mirror_next(m, NULL);
@@ -219,10 +227,10 @@ ngx_http_a2a_mirror_listed(ngx_http_a2a_op_t *op)
     if (next) {
         agent = m->event->agent;
 
-        next->key = m->alias;
-        next->value = m->task_id;
-        next->timeout = agent->conductor->ttl + agent->task_retention;
-        next->compare = 1;
+        next->put.key = m->alias;
+        next->put.value = m->task_id;
+        next->put.ttl = agent->conductor->ttl + agent->task_retention;
+        next->put.compare = 1;
     }
 
     ngx_http_a2a_mirror_next(m, next);
@@ -235,7 +243,7 @@ ngx_http_a2a_mirror_claimed(ngx_http_a2a_op_t *op)
     ngx_http_a2a_mirror_t *m = op->data;
 
     if (op->result == NGX_HTTP_A2A_STORE_CONFLICT) {
-        m->task_id = op->value;
+        m->task_id = op->put.old_value;
 
     } else if (op->result != NGX_HTTP_A2A_STORE_OK) {
         ngx_http_a2a_mirror_next(m, NULL);
@@ -271,7 +279,7 @@ ngx_http_a2a_mirror_create_op(ngx_http_a2a_mirror_t *m)
                                 ngx_http_a2a_mirror_created);
 
     if (op == NULL || text.failed
-        || ngx_http_a2a_uuid(m->pool, &op->head.context_id) != NGX_OK
+        || ngx_http_a2a_uuid(m->pool, &op->create.head.context_id) != NGX_OK
         || ngx_http_a2a_status_event(m->pool, &ev, NGX_HTTP_A2A_SUBMITTED,
                                      &text.str)
                != NGX_OK)
@@ -299,13 +307,14 @@ ngx_http_a2a_mirror_create_op(ngx_http_a2a_mirror_t *m)
 
     ngx_http_a2a_event_encode(&log, &ev);
 
-    ngx_str_set(&op->head.skill, "conductor");
+    ngx_str_set(&op->create.head.skill, "conductor");
 
-    op->head.created = ev.time;
-    op->head.updated = ev.time;
-    op->log = log.str;
-    op->timeout = agent->conductor->ttl;
-    op->retention = agent->task_retention;
+    op->create.head.id = m->task_id;
+    op->create.head.created = ev.time;
+    op->create.head.updated = ev.time;
+    op->create.log = log.str;
+    op->create.timeout = agent->conductor->ttl;
+    op->create.retention = agent->task_retention;
 
     return (text.failed || log.failed) ? NULL : op;
 }
@@ -317,9 +326,9 @@ ngx_http_a2a_mirror_created(ngx_http_a2a_op_t *op)
     ngx_http_a2a_mirror_t *m = op->data;
 
     if (op->result == NGX_HTTP_A2A_STORE_OK) {
-        ngx_http_a2a_count(
-            ngx_http_a2a_conductor_skill(m->event->agent, &op->head.skill)
-                ->stats->started);
+        ngx_http_a2a_count(ngx_http_a2a_conductor_skill(m->event->agent,
+                                                        &op->create.head.skill)
+                               ->stats->started);
     }
 
     ngx_http_a2a_mirror_next(m, op->result == NGX_HTTP_A2A_STORE_OK
@@ -463,9 +472,9 @@ ngx_http_a2a_mirror_append_op(ngx_http_a2a_mirror_t   *m,
                                 &ev);
 
     if (op) {
-        op->at = task->head.size;
+        op->append.at = task->head.size;
         op->handler = ngx_http_a2a_mirror_stored;
-        op->data = m;
+        ngx_http_a2a_status_data(op) = m;
     }
 
     return op;
@@ -487,10 +496,11 @@ ngx_http_a2a_mirror_read(ngx_http_a2a_op_t *op)
         next = ngx_http_a2a_mirror_create_op(m);
 
     } else if (op->result == NGX_HTTP_A2A_STORE_OK) {
-        idle = ngx_http_a2a_is_terminal(op->head.state);
+        idle = ngx_http_a2a_is_terminal(op->read.head.state);
 
         if (!idle
-            && ngx_http_a2a_snapshot(m->pool, &op->head, &op->log, 0, &task)
+            && ngx_http_a2a_snapshot(m->pool, &op->read.head, &op->read.log, 0,
+                                     &task)
                    == NGX_OK
             && !ngx_http_a2a_mirror_under_way(&task))
         {
@@ -510,14 +520,14 @@ ngx_http_a2a_mirror_read(ngx_http_a2a_op_t *op)
 static void
 ngx_http_a2a_mirror_stored(ngx_http_a2a_op_t *op)
 {
-    ngx_http_a2a_mirror_t *m = op->data;
+    ngx_http_a2a_mirror_t *m = ngx_http_a2a_status_data(op);
 
     ngx_http_a2a_status_stored(op);
 
     if (op->result != NGX_HTTP_A2A_STORE_OK) {
         ngx_http_a2a_mirror_next(m, NULL);
 
-    } else if (op->head.state < m->state) {
+    } else if (op->append.stored_state < m->state) {
         ngx_http_a2a_mirror_next(m, ngx_http_a2a_mirror_read_op(m));
 
     } else {

@@ -17,7 +17,8 @@ ngx_http_a2a_conversation_kept(ngx_http_a2a_run_t *run)
 
 
 static ngx_int_t
-ngx_http_a2a_conversation_key(ngx_http_a2a_run_t *run, ngx_http_a2a_op_t *op)
+ngx_http_a2a_conversation_key(ngx_http_a2a_run_t *run, ngx_pool_t *pool,
+                              ngx_str_t *key)
 {
     ngx_str_t parts[2];
     u_char    digest[NGX_HTTP_A2A_DIGEST_LEN];
@@ -27,14 +28,14 @@ ngx_http_a2a_conversation_key(ngx_http_a2a_run_t *run, ngx_http_a2a_op_t *op)
 
     ngx_http_a2a_digest(digest, parts, 2);
 
-    op->key.len = NGX_HTTP_A2A_DIGEST_LEN;
+    key->len = NGX_HTTP_A2A_DIGEST_LEN;
 
-    op->key.data = ngx_pnalloc(op->pool, op->key.len);
-    if (op->key.data == NULL) {
+    key->data = ngx_pnalloc(pool, key->len);
+    if (key->data == NULL) {
         return NGX_ERROR;
     }
 
-    (void) ngx_hex_dump(op->key.data, digest, op->key.len / 2);
+    (void) ngx_hex_dump(key->data, digest, key->len / 2);
 
     return NGX_OK;
 }
@@ -53,7 +54,10 @@ ngx_http_a2a_conversation_recall(ngx_http_a2a_run_t *run,
 
     op = ngx_http_a2a_op(run->agent->space, run->pool, NGX_HTTP_A2A_OP_RECALL);
 
-    if (op == NULL || ngx_http_a2a_conversation_key(run, op) != NGX_OK) {
+    if (op == NULL
+        || ngx_http_a2a_conversation_key(run, op->pool, &op->recall.key)
+               != NGX_OK)
+    {
         return NGX_ERROR;
     }
 
@@ -127,8 +131,8 @@ ngx_http_a2a_conversation_read(ngx_http_a2a_op_t *op, ngx_array_t *messages)
     ngx_uint_t           i, k, first, from_agent;
     ngx_http_a2a_event_t ev;
 
-    for (i = 0; i < op->nitems; i++) {
-        turn = ((ngx_str_t *) op->items)[i];
+    for (i = 0; i < op->recall.nturns; i++) {
+        turn = op->recall.turns[i];
 
         if (ngx_http_a2a_event_decode(op->pool, &turn, &ev) != NGX_OK) {
             return NGX_ERROR;
@@ -267,7 +271,7 @@ ngx_http_a2a_conversation_encode(ngx_http_a2a_op_t      *op,
         ngx_http_a2a_event_encode(&b, &ev);
     }
 
-    op->value = b.str;
+    op->remember.turn = b.str;
 
     return b.failed ? NGX_ERROR : NGX_OK;
 }
@@ -285,8 +289,9 @@ ngx_http_a2a_conversation_add(ngx_http_a2a_run_t     *run,
         return;
     }
 
-    if (ngx_http_a2a_conversation_key(run, op) != NGX_OK
-        || ngx_http_a2a_copy(op->pool, &op->head.owner, &run->caller.owner)
+    if (ngx_http_a2a_conversation_key(run, op->pool, &op->remember.key)
+            != NGX_OK
+        || ngx_http_a2a_copy(op->pool, &op->remember.owner, &run->caller.owner)
                != NGX_OK
         || ngx_http_a2a_conversation_encode(op, messages, n, answer) != NGX_OK)
     {
@@ -294,10 +299,10 @@ ngx_http_a2a_conversation_add(ngx_http_a2a_run_t     *run,
         return;
     }
 
-    op->head.payer = ngx_http_a2a_payer(&run->caller);
-    op->timeout = run->agent->context_ttl;
-    op->limit = NGX_HTTP_A2A_CONVERSATION_TURNS;
-    op->at = NGX_HTTP_A2A_CONVERSATION_SIZE;
+    op->remember.payer = ngx_http_a2a_payer(&run->caller);
+    op->remember.ttl = run->agent->context_ttl;
+    op->remember.max_turns = NGX_HTTP_A2A_CONVERSATION_TURNS;
+    op->remember.max_bytes = NGX_HTTP_A2A_CONVERSATION_SIZE;
     op->durable = 1;
 
     ngx_http_a2a_store_submit(op);

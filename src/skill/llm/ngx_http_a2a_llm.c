@@ -264,8 +264,8 @@ ngx_http_a2a_llm_recalled(ngx_http_a2a_op_t *op)
     }
 
     if (op->result != NGX_HTTP_A2A_STORE_OK
-        || ngx_array_init(&all, run->pool, llm->nmessages + 2 * op->nitems,
-                          size)
+        || ngx_array_init(&all, run->pool,
+                          llm->nmessages + 2 * op->recall.nturns, size)
                != NGX_OK)
     {
         goto failed;

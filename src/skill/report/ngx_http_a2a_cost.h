@@ -33,7 +33,6 @@ typedef struct {
     ngx_http_a2a_report_t report;
     ngx_uint_t            range;
     const char           *range_name;
-    ngx_http_a2a_filter_t filter;
     int64_t               input_tokens; /* of the caller's conversation */
 
     ngx_http_a2a_spend_t  total;

@@ -364,11 +364,11 @@ ngx_http_a2a_cost_fetched(ngx_http_a2a_report_t *report, json_t *reply)
 
     days = ngx_http_a2a_range_days[c->range];
 
-    c->filter.to = ngx_time() / 86400;
-    c->filter.from = c->filter.to - (days ? (int64_t) days - 1 : tm.tm_yday);
-    c->filter.owner = run->caller.reads_all ? NULL : &run->caller.owner;
+    op->usage.last_day = ngx_time() / 86400;
+    op->usage.first_day =
+        op->usage.last_day - (days ? (int64_t) days - 1 : tm.tm_yday);
+    op->usage.owner = run->caller.reads_all ? NULL : &run->caller.owner;
 
-    op->filter = &c->filter;
     op->handler = ngx_http_a2a_cost_counted;
     op->data = c;
 
@@ -381,7 +381,7 @@ ngx_http_a2a_cost_counted(ngx_http_a2a_op_t *op)
 {
     ngx_uint_t                  i;
     ngx_http_a2a_spend_t        row;
-    ngx_http_a2a_usage_t       *usage = op->items;
+    ngx_http_a2a_usage_t       *usage = op->usage.rows;
     ngx_http_a2a_cost_report_t *c = op->data;
     ngx_http_a2a_run_t         *run = c->report.run;
 
@@ -390,9 +390,9 @@ ngx_http_a2a_cost_counted(ngx_http_a2a_op_t *op)
         return;
     }
 
-    c->partial = op->more;
+    c->partial = op->usage.more;
 
-    for (i = 0; i < op->nitems; i++, usage++) {
+    for (i = 0; i < op->usage.nrows; i++, usage++) {
 
         /* what went through the gateway is in its figures already */
 

@@ -32,7 +32,7 @@ static ngx_int_t ngx_http_a2a_mem_lay_out(ngx_http_a2a_mem_t *m);
 static void      ngx_http_a2a_mem_clear(ngx_http_a2a_mem_t *m);
 static void      ngx_http_a2a_mem_wait(ngx_shmtx_t *mutex);
 static void      ngx_http_a2a_mem_submit(ngx_http_a2a_op_t *op);
-static void      ngx_http_a2a_mem_hurry(ngx_http_a2a_store_t *store);
+static void      ngx_http_a2a_mem_stop_waiting(ngx_http_a2a_store_t *store);
 
 
 static ngx_str_t ngx_http_a2a_mem_zone_name = ngx_string("a2a_store");
@@ -86,7 +86,7 @@ ngx_http_a2a_memory_create(ngx_conf_t *cf, ngx_str_t *args, ngx_uint_t nargs)
     ngx_str_set(&m->store.kind, "memory");
     m->store.init_conf = ngx_http_a2a_mem_init_conf;
     m->store.init_worker = ngx_http_a2a_mem_init_worker;
-    m->store.hurry = ngx_http_a2a_mem_hurry;
+    m->store.stop_waiting = ngx_http_a2a_mem_stop_waiting;
     m->store.exit_worker = ngx_http_a2a_mem_exit_worker;
     m->store.submit = ngx_http_a2a_mem_submit;
     m->store.data = m;
@@ -471,12 +471,12 @@ ngx_http_a2a_mem_submit(ngx_http_a2a_op_t *op)
     ngx_http_a2a_mem_unlock(m);
 
     if (op->type == NGX_HTTP_A2A_OP_RESERVE
-        || (op->type == NGX_HTTP_A2A_OP_CHARGE && op->key.len))
+        || (op->type == NGX_HTTP_A2A_OP_CHARGE && op->charge.hold.account.len))
     {
         ngx_http_a2a_mem_saver_urge(m);
     }
 
-    if (op->type == NGX_HTTP_A2A_OP_USAGE && op->nitems) {
+    if (op->type == NGX_HTTP_A2A_OP_USAGE && op->usage.nrows) {
         ngx_http_a2a_mem_usage_merge(op);
     }
 
@@ -485,7 +485,7 @@ ngx_http_a2a_mem_submit(ngx_http_a2a_op_t *op)
 
 
 static void
-ngx_http_a2a_mem_hurry(ngx_http_a2a_store_t *store)
+ngx_http_a2a_mem_stop_waiting(ngx_http_a2a_store_t *store)
 {
     /* no operation ever waits */
 }

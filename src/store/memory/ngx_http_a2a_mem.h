@@ -384,9 +384,10 @@ ngx_uint_t ngx_http_a2a_mem_sweep(ngx_http_a2a_mem_t *m);
 
 /* Shares. */
 
-/* finds or adds the share of a head's payer or owner, and makes it pay */
-ngx_http_a2a_mem_share_t *ngx_http_a2a_mem_share(ngx_http_a2a_mem_t  *m,
-                                                 ngx_http_a2a_head_t *head);
+/* finds or adds the share of a payer, or else an owner, and makes it pay */
+ngx_http_a2a_mem_share_t *ngx_http_a2a_mem_share(ngx_http_a2a_mem_t *m,
+                                                 ngx_str_t          *owner,
+                                                 uint64_t            payer);
 
 /* NULL ends the payer's turn */
 void ngx_http_a2a_mem_pay(ngx_http_a2a_mem_t       *m,
@@ -544,8 +545,8 @@ void ngx_http_a2a_mem_file(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_task_t *task,
 
 /* changes a task's state and its time of update */
 void ngx_http_a2a_mem_refile(ngx_http_a2a_mem_t      *m,
-                             ngx_http_a2a_mem_task_t *task,
-                             ngx_http_a2a_head_t     *head);
+                             ngx_http_a2a_mem_task_t *task, ngx_uint_t state,
+                             ngx_http_a2a_time_t updated);
 void ngx_http_a2a_mem_unfile(ngx_http_a2a_mem_t      *m,
                              ngx_http_a2a_mem_task_t *task);
 
@@ -633,9 +634,9 @@ ngx_int_t ngx_http_a2a_mem_saver_start(ngx_http_a2a_mem_t *m);
 void      ngx_http_a2a_mem_saver_urge(ngx_http_a2a_mem_t *m);
 void      ngx_http_a2a_mem_saver_stop(ngx_http_a2a_mem_t *m);
 
-/* NGX_ERROR, with the cause in op->value, while budgets cannot be kept */
-ngx_int_t ngx_http_a2a_mem_state_check(ngx_http_a2a_mem_t *m,
-                                       ngx_http_a2a_op_t  *op);
+/* NGX_ERROR, with the cause in "why", while budgets cannot be kept */
+ngx_int_t ngx_http_a2a_mem_state_check(ngx_http_a2a_mem_t *m, ngx_pool_t *pool,
+                                       ngx_str_t *why);
 
 /* adds to what the file lacks of an account or a row; frees nothing */
 void ngx_http_a2a_mem_note(ngx_http_a2a_mem_t *m, ngx_uint_t kind,

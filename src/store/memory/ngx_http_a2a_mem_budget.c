@@ -29,7 +29,7 @@ typedef struct {
 
 
 static ngx_int_t                ngx_http_a2a_mem_stake(ngx_http_a2a_mem_t       *m,
-                                                       ngx_http_a2a_op_t        *op,
+                                                       ngx_http_a2a_hold_key_t  *key,
                                                        ngx_http_a2a_mem_stake_t *stake);
 static ngx_http_a2a_mem_hold_t *ngx_http_a2a_mem_hold_add(
     ngx_http_a2a_mem_t *m, ngx_str_t *name, ngx_http_a2a_usage_t *usage);
@@ -50,26 +50,29 @@ ngx_http_a2a_mem_reserve(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op)
     ngx_http_a2a_mem_hold_t *hold;
     ngx_http_a2a_mem_stake_t stake;
 
-    if (ngx_http_a2a_mem_state_check(m, op) != NGX_OK) {
+    if (ngx_http_a2a_mem_state_check(m, op->pool, &op->reserve.cause) != NGX_OK)
+    {
         return NGX_HTTP_A2A_STORE_DOWN;
     }
 
-    if (ngx_http_a2a_mem_stake(m, op, &stake) != NGX_OK) {
+    if (ngx_http_a2a_mem_stake(m, &op->reserve.hold, &stake) != NGX_OK) {
         return NGX_HTTP_A2A_STORE_FULL;
     }
 
     hold = stake.hold;
 
-    op->spent = stake.account->spent;
-    op->held = stake.account->held - (hold ? hold->amount : 0);
+    op->reserve.spent = stake.account->spent;
+    op->reserve.held = stake.account->held - (hold ? hold->amount : 0);
 
-    used = ngx_http_a2a_mem_sum(op->spent, op->held);
+    used = ngx_http_a2a_mem_sum(op->reserve.spent, op->reserve.held);
 
-    if (used >= op->budget || op->amount > op->budget - used) {
+    if (used >= op->reserve.budget
+        || op->reserve.amount > op->reserve.budget - used)
+    {
         return NGX_HTTP_A2A_STORE_CONFLICT;
     }
 
-    hold = ngx_http_a2a_mem_hold_add(m, &stake.name, op->usage);
+    hold = ngx_http_a2a_mem_hold_add(m, &stake.name, op->reserve.usage);
     if (hold == NULL) {
         return NGX_HTTP_A2A_STORE_FULL;
     }
@@ -79,8 +82,8 @@ ngx_http_a2a_mem_reserve(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op)
     }
 
     hold->account = stake.account;
-    hold->amount = op->amount;
-    stake.account->held += op->amount;
+    hold->amount = op->reserve.amount;
+    stake.account->held += op->reserve.amount;
 
     ngx_queue_insert_tail(&stake.account->holds, &hold->sibling);
     ngx_http_a2a_mem_requeue(&hold->item, &m->slot->worker->holds);
@@ -129,23 +132,25 @@ ngx_http_a2a_mem_charge(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op)
     /* the money is spent already, so it must be counted */
     m->need = NGX_HTTP_A2A_MEM_VITAL;
 
-    if (op->key.len) {
-        if (ngx_http_a2a_mem_stake(m, op, &stake) != NGX_OK) {
+    if (op->charge.hold.account.len) {
+        if (ngx_http_a2a_mem_stake(m, &op->charge.hold, &stake) != NGX_OK) {
             return NGX_HTTP_A2A_STORE_FULL;
         }
 
-        ngx_http_a2a_mem_spend(m, stake.account, op->amount);
+        ngx_http_a2a_mem_spend(m, stake.account, op->charge.amount);
 
         if (stake.hold) {
             ngx_http_a2a_mem_hold_drop(m, stake.hold);
         }
     }
 
-    if (op->usage && ngx_http_a2a_mem_ledger_add(m, op->usage) != NGX_OK) {
+    if (op->charge.usage
+        && ngx_http_a2a_mem_ledger_add(m, op->charge.usage) != NGX_OK)
+    {
 
         /* FULL would invite a repeat, and the account has been charged */
 
-        if (op->key.len == 0) {
+        if (op->charge.hold.account.len == 0) {
             return NGX_HTTP_A2A_STORE_FULL;
         }
 
@@ -207,20 +212,20 @@ ngx_http_a2a_mem_spend(ngx_http_a2a_mem_t         *m,
 /* renews the account, and looks for the task's hold */
 
 static ngx_int_t
-ngx_http_a2a_mem_stake(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op,
+ngx_http_a2a_mem_stake(ngx_http_a2a_mem_t *m, ngx_http_a2a_hold_key_t *key,
                        ngx_http_a2a_mem_stake_t *stake)
 {
     u_char                     *p;
     ngx_str_t                   id;
     ngx_http_a2a_mem_account_t *account;
 
-    account = ngx_http_a2a_mem_account(m, &op->key, op->timeout);
+    account = ngx_http_a2a_mem_account(m, &key->account, key->account_ttl);
     if (account == NULL) {
         return NGX_ERROR;
     }
 
-    id.data = op->head.id.data;
-    id.len = ngx_min(op->head.id.len, NGX_HTTP_A2A_ID_MAX);
+    id.data = key->task_id.data;
+    id.len = ngx_min(key->task_id.len, NGX_HTTP_A2A_ID_MAX);
 
     p = ngx_cpymem(stake->buf, &account, sizeof(void *));
     p = ngx_http_a2a_mem_copy(p, &id);

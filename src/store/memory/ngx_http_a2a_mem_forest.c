@@ -40,7 +40,8 @@ typedef struct {
 
 static void ngx_http_a2a_mem_enqueue(ngx_http_a2a_mem_t      *m,
                                      ngx_http_a2a_mem_task_t *task,
-                                     ngx_http_a2a_head_t     *head);
+                                     ngx_uint_t               state,
+                                     ngx_http_a2a_time_t      updated);
 static void ngx_http_a2a_mem_file_oldest(ngx_http_a2a_mem_t *m);
 static void ngx_http_a2a_mem_toggle(ngx_http_a2a_mem_t      *m,
                                     ngx_http_a2a_mem_task_t *task);
@@ -115,26 +116,26 @@ ngx_http_a2a_mem_file(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_task_t *task,
     task->time[0] = head->created;
     task->initial = task->item.key.len ? task->item.key.data[0] : 0;
 
-    ngx_http_a2a_mem_enqueue(m, task, head);
+    ngx_http_a2a_mem_enqueue(m, task, head->state, head->updated);
 }
 
 
 void
 ngx_http_a2a_mem_refile(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_task_t *task,
-                        ngx_http_a2a_head_t *head)
+                        ngx_uint_t state, ngx_http_a2a_time_t updated)
 {
     ngx_http_a2a_mem_unfile(m, task);
-    ngx_http_a2a_mem_enqueue(m, task, head);
+    ngx_http_a2a_mem_enqueue(m, task, state, updated);
 }
 
 
 static void
 ngx_http_a2a_mem_enqueue(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_task_t *task,
-                         ngx_http_a2a_head_t *head)
+                         ngx_uint_t state, ngx_http_a2a_time_t updated)
 {
-    task->state = head->state;
-    task->time[1] = head->updated;
-    task->tags.state = ngx_http_a2a_mem_state_tag(m->space, head->state);
+    task->state = state;
+    task->time[1] = updated;
+    task->tags.state = ngx_http_a2a_mem_state_tag(m->space, state);
 
     ngx_queue_insert_tail(&m->sh->unfiled, &task->unfiled);
 

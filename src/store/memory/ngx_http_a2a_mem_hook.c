@@ -36,18 +36,20 @@ ngx_http_a2a_mem_hook_set(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op)
 {
     ngx_http_a2a_mem_task_t *task;
 
-    task = ngx_http_a2a_mem_find(m, NGX_HTTP_A2A_MEM_TASK, &op->head.id);
+    task =
+        ngx_http_a2a_mem_find(m, NGX_HTTP_A2A_MEM_TASK, &op->webhook.task_id);
     if (task == NULL) {
         return NGX_HTTP_A2A_STORE_NOT_FOUND;
     }
 
     ngx_http_a2a_mem_pay(m, task->use.share);
 
-    if (ngx_http_a2a_mem_admit(m, op, op->hook.value.len, 0) != NGX_OK) {
+    if (ngx_http_a2a_mem_admit(m, op, op->webhook.hook.value.len, 0) != NGX_OK)
+    {
         return NGX_HTTP_A2A_STORE_FULL;
     }
 
-    return ngx_http_a2a_mem_hook_put(m, task, &op->hook);
+    return ngx_http_a2a_mem_hook_put(m, task, &op->webhook.hook);
 }
 
 
@@ -114,12 +116,13 @@ ngx_http_a2a_mem_hook_delete(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op)
     ngx_http_a2a_mem_hook_t **link;
     ngx_http_a2a_mem_task_t  *task;
 
-    task = ngx_http_a2a_mem_find(m, NGX_HTTP_A2A_MEM_TASK, &op->head.id);
+    task =
+        ngx_http_a2a_mem_find(m, NGX_HTTP_A2A_MEM_TASK, &op->webhook.task_id);
     if (task == NULL) {
         return NGX_HTTP_A2A_STORE_NOT_FOUND;
     }
 
-    if (ngx_http_a2a_mem_hook_find(task, &op->hook.id, &link)) {
+    if (ngx_http_a2a_mem_hook_find(task, &op->webhook.hook.id, &link)) {
         ngx_http_a2a_mem_hook_drop(m, link);
     }
 
@@ -135,7 +138,8 @@ ngx_http_a2a_mem_hook_list(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op)
     ngx_http_a2a_mem_task_t    *task;
     ngx_http_a2a_stored_hook_t *items;
 
-    task = ngx_http_a2a_mem_find(m, NGX_HTTP_A2A_MEM_TASK, &op->head.id);
+    task =
+        ngx_http_a2a_mem_find(m, NGX_HTTP_A2A_MEM_TASK, &op->webhooks.task_id);
     if (task == NULL) {
         return NGX_HTTP_A2A_STORE_NOT_FOUND;
     }
@@ -151,8 +155,8 @@ ngx_http_a2a_mem_hook_list(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op)
         }
     }
 
-    op->items = items;
-    op->nitems = n;
+    op->webhooks.hooks = items;
+    op->webhooks.nhooks = n;
 
     return NGX_HTTP_A2A_STORE_OK;
 }
@@ -165,21 +169,24 @@ ngx_http_a2a_mem_hook_ack(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op)
     ngx_http_a2a_mem_hook_t *hook, **link;
     ngx_http_a2a_mem_task_t *task;
 
-    task = ngx_http_a2a_mem_find(m, NGX_HTTP_A2A_MEM_TASK, &op->head.id);
-    hook = task ? ngx_http_a2a_mem_hook_find(task, &op->hook.id, &link) : NULL;
+    task =
+        ngx_http_a2a_mem_find(m, NGX_HTTP_A2A_MEM_TASK, &op->webhook.task_id);
+    hook = task ? ngx_http_a2a_mem_hook_find(task, &op->webhook.hook.id, &link)
+                : NULL;
 
     if (hook == NULL) {
         return NGX_HTTP_A2A_STORE_NOT_FOUND;
     }
 
-    if (op->hook.cursor < hook->cursor) {
+    if (op->webhook.hook.cursor < hook->cursor) {
         return NGX_HTTP_A2A_STORE_OK;
     }
 
-    hook->cursor = op->hook.cursor;
-    hook->attempts = op->hook.attempts;
+    hook->cursor = op->webhook.hook.cursor;
+    hook->attempts = op->webhook.hook.attempts;
 
-    at = op->timeout ? ngx_http_a2a_mem_after(m, op->timeout) : m->sh->now;
+    at = op->webhook.delay ? ngx_http_a2a_mem_after(m, op->webhook.delay)
+                           : m->sh->now;
 
     ngx_http_a2a_mem_hook_due(hook, hook->cursor < task->log.len ? at : 0);
 

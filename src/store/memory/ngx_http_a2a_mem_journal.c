@@ -89,7 +89,8 @@ static const struct {
 
 
 ngx_int_t
-ngx_http_a2a_mem_state_check(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op)
+ngx_http_a2a_mem_state_check(ngx_http_a2a_mem_t *m, ngx_pool_t *pool,
+                             ngx_str_t *why)
 {
     u_char    text[128];
     ngx_str_t cause;
@@ -105,8 +106,8 @@ ngx_http_a2a_mem_state_check(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op)
                              ngx_http_a2a_mem_faults[m->sh->state.fault].cause)
                 - text;
 
-    if (ngx_http_a2a_copy(op->pool, &op->value, &cause) != NGX_OK) {
-        ngx_str_null(&op->value);
+    if (ngx_http_a2a_copy(pool, why, &cause) != NGX_OK) {
+        ngx_str_null(why);
     }
 
     return NGX_ERROR;

@@ -388,7 +388,6 @@ ngx_http_a2a_mem_usage(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op)
 {
     ngx_array_t             rows;
     ngx_queue_t            *d, *q, *days;
-    ngx_http_a2a_filter_t  *filter;
     ngx_http_a2a_mem_day_t *day;
 
     if (ngx_array_init(&rows, op->pool, 8, sizeof(ngx_http_a2a_usage_t))
@@ -396,21 +395,20 @@ ngx_http_a2a_mem_usage(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op)
         return NGX_HTTP_A2A_STORE_DOWN;
     }
 
-    filter = op->filter;
     days = &m->space->days;
 
     for (d = ngx_queue_head(days); d != days; d = ngx_queue_next(d)) {
         day = ngx_queue_data(d, ngx_http_a2a_mem_day_t, queue);
 
-        if ((int64_t) day->day < filter->from
-            || (filter->to && (int64_t) day->day > filter->to))
+        if ((int64_t) day->day < op->usage.first_day
+            || (op->usage.last_day && (int64_t) day->day > op->usage.last_day))
         {
             continue;
         }
 
         for (q = ngx_queue_head(&day->rows); q != &day->rows; q = q->next) {
             if (ngx_http_a2a_mem_row_get(ngx_http_a2a_mem_queued(q),
-                                         filter->owner, &rows)
+                                         op->usage.owner, &rows)
                 != NGX_OK)
             {
                 return NGX_HTTP_A2A_STORE_DOWN;
@@ -418,8 +416,8 @@ ngx_http_a2a_mem_usage(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op)
         }
     }
 
-    op->items = rows.elts;
-    op->nitems = rows.nelts;
+    op->usage.rows = rows.elts;
+    op->usage.nrows = rows.nelts;
 
     return NGX_HTTP_A2A_STORE_OK;
 }
@@ -462,12 +460,12 @@ ngx_http_a2a_mem_usage_merge(ngx_http_a2a_op_t *op)
     ngx_uint_t            i, j;
     ngx_http_a2a_usage_t *rows, *last;
 
-    rows = op->items;
+    rows = op->usage.rows;
 
-    ngx_qsort(rows, op->nitems, sizeof(ngx_http_a2a_usage_t),
+    ngx_qsort(rows, op->usage.nrows, sizeof(ngx_http_a2a_usage_t),
               ngx_http_a2a_mem_usage_cmp);
 
-    for (last = rows, i = 1; i < op->nitems; i++) {
+    for (last = rows, i = 1; i < op->usage.nrows; i++) {
 
         if (ngx_http_a2a_mem_usage_cmp(last, &rows[i]) != 0) {
             *++last = rows[i];
@@ -481,11 +479,11 @@ ngx_http_a2a_mem_usage_merge(ngx_http_a2a_op_t *op)
         }
     }
 
-    op->nitems = last - rows + 1;
+    op->usage.nrows = last - rows + 1;
 
-    if (op->nitems > NGX_HTTP_A2A_MEM_MAX_ROWS) {
-        op->nitems = NGX_HTTP_A2A_MEM_MAX_ROWS;
-        op->more = 1;
+    if (op->usage.nrows > NGX_HTTP_A2A_MEM_MAX_ROWS) {
+        op->usage.nrows = NGX_HTTP_A2A_MEM_MAX_ROWS;
+        op->usage.more = 1;
     }
 }
 

@@ -36,9 +36,9 @@ ngx_http_a2a_mem_list(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op)
     ngx_http_a2a_mem_task_t  *task;
     ngx_http_a2a_mem_range_t *range, ranges[NGX_HTTP_A2A_STATES];
 
-    filter = op->filter;
-    op->total = ngx_http_a2a_mem_ranges(m, filter, ranges);
-    left = op->total;
+    filter = op->list.filter;
+    op->list.total = ngx_http_a2a_mem_ranges(m, filter, ranges);
+    left = op->list.total;
 
     if (filter->after_id.len) {
         for (range = ranges; range < ranges + NGX_HTTP_A2A_STATES; range++) {
@@ -89,9 +89,9 @@ ngx_http_a2a_mem_list(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op)
         bytes += items[i].log.len;
     }
 
-    op->items = items;
-    op->nitems = i;
-    op->more = (i < left);
+    op->list.tasks = items;
+    op->list.ntasks = i;
+    op->list.more = (i < left);
 
     return NGX_HTTP_A2A_STORE_OK;
 }
@@ -100,31 +100,26 @@ ngx_http_a2a_mem_list(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op)
 ngx_uint_t
 ngx_http_a2a_mem_count(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op)
 {
-    ngx_uint_t                i, *counts;
+    ngx_uint_t                i;
     ngx_http_a2a_filter_t     filter;
     ngx_http_a2a_mem_range_t *newest, ranges[NGX_HTTP_A2A_STATES];
 
-    counts = ngx_palloc(op->pool, NGX_HTTP_A2A_STATES * sizeof(ngx_uint_t));
-    if (counts == NULL) {
-        return NGX_HTTP_A2A_STORE_DOWN;
-    }
 
     ngx_memzero(&filter, sizeof(ngx_http_a2a_filter_t));
     filter.by_update = 1;
 
-    op->total = ngx_http_a2a_mem_ranges(m, &filter, ranges);
+    (void) ngx_http_a2a_mem_ranges(m, &filter, ranges);
 
     for (i = 0; i < NGX_HTTP_A2A_STATES; i++) {
-        counts[i] = ranges[i].high - ranges[i].low;
+        op->count.tasks[i] = ranges[i].high - ranges[i].low;
     }
 
     newest = ngx_http_a2a_mem_newest(ranges, 1);
 
-    op->head.updated = newest ? newest->next->time[1] : 0;
-    op->items = counts;
-    op->nitems = NGX_HTTP_A2A_STATES;
+    op->count.updated = newest ? newest->next->time[1] : 0;
 
-    (void) ngx_http_a2a_mem_state_check(m, op);
+
+    (void) ngx_http_a2a_mem_state_check(m, op->pool, &op->count.warning);
 
     return NGX_HTTP_A2A_STORE_OK;
 }

@@ -54,14 +54,13 @@ ngx_http_a2a_mem_share_find(ngx_http_a2a_mem_t *m, ngx_str_t *name)
 
 
 ngx_http_a2a_mem_share_t *
-ngx_http_a2a_mem_share(ngx_http_a2a_mem_t *m, ngx_http_a2a_head_t *head)
+ngx_http_a2a_mem_share(ngx_http_a2a_mem_t *m, ngx_str_t *owner, uint64_t payer)
 {
     u_char                    buf[NGX_HTTP_A2A_MEM_PAYER_LEN];
     ngx_str_t                 name;
     ngx_http_a2a_mem_share_t *share;
 
-    name = head->payer ? ngx_http_a2a_mem_payer_name(buf, head->payer)
-                       : head->owner;
+    name = payer ? ngx_http_a2a_mem_payer_name(buf, payer) : *owner;
 
     share = ngx_http_a2a_mem_share_find(m, &name);
 

@@ -27,6 +27,9 @@ typedef struct {
 
 static ngx_uint_t ngx_http_a2a_mem_check_new(ngx_http_a2a_mem_t *m,
                                              ngx_http_a2a_op_t  *op);
+static ngx_uint_t ngx_http_a2a_mem_find_key(ngx_http_a2a_mem_t     *m,
+                                            ngx_pool_t             *pool,
+                                            ngx_http_a2a_op_find_t *find);
 static ngx_int_t  ngx_http_a2a_mem_fill(ngx_http_a2a_mem_t      *m,
                                         ngx_http_a2a_mem_task_t *task,
                                         ngx_http_a2a_op_t       *op);
@@ -38,7 +41,7 @@ static ngx_int_t  ngx_http_a2a_mem_grow(ngx_http_a2a_mem_t      *m,
                                         ngx_http_a2a_op_t *op, ngx_uint_t last);
 static void       ngx_http_a2a_mem_settle(ngx_http_a2a_mem_t      *m,
                                           ngx_http_a2a_mem_task_t *task,
-                                          ngx_http_a2a_op_t       *op);
+                                          ngx_uint_t running, ngx_msec_t timeout);
 static void       ngx_http_a2a_mem_task_free(ngx_http_a2a_mem_t      *m,
                                              ngx_http_a2a_mem_task_t *task);
 static ngx_int_t  ngx_http_a2a_mem_claim(ngx_http_a2a_mem_t       *m,
@@ -61,11 +64,11 @@ ngx_http_a2a_mem_create(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op)
         return result;
     }
 
-    head = &op->head;
+    head = &op->create.head;
 
-    if (ngx_http_a2a_mem_share(m, head) == NULL
-        || ngx_http_a2a_mem_admit(m, op,
-                                  NGX_HTTP_A2A_MEM_TASK_SIZE + op->log.len, 0)
+    if (ngx_http_a2a_mem_share(m, &head->owner, head->payer) == NULL
+        || ngx_http_a2a_mem_admit(
+               m, op, NGX_HTTP_A2A_MEM_TASK_SIZE + op->create.log.len, 0)
                != NGX_OK)
     {
         return NGX_HTTP_A2A_STORE_FULL;
@@ -102,15 +105,14 @@ ngx_http_a2a_mem_create(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op)
     task->skill_len = head->skill.len;
     task->owner_len = owner.len;
     task->has_payer = (head->payer != 0);
-    task->retention = op->retention;
+    task->retention = op->create.retention;
 
     ngx_http_a2a_mem_use_add(m, &task->use,
-                             NGX_HTTP_A2A_MEM_TASK_SIZE + op->log.len);
+                             NGX_HTTP_A2A_MEM_TASK_SIZE + op->create.log.len);
     ngx_http_a2a_mem_file(m, task, head);
-    ngx_http_a2a_mem_settle(m, task, op);
+    ngx_http_a2a_mem_settle(m, task, op->create.running, op->create.timeout);
 
-    head->size = task->log.len;
-    op->hooked = (task->hooks != NULL);
+    op->create.hooked = (task->hooks != NULL);
 
     return NGX_HTTP_A2A_STORE_OK;
 }
@@ -123,37 +125,48 @@ ngx_http_a2a_mem_check_new(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op)
 {
     ngx_http_a2a_mem_task_t *task;
 
-    task = ngx_http_a2a_mem_find(m, NGX_HTTP_A2A_MEM_TASK, &op->head.id);
+    op->create.idempotency.task_id = op->create.head.id;
+
+    task = ngx_http_a2a_mem_find(m, NGX_HTTP_A2A_MEM_TASK, &op->create.head.id);
 
     if (task) {
-        if (task->time[0] != op->head.created
-            || !ngx_http_a2a_mem_bytes_match(&task->log, 0, &op->log))
+        if (task->time[0] != op->create.head.created
+            || !ngx_http_a2a_mem_bytes_match(&task->log, 0, &op->create.log))
         {
             return NGX_HTTP_A2A_STORE_EXISTS;
         }
 
-        op->hooked = (task->hooks != NULL);
+        op->create.hooked = (task->hooks != NULL);
 
         return NGX_HTTP_A2A_STORE_OK;
     }
 
-    return op->key.len ? ngx_http_a2a_mem_find_first(m, op)
-                       : NGX_HTTP_A2A_STORE_NOT_FOUND;
+    return op->create.idempotency.key.len
+               ? ngx_http_a2a_mem_find_key(m, op->pool, &op->create.idempotency)
+               : NGX_HTTP_A2A_STORE_NOT_FOUND;
 }
 
 
 ngx_uint_t
 ngx_http_a2a_mem_find_first(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op)
 {
+    return ngx_http_a2a_mem_find_key(m, op->pool, &op->find);
+}
+
+
+static ngx_uint_t
+ngx_http_a2a_mem_find_key(ngx_http_a2a_mem_t *m, ngx_pool_t *pool,
+                          ngx_http_a2a_op_find_t *find)
+{
     ngx_http_a2a_mem_idempotency_t *first;
 
-    first = ngx_http_a2a_mem_find(m, NGX_HTTP_A2A_MEM_IDEMPOTENCY, &op->key);
+    first = ngx_http_a2a_mem_find(m, NGX_HTTP_A2A_MEM_IDEMPOTENCY, &find->key);
     if (first == NULL) {
         return NGX_HTTP_A2A_STORE_NOT_FOUND;
     }
 
     if (first->task == NULL) {
-        return ngx_http_a2a_equal(&first->digest, &op->value)
+        return ngx_http_a2a_equal(&first->digest, &find->digest)
                    ? NGX_HTTP_A2A_STORE_GONE
                    : NGX_HTTP_A2A_STORE_CONFLICT;
     }
@@ -163,12 +176,12 @@ ngx_http_a2a_mem_find_first(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op)
         return NGX_HTTP_A2A_STORE_NOT_FOUND;
     }
 
-    if (ngx_http_a2a_copy(op->pool, &op->head.id, &first->task->item.key)
+    if (ngx_http_a2a_copy(pool, &find->task_id, &first->task->item.key)
         != NGX_OK) {
         return NGX_HTTP_A2A_STORE_DOWN;
     }
 
-    if (!ngx_http_a2a_equal(&first->digest, &op->value)) {
+    if (!ngx_http_a2a_equal(&first->digest, &find->digest)) {
         return NGX_HTTP_A2A_STORE_CONFLICT;
     }
 
@@ -182,19 +195,21 @@ ngx_http_a2a_mem_fill(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_task_t *task,
 {
     ngx_http_a2a_mem_idempotency_t *first;
 
-    if (op->key.len) {
-        first =
-            ngx_http_a2a_mem_item_add(m, NGX_HTTP_A2A_MEM_IDEMPOTENCY, &op->key,
-                                      sizeof(*first), op->value.len);
+    if (op->create.idempotency.key.len) {
+        first = ngx_http_a2a_mem_item_add(
+            m, NGX_HTTP_A2A_MEM_IDEMPOTENCY, &op->create.idempotency.key,
+            sizeof(*first), op->create.idempotency.digest.len);
         if (first == NULL) {
             return NGX_ERROR;
         }
 
         first->task = task;
         first->share = m->payer;
-        first->digest.data = first->item.key.data + op->key.len;
-        first->digest.len = op->value.len;
-        (void) ngx_http_a2a_mem_copy(first->digest.data, &op->value);
+        first->digest.data =
+            first->item.key.data + op->create.idempotency.key.len;
+        first->digest.len = op->create.idempotency.digest.len;
+        (void) ngx_http_a2a_mem_copy(first->digest.data,
+                                     &op->create.idempotency.digest);
 
         task->idempotency = &first->item;
 
@@ -203,14 +218,14 @@ ngx_http_a2a_mem_fill(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_task_t *task,
 
     /* before the log, so that it starts at the beginning */
 
-    if (op->hook.id.len
-        && ngx_http_a2a_mem_hook_put(m, task, &op->hook)
+    if (op->create.hook.id.len
+        && ngx_http_a2a_mem_hook_put(m, task, &op->create.hook)
                != NGX_HTTP_A2A_STORE_OK)
     {
         return NGX_ERROR;
     }
 
-    return ngx_http_a2a_mem_bytes_add(m, &task->log, &op->log, 0);
+    return ngx_http_a2a_mem_bytes_add(m, &task->log, &op->create.log, 0);
 }
 
 
@@ -220,19 +235,19 @@ ngx_http_a2a_mem_append(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op)
     ngx_uint_t               result;
     ngx_http_a2a_mem_task_t *task;
 
-    task = ngx_http_a2a_mem_find(m, NGX_HTTP_A2A_MEM_TASK, &op->head.id);
+    task = ngx_http_a2a_mem_find(m, NGX_HTTP_A2A_MEM_TASK, &op->append.id);
     if (task == NULL) {
         return NGX_HTTP_A2A_STORE_NOT_FOUND;
     }
 
-    op->had_runner = (task->runner != NULL);
-    op->hooked = (task->hooks != NULL);
+    op->append.had_runner = (task->runner != NULL);
+    op->append.hooked = (task->hooks != NULL);
 
     result = ngx_http_a2a_mem_extend(m, task, op);
 
     if (result != NGX_HTTP_A2A_STORE_FULL) {
-        op->head.state = task->state;
-        op->head.size = task->log.len;
+        op->append.stored_state = task->state;
+        op->append.stored_size = task->log.len;
     }
 
     return result;
@@ -246,15 +261,19 @@ ngx_http_a2a_mem_extend(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_task_t *task,
     size_t     at;
     ngx_uint_t any, ending;
 
-    any = (op->at == NGX_HTTP_A2A_ANY_SIZE);
-    at = any ? task->log.len - ngx_min(op->log.len, task->log.len) : op->at;
+    any = (op->append.at == NGX_HTTP_A2A_ANY_SIZE);
+    at = any ? task->log.len - ngx_min(op->append.log.len, task->log.len)
+             : op->append.at;
 
-    if (op->log.len && ngx_http_a2a_mem_bytes_match(&task->log, at, &op->log)) {
+    if (op->append.log.len
+        && ngx_http_a2a_mem_bytes_match(&task->log, at, &op->append.log))
+    {
         return NGX_HTTP_A2A_STORE_OK;
     }
 
-    if (op->amend) {
-        if (!ngx_http_a2a_is_terminal(task->state) || op->at != task->log.len) {
+    if (op->append.amend) {
+        if (!ngx_http_a2a_is_terminal(task->state)
+            || op->append.at != task->log.len) {
             return NGX_HTTP_A2A_STORE_CONFLICT;
         }
 
@@ -271,18 +290,18 @@ ngx_http_a2a_mem_extend(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_task_t *task,
         return NGX_HTTP_A2A_STORE_CONFLICT;
     }
 
-    ending = op->head.updated && ngx_http_a2a_is_terminal(op->head.state);
+    ending = op->append.updated && ngx_http_a2a_is_terminal(op->append.state);
 
     if (ngx_http_a2a_mem_grow(m, task, op, ending) != NGX_OK) {
         return NGX_HTTP_A2A_STORE_FULL;
     }
 
-    if (op->head.updated) {
-        ngx_http_a2a_mem_refile(m, task, &op->head);
+    if (op->append.updated) {
+        ngx_http_a2a_mem_refile(m, task, op->append.state, op->append.updated);
     }
 
-    ngx_http_a2a_mem_announce(m, task, op->quiet);
-    ngx_http_a2a_mem_settle(m, task, op);
+    ngx_http_a2a_mem_announce(m, task, op->append.quiet);
+    ngx_http_a2a_mem_settle(m, task, op->append.running, op->append.timeout);
 
     return NGX_HTTP_A2A_STORE_OK;
 }
@@ -294,18 +313,19 @@ ngx_http_a2a_mem_grow(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_task_t *task,
 {
     ngx_http_a2a_mem_pay(m, task->use.share);
 
-    if (last && op->log.len < NGX_HTTP_A2A_MEM_ENDING) {
+    if (last && op->append.log.len < NGX_HTTP_A2A_MEM_ENDING) {
         m->need = NGX_HTTP_A2A_MEM_FINAL;
 
-    } else if (ngx_http_a2a_mem_admit(m, op, op->log.len, 1) != NGX_OK) {
+    } else if (ngx_http_a2a_mem_admit(m, op, op->append.log.len, 1) != NGX_OK) {
         return NGX_ERROR;
     }
 
-    if (ngx_http_a2a_mem_bytes_add(m, &task->log, &op->log, !last) != NGX_OK) {
+    if (ngx_http_a2a_mem_bytes_add(m, &task->log, &op->append.log, !last)
+        != NGX_OK) {
         return NGX_ERROR;
     }
 
-    ngx_http_a2a_mem_use_add(m, &task->use, op->log.len);
+    ngx_http_a2a_mem_use_add(m, &task->use, op->append.log.len);
 
     return NGX_OK;
 }
@@ -315,7 +335,7 @@ ngx_http_a2a_mem_grow(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_task_t *task,
 
 static void
 ngx_http_a2a_mem_settle(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_task_t *task,
-                        ngx_http_a2a_op_t *op)
+                        ngx_uint_t running, ngx_msec_t timeout)
 {
     ngx_http_a2a_mem_item_t   *item;
     ngx_http_a2a_mem_worker_t *runner;
@@ -338,18 +358,18 @@ ngx_http_a2a_mem_settle(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_task_t *task,
         return;
     }
 
-    runner = op->running ? m->slot->worker : NULL;
+    runner = running ? m->slot->worker : NULL;
 
     if (runner != task->runner) {
         task->runner = runner;
         ngx_http_a2a_mem_requeue(item, runner ? &runner->tasks : NULL);
     }
 
-    if (op->timeout) {
-        task->deadline = ngx_http_a2a_mem_after(m, op->timeout);
+    if (timeout) {
+        task->deadline = ngx_http_a2a_mem_after(m, timeout);
     }
 
-    if (op->timeout || task->orphan) {
+    if (timeout || task->orphan) {
         task->orphan = 0;
         ngx_http_a2a_mem_timer_set(&item->space->due, &item->timer,
                                    task->deadline);
@@ -360,24 +380,23 @@ ngx_http_a2a_mem_settle(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_task_t *task,
 ngx_uint_t
 ngx_http_a2a_mem_read(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op)
 {
-    ngx_http_a2a_head_t      head;
     ngx_http_a2a_mem_task_t *task;
 
-    task = ngx_http_a2a_mem_find(m, NGX_HTTP_A2A_MEM_TASK, &op->head.id);
+    task = ngx_http_a2a_mem_find(m, NGX_HTTP_A2A_MEM_TASK, &op->read.id);
     if (task == NULL) {
         return NGX_HTTP_A2A_STORE_NOT_FOUND;
     }
 
-    if (ngx_http_a2a_mem_task_head(task, op->pool, &head) != NGX_OK
-        || ngx_http_a2a_mem_bytes_get(&task->log, op->at, op->pool, &op->log)
+    if (ngx_http_a2a_mem_task_head(task, op->pool, &op->read.head) != NGX_OK
+        || ngx_http_a2a_mem_bytes_get(&task->log, op->read.at, op->pool,
+                                      &op->read.log)
                != NGX_OK)
     {
         return NGX_HTTP_A2A_STORE_DOWN;
     }
 
-    op->head = head;
 
-    if (op->watch) {
+    if (op->read.watch) {
         task->watchers |= UINT64_C(1) << m->slot->worker->slot % 64;
     }
 
@@ -508,9 +527,10 @@ ngx_http_a2a_mem_poll(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op)
     ngx_http_a2a_mem_roll_call(m);
     ngx_http_a2a_mem_dirty(m, 1);
 
-    op->more = ngx_http_a2a_mem_sweep(m) || ngx_http_a2a_mem_sweep_disused(m);
+    op->poll.more =
+        ngx_http_a2a_mem_sweep(m) || ngx_http_a2a_mem_sweep_disused(m);
 
-    limit = ngx_min(op->limit, NGX_HTTP_A2A_MEM_MAX_CLAIMS);
+    limit = ngx_min(op->poll.limit, NGX_HTTP_A2A_MEM_MAX_CLAIMS);
     timer = ngx_http_a2a_mem_timer_due(m, &m->space->due);
 
     if (limit == 0 || timer == NULL) {
@@ -533,9 +553,9 @@ ngx_http_a2a_mem_poll(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op)
         timer = ngx_http_a2a_mem_timer_due(m, &m->space->due);
     }
 
-    op->items = claims.elts;
-    op->nitems = claims.nelts;
-    op->more |= (timer != NULL);
+    op->poll.due = claims.elts;
+    op->poll.ndue = claims.nelts;
+    op->poll.more |= (timer != NULL);
 
     return NGX_HTTP_A2A_STORE_OK;
 }

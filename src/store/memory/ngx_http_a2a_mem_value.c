@@ -38,12 +38,12 @@ ngx_http_a2a_mem_get(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op)
 {
     ngx_http_a2a_mem_value_t *value;
 
-    value = ngx_http_a2a_mem_find(m, NGX_HTTP_A2A_MEM_VALUE, &op->key);
+    value = ngx_http_a2a_mem_find(m, NGX_HTTP_A2A_MEM_VALUE, &op->get.key);
     if (value == NULL) {
         return NGX_HTTP_A2A_STORE_NOT_FOUND;
     }
 
-    if (ngx_http_a2a_mem_bytes_get(&value->bytes, 0, op->pool, &op->value)
+    if (ngx_http_a2a_mem_bytes_get(&value->bytes, 0, op->pool, &op->get.value)
         != NGX_OK)
     {
         return NGX_HTTP_A2A_STORE_DOWN;
@@ -56,22 +56,22 @@ ngx_http_a2a_mem_get(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op)
 ngx_uint_t
 ngx_http_a2a_mem_put(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op)
 {
-    ngx_uint_t                result;
     ngx_http_a2a_mem_value_t *value;
 
-    value = ngx_http_a2a_mem_find(m, NGX_HTTP_A2A_MEM_VALUE, &op->key);
+    value = ngx_http_a2a_mem_find(m, NGX_HTTP_A2A_MEM_VALUE, &op->put.key);
 
-    if (value && op->compare
-        && !ngx_http_a2a_mem_bytes_equal(&value->bytes, &op->expected)
-        && !ngx_http_a2a_mem_bytes_equal(&value->bytes, &op->value))
+    if (value && op->put.compare
+        && !ngx_http_a2a_mem_bytes_equal(&value->bytes, &op->put.expected)
+        && !ngx_http_a2a_mem_bytes_equal(&value->bytes, &op->put.value))
     {
-        result = ngx_http_a2a_mem_get(m, op);
-
-        return result == NGX_HTTP_A2A_STORE_OK ? NGX_HTTP_A2A_STORE_CONFLICT
-                                               : result;
+        return ngx_http_a2a_mem_bytes_get(&value->bytes, 0, op->pool,
+                                          &op->put.old_value)
+                       == NGX_OK
+                   ? NGX_HTTP_A2A_STORE_CONFLICT
+                   : NGX_HTTP_A2A_STORE_DOWN;
     }
 
-    if (op->value.len == 0) {
+    if (op->put.value.len == 0) {
         if (value) {
             ngx_http_a2a_mem_value_drop(m, &value->item);
         }
@@ -80,14 +80,15 @@ ngx_http_a2a_mem_put(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op)
     }
 
     if (value == NULL) {
-        value = ngx_http_a2a_mem_item_add(m, NGX_HTTP_A2A_MEM_VALUE, &op->key,
-                                          sizeof(*value), 0);
+        value = ngx_http_a2a_mem_item_add(m, NGX_HTTP_A2A_MEM_VALUE,
+                                          &op->put.key, sizeof(*value), 0);
         if (value == NULL) {
             return NGX_HTTP_A2A_STORE_FULL;
         }
     }
 
-    if (ngx_http_a2a_mem_bytes_set(m, &value->bytes, &op->value) != NGX_OK) {
+    if (ngx_http_a2a_mem_bytes_set(m, &value->bytes, &op->put.value) != NGX_OK)
+    {
         if (value->bytes.len == 0) {
             ngx_http_a2a_mem_value_drop(m, &value->item);
         }
@@ -95,7 +96,7 @@ ngx_http_a2a_mem_put(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op)
         return NGX_HTTP_A2A_STORE_FULL;
     }
 
-    ngx_http_a2a_mem_expire(m, &value->item, op->timeout);
+    ngx_http_a2a_mem_expire(m, &value->item, op->put.ttl);
 
     return NGX_HTTP_A2A_STORE_OK;
 }
@@ -125,25 +126,28 @@ ngx_http_a2a_mem_remember(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op)
     result = NGX_HTTP_A2A_STORE_FULL;
     first = (talk->count == 0);
 
-    turn = ngx_http_a2a_mem_admit(m, op, op->value.len, 1) == NGX_OK
+    turn = ngx_http_a2a_mem_admit(m, op, op->remember.turn.len, 1) == NGX_OK
                ? ngx_http_a2a_mem_alloc(m, sizeof(ngx_http_a2a_mem_turn_t))
                : NULL;
 
     if (turn
-        && ngx_http_a2a_mem_bytes_set(m, &turn->bytes, &op->value) == NGX_OK) {
+        && ngx_http_a2a_mem_bytes_set(m, &turn->bytes, &op->remember.turn)
+               == NGX_OK)
+    {
         ngx_queue_insert_tail(&talk->turns, &turn->queue);
 
         talk->count++;
-        talk->size += op->value.len;
-        ngx_http_a2a_mem_use_add(m, &talk->use, op->value.len);
+        talk->size += op->remember.turn.len;
+        ngx_http_a2a_mem_use_add(m, &talk->use, op->remember.turn.len);
 
-        while ((op->limit && talk->count > op->limit)
-               || (op->at && talk->size > op->at))
+        while (
+            (op->remember.max_turns && talk->count > op->remember.max_turns)
+            || (op->remember.max_bytes && talk->size > op->remember.max_bytes))
         {
             ngx_http_a2a_mem_forget(m, talk);
         }
 
-        ngx_http_a2a_mem_expire(m, &talk->item, op->timeout);
+        ngx_http_a2a_mem_expire(m, &talk->item, op->remember.ttl);
         ngx_http_a2a_mem_use_offer(m, &talk->use, first);
 
         result = NGX_HTTP_A2A_STORE_OK;
@@ -165,19 +169,21 @@ ngx_http_a2a_mem_conversation(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op)
 {
     ngx_http_a2a_mem_conversation_t *talk;
 
-    talk = ngx_http_a2a_mem_find(m, NGX_HTTP_A2A_MEM_CONVERSATION, &op->key);
+    talk = ngx_http_a2a_mem_find(m, NGX_HTTP_A2A_MEM_CONVERSATION,
+                                 &op->remember.key);
 
     if (talk) {
         ngx_http_a2a_mem_pay(m, talk->use.share);
         return talk;
     }
 
-    if (ngx_http_a2a_mem_share(m, &op->head) == NULL) {
+    if (ngx_http_a2a_mem_share(m, &op->remember.owner, op->remember.payer)
+        == NULL) {
         return NULL;
     }
 
-    talk = ngx_http_a2a_mem_item_add(m, NGX_HTTP_A2A_MEM_CONVERSATION, &op->key,
-                                     sizeof(*talk), 0);
+    talk = ngx_http_a2a_mem_item_add(m, NGX_HTTP_A2A_MEM_CONVERSATION,
+                                     &op->remember.key, sizeof(*talk), 0);
     if (talk == NULL) {
         return NULL;
     }
@@ -187,7 +193,8 @@ ngx_http_a2a_mem_conversation(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op)
     talk->use.item = &talk->item;
     talk->use.share = m->payer;
 
-    ngx_http_a2a_mem_use_add(m, &talk->use, sizeof(*talk) + op->key.len);
+    ngx_http_a2a_mem_use_add(m, &talk->use,
+                             sizeof(*talk) + op->remember.key.len);
 
     return talk;
 }
@@ -202,7 +209,8 @@ ngx_http_a2a_mem_recall(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op)
     ngx_http_a2a_mem_turn_t         *turn;
     ngx_http_a2a_mem_conversation_t *talk;
 
-    talk = ngx_http_a2a_mem_find(m, NGX_HTTP_A2A_MEM_CONVERSATION, &op->key);
+    talk = ngx_http_a2a_mem_find(m, NGX_HTTP_A2A_MEM_CONVERSATION,
+                                 &op->recall.key);
     if (talk == NULL) {
         return NGX_HTTP_A2A_STORE_OK;
     }
@@ -223,8 +231,8 @@ ngx_http_a2a_mem_recall(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op)
         }
     }
 
-    op->items = items;
-    op->nitems = talk->count;
+    op->recall.turns = items;
+    op->recall.nturns = talk->count;
 
     return NGX_HTTP_A2A_STORE_OK;
 }

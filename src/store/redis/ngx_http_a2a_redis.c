@@ -325,7 +325,7 @@ ngx_http_a2a_redis_answered(ngx_http_a2a_redis_link_t *link, redisReply *reply)
         lane->full = 0;
         link->delay = 0;
         redis->patience = 0;
-        redis->gave_up &= redis->hurried;
+        redis->gave_up &= redis->last_tick;
 
         for (i = 0; i < reply->elements - 2; i++) {
             req = ngx_http_a2a_redis_first(lane);
@@ -436,7 +436,7 @@ ngx_http_a2a_redis_hold(ngx_event_t *ev)
 {
     ngx_http_a2a_redis_t *redis = ev->data;
 
-    if (!redis->hurried
+    if (!redis->last_tick
         && (!ngx_exiting || ++redis->patience < NGX_HTTP_A2A_REDIS_PATIENCE))
     {
         ngx_add_timer(ev, NGX_HTTP_A2A_REDIS_TICK);
@@ -473,7 +473,8 @@ ngx_http_a2a_redis_ride(ngx_http_a2a_redis_lane_t    *lane,
         lane->charge = NULL;
     }
 
-    if (op->type != NGX_HTTP_A2A_OP_CHARGE || op->usage == NULL || op->key.len)
+    if (op->type != NGX_HTTP_A2A_OP_CHARGE || op->charge.usage == NULL
+        || op->charge.hold.account.len)
     {
         return 0;
     }
@@ -555,11 +556,11 @@ ngx_http_a2a_redis_abandon(ngx_http_a2a_op_t *op)
 
 
 static void
-ngx_http_a2a_redis_hurry(ngx_http_a2a_store_t *store)
+ngx_http_a2a_redis_stop_waiting(ngx_http_a2a_store_t *store)
 {
     ngx_http_a2a_redis_t *redis = store->data;
 
-    redis->hurried = 1;
+    redis->last_tick = 1;
 
     /* the next tick is the last */
 
@@ -683,7 +684,7 @@ ngx_http_a2a_redis_init_store(ngx_http_a2a_redis_t *redis)
     ngx_str_set(&store->kind, "redis");
 
     store->init_worker = ngx_http_a2a_redis_init_worker;
-    store->hurry = ngx_http_a2a_redis_hurry;
+    store->stop_waiting = ngx_http_a2a_redis_stop_waiting;
     store->exit_worker = ngx_http_a2a_redis_exit_worker;
     store->submit = ngx_http_a2a_redis_submit;
     store->abandon = ngx_http_a2a_redis_abandon;

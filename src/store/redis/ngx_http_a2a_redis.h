@@ -184,7 +184,7 @@ struct ngx_http_a2a_redis_s {
     unsigned down:1; /* only durable requests wait */
     unsigned script_known:1;
     unsigned seeking:1; /* "commands" waits for a sentinel's answer */
-    unsigned hurried:1;
+    unsigned last_tick:1;
     unsigned gave_up:1; /* nothing is durable any more */
 };
 

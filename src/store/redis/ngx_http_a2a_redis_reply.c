@@ -157,33 +157,36 @@ ngx_http_a2a_redis_keep_next(ngx_http_a2a_redis_unpack_t *u)
 
 /* sets "items" and "nitems", which is 0 if there is no memory */
 
+/* sets "n" to 0 if there is no memory */
 static void *
-ngx_http_a2a_redis_items(ngx_http_a2a_redis_unpack_t *u, size_t n, size_t size)
+ngx_http_a2a_redis_items(ngx_http_a2a_redis_unpack_t *u, ngx_uint_t *n,
+                         size_t size)
 {
-    ngx_http_a2a_op_t *op;
+    void *items;
 
-    op = u->op;
+    items = ngx_pcalloc(u->op->pool, *n * size);
 
-    op->items = ngx_pcalloc(op->pool, n * size);
-    op->nitems = op->items ? n : 0;
+    if (items == NULL) {
+        u->no_memory = 1;
+        *n = 0;
+    }
 
-    u->no_memory |= (op->items == NULL);
-
-    return op->items;
+    return items;
 }
 
 
 /* room for the items that follow, of "width" elements each */
 
+/* room for the "n" items that follow, of "width" elements each */
 static void *
 ngx_http_a2a_redis_rows(ngx_http_a2a_redis_unpack_t *u, size_t width,
-                        size_t size)
+                        ngx_uint_t *n, size_t size)
 {
-    size_t n;
+    *n = u->reply->type == REDIS_REPLY_ARRAY && u->reply->elements
+             ? (u->reply->elements - 1) / width
+             : 0;
 
-    n = u->reply->type == REDIS_REPLY_ARRAY ? u->reply->elements : 0;
-
-    return ngx_http_a2a_redis_items(u, n ? (n - 1) / width : 0, size);
+    return ngx_http_a2a_redis_items(u, n, size);
 }
 
 
@@ -251,9 +254,11 @@ ngx_http_a2a_redis_hooks(ngx_http_a2a_redis_unpack_t *u)
     ngx_uint_t                  i;
     ngx_http_a2a_stored_hook_t *hooks;
 
-    hooks = ngx_http_a2a_redis_rows(u, 1, sizeof(ngx_http_a2a_stored_hook_t));
+    hooks = ngx_http_a2a_redis_rows(u, 1, &u->op->webhooks.nhooks,
+                                    sizeof(ngx_http_a2a_stored_hook_t));
+    u->op->webhooks.hooks = hooks;
 
-    for (i = 0; i < u->op->nitems; i++) {
+    for (i = 0; i < u->op->webhooks.nhooks; i++) {
         ngx_http_a2a_redis_hook(u, &hooks[i]);
     }
 
@@ -270,12 +275,14 @@ ngx_http_a2a_redis_page(ngx_http_a2a_redis_unpack_t *u)
     ngx_uint_t             i;
     ngx_http_a2a_stored_t *tasks;
 
-    u->op->total = ngx_http_a2a_redis_take_number(&u->c, 6);
-    u->op->more = ngx_http_a2a_redis_take_below(&u->c, 2);
+    u->op->list.total = ngx_http_a2a_redis_take_number(&u->c, 6);
+    u->op->list.more = ngx_http_a2a_redis_take_below(&u->c, 2);
 
-    tasks = ngx_http_a2a_redis_rows(u, 3, sizeof(ngx_http_a2a_stored_t));
+    tasks = ngx_http_a2a_redis_rows(u, 3, &u->op->list.ntasks,
+                                    sizeof(ngx_http_a2a_stored_t));
+    u->op->list.tasks = tasks;
 
-    for (i = 0; i < u->op->nitems; i++) {
+    for (i = 0; i < u->op->list.ntasks; i++) {
         tasks[i].head.id = ngx_http_a2a_redis_keep_next(u);
         ngx_http_a2a_redis_head(u, &tasks[i].head);
         tasks[i].log = ngx_http_a2a_redis_keep_next(u);
@@ -286,17 +293,14 @@ ngx_http_a2a_redis_page(ngx_http_a2a_redis_unpack_t *u)
 static void
 ngx_http_a2a_redis_counts(ngx_http_a2a_redis_unpack_t *u)
 {
-    ngx_uint_t i, *counts;
+    ngx_uint_t i;
 
-    counts =
-        ngx_http_a2a_redis_items(u, NGX_HTTP_A2A_STATES, sizeof(ngx_uint_t));
-
-    for (i = 0; i < u->op->nitems; i++) {
-        counts[i] = ngx_http_a2a_redis_take_number(&u->c, 6);
+    for (i = 0; i < NGX_HTTP_A2A_STATES; i++) {
+        u->op->count.tasks[i] = ngx_http_a2a_redis_take_number(&u->c, 6);
     }
 
-    u->op->head.updated = ngx_http_a2a_redis_take_number(&u->c, 6);
-    u->op->value =
+    u->op->count.updated = ngx_http_a2a_redis_take_number(&u->c, 6);
+    u->op->count.warning =
         ngx_http_a2a_redis_keep(u, ngx_http_a2a_redis_take_rest(&u->c));
 }
 
@@ -308,15 +312,17 @@ ngx_http_a2a_redis_due(ngx_http_a2a_redis_unpack_t *u)
     ngx_http_a2a_due_t          *due;
     ngx_http_a2a_redis_cursor_t *c;
 
-    u->op->more = ngx_http_a2a_redis_take_below(&u->c, 2);
+    u->op->poll.more = ngx_http_a2a_redis_take_below(&u->c, 2);
 
-    due = ngx_http_a2a_redis_rows(u, 3, sizeof(ngx_http_a2a_due_t));
+    due = ngx_http_a2a_redis_rows(u, 3, &u->op->poll.ndue,
+                                  sizeof(ngx_http_a2a_due_t));
+    u->op->poll.due = due;
 
-    for (i = 0; i < u->op->nitems; i++) {
+    for (i = 0; i < u->op->poll.ndue; i++) {
         c = ngx_http_a2a_redis_next(u);
 
         due[i].kind =
-            ngx_http_a2a_redis_take_below(c, NGX_HTTP_A2A_DUE_SUSPECT + 1);
+            ngx_http_a2a_redis_take_below(c, NGX_HTTP_A2A_DUE_UNCONFIRMED + 1);
         due[i].head.id =
             ngx_http_a2a_redis_keep(u, ngx_http_a2a_redis_take_rest(c));
 
@@ -342,9 +348,12 @@ ngx_http_a2a_redis_conversation(ngx_http_a2a_redis_unpack_t *u)
 
     u->c.bad |= counter.bad;
 
-    entries = ngx_http_a2a_redis_items(u, i, sizeof(ngx_str_t));
+    u->op->recall.nturns = i;
+    entries =
+        ngx_http_a2a_redis_items(u, &u->op->recall.nturns, sizeof(ngx_str_t));
+    u->op->recall.turns = entries;
 
-    for (i = 0; i < u->op->nitems; i++) {
+    for (i = 0; i < u->op->recall.nturns; i++) {
         entries[i] = ngx_http_a2a_redis_take_string(&c);
     }
 }
@@ -357,11 +366,13 @@ ngx_http_a2a_redis_usage(ngx_http_a2a_redis_unpack_t *u)
     ngx_http_a2a_usage_t        *row;
     ngx_http_a2a_redis_cursor_t *c;
 
-    u->op->more = ngx_http_a2a_redis_take_below(&u->c, 2);
+    u->op->usage.more = ngx_http_a2a_redis_take_below(&u->c, 2);
 
-    row = ngx_http_a2a_redis_rows(u, 1, sizeof(ngx_http_a2a_usage_t));
+    row = ngx_http_a2a_redis_rows(u, 1, &u->op->usage.nrows,
+                                  sizeof(ngx_http_a2a_usage_t));
+    u->op->usage.rows = row;
 
-    for (i = 0; i < u->op->nitems; i++, row++) {
+    for (i = 0; i < u->op->usage.nrows; i++, row++) {
         c = ngx_http_a2a_redis_next(u);
 
         row->day = ngx_http_a2a_redis_take_number(c, 6);
@@ -396,28 +407,33 @@ ngx_http_a2a_redis_outputs(ngx_http_a2a_redis_unpack_t *u, ngx_uint_t result)
     switch (op->type) {
 
     case NGX_HTTP_A2A_OP_CREATE:
-    case NGX_HTTP_A2A_OP_FIND:
         if (result == NGX_HTTP_A2A_STORE_OK) {
-            op->hooked = ngx_http_a2a_redis_take_below(c, 2);
-            op->head.size = op->log.len;
+            op->create.hooked = ngx_http_a2a_redis_take_below(c, 2);
 
         } else {
-            op->head.id =
+            op->create.idempotency.task_id =
                 ngx_http_a2a_redis_keep(u, ngx_http_a2a_redis_take_rest(c));
         }
 
         break;
 
+    case NGX_HTTP_A2A_OP_FIND:
+        op->find.task_id =
+            ngx_http_a2a_redis_keep(u, ngx_http_a2a_redis_take_rest(c));
+        break;
+
     case NGX_HTTP_A2A_OP_APPEND:
-        op->head.state = ngx_http_a2a_redis_take_below(c, NGX_HTTP_A2A_STATES);
-        op->head.size = ngx_http_a2a_redis_take_number(c, 6);
-        op->hooked = ngx_http_a2a_redis_take_below(c, 2);
-        op->had_runner = ngx_http_a2a_redis_take_below(c, 2);
+        op->append.stored_state =
+            ngx_http_a2a_redis_take_below(c, NGX_HTTP_A2A_STATES);
+        op->append.stored_size = ngx_http_a2a_redis_take_number(c, 6);
+        op->append.hooked = ngx_http_a2a_redis_take_below(c, 2);
+        op->append.had_runner = ngx_http_a2a_redis_take_below(c, 2);
         break;
 
     case NGX_HTTP_A2A_OP_READ:
-        ngx_http_a2a_redis_head(u, &op->head);
-        op->log = ngx_http_a2a_redis_keep_next(u);
+        op->read.head.id = op->read.id;
+        ngx_http_a2a_redis_head(u, &op->read.head);
+        op->read.log = ngx_http_a2a_redis_keep_next(u);
         break;
 
     case NGX_HTTP_A2A_OP_LIST:
@@ -437,12 +453,12 @@ ngx_http_a2a_redis_outputs(ngx_http_a2a_redis_unpack_t *u, ngx_uint_t result)
         break;
 
     case NGX_HTTP_A2A_OP_GET:
-        op->value = ngx_http_a2a_redis_keep_next(u);
+        op->get.value = ngx_http_a2a_redis_keep_next(u);
         break;
 
     case NGX_HTTP_A2A_OP_PUT:
         if (result == NGX_HTTP_A2A_STORE_CONFLICT) {
-            op->value = ngx_http_a2a_redis_keep_next(u);
+            op->put.old_value = ngx_http_a2a_redis_keep_next(u);
         }
 
         break;
@@ -452,8 +468,8 @@ ngx_http_a2a_redis_outputs(ngx_http_a2a_redis_unpack_t *u, ngx_uint_t result)
         break;
 
     case NGX_HTTP_A2A_OP_RESERVE:
-        op->spent = ngx_http_a2a_redis_take_number(c, 8);
-        op->held = ngx_http_a2a_redis_take_number(c, 8);
+        op->reserve.spent = ngx_http_a2a_redis_take_number(c, 8);
+        op->reserve.held = ngx_http_a2a_redis_take_number(c, 8);
         break;
 
     case NGX_HTTP_A2A_OP_USAGE:

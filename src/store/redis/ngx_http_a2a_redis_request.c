@@ -166,17 +166,18 @@ ngx_http_a2a_redis_put_labels(ngx_http_a2a_buf_t *b, ngx_str_t *first,
 /* whose room it is, as room.lua names them */
 
 static void
-ngx_http_a2a_redis_put_payer(ngx_http_a2a_buf_t *b, ngx_http_a2a_head_t *head)
+ngx_http_a2a_redis_put_payer(ngx_http_a2a_buf_t *b, ngx_str_t *owner,
+                             uint64_t payer)
 {
     size_t start;
 
-    if (head->payer == 0) {
-        ngx_http_a2a_redis_put_labels(b, &head->owner, NULL);
+    if (payer == 0) {
+        ngx_http_a2a_redis_put_labels(b, owner, NULL);
         return;
     }
 
     start = ngx_http_a2a_redis_begin(b);
-    ngx_http_a2a_buf_printf(b, "@%xL", head->payer);
+    ngx_http_a2a_buf_printf(b, "@%xL", payer);
     ngx_http_a2a_redis_end(b, start);
 }
 
@@ -184,19 +185,19 @@ ngx_http_a2a_redis_put_payer(ngx_http_a2a_buf_t *b, ngx_http_a2a_head_t *head)
 static void
 ngx_http_a2a_redis_put_create(ngx_http_a2a_buf_t *b, ngx_http_a2a_op_t *op)
 {
-    ngx_http_a2a_redis_put_string(b, &op->head.id);
+    ngx_http_a2a_redis_put_string(b, &op->create.head.id);
 
-    if (ngx_http_a2a_is_terminal(op->head.state)) {
-        ngx_http_a2a_redis_put_number(b, op->retention);
+    if (ngx_http_a2a_is_terminal(op->create.head.state)) {
+        ngx_http_a2a_redis_put_number(b, op->create.retention);
 
     } else {
-        ngx_http_a2a_redis_put_bound(b, op->timeout, 0);
+        ngx_http_a2a_redis_put_bound(b, op->create.timeout, 0);
     }
 
-    ngx_http_a2a_redis_put_string(b, &op->key);
-    ngx_http_a2a_redis_put_string(b, &op->value);
-    ngx_http_a2a_redis_put_string(b, &op->hook.id);
-    ngx_http_a2a_redis_put_string(b, &op->hook.value);
+    ngx_http_a2a_redis_put_string(b, &op->create.idempotency.key);
+    ngx_http_a2a_redis_put_string(b, &op->create.idempotency.digest);
+    ngx_http_a2a_redis_put_string(b, &op->create.hook.id);
+    ngx_http_a2a_redis_put_string(b, &op->create.hook.value);
 }
 
 
@@ -210,33 +211,35 @@ ngx_http_a2a_redis_put_head(ngx_http_a2a_buf_t *b, ngx_http_a2a_op_t *op,
 
     head = b->str.len;
 
-    ngx_http_a2a_redis_put(b, op->head.state, 1);
+    ngx_http_a2a_redis_put(b, op->create.head.state, 1);
     ngx_http_a2a_redis_put(b, 0, 3); /* filed, orphan, watched */
-    ngx_http_a2a_redis_put(b, op->hook.id.len != 0, 1);
+    ngx_http_a2a_redis_put(b, op->create.hook.id.len != 0, 1);
     ngx_http_a2a_redis_put(b, 0, 1); /* had_runner */
-    ngx_http_a2a_redis_put_number(b, op->log.len);
+    ngx_http_a2a_redis_put_number(b, op->create.log.len);
     ngx_http_a2a_redis_put_number(b, 0); /* the deadline */
 
-    if (op->running && !ngx_http_a2a_is_terminal(op->head.state)) {
+    if (op->create.running && !ngx_http_a2a_is_terminal(op->create.head.state))
+    {
         ngx_http_a2a_buf_add(b, worker, NGX_HTTP_A2A_REDIS_ID_LEN);
 
     } else {
         ngx_http_a2a_buf_literal(b, NGX_HTTP_A2A_REDIS_NOBODY);
     }
 
-    ngx_http_a2a_redis_put_time(b, op->head.updated);
+    ngx_http_a2a_redis_put_time(b, op->create.head.updated);
 
     start = ngx_http_a2a_redis_begin(b);
 
-    ngx_http_a2a_redis_put_time(b, op->head.created);
-    ngx_http_a2a_redis_put_number(b, op->retention);
-    ngx_http_a2a_redis_put_labels(b, &op->head.owner, NULL);
-    ngx_http_a2a_redis_put_labels(b, &op->head.context_id, NULL);
-    ngx_http_a2a_redis_put_labels(b, &op->head.skill, NULL);
-    ngx_http_a2a_redis_put_string(b, &op->key);
+    ngx_http_a2a_redis_put_time(b, op->create.head.created);
+    ngx_http_a2a_redis_put_number(b, op->create.retention);
+    ngx_http_a2a_redis_put_labels(b, &op->create.head.owner, NULL);
+    ngx_http_a2a_redis_put_labels(b, &op->create.head.context_id, NULL);
+    ngx_http_a2a_redis_put_labels(b, &op->create.head.skill, NULL);
+    ngx_http_a2a_redis_put_string(b, &op->create.idempotency.key);
 
-    if (op->head.payer) {
-        ngx_http_a2a_redis_put_payer(b, &op->head);
+    if (op->create.head.payer) {
+        ngx_http_a2a_redis_put_payer(b, &op->create.head.owner,
+                                     op->create.head.payer);
     }
 
     if (!b->failed) {
@@ -320,34 +323,34 @@ ngx_http_a2a_redis_put_op(ngx_http_a2a_buf_t *b, ngx_http_a2a_op_t *op,
 
     case NGX_HTTP_A2A_OP_CREATE:
         ngx_http_a2a_redis_put_create(b, op);
-        *bytes = op->log;
+        *bytes = op->create.log;
         break;
 
     case NGX_HTTP_A2A_OP_FIND:
-        ngx_http_a2a_redis_put_string(b, &op->key);
-        ngx_http_a2a_redis_put_string(b, &op->value);
+        ngx_http_a2a_redis_put_string(b, &op->find.key);
+        ngx_http_a2a_redis_put_string(b, &op->find.digest);
         break;
 
     case NGX_HTTP_A2A_OP_APPEND:
-        ngx_http_a2a_redis_put_string(b, &op->head.id);
-        ngx_http_a2a_redis_put_bound(b, op->at, NGX_HTTP_A2A_ANY_SIZE);
-        ngx_http_a2a_redis_put(b, op->head.state, 1);
-        ngx_http_a2a_redis_put_time(b, op->head.updated);
-        ngx_http_a2a_redis_put_number(b, op->timeout);
-        ngx_http_a2a_redis_put(b, op->running, 1);
-        ngx_http_a2a_redis_put(b, op->quiet || op->amend, 1);
-        ngx_http_a2a_redis_put(b, op->amend, 1);
-        *bytes = op->log;
+        ngx_http_a2a_redis_put_string(b, &op->append.id);
+        ngx_http_a2a_redis_put_bound(b, op->append.at, NGX_HTTP_A2A_ANY_SIZE);
+        ngx_http_a2a_redis_put(b, op->append.state, 1);
+        ngx_http_a2a_redis_put_time(b, op->append.updated);
+        ngx_http_a2a_redis_put_number(b, op->append.timeout);
+        ngx_http_a2a_redis_put(b, op->append.running, 1);
+        ngx_http_a2a_redis_put(b, op->append.quiet || op->append.amend, 1);
+        ngx_http_a2a_redis_put(b, op->append.amend, 1);
+        *bytes = op->append.log;
         break;
 
     case NGX_HTTP_A2A_OP_READ:
-        ngx_http_a2a_redis_put_string(b, &op->head.id);
-        ngx_http_a2a_redis_put_bound(b, op->at, NGX_HTTP_A2A_ANY_SIZE);
-        ngx_http_a2a_redis_put(b, op->watch, 1);
+        ngx_http_a2a_redis_put_string(b, &op->read.id);
+        ngx_http_a2a_redis_put_bound(b, op->read.at, NGX_HTTP_A2A_ANY_SIZE);
+        ngx_http_a2a_redis_put(b, op->read.watch, 1);
         break;
 
     case NGX_HTTP_A2A_OP_LIST:
-        ngx_http_a2a_redis_put_filter(b, op->filter);
+        ngx_http_a2a_redis_put_filter(b, op->list.filter);
         break;
 
     case NGX_HTTP_A2A_OP_COUNT:
@@ -359,78 +362,82 @@ ngx_http_a2a_redis_put_op(ngx_http_a2a_buf_t *b, ngx_http_a2a_op_t *op,
         ngx_http_a2a_redis_put_number(b, NGX_HTTP_A2A_TASK_CLAIM);
         ngx_http_a2a_redis_put_number(b, NGX_HTTP_A2A_HOOK_CLAIM);
         ngx_http_a2a_redis_put_number(
-            b, ngx_min(op->limit, NGX_HTTP_A2A_REDIS_CLAIM_MAX));
+            b, ngx_min(op->poll.limit, NGX_HTTP_A2A_REDIS_CLAIM_MAX));
         ngx_http_a2a_redis_put_number(b, redis->connections);
         break;
 
     case NGX_HTTP_A2A_OP_HOOK_SET:
-        ngx_http_a2a_redis_put_string(b, &op->head.id);
-        ngx_http_a2a_redis_put_string(b, &op->hook.id);
+        ngx_http_a2a_redis_put_string(b, &op->webhook.task_id);
+        ngx_http_a2a_redis_put_string(b, &op->webhook.hook.id);
         ngx_http_a2a_redis_put_number(b, NGX_HTTP_A2A_MAX_HOOKS);
-        *bytes = op->hook.value;
+        *bytes = op->webhook.hook.value;
         break;
 
     case NGX_HTTP_A2A_OP_HOOK_LIST:
-        ngx_http_a2a_redis_put_string(b, &op->head.id);
+        ngx_http_a2a_redis_put_string(b, &op->webhooks.task_id);
         break;
 
     case NGX_HTTP_A2A_OP_HOOK_DELETE:
     case NGX_HTTP_A2A_OP_HOOK_ACK:
-        ngx_http_a2a_redis_put_string(b, &op->head.id);
-        ngx_http_a2a_redis_put_string(b, &op->hook.id);
-        ngx_http_a2a_redis_put_number(b, op->hook.cursor);
-        ngx_http_a2a_redis_put_number(b, op->hook.attempts);
-        ngx_http_a2a_redis_put_number(b, op->timeout);
+        ngx_http_a2a_redis_put_string(b, &op->webhook.task_id);
+        ngx_http_a2a_redis_put_string(b, &op->webhook.hook.id);
+        ngx_http_a2a_redis_put_number(b, op->webhook.hook.cursor);
+        ngx_http_a2a_redis_put_number(b, op->webhook.hook.attempts);
+        ngx_http_a2a_redis_put_number(b, op->webhook.delay);
         break;
 
     case NGX_HTTP_A2A_OP_GET:
+        ngx_http_a2a_redis_put_string(b, &op->get.key);
+        break;
+
     case NGX_HTTP_A2A_OP_RECALL:
-        ngx_http_a2a_redis_put_string(b, &op->key);
+        ngx_http_a2a_redis_put_string(b, &op->recall.key);
         break;
 
     case NGX_HTTP_A2A_OP_PUT:
-        ngx_http_a2a_redis_put_string(b, &op->key);
-        ngx_http_a2a_buf_printf(b, "%M%Z", op->timeout);
-        ngx_http_a2a_redis_put(b, op->compare, 1);
-        ngx_http_a2a_redis_put_string(b, &op->expected);
-        *bytes = op->value;
+        ngx_http_a2a_redis_put_string(b, &op->put.key);
+        ngx_http_a2a_buf_printf(b, "%M%Z", op->put.ttl);
+        ngx_http_a2a_redis_put(b, op->put.compare, 1);
+        ngx_http_a2a_redis_put_string(b, &op->put.expected);
+        *bytes = op->put.value;
         break;
 
     case NGX_HTTP_A2A_OP_REMEMBER:
-        ngx_http_a2a_redis_put_string(b, &op->key);
-        ngx_http_a2a_buf_printf(b, "%M%Z", op->timeout);
-        ngx_http_a2a_redis_put_bound(b, op->limit, 0);
-        ngx_http_a2a_redis_put_bound(b, op->at, 0);
-        ngx_http_a2a_redis_put_payer(b, &op->head);
-        *bytes = op->value;
+        ngx_http_a2a_redis_put_string(b, &op->remember.key);
+        ngx_http_a2a_buf_printf(b, "%M%Z", op->remember.ttl);
+        ngx_http_a2a_redis_put_bound(b, op->remember.max_turns, 0);
+        ngx_http_a2a_redis_put_bound(b, op->remember.max_bytes, 0);
+        ngx_http_a2a_redis_put_payer(b, &op->remember.owner,
+                                     op->remember.payer);
+        *bytes = op->remember.turn;
         break;
 
     case NGX_HTTP_A2A_OP_RESERVE:
-        ngx_http_a2a_redis_put_string(b, &op->key);
-        ngx_http_a2a_redis_put_string(b, &op->head.id);
-        ngx_http_a2a_redis_put_number(b, op->timeout);
-        ngx_http_a2a_redis_put_money(b, op->amount);
-        ngx_http_a2a_redis_put_money(b, op->budget);
+        ngx_http_a2a_redis_put_string(b, &op->reserve.hold.account);
+        ngx_http_a2a_redis_put_string(b, &op->reserve.hold.task_id);
+        ngx_http_a2a_redis_put_number(b, op->reserve.hold.account_ttl);
+        ngx_http_a2a_redis_put_money(b, op->reserve.amount);
+        ngx_http_a2a_redis_put_money(b, op->reserve.budget);
         ngx_http_a2a_redis_put_number(b, NGX_HTTP_A2A_LEASE);
-        ngx_http_a2a_redis_put_usage(b, op->usage, bytes);
+        ngx_http_a2a_redis_put_usage(b, op->reserve.usage, bytes);
         break;
 
     case NGX_HTTP_A2A_OP_CHARGE:
-        ngx_http_a2a_redis_put_string(b, &op->key);
+        ngx_http_a2a_redis_put_string(b, &op->charge.hold.account);
 
-        if (op->key.len) {
-            ngx_http_a2a_redis_put_string(b, &op->head.id);
-            ngx_http_a2a_redis_put_number(b, op->timeout);
-            ngx_http_a2a_redis_put_money(b, op->amount);
+        if (op->charge.hold.account.len) {
+            ngx_http_a2a_redis_put_string(b, &op->charge.hold.task_id);
+            ngx_http_a2a_redis_put_number(b, op->charge.hold.account_ttl);
+            ngx_http_a2a_redis_put_money(b, op->charge.amount);
         }
 
-        ngx_http_a2a_redis_put_usage(b, op->usage, bytes);
+        ngx_http_a2a_redis_put_usage(b, op->charge.usage, bytes);
         break;
 
     default: /* NGX_HTTP_A2A_OP_USAGE */
-        ngx_http_a2a_redis_put_time(b, op->filter->from);
-        ngx_http_a2a_redis_put_bound(b, op->filter->to, 0);
-        ngx_http_a2a_redis_put_labels(b, op->filter->owner, NULL);
+        ngx_http_a2a_redis_put_time(b, op->usage.first_day);
+        ngx_http_a2a_redis_put_bound(b, op->usage.last_day, 0);
+        ngx_http_a2a_redis_put_labels(b, op->usage.owner, NULL);
     }
 }
 
