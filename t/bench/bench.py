@@ -1,19 +1,23 @@
 """Measures CPU time per request, beside what plain nginx spends on like work.
 
 The cases of a row run in turn, round after round, and each figure is the median
-of its rounds.  Requests are 300 bytes, on 32 connections, to one worker and a
-mock that answers at once.  A key is required, tasks are stored, and every
-reply is checked.
+of its rounds.  Requests are 300 bytes unless a row says otherwise, on 32
+connections, to one worker and a mock that answers at once.  A key is required,
+tasks are stored, and every reply is checked.
 """
 
 import argparse
 import os
 import re
 import tempfile
+from contextlib import contextmanager
 from pathlib import Path
 
 import calls
+import profiler
+import report
 import rivals
+import shapes
 import streams
 from harness import Lab
 from harness.util import allow_many_files
@@ -21,16 +25,20 @@ from rig import Rig
 
 OWN = [
     calls.send,
+    calls.send_4k,
+    calls.send_32k,
+    calls.send_256k,
     calls.send_redis,
     calls.get,
     calls.card,
     streams.chunk,
     streams.streams,
-    calls.prompt,
+    shapes.worst,
+    calls.https,
     calls.store_size,
     calls.latency,
 ]
-PEERS = [rivals.sdk, rivals.litellm]
+PEERS = [rivals.rust, rivals.go, rivals.js, rivals.python, rivals.litellm]
 ROWS = {row.__name__.replace("_", "-"): row for row in OWN + PEERS}
 
 
@@ -39,50 +47,70 @@ def parse_arguments():
         description=__doc__,
         epilog="rows:\n" + "\n".join(f"  {name:12}{row.__doc__}" for name, row in ROWS.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
     )
-    parser.add_argument("rows", nargs="*", metavar="ROW", help="the default is all")
-    parser.add_argument("--peers", action="store_true", help="also measure other servers")
-    parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--seconds", type=int, default=2, help="the length of one measurement")
-    arguments = parser.parse_args()
+    add = parser.add_argument
+    add("rows", nargs="*", metavar="ROW", help="the default is all but the other servers")
+    add("--peers", action="store_true", help="add the other servers to the default")
+    add("--rounds", type=int, default=5)
+    add("--seconds", type=int, default=2, help="the length of one measurement")
+    add("--shapes", nargs="?", const="", metavar="REGEX", help="list worst's shapes, or only these")
+    add("--markdown", action="store_true", help="at the end, print the table without targets")
+    add("--chart", type=Path, metavar="FILE", help="write the chart, as SVG")
+    for tool, text in (
+        (profiler.profile, "print the top symbols by perf, and no table"),
+        (profiler.instructions, "count instructions by callgrind, and print no table"),
+    ):
+        add(f"--{tool.__name__}", dest="profiler", action="store_const", const=tool, help=text)
+    arguments = parser.parse_intermixed_args()
 
-    known = {name: row for name, row in ROWS.items() if arguments.peers or row in OWN}
-    if unknown := set(arguments.rows) - known.keys():
-        parser.error(f"no row {', '.join(unknown)}; the rows are {', '.join(known)}")
-    arguments.rows = [known[name] for name in arguments.rows or known]
+    if unknown := set(arguments.rows) - ROWS.keys():
+        parser.error(f"no row {', '.join(unknown)}; the rows are {', '.join(ROWS)}")
+    if arguments.profiler and (len(arguments.rows) != 1 or arguments.rows[0] not in profiler.CASES):
+        parser.error(f"a profile is of one of the rows {', '.join(profiler.CASES)}")
+    if not arguments.rows:
+        arguments.rows = [name for name, row in ROWS.items() if arguments.peers or row in OWN]
     return arguments
 
 
-def print_line(*cells):
-    widths = (54, 10, 34, 9, 18)
-    print("|", " | ".join(c.ljust(w) for c, w in zip(cells, widths, strict=True)), "|", flush=True)
+@contextmanager
+def new_rig(arguments):
+    with tempfile.TemporaryDirectory() as directory, Lab(Path(directory)) as lab:
+        yield Rig(lab, arguments.rounds, arguments.seconds, arguments.shapes)
 
 
-def print_row(row):
-    baseline = ratio = target = ""
-    if row.baseline:
-        baseline = f"{row.baseline:,.1f} {row.unit}, {row.against}"
-        ratio = f"{row.score:.3g} ×"
-    if row.target:
-        verdict = "met" if row.score <= row.target else "MISSED"
-        target = f"≤ {row.target} {'×' if row.baseline else row.unit}, {verdict}"
-    print_line(row.work, f"{row.figure:,.1f} {row.unit}", baseline, ratio, target)
+def measure(arguments):
+    for name in arguments.rows:
+        if ROWS[name] in PEERS:
+            rivals.install(name)
+
+    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    print(f"{os.cpu_count()} cores, {model[1] if model else 'unknown CPU'};", end=" ")
+    print(f"medians of {arguments.rounds} rounds of {arguments.seconds} s\n")
+    report.print_head()
+
+    rows = []
+    for name in arguments.rows:
+        with new_rig(arguments) as rig:
+            for row in ROWS[name](rig):
+                report.print_line(row.cells())
+                rows.append(row)
+
+    if arguments.markdown:
+        print(f"\n{report.markdown(rows)}")
+    if arguments.chart:
+        arguments.chart.write_text(report.chart(rows))
 
 
 def main():
     arguments = parse_arguments()
     allow_many_files()
 
-    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-    print(f"{os.cpu_count()} cores, {model[1] if model else 'unknown CPU'};", end=" ")
-    print(f"medians of {arguments.rounds} rounds of {arguments.seconds} s\n")
-    print_line("Work", "Measured", "Beside", "Ratio", "Target")
-    print_line(*["---"] * 5)
-
-    for measure in arguments.rows:
-        with tempfile.TemporaryDirectory() as directory, Lab(Path(directory)) as lab:
-            for row in measure(Rig(lab, arguments.rounds, arguments.seconds)):
-                print_row(row)
+    if arguments.profiler:
+        with new_rig(arguments) as rig:
+            arguments.profiler(rig, profiler.CASES[arguments.rows[0]])
+    else:
+        measure(arguments)
 
 
 if __name__ == "__main__":

@@ -1,30 +1,72 @@
-"""The rows about whole requests."""
+"""The rows about whole requests, and about loading the configuration."""
 
 import math
 import random
+import time
 
+from harness import free_port
 from load import Load, http_request, interleave
-from rig import Row, processes, rpc
+from report import PLAIN_NGINX, Row
+from rig import SIZES, processes, rpc, size_name
 
 
-def send(rig, store="memory", target=2.5):
-    """a send on the memory store, in OmniRoute's dialect and in 1.0"""
+def beside_proxy(work, figure, proxy, target, section=PLAIN_NGINX):
+    return Row(work, figure, proxy, "`proxy_pass`", target, section=section)
+
+
+def small_sends(rig, store):
+    """The costs of proxy_pass, of a send in 1.0 and of one in OmniRoute's dialect."""
     nginx = rig.agent(store)
     groups = processes(nginx)
-    (proxy,), *costs = rig.compare(
+    return rig.compare(
         (rig.proxy_load(nginx), nginx.workers()),
-        (rig.send_load(nginx), *groups),
         (rig.standard_load(nginx), *groups),
+        (rig.send_load(nginx), *groups),
     )
-    for dialect, (own, *redis) in zip(("OmniRoute's dialect", "A2A 1.0"), costs, strict=True):
-        yield Row(f"send, {store}, {dialect}: nginx", own, proxy, "proxy_pass", target)
-        if redis:
-            yield Row(f"send, {store}, {dialect}: Redis", *redis, proxy, "proxy_pass", 3)
+
+
+def send(rig):
+    """a send of 300 B on the memory store, in A2A 1.0 and in OmniRoute's dialect"""
+    (proxy,), (standard,), (omniroute,) = small_sends(rig, "memory")
+    yield beside_proxy("Send, 300 B", standard, proxy, 2.3)
+    yield beside_proxy("Send, 300 B, OmniRoute's dialect", omniroute, proxy, 2.3, None)
+
+
+def large_send(rig, size, target):
+    nginx = rig.agent()
+    (proxy,), (own,) = rig.compare(
+        (rig.proxy_load(nginx, size), nginx.workers()),
+        (rig.standard_load(nginx, size), nginx.workers()),
+    )
+    yield beside_proxy(f"Send, {size_name(size)}", own, proxy, target)
+
+
+def send_4k(rig):
+    """a send of 4 kB in A2A 1.0"""
+    return large_send(rig, SIZES["send-4k"], 2.8)
+
+
+def send_32k(rig):
+    """a send of 32 kB"""
+    return large_send(rig, SIZES["send-32k"], 4.5)
+
+
+def send_256k(rig):
+    """a send of 256 kB"""
+    return large_send(rig, SIZES["send-256k"], 9)
 
 
 def send_redis(rig):
-    """the same with Redis"""
-    return send(rig, "redis", 3.5)
+    """a send of 300 B with Redis, in both dialects"""
+    (proxy,), standard, omniroute = small_sends(rig, "redis")
+    for dialect, costs, section in (
+        ("", standard, PLAIN_NGINX),
+        (", OmniRoute's dialect", omniroute, None),
+    ):
+        for process, cost in zip(("nginx", "Redis"), costs, strict=True):
+            yield beside_proxy(
+                f"Send with Redis, 300 B{dialect}: {process}", cost, proxy, 3, section
+            )
 
 
 def fill(rig, nginx, count):
@@ -43,7 +85,7 @@ def get(rig):
     (proxy,), (own,) = rig.compare(
         (rig.proxy_load(nginx), nginx.workers()), (fill(rig, nginx, 1000), nginx.workers())
     )
-    yield Row("get, memory", own, proxy, "proxy_pass", 1)
+    yield beside_proxy("Get", own, proxy, 1)
 
 
 def card(rig):
@@ -56,17 +98,23 @@ def card(rig):
             nginx.workers(),
         ),
     )
-    yield Row("agent card", own, plain, "return 200", 1.5)
+    yield Row("Agent card", own, plain, "`return 200`", 1.5, section=PLAIN_NGINX)
 
 
-def prompt(rig):
-    """a send with a 100 kB prompt"""
-    nginx = rig.agent()
-    (proxy,), (own,) = rig.compare(
-        (rig.proxy_load(nginx, 100_000), nginx.workers()),
-        (rig.send_load(nginx, 100_000), nginx.workers()),
-    )
-    yield Row("send, memory, 100 kB prompt", own, proxy, "proxy_pass")
+def https(rig):
+    """nginx -t with 100 https targets, which it does not contact"""
+    port = free_port()
+    skills = (f"a2a_skill s{n} {{ pass https://127.0.0.{n}:{port}/; }}" for n in range(1, 101))
+    nginx = rig.lab.nginx("\n".join(["a2a on;", *skills]), start=False)
+
+    def measure():
+        start = time.monotonic()
+        passed, output = nginx.test_config()
+        assert passed, output
+        return [(time.monotonic() - start) * 1000]
+
+    ((elapsed,),) = interleave(rig.rounds, measure)
+    yield Row("Loading 100 https targets: `nginx -t`", elapsed, target=300, unit="ms")
 
 
 def store_size(rig):
@@ -93,10 +141,11 @@ def _store_size(rig, store):
         nginx.stop()
         return costs
 
+    place = "Redis" if store == "redis" else "memory"
     large = filled(100_000)
     few, many = interleave(rig.rounds, measure_small, lambda: measure(*large))
-    for work, figure, baseline in zip(("get", "send"), many, few, strict=True):
-        yield Row(f"{work}, {store}, 100,000 tasks stored", figure, baseline, "1,000 tasks", 1.2)
+    for work, figure, baseline in zip(("Get", "Send"), many, few, strict=True):
+        yield Row(f"{work}, 100,000 tasks in {place}", figure, baseline, "1,000 tasks", 1.2)
 
 
 def latency(rig):
@@ -117,5 +166,5 @@ def latency(rig):
     (own, own_rate), (proxy, proxy_rate) = interleave(
         rig.rounds, lambda: measure(sends), lambda: measure(proxied)
     )
-    work = f"another location's p99 beside {own_rate:,.0f} sends/s"
-    yield Row(work, own, proxy, f"proxy_pass at {proxy_rate:,.0f}/s")
+    work = f"Another location's p99 beside {own_rate:,.0f} sends/s"
+    yield Row(work, own, proxy, f"`proxy_pass` at {proxy_rate:,.0f}/s")

@@ -25,13 +25,30 @@ def memory(pids):
     return sum(int(re.search(r"^Pss: +(\d+)", text, re.M)[1]) for text in texts) * 1024
 
 
+def peak_memory(pid, reset=False):
+    """The most bytes that have been resident; reset starts again from what is resident now."""
+    if reset:
+        Path(f"/proc/{pid}/clear_refs").write_text("5")
+    return (
+        int(re.search(r"^VmHWM:\s+(\d+)", Path(f"/proc/{pid}/status").read_text(), re.M)[1]) * 1024
+    )
+
+
+def sleeping(pids):
+    return all("State:\tS" in Path(f"/proc/{pid}/status").read_text() for pid in pids)
+
+
+def encode(body):
+    return json.dumps(body, separators=(",", ":"), ensure_ascii=False).encode()
+
+
 def http_request(path, body=None, headers=""):
     head = f"{'POST' if body else 'GET'} {path} HTTP/1.1\r\nHost: localhost\r\n"
     head += f"Authorization: Bearer {KEY}\r\n{headers}"
-    text = json.dumps(body, separators=(",", ":")) if body else ""
+    data = encode(body) if body else b""
     if body:
-        head += f"Content-Type: application/json\r\nContent-Length: {len(text)}\r\n"
-    return f"{head}\r\n{text}".encode()
+        head += f"Content-Type: application/json\r\nContent-Length: {len(data)}\r\n"
+    return f"{head}\r\n".encode() + data
 
 
 def interleave(rounds, *measures):

@@ -1,10 +1,13 @@
 """The servers under measurement, and the requests that they get."""
 
 import json
-from dataclasses import dataclass
 from functools import cached_property
 
-from load import KEY, Load, http_request, interleave
+from load import KEY, Load, encode, http_request, interleave
+from prose import QUESTION, prose
+
+# The send rows, and the bytes of their request bodies.
+SIZES = {"send": 300, "send-4k": 4_000, "send-32k": 32_000, "send-256k": 256_000}
 
 ANSWER = "Paris is the capital of France, and has been for most of the last thousand years."
 
@@ -37,9 +40,10 @@ SERVER = f"""
 
     proxy_http_version 1.1;
     proxy_set_header Connection "";
-    client_body_buffer_size 256k;
+    client_body_buffer_size 512k;
 
-    location /v1/ {{ proxy_pass http://mock; }}
+    # A call can be larger than the request that it is made from.
+    location /v1/ {{ proxy_pass http://mock; client_max_body_size 0; }}
     location /unbuffered/ {{ proxy_pass http://mock; proxy_buffering off; }}
     location = /plain {{ return 200 plain; }}
 """
@@ -51,58 +55,65 @@ def rpc(method, params):
 
 def padded(build, size):
     """The body that build() makes from a prompt, with a prompt that makes it size bytes."""
-    room = size - len(json.dumps(build(""), separators=(",", ":")))
-    return build(("What is the capital of France? " * size)[:room])
+    return build(prose(size - len(encode(build("")))))
 
 
-def chat_request(path="/v1/chat/completions", size=300):
+def size_name(size):
+    return f"{size} B" if size < 1000 else f"{size // 1000} kB"
+
+
+def chat_request(path="/v1/chat/completions"):
     def build(text):
         return {"model": "bench-model", "messages": [{"role": "user", "content": text}]}
 
-    return http_request(path, padded(build, size))
+    return http_request(path, padded(build, 300))
 
 
-def omniroute_request(method="message/send", size=300):
+def omniroute_request(method="message/send"):
     def build(text):
         return rpc(method, {"messages": [{"role": "user", "content": text}]})
 
-    return http_request("/a2a", padded(build, size))
+    return http_request("/a2a", padded(build, 300))
 
 
-def standard_request():
+def standard_body(method, size):
     def build(text):
         message = {"messageId": "m1", "role": "ROLE_USER", "parts": [{"text": text}]}
-        return rpc("SendMessage", {"message": message})
+        return rpc(method, {"message": message})
 
-    return http_request("/a2a", padded(build, 300), "A2A-Version: 1.0\r\n")
+    return padded(build, size)
 
 
-@dataclass
-class Row:
-    work: str
-    figure: float
-    baseline: float | None = None
-    against: str = ""
-    target: float | None = None
-    unit: str = "µs"
+def standard_request(method="SendMessage", size=300, path="/a2a"):
+    return http_request(path, standard_body(method, size), "A2A-Version: 1.0\r\n")
 
-    @property
-    def score(self):
-        """What the target limits: the ratio, or with no baseline the figure."""
-        return self.figure / self.baseline if self.baseline else self.figure
+
+def check_echo(server, size):
+    """A send must return its prompt unchanged in the task's history."""
+    body = standard_body("SendMessage", size)
+    headers = {
+        "Authorization": f"Bearer {KEY}",
+        "A2A-Version": "1.0",
+        "Content-Type": "application/json",
+    }
+    task = server.post("/a2a", encode(body), headers=headers).result["task"]
+    assert task["history"][0]["parts"] == body["params"]["message"]["parts"], "the prompt changed"
 
 
 class Rig:
-    def __init__(self, lab, rounds, seconds):
+    def __init__(self, lab, rounds, seconds, shapes):
         self.lab = lab
         self.rounds = rounds
         self.seconds = seconds
+        self.shapes = shapes
+        # The command, if any, under which agents run.
+        self.wrapper = []
 
     @cached_property
     def mock(self):
         """Another nginx, which answers every request at once."""
         reply = f"default_type application/json; return 200 '{json.dumps(COMPLETION)}';"
-        return self.lab.nginx(reply, KEEPALIVE)
+        return self.lab.nginx(reply, f"{KEEPALIVE} client_max_body_size 0;")
 
     def agent(self, store="memory", mock_port=None, http="", **settings):
         port = mock_port or self.mock.port
@@ -110,19 +121,25 @@ class Rig:
             {KEEPALIVE}
             upstream mock {{ server 127.0.0.1:{port}; keepalive 64; {KEEPALIVE} }}
         """
-        return self.lab.nginx(SERVER, http, store, log_level="notice", **settings)
+        nginx = self.lab.nginx(SERVER, http, store, start=False, log_level="notice", **settings)
+        nginx._command[:0] = self.wrapper
+        nginx.start()
+        return nginx
 
     def load(self, server, requests, *wanted):
         return Load(self.lab, server.url, requests, *wanted)
 
     def proxy_load(self, server, size=300):
-        return self.load(server, [chat_request(size=size)], ANSWER)
+        """The body of standard_load(), passed to the mock as it is."""
+        return self.load(server, [standard_request(size=size, path="/v1/chat/completions")], ANSWER)
 
-    def send_load(self, server, size=300):
-        return self.load(server, [omniroute_request(size=size)], ANSWER, '"completed"')
+    def send_load(self, server):
+        return self.load(server, [omniroute_request()], ANSWER, '"completed"')
 
-    def standard_load(self, server):
-        return self.load(server, [standard_request()], ANSWER, '"TASK_STATE_COMPLETED"')
+    def standard_load(self, server, size=300):
+        check_echo(server, size)
+        wanted = ANSWER, QUESTION, '"TASK_STATE_COMPLETED"'
+        return self.load(server, [standard_request(size=size)], *wanted)
 
     def compare(self, *cases, stretch=1):
         """Each case is a load and then groups of processes; returns the costs of each.

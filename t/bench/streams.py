@@ -12,7 +12,8 @@ from types import SimpleNamespace
 
 from harness import TIMEOUT, chat_chunk, chat_sse
 from load import cpu, interleave, memory
-from rig import Row, chat_request, omniroute_request, processes
+from report import PLAIN_NGINX, Row
+from rig import chat_request, omniroute_request, processes, standard_request
 
 CHUNKS_A_SECOND = 20
 HEARTBEAT = 3
@@ -123,6 +124,12 @@ class Readers:
                 data = self._clients[waiting.pop()].data
                 raise SystemExit(f"a stream has no {marker}: {data[-500:]}")
 
+    def receive(self, tokens):
+        """Has the mock send so many tokens on each stream; returns how many that is in all."""
+        self._mock.order("pace", tokens)
+        self.read_until(token(tokens).encode(), seconds=tokens / CHUNKS_A_SECOND)
+        return tokens * len(self._clients)
+
     def read_for(self, seconds):
         end = time.monotonic() + seconds
         while time.monotonic() < end:
@@ -147,7 +154,14 @@ def provider_text(frames):
     return "".join(c["delta"].get("content", "") for frame in frames for c in frame["choices"])
 
 
-def agent_text(frames):
+def standard_text(frames):
+    events = [frame["result"] for frame in frames]
+    assert events[-1]["statusUpdate"]["status"]["state"] == "TASK_STATE_COMPLETED", events[-1]
+    updates = (event["artifactUpdate"] for event in events if "artifactUpdate" in event)
+    return "".join(part["text"] for update in updates for part in update["artifact"]["parts"])
+
+
+def omniroute_text(frames):
     assert frames[-1]["params"]["task"]["state"] == "completed", frames[-1]
     return "".join(frame["params"].get("chunk", {}).get("content", "") for frame in frames)
 
@@ -155,7 +169,7 @@ def agent_text(frames):
 def chunk(rig):
     """a streamed chunk, paced, on 500 streams, on both stores"""
     count, tokens = 500, CHUNKS_A_SECOND * rig.seconds
-    stream = omniroute_request("message/stream")
+    stream = standard_request("SendStreamingMessage")
 
     with closing(PacedMock()) as mock:
         in_memory, in_redis = (
@@ -166,21 +180,23 @@ def chunk(rig):
             pids = sum(processes(nginx), [])
             readers = Readers(nginx.port, mock, request, count)
             before = cpu(pids)
-            mock.order("pace", tokens)
-            readers.read_until(token(tokens).encode(), seconds=rig.seconds)
-            cost = (cpu(pids) - before) / count / tokens
+            chunks = readers.receive(tokens)
+            cost = (cpu(pids) - before) / chunks
             readers.finish(text_of, tokens)
             return [cost]
 
-        (proxy,), (own,), (both,) = interleave(
+        (proxy,), (own,), (omniroute,), (both,) = interleave(
             rig.rounds,
             lambda: measure(in_memory, chat_request("/unbuffered/"), provider_text),
-            lambda: measure(in_memory, stream, agent_text),
-            lambda: measure(in_redis, stream, agent_text),
+            lambda: measure(in_memory, stream, standard_text),
+            lambda: measure(in_memory, omniroute_request("message/stream"), omniroute_text),
+            lambda: measure(in_redis, stream, standard_text),
         )
 
-    yield Row("streamed chunk, memory", own, proxy, "unbuffered proxy_pass", 2)
-    yield Row("streamed chunk, nginx and Redis", both, proxy, "unbuffered proxy_pass", 4)
+    against = proxy, "Unbuffered `proxy_pass`"
+    yield Row("Streamed chunk", own, *against, 1.45, section=PLAIN_NGINX)
+    yield Row("Streamed chunk, OmniRoute's dialect", omniroute, *against, 1.45)
+    yield Row("Streamed chunk: nginx and Redis together", both, *against, 4, section=PLAIN_NGINX)
 
 
 def streams(rig):
@@ -191,12 +207,12 @@ def streams(rig):
         # Two workers, so that neither needs more than 16,384 descriptors.
         nginx = rig.agent(mock_port=mock.port, workers=2, listen="reuseport", connections=16_000)
         before = memory(nginx.workers())
-        readers = Readers(nginx.port, mock, omniroute_request("message/stream"), count)
+        readers = Readers(nginx.port, mock, standard_request("SendStreamingMessage"), count)
         readers.read_for(3 * HEARTBEAT)
         each = (memory(nginx.workers()) - before) / count / 1000
         silence = readers.longest_silence
-        readers.finish(agent_text, 0)
+        readers.finish(standard_text, 0)
 
-    yield Row("10,000 open streams: memory for each", each, target=48, unit="kB")
+    yield Row("10,000 open streams: memory for each", each, target=38, unit="kB")
     work = f"10,000 open streams: longest silence, {HEARTBEAT} s heartbeat"
     yield Row(work, silence, target=HEARTBEAT + 1, unit="s")
