@@ -13,6 +13,8 @@ PERL_FILES = $(filter %.pm %.pl %.t,$(LINT_FILES))
 LUA_FILES = $(filter %.lua,$(LINT_FILES))
 JS_FILES = $(filter %.js %.mjs %.cjs,$(LINT_FILES))
 TYPED_JS_FILES = $(filter src/%,$(JS_FILES))
+GO_FILES = $(filter %.go,$(LINT_FILES))
+RUST_FILES = $(filter %.rs,$(LINT_FILES))
 
 NODE_TOOLS = build/lint/node_modules
 
@@ -25,6 +27,8 @@ LINTERS = $(if $(C_FILES),lint-c-format) \
           $(if $(CONFIGURE_FILES),lint-configure) \
           $(if $(PERL_FILES),lint-perl) \
           $(if $(LUA_FILES),lint-lua) \
+          $(if $(GO_FILES),lint-go) \
+          $(if $(RUST_FILES),lint-rust) \
           $(if $(JS_FILES),lint-js) \
           $(if $(TYPED_JS_FILES),lint-js-types)
 
@@ -77,6 +81,16 @@ lint-perl:
 lint-lua:
 	@$(PACKAGES) lua-check
 	@luacheck -qqq --formatter plain --config tools/lint/luacheckrc $(LUA_FILES)
+
+# gofmt succeeds even when it prints differences.
+lint-go:
+	@$(PACKAGES) gofmt:golang-go
+	@! gofmt -d $(GO_FILES) 2>&1 | grep ''
+
+# Debian's rustfmt knows no later edition.
+lint-rust:
+	@$(PACKAGES) rustfmt:rustfmt
+	@rustfmt --edition 2021 --check $(RUST_FILES)
 
 lint-js: node-tools
 	@NODE_PATH=$(NODE_TOOLS) $(NODE_TOOLS)/.bin/eslint --max-warnings 0 \
