@@ -14,10 +14,6 @@ typedef struct {
 } ngx_http_a2a_block_t;
 
 
-static char *ngx_http_a2a_conf_line(ngx_conf_t *cf, ngx_command_t *dummy,
-                                    void *data);
-
-
 ngx_uint_t
 ngx_http_a2a_conf_option(ngx_str_t *arg, const char *name, ngx_str_t *value)
 {
@@ -38,7 +34,7 @@ ngx_http_a2a_conf_option(ngx_str_t *arg, const char *name, ngx_str_t *value)
 }
 
 
-/* a variable's or a file's name, taken as the secret, is one easy to guess */
+/* refuses a literal secret that was meant as a variable or as a file's name */
 
 static ngx_int_t
 ngx_http_a2a_conf_literal(ngx_conf_t *cf, ngx_str_t *arg)
@@ -53,18 +49,16 @@ ngx_http_a2a_conf_literal(ngx_conf_t *cf, ngx_str_t *arg)
                   "ABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_{}")
                == arg->len - 1)
     {
-        ngx_conf_log_error(NGX_LOG_EMERG, cf, 0,
-                           "variables are not expanded in a secret; write "
-                           "\"env:NAME\" or \"file:PATH\"");
-        return NGX_ERROR;
+        return ngx_http_a2a_mistake(
+            cf, "variables are not expanded in a secret; write "
+                "\"env:NAME\" or \"file:PATH\"");
     }
 
     if (ngx_strncasecmp(arg->data, (u_char *) "env:", 4) == 0
         || ngx_strncasecmp(arg->data, (u_char *) "file:", 5) == 0)
     {
-        ngx_conf_log_error(NGX_LOG_EMERG, cf, 0,
-                           "write \"env:\" and \"file:\" in lower case");
-        return NGX_ERROR;
+        return ngx_http_a2a_mistake(
+            cf, "write \"env:\" and \"file:\" in lower case");
     }
 
     if (arg->len == 0 || strpbrk((char *) arg->data, "./") == NULL) {
@@ -78,10 +72,9 @@ ngx_http_a2a_conf_literal(ngx_conf_t *cf, ngx_str_t *arg)
     }
 
     if (ngx_file_info(name.data, &fi) != NGX_FILE_ERROR && ngx_is_file(&fi)) {
-        ngx_conf_log_error(NGX_LOG_EMERG, cf, 0,
-                           "the secret is the name of a file; to read that "
-                           "file, write \"file:\" before its name");
-        return NGX_ERROR;
+        return ngx_http_a2a_mistake(
+            cf, "the secret is the name of a file; to read that "
+                "file, write \"file:\" before its name");
     }
 
     return NGX_OK;
@@ -166,13 +159,12 @@ ngx_http_a2a_conf_env(ngx_conf_t *cf, ngx_str_t *arg, ngx_str_t *text)
         return NGX_OK;
     }
 
-    ngx_conf_log_error(NGX_LOG_EMERG, cf, 0,
-                       "the environment variable \"%s\" is not set; set it "
-                       "where nginx is started, and keep it over a binary "
-                       "upgrade with the \"env\" directive",
-                       name);
-
-    return NGX_ERROR;
+    return ngx_http_a2a_mistake(
+        cf,
+        "the environment variable \"%s\" is not set; set it "
+        "where nginx is started, and keep it over a binary "
+        "upgrade with the \"env\" directive",
+        name);
 }
 
 
@@ -185,10 +177,9 @@ ngx_http_a2a_conf_tidy(ngx_conf_t *cf, const char *what, ngx_str_t *name,
     if (ngx_http_a2a_starts(text, "\xff\xfe")
         || ngx_http_a2a_starts(text, "\xfe\xff"))
     {
-        ngx_conf_log_error(NGX_LOG_EMERG, cf, 0,
-                           "the %s in %V is saved as UTF-16; save it as UTF-8",
-                           what, name);
-        return NGX_ERROR;
+        return ngx_http_a2a_mistake(
+            cf, "the %s in %V is saved as UTF-16; save it as UTF-8", what,
+            name);
     }
 
     if (ngx_http_a2a_starts(text, "\xef\xbb\xbf")) {
@@ -199,9 +190,7 @@ ngx_http_a2a_conf_tidy(ngx_conf_t *cf, const char *what, ngx_str_t *name,
     ngx_http_a2a_trim(text);
 
     if (text->len == 0) {
-        ngx_conf_log_error(NGX_LOG_EMERG, cf, 0, "the %s in %V is empty", what,
-                           name);
-        return NGX_ERROR;
+        return ngx_http_a2a_mistake(cf, "the %s in %V is empty", what, name);
     }
 
     return NGX_OK;
@@ -232,11 +221,9 @@ ngx_http_a2a_conf_text(ngx_conf_t *cf, ngx_str_t *text)
         n = (*p < 0x80) ? 1 : ngx_http_a2a_utf8_length(p, last - p);
 
         if (n == 0 || *p == '\0') {
-            ngx_conf_log_error(
-                NGX_LOG_EMERG, cf, 0,
-                "the text in %V is not UTF-8 at byte %uz; save it as UTF-8",
+            return ngx_http_a2a_mistake(
+                cf, "the text in %V is not UTF-8 at byte %uz; save it as UTF-8",
                 &name, (size_t) (p - text->data));
-            return NGX_ERROR;
         }
 
         if (*p != CR || p + 1 == last || p[1] != LF) {
@@ -277,12 +264,11 @@ ngx_http_a2a_conf_secret(ngx_conf_t *cf, ngx_str_t *arg, ngx_str_t *secret)
 
     for (i = 0; i < text.len; i++) {
         if (text.data[i] < ' ' || text.data[i] == 0x7f) {
-            ngx_conf_log_error(
-                NGX_LOG_EMERG, cf, 0,
+            return ngx_http_a2a_mistake(
+                cf,
                 "the secret in %V has a line break or a control character; "
                 "it must be one line of text",
                 &name);
-            return NGX_ERROR;
         }
     }
 
@@ -300,12 +286,11 @@ ngx_http_a2a_conf_time(ngx_conf_t *cf, ngx_str_t *arg, ngx_msec_t *time)
     n = ngx_parse_time(arg, 0);
 
     if (n <= 0) {
-        ngx_conf_log_error(
-            NGX_LOG_EMERG, cf, 0,
+        return ngx_http_a2a_mistake(
+            cf,
             "invalid time \"%V\", it must be above zero, such as 500ms, 30s "
             "or 5m",
             arg);
-        return NGX_ERROR;
     }
 
     *time = n;
@@ -322,11 +307,9 @@ ngx_http_a2a_conf_count(ngx_conf_t *cf, ngx_str_t *arg, ngx_uint_t *n)
     value = ngx_atoi(arg->data, arg->len);
 
     if (value <= 0) {
-        ngx_conf_log_error(
-            NGX_LOG_EMERG, cf, 0,
-            "invalid number \"%V\", it must be digits alone and above zero",
+        return ngx_http_a2a_mistake(
+            cf, "invalid number \"%V\", it must be digits alone and above zero",
             arg);
-        return NGX_ERROR;
     }
 
     *n = value;
@@ -338,8 +321,7 @@ ngx_http_a2a_conf_count(ngx_conf_t *cf, ngx_str_t *arg, ngx_uint_t *n)
 ngx_int_t
 ngx_http_a2a_conf_list(ngx_conf_t *cf, ngx_str_t *arg, ngx_array_t **list)
 {
-    size_t    start, end;
-    ngx_str_t word, *item;
+    ngx_str_t word, *item, rest = *arg;
 
     if (*list == NULL) {
         *list = ngx_array_create(cf->pool, 4, sizeof(ngx_str_t));
@@ -348,15 +330,8 @@ ngx_http_a2a_conf_list(ngx_conf_t *cf, ngx_str_t *arg, ngx_array_t **list)
         }
     }
 
-    for (start = 0; start < arg->len; start = end + 1) {
-
-        for (end = start; end < arg->len && arg->data[end] != ','; end++) {
-            /* void */
-        }
-
-        word.data = arg->data + start;
-        word.len = end - start;
-
+    while (rest.len) {
+        ngx_http_a2a_cut(&rest, ',', &word, &rest);
         ngx_http_a2a_trim(&word);
 
         if (word.len == 0) {
@@ -372,6 +347,58 @@ ngx_http_a2a_conf_list(ngx_conf_t *cf, ngx_str_t *arg, ngx_array_t **list)
     }
 
     return NGX_OK;
+}
+
+
+static char *
+ngx_http_a2a_conf_line(ngx_conf_t *cf, ngx_command_t *dummy, void *data)
+{
+    char                 *rv;
+    ngx_str_t            *name;
+    ngx_uint_t            n;
+    ngx_command_t        *cmd;
+    ngx_http_a2a_block_t *block = data;
+
+    name = cf->args->elts;
+    n = cf->args->nelts - 1;
+
+    if (ngx_http_a2a_is(name, "include") && n == 1) {
+        return ngx_conf_include(cf, dummy, data);
+    }
+
+    for (cmd = block->commands; cmd->name.len; cmd++) {
+        if (ngx_http_a2a_equal(&cmd->name, name)) {
+            break;
+        }
+    }
+
+    if (cmd->name.len == 0) {
+        return ngx_http_a2a_reject(
+            cf, "unknown directive \"%V\" in the \"%V\" block", name,
+            &block->name);
+    }
+
+    /* NGX_CONF_NOARGS, NGX_CONF_TAKE1 and so on are consecutive bits */
+
+    if (!(cmd->type & NGX_CONF_ANY) && !(cmd->type & NGX_CONF_FLAG && n == 1)
+        && !(cmd->type & NGX_CONF_1MORE && n >= 1)
+        && !(cmd->type & NGX_CONF_2MORE && n >= 2)
+        && !(n < NGX_CONF_MAX_ARGS && cmd->type & (NGX_CONF_NOARGS << n)))
+    {
+        return ngx_http_a2a_reject(
+            cf,
+            "invalid number of arguments in \"%V\" directive; quote text that "
+            "has spaces, and end each line with \";\"",
+            name);
+    }
+
+    rv = cmd->set(cf, cmd, block->conf);
+
+    if (rv != NGX_CONF_OK && rv != NGX_CONF_ERROR) {
+        return ngx_http_a2a_reject(cf, "\"%V\" directive %s", &cmd->name, rv);
+    }
+
+    return rv;
 }
 
 
@@ -400,62 +427,6 @@ ngx_http_a2a_conf_block(ngx_conf_t *cf, ngx_command_t *commands, void *conf)
 }
 
 
-static char *
-ngx_http_a2a_conf_line(ngx_conf_t *cf, ngx_command_t *dummy, void *data)
-{
-    char                 *rv;
-    ngx_str_t            *name;
-    ngx_uint_t            n;
-    ngx_command_t        *cmd;
-    ngx_http_a2a_block_t *block = data;
-
-    name = cf->args->elts;
-    n = cf->args->nelts - 1;
-
-    if (ngx_http_a2a_is(name, "include") && n == 1) {
-        return ngx_conf_include(cf, dummy, data);
-    }
-
-    for (cmd = block->commands; cmd->name.len; cmd++) {
-        if (ngx_http_a2a_equal(&cmd->name, name)) {
-            break;
-        }
-    }
-
-    if (cmd->name.len == 0) {
-        ngx_conf_log_error(NGX_LOG_EMERG, cf, 0,
-                           "unknown directive \"%V\" in the \"%V\" block", name,
-                           &block->name);
-        return NGX_CONF_ERROR;
-    }
-
-    /* NGX_CONF_NOARGS, NGX_CONF_TAKE1 and so on are consecutive bits */
-
-    if (!(cmd->type & NGX_CONF_ANY) && !(cmd->type & NGX_CONF_FLAG && n == 1)
-        && !(cmd->type & NGX_CONF_1MORE && n >= 1)
-        && !(cmd->type & NGX_CONF_2MORE && n >= 2)
-        && !(n < NGX_CONF_MAX_ARGS && cmd->type & (NGX_CONF_NOARGS << n)))
-    {
-        ngx_conf_log_error(
-            NGX_LOG_EMERG, cf, 0,
-            "invalid number of arguments in \"%V\" directive; quote text that "
-            "has spaces, and end each line with \";\"",
-            name);
-        return NGX_CONF_ERROR;
-    }
-
-    rv = cmd->set(cf, cmd, block->conf);
-
-    if (rv != NGX_CONF_OK && rv != NGX_CONF_ERROR) {
-        ngx_conf_log_error(NGX_LOG_EMERG, cf, 0, "\"%V\" directive %s",
-                           &cmd->name, rv);
-        return NGX_CONF_ERROR;
-    }
-
-    return rv;
-}
-
-
 char *
 ngx_http_a2a_conf_generate(ngx_conf_t *cf, ngx_str_t *text)
 {
@@ -477,7 +448,7 @@ ngx_http_a2a_conf_generate(ngx_conf_t *cf, ngx_str_t *text)
 
     b->last = ngx_cpymem(b->last, " }", 2);
 
-    /* with a descriptor nginx takes the text for a block, ended by the brace */
+    /* given a descriptor, nginx parses a block, up to the closing brace */
 
     ngx_memzero(&file, sizeof(ngx_conf_file_t));
 

@@ -12,6 +12,22 @@
 #include "base/ngx_http_a2a.h"
 
 
+/* the member of a configuration that a directive sets */
+#define ngx_http_a2a_field(conf, cmd) (void *) ((char *) (conf) + (cmd)->offset)
+
+/* logs an error with the current file and line, and gives NGX_ERROR */
+#define ngx_http_a2a_mistake(cf, ...)                                          \
+    (ngx_conf_log_error(NGX_LOG_EMERG, cf, 0, __VA_ARGS__), NGX_ERROR)
+
+/* the same for a directive's handler */
+#define ngx_http_a2a_reject(cf, ...)                                           \
+    (ngx_conf_log_error(NGX_LOG_EMERG, cf, 0, __VA_ARGS__), NGX_CONF_ERROR)
+
+/* what a handler returns after a step that logs its own failure */
+#define ngx_http_a2a_conf_result(rc)                                           \
+    ((rc) == NGX_OK ? NGX_CONF_OK : NGX_CONF_ERROR)
+
+
 /* whether "arg" is name=..., and its value */
 ngx_uint_t ngx_http_a2a_conf_option(ngx_str_t *arg, const char *name,
                                     ngx_str_t *value);
@@ -41,10 +57,9 @@ char *ngx_http_a2a_conf_block(ngx_conf_t *cf, ngx_command_t *commands,
                               void *conf);
 
 /*
- * Parses generated text as if it stood at the current directive, in the
- * context of cf->ctx and cf->cmd_type.  Outside text goes in by
- * ngx_http_a2a_conf_quote(), which keeps it one word; "$" is the caller's
- * concern where the directive takes variables.
+ * Parses generated text as if it stood at the current directive, in the context
+ * of cf->ctx and cf->cmd_type.  Pass users' text through
+ * ngx_http_a2a_conf_quote(), which makes it one word but does not escape "$".
  */
 char     *ngx_http_a2a_conf_generate(ngx_conf_t *cf, ngx_str_t *text);
 ngx_int_t ngx_http_a2a_conf_quote(ngx_conf_t *cf, ngx_str_t *word,

@@ -2,7 +2,7 @@
 #include "base/ngx_http_a2a_host.h"
 
 
-/* the size is fixed, since nginx keeps a zone over a reload only if it is */
+/* nginx keeps a zone over a reload only if its size is unchanged */
 #define NGX_HTTP_A2A_HOST_SIZE (16 * 1024 * 1024)
 #define NGX_HTTP_A2A_HOST_ZONE "a2a_host_v1"
 
@@ -13,24 +13,25 @@
 struct ngx_http_a2a_gauge_s {
     ngx_atomic_t      pid; /* of the only writer; 0 if the entry is free */
     volatile uint32_t count;
-    volatile uint32_t key; /* the half that did not choose the place */
+    volatile uint32_t key; /* the high half; the low half is the hash */
 };
 
 
-typedef struct ngx_http_a2a_cell_s ngx_http_a2a_cell_t;
+typedef struct ngx_http_a2a_named_block_s ngx_http_a2a_named_block_t;
 
-struct ngx_http_a2a_cell_s {
-    ngx_http_a2a_cell_t *next;
-    void                *block;
-    u_char               name[NGX_HTTP_A2A_DIGEST_LEN];
+struct ngx_http_a2a_named_block_s {
+    ngx_http_a2a_named_block_t *next;
+    void                       *block;
+    u_char                      name[NGX_HTTP_A2A_DIGEST_LEN];
 };
 
 
 typedef struct {
-    ngx_http_a2a_cell_t *cells; /* only the master reads or writes the list */
+    ngx_http_a2a_named_block_t
+                        *blocks; /* only the master reads or writes the list */
     ngx_http_a2a_gauge_t gauges[NGX_HTTP_A2A_GAUGES];
 
-    /* a ring of the latest, and how many there have been; the master writes */
+    /* a ring of the latest revocations, and their total; the master writes */
     uint64_t     revoked[NGX_HTTP_A2A_REVOCATIONS];
     ngx_atomic_t revocations;
 } ngx_http_a2a_host_shared_t;
@@ -39,24 +40,20 @@ typedef struct {
 typedef struct {
     u_char name[NGX_HTTP_A2A_DIGEST_LEN];
     size_t size;
-    void **cell;
-} ngx_http_a2a_cell_order_t;
+    void **slot;
+} ngx_http_a2a_block_request_t;
 
 
 typedef struct {
-    ngx_array_t                 orders;
+    ngx_array_t                 requests;
     ngx_slab_pool_t            *slab;
     ngx_http_a2a_host_shared_t *shared;
 
-    /* how far from its home an entry may lie: room for every worker's */
+    /* how many entries a search covers: enough for one of each worker */
     ngx_uint_t window;
 
     ngx_uint_t revocations; /* before this configuration */
 } ngx_http_a2a_host_t;
-
-
-static ngx_http_a2a_host_t *ngx_http_a2a_host_conf(ngx_conf_t *cf);
-static ngx_int_t ngx_http_a2a_host_init_zone(ngx_shm_zone_t *zone, void *data);
 
 
 /* set in workers only, which keep one cycle for life */
@@ -75,8 +72,8 @@ ngx_http_a2a_host_conf(ngx_conf_t *cf)
         host = ngx_pcalloc(cf->pool, sizeof(ngx_http_a2a_host_t));
 
         if (host == NULL
-            || ngx_array_init(&host->orders, cf->pool, 16,
-                              sizeof(ngx_http_a2a_cell_order_t))
+            || ngx_array_init(&host->requests, cf->pool, 16,
+                              sizeof(ngx_http_a2a_block_request_t))
                    != NGX_OK)
         {
             return NULL;
@@ -91,19 +88,19 @@ ngx_http_a2a_host_conf(ngx_conf_t *cf)
 
 ngx_int_t
 ngx_http_a2a_host_cell(ngx_conf_t *cf, const char *kind, ngx_str_t *name,
-                       size_t size, void *cell)
+                       size_t size, void *slot)
 {
-    ngx_str_t                  parts[3];
-    ngx_http_a2a_host_t       *host;
-    ngx_http_a2a_cell_order_t *order;
+    ngx_str_t                     parts[3];
+    ngx_http_a2a_host_t          *host;
+    ngx_http_a2a_block_request_t *request;
 
     host = ngx_http_a2a_host_conf(cf);
     if (host == NULL) {
         return NGX_ERROR;
     }
 
-    order = ngx_array_push(&host->orders);
-    if (order == NULL) {
+    request = ngx_array_push(&host->requests);
+    if (request == NULL) {
         return NGX_ERROR;
     }
 
@@ -113,10 +110,80 @@ ngx_http_a2a_host_cell(ngx_conf_t *cf, const char *kind, ngx_str_t *name,
     parts[2].data = (u_char *) &size;
     parts[2].len = sizeof(size);
 
-    ngx_http_a2a_digest(order->name, parts, 3);
+    ngx_http_a2a_digest(request->name, parts, 3);
 
-    order->size = size;
-    order->cell = cell;
+    request->size = size;
+    request->slot = slot;
+
+    return NGX_OK;
+}
+
+
+/*
+ * Only the master allocates here, so it takes no lock.  It must not wait for
+ * one: the master is what releases the lock of a dead worker.
+ */
+
+static ngx_int_t
+ngx_http_a2a_host_init_zone(ngx_shm_zone_t *zone, void *data)
+{
+    ngx_uint_t                    i;
+    ngx_http_a2a_named_block_t   *named;
+    ngx_http_a2a_host_t          *host = zone->data;
+    ngx_http_a2a_block_request_t *request;
+
+    host->slab = (ngx_slab_pool_t *) zone->shm.addr;
+
+    if (host->slab->data == NULL) {
+
+        host->slab->data = ngx_slab_alloc_locked(
+            host->slab, sizeof(ngx_http_a2a_host_shared_t));
+        if (host->slab->data == NULL) {
+            return NGX_ERROR;
+        }
+
+        ngx_memzero(host->slab->data, sizeof(ngx_http_a2a_host_shared_t));
+    }
+
+    host->shared = host->slab->data;
+    host->revocations = host->shared->revocations;
+
+    request = host->requests.elts;
+
+    for (i = 0; i < host->requests.nelts; i++) {
+
+        for (named = host->shared->blocks; named; named = named->next) {
+            if (ngx_memcmp(named->name, request[i].name, sizeof(named->name))
+                == 0) {
+                break;
+            }
+        }
+
+        if (named == NULL) {
+            named = ngx_slab_alloc_locked(host->slab, sizeof(*named));
+
+            if (named) {
+                named->block =
+                    ngx_slab_calloc_locked(host->slab, request[i].size);
+            }
+
+            if (named == NULL || named->block == NULL) {
+                ngx_log_error(
+                    NGX_LOG_EMERG, zone->shm.log, 0,
+                    "too many a2a providers and skills for the zone \"%V\"; "
+                    "a restart drops those that are no longer configured",
+                    &zone->shm.name);
+                return NGX_ERROR;
+            }
+
+            ngx_memcpy(named->name, request[i].name, sizeof(named->name));
+
+            named->next = host->shared->blocks;
+            host->shared->blocks = named;
+        }
+
+        *request[i].slot = named->block;
+    }
 
     return NGX_OK;
 }
@@ -138,75 +205,6 @@ ngx_http_a2a_host_init_conf(ngx_conf_t *cf)
     zone->data = ngx_http_a2a_host_conf(cf);
 
     return zone->data ? NGX_OK : NGX_ERROR;
-}
-
-
-/*
- * Only the master allocates here, so it takes no lock: waiting for one that a
- * dead worker holds would stop the very process that releases it.
- */
-
-static ngx_int_t
-ngx_http_a2a_host_init_zone(ngx_shm_zone_t *zone, void *data)
-{
-    ngx_uint_t                 i;
-    ngx_http_a2a_cell_t       *cell;
-    ngx_http_a2a_host_t       *host = zone->data;
-    ngx_http_a2a_cell_order_t *order;
-
-    host->slab = (ngx_slab_pool_t *) zone->shm.addr;
-
-    if (host->slab->data == NULL) {
-
-        host->slab->data = ngx_slab_alloc_locked(
-            host->slab, sizeof(ngx_http_a2a_host_shared_t));
-        if (host->slab->data == NULL) {
-            return NGX_ERROR;
-        }
-
-        ngx_memzero(host->slab->data, sizeof(ngx_http_a2a_host_shared_t));
-    }
-
-    host->shared = host->slab->data;
-    host->revocations = host->shared->revocations;
-
-    order = host->orders.elts;
-
-    for (i = 0; i < host->orders.nelts; i++) {
-
-        for (cell = host->shared->cells; cell; cell = cell->next) {
-            if (ngx_memcmp(cell->name, order[i].name, sizeof(cell->name)) == 0)
-            {
-                break;
-            }
-        }
-
-        if (cell == NULL) {
-            cell = ngx_slab_alloc_locked(host->slab, sizeof(*cell));
-
-            if (cell) {
-                cell->block = ngx_slab_calloc_locked(host->slab, order[i].size);
-            }
-
-            if (cell == NULL || cell->block == NULL) {
-                ngx_log_error(
-                    NGX_LOG_EMERG, zone->shm.log, 0,
-                    "too many a2a providers and skills for the zone \"%V\"; "
-                    "a restart drops those that are no longer configured",
-                    &zone->shm.name);
-                return NGX_ERROR;
-            }
-
-            ngx_memcpy(cell->name, order[i].name, sizeof(cell->name));
-
-            cell->next = host->shared->cells;
-            host->shared->cells = cell;
-        }
-
-        *order[i].cell = cell->block;
-    }
-
-    return NGX_OK;
 }
 
 
@@ -345,16 +343,18 @@ ngx_http_a2a_host_sweep(void)
 
 
 /*
- * A mark for each fate.  They leave out the scope, and GONE the namespace too,
- * as reloads may have changed those since the oldest worker saw the key.
+ * A key's id in the ring, for each kind of change.  No id depends on the scope,
+ * and that of GONE not on the namespace either, since reloads may have changed
+ * those after the oldest worker read the key.
  */
 
 static void
-ngx_http_a2a_revocation(ngx_http_a2a_space_t *space, ngx_http_a2a_key_t *key,
-                        uint64_t marks[NGX_HTTP_A2A_KEY_KEPT])
+ngx_http_a2a_revocation_ids(ngx_http_a2a_space_t *space,
+                            ngx_http_a2a_key_t   *key,
+                            uint64_t              ids[NGX_HTTP_A2A_KEY_KEPT])
 {
     u_char    digest[NGX_HTTP_A2A_DIGEST_LEN];
-    uint64_t  mark, here;
+    uint64_t  id, in_space;
     ngx_str_t parts[2];
 
     parts[0] = key->owner;
@@ -362,29 +362,30 @@ ngx_http_a2a_revocation(ngx_http_a2a_space_t *space, ngx_http_a2a_key_t *key,
     parts[1].len = sizeof(key->digest);
 
     ngx_http_a2a_digest(digest, parts, 2);
-    ngx_memcpy(&mark, digest, sizeof(mark));
+    ngx_memcpy(&id, digest, sizeof(id));
 
-    here = (uint64_t) ngx_crc32_long(space->name.data, space->name.len) << 2;
+    in_space = (uint64_t) ngx_crc32_long(space->name.data, space->name.len)
+               << 2;
 
-    marks[NGX_HTTP_A2A_KEY_GONE] = mark;
-    marks[NGX_HTTP_A2A_KEY_MOVED] = mark + here + 1;
-    marks[NGX_HTTP_A2A_KEY_LOWERED] = mark + here + 2;
+    ids[NGX_HTTP_A2A_KEY_GONE] = id;
+    ids[NGX_HTTP_A2A_KEY_MOVED] = id + in_space + 1;
+    ids[NGX_HTTP_A2A_KEY_LOWERED] = id + in_space + 2;
 }
 
 
 void
 ngx_http_a2a_host_revoke(ngx_http_a2a_main_conf_t *amcf,
                          ngx_http_a2a_space_t *space, ngx_http_a2a_key_t *key,
-                         ngx_uint_t fate)
+                         ngx_uint_t change)
 {
-    uint64_t                    marks[NGX_HTTP_A2A_KEY_KEPT];
+    uint64_t                    ids[NGX_HTTP_A2A_KEY_KEPT];
     ngx_http_a2a_host_t        *host = amcf->host;
     ngx_http_a2a_host_shared_t *shared = host->shared;
 
-    ngx_http_a2a_revocation(space, key, marks);
+    ngx_http_a2a_revocation_ids(space, key, ids);
 
     shared->revoked[shared->revocations % NGX_HTTP_A2A_REVOCATIONS] =
-        marks[fate];
+        ids[change];
 
     ngx_http_a2a_count(shared->revocations);
 }
@@ -413,25 +414,25 @@ ngx_uint_t
 ngx_http_a2a_host_is_revoked(ngx_http_a2a_space_t *space,
                              ngx_http_a2a_key_t   *key)
 {
-    uint64_t   mark, marks[NGX_HTTP_A2A_KEY_KEPT];
+    uint64_t   id, ids[NGX_HTTP_A2A_KEY_KEPT];
     ngx_uint_t n, i;
 
     n = ngx_http_a2a_host_revocations();
 
-    /* past what the ring remembers, an old worker trusts no key */
+    /* if the ring has overflowed, an exiting worker trusts no key */
 
     if (n == 0 || n > NGX_HTTP_A2A_REVOCATIONS) {
         return n != 0 && ngx_exiting;
     }
 
-    ngx_http_a2a_revocation(space, key, marks);
+    ngx_http_a2a_revocation_ids(space, key, ids);
 
     for (i = ngx_http_a2a_host->revocations; n--; i++) {
-        mark = ngx_http_a2a_host->shared->revoked[i % NGX_HTTP_A2A_REVOCATIONS];
+        id = ngx_http_a2a_host->shared->revoked[i % NGX_HTTP_A2A_REVOCATIONS];
 
-        if (mark == marks[NGX_HTTP_A2A_KEY_GONE]
-            || mark == marks[NGX_HTTP_A2A_KEY_MOVED]
-            || (mark == marks[NGX_HTTP_A2A_KEY_LOWERED]
+        if (id == ids[NGX_HTTP_A2A_KEY_GONE]
+            || id == ids[NGX_HTTP_A2A_KEY_MOVED]
+            || (id == ids[NGX_HTTP_A2A_KEY_LOWERED]
                 && key->scope != NGX_HTTP_A2A_SCOPE_INVOKE))
         {
             return 1;

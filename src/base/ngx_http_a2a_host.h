@@ -14,21 +14,21 @@
 
 
 /*
- * Asks for a block that is zeroed when first made and found again, by its
- * name and size, after a reload.  The pointer at "cell" is set once the
- * configuration is loaded, so it must stay at that address.
+ * Asks for a block of the zone, which is zeroed when first made and found
+ * again, by its name and size, after a reload.  "slot" is the address of a
+ * pointer, which is set once the configuration is loaded.
  */
 ngx_int_t ngx_http_a2a_host_cell(ngx_conf_t *cf, const char *kind,
-                                 ngx_str_t *name, size_t size, void *cell);
+                                 ngx_str_t *name, size_t size, void *slot);
 
-/* for short updates of cells that atomics cannot express */
+/* for short updates of blocks that atomics cannot express */
 void ngx_http_a2a_host_lock(void);
 void ngx_http_a2a_host_unlock(void);
 
 
 /*
  * Gauges count what is under way on this host, such as running tasks.  Each
- * worker counts its own share, which is dropped if it dies.
+ * worker has its own entry for a key, which is dropped if the worker dies.
  */
 
 typedef struct ngx_http_a2a_gauge_s ngx_http_a2a_gauge_t;
@@ -43,8 +43,8 @@ ngx_uint_t            ngx_http_a2a_gauge_sum(uint64_t key);
 
 
 /*
- * Keys that a reload has taken away.  The master revokes them, in the zone of
- * the configuration that had them, for the workers that are leaving.
+ * Keys that a reload has taken away.  The master records them in the zone of
+ * the old configuration, so that its exiting workers stop accepting them.
  */
 
 typedef enum {
@@ -52,16 +52,16 @@ typedef enum {
     NGX_HTTP_A2A_KEY_MOVED,    /* only other namespaces have it */
     NGX_HTTP_A2A_KEY_LOWERED,  /* it may no longer follow everyone's tasks */
     NGX_HTTP_A2A_KEY_KEPT
-} ngx_http_a2a_key_fate_e;
+} ngx_http_a2a_key_change_e;
 
 void ngx_http_a2a_host_revoke(ngx_http_a2a_main_conf_t *amcf,
                               ngx_http_a2a_space_t     *space,
-                              ngx_http_a2a_key_t *key, ngx_uint_t fate);
+                              ngx_http_a2a_key_t *key, ngx_uint_t change);
 
-/* spares the workers of a new configuration those that it has caused */
+/* makes a new configuration's workers ignore the revocations so far */
 void ngx_http_a2a_host_skip_revocations(ngx_http_a2a_main_conf_t *amcf);
 
-/* these go by the time since this worker's configuration was loaded */
+/* these cover the time since this worker's configuration was loaded */
 ngx_uint_t ngx_http_a2a_host_revocations(void);
 ngx_uint_t ngx_http_a2a_host_is_revoked(ngx_http_a2a_space_t *space,
                                         ngx_http_a2a_key_t   *key);
@@ -70,7 +70,7 @@ ngx_uint_t ngx_http_a2a_host_is_revoked(ngx_http_a2a_space_t *space,
 ngx_int_t ngx_http_a2a_host_init_conf(ngx_conf_t *cf);
 void      ngx_http_a2a_host_init_worker(ngx_cycle_t *cycle);
 
-/* drops the shares of dead workers */
+/* drops the gauge entries of dead workers */
 void ngx_http_a2a_host_sweep(void);
 
 

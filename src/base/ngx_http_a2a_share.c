@@ -128,7 +128,7 @@ ngx_http_a2a_claim_create(ngx_pool_t *pool, uint64_t id, uint64_t bearer)
 
     if (claim->share && bearer) {
 
-        /* one bearer from two addresses is a part of each */
+        /* a token that is used from two addresses has a part of each share */
 
         claim->bearer =
             ngx_http_a2a_share_get((ngx_rbtree_key_t) (id ^ bearer), pool->log);

@@ -1,15 +1,15 @@
 
 /*
- * What each caller holds in this worker, and the rule by which callers share
- * a limit.
+ * What each caller holds in this worker, and the rule by which callers share a
+ * limit.
  *
  * A claim is what one request, run or delivery holds.  It lives in a pool, and
- * destroying that gives everything back.  A share adds up the claims of one
- * caller, and lasts as long as they do.
+ * destroying that gives everything back.  A share is the sum of one caller's
+ * claims, and lasts as long as they do.
  *
  * A caller is a key, an identity or else an address.  Anyone can make up a
- * bearer that the agent does not check, so those only divide the share of
- * their address.
+ * bearer token that the agent does not check, so such a token gets only a part
+ * of its address's share.
  */
 
 
@@ -58,7 +58,7 @@ typedef struct {
 extern size_t ngx_http_a2a_held[NGX_HTTP_A2A_RESOURCES];
 
 
-/* names a share alike on every host; never 0, and at most seven bytes long */
+/* a share's id: the same on every host, never 0, and below 2^56 */
 uint64_t ngx_http_a2a_share_id(ngx_str_t *space, ngx_str_t *name);
 
 /* the same for an IPv4 address or an IPv6 /64; other sockets are all one */
@@ -68,7 +68,7 @@ uint64_t ngx_http_a2a_share_of_address(struct sockaddr *sa);
 ngx_http_a2a_claim_t *ngx_http_a2a_claim_create(ngx_pool_t *pool, uint64_t id,
                                                 uint64_t bearer);
 
-/* these keep a share beyond its claims */
+/* a reference that keeps a share after its claims have gone */
 #define ngx_http_a2a_share_hold(share) (share)->claims++
 void ngx_http_a2a_share_put(ngx_http_a2a_share_t *share);
 
@@ -90,7 +90,7 @@ ngx_http_a2a_claim_set(ngx_http_a2a_claim_t *claim, ngx_uint_t resource,
 }
 
 
-/* what the claim's caller holds besides */
+/* what the claim's caller holds in its other claims */
 
 static ngx_inline ngx_http_a2a_own_t
 ngx_http_a2a_claim_others(ngx_http_a2a_claim_t *claim, ngx_uint_t resource)

@@ -1,5 +1,5 @@
 
-/* The counters behind the metrics.  Each structure is a host cell. */
+/* The counters behind the metrics.  Each structure is in the host zone. */
 
 
 #ifndef _NGX_HTTP_A2A_STATS_H_INCLUDED_

@@ -5,6 +5,10 @@
 #include "base/ngx_http_a2a_util.h"
 
 
+/* the shortest piece of a key that is hidden, and how much text is searched */
+#define NGX_HTTP_A2A_KEY_PIECE  12
+#define NGX_HTTP_A2A_REDACT_MAX 512
+
 #define ngx_http_a2a_is_space(c)                                               \
     ((c) == ' ' || (c) == '\t' || (c) == CR || (c) == LF)
 
@@ -33,6 +37,52 @@ ngx_http_a2a_copy(ngx_pool_t *pool, ngx_str_t *dst, const ngx_str_t *src)
 }
 
 
+ngx_int_t
+ngx_http_a2a_format(ngx_pool_t *pool, ngx_str_t *dst, const char *fmt, ...)
+{
+    size_t  size;
+    u_char *p, *end;
+    va_list args;
+
+    /* text that fills the space may have been cut short */
+
+    for (size = 64; (p = ngx_pnalloc(pool, size)); size *= 4) {
+        va_start(args, fmt);
+        end = ngx_vslprintf(p, p + size, fmt, args);
+        va_end(args);
+
+        if (end < p + size) {
+            *end = '\0';
+            dst->data = p;
+            dst->len = end - p;
+            return NGX_OK;
+        }
+    }
+
+    return NGX_ERROR;
+}
+
+
+ngx_uint_t
+ngx_http_a2a_has_form(const ngx_str_t *s, const char *form)
+{
+    size_t i;
+    u_char c;
+
+    for (i = 0; i < s->len && form[i]; i++) {
+        c = s->data[i];
+
+        if (form[i] == 'x' ? !((c >= '0' && c <= '9') || (c >= 'a' && c <= 'f'))
+                           : c != form[i])
+        {
+            return 0;
+        }
+    }
+
+    return i == s->len && form[i] == '\0';
+}
+
+
 void
 ngx_http_a2a_trim(ngx_str_t *s)
 {
@@ -57,7 +107,7 @@ ngx_http_a2a_utf8_length(const u_char *p, size_t len)
         return 1;
     }
 
-    /* ngx_utf8_decode() lets these leads and surrogates through */
+    /* ngx_utf8_decode() accepts these first bytes, and surrogates */
 
     if (*p < 0xc2 || *p > 0xf4) {
         return 0;
@@ -129,19 +179,78 @@ ngx_http_a2a_clean(u_char *dst, size_t size, const ngx_str_t *src)
 }
 
 
-static void
-ngx_http_a2a_media_essence(const ngx_str_t *type, ngx_str_t *essence)
-{
-    essence->data = type->data;
+/* how many bytes at "p" are the key, a long piece of it or an "sk-" token */
 
-    for (essence->len = 0;
-         essence->len < type->len && type->data[essence->len] != ';';
-         essence->len++)
+static size_t
+ngx_http_a2a_key_length(u_char *p, size_t len, ngx_uint_t word_start,
+                        const ngx_str_t *key)
+{
+    size_t  n, longest;
+    u_char *piece;
+
+    n = ngx_min(key->len, NGX_HTTP_A2A_KEY_PIECE);
+    piece = n && n <= len ? memmem(key->data, key->len, p, n) : NULL;
+    longest = 0;
+
+    while (piece && longest < len && piece + longest < key->data + key->len
+           && p[longest] == piece[longest])
     {
-        /* void */
+        longest++;
     }
 
-    ngx_http_a2a_trim(essence);
+    /* a gateway may quote a key of its own, and OpenAI a half-masked one */
+
+    if (word_start && len > 3 && ngx_strncmp(p, "sk-", 3) == 0) {
+        n = 3;
+
+        while (n < len && p[n] > ' ' && !ngx_strchr("\"',)", p[n])) {
+            n++;
+        }
+
+        longest = ngx_max(longest, n);
+    }
+
+    return longest;
+}
+
+
+size_t
+ngx_http_a2a_redact(u_char *dst, size_t size, const ngx_str_t *src,
+                    const ngx_str_t *key)
+{
+    size_t    i, n;
+    ngx_str_t hidden;
+    u_char    text[NGX_HTTP_A2A_REDACT_MAX + sizeof("[key]")];
+
+    hidden.data = text;
+    hidden.len = 0;
+
+    for (i = 0; i < src->len && hidden.len < NGX_HTTP_A2A_REDACT_MAX; i += n) {
+        n = ngx_http_a2a_key_length(src->data + i, src->len - i,
+                                    i == 0 || src->data[i - 1] < 'A', key);
+
+        if (n) {
+            hidden.len = ngx_cpymem(text + hidden.len, "[key]", 5) - text;
+
+        } else {
+            text[hidden.len++] = src->data[i];
+            n = 1;
+        }
+    }
+
+    hidden.len = ngx_http_a2a_utf8_whole(text, hidden.len);
+
+    return ngx_http_a2a_clean(dst, size, &hidden);
+}
+
+
+static void
+ngx_http_a2a_media_type(const ngx_str_t *content_type, ngx_str_t *type)
+{
+    ngx_str_t parameters;
+
+    ngx_http_a2a_cut(content_type, ';', type, &parameters);
+    ngx_http_a2a_trim(type);
 }
 
 
@@ -150,8 +259,8 @@ ngx_http_a2a_media_matches(const ngx_str_t *type, const ngx_str_t *pattern)
 {
     ngx_str_t t, p;
 
-    ngx_http_a2a_media_essence(type, &t);
-    ngx_http_a2a_media_essence(pattern, &p);
+    ngx_http_a2a_media_type(type, &t);
+    ngx_http_a2a_media_type(pattern, &p);
 
     if (ngx_http_a2a_is(&p, "*/*") || ngx_http_a2a_is(&p, "*")) {
         return 1;
@@ -172,8 +281,7 @@ ngx_http_a2a_media_matches(const ngx_str_t *type, const ngx_str_t *pattern)
 ngx_uint_t
 ngx_http_a2a_media_is_text(const ngx_str_t *type)
 {
-    u_char    *plus;
-    ngx_str_t  s;
+    ngx_str_t  s, suffix;
     ngx_uint_t i;
 
     static const char *const formats[] = {
@@ -181,7 +289,7 @@ ngx_http_a2a_media_is_text(const ngx_str_t *type)
         "csv",  "sql",   "sh",     "tex", "javascript", NULL
     };
 
-    ngx_http_a2a_media_essence(type, &s);
+    ngx_http_a2a_media_type(type, &s);
 
     if (!ngx_http_a2a_take(&s, "application/")) {
         return ngx_http_a2a_take(&s, "text/");
@@ -189,11 +297,8 @@ ngx_http_a2a_media_is_text(const ngx_str_t *type)
 
     /* the suffix of "ld+json" names its format */
 
-    plus = ngx_strlchr(s.data, s.data + s.len, '+');
-
-    if (plus) {
-        s.len -= plus + 1 - s.data;
-        s.data = plus + 1;
+    if (ngx_http_a2a_cut(&s, '+', &s, &suffix)) {
+        s = suffix;
     }
 
     (void) ngx_http_a2a_take(&s, "x-");

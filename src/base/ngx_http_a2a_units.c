@@ -19,46 +19,46 @@ ngx_http_a2a_now(void)
 }
 
 
-u_char *
-ngx_http_a2a_time_print(u_char *p, ngx_http_a2a_time_t time)
+/* with ngx_sprintf() instead, a small send takes 1,400 more instructions */
+
+static ngx_inline u_char *
+ngx_http_a2a_digits(u_char *p, ngx_uint_t n, size_t width, u_char after)
 {
-    ngx_tm_t   tm;
-    ngx_uint_t ms;
+    size_t i;
 
-    /* a reply's times mostly fall in two seconds: now, and an expiry */
-
-    static struct {
-        time_t sec;
-        u_char text[sizeof("2026-01-02T03:04:05.") - 1];
-    } cache[7], *c;
-
-    time = ngx_max(time, 0);
-
-    c = &cache[time / 1000 % 7];
-
-    if (c->sec != time / 1000 || c->text[0] == '\0') {
-        c->sec = time / 1000;
-        ngx_gmtime(c->sec, &tm);
-
-        ngx_snprintf(c->text, sizeof(c->text), "%04d-%02d-%02dT%02d:%02d:%02d.",
-                     tm.ngx_tm_year, tm.ngx_tm_mon, tm.ngx_tm_mday,
-                     tm.ngx_tm_hour, tm.ngx_tm_min, tm.ngx_tm_sec);
+    for (i = width; i--; n /= 10) {
+        p[i] = '0' + n % 10;
     }
 
-    p = ngx_cpymem(p, c->text, sizeof(c->text));
+    p[width] = after;
 
-    ms = time % 1000;
-
-    *p++ = '0' + ms / 100;
-    *p++ = '0' + ms / 10 % 10;
-    *p++ = '0' + ms % 10;
-    *p++ = 'Z';
-
-    return p;
+    return p + width + 1;
 }
 
 
-/* takes one of "before", if given, and a number of n digits up to "max" */
+u_char *
+ngx_http_a2a_time_print(u_char *p, ngx_http_a2a_time_t time)
+{
+    ngx_tm_t tm;
+
+    time = ngx_max(time, 0);
+    ngx_gmtime(time / 1000, &tm);
+
+    p = ngx_http_a2a_digits(p, tm.ngx_tm_year, 4, '-');
+    p = ngx_http_a2a_digits(p, tm.ngx_tm_mon, 2, '-');
+    p = ngx_http_a2a_digits(p, tm.ngx_tm_mday, 2, 'T');
+    p = ngx_http_a2a_digits(p, tm.ngx_tm_hour, 2, ':');
+    p = ngx_http_a2a_digits(p, tm.ngx_tm_min, 2, ':');
+    p = ngx_http_a2a_digits(p, tm.ngx_tm_sec, 2, '.');
+
+    return ngx_http_a2a_digits(p, time % 1000, 3, 'Z');
+}
+
+
+/*
+ * Reads a separator from among those in "before", unless that is NULL, and then
+ * a number of n digits that is at most "max".
+ */
 
 static ngx_int_t
 ngx_http_a2a_time_field(ngx_str_t *s, const char *before, size_t n,

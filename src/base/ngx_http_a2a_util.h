@@ -32,7 +32,7 @@ ngx_http_a2a_equal(const ngx_str_t *a, const ngx_str_t *b)
      && ngx_memcmp((s)->data, literal, sizeof(literal) - 1) == 0)
 
 
-/* in any case */
+/* compares without regard to case */
 
 static ngx_inline ngx_uint_t
 ngx_http_a2a_is_word(ngx_str_t *s, const char *word)
@@ -63,6 +63,34 @@ ngx_http_a2a_take_prefix(ngx_str_t *name, const char *word, size_t len)
 }
 
 
+/*
+ * Splits "s" around its first "c" and returns 1.  Without one, "before" is all
+ * of it and "after" is empty.  Either may be "s" itself.
+ */
+
+static ngx_inline ngx_uint_t
+ngx_http_a2a_cut(const ngx_str_t *s, u_char c, ngx_str_t *before,
+                 ngx_str_t *after)
+{
+    u_char   *p;
+    ngx_str_t all = *s;
+
+    p = all.len ? memchr(all.data, c, all.len) : NULL;
+
+    before->data = all.data;
+    before->len = p ? (size_t) (p - all.data) : all.len;
+
+    after->data = p ? p + 1 : all.data;
+    after->len = p ? all.len - before->len - 1 : 0;
+
+    return p != NULL;
+}
+
+
+/* as ngx_sprintf(), into the pool, with a NUL after the text */
+ngx_int_t ngx_http_a2a_format(ngx_pool_t *pool, ngx_str_t *dst, const char *fmt,
+                              ...);
+
 /* "dst" may be "src" */
 ngx_int_t ngx_http_a2a_copy(ngx_pool_t *pool, ngx_str_t *dst,
                             const ngx_str_t *src);
@@ -82,7 +110,11 @@ size_t ngx_http_a2a_utf8_whole(const u_char *p, size_t len);
  */
 size_t ngx_http_a2a_clean(u_char *dst, size_t size, const ngx_str_t *src);
 
-/* compares a Content-Type with a type, a "type/" wildcard or the full one */
+/* the same for a peer's error text, with "[key]" wherever it quotes a key */
+size_t ngx_http_a2a_redact(u_char *dst, size_t size, const ngx_str_t *src,
+                           const ngx_str_t *key);
+
+/* whether a Content-Type matches a media type, which may have wildcards */
 ngx_uint_t ngx_http_a2a_media_matches(const ngx_str_t *type,
                                       const ngx_str_t *pattern);
 
@@ -96,10 +128,13 @@ ngx_str_t *ngx_http_a2a_header(ngx_list_t *headers, const char *name);
 ngx_int_t ngx_http_a2a_random(u_char *p, size_t len);
 ngx_int_t ngx_http_a2a_uuid(ngx_pool_t *pool, ngx_str_t *uuid);
 
-/* whether "s" is spelled as those are */
-ngx_uint_t ngx_http_a2a_is_uuid(const ngx_str_t *s);
+/* whether "s" is "form" with a lower-case hexadecimal digit for each "x" */
+ngx_uint_t ngx_http_a2a_has_form(const ngx_str_t *s, const char *form);
 
-/* SHA-256 of one string, or of several kept apart by their lengths */
+#define ngx_http_a2a_is_uuid(s)                                                \
+    ngx_http_a2a_has_form(s, "xxxxxxxx-xxxx-xxxx-xxxx-xxxxxxxxxxxx")
+
+/* SHA-256 of one string, or of several with each one's length before it */
 void ngx_http_a2a_digest(u_char *digest, const ngx_str_t *parts, ngx_uint_t n);
 
 ngx_http_a2a_time_t ngx_http_a2a_now(void);

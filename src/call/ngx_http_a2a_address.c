@@ -262,18 +262,14 @@ ngx_http_a2a_url_parse(ngx_pool_t *pool, const ngx_str_t *text,
 
     ngx_memzero(url, sizeof(ngx_http_a2a_url_t));
 
-    if (text->len >= 8
-        && ngx_strncasecmp(text->data, (u_char *) "https://", 8) == 0)
-    {
-        url->tls = 1;
+    rest = *text;
+    url->tls = ngx_http_a2a_take(&rest, "https://");
 
-    } else if (text->len < 7
-               || ngx_strncasecmp(text->data, (u_char *) "http://", 7) != 0)
-    {
+    if (!url->tls && !ngx_http_a2a_take(&rest, "http://")) {
         return "must start with http:// or https://";
     }
 
-    start = text->data + 7 + url->tls;
+    start = rest.data;
     last = text->data + text->len;
 
     url->authority.data = start;
@@ -303,10 +299,6 @@ ngx_http_a2a_url_parse(ngx_pool_t *pool, const ngx_str_t *text,
 ngx_uint_t
 ngx_http_a2a_url_is_localhost(ngx_http_a2a_url_t *url)
 {
-    size_t len;
-
-    len = url->host.len - (url->host.data[url->host.len - 1] == '.');
-
-    return len == 9
-           && ngx_strncasecmp(url->host.data, (u_char *) "localhost", 9) == 0;
+    return ngx_http_a2a_is_word(&url->host, "localhost")
+           || ngx_http_a2a_is_word(&url->host, "localhost.");
 }

@@ -1,5 +1,5 @@
 
-/* URLs, and what kind of place an address is.  Nothing here opens a socket. */
+/* Parses URLs and classifies addresses.  Nothing here opens a socket. */
 
 
 #ifndef _NGX_HTTP_A2A_ADDRESS_H_INCLUDED_
@@ -36,7 +36,7 @@ const char *ngx_http_a2a_url_parse(ngx_pool_t *pool, const ngx_str_t *text,
 const char *ngx_http_a2a_url_path(ngx_pool_t *pool, const ngx_str_t *text,
                                   ngx_str_t *path);
 
-/* the one such answer that is no fault of the URL */
+/* what they return when memory runs out */
 extern const char ngx_http_a2a_url_no_memory[];
 
 ngx_uint_t ngx_http_a2a_url_is_localhost(ngx_http_a2a_url_t *url);

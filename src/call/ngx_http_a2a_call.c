@@ -7,7 +7,7 @@
 #define NGX_HTTP_A2A_THREAD_POLL 10
 
 /* a model that thinks before it answers is silent for minutes */
-#define NGX_HTTP_A2A_SILENCE 300000
+#define NGX_HTTP_A2A_IDLE_TIMEOUT 300000
 
 #define ngx_http_a2a_transfer(call) ((ngx_http_a2a_transfer_t *) (call))
 
@@ -52,7 +52,7 @@ ngx_http_a2a_call_log(ngx_log_t *log, u_char *buf, size_t len)
 
 
 static void
-ngx_http_a2a_call_orphaned(void *data)
+ngx_http_a2a_call_owner_gone(void *data)
 {
     if (data) {
         ngx_http_a2a_call_cancel(data);
@@ -60,7 +60,7 @@ ngx_http_a2a_call_orphaned(void *data)
 }
 
 
-/* reuses a spent cleanup, so that an owner can make calls for ever */
+/* reuses a finished call's cleanup, so that a long-lived pool does not grow */
 
 static ngx_pool_cleanup_t *
 ngx_http_a2a_call_cleanup(ngx_pool_t *owner)
@@ -68,7 +68,7 @@ ngx_http_a2a_call_cleanup(ngx_pool_t *owner)
     ngx_pool_cleanup_t *cln;
 
     for (cln = owner->cleanup; cln; cln = cln->next) {
-        if (cln->handler == ngx_http_a2a_call_orphaned && cln->data == NULL) {
+        if (cln->handler == ngx_http_a2a_call_owner_gone && cln->data == NULL) {
             return cln;
         }
     }
@@ -82,6 +82,7 @@ ngx_http_a2a_call(ngx_pool_t *owner, ngx_http_a2a_target_t *target,
                   ngx_http_a2a_origin_t *origin)
 {
     ngx_pool_t               *pool;
+    ngx_pool_cleanup_t       *cln;
     ngx_http_a2a_transfer_t  *t;
     ngx_http_core_loc_conf_t *clcf;
 
@@ -93,8 +94,9 @@ ngx_http_a2a_call(ngx_pool_t *owner, ngx_http_a2a_target_t *target,
     }
 
     t = ngx_pcalloc(pool, sizeof(ngx_http_a2a_transfer_t));
+    cln = ngx_http_a2a_call_cleanup(owner);
 
-    if (t == NULL
+    if (t == NULL || cln == NULL
         || ngx_list_init(&t->headers, pool, 8, sizeof(ngx_table_elt_t))
                != NGX_OK)
     {
@@ -102,15 +104,10 @@ ngx_http_a2a_call(ngx_pool_t *owner, ngx_http_a2a_target_t *target,
         return NULL;
     }
 
-    t->owner = ngx_http_a2a_call_cleanup(owner);
-    if (t->owner == NULL) {
-        ngx_destroy_pool(pool);
-        return NULL;
-    }
+    cln->handler = ngx_http_a2a_call_owner_gone;
+    cln->data = t;
 
-    t->owner->handler = ngx_http_a2a_call_orphaned;
-    t->owner->data = t;
-
+    t->owner = cln;
     t->target = target;
     t->peer = target->peer;
     t->origin = origin;
@@ -135,7 +132,10 @@ ngx_http_a2a_call(ngx_pool_t *owner, ngx_http_a2a_target_t *target,
 }
 
 
-/* "text" is a caller's, and must also decode to what it was */
+/*
+ * With "text" the value is a caller's, and must decode to exactly what it was,
+ * so "%" and a space at either end are encoded too.
+ */
 
 static ngx_inline ngx_uint_t
 ngx_http_a2a_must_encode(const ngx_str_t *value, size_t i, ngx_uint_t text)
@@ -197,7 +197,7 @@ ngx_http_a2a_call_add(ngx_http_a2a_transfer_t *t, const char *name,
         }
     }
 
-    /* nginx's modules take a request's header to be terminated */
+    /* nginx's modules expect a NUL after a request header's value */
 
     *p = '\0';
     h->value.len = p - h->value.data;
@@ -240,6 +240,7 @@ static ngx_int_t
 ngx_http_a2a_call_uri(ngx_http_a2a_transfer_t *t)
 {
     u_char              *p;
+    ngx_uint_t           has_query;
     ngx_str_t            base, query;
     ngx_http_a2a_call_t *call = &t->call;
 
@@ -252,9 +253,7 @@ ngx_http_a2a_call_uri(ngx_http_a2a_transfer_t *t)
 
     t->uri.data = p;
 
-    query.data = ngx_strlchr(base.data, base.data + base.len, '?');
-    query.len = query.data ? base.data + base.len - query.data : 0;
-    base.len -= query.len;
+    has_query = ngx_http_a2a_cut(&base, '?', &base, &query);
 
     if (base.len && base.data[base.len - 1] == '/' && call->path.len
         && call->path.data[0] == '/')
@@ -271,13 +270,12 @@ ngx_http_a2a_call_uri(ngx_http_a2a_transfer_t *t)
         *p++ = '/';
     }
 
-    if (query.len) {
-        p = ngx_cpymem(p, query.data, query.len);
+    if (has_query) {
+        p = ngx_sprintf(p, "?%V", &query);
     }
 
     if (call->args.len) {
-        *p++ = query.len ? '&' : '?';
-        p = ngx_cpymem(p, call->args.data, call->args.len);
+        p = ngx_sprintf(p, has_query ? "&%V" : "?%V", &call->args);
     }
 
     t->uri.len = p - t->uri.data;
@@ -287,7 +285,7 @@ ngx_http_a2a_call_uri(ngx_http_a2a_transfer_t *t)
 
 
 static ngx_int_t
-ngx_http_a2a_call_complete(ngx_http_a2a_transfer_t *t)
+ngx_http_a2a_call_prepare(ngx_http_a2a_transfer_t *t)
 {
     ngx_str_t             *host;
     ngx_http_a2a_origin_t *origin = t->origin;
@@ -324,17 +322,17 @@ ngx_http_a2a_call_complete(ngx_http_a2a_transfer_t *t)
 }
 
 
-/* how long until the silence is too long or the deadline comes */
+/* the time to the idle timeout or to the deadline, whichever comes first */
 
 static ngx_msec_int_t
 ngx_http_a2a_call_time_left(ngx_http_a2a_transfer_t *t)
 {
-    ngx_msec_t     silence;
+    ngx_msec_t     idle;
     ngx_msec_int_t left, whole;
 
-    silence = t->target->timeout ? t->target->timeout : NGX_HTTP_A2A_SILENCE;
+    idle = t->target->timeout ? t->target->timeout : NGX_HTTP_A2A_IDLE_TIMEOUT;
 
-    left = (ngx_msec_int_t) (t->heard + silence - ngx_current_msec);
+    left = (ngx_msec_int_t) (t->last_read + idle - ngx_current_msec);
     whole = (ngx_msec_int_t) (t->started + t->call.deadline - ngx_current_msec);
 
     return t->call.deadline ? ngx_min(left, whole) : left;
@@ -347,9 +345,9 @@ ngx_http_a2a_call_start(ngx_http_a2a_call_t *call)
     ngx_http_a2a_transfer_t *t = ngx_http_a2a_transfer(call);
 
     t->started = ngx_current_msec;
-    t->heard = ngx_current_msec;
+    t->last_read = ngx_current_msec;
 
-    if (ngx_http_a2a_call_complete(t) != NGX_OK) {
+    if (ngx_http_a2a_call_prepare(t) != NGX_OK) {
         ngx_http_a2a_transfer_fault(t);
         return;
     }
@@ -385,13 +383,21 @@ ngx_http_a2a_transfer_end(ngx_http_a2a_transfer_t *t, ngx_uint_t result,
 }
 
 
+void
+ngx_http_a2a_call_end(ngx_http_a2a_call_t *call, ngx_uint_t result,
+                      const char *cause)
+{
+    ngx_http_a2a_transfer_end(ngx_http_a2a_transfer(call), result, cause);
+}
+
+
 ngx_int_t
 ngx_http_a2a_transfer_header(ngx_http_a2a_transfer_t *t)
 {
     ngx_str_t           *coding;
     ngx_http_a2a_call_t *call = &t->call;
 
-    t->heard = ngx_current_msec;
+    t->last_read = ngx_current_msec;
 
     if (call->status < NGX_HTTP_OK) {
         return ngx_http_a2a_transfer_end(t, NGX_HTTP_A2A_CALL_CUT,
@@ -400,9 +406,7 @@ ngx_http_a2a_transfer_header(ngx_http_a2a_transfer_t *t)
 
     coding = ngx_http_a2a_header(call->reply_headers, "content-encoding");
 
-    if (coding && t->peer == NULL && coding->len == sizeof("gzip") - 1
-        && ngx_strncasecmp(coding->data, (u_char *) "gzip", coding->len) == 0)
-    {
+    if (coding && t->peer == NULL && ngx_http_a2a_is_word(coding, "gzip")) {
         if (ngx_http_a2a_gzip_begin(t) != NGX_OK) {
             return NGX_ERROR;
         }
@@ -437,7 +441,7 @@ ngx_http_a2a_transfer_body(ngx_http_a2a_transfer_t *t, u_char *p, size_t len)
 {
     ngx_http_a2a_call_t *call = &t->call;
 
-    t->heard = ngx_current_msec;
+    t->last_read = ngx_current_msec;
 
     if (t->unreadable) {
         return ngx_http_a2a_transfer_end(t, NGX_HTTP_A2A_CALL_OK, NULL);
@@ -531,21 +535,16 @@ ngx_http_a2a_call_step(ngx_event_t *ev)
         return;
     }
 
-    if (t->keyed && t->peer && t->peer->basic.len) {
+    if (t->keyed && t->peer && (t->peer->basic.len || t->peer->exposed)) {
         ngx_http_a2a_transfer_end(
             t, NGX_HTTP_A2A_CALL_REFUSED,
-            "a key is never sent to a URL that holds credentials");
+            t->peer->basic.len
+                ? "a key is never sent to a URL that holds credentials"
+                : "a key is never sent over plain HTTP to a public address");
         return;
     }
 
-    if (t->keyed && t->peer && t->peer->exposed) {
-        ngx_http_a2a_transfer_end(
-            t, NGX_HTTP_A2A_CALL_REFUSED,
-            "a key is never sent over plain HTTP to a public address");
-        return;
-    }
-
-    /* what is left of an attempt that met a stale connection */
+    /* on a retry, free the attempt that met a stale connection */
 
     ngx_http_a2a_subrequest_halt(t);
 

@@ -24,7 +24,7 @@ struct ngx_http_a2a_target_s {
     ngx_str_t  text; /* as configured; never holds credentials */
     ngx_str_t  path; /* of the URL, or the local URI; with any query */
     ngx_uint_t local;
-    ngx_msec_t timeout; /* the longest silence; 0: the default */
+    ngx_msec_t timeout; /* between reads; 0: the default */
     ngx_str_t  ca;
     void      *peer; /* private to call/ */
 };
@@ -61,7 +61,7 @@ struct ngx_http_a2a_call_s {
 
     ngx_int_t (*header)(ngx_http_a2a_call_t *call); /* may be NULL */
 
-    /* if NULL, which "header" may decide, up to max_reply goes to "reply" */
+    /* without it, "reply" gets up to max_reply; "header" may still set it */
     ngx_int_t (*body)(ngx_http_a2a_call_t *call, u_char *p, size_t len);
     size_t max_reply; /* 1 MB at first */
 
@@ -77,7 +77,7 @@ struct ngx_http_a2a_call_s {
     ngx_list_t        *reply_headers; /* for ngx_http_a2a_header() */
     ngx_http_a2a_buf_t reply;
 
-    /* some of the request may have reached the peer; true at any time */
+    /* some of the request may have reached the peer; always up to date */
     unsigned sent:1;
 };
 
@@ -97,11 +97,11 @@ ngx_int_t              ngx_http_a2a_target_finish(ngx_conf_t            *cf,
                                                   ngx_uint_t             keyed);
 
 /*
- * Targets that callers name.  A guard lets calls through only to public
- * addresses and to those in "allow" (ngx_cidr_t), each over a connection of
- * its own.  ngx_http_a2a_guard_target() resolves nothing: it gives NGX_DECLINED
- * if the URL alone shows that a call would be refused.  The target points to
- * what "url" points to, and "core" has the resolver.
+ * Targets that callers name, such as webhooks.  A guard lets calls through only
+ * to public addresses and to those in "allow" (ngx_cidr_t), each over a new
+ * connection.  ngx_http_a2a_guard_target() resolves nothing: it gives
+ * NGX_DECLINED if the URL alone shows that a call would be refused.  The target
+ * shares the strings of "url", and "core" has the resolver.
  */
 typedef struct ngx_http_a2a_guard_s ngx_http_a2a_guard_t;
 
@@ -134,6 +134,10 @@ ngx_int_t ngx_http_a2a_call_key(ngx_http_a2a_call_t *call, const char *name,
 
 /* cannot fail: failures go to "done" */
 void ngx_http_a2a_call_start(ngx_http_a2a_call_t *call);
+
+/* ends a started call with this result, unless it has one; "done" follows */
+void ngx_http_a2a_call_end(ngx_http_a2a_call_t *call, ngx_uint_t result,
+                           const char *cause);
 
 /* closes the upstream socket and frees the call, started or not */
 void ngx_http_a2a_call_cancel(ngx_http_a2a_call_t *call);

@@ -1,13 +1,12 @@
 
-/* The handlers and filters that follow a call's subrequest and take its reply.
- */
+/* The phase handlers and filters that capture a call's reply. */
 
 
 #include "call/ngx_http_a2a_parent.h"
 
 
 /* how much of a reply is read before other events get their turn */
-#define NGX_HTTP_A2A_TURN (128 * 1024)
+#define NGX_HTTP_A2A_YIELD_BYTES (128 * 1024)
 
 
 static ngx_http_output_header_filter_pt ngx_http_next_header_filter;
@@ -19,7 +18,7 @@ static ngx_http_output_body_filter_pt   ngx_http_next_body_filter;
 static ngx_int_t
 ngx_http_a2a_rewrite_phase(ngx_http_request_t *r)
 {
-    ngx_http_a2a_parent_t *parent = ngx_http_a2a_captor_of(r);
+    ngx_http_a2a_parent_t *parent = ngx_http_a2a_captured(r);
 
     if (parent == NULL) {
         return NGX_DECLINED;
@@ -28,8 +27,9 @@ ngx_http_a2a_rewrite_phase(ngx_http_request_t *r)
     ngx_http_a2a_upstream_release(parent);
 
     /*
-     * A cache's background update would be cut off with the call, every time.
-     * Until it ends, the call passes for one, and so renews the entry itself.
+     * nginx would update a stale cache entry in a background subrequest, which
+     * the end of the call would always cut off.  A request that is itself
+     * marked as background updates the entry directly.
      */
 
     r->background = 1;
@@ -53,7 +53,7 @@ static ngx_int_t
 ngx_http_a2a_precontent_phase(ngx_http_request_t *r)
 {
     ngx_int_t              rc;
-    ngx_http_a2a_parent_t *parent = ngx_http_a2a_captor_of(r);
+    ngx_http_a2a_parent_t *parent = ngx_http_a2a_captured(r);
 
     if (parent == NULL) {
         return NGX_DECLINED;
@@ -78,7 +78,7 @@ ngx_http_a2a_precontent_phase(ngx_http_request_t *r)
 static ngx_int_t
 ngx_http_a2a_content_phase(ngx_http_request_t *r)
 {
-    if (ngx_http_a2a_captor_of(r)) {
+    if (ngx_http_a2a_captured(r)) {
         r->method = NGX_HTTP_GET;
     }
 
@@ -112,7 +112,7 @@ ngx_http_a2a_header_filter(ngx_http_request_t *r)
     ngx_http_upstream_t   *u;
     ngx_http_a2a_parent_t *parent;
 
-    parent = ngx_http_a2a_captor_of(r);
+    parent = ngx_http_a2a_captured(r);
     if (parent == NULL) {
         return ngx_http_next_header_filter(r);
     }
@@ -136,7 +136,9 @@ ngx_http_a2a_header_filter(ngx_http_request_t *r)
 }
 
 
-/* nginx reads for as long as there is data; this resumes in the next cycle */
+/*
+ * nginx reads until the socket is empty; this defers the rest to a later cycle
+ */
 
 static void
 ngx_http_a2a_yield(ngx_http_upstream_t *u)
@@ -164,7 +166,7 @@ ngx_http_a2a_body_filter(ngx_http_request_t *r, ngx_chain_t *in)
     ngx_buf_t             *b;
     ngx_http_a2a_parent_t *parent;
 
-    parent = ngx_http_a2a_captor_of(r);
+    parent = ngx_http_a2a_captured(r);
     if (parent == NULL) {
         return ngx_http_next_body_filter(r, in);
     }
@@ -195,10 +197,10 @@ ngx_http_a2a_body_filter(ngx_http_request_t *r, ngx_chain_t *in)
         b->file_pos = b->file_last;
 
         parent->taken += len;
-        parent->whole |= b->last_in_chain | b->last_buf;
+        parent->last_buf |= b->last_in_chain | b->last_buf;
     }
 
-    if (parent->taken > NGX_HTTP_A2A_TURN) {
+    if (parent->taken > NGX_HTTP_A2A_YIELD_BYTES) {
         parent->taken = 0;
         ngx_http_a2a_yield(r->upstream);
     }
@@ -228,7 +230,7 @@ ngx_http_a2a_upstream_failed(ngx_http_a2a_transfer_t *t, ngx_http_upstream_t *u,
             "the reply's headers were cut, invalid or too large");
 
     } else if (u->state && u->peer.cached && !t->retried
-               && (t->parent->crossed || u->state->bytes_sent == 0))
+               && (t->parent->undelivered || u->state->bytes_sent == 0))
     {
         /* a request that may have been acted on is never sent again */
 
@@ -249,7 +251,7 @@ ngx_http_a2a_upstream_failed(ngx_http_a2a_transfer_t *t, ngx_http_upstream_t *u,
 }
 
 
-/* never passes a status on, for which nginx would run an error_page */
+/* returns no HTTP status, as nginx would then run an error_page */
 
 ngx_int_t
 ngx_http_a2a_capture_end(ngx_http_request_t *r, void *data, ngx_int_t rc)
@@ -260,7 +262,7 @@ ngx_http_a2a_capture_end(ngx_http_request_t *r, void *data, ngx_int_t rc)
 
     r->background = 0;
 
-    if (parent->over || t->ended) {
+    if (parent->finalized || t->ended) {
         return NGX_OK;
     }
 
@@ -271,19 +273,19 @@ ngx_http_a2a_capture_end(ngx_http_request_t *r, void *data, ngx_int_t rc)
         return rc;
     }
 
-    parent->over = 1;
+    parent->finalized = 1;
 
     if (r->header_sent) {
 
         /* an upstream's reply that is cut short also ends in NGX_OK */
 
         if (rc == NGX_OK && !t->unfinished
-            && (parent->whole || r->header_only || u == NULL || r->cached
+            && (parent->last_buf || r->header_only || u == NULL || r->cached
                 || r->headers_out.content_length_n == 0))
         {
             ngx_http_a2a_transfer_end(t, NGX_HTTP_A2A_CALL_OK, NULL);
 
-        } else if (parent->silent) {
+        } else if (parent->timed_out) {
             ngx_http_a2a_transfer_end(t, NGX_HTTP_A2A_CALL_TIMEOUT,
                                       "timed out");
 
@@ -292,7 +294,7 @@ ngx_http_a2a_capture_end(ngx_http_request_t *r, void *data, ngx_int_t rc)
                                       "the reply was cut short");
         }
 
-    } else if (rc < NGX_HTTP_OK || parent->starved) {
+    } else if (rc < NGX_HTTP_OK || parent->no_memory) {
         ngx_http_a2a_transfer_fault(t);
 
     } else if (ngx_http_a2a_was_limited(r)) {

@@ -1,8 +1,8 @@
 
 /*
- * What is in use is taken from nginx, which knows of other locations and of
- * clients that share a connection.  To that come the calls that are claimed
- * and not yet open.  Idle connections count as free, since they can be closed.
+ * The connections in use are nginx's own count, which covers other locations
+ * and multiplexed clients, plus the calls that are claimed but not yet open.
+ * Idle connections count as free, since they can be closed.
  */
 
 
@@ -16,21 +16,11 @@
 #define NGX_HTTP_A2A_CLOSE_AT_ONCE 32
 
 
-/* in the pool of a connection that has been kept */
+/* in the pool of an upstream connection that has been kept alive */
 typedef struct {
     ngx_queue_t       queue;
     ngx_connection_t *idle; /* NULL while a call uses it */
 } ngx_http_a2a_kept_t;
-
-
-/* the keepalive module's balancer for one request */
-typedef struct {
-    void                          *data;
-    ngx_event_get_peer_pt          get;
-    ngx_event_free_peer_pt         free;
-    ngx_event_set_peer_session_pt  set_session;
-    ngx_event_save_peer_session_pt save_session;
-} ngx_http_a2a_keeper_t;
 
 
 ngx_uint_t ngx_http_a2a_calls_open;
@@ -38,7 +28,11 @@ ngx_uint_t ngx_http_a2a_calls_open;
 static ngx_uint_t ngx_http_a2a_capacity;
 static ngx_uint_t ngx_http_a2a_reserve;
 
-/* oldest first */
+/* the keepalive module's own, the same for every call */
+static ngx_event_get_peer_pt  ngx_http_a2a_keepalive_get;
+static ngx_event_free_peer_pt ngx_http_a2a_keepalive_free;
+
+/* the idle connections that it keeps, oldest first */
 static ngx_uint_t  ngx_http_a2a_nkept;
 static ngx_queue_t ngx_http_a2a_kept = { &ngx_http_a2a_kept,
                                          &ngx_http_a2a_kept };
@@ -75,7 +69,10 @@ ngx_http_a2a_connections_taken(void)
 }
 
 
-/* nginx closes idle clients for want of connections, but not of descriptors */
+/*
+ * Closes idle upstream connections, and then idle clients: nginx closes those
+ * when it runs out of connections, but not when it runs out of descriptors.
+ */
 
 static void
 ngx_http_a2a_connections_trim(ngx_uint_t limit)
@@ -178,7 +175,7 @@ ngx_http_a2a_connections_scarce(void)
 
 
 static void
-ngx_http_a2a_kept_leave(void *data)
+ngx_http_a2a_kept_remove(void *data)
 {
     ngx_http_a2a_kept_t *kept = data;
 
@@ -197,7 +194,7 @@ ngx_http_a2a_kept_of(ngx_connection_t *c)
     ngx_pool_cleanup_t *cln;
 
     for (cln = c->pool->cleanup; cln; cln = cln->next) {
-        if (cln->handler == ngx_http_a2a_kept_leave) {
+        if (cln->handler == ngx_http_a2a_kept_remove) {
             return cln->data;
         }
     }
@@ -208,25 +205,24 @@ ngx_http_a2a_kept_of(ngx_connection_t *c)
     }
 
     ngx_memzero(cln->data, sizeof(ngx_http_a2a_kept_t));
-    cln->handler = ngx_http_a2a_kept_leave;
+    cln->handler = ngx_http_a2a_kept_remove;
 
     return cln->data;
 }
 
 
 static ngx_int_t
-ngx_http_a2a_keeper_get(ngx_peer_connection_t *pc, void *data)
+ngx_http_a2a_kept_get(ngx_peer_connection_t *pc, void *data)
 {
-    ngx_int_t              rc;
-    ngx_http_a2a_kept_t   *kept;
-    ngx_http_a2a_keeper_t *keeper = data;
+    ngx_int_t            rc;
+    ngx_http_a2a_kept_t *kept;
 
-    rc = keeper->get(pc, keeper->data);
+    rc = ngx_http_a2a_keepalive_get(pc, data);
 
     kept = (rc == NGX_DONE) ? ngx_http_a2a_kept_of(pc->connection) : NULL;
 
     if (kept) {
-        ngx_http_a2a_kept_leave(kept);
+        ngx_http_a2a_kept_remove(kept);
     }
 
     return rc;
@@ -234,16 +230,14 @@ ngx_http_a2a_keeper_get(ngx_peer_connection_t *pc, void *data)
 
 
 static void
-ngx_http_a2a_keeper_free(ngx_peer_connection_t *pc, void *data,
-                         ngx_uint_t state)
+ngx_http_a2a_kept_free(ngx_peer_connection_t *pc, void *data, ngx_uint_t state)
 {
-    ngx_connection_t      *c = pc->connection;
-    ngx_http_a2a_kept_t   *kept;
-    ngx_http_a2a_keeper_t *keeper = data;
+    ngx_connection_t    *c = pc->connection;
+    ngx_http_a2a_kept_t *kept;
 
-    keeper->free(pc, keeper->data, state);
+    ngx_http_a2a_keepalive_free(pc, data, state);
 
-    /* it may take the connection, and then find that the peer has closed it */
+    /* the module may take the connection and at once find it closed */
 
     if (c == NULL || pc->connection || c->fd == (ngx_socket_t) -1) {
         return;
@@ -260,46 +254,12 @@ ngx_http_a2a_keeper_free(ngx_peer_connection_t *pc, void *data,
 }
 
 
-static ngx_int_t
-ngx_http_a2a_keeper_set_session(ngx_peer_connection_t *pc, void *data)
+void
+ngx_http_a2a_connections_watch(ngx_peer_connection_t *pc)
 {
-    ngx_http_a2a_keeper_t *keeper = data;
+    ngx_http_a2a_keepalive_get = pc->get;
+    ngx_http_a2a_keepalive_free = pc->free;
 
-    return keeper->set_session(pc, keeper->data);
-}
-
-
-static void
-ngx_http_a2a_keeper_save_session(ngx_peer_connection_t *pc, void *data)
-{
-    ngx_http_a2a_keeper_t *keeper = data;
-
-    keeper->save_session(pc, keeper->data);
-}
-
-
-ngx_int_t
-ngx_http_a2a_connections_watch(ngx_http_request_t *r)
-{
-    ngx_peer_connection_t *pc = &r->upstream->peer;
-    ngx_http_a2a_keeper_t *keeper;
-
-    keeper = ngx_palloc(r->pool, sizeof(ngx_http_a2a_keeper_t));
-    if (keeper == NULL) {
-        return NGX_ERROR;
-    }
-
-    keeper->data = pc->data;
-    keeper->get = pc->get;
-    keeper->free = pc->free;
-    keeper->set_session = pc->set_session;
-    keeper->save_session = pc->save_session;
-
-    pc->data = keeper;
-    pc->get = ngx_http_a2a_keeper_get;
-    pc->free = ngx_http_a2a_keeper_free;
-    pc->set_session = ngx_http_a2a_keeper_set_session;
-    pc->save_session = ngx_http_a2a_keeper_save_session;
-
-    return NGX_OK;
+    pc->get = ngx_http_a2a_kept_get;
+    pc->free = ngx_http_a2a_kept_free;
 }

@@ -1,7 +1,7 @@
 
 /*
- * The worker's connections: how many callers may take, beside a reserve for
- * the server's other locations.
+ * Limits how many of the worker's connections callers may take, so that a
+ * reserve stays for the server's other locations.
  */
 
 
@@ -18,9 +18,9 @@ ngx_int_t ngx_http_a2a_connections_init(ngx_cycle_t *cycle,
                                         ngx_uint_t   descriptors);
 
 /*
- * Whether a caller who held "own" connections may go on with what has been
- * claimed since.  If not, it fills "err", which may be NULL.  It may close idle
- * connections to make room.
+ * Checks that the worker has room for the connections now claimed; "own" is
+ * what the caller held before.  A refusal fills "err", which may be NULL.  It
+ * may close idle connections to make room.
  */
 ngx_int_t ngx_http_a2a_connections_admit(ngx_http_a2a_own_t    own,
                                          ngx_http_a2a_error_t *err);
@@ -28,7 +28,7 @@ ngx_int_t ngx_http_a2a_connections_admit(ngx_http_a2a_own_t    own,
 /* whether the heaviest callers are being refused */
 ngx_uint_t ngx_http_a2a_connections_scarce(void);
 
-/* what the claim's caller holds besides */
+/* the clients and calls in the caller's other claims */
 ngx_http_a2a_own_t ngx_http_a2a_connections_of(ngx_http_a2a_claim_t *claim);
 
 
@@ -37,8 +37,8 @@ ngx_http_a2a_own_t ngx_http_a2a_connections_of(ngx_http_a2a_claim_t *claim);
 /* calls that nginx counts among its connections already */
 extern ngx_uint_t ngx_http_a2a_calls_open;
 
-/* after the keepalive module's balancer: learns which connections it keeps */
-ngx_int_t ngx_http_a2a_connections_watch(ngx_http_request_t *r);
+/* wraps the keepalive module's balancer, to list the connections it keeps */
+void ngx_http_a2a_connections_watch(ngx_peer_connection_t *pc);
 
 
 #endif /* _NGX_HTTP_A2A_CONNECTIONS_H_INCLUDED_ */

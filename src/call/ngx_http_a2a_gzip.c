@@ -12,7 +12,7 @@
 
 /*
  * One read may unpack to a thousand times its size, and nothing else runs
- * meanwhile.  So a reply may get only this far ahead of this ratio.
+ * meanwhile.  So output may exceed RATIO times the input by at most EXCESS.
  */
 #define NGX_HTTP_A2A_GZIP_RATIO  100
 #define NGX_HTTP_A2A_GZIP_EXCESS (8 * 1024 * 1024)

@@ -5,33 +5,14 @@
 #include "call/ngx_http_a2a_call.h"
 
 
-#define NGX_HTTP_A2A_TRACEPARENT_LEN 55
-
-
 /* W3C Trace Context: version, trace, parent and flags; no id is all zeros */
 
 static ngx_uint_t
 ngx_http_a2a_is_traceparent(ngx_str_t *s)
 {
-    u_char c;
-    size_t i;
-
-    if (s->len != NGX_HTTP_A2A_TRACEPARENT_LEN) {
-        return 0;
-    }
-
-    for (i = 0; i < s->len; i++) {
-        c = s->data[i];
-
-        if ((i == 2 || i == 35 || i == 52)
-                ? c != '-'
-                : !((c >= '0' && c <= '9') || (c >= 'a' && c <= 'f')))
-        {
-            return 0;
-        }
-    }
-
-    return ngx_memcmp(s->data, "ff", 2) != 0
+    return ngx_http_a2a_has_form(
+               s, "xx-xxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxx-xxxxxxxxxxxxxxxx-xx")
+           && ngx_memcmp(s->data, "ff", 2) != 0
            && ngx_memcmp(s->data + 3, "00000000000000000000000000000000", 32)
                   != 0
            && ngx_memcmp(s->data + 36, "0000000000000000", 16) != 0;
@@ -81,15 +62,7 @@ ngx_http_a2a_origin_headers(ngx_http_request_t *r, ngx_pool_t *pool,
 
     origin->forwarded_for = hops.str;
 
-    if (hops.failed
-        || ngx_http_a2a_copy(pool, &origin->traceparent, &origin->traceparent)
-               != NGX_OK)
-    {
-        return NGX_ERROR;
-    }
-
-    return ngx_http_a2a_copy(pool, &origin->forwarded_proto,
-                             &origin->forwarded_proto);
+    return hops.failed ? NGX_ERROR : NGX_OK;
 }
 
 
@@ -133,29 +106,6 @@ ngx_http_a2a_copy_headers(ngx_pool_t *pool, ngx_list_t *from)
 }
 
 
-static ngx_int_t
-ngx_http_a2a_origin_caller(ngx_http_request_t *r, ngx_pool_t *pool,
-                           ngx_http_a2a_origin_t *origin)
-{
-    ngx_http_a2a_caller_t *caller;
-
-    caller = ngx_http_get_module_ctx(r, ngx_http_a2a_module);
-
-    origin->agent = caller->agent;
-    origin->loc_conf = r->loc_conf;
-
-    if (caller->agent && caller->agent->bound) {
-        origin->headers =
-            ngx_http_a2a_copy_headers(pool, &r->headers_in.headers);
-        if (origin->headers == NULL) {
-            return NGX_ERROR;
-        }
-    }
-
-    return ngx_http_a2a_copy(pool, &origin->owner, &caller->owner);
-}
-
-
 static ngx_proxy_protocol_t *
 ngx_http_a2a_copy_proxy_protocol(ngx_pool_t *pool, ngx_proxy_protocol_t *from)
 {
@@ -181,10 +131,17 @@ ngx_int_t
 ngx_http_a2a_origin(ngx_http_request_t *r, ngx_pool_t *pool,
                     ngx_http_a2a_origin_t *origin)
 {
+    ngx_uint_t                i;
     ngx_connection_t         *c;
+    ngx_http_a2a_caller_t    *caller;
     ngx_http_core_srv_conf_t *cscf;
 
+    ngx_str_t *strings[] = { &origin->addr_text,   &origin->host,
+                             &origin->server_name, &origin->owner,
+                             &origin->traceparent, &origin->forwarded_proto };
+
     c = r->connection;
+    caller = ngx_http_get_module_ctx(r, ngx_http_a2a_module);
     cscf = ngx_http_get_module_srv_conf(r, ngx_http_core_module);
 
     ngx_memzero(origin, sizeof(ngx_http_a2a_origin_t));
@@ -196,6 +153,10 @@ ngx_http_a2a_origin(ngx_http_request_t *r, ngx_pool_t *pool,
     }
 
     origin->server = cscf->ctx;
+    origin->loc_conf = r->loc_conf;
+    origin->agent = caller->agent;
+    origin->owner = caller->owner;
+    origin->addr_text = c->addr_text;
     origin->https = (c->ssl != NULL);
 
     origin->socklen = ngx_min(c->socklen, (socklen_t) NGX_SOCKADDRLEN);
@@ -220,12 +181,14 @@ ngx_http_a2a_origin(ngx_http_request_t *r, ngx_pool_t *pool,
         origin->host.len = r->host_end - r->host_start;
     }
 
-    if (ngx_http_a2a_copy(pool, &origin->addr_text, &c->addr_text) != NGX_OK
-        || ngx_http_a2a_copy(pool, &origin->host, &origin->host) != NGX_OK
-        || ngx_http_a2a_copy(pool, &origin->server_name, &origin->server_name)
-               != NGX_OK)
-    {
+    if (ngx_http_a2a_origin_headers(r, pool, origin) != NGX_OK) {
         return NGX_ERROR;
+    }
+
+    for (i = 0; i < sizeof(strings) / sizeof(strings[0]); i++) {
+        if (ngx_http_a2a_copy(pool, strings[i], strings[i]) != NGX_OK) {
+            return NGX_ERROR;
+        }
     }
 
     if (c->proxy_protocol) {
@@ -244,15 +207,18 @@ ngx_http_a2a_origin(ngx_http_request_t *r, ngx_pool_t *pool,
         return NGX_ERROR;
     }
 
-    /* OpenSSL's own constant, whose length nginx leaves unset */
+    /* nginx points to a constant of OpenSSL's, and leaves the length unset */
 
     if (origin->ssl_protocol.data) {
         origin->ssl_protocol.len = ngx_strlen(origin->ssl_protocol.data);
     }
 
-    if (ngx_http_a2a_origin_caller(r, pool, origin) != NGX_OK) {
-        return NGX_ERROR;
+    if (caller->agent && caller->agent->bound) {
+        origin->headers =
+            ngx_http_a2a_copy_headers(pool, &r->headers_in.headers);
+
+        return origin->headers ? NGX_OK : NGX_ERROR;
     }
 
-    return ngx_http_a2a_origin_headers(r, pool, origin);
+    return NGX_OK;
 }

@@ -1,5 +1,5 @@
 
-/* The made-up connection and request that a call's subrequest runs under. */
+/* The fake connection and request that a call's subrequest runs under. */
 
 
 #ifndef _NGX_HTTP_A2A_PARENT_H_INCLUDED_
@@ -25,10 +25,10 @@ struct ngx_http_a2a_parent_s {
     ngx_http_request_t      *request;
     ngx_http_request_t      *sub;
     ngx_http_a2a_check_t    *check;   /* of access, while it is under way */
-    size_t                   taken;   /* in this turn */
-    size_t                   skipped; /* of interim replies */
+    size_t                   taken;   /* bytes read since the last yield */
+    size_t                   skipped; /* bytes of interim replies */
 
-    /* the location's and its upstream's own, which ours stand before */
+    /* the original handlers of the location and its upstream; ours wrap them */
     ngx_http_handler_pt        content;
     ngx_http_handler_pt        create_key;
     ngx_http_handler_pt        create;
@@ -38,29 +38,29 @@ struct ngx_http_a2a_parent_s {
     void                      *output_ctx;
     void (*finalize)(ngx_http_request_t *r, ngx_int_t rc);
 
-    unsigned rated:1;   /* by limit_req */
-    unsigned counted:1; /* by limit_conn */
-    unsigned held:1;    /* an upstream cannot start */
-    unsigned starved:1; /* the content handler got no memory */
-    unsigned interim:1; /* within an interim reply */
+    unsigned limit_req:1;  /* has been applied to this call */
+    unsigned limit_conn:1; /* likewise */
+    unsigned deferred:1;   /* r->aio keeps the upstream from starting */
+    unsigned no_memory:1;  /* the content handler ran out of it */
+    unsigned interim:1;    /* within an interim reply */
     unsigned line_ended:1;
-    unsigned no_family:1; /* this host has no sockets for the address */
-    unsigned silent:1;    /* the location's own timeout has passed */
-    unsigned crossed:1; /* the peer had closed before the request reached it */
-    unsigned whole:1;   /* the last buffer has come */
-    unsigned open:1;    /* counts among the open calls */
-    unsigned over:1;
+    unsigned no_family:1;   /* this host has no sockets for the address */
+    unsigned timed_out:1;   /* by the location's own timeout */
+    unsigned undelivered:1; /* the peer closed before the request reached it */
+    unsigned last_buf:1;
+    unsigned open:1; /* counts among the open calls */
+    unsigned finalized:1;
 };
 
 
-/* always fails; also the mark by which our connections are known */
+/* always fails; as c->send_chain it also identifies a fake connection */
 ngx_chain_t *ngx_http_a2a_no_send(ngx_connection_t *c, ngx_chain_t *in,
                                   off_t limit);
 
 /* the subrequest's content handler, which runs parent->content */
 ngx_int_t ngx_http_a2a_upstream_content(ngx_http_request_t *r);
 
-/* for when that handler answers or redirects by itself */
+/* lets the request go on if that handler answers or redirects by itself */
 void ngx_http_a2a_upstream_release(ngx_http_a2a_parent_t *parent);
 
 /* a handler that comes before limit_req and limit_conn */
@@ -86,10 +86,10 @@ ngx_http_a2a_parent_of(ngx_http_request_t *r)
 }
 
 
-/* the parent, if "r" is the very subrequest whose reply is wanted */
+/* the parent, if "r" is the call's own subrequest and not a nested one */
 
 static ngx_inline ngx_http_a2a_parent_t *
-ngx_http_a2a_captor_of(ngx_http_request_t *r)
+ngx_http_a2a_captured(ngx_http_request_t *r)
 {
     ngx_http_a2a_parent_t *parent = ngx_http_a2a_parent_of(r);
 

@@ -9,12 +9,12 @@
 #include "call/ngx_http_a2a_transfer.h"
 
 
-/* seconds for which the last answer serves on while the resolver fails */
+/* after a failed lookup, the old addresses serve for so many seconds */
 #define NGX_HTTP_A2A_RESOLVE_AGAIN   5
 #define NGX_HTTP_A2A_RESOLVE_TIMEOUT 30000
 
-/* how long a call waits for a new answer when it has the last one */
-#define NGX_HTTP_A2A_RESOLVE_PATIENCE 1000
+/* how long a call waits for a lookup when there are old addresses */
+#define NGX_HTTP_A2A_REFRESH_TIMEOUT 1000
 
 
 /* the balancer's state for one request */
@@ -24,20 +24,7 @@ typedef struct {
     ngx_uint_t               next;
     ngx_sockaddr_t           sockaddr;
     u_char                   text[NGX_SOCKADDR_STRLEN];
-} ngx_http_a2a_dial_t;
-
-
-static socklen_t
-ngx_http_a2a_socklen(struct sockaddr *sa)
-{
-#if (NGX_HAVE_INET6)
-    if (sa->sa_family == AF_INET6) {
-        return sizeof(struct sockaddr_in6);
-    }
-#endif
-
-    return sizeof(struct sockaddr_in);
-}
+} ngx_http_a2a_peer_data_t;
 
 
 ngx_uint_t
@@ -60,6 +47,7 @@ ngx_http_a2a_peer_add(ngx_http_a2a_peer_t *peer, struct sockaddr *sa,
     }
 
     if (peer->naddrs < NGX_HTTP_A2A_MAX_ADDRS) {
+        peer->socklens[peer->naddrs] = socklen;
         addr = &peer->addrs[peer->naddrs++];
 
         ngx_memcpy(addr, sa, socklen);
@@ -71,7 +59,7 @@ ngx_http_a2a_peer_add(ngx_http_a2a_peer_t *peer, struct sockaddr *sa,
 
 
 ngx_uint_t
-ngx_http_a2a_peer_fix(ngx_http_a2a_peer_t *peer)
+ngx_http_a2a_peer_set_static(ngx_http_a2a_peer_t *peer)
 {
     ngx_addr_t    *literal = &peer->url.literal;
     ngx_sockaddr_t loop;
@@ -104,8 +92,10 @@ ngx_http_a2a_peer_fix(ngx_http_a2a_peer_t *peer)
 }
 
 
+/* takes the resolver's addresses; gives 0 if the guard refuses any of them */
+
 static ngx_uint_t
-ngx_http_a2a_peer_take(ngx_http_a2a_peer_t *peer, ngx_resolver_ctx_t *ctx)
+ngx_http_a2a_peer_update(ngx_http_a2a_peer_t *peer, ngx_resolver_ctx_t *ctx)
 {
     ngx_uint_t           i, pass;
     ngx_resolver_addr_t *addr;
@@ -148,7 +138,7 @@ ngx_http_a2a_peer_resolved(ngx_resolver_ctx_t *ctx)
 
         peer->valid = ngx_time() + NGX_HTTP_A2A_RESOLVE_AGAIN;
 
-    } else if (!ngx_http_a2a_peer_take(peer, ctx)) {
+    } else if (!ngx_http_a2a_peer_update(peer, ctx)) {
         ngx_http_a2a_transfer_end(t, NGX_HTTP_A2A_CALL_REFUSED,
                                   "the host has an address that is not public, "
                                   "and no \"allow=\" covers it");
@@ -210,12 +200,12 @@ ngx_http_a2a_peer_resolve(ngx_http_a2a_transfer_t *t)
     ctx->data = t;
     ctx->timeout = peer->core->resolver_timeout;
 
-    /* nothing is merged into the "http" level */
+    /* at the "http" level the timeout may still be unset */
 
     ngx_conf_init_msec_value(ctx->timeout, NGX_HTTP_A2A_RESOLVE_TIMEOUT);
 
     if (peer->naddrs) {
-        ctx->timeout = ngx_min(ctx->timeout, NGX_HTTP_A2A_RESOLVE_PATIENCE);
+        ctx->timeout = ngx_min(ctx->timeout, NGX_HTTP_A2A_REFRESH_TIMEOUT);
     }
 
     t->resolving = ctx;
@@ -225,7 +215,7 @@ ngx_http_a2a_peer_resolve(ngx_http_a2a_transfer_t *t)
         return ngx_http_a2a_transfer_fault(t);
     }
 
-    /* a resolver that got no socket says nothing until its time is up */
+    /* a resolver that could not open a socket reports only a timeout */
 
     if (t->resolving && peer->naddrs == 0
         && !ngx_http_a2a_resolver_is_open(peer->core->resolver))
@@ -244,9 +234,10 @@ ngx_http_a2a_peer_resolve(ngx_http_a2a_transfer_t *t)
 static ngx_int_t
 ngx_http_a2a_peer_get(ngx_peer_connection_t *pc, void *data)
 {
-    ngx_http_a2a_dial_t     *dial = data;
-    ngx_http_a2a_transfer_t *t = dial->transfer;
-    ngx_http_a2a_peer_t     *peer = t->peer;
+    ngx_uint_t                i;
+    ngx_http_a2a_peer_data_t *pd = data;
+    ngx_http_a2a_transfer_t  *t = pd->transfer;
+    ngx_http_a2a_peer_t      *peer = t->peer;
 
     pc->cached = 0;
     pc->connection = NULL;
@@ -258,13 +249,14 @@ ngx_http_a2a_peer_get(ngx_peer_connection_t *pc, void *data)
         return NGX_BUSY;
     }
 
-    dial->sockaddr = peer->addrs[dial->next++ % peer->naddrs];
+    i = pd->next++ % peer->naddrs;
+    pd->sockaddr = peer->addrs[i];
 
-    pc->sockaddr = &dial->sockaddr.sockaddr;
-    pc->socklen = ngx_http_a2a_socklen(pc->sockaddr);
+    pc->sockaddr = &pd->sockaddr.sockaddr;
+    pc->socklen = peer->socklens[i];
 
-    t->address.data = dial->text;
-    t->address.len = ngx_sock_ntop(pc->sockaddr, pc->socklen, dial->text,
+    t->address.data = pd->text;
+    t->address.len = ngx_sock_ntop(pc->sockaddr, pc->socklen, pd->text,
                                    NGX_SOCKADDR_STRLEN, 1);
 
     return NGX_OK;
@@ -274,10 +266,10 @@ ngx_http_a2a_peer_get(ngx_peer_connection_t *pc, void *data)
 static void
 ngx_http_a2a_peer_free(ngx_peer_connection_t *pc, void *data, ngx_uint_t state)
 {
-    ngx_http_a2a_dial_t     *dial = data;
-    ngx_http_a2a_transfer_t *t = dial->transfer;
+    ngx_http_a2a_peer_data_t *pd = data;
+    ngx_http_a2a_transfer_t  *t = pd->transfer;
 
-    if (dial->request->upstream->request_sent) {
+    if (pd->request->upstream->request_sent) {
         pc->tries = 0;
         return;
     }
@@ -286,7 +278,7 @@ ngx_http_a2a_peer_free(ngx_peer_connection_t *pc, void *data, ngx_uint_t state)
         ngx_http_a2a_note_no_connect(t, ngx_socket_errno, &t->address);
     }
 
-    t->peer->preferred = dial->next;
+    t->peer->preferred = pd->next;
 
     if (pc->connection && pc->connection->ssl) {
         t->tls_failed = 1;
@@ -298,32 +290,34 @@ ngx_http_a2a_peer_free(ngx_peer_connection_t *pc, void *data, ngx_uint_t state)
 }
 
 
+/* replaces nginx's callback, which lets every handshake go on */
+
 static int
-ngx_http_a2a_peer_verdict(int ok, X509_STORE_CTX *store)
+ngx_http_a2a_peer_verify(int ok, X509_STORE_CTX *store)
 {
     return ok;
 }
 
 
 /*
- * nginx matches a certificate only with names.  For an address, OpenSSL is
- * told to check it and to fail the handshake, in place of nginx's own check.
+ * nginx checks a certificate only against host names.  For an IP address,
+ * OpenSSL does the check instead, and fails the handshake on a mismatch.
  */
 
 static ngx_int_t
-ngx_http_a2a_peer_expect_address(ngx_http_a2a_dial_t *dial, SSL *ssl)
+ngx_http_a2a_peer_expect_address(ngx_http_a2a_peer_data_t *pd, SSL *ssl)
 {
     u_char                    text[NGX_SOCKADDR_STRLEN + 1];
     size_t                    len;
-    ngx_addr_t               *literal = &dial->transfer->peer->url.literal;
-    ngx_http_upstream_t      *u = dial->request->upstream;
+    ngx_addr_t               *literal = &pd->transfer->peer->url.literal;
+    ngx_http_upstream_t      *u = pd->request->upstream;
     ngx_http_upstream_conf_t *conf;
 
     len = ngx_sock_ntop(literal->sockaddr, literal->socklen, text,
                         NGX_SOCKADDR_STRLEN, 0);
     text[len] = '\0';
 
-    conf = ngx_palloc(dial->request->pool, sizeof(ngx_http_upstream_conf_t));
+    conf = ngx_palloc(pd->request->pool, sizeof(ngx_http_upstream_conf_t));
 
     if (conf == NULL
         || !X509_VERIFY_PARAM_set1_ip_asc(SSL_get0_param(ssl), (char *) text))
@@ -331,7 +325,7 @@ ngx_http_a2a_peer_expect_address(ngx_http_a2a_dial_t *dial, SSL *ssl)
         return NGX_ERROR;
     }
 
-    SSL_set_verify(ssl, SSL_VERIFY_PEER, ngx_http_a2a_peer_verdict);
+    SSL_set_verify(ssl, SSL_VERIFY_PEER, ngx_http_a2a_peer_verify);
 
     *conf = *u->conf;
     conf->ssl_verify = 0;
@@ -344,12 +338,11 @@ ngx_http_a2a_peer_expect_address(ngx_http_a2a_dial_t *dial, SSL *ssl)
 static ngx_int_t
 ngx_http_a2a_peer_set_session(ngx_peer_connection_t *pc, void *data)
 {
-    ngx_http_a2a_dial_t *dial = data;
-    ngx_http_a2a_peer_t *peer = dial->transfer->peer;
+    ngx_http_a2a_peer_data_t *pd = data;
+    ngx_http_a2a_peer_t      *peer = pd->transfer->peer;
 
     if (peer->url.literal.sockaddr
-        && ngx_http_a2a_peer_expect_address(dial,
-                                            pc->connection->ssl->connection)
+        && ngx_http_a2a_peer_expect_address(pd, pc->connection->ssl->connection)
                != NGX_OK)
     {
         return NGX_ERROR;
@@ -362,13 +355,13 @@ ngx_http_a2a_peer_set_session(ngx_peer_connection_t *pc, void *data)
 static void
 ngx_http_a2a_peer_save_session(ngx_peer_connection_t *pc, void *data)
 {
-    ngx_ssl_session_t   *session;
-    ngx_http_a2a_dial_t *dial = data;
-    ngx_http_a2a_peer_t *peer = dial->transfer->peer;
+    ngx_ssl_session_t        *session;
+    ngx_http_a2a_peer_data_t *pd = data;
+    ngx_http_a2a_peer_t      *peer = pd->transfer->peer;
 
-    /* a session remembers a failed check, which would outlast its cause */
+    /* a session keeps a failed verification, so save only one that worked */
 
-    if (peer->guard || !dial->request->upstream->request_sent) {
+    if (peer->guard || !pd->request->upstream->request_sent) {
         return;
     }
 
@@ -388,9 +381,9 @@ ngx_http_a2a_peer_save_session(ngx_peer_connection_t *pc, void *data)
 static ngx_int_t
 ngx_http_a2a_peer_init(ngx_http_request_t *r, ngx_http_upstream_srv_conf_t *us)
 {
-    ngx_http_a2a_dial_t     *dial;
-    ngx_peer_connection_t   *pc = &r->upstream->peer;
-    ngx_http_a2a_transfer_t *t = ngx_http_a2a_transfer_of(r);
+    ngx_http_a2a_peer_data_t *pd;
+    ngx_peer_connection_t    *pc = &r->upstream->peer;
+    ngx_http_a2a_transfer_t  *t = ngx_http_a2a_transfer_of(r);
 
     /* a proxy_pass with variables can name any upstream */
 
@@ -398,16 +391,16 @@ ngx_http_a2a_peer_init(ngx_http_request_t *r, ngx_http_upstream_srv_conf_t *us)
         return NGX_ERROR;
     }
 
-    dial = ngx_palloc(r->pool, sizeof(ngx_http_a2a_dial_t));
-    if (dial == NULL) {
+    pd = ngx_palloc(r->pool, sizeof(ngx_http_a2a_peer_data_t));
+    if (pd == NULL) {
         return NGX_ERROR;
     }
 
-    dial->transfer = t;
-    dial->request = r;
-    dial->next = t->peer->preferred;
+    pd->transfer = t;
+    pd->request = r;
+    pd->next = t->peer->preferred;
 
-    pc->data = dial;
+    pc->data = pd;
     pc->tries = t->peer->naddrs;
     pc->get = ngx_http_a2a_peer_get;
     pc->free = ngx_http_a2a_peer_free;
@@ -424,12 +417,18 @@ ngx_http_a2a_peer_choose(ngx_http_request_t           *r,
 {
     ngx_http_a2a_transfer_t *t = ngx_http_a2a_transfer_of(r);
 
-    /* kept connections are found by address, whatever name they were for */
+    /*
+     * A kept connection is matched by address alone, so a URL that a caller
+     * names gets none; nor does the retry after a stale one.
+     */
 
     if (t && t->peer && !t->peer->guard && !t->retried) {
-        return t->peer->site->pooled(r, us) == NGX_OK
-                   ? ngx_http_a2a_connections_watch(r)
-                   : NGX_ERROR;
+        if (t->peer->site->pooled(r, us) != NGX_OK) {
+            return NGX_ERROR;
+        }
+
+        ngx_http_a2a_connections_watch(&r->upstream->peer);
+        return NGX_OK;
     }
 
     return ngx_http_a2a_peer_init(r, us);

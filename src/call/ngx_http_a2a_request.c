@@ -173,10 +173,14 @@ ngx_http_a2a_preset(ngx_http_request_t *r, ngx_int_t index, ngx_str_t *value)
 static ngx_int_t
 ngx_http_a2a_fill_local(ngx_http_a2a_transfer_t *t, ngx_http_request_t *r)
 {
-    u_char                   *p, *src;
-    size_t                    len;
+    u_char                   *p;
+    ngx_str_t                 path, args;
     ngx_http_a2a_calls_t     *calls;
     ngx_http_a2a_main_conf_t *amcf;
+
+#if (nginx_version >= 1029003)
+    size_t len;
+#endif
 
     static ngx_str_t https = ngx_string("https");
     static ngx_str_t on = ngx_string("on");
@@ -190,17 +194,12 @@ ngx_http_a2a_fill_local(ngx_http_a2a_transfer_t *t, ngx_http_request_t *r)
     p = ngx_sprintf(p, "%V %V HTTP/1.1", &r->method_name, &t->uri);
     r->request_line.len = p - r->request_line.data;
 
-    src = ngx_strlchr(t->uri.data, t->uri.data + t->uri.len, '?');
-    len = src ? (size_t) (src - t->uri.data) : t->uri.len;
-
-    if (src) {
-        r->args.data = src + 1;
-        r->args.len = t->uri.len - len - 1;
+    if (ngx_http_a2a_cut(&t->uri, '?', &path, &args)) {
+        r->args = args;
     }
 
-    src = t->uri.data;
     r->uri.data = p;
-    ngx_unescape_uri(&p, &src, len, 0);
+    ngx_unescape_uri(&p, &path.data, path.len, 0);
     r->uri.len = p - r->uri.data;
 
     r->headers_in.server = t->origin->server_name;
@@ -216,7 +215,7 @@ ngx_http_a2a_fill_local(ngx_http_a2a_transfer_t *t, ngx_http_request_t *r)
     }
 #endif
 
-    /* "already passed": the client's request has been counted */
+    /* "PASSED": the client's request has been counted already */
 
     r->limit_req_status = 1;
     r->limit_conn_status = 1;

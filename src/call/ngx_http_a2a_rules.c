@@ -1,16 +1,15 @@
 
 /*
- * nginx skips a location's limits and access rules for subrequests, trusting
- * whoever makes them.  An agent that admits anyone has not earned that, so its
- * calls get through only where its client would.
+ * nginx skips a location's limits and access rules for subrequests.  That would
+ * let anyone past them through an agent that admits everyone, so the calls of
+ * such an agent are checked as its client's request would be.
  */
 
 
 #include "call/ngx_http_a2a_parent.h"
 
 
-/* values of $limit_req_status and $limit_conn_status, which nginx keeps private
- */
+/* $limit_req_status and $limit_conn_status values, private to nginx */
 #define NGX_HTTP_A2A_LIMIT_REQ_REJECTED  3
 #define NGX_HTTP_A2A_LIMIT_CONN_REJECTED 2
 
@@ -20,7 +19,7 @@ struct ngx_http_a2a_check_s {
     ngx_uint_t left; /* handlers, which nginx runs from the last to the first */
     ngx_uint_t denied;
 
-    /* the call's own, put aside for the client's */
+    /* the call's own, saved while the client's are in their place */
     ngx_http_headers_in_t      headers;
     ngx_http_variable_value_t *variables;
 };
@@ -91,7 +90,7 @@ ngx_http_a2a_check_begin(ngx_http_a2a_parent_t     *parent,
 
     parent->check = check;
 
-    /* what is read from the client's headers must not stay for the call */
+    /* variables computed from the client's headers must not stay cached */
 
     ngx_memcpy(variables, r->variables, size);
     r->variables = variables;
@@ -114,7 +113,7 @@ ngx_http_a2a_limits_phase(ngx_http_request_t *r)
     ngx_http_a2a_main_conf_t  *amcf;
     ngx_http_core_main_conf_t *cmcf;
 
-    parent = ngx_http_a2a_captor_of(r);
+    parent = ngx_http_a2a_captured(r);
 
     if (parent == NULL || parent->transfer->origin->headers == NULL) {
         return NGX_DECLINED;
@@ -134,22 +133,22 @@ ngx_http_a2a_limits_phase(ngx_http_request_t *r)
     parent->check->left = cmcf->phases[NGX_HTTP_ACCESS_PHASE].handlers.nelts;
     parent->check->denied = 0;
 
-    /* a rate is its zone's, but a number of connections is the location's */
+    /* limit_req is identified by its zone, limit_conn by zone and number */
 
-    if (!parent->rated
+    if (!parent->limit_req
         && ngx_http_a2a_has_own_limits(r, origin, calls->limit_req,
                                        sizeof(ngx_shm_zone_t *)))
     {
-        parent->rated = 1;
+        parent->limit_req = 1;
         r->main->limit_req_status = 0;
     }
 
-    if (!parent->counted
+    if (!parent->limit_conn
         && ngx_http_a2a_has_own_limits(r, origin, calls->limit_conn,
                                        sizeof(ngx_shm_zone_t *)
                                            + sizeof(ngx_uint_t)))
     {
-        parent->counted = 1;
+        parent->limit_conn = 1;
         r->main->limit_conn_status = 0;
     }
 
@@ -212,7 +211,7 @@ ngx_http_a2a_check_access(ngx_http_a2a_parent_t *parent)
         return NGX_OK;
     }
 
-    /* another module may have ended the phase of limits before our handler */
+    /* another module may have ended the preaccess phase before our handler */
 
     if (parent->check == NULL) {
         (void) ngx_http_a2a_limits_phase(r);

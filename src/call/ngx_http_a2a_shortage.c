@@ -1,7 +1,7 @@
 
 /*
- * Tells our own shortages from a peer's failures.  nginx reports both as 500
- * or 502, but leaves errno as the failed system call set it.
+ * Tells a lack of our own resources from a peer's failure.  nginx reports both
+ * as 500 or 502, but leaves errno as the failed system call set it.
  */
 
 

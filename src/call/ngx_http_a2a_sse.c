@@ -65,7 +65,6 @@ ngx_http_a2a_sse_dispatch(ngx_http_a2a_sse_t *sse)
 static ngx_int_t
 ngx_http_a2a_sse_line(ngx_http_a2a_sse_t *sse, ngx_str_t line)
 {
-    u_char   *colon, *last;
     ngx_str_t name, value;
 
     if (line.len > sse->line.max) {
@@ -85,19 +84,12 @@ ngx_http_a2a_sse_line(ngx_http_a2a_sse_t *sse, ngx_str_t line)
         return ngx_http_a2a_sse_dispatch(sse);
     }
 
-    last = line.data + line.len;
-    colon = ngx_strlchr(line.data, last, ':');
+    ngx_http_a2a_cut(&line, ':', &name, &value);
 
-    name.data = line.data;
-    name.len = (colon ? colon : last) - line.data;
-
-    value.data = colon ? colon + 1 : last;
-
-    if (value.data < last && *value.data == ' ') {
+    if (value.len && *value.data == ' ') {
         value.data++;
+        value.len--;
     }
-
-    value.len = last - value.data;
 
     if (ngx_http_a2a_is(&name, "data")) {
         if (sse->state & NGX_HTTP_A2A_SSE_HAS_DATA) {
@@ -139,7 +131,9 @@ ngx_http_a2a_sse_feed(ngx_http_a2a_sse_t *sse, u_char *p, size_t len)
             }
         }
 
-        /* the next LF is remembered, or lines that end in CR cost n squared */
+        /*
+         * remembering the next LF keeps lines that end in CR from costing n^2
+         */
 
         if (lf == NULL || lf < p) {
             lf = memchr(p, LF, last - p);

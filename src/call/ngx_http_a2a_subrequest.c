@@ -1,8 +1,8 @@
 
 /*
- * Stands in for nginx's core: makes up a connection and a parent request, and
- * runs a subrequest under them.  nginx never closes or frees either;
- * ngx_http_a2a_subrequest_free() does.
+ * Does the work of nginx's core: creates a fake connection and a parent
+ * request, and runs a subrequest under them.  nginx never closes or frees
+ * either; ngx_http_a2a_subrequest_free() does.
  */
 
 
@@ -35,14 +35,14 @@ ngx_http_a2a_terminated(void *data)
 {
     ngx_http_a2a_parent_t *parent = data;
 
-    if (!parent->over) {
+    if (!parent->finalized) {
         ngx_http_a2a_transfer_end(parent->transfer, NGX_HTTP_A2A_CALL_CUT,
                                   "nginx ended the request");
     }
 }
 
 
-/* a URL's call skips the phases, and so whatever "http" has put in them */
+/* a call to a URL skips the phases, so no handler set in "http" applies */
 
 static void
 ngx_http_a2a_proxy(ngx_http_request_t *r)
@@ -249,7 +249,7 @@ ngx_http_a2a_subrequest_halt(ngx_http_a2a_transfer_t *t)
     ngx_http_a2a_calls_open -= parent->open;
 
     parent->open = 0;
-    parent->over = 1;
+    parent->finalized = 1;
 
     cln = parent->request->cleanup;
     parent->request->cleanup = NULL;

@@ -12,25 +12,15 @@ static ngx_int_t
 ngx_http_a2a_target_name(ngx_pool_t *pool, ngx_http_a2a_target_t *target,
                          ngx_http_a2a_url_t *url, ngx_uint_t with_path)
 {
-    u_char *p, *query;
-    size_t  len;
+    ngx_str_t path, query;
 
-    query = ngx_strlchr(url->path.data, url->path.data + url->path.len, '?');
-    len = query ? (size_t) (query - url->path.data) : url->path.len;
-
-    p = ngx_pnalloc(pool, sizeof("https://") + url->authority.len + len);
-    if (p == NULL) {
-        return NGX_ERROR;
-    }
+    ngx_http_a2a_cut(&url->path, '?', &path, &query);
 
     target->path = url->path;
-    target->text.data = p;
-    target->text.len =
-        ngx_sprintf(p, "http%s://%V%*s", url->tls ? "s" : "", &url->authority,
-                    with_path ? len : 0, url->path.data)
-        - p;
 
-    return NGX_OK;
+    return ngx_http_a2a_format(pool, &target->text, "http%s://%V%*s",
+                               url->tls ? "s" : "", &url->authority,
+                               with_path ? path.len : 0, path.data);
 }
 
 
@@ -167,12 +157,11 @@ ngx_http_a2a_target_finish(ngx_conf_t *cf, ngx_http_a2a_target_t *target,
     }
 
     if (keyed && peer->basic.len) {
-        ngx_conf_log_error(
-            NGX_LOG_EMERG, cf, 0,
+        return ngx_http_a2a_mistake(
+            cf,
             "a key is never sent to a URL that holds credentials: "
             "remove the key, or the credentials from \"%V\"",
             &target->text);
-        return NGX_ERROR;
     }
 
     peer->keyed = keyed;
@@ -242,12 +231,13 @@ ngx_http_a2a_guard_target(ngx_http_a2a_guard_t *guard, ngx_pool_t *pool,
 
     target->peer = peer;
 
-    return (ngx_http_a2a_peer_fix(peer) && peer->naddrs == 0) ? NGX_DECLINED
-                                                              : NGX_OK;
+    return (ngx_http_a2a_peer_set_static(peer) && peer->naddrs == 0)
+               ? NGX_DECLINED
+               : NGX_OK;
 }
 
 
-/* a provider stands in "http", yet its agent's resolver is meant for it too */
+/* a provider is declared in "http", but may use the resolver of an agent */
 
 static ngx_http_core_loc_conf_t *
 ngx_http_a2a_find_resolver(ngx_http_a2a_main_conf_t *amcf,
@@ -341,7 +331,7 @@ ngx_http_a2a_call_init_conf(ngx_conf_t *cf)
     for (i = 0; i < calls->peers.nelts; i++) {
         peer = peers[i];
 
-        if (!ngx_http_a2a_peer_fix(peer)) {
+        if (!ngx_http_a2a_peer_set_static(peer)) {
             peer->core = ngx_http_a2a_find_resolver(amcf, peer->core);
 
             if (peer->core == NULL

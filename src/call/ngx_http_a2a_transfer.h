@@ -3,16 +3,16 @@
  * What the files of call/ share.
  *
  *   target.c      reads a TARGET
- *   site.c        generates, for a URL, a site that nginx's proxy runs in
+ *   server.c      generates the nginx server and upstream that proxy to a URL
  *   call.c        builds a request, and sees the call through to its end
- *   peer.c        finds a URL's addresses, and is the site's balancer
+ *   peer.c        finds a URL's addresses, and balances among them
  *   request.c     turns the call into the fields of an nginx request
  *   subrequest.c  runs it under a parent without a client
  *   upstream.c    watches the upstream that the subrequest's location creates
  *   rules.c       applies a location's access rules and limits to it
  *   capture.c     takes the reply, or finds out why there is none
  *   gzip.c        unpacks a compressed reply
- *   shortage.c    tells our own shortages from the peer's failures
+ *   shortage.c    tells a lack of our own resources from the peer's failure
  */
 
 
@@ -49,18 +49,19 @@ typedef struct {
     ngx_http_a2a_guard_t *guard; /* NULL if the URL is configured */
     ngx_str_t             basic; /* the URL's credentials as a header's value */
 
-    /* has the resolver; NULL once the addresses are known for good */
+    /* has the resolver; NULL if the addresses never change */
     ngx_http_core_loc_conf_t *core;
     time_t                    valid;
 
     ngx_sockaddr_t addrs[NGX_HTTP_A2A_MAX_ADDRS];
+    socklen_t      socklens[NGX_HTTP_A2A_MAX_ADDRS];
     ngx_uint_t     naddrs;
     ngx_uint_t     preferred; /* moves on when a connection cannot be made */
     ngx_uint_t     exposed;   /* a key would travel in the clear */
 
     ngx_ssl_session_t *session;
 
-    /* for what is checked once the configuration is whole */
+    /* for the checks and errors after the configuration is parsed */
     ngx_uint_t keyed;
     ngx_str_t  file;
     ngx_uint_t line;
@@ -101,16 +102,16 @@ typedef struct {
 
     ngx_log_t   log;
     ngx_event_t step;  /* posted: an attempt begins, or the call ends */
-    ngx_event_t timer; /* silence and the deadline */
+    ngx_event_t timer; /* the idle timeout and the deadline */
     ngx_msec_t  started;
-    ngx_msec_t  heard;
+    ngx_msec_t  last_read;
 
     ngx_resolver_ctx_t    *resolving;
     ngx_http_a2a_parent_t *parent;   /* of the attempt under way */
     ngx_str_t              address;  /* the last one tried */
     const char            *shortage; /* what we have run out of, or NULL */
     void                  *gzip;     /* zlib's stream, or NULL */
-    off_t                  excess;   /* what it gave beyond a usual ratio */
+    off_t                  excess; /* unpacked bytes beyond the allowed ratio */
 
     unsigned unfinished:1; /* that stream has not come to its end */
     unsigned keyed:1;
@@ -118,7 +119,7 @@ typedef struct {
     unsigned tls_failed:1;
     unsigned unreadable:1; /* the body is compressed */
     unsigned ended:1;      /* the result is set, and no more is taken in */
-    unsigned closing:1;    /* the owner has let go, or is being told */
+    unsigned closing:1;    /* canceled, or "done" is running */
 } ngx_http_a2a_transfer_t;
 
 
@@ -133,7 +134,7 @@ ngx_http_a2a_calls(ngx_conf_t *cf)
 }
 
 
-/* site.c */
+/* server.c */
 
 /* "connection" is the value of that header; NULL with the cause logged */
 ngx_http_a2a_site_t *ngx_http_a2a_site(ngx_conf_t *cf, ngx_uint_t tls,
@@ -180,8 +181,8 @@ ngx_int_t ngx_http_a2a_transfer_fault(ngx_http_a2a_transfer_t *t);
 
 /* peer.c */
 
-/* takes the addresses of a literal or of "localhost"; 0 for any other host */
-ngx_uint_t ngx_http_a2a_peer_fix(ngx_http_a2a_peer_t *peer);
+/* sets the addresses of an IP literal or "localhost"; 0 for any other host */
+ngx_uint_t ngx_http_a2a_peer_set_static(ngx_http_a2a_peer_t *peer);
 
 /* gives 0 if the peer's guard refuses the address */
 ngx_uint_t ngx_http_a2a_peer_add(ngx_http_a2a_peer_t *peer, struct sockaddr *sa,
@@ -196,7 +197,7 @@ ngx_int_t ngx_http_a2a_peer_resolve(ngx_http_a2a_transfer_t *t);
 ngx_int_t ngx_http_a2a_peer_init_upstream(ngx_conf_t                   *cf,
                                           ngx_http_upstream_srv_conf_t *us);
 
-/* stands before the keepalive module, which some calls must go without */
+/* the upstream's peer.init: decides whether a kept connection may be used */
 ngx_int_t ngx_http_a2a_peer_choose(ngx_http_request_t           *r,
                                    ngx_http_upstream_srv_conf_t *us);
 

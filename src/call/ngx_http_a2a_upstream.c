@@ -1,8 +1,8 @@
 
 /*
- * Stands between a call and the upstream that its location creates, be it
- * proxy_pass or any other, to learn what was sent and why a reply ended, and to
- * keep the reply from other callers.
+ * Wraps the callbacks of the upstream that a call's location creates, by
+ * proxy_pass or any other directive.  They learn what was sent and why a reply
+ * ended, and keep one caller's reply out of another's cache entry.
  */
 
 
@@ -57,7 +57,8 @@ ngx_http_a2a_upstream_create(ngx_http_request_t *r)
 
 #if (NGX_HTTP_CACHE)
 
-/* whatever key a location gives its cache, one caller's call is not another's
+/*
+ * adds the caller and the request to whatever key the location gives its cache
  */
 
 static ngx_int_t
@@ -108,7 +109,7 @@ ngx_http_a2a_upstream_create_key(ngx_http_request_t *r)
 #endif
 
 
-/* proxy_store would leave a caller's reply where the server offers it to all */
+/* proxy_store would save a caller's reply where anyone could fetch it */
 
 static ngx_int_t
 ngx_http_a2a_upstream_no_store(ngx_http_request_t *r, ngx_http_upstream_t *u)
@@ -181,7 +182,7 @@ ngx_http_a2a_upstream_header(ngx_http_request_t *r)
     }
 
     if (p != b->pos) {
-        parent->transfer->heard = ngx_current_msec;
+        parent->transfer->last_read = ngx_current_msec;
         parent->skipped += p - b->pos;
 
         b->last = ngx_movemem(b->pos, p, b->last - p);
@@ -232,13 +233,14 @@ ngx_http_a2a_upstream_reinit(ngx_http_request_t *r)
 
 
 /*
- * A close acknowledges all that came before it, so one that leaves the whole
- * request unacknowledged proves that the peer never had it.  A reset proves
- * nothing, and nginx reports one under TLS as an end of file.
+ * Whether the peer closed the connection without having received the request.
+ * Its FIN acknowledges all that it had read, so that is proved if the whole
+ * request is still unacknowledged.  A reset proves nothing, and under TLS nginx
+ * reports a reset as an end of file.
  */
 
 static ngx_uint_t
-ngx_http_a2a_has_crossed(ngx_connection_t *c)
+ngx_http_a2a_is_undelivered(ngx_connection_t *c)
 {
 #if (NGX_LINUX)
     int unacknowledged;
@@ -272,9 +274,9 @@ ngx_http_a2a_upstream_finalize(ngx_http_request_t *r, ngx_int_t rc)
         ngx_http_a2a_note_no_connect(parent->transfer, err, u->state->peer);
     }
 
-    parent->silent = (rc == NGX_HTTP_GATEWAY_TIME_OUT);
-    parent->crossed =
-        (rc == NGX_HTTP_BAD_GATEWAY && c && ngx_http_a2a_has_crossed(c));
+    parent->timed_out = (rc == NGX_HTTP_GATEWAY_TIME_OUT);
+    parent->undelivered =
+        (rc == NGX_HTTP_BAD_GATEWAY && c && ngx_http_a2a_is_undelivered(c));
 
     parent->finalize(r, rc);
 }
@@ -283,39 +285,39 @@ ngx_http_a2a_upstream_finalize(ngx_http_request_t *r, ngx_int_t rc)
 void
 ngx_http_a2a_upstream_release(ngx_http_a2a_parent_t *parent)
 {
-    if (parent->held) {
-        parent->held = 0;
+    if (parent->deferred) {
+        parent->deferred = 0;
         parent->sub->aio = 0;
     }
 }
 
 
 /*
- * A content handler creates its upstream and starts it in one go, unless the
- * request is waiting for a file.  So it passes for waiting, until the callbacks
- * are in place or the handler turns out to answer in another way.
+ * A content handler creates its upstream and starts it at once, unless r->aio
+ * says that the request is waiting for a file.  So r->aio is set here until our
+ * callbacks are in place, or the handler answers in some other way.
  */
 
 ngx_int_t
 ngx_http_a2a_upstream_content(ngx_http_request_t *r)
 {
     ngx_int_t              rc;
-    ngx_uint_t             held;
+    ngx_uint_t             deferred;
     ngx_http_upstream_t   *u, *earlier = r->upstream;
     ngx_http_a2a_parent_t *parent = ngx_http_a2a_parent_of(r);
 
-    parent->held = 1;
+    parent->deferred = 1;
     r->aio = 1;
 
     ngx_set_errno(0);
 
     rc = parent->content(r);
 
-    held = parent->held;
+    deferred = parent->deferred;
     ngx_http_a2a_upstream_release(parent);
 
-    if (!held || rc != NGX_DONE) {
-        parent->starved |=
+    if (!deferred || rc != NGX_DONE) {
+        parent->no_memory |=
             (rc == NGX_HTTP_INTERNAL_SERVER_ERROR && ngx_errno == NGX_ENOMEM);
         return rc;
     }
@@ -324,7 +326,7 @@ ngx_http_a2a_upstream_content(ngx_http_request_t *r)
 
     if (u == earlier) {
 
-        /* a script, say, which has the request by now */
+        /* no new upstream: some other handler, such as a script, took it */
 
         parent->transfer->call.sent = 1;
         return rc;

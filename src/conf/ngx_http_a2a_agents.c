@@ -296,7 +296,7 @@ ngx_http_a2a_create_agent(ngx_conf_t *cf, ngx_http_a2a_main_conf_t *amcf,
 
     agent->enabled = alcf->enable;
     agent->server_level = mount->server_level;
-    agent->core = mount->home;
+    agent->core = mount->location;
     agent->file = mount->place.file;
     agent->line = mount->place.line;
 

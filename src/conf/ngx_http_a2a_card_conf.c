@@ -12,18 +12,6 @@
     }
 
 
-static char *ngx_http_a2a_card_link(ngx_conf_t *cf, ngx_command_t *cmd,
-                                    void *conf);
-static char *ngx_http_a2a_card_url(ngx_conf_t *cf, ngx_command_t *cmd,
-                                   void *conf);
-static char *ngx_http_a2a_card_provider(ngx_conf_t *cf, ngx_command_t *cmd,
-                                        void *conf);
-static char *ngx_http_a2a_card_choice(ngx_conf_t *cf, ngx_command_t *cmd,
-                                      void *conf);
-static char *ngx_http_a2a_card_sign(ngx_conf_t *cf, ngx_command_t *cmd,
-                                    void *conf);
-
-
 static ngx_conf_enum_t ngx_http_a2a_card_formats[] = {
     { ngx_string("dual"), 0 },
     { ngx_string("1.0"), 1 },
@@ -45,46 +33,15 @@ static ngx_conf_enum_t ngx_http_a2a_card_schemes[] = {
 };
 
 
-static ngx_command_t ngx_http_a2a_card_commands[] = {
-    ngx_http_a2a_card_field("name", NGX_CONF_TAKE1, ngx_http_a2a_text_directive,
-                            name, NULL),
-    ngx_http_a2a_card_field("description", NGX_CONF_TAKE1,
-                            ngx_http_a2a_text_directive, description, NULL),
-    ngx_http_a2a_card_field("version", NGX_CONF_TAKE1,
-                            ngx_http_a2a_text_directive, version, NULL),
-    ngx_http_a2a_card_field("url", NGX_CONF_TAKE1, ngx_http_a2a_card_url, url,
-                            NULL),
-    ngx_http_a2a_card_field("provider", NGX_CONF_TAKE12,
-                            ngx_http_a2a_card_provider, provider, NULL),
-    ngx_http_a2a_card_field("documentation", NGX_CONF_TAKE1,
-                            ngx_http_a2a_card_link, documentation, NULL),
-    ngx_http_a2a_card_field("icon", NGX_CONF_TAKE1, ngx_http_a2a_card_link,
-                            icon, NULL),
-    ngx_http_a2a_card_field("format", NGX_CONF_TAKE1, ngx_http_a2a_card_choice,
-                            pure, ngx_http_a2a_card_formats),
-    ngx_http_a2a_card_field("extended", NGX_CONF_TAKE1,
-                            ngx_http_a2a_card_choice, extended,
-                            ngx_http_a2a_card_switch),
-    ngx_http_a2a_card_field("streaming", NGX_CONF_TAKE1,
-                            ngx_http_a2a_card_choice, streaming,
-                            ngx_http_a2a_card_switch),
-    ngx_http_a2a_card_field("security", NGX_CONF_TAKE1,
-                            ngx_http_a2a_card_choice, scheme,
-                            ngx_http_a2a_card_schemes),
-    ngx_http_a2a_card_field("sign", NGX_CONF_TAKE12, ngx_http_a2a_card_sign,
-                            signer, NULL),
-    ngx_null_command
-};
-
-
-/* the link is public, so it may not hold credentials, nor be quoted if it does
+/*
+ * A link is public, so it may hold no credentials.  The error does not quote
+ * it, in case it does.
  */
 
 static char *
 ngx_http_a2a_check_link(ngx_conf_t *cf, ngx_str_t *link)
 {
     u_char    *host, *p, *last;
-    ngx_str_t *directive;
     ngx_uint_t in_host;
 
     last = link->data + link->len;
@@ -105,13 +62,12 @@ ngx_http_a2a_check_link(ngx_conf_t *cf, ngx_str_t *link)
         return NGX_CONF_OK;
     }
 
-    directive = cf->args->elts;
 
     return ngx_http_a2a_reject(
         cf,
         "the card's \"%V\" needs an absolute http:// or https:// URL without "
         "spaces, variables or credentials",
-        directive);
+        (ngx_str_t *) cf->args->elts);
 }
 
 
@@ -225,6 +181,38 @@ ngx_http_a2a_card_sign(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
 
     return card->signer ? NGX_CONF_OK : NGX_CONF_ERROR;
 }
+
+
+static ngx_command_t ngx_http_a2a_card_commands[] = {
+    ngx_http_a2a_card_field("name", NGX_CONF_TAKE1, ngx_http_a2a_text_directive,
+                            name, NULL),
+    ngx_http_a2a_card_field("description", NGX_CONF_TAKE1,
+                            ngx_http_a2a_text_directive, description, NULL),
+    ngx_http_a2a_card_field("version", NGX_CONF_TAKE1,
+                            ngx_http_a2a_text_directive, version, NULL),
+    ngx_http_a2a_card_field("url", NGX_CONF_TAKE1, ngx_http_a2a_card_url, url,
+                            NULL),
+    ngx_http_a2a_card_field("provider", NGX_CONF_TAKE12,
+                            ngx_http_a2a_card_provider, provider, NULL),
+    ngx_http_a2a_card_field("documentation", NGX_CONF_TAKE1,
+                            ngx_http_a2a_card_link, documentation, NULL),
+    ngx_http_a2a_card_field("icon", NGX_CONF_TAKE1, ngx_http_a2a_card_link,
+                            icon, NULL),
+    ngx_http_a2a_card_field("format", NGX_CONF_TAKE1, ngx_http_a2a_card_choice,
+                            pure, ngx_http_a2a_card_formats),
+    ngx_http_a2a_card_field("extended", NGX_CONF_TAKE1,
+                            ngx_http_a2a_card_choice, extended,
+                            ngx_http_a2a_card_switch),
+    ngx_http_a2a_card_field("streaming", NGX_CONF_TAKE1,
+                            ngx_http_a2a_card_choice, streaming,
+                            ngx_http_a2a_card_switch),
+    ngx_http_a2a_card_field("security", NGX_CONF_TAKE1,
+                            ngx_http_a2a_card_choice, scheme,
+                            ngx_http_a2a_card_schemes),
+    ngx_http_a2a_card_field("sign", NGX_CONF_TAKE12, ngx_http_a2a_card_sign,
+                            signer, NULL),
+    ngx_null_command
+};
 
 
 char *

@@ -96,22 +96,11 @@ typedef struct {
     ngx_uint_t                server_level;
 
     /* the location whose settings apply to every route */
-    ngx_http_core_loc_conf_t *home;
+    ngx_http_core_loc_conf_t *location;
 
-    ngx_array_t doors; /* ngx_http_core_loc_conf_t * */
+    /* the generated locations that share them */
+    ngx_array_t aliases; /* ngx_http_core_loc_conf_t * */
 } ngx_http_a2a_mount_t;
-
-
-/* the member of a configuration that a directive sets */
-#define ngx_http_a2a_field(conf, cmd) (void *) ((char *) (conf) + (cmd)->offset)
-
-/* logs at the current place, and is NGX_ERROR */
-#define ngx_http_a2a_mistake(cf, ...)                                          \
-    (ngx_conf_log_error(NGX_LOG_EMERG, cf, 0, __VA_ARGS__), NGX_ERROR)
-
-/* the same for a directive's handler */
-#define ngx_http_a2a_reject(cf, ...)                                           \
-    (ngx_conf_log_error(NGX_LOG_EMERG, cf, 0, __VA_ARGS__), NGX_CONF_ERROR)
 
 
 /* settings.c */

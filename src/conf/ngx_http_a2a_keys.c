@@ -30,26 +30,18 @@ static ngx_int_t
 ngx_http_a2a_parse_budget(ngx_conf_t *cf, ngx_str_t *value,
                           ngx_http_a2a_key_t *key)
 {
-    u_char   *slash;
     ngx_str_t amount, period;
 
-    slash = ngx_strlchr(value->data, value->data + value->len, '/');
+    ngx_http_a2a_cut(value, '/', &amount, &period);
+    (void) ngx_http_a2a_take(&amount, "$");
 
-    if (slash) {
-        amount.data = value->data + (value->data[0] == '$');
-        amount.len = slash - amount.data;
+    key->budget = ngx_http_a2a_money_parse(&amount);
+    key->monthly = ngx_http_a2a_is(&period, "month");
 
-        period.data = slash + 1;
-        period.len = value->data + value->len - period.data;
-
-        key->budget = ngx_http_a2a_money_parse(&amount);
-        key->monthly = ngx_http_a2a_is(&period, "month");
-
-        if (key->budget != NGX_HTTP_A2A_UNKNOWN
-            && (key->monthly || ngx_http_a2a_is(&period, "day")))
-        {
-            return NGX_OK;
-        }
+    if (key->budget != NGX_HTTP_A2A_UNKNOWN
+        && (key->monthly || ngx_http_a2a_is(&period, "day")))
+    {
+        return NGX_OK;
     }
 
     return ngx_http_a2a_mistake(
@@ -61,33 +53,26 @@ ngx_http_a2a_parse_budget(ngx_conf_t *cf, ngx_str_t *value,
 
 
 static ngx_int_t
-ngx_http_a2a_parse_digest(ngx_conf_t *cf, ngx_str_t *secret, u_char *digest)
+ngx_http_a2a_parse_digest(ngx_conf_t *cf, ngx_str_t *hex, u_char *digest)
 {
-    u_char    *hex;
     ngx_int_t  byte;
     ngx_uint_t i;
 
-    hex = secret->data + sizeof("sha256:") - 1;
-    i = 0;
+    for (i = 0; i < NGX_HTTP_A2A_DIGEST_LEN; i++) {
+        byte = hex->len == 2 * (size_t) NGX_HTTP_A2A_DIGEST_LEN
+                   ? ngx_hextoi(hex->data + 2 * i, 2)
+                   : NGX_ERROR;
 
-    if (secret->len
-        == sizeof("sha256:") - 1 + 2 * (size_t) NGX_HTTP_A2A_DIGEST_LEN) {
-        for (/* void */; i < NGX_HTTP_A2A_DIGEST_LEN; i++) {
-            byte = ngx_hextoi(hex + 2 * i, 2);
-            if (byte == NGX_ERROR) {
-                break;
-            }
-
-            digest[i] = (u_char) byte;
+        if (byte == NGX_ERROR) {
+            return ngx_http_a2a_mistake(
+                cf, "\"sha256:\" takes 64 hexadecimal digits, as \"printf %%s "
+                    "KEY | sha256sum\" prints");
         }
+
+        digest[i] = (u_char) byte;
     }
 
-    if (i == NGX_HTTP_A2A_DIGEST_LEN) {
-        return NGX_OK;
-    }
-
-    return ngx_http_a2a_mistake(cf, "\"sha256:\" takes 64 hexadecimal digits, "
-                                    "as \"printf %%s KEY | sha256sum\" prints");
+    return NGX_OK;
 }
 
 
@@ -110,6 +95,7 @@ ngx_http_a2a_parse_secret(ngx_conf_t *cf, ngx_str_t *arg, u_char *digest)
     }
 
     if (ngx_http_a2a_starts(&secret, "sha256:")) {
+        (void) ngx_http_a2a_take(&secret, "sha256:");
         return ngx_http_a2a_parse_digest(cf, &secret, digest);
     }
 
@@ -384,17 +370,17 @@ ngx_http_a2a_init_access(ngx_conf_t *cf, ngx_http_a2a_loc_conf_t *alcf)
 }
 
 
-/* a name is a mistake if agents that route have the key and none knows it */
+/* true if agents with models accept these keys, and none has such a model */
 
 static ngx_uint_t
-ngx_http_a2a_is_stray_model(ngx_http_a2a_main_conf_t *amcf,
-                            ngx_http_a2a_keys_t *keys, ngx_str_t *name)
+ngx_http_a2a_is_unknown_model(ngx_http_a2a_main_conf_t *amcf,
+                              ngx_http_a2a_keys_t *keys, ngx_str_t *name)
 {
-    ngx_uint_t             i, stray;
+    ngx_uint_t             i, unknown;
     ngx_http_a2a_agent_t **agents;
 
     agents = amcf->agents.elts;
-    stray = 0;
+    unknown = 0;
 
     for (i = 0; i < amcf->agents.nelts; i++) {
         if (agents[i]->access->keys != &keys->ring
@@ -407,10 +393,10 @@ ngx_http_a2a_is_stray_model(ngx_http_a2a_main_conf_t *amcf,
             return 0;
         }
 
-        stray = 1;
+        unknown = 1;
     }
 
-    return stray;
+    return unknown;
 }
 
 
@@ -437,7 +423,7 @@ ngx_http_a2a_check_keys(ngx_conf_t *cf, ngx_http_a2a_main_conf_t *amcf,
         for (n = 0; key->models && n < key->models->nelts; n++) {
             models = key->models->elts;
 
-            if (ngx_http_a2a_is_stray_model(amcf, keys, &models[n])) {
+            if (ngx_http_a2a_is_unknown_model(amcf, keys, &models[n])) {
                 return ngx_http_a2a_unknown_model(cf, &limited[i].place,
                                                   &models[n]);
             }

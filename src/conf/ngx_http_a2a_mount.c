@@ -2,11 +2,10 @@
 /*
  * How requests reach an agent.
  *
- * An agent has a home: the location in which "a2a on" stands or, for a server,
- * a generated named location, which inherits as any other does.  Each further
- * path is a door: a location of the server that, once every module has merged
- * its settings, is pointed at those of the home.  So the same access rules and
- * limits apply on every route, wherever the route lies.
+ * An agent's settings are those of one location: the one with "a2a on" or, for
+ * a server, a generated named location.  Each further path gets an alias: a
+ * generated location that is pointed at those settings once every module has
+ * merged them.  So the same access rules and limits apply on every path.
  */
 
 
@@ -16,8 +15,8 @@
 /* nginx keeps the length of a location's name in one byte */
 #define NGX_HTTP_A2A_PATH_MAX 200
 
-#define NGX_HTTP_A2A_DOOR_EXACT    1
-#define NGX_HTTP_A2A_DOOR_OPTIONAL 2 /* yields to a location of that name */
+#define NGX_HTTP_A2A_ALIAS_EXACT    1
+#define NGX_HTTP_A2A_ALIAS_OPTIONAL 2 /* skipped if the path is taken */
 
 #define ngx_http_a2a_queued_location(q)                                        \
     (((ngx_http_location_queue_t *) (q))->exact                                \
@@ -41,7 +40,7 @@ ngx_http_a2a_mount_directive(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
 {
     ngx_http_a2a_loc_conf_t *alcf = conf;
 
-    static ngx_str_t home = ngx_string("location @ngx_http_a2a {}");
+    static ngx_str_t named = ngx_string("location @ngx_http_a2a {}");
 
     char                     *rv;
     ngx_uint_t                server_level;
@@ -58,7 +57,7 @@ ngx_http_a2a_mount_directive(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
     server_level = cf->cmd_type == NGX_HTTP_SRV_CONF;
 
     if (server_level) {
-        if (ngx_http_a2a_conf_generate(cf, &home) != NGX_CONF_OK) {
+        if (ngx_http_a2a_conf_generate(cf, &named) != NGX_CONF_OK) {
             return NGX_CONF_ERROR;
         }
 
@@ -90,9 +89,10 @@ ngx_http_a2a_mount_directive(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
     mount->server = ngx_http_conf_get_module_srv_conf(cf, ngx_http_core_module);
     mount->place = ngx_http_a2a_here(cf);
     mount->server_level = server_level;
-    mount->home = clcf;
+    mount->location = clcf;
 
-    if (ngx_array_init(&mount->doors, cf->pool, 8, sizeof(void *)) != NGX_OK) {
+    if (ngx_array_init(&mount->aliases, cf->pool, 8, sizeof(void *)) != NGX_OK)
+    {
         return NGX_CONF_ERROR;
     }
 
@@ -132,25 +132,6 @@ ngx_http_a2a_management_directive(ngx_conf_t *cf, ngx_command_t *cmd,
 }
 
 
-/* terminated, as nginx compares the names of locations */
-
-static ngx_int_t
-ngx_http_a2a_join_path(ngx_conf_t *cf, ngx_str_t *base, const char *rest,
-                       ngx_str_t *path)
-{
-    path->len = base->len + ngx_strlen(rest);
-
-    path->data = ngx_pnalloc(cf->pool, path->len + 1);
-    if (path->data == NULL) {
-        return NGX_ERROR;
-    }
-
-    ngx_sprintf(path->data, "%V%s%Z", base, rest);
-
-    return NGX_OK;
-}
-
-
 ngx_int_t
 ngx_http_a2a_choose_paths(ngx_conf_t *cf, ngx_http_a2a_mount_t *mount)
 {
@@ -165,7 +146,7 @@ ngx_http_a2a_choose_paths(ngx_conf_t *cf, ngx_http_a2a_mount_t *mount)
         ngx_str_set(&agent->endpoint, "/a2a");
 
     } else {
-        agent->endpoint = mount->home->name;
+        agent->endpoint = mount->location->name;
         ngx_http_a2a_drop_slashes(&agent->endpoint);
     }
 
@@ -182,7 +163,7 @@ ngx_http_a2a_choose_paths(ngx_conf_t *cf, ngx_http_a2a_mount_t *mount)
             return NGX_OK;
         }
 
-        return ngx_http_a2a_join_path(cf, &agent->endpoint, "/api", path);
+        return ngx_http_a2a_format(cf->pool, path, "%V/api", &agent->endpoint);
     }
 
     *path = given->value;
@@ -205,7 +186,7 @@ ngx_http_a2a_choose_paths(ngx_conf_t *cf, ngx_http_a2a_mount_t *mount)
 }
 
 
-/* a door to an exact path is also barred by a prefix location of that name */
+/* a prefix location of this name, or with ALIAS_EXACT an exact one too */
 
 static ngx_http_location_queue_t *
 ngx_http_a2a_find_location(ngx_queue_t *locations, ngx_str_t *name,
@@ -215,11 +196,7 @@ ngx_http_a2a_find_location(ngx_queue_t *locations, ngx_str_t *name,
     ngx_http_core_loc_conf_t  *clcf;
     ngx_http_location_queue_t *lq;
 
-    if (locations == NULL) {
-        return NULL;
-    }
-
-    for (q = ngx_queue_head(locations); q != ngx_queue_sentinel(locations);
+    for (q = locations ? ngx_queue_head(locations) : NULL; q != locations;
          q = ngx_queue_next(q))
     {
         lq = (ngx_http_location_queue_t *) q;
@@ -227,7 +204,7 @@ ngx_http_a2a_find_location(ngx_queue_t *locations, ngx_str_t *name,
 
         if (ngx_http_a2a_equal(&clcf->name, name)
             && (lq->inclusive
-                || (clcf->exact_match && (flags & NGX_HTTP_A2A_DOOR_EXACT))))
+                || (clcf->exact_match && (flags & NGX_HTTP_A2A_ALIAS_EXACT))))
         {
             return lq;
         }
@@ -243,12 +220,13 @@ ngx_http_a2a_find_location(ngx_queue_t *locations, ngx_str_t *name,
 
 
 /*
- * Modules before this one have merged already, and the door shares the
- * server's settings with them; later ones get blank settings to merge.
+ * An alias's settings until it is connected.  Modules before this one have
+ * merged already, so it shares the server's settings of those; later modules
+ * get blank ones to merge.
  */
 
 static void **
-ngx_http_a2a_door_settings(ngx_conf_t *cf, void **server)
+ngx_http_a2a_alias_settings(ngx_conf_t *cf, void **server)
 {
     void             **loc_conf;
     ngx_uint_t         i;
@@ -284,29 +262,29 @@ ngx_http_a2a_door_settings(ngx_conf_t *cf, void **server)
 
 
 static ngx_int_t
-ngx_http_a2a_add_door(ngx_conf_t *cf, ngx_http_a2a_mount_t *mount,
-                      ngx_str_t *base, const char *rest, ngx_uint_t flags)
+ngx_http_a2a_add_alias(ngx_conf_t *cf, ngx_http_a2a_mount_t *mount,
+                       ngx_str_t *base, const char *rest, ngx_uint_t flags)
 {
     void                     **server;
     ngx_str_t                  name;
     ngx_http_a2a_loc_conf_t   *alcf;
-    ngx_http_core_loc_conf_t  *root, *door, **listed;
+    ngx_http_core_loc_conf_t  *root, *alias, **listed;
     ngx_http_location_queue_t *taken;
 
     server = mount->server->ctx->loc_conf;
     root = server[ngx_http_core_module.ctx_index];
 
-    if (ngx_http_a2a_join_path(cf, base, rest, &name) != NGX_OK) {
+    if (ngx_http_a2a_format(cf->pool, &name, "%V%s", base, rest) != NGX_OK) {
         return NGX_ERROR;
     }
 
     taken = ngx_http_a2a_find_location(root->locations, &name, flags);
 
     if (taken) {
-        door = ngx_http_a2a_queued_location(taken);
-        alcf = door->loc_conf[ngx_http_a2a_module.ctx_index];
+        alias = ngx_http_a2a_queued_location(taken);
+        alcf = alias->loc_conf[ngx_http_a2a_module.ctx_index];
 
-        if ((flags & NGX_HTTP_A2A_DOOR_OPTIONAL) || !mount->conf->enable
+        if ((flags & NGX_HTTP_A2A_ALIAS_OPTIONAL) || !mount->conf->enable
             || alcf->enable == 0)
         {
             return NGX_OK;
@@ -320,61 +298,62 @@ ngx_http_a2a_add_door(ngx_conf_t *cf, ngx_http_a2a_mount_t *mount,
             &name, taken->file_name, taken->line);
     }
 
-    door = ngx_palloc(cf->pool, sizeof(ngx_http_core_loc_conf_t));
-    listed = ngx_array_push(&mount->doors);
+    alias = ngx_palloc(cf->pool, sizeof(ngx_http_core_loc_conf_t));
+    listed = ngx_array_push(&mount->aliases);
 
-    if (door == NULL || listed == NULL) {
+    if (alias == NULL || listed == NULL) {
         return NGX_ERROR;
     }
 
-    *listed = door;
+    *listed = alias;
 
-    *door = *root;
-    door->name = name;
-    door->exact_match = (flags & NGX_HTTP_A2A_DOOR_EXACT) != 0;
-    door->locations = NULL;
+    *alias = *root;
+    alias->name = name;
+    alias->exact_match = (flags & NGX_HTTP_A2A_ALIAS_EXACT) != 0;
+    alias->locations = NULL;
 
-    door->loc_conf = ngx_http_a2a_door_settings(cf, server);
-    if (door->loc_conf == NULL) {
+    alias->loc_conf = ngx_http_a2a_alias_settings(cf, server);
+    if (alias->loc_conf == NULL) {
         return NGX_ERROR;
     }
 
-    door->loc_conf[ngx_http_core_module.ctx_index] = door;
+    alias->loc_conf[ngx_http_core_module.ctx_index] = alias;
 
-    return ngx_http_add_location(cf, &root->locations, door);
+    return ngx_http_add_location(cf, &root->locations, alias);
 }
 
 
-/* exact locations, which a rule against dot paths cannot take away */
+/* the card's paths are exact, so a regex against dot files cannot take them */
 
 static ngx_int_t
-ngx_http_a2a_add_card_doors(ngx_conf_t *cf, ngx_http_a2a_mount_t *mount)
+ngx_http_a2a_add_card_aliases(ngx_conf_t *cf, ngx_http_a2a_mount_t *mount)
 {
     ngx_str_t  base;
-    ngx_uint_t flags;
+    ngx_uint_t i;
+
+    static const char *const paths[] = { "/.well-known/jwks.json",
+                                         "/.well-known/agent.json",
+                                         "/.well-known/agent-card.json", NULL };
 
     base = mount->conf->agent->endpoint;
-    flags = NGX_HTTP_A2A_DOOR_EXACT | NGX_HTTP_A2A_DOOR_OPTIONAL;
+
+    /* a server's card is at its root, where jwks.json may be someone else's */
 
     if (mount->server_level) {
         base.len = 0;
-
-    } else if (ngx_http_a2a_add_door(cf, mount, &base, "/.well-known/jwks.json",
-                                     flags)
-               != NGX_OK)
-    {
-        return NGX_ERROR;
     }
 
-    if (ngx_http_a2a_add_door(cf, mount, &base, "/.well-known/agent.json",
-                              flags)
-        != NGX_OK)
-    {
-        return NGX_ERROR;
+    for (i = mount->server_level; paths[i]; i++) {
+        if (ngx_http_a2a_add_alias(cf, mount, &base, paths[i],
+                                   NGX_HTTP_A2A_ALIAS_EXACT
+                                       | NGX_HTTP_A2A_ALIAS_OPTIONAL)
+            != NGX_OK)
+        {
+            return NGX_ERROR;
+        }
     }
 
-    return ngx_http_a2a_add_door(cf, mount, &base,
-                                 "/.well-known/agent-card.json", flags);
+    return NGX_OK;
 }
 
 
@@ -385,19 +364,20 @@ ngx_http_a2a_claim_server(ngx_conf_t *cf, ngx_http_a2a_mount_t *mount)
 
     endpoint = &mount->conf->agent->endpoint;
 
-    if (ngx_http_a2a_add_door(cf, mount, endpoint, "", NGX_HTTP_A2A_DOOR_EXACT)
+    if (ngx_http_a2a_add_alias(cf, mount, endpoint, "",
+                               NGX_HTTP_A2A_ALIAS_EXACT)
         != NGX_OK)
     {
         return NGX_ERROR;
     }
 
-    /* a "location /a2a" that was yielded to keeps what lies below it too */
+    /* the user's own "location /a2a" also keeps the paths below it */
 
-    if (mount->doors.nelts == 0) {
+    if (mount->aliases.nelts == 0) {
         return NGX_OK;
     }
 
-    return ngx_http_a2a_add_door(cf, mount, endpoint, "/", 0);
+    return ngx_http_a2a_add_alias(cf, mount, endpoint, "/", 0);
 }
 
 
@@ -411,18 +391,18 @@ ngx_http_a2a_claim_location(ngx_conf_t *cf, ngx_http_a2a_mount_t *mount)
 
     agent = mount->conf->agent;
 
-    if (mount->home->handler) {
+    if (mount->location->handler) {
         return ngx_http_a2a_mistake(
             cf,
             "\"a2a on\" shares its location with \"proxy_pass\" or another "
             "directive that answers requests; give each a location of its own");
     }
 
-    mount->home->handler = ngx_http_a2a_handler;
+    mount->location->handler = ngx_http_a2a_handler;
 
     /* "if" and "limit_except" blocks are unnamed locations */
 
-    inner = mount->home->locations;
+    inner = mount->location->locations;
 
     for (q = inner ? ngx_queue_head(inner) : NULL; q != inner;
          q = ngx_queue_next(q))
@@ -443,9 +423,9 @@ ngx_http_a2a_claim_location(ngx_conf_t *cf, ngx_http_a2a_mount_t *mount)
 
     /* "location /agent/" does not match its own endpoint */
 
-    return ngx_http_a2a_add_door(cf, mount, &agent->endpoint, "",
-                                 NGX_HTTP_A2A_DOOR_EXACT
-                                     | NGX_HTTP_A2A_DOOR_OPTIONAL);
+    return ngx_http_a2a_add_alias(cf, mount, &agent->endpoint, "",
+                                  NGX_HTTP_A2A_ALIAS_EXACT
+                                      | NGX_HTTP_A2A_ALIAS_OPTIONAL);
 }
 
 
@@ -460,14 +440,14 @@ ngx_http_a2a_claim(ngx_conf_t *cf, ngx_http_a2a_mount_t *mount)
     rc = mount->server_level ? ngx_http_a2a_claim_server(cf, mount)
                              : ngx_http_a2a_claim_location(cf, mount);
 
-    if (rc != NGX_OK || ngx_http_a2a_add_card_doors(cf, mount) != NGX_OK) {
+    if (rc != NGX_OK || ngx_http_a2a_add_card_aliases(cf, mount) != NGX_OK) {
         return NGX_ERROR;
     }
 
     agent = mount->conf->agent;
 
     if (agent->managed && (mount->server_level || mount->conf->management)) {
-        return ngx_http_a2a_add_door(cf, mount, &agent->management, "/", 0);
+        return ngx_http_a2a_add_alias(cf, mount, &agent->management, "/", 0);
     }
 
     return NGX_OK;
@@ -482,7 +462,7 @@ ngx_http_a2a_claim_paths(ngx_conf_t *cf, ngx_http_a2a_main_conf_t *amcf)
 
     mounts = amcf->mounts.elts;
 
-    /* locations first: a server's agent yields to them where it can */
+    /* agents in locations first, so that a server's agent gives way to them */
 
     for (server_level = 0; server_level <= 1; server_level++) {
         for (i = 0; i < amcf->mounts.nelts; i++) {
@@ -498,7 +478,9 @@ ngx_http_a2a_claim_paths(ngx_conf_t *cf, ngx_http_a2a_main_conf_t *amcf)
 }
 
 
-/* doors lead to a copy of the home in which nginx's search for a location ends
+/*
+ * Points the aliases at a copy of the agent's location.  The copy has no nested
+ * locations, so nginx's search for a location ends there.
  */
 
 static ngx_int_t
@@ -506,7 +488,7 @@ ngx_http_a2a_connect(ngx_conf_t *cf, ngx_http_a2a_mount_t *mount)
 {
     void                    **loc_conf;
     ngx_uint_t                i;
-    ngx_http_core_loc_conf_t *clcf, **doors;
+    ngx_http_core_loc_conf_t *clcf, **aliases;
 
     clcf = ngx_palloc(cf->pool, sizeof(ngx_http_core_loc_conf_t));
     loc_conf = ngx_palloc(cf->pool, sizeof(void *) * ngx_http_max_module);
@@ -515,13 +497,13 @@ ngx_http_a2a_connect(ngx_conf_t *cf, ngx_http_a2a_mount_t *mount)
         return NGX_ERROR;
     }
 
-    ngx_memcpy(loc_conf, mount->home->loc_conf,
+    ngx_memcpy(loc_conf, mount->location->loc_conf,
                sizeof(void *) * ngx_http_max_module);
 
     loc_conf[ngx_http_core_module.ctx_index] = clcf;
     loc_conf[ngx_http_a2a_module.ctx_index] = mount->conf;
 
-    *clcf = *mount->home;
+    *clcf = *mount->location;
 
     clcf->loc_conf = loc_conf;
     clcf->handler = ngx_http_a2a_handler;
@@ -532,10 +514,10 @@ ngx_http_a2a_connect(ngx_conf_t *cf, ngx_http_a2a_mount_t *mount)
     clcf->regex_locations = NULL;
 #endif
 
-    doors = mount->doors.elts;
+    aliases = mount->aliases.elts;
 
-    for (i = 0; i < mount->doors.nelts; i++) {
-        doors[i]->loc_conf = loc_conf;
+    for (i = 0; i < mount->aliases.nelts; i++) {
+        aliases[i]->loc_conf = loc_conf;
     }
 
     return NGX_OK;

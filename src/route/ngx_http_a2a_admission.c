@@ -8,7 +8,7 @@
 #include "route/ngx_http_a2a_health_state.h"
 
 
-/* covers the moment between taking the probe and counting it in its gauge */
+/* milliseconds between admitting a probe and its showing in the gauge */
 #define NGX_HTTP_A2A_PROBE_GRACE 1000
 
 
@@ -103,7 +103,7 @@ ngx_http_a2a_admit(ngx_http_a2a_attempt_t *attempt, ngx_http_a2a_model_t *model,
     if (!provider->gateway) {
         now = ngx_http_a2a_now();
 
-        /* a gauge, so that the probe of a worker that dies is given up */
+        /* a gauge, so that a dead worker's probe stops counting */
         probe =
             state->open_until && ngx_http_a2a_gauge_sum(provider->probe_key);
 
@@ -156,7 +156,7 @@ ngx_http_a2a_answering(ngx_http_a2a_attempt_t *attempt)
 
     state = attempt->model->provider->state;
 
-    /* the failures stand until the answer is whole: one more opens it again */
+    /* the failure count stays until the answer ends: one more reopens it */
 
     ngx_http_a2a_host_lock();
     state->open_until = 0;
@@ -218,7 +218,7 @@ ngx_http_a2a_note_fault(ngx_http_a2a_attempt_t *attempt,
 
     } else if (state->blamed) {
 
-        /* it is not that caller alone, so the provider's own count begins */
+        /* a second caller failed too, so count again, now for everyone */
 
         state->blamed = 0;
         state->failures = 0;
@@ -259,7 +259,7 @@ ngx_http_a2a_settle(ngx_http_a2a_attempt_t *attempt)
         ngx_http_a2a_quotas_use(provider, now, 0, -1);
     }
 
-    /* a name that callers make up takes no room */
+    /* only a success or a fault adds a state, so made-up names take no room */
 
     model = ngx_http_a2a_model_state(attempt->model, success || fault);
 

@@ -197,8 +197,9 @@ ngx_http_a2a_latency(uint32_t *samples, ngx_uint_t n,
 
 
 /*
- * A provider is limited only if all its models are.  Of the reported quotas it
- * shows the latest, but not one that is used up while another model has room.
+ * A provider is in cooldown only if all its models are.  It shows the quotas
+ * that were reported last, but not for a model that is used up while another
+ * has room.
  */
 
 static void
@@ -294,7 +295,7 @@ ngx_http_a2a_recent_uses(ngx_http_a2a_model_state_t *state,
 }
 
 
-/* reads without the lock: a figure that is a moment old only changes a rank */
+/* reads without the lock: a slightly stale figure only changes a rank */
 
 void
 ngx_http_a2a_standing(ngx_http_a2a_model_t *model, ngx_http_a2a_mark_t mark,
@@ -310,7 +311,9 @@ ngx_http_a2a_standing(ngx_http_a2a_model_t *model, ngx_http_a2a_mark_t mark,
     provider = model->provider;
     state = provider->state;
 
-    /* failures fade, or a provider that ranks low could never redeem itself */
+    /*
+     * failures stop counting, or a provider that ranks low would never recover
+     */
 
     breaker = ngx_http_a2a_binds(state->blamed, mark);
 

@@ -1,11 +1,11 @@
 
 /*
- * How providers fare, as all the workers of this nginx have seen it since it
- * started.  The breaker, configured quotas and counters are a provider's;
- * cooldowns, lockouts, reported quotas and recent costs are a model's.
+ * The health of providers, as all the workers of this nginx have seen it since
+ * it started.  The breaker, configured quotas and counters belong to a
+ * provider; cooldowns, lockouts, reported quotas and recent costs to a model.
  *
- * A gateway's state is kept and shown like any other's, but holds no call
- * back, as there is nothing to use in its place.
+ * A gateway's state is kept and shown like any other's, but holds no call back,
+ * as there is nothing to use in its place.
  */
 
 
@@ -85,7 +85,7 @@ typedef struct {
 } ngx_http_a2a_latency_t;
 
 
-/* one moment's copy; times are 0 for "never", and spans for "not now" */
+/* a snapshot; a time of 0 means "never", and a wait of 0 "none" */
 typedef struct {
     ngx_uint_t          breaker;
     ngx_uint_t          failures; /* in a row */
@@ -93,7 +93,7 @@ typedef struct {
     ngx_http_a2a_time_t last_success;
     ngx_msec_t          open_for; /* until the breaker lets a probe through */
     ngx_msec_t          cooling_for; /* if all its models are in cooldown */
-    ngx_uint_t lockouts; /* how many are held back while others are not */
+    ngx_uint_t lockouts; /* models held back; cooldowns count only if not all */
     ngx_uint_t in_flight;
 
     ngx_http_a2a_quota_t quotas[NGX_HTTP_A2A_QUOTAS];
@@ -142,7 +142,7 @@ typedef struct {
         int64_t reset;
     } of[2]; /* requests, tokens */
 
-    ngx_uint_t refills; /* steadily, and the resets are when they are full */
+    ngx_uint_t refills; /* steadily; a reset is when a quota is full again */
 } ngx_http_a2a_limits_t;
 
 
@@ -157,7 +157,7 @@ typedef struct {
 
 /* what a gateway's model has cost of late */
 typedef struct {
-    ngx_http_a2a_money_t cost;   /* the most, which cheaper calls wear down */
+    ngx_http_a2a_money_t cost;   /* a peak, which cheaper calls lower slowly */
     double               rate;   /* likewise, for a unit of a call's size */
     int64_t              output; /* likewise, in tokens */
     ngx_http_a2a_time_t  when;
@@ -170,16 +170,16 @@ typedef struct {
 
 
 /*
- * Tells one caller's plain or unusual requests from all others; never 0.  A
- * fault that a request may have caused holds back only those with its mark,
- * until another caller's fails too.
+ * The class of a request: a hash of its caller, and a bit for whether it is
+ * unusual; never 0.  A fault that a request may itself have caused holds back
+ * only requests of its class, until another caller's fail too.
  */
 typedef uint64_t ngx_http_a2a_mark_t;
 
 #define NGX_HTTP_A2A_UNUSUAL 1
 
 
-/* an admitted call, and then what came of it; settling clears "model" */
+/* an admitted call and its result; ngx_http_a2a_settle() clears "model" */
 typedef struct {
     ngx_http_a2a_model_t *model;
     ngx_http_a2a_gauge_t *in_flight;
@@ -194,8 +194,8 @@ typedef struct {
 
     ngx_http_a2a_mark_t blame; /* of a fault; 0: it is the provider's own */
 
-    /* for the model to remember */
-    ngx_uint_t unsupported; /* the bits of members that it refuses */
+    /* for the model's state */
+    ngx_uint_t unsupported; /* bits of the options it refused */
     int64_t    input;       /* our estimate, by which costs are scaled */
 
     unsigned sent:1;
@@ -207,7 +207,7 @@ typedef struct {
 } ngx_http_a2a_attempt_t;
 
 
-/* asks for the cells of a provider, known by "name", and of its models */
+/* reserves the shared state of a provider, under "name", and of its models */
 ngx_int_t ngx_http_a2a_health_init(ngx_conf_t              *cf,
                                    ngx_http_a2a_provider_t *provider,
                                    ngx_str_t               *name);
@@ -218,14 +218,14 @@ void ngx_http_a2a_standing(ngx_http_a2a_model_t    *model,
 
 ngx_uint_t ngx_http_a2a_has_answered(ngx_http_a2a_model_t *model);
 
-/* the bits of the members that a model is known to refuse */
+/* the bits of the request options that a model is known to refuse */
 ngx_uint_t ngx_http_a2a_unsupported(ngx_http_a2a_model_t *model);
 
 /* "cost" is NGX_HTTP_A2A_UNKNOWN unless one was seen in the last day */
 void ngx_http_a2a_recent_costs(ngx_http_a2a_model_t *model,
                                ngx_http_a2a_costs_t *costs);
 
-/* NULL, after which the attempt must be settled, or why it may not be made */
+/* NULL if admitted, and then it must be settled; else the reason why not */
 const char *ngx_http_a2a_admit(ngx_http_a2a_attempt_t *attempt,
                                ngx_http_a2a_model_t   *model,
                                ngx_http_a2a_mark_t mark, ngx_msec_t *wait);

@@ -1,5 +1,8 @@
 
-/* The host cells behind ngx_http_a2a_health.h.  They change under its lock. */
+/*
+ * The shared state behind ngx_http_a2a_health.h; it changes under the host
+ * lock.
+ */
 
 
 #ifndef _NGX_HTTP_A2A_HEALTH_STATE_H_INCLUDED_
@@ -12,7 +15,7 @@
 /* a model's latency is forgotten, and its uses halved, after this long */
 #define NGX_HTTP_A2A_MEMORY 600000
 
-/* the table of models that only callers name */
+/* the cache's entries, and how many make a set */
 #define NGX_HTTP_A2A_UNLISTED      1024
 #define NGX_HTTP_A2A_UNLISTED_WAYS 8
 
@@ -29,7 +32,7 @@ typedef struct {
     int64_t             remaining;
     ngx_http_a2a_time_t heard;
     ngx_http_a2a_time_t until;
-    ngx_uint_t          resets; /* "until" is the provider's own word */
+    ngx_uint_t          resets; /* "until" was reported, not assumed */
 } ngx_http_a2a_reported_quota_t;
 
 
@@ -73,7 +76,10 @@ struct ngx_http_a2a_model_state_s {
 };
 
 
-/* one for all providers; in a full set the entry least recently used goes */
+/*
+ * A set-associative cache, shared by all providers, of the states of models
+ * that are not configured.  A full set drops its least recently used entry.
+ */
 struct ngx_http_a2a_unlisted_s {
     struct {
         uint64_t            provider; /* its "in_flight_key"; 0: free */
@@ -113,11 +119,11 @@ ngx_uint_t ngx_http_a2a_quotas(ngx_http_a2a_provider_t    *provider,
                                ngx_http_a2a_time_t         now,
                                ngx_http_a2a_quota_t       *quotas);
 
-/* NULL if nothing is known of it; "add", which needs the lock, prevents that */
+/* NULL if none is kept; "add", which needs the lock, then makes one */
 ngx_http_a2a_model_state_t *ngx_http_a2a_model_state(
     ngx_http_a2a_model_t *model, ngx_uint_t add);
 
-/* those of a provider's models in turn, and then NULL; "i" starts at 0 */
+/* the states of a provider's models in turn, then NULL; "i" starts at 0 */
 ngx_http_a2a_model_state_t *ngx_http_a2a_next_state(
     ngx_http_a2a_provider_t *provider, ngx_uint_t *i);
 

@@ -7,7 +7,7 @@
 
 #define NGX_HTTP_A2A_LONGEST_WAIT 86400000
 
-/* a number of seconds above the first is a date; above the second, in ms */
+/* a number above the first is seconds since the epoch; above the second, ms */
 #define NGX_HTTP_A2A_EPOCH_SECONDS 1e9
 #define NGX_HTTP_A2A_EPOCH_MSEC    1e12
 

@@ -12,17 +12,16 @@ ngx_http_a2a_add_model(ngx_conf_t *cf, ngx_http_a2a_provider_t *provider,
     ngx_str_t             name;
     ngx_http_a2a_model_t *model, **slot;
 
-    name.len = provider->name.len + 1 + id->len;
-    name.data = ngx_pnalloc(cf->pool, name.len);
 
     model = ngx_palloc(cf->pool, sizeof(ngx_http_a2a_model_t));
     slot = ngx_array_push(&provider->models);
 
-    if (name.data == NULL || model == NULL || slot == NULL) {
+    if (model == NULL || slot == NULL
+        || ngx_http_a2a_format(cf->pool, &name, "%V/%V", &provider->name, id)
+               != NGX_OK)
+    {
         return NULL;
     }
-
-    (void) ngx_sprintf(name.data, "%V/%V", &provider->name, id);
 
     ngx_http_a2a_model_init(model, provider, &name, id);
     model->configured = 1;
@@ -39,11 +38,11 @@ ngx_http_a2a_conf_price(ngx_conf_t *cf, ngx_str_t *arg,
     *price = ngx_http_a2a_money_parse(arg);
 
     if (*price < 0 || *price > NGX_HTTP_A2A_MAX_PRICE) {
-        ngx_conf_log_error(NGX_LOG_EMERG, cf, 0,
-                           "invalid price \"%V\", expected dollars for a "
-                           "million tokens, such as 0.15",
-                           arg);
-        return NGX_ERROR;
+        return ngx_http_a2a_mistake(
+            cf,
+            "invalid price \"%V\", expected dollars for a "
+            "million tokens, such as 0.15",
+            arg);
     }
 
     return NGX_OK;
@@ -64,11 +63,11 @@ ngx_http_a2a_conf_amount(ngx_conf_t *cf, ngx_str_t *arg, int64_t *amount)
     n = ngx_atoof(arg->data, arg->len - (scale > 1));
 
     if (n <= 0 || n > INT64_MAX / 2 / scale) {
-        ngx_conf_log_error(NGX_LOG_EMERG, cf, 0,
-                           "invalid number \"%V\", expected one above zero, "
-                           "such as 8192 or 128k",
-                           arg);
-        return NGX_ERROR;
+        return ngx_http_a2a_mistake(
+            cf,
+            "invalid number \"%V\", expected one above zero, "
+            "such as 8192 or 128k",
+            arg);
     }
 
     *amount = n * scale;
@@ -77,7 +76,7 @@ ngx_http_a2a_conf_amount(ngx_conf_t *cf, ngx_str_t *arg, int64_t *amount)
 }
 
 
-/* one spelling for each, and "chat" wherever the others imply it */
+/* normalizes the names, and adds "chat" if any of them implies it */
 
 static ngx_int_t
 ngx_http_a2a_conf_capabilities(ngx_conf_t *cf, ngx_str_t *arg,
@@ -95,9 +94,8 @@ ngx_http_a2a_conf_capabilities(ngx_conf_t *cf, ngx_str_t *arg,
     }
 
     if (model->capabilities->nelts == 0) {
-        ngx_conf_log_error(NGX_LOG_EMERG, cf, 0,
-                           "\"capabilities=\" names no capability");
-        return NGX_ERROR;
+        return ngx_http_a2a_mistake(cf,
+                                    "\"capabilities=\" names no capability");
     }
 
     chats = 0;
@@ -133,7 +131,7 @@ ngx_http_a2a_conf_capabilities(ngx_conf_t *cf, ngx_str_t *arg,
 char *
 ngx_http_a2a_provider_model(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
 {
-    ngx_http_a2a_provider_block_t *block = conf;
+    ngx_http_a2a_provider_t *provider = conf;
 
     ngx_int_t             rc;
     ngx_str_t            *value, s;
@@ -146,16 +144,16 @@ ngx_http_a2a_provider_model(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
         return "needs the model's id first";
     }
 
-    if (ngx_http_a2a_find_model(block->provider, &value[1])) {
+    if (ngx_http_a2a_find_model(provider, &value[1])) {
         return "is duplicate";
     }
 
-    model = ngx_http_a2a_add_model(cf, block->provider, &value[1]);
+    model = ngx_http_a2a_add_model(cf, provider, &value[1]);
     if (model == NULL) {
         return NGX_CONF_ERROR;
     }
 
-    for (i = 2; i < cf->args->nelts; i++) {
+    for (i = 2, rc = NGX_OK; i < cf->args->nelts && rc == NGX_OK; i++) {
 
         if (ngx_http_a2a_conf_option(&value[i], "input", &s)) {
             rc = ngx_http_a2a_conf_price(cf, &s, &model->input_price);
@@ -176,18 +174,14 @@ ngx_http_a2a_provider_model(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
             rc = ngx_http_a2a_conf_capabilities(cf, &s, model);
 
         } else {
-            return ngx_http_a2a_bad_parameter(
+            rc = ngx_http_a2a_bad_parameter(
                 cf, &value[i],
                 "input=, output=, cache_read=, cache_write=, context= or "
                 "capabilities=");
         }
-
-        if (rc != NGX_OK) {
-            return NGX_CONF_ERROR;
-        }
     }
 
-    return NGX_CONF_OK;
+    return ngx_http_a2a_conf_result(rc);
 }
 
 
@@ -218,15 +212,13 @@ ngx_http_a2a_conf_period(ngx_conf_t *cf, ngx_str_t *arg, ngx_msec_t *period)
 char *
 ngx_http_a2a_provider_quota(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
 {
-    ngx_http_a2a_provider_block_t *block = conf;
+    ngx_http_a2a_provider_t *provider = conf;
 
     ngx_str_t                 *value, s;
     ngx_msec_t                 period;
     ngx_uint_t                 i, first, tokens;
-    ngx_http_a2a_provider_t   *provider;
     ngx_http_a2a_quota_rule_t *rule;
 
-    provider = block->provider;
     value = cf->args->elts;
     first = provider->nquotas;
     period = 0;
@@ -244,8 +236,9 @@ ngx_http_a2a_provider_quota(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
         tokens = ngx_http_a2a_conf_option(&value[i], "tokens", &s);
 
         if (!tokens && !ngx_http_a2a_conf_option(&value[i], "requests", &s)) {
-            return ngx_http_a2a_bad_parameter(cf, &value[i],
+            (void) ngx_http_a2a_bad_parameter(cf, &value[i],
                                               "requests=, tokens= or per=");
+            return NGX_CONF_ERROR;
         }
 
         if (provider->nquotas == NGX_HTTP_A2A_MAX_QUOTAS) {

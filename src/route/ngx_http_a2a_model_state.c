@@ -9,7 +9,7 @@
 #define NGX_HTTP_A2A_LOCKOUT_DOUBLINGS  4
 #define NGX_HTTP_A2A_NO_CREDIT_WAIT     600000
 
-/* how long each is believed: a quota with no reset time, and so on */
+/* how long each fact is trusted; the first is a quota with no reset time */
 #define NGX_HTTP_A2A_REPORT_LIFE      60000
 #define NGX_HTTP_A2A_UNSUPPORTED_LIFE 3600000
 #define NGX_HTTP_A2A_UNPRICED_LIFE    600000
@@ -116,8 +116,7 @@ ngx_http_a2a_limited_for(ngx_http_a2a_model_state_t *model,
 }
 
 
-/* these three read without the lock, as a figure that is a moment old will do
- */
+/* these three read without the lock: a slightly stale figure will do */
 
 ngx_msec_t
 ngx_http_a2a_locked_for(ngx_http_a2a_model_t *model)
@@ -248,7 +247,9 @@ ngx_http_a2a_learn_success(ngx_http_a2a_model_state_t *model,
 }
 
 
-/* holds a model back for "wait"; calls that were refused together are one round
+/*
+ * Holds a model back for "wait".  Failures during a wait do not start a new
+ * round, so calls that fail together double the next wait only once.
  */
 
 static void
@@ -266,7 +267,7 @@ ngx_http_a2a_hold(ngx_http_a2a_hold_t *hold, int64_t wait,
 
     } else if (hold->blamed) {
 
-        /* a wait that one caller brought about is not passed on to the rest */
+        /* a second caller failed: all wait, but not for the first one's time */
 
         hold->until = blame ? ngx_min(hold->until, now + wait) : now + wait;
         hold->blamed = 0;
@@ -319,7 +320,10 @@ ngx_http_a2a_learn_fault(ngx_http_a2a_model_state_t *model,
 }
 
 
-/* how long a quota that is used up stays so, which may end before its reset */
+/*
+ * The wait for a quota that is used up.  One that refills steadily has room
+ * again long before its reset.
+ */
 
 static int64_t
 ngx_http_a2a_limit_wait(ngx_http_a2a_limits_t *limits, ngx_uint_t tokens)
@@ -355,7 +359,7 @@ ngx_http_a2a_learn_limits(ngx_http_a2a_model_state_t *model,
     for (i = 0; i < 2; i++) {
         report = &model->reports[i];
 
-        /* a long answer settles after calls that began later and knew more */
+        /* a slow call ends after later ones, whose headers were more recent */
         if (limits->of[i].remaining < 0 || limits->when < report->heard
             || (limits->when == report->heard
                 && limits->of[i].remaining > report->remaining))

@@ -1,27 +1,27 @@
 
 /*
- * Whose fault an answer is, which decides what is held back for it.  The status
- * decides; codes and wording only refine that.
+ * Classifies a provider's answer as an outcome, which decides what is held
+ * back.  The HTTP status comes first; error codes and wording only refine it.
  */
 
 
 #include "route/ngx_http_a2a_route.h"
 
 
-/* a prompt of more tokens may be more than a model of unknown size can take */
+/* a longer prompt, in tokens, may not fit a model of unknown context size */
 #define NGX_HTTP_A2A_LONG_PROMPT 8192
 
 
 typedef struct {
     const char *text;
     ngx_uint_t  outcome;
-} ngx_http_a2a_sign_t;
+} ngx_http_a2a_pattern_t;
 
 
 /* clang-format off */
 
 /* pieces of an error's codes, which never quote the caller */
-static const ngx_http_a2a_sign_t ngx_http_a2a_code_signs[] = {
+static const ngx_http_a2a_pattern_t ngx_http_a2a_code_patterns[] = {
     { "content_filter",       NGX_HTTP_A2A_OUTCOME_REFUSED },
     { "_policy",              NGX_HTTP_A2A_OUTCOME_REFUSED },
     { "refusal",              NGX_HTTP_A2A_OUTCOME_REFUSED },
@@ -49,7 +49,7 @@ static const ngx_http_a2a_sign_t ngx_http_a2a_code_signs[] = {
  * Beginnings of messages.  Further on a message may quote the caller, who
  * could then have a model held back from everyone.
  */
-static const ngx_http_a2a_sign_t ngx_http_a2a_message_signs[] = {
+static const ngx_http_a2a_pattern_t ngx_http_a2a_message_patterns[] = {
     { "Invalid prompt: your prompt was flagged", NGX_HTTP_A2A_OUTCOME_REFUSED },
     { "Output blocked by content filter",  NGX_HTTP_A2A_OUTCOME_REFUSED },
     { "Content Exists Risk",               NGX_HTTP_A2A_OUTCOME_REFUSED },
@@ -67,7 +67,7 @@ static const ngx_http_a2a_sign_t ngx_http_a2a_message_signs[] = {
 
 
 /* pieces of finish reasons; any other reason is that of a whole answer */
-static const ngx_http_a2a_sign_t ngx_http_a2a_finish_signs[] = {
+static const ngx_http_a2a_pattern_t ngx_http_a2a_finish_patterns[] = {
     { "content_filter",     NGX_HTTP_A2A_OUTCOME_REFUSED },
     { "refusal",            NGX_HTTP_A2A_OUTCOME_REFUSED },
     { "safety",             NGX_HTTP_A2A_OUTCOME_REFUSED },
@@ -92,23 +92,23 @@ static const ngx_http_a2a_sign_t ngx_http_a2a_finish_signs[] = {
 /* clang-format on */
 
 
-/* the outcome of the first sign that a text holds, or else success */
+/* the outcome of the first pattern that the text contains, or else success */
 
 static ngx_uint_t
-ngx_http_a2a_sign(const ngx_http_a2a_sign_t *sign, ngx_str_t *text,
-                  ngx_uint_t at_start)
+ngx_http_a2a_pattern_outcome(const ngx_http_a2a_pattern_t *pattern,
+                             ngx_str_t *text, ngx_uint_t at_start)
 {
     ngx_str_t s;
 
-    for (/* void */; sign->text; sign++) {
+    for (/* void */; pattern->text; pattern++) {
         s = *text;
 
         if (at_start) {
-            s.len = ngx_min(s.len, ngx_strlen(sign->text));
+            s.len = ngx_min(s.len, ngx_strlen(pattern->text));
         }
 
-        if (ngx_http_a2a_contains(&s, sign->text)) {
-            return sign->outcome;
+        if (ngx_http_a2a_contains(&s, pattern->text)) {
+            return pattern->outcome;
         }
     }
 
@@ -184,17 +184,19 @@ ngx_http_a2a_error_outcome(ngx_http_a2a_answer_t *answer, ngx_uint_t status)
     ngx_uint_t                outcome;
     ngx_http_a2a_api_error_t *error = &answer->error;
 
-    outcome = ngx_http_a2a_sign(ngx_http_a2a_message_signs, &error->message, 1);
+    outcome = ngx_http_a2a_pattern_outcome(ngx_http_a2a_message_patterns,
+                                           &error->message, 1);
 
     if (outcome == NGX_HTTP_A2A_OUTCOME_SUCCESS) {
-        outcome = ngx_http_a2a_sign(ngx_http_a2a_code_signs, &error->codes, 0);
+        outcome = ngx_http_a2a_pattern_outcome(ngx_http_a2a_code_patterns,
+                                               &error->codes, 0);
     }
 
     if (outcome != NGX_HTTP_A2A_OUTCOME_SUCCESS) {
         return outcome;
     }
 
-    /* whoever is quoted here can only have their own request refused */
+    /* safe if this quotes the caller: it refuses only their own request */
 
     if (status == NGX_HTTP_FORBIDDEN
         && (ngx_http_a2a_contains(&error->message, "requires moderation")
@@ -218,8 +220,8 @@ ngx_http_a2a_finished_outcome(ngx_http_a2a_answer_t *answer)
     }
 
     if (!ngx_http_a2a_is(&answer->finish_reason, "stop")) {
-        outcome = ngx_http_a2a_sign(ngx_http_a2a_finish_signs,
-                                    &answer->finish_reason, 0);
+        outcome = ngx_http_a2a_pattern_outcome(ngx_http_a2a_finish_patterns,
+                                               &answer->finish_reason, 0);
 
         if (outcome != NGX_HTTP_A2A_OUTCOME_SUCCESS) {
             return outcome;
@@ -230,8 +232,7 @@ ngx_http_a2a_finished_outcome(ngx_http_a2a_answer_t *answer)
         return NGX_HTTP_A2A_OUTCOME_SUCCESS;
     }
 
-    /* a tool call or white space is an answer only if the model meant to end
-     * there */
+    /* a tool call or blank text is an answer, unless a limit cut it off */
 
     call = answer->tool_calls ? answer->tool_calls->elts : NULL;
 
@@ -257,7 +258,7 @@ ngx_http_a2a_answer_outcome(ngx_http_a2a_answer_t *answer,
         return NGX_HTTP_A2A_OUTCOME_INTERNAL;
     }
 
-    /* any caller can ask for more than we keep */
+    /* any caller can ask for an answer that is larger than our limit */
 
     if (answer->oversized) {
         return NGX_HTTP_A2A_OUTCOME_CALLER_ERROR;
@@ -315,8 +316,7 @@ ngx_http_a2a_turns_alternate(ngx_http_a2a_chat_t *chat)
 }
 
 
-/* whether a request holds anything that a sound chat model may be unable to
- * take */
+/* whether a request has anything that a healthy model might not accept */
 
 static ngx_uint_t
 ngx_http_a2a_is_demanding(ngx_http_a2a_route_t *route,

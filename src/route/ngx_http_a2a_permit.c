@@ -48,14 +48,14 @@ ngx_http_a2a_lists_model(ngx_array_t *list, ngx_http_a2a_model_t *model)
         return 1;
     }
 
-    /* an id stands only for a configured model, as it does in a request */
+    /* as in a request, a bare id names only a configured model */
     if (!model->configured) {
         return 0;
     }
 
     words = list->elts;
 
-    /* an id with a slash might be another provider's model, so is not bare */
+    /* an id with a slash could be read as another provider's model */
 
     for (i = 0; i < list->nelts; i++) {
         if (ngx_http_a2a_equal(&words[i], &model->id)) {
@@ -68,7 +68,7 @@ ngx_http_a2a_lists_model(ngx_array_t *list, ngx_http_a2a_model_t *model)
 }
 
 
-/* a listed combo stands for its members, unless the list picks among them */
+/* a listed combo permits all its members, unless some are listed too */
 
 static ngx_uint_t
 ngx_http_a2a_combo_grants(ngx_array_t *list, ngx_http_a2a_combo_t *combo,

@@ -128,7 +128,7 @@ ngx_http_a2a_plan_lacks(ngx_http_a2a_route_t *route,
         }
     }
 
-    /* the count is an estimate, so a model that was named judges for itself */
+    /* the count is an estimate, so a model named directly is still tried */
 
     if (route->plan.members && model->context > 0
         && route->plan.input_tokens + route->chat.max_tokens > model->context)
@@ -158,7 +158,7 @@ ngx_http_a2a_plan_omits(ngx_http_a2a_route_t *route,
 }
 
 
-/* dollars for a million tokens in this chat's mix; negative if unknown */
+/* dollars a million tokens, at this chat's mix of in and out; -1: unknown */
 
 static double
 ngx_http_a2a_plan_price(ngx_http_a2a_route_t *route,
@@ -179,8 +179,8 @@ ngx_http_a2a_plan_price(ngx_http_a2a_route_t *route,
 
 
 /*
- * Price and latency count as shares of the best among those that can serve.
- * A latency not yet measured counts as the best, so that it gets measured.
+ * Price and latency score as ratios to the best candidate that can serve.  A
+ * latency not yet measured scores as the best, so that it gets measured.
  */
 
 static ngx_int_t
@@ -211,7 +211,7 @@ ngx_http_a2a_plan_score(ngx_http_a2a_route_t *route)
 
         ngx_http_a2a_standing(c->model, ngx_http_a2a_mark(route, c->model), s);
 
-        /* those that cannot serve go first, so the trace says why not */
+        /* those that cannot serve go first, so that the trace shows why */
 
         if (s->health == 0 || s->quota == 0
             || ngx_http_a2a_plan_lacks(route, c->model)) {

@@ -10,10 +10,6 @@
 #define NGX_HTTP_A2A_IMAGE_TOKENS   1600
 #define NGX_HTTP_A2A_MESSAGE_TOKENS 4
 
-/* how much of a key must be quoted to be hidden, and how far we look */
-#define NGX_HTTP_A2A_KEY_PIECE  12
-#define NGX_HTTP_A2A_REDACT_MAX 512
-
 
 ngx_str_t ngx_http_a2a_api_names[] = {
     ngx_string("openai"),
@@ -94,19 +90,9 @@ ngx_http_a2a_provider_t *
 ngx_http_a2a_split_name(ngx_http_a2a_main_conf_t *amcf, ngx_str_t *name,
                         ngx_str_t *id)
 {
-    u_char   *slash;
     ngx_str_t prefix;
 
-    slash = ngx_strlchr(name->data, name->data + name->len, '/');
-    if (slash == NULL) {
-        return NULL;
-    }
-
-    prefix.data = name->data;
-    prefix.len = slash - name->data;
-
-    id->data = slash + 1;
-    id->len = name->len - prefix.len - 1;
+    ngx_http_a2a_cut(name, '/', &prefix, id);
 
     return id->len ? ngx_http_a2a_find_provider(amcf, &prefix) : NULL;
 }
@@ -195,7 +181,6 @@ ngx_http_a2a_provider_call(ngx_pool_t *owner, ngx_http_a2a_provider_t *provider,
                            ngx_http_a2a_caller_t *caller,
                            ngx_http_a2a_origin_t *origin)
 {
-    u_char              *p;
     ngx_int_t            rc;
     ngx_http_a2a_call_t *call;
 
@@ -211,26 +196,21 @@ ngx_http_a2a_provider_call(ngx_pool_t *owner, ngx_http_a2a_provider_t *provider,
     call->path.data = (u_char *) path;
     call->path.len = ngx_strlen(path);
 
-    if (provider->version_path.len) {
-        p = ngx_pnalloc(call->pool,
-                        provider->version_path.len + call->path.len);
-        if (p == NULL) {
-            goto failed;
-        }
-
-        call->path.data = p;
-        call->path.len =
-            ngx_sprintf(p, "%V%s", &provider->version_path, path) - p;
-    }
-
     rc = NGX_OK;
 
     if (provider->api == NGX_HTTP_A2A_API_ANTHROPIC) {
-        rc = ngx_http_a2a_call_header(call, "anthropic-version", &version);
+        if (provider->version_path.len) {
+            rc = ngx_http_a2a_format(call->pool, &call->path, "%V%s",
+                                     &provider->version_path, path);
+        }
+
+        if (rc == NGX_OK) {
+            rc = ngx_http_a2a_call_header(call, "anthropic-version", &version);
+        }
 
     } else if (!ngx_http_a2a_passes_key(provider, caller)) {
 
-        /* OmniRoute remembers by key, and would mix the callers who share it */
+        /* OmniRoute keeps memory per key, which would mix up our callers */
 
         rc = ngx_http_a2a_call_header(call, "x-omniroute-no-memory", &yes);
     }
@@ -243,7 +223,6 @@ ngx_http_a2a_provider_call(ngx_pool_t *owner, ngx_http_a2a_provider_t *provider,
         return call;
     }
 
-failed:
 
     ngx_http_a2a_call_cancel(call);
 
@@ -251,72 +230,7 @@ failed:
 }
 
 
-/* how many bytes at "p" are a key, or enough of one to matter */
-
-static size_t
-ngx_http_a2a_key_length(u_char *p, size_t len, ngx_uint_t word_start,
-                        const ngx_str_t *key)
-{
-    size_t  n, longest;
-    u_char *piece;
-
-    n = ngx_min(key->len, NGX_HTTP_A2A_KEY_PIECE);
-    piece = n && n <= len ? memmem(key->data, key->len, p, n) : NULL;
-    longest = 0;
-
-    while (piece && longest < len && piece + longest < key->data + key->len
-           && p[longest] == piece[longest])
-    {
-        longest++;
-    }
-
-    /* a gateway may quote a key of its own, and OpenAI a half-masked one */
-
-    if (word_start && len > 3 && ngx_strncmp(p, "sk-", 3) == 0) {
-        n = 3;
-
-        while (n < len && p[n] > ' ' && !ngx_strchr("\"',)", p[n])) {
-            n++;
-        }
-
-        longest = ngx_max(longest, n);
-    }
-
-    return longest;
-}
-
-
-size_t
-ngx_http_a2a_redact(u_char *dst, size_t size, const ngx_str_t *src,
-                    const ngx_str_t *key)
-{
-    size_t    i, n;
-    ngx_str_t hidden;
-    u_char    text[NGX_HTTP_A2A_REDACT_MAX + sizeof("[key]")];
-
-    hidden.data = text;
-    hidden.len = 0;
-
-    for (i = 0; i < src->len && hidden.len < NGX_HTTP_A2A_REDACT_MAX; i += n) {
-        n = ngx_http_a2a_key_length(src->data + i, src->len - i,
-                                    i == 0 || src->data[i - 1] < 'A', key);
-
-        if (n) {
-            hidden.len = ngx_cpymem(text + hidden.len, "[key]", 5) - text;
-
-        } else {
-            text[hidden.len++] = src->data[i];
-            n = 1;
-        }
-    }
-
-    hidden.len = ngx_http_a2a_utf8_whole(text, hidden.len);
-
-    return ngx_http_a2a_clean(dst, size, &hidden);
-}
-
-
-/* four bytes of ASCII make a token, and two of any other script */
+/* a token is taken to be four bytes of ASCII, or two of any other text */
 
 int64_t
 ngx_http_a2a_text_tokens(const ngx_str_t *text)
@@ -343,7 +257,7 @@ ngx_http_a2a_message_tokens(ngx_http_a2a_message_t *messages, ngx_uint_t n)
     tokens = 0;
 
     for (i = 0; i < n; i++) {
-        /* a role is the caller's text too, though the usual ones are short */
+        /* the caller chooses the role too, and it may be long */
         tokens +=
             NGX_HTTP_A2A_MESSAGE_TOKENS + messages[i].chat_role.len / 10 * 3;
 

@@ -20,7 +20,7 @@
 /* "quota" lines in one provider */
 #define NGX_HTTP_A2A_MAX_QUOTAS 4
 
-/* what an estimate takes an answer to be when nothing limits it */
+/* the tokens of an answer, for estimates when the request sets no limit */
 #define NGX_HTTP_A2A_USUAL_OUTPUT 256
 
 /* counts and prices up to these multiply without overflow */
@@ -28,7 +28,7 @@
 #define NGX_HTTP_A2A_MAX_PRICE  (1000000 * NGX_HTTP_A2A_DOLLAR)
 
 
-/* host cells, defined in ngx_http_a2a_health_state.h */
+/* in the host zone; defined in ngx_http_a2a_health_state.h */
 typedef struct ngx_http_a2a_provider_state_s ngx_http_a2a_provider_state_t;
 typedef struct ngx_http_a2a_model_state_s    ngx_http_a2a_model_state_t;
 typedef struct ngx_http_a2a_unlisted_s       ngx_http_a2a_unlisted_t;
@@ -78,7 +78,8 @@ struct ngx_http_a2a_provider_s {
 
     unsigned gateway:1;
     unsigned takes_callers_key:1;
-    unsigned takes_login_token:1; /* an identity's too */
+    unsigned
+        takes_login_token:1; /* even the token of a caller with an identity */
     unsigned free:1;
     unsigned any_model:1; /* it has no "model" line, so takes every id */
 };
@@ -103,7 +104,7 @@ typedef struct {
     ngx_uint_t configured; /* 0: a name that only a caller gave */
 
     ngx_http_a2a_model_state_t *state; /* NULL unless it is configured */
-    uint64_t                    key;   /* finds the state of any other */
+    uint64_t                    key;   /* of its state, if it is not */
 } ngx_http_a2a_model_t;
 
 
@@ -139,7 +140,7 @@ typedef struct {
     ngx_str_t     name;
     ngx_uint_t    strategy;
     ngx_array_t   members; /* ngx_http_a2a_member_t */
-    ngx_atomic_t *turn;    /* round-robin's host cell */
+    ngx_atomic_t *turn;    /* round-robin's counter, in the host zone */
 
     /* until the providers are known */
     ngx_array_t words; /* ngx_str_t */
@@ -192,10 +193,11 @@ ngx_uint_t ngx_http_a2a_model_can(ngx_http_a2a_model_t *model,
 
 
 /*
- * What "a2a_models" and the key's "models=" permit; "key" may be NULL.  These
- * are for a name on its own, such as one of a gateway's; for a model that the
- * caller names; and for one reached through a combo or, if that is NULL,
- * through "auto", which takes in every model that can be reached at all.
+ * What "a2a_models" and the key's "models=" permit; "key" may be NULL.
+ *
+ * _name() is for a bare name, such as one that a gateway lists, and _directly()
+ * for a model that the caller names.  The last is for a member of "combo" or,
+ * if that is NULL, of "auto".
  */
 ngx_uint_t ngx_http_a2a_permits_name(ngx_http_a2a_agent_t *agent,
                                      ngx_http_a2a_key_t *key, ngx_str_t *name);
@@ -233,10 +235,6 @@ ngx_http_a2a_call_t *ngx_http_a2a_provider_call(
     ngx_pool_t *owner, ngx_http_a2a_provider_t *provider,
     ngx_http_a2a_target_t *target, const char *path,
     ngx_http_a2a_caller_t *caller, ngx_http_a2a_origin_t *origin);
-
-/* as ngx_http_a2a_clean(), for a provider's words, which may quote a key */
-size_t ngx_http_a2a_redact(u_char *dst, size_t size, const ngx_str_t *src,
-                           const ngx_str_t *key);
 
 
 #define ngx_http_a2a_is_file(part)                                             \

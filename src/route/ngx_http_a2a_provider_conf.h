@@ -10,13 +10,7 @@
 #include "route/ngx_http_a2a_provider.h"
 
 
-/* a provider's block while it is being parsed */
-typedef struct {
-    ngx_http_a2a_provider_t *provider;
-    ngx_array_t              options; /* ngx_str_t, for the target */
-} ngx_http_a2a_provider_block_t;
-
-
+/* "conf" is the provider */
 char *ngx_http_a2a_provider_model(ngx_conf_t *cf, ngx_command_t *cmd,
                                   void *conf);
 char *ngx_http_a2a_provider_quota(ngx_conf_t *cf, ngx_command_t *cmd,
@@ -26,9 +20,9 @@ char *ngx_http_a2a_provider_quota(ngx_conf_t *cf, ngx_command_t *cmd,
 ngx_int_t ngx_http_a2a_conf_price(ngx_conf_t *cf, ngx_str_t *arg,
                                   ngx_http_a2a_money_t *price);
 
-/* logs the mistake and returns NGX_CONF_ERROR */
-char *ngx_http_a2a_bad_parameter(ngx_conf_t *cf, ngx_str_t *arg,
-                                 const char *expected);
+/* logs the mistake and returns NGX_ERROR */
+ngx_int_t ngx_http_a2a_bad_parameter(ngx_conf_t *cf, ngx_str_t *arg,
+                                     const char *expected);
 
 
 #endif /* _NGX_HTTP_A2A_PROVIDER_CONF_H_INCLUDED_ */

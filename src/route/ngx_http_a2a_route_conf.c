@@ -23,12 +23,11 @@ ngx_http_a2a_combo_strategy(ngx_conf_t *cf, ngx_http_a2a_combo_t *combo,
         }
     }
 
-    ngx_conf_log_error(NGX_LOG_EMERG, cf, 0,
-                       "unknown strategy \"%V\", expected priority, weighted, "
-                       "round-robin, least-used, cost-optimized or auto",
-                       name);
-
-    return NGX_CONF_ERROR;
+    return ngx_http_a2a_reject(
+        cf,
+        "unknown strategy \"%V\", expected priority, weighted, "
+        "round-robin, least-used, cost-optimized or auto",
+        name);
 }
 
 
@@ -48,9 +47,7 @@ ngx_http_a2a_combo_directive(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
     }
 
     if (ngx_http_a2a_find_combo(amcf, &value[1])) {
-        ngx_conf_log_error(NGX_LOG_EMERG, cf, 0, "duplicate combo \"%V\"",
-                           &value[1]);
-        return NGX_CONF_ERROR;
+        return ngx_http_a2a_reject(cf, "duplicate combo \"%V\"", &value[1]);
     }
 
     combo = ngx_pcalloc(cf->pool, sizeof(ngx_http_a2a_combo_t));
@@ -96,7 +93,7 @@ ngx_http_a2a_combo_directive(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
 }
 
 
-/* takes "@WEIGHT" off the end; a date, as in "claude@20240620", is none */
+/* takes "@WEIGHT" off the end; a date, as in "claude@20240620", stays */
 
 static ngx_uint_t
 ngx_http_a2a_take_weight(ngx_str_t *id)
@@ -204,7 +201,7 @@ ngx_http_a2a_route_init_conf(ngx_conf_t *cf, ngx_http_a2a_main_conf_t *amcf)
 }
 
 
-/* "/v1" is another service in each server, so each agent keeps its own state */
+/* "/v1" is a different service in each server, so health is kept per agent */
 
 static ngx_int_t
 ngx_http_a2a_own_gateway(ngx_conf_t *cf, ngx_http_a2a_agent_t *agent)
@@ -214,18 +211,17 @@ ngx_http_a2a_own_gateway(ngx_conf_t *cf, ngx_http_a2a_agent_t *agent)
 
     gateway = ngx_palloc(cf->pool, sizeof(ngx_http_a2a_provider_t));
 
-    name.len = agent->space->name.len + 1 + agent->gateway->target->text.len;
-    name.data = ngx_pnalloc(cf->pool, name.len);
-
-    if (gateway == NULL || name.data == NULL) {
+    if (gateway == NULL
+        || ngx_http_a2a_format(cf->pool, &name, "%V/%V", &agent->space->name,
+                               &agent->gateway->target->text)
+               != NGX_OK)
+    {
         return NGX_ERROR;
     }
 
     *gateway = *agent->gateway;
     agent->gateway = gateway;
 
-    (void) ngx_sprintf(name.data, "%V/%V", &agent->space->name,
-                       &gateway->target->text);
 
     return ngx_http_a2a_health_init(cf, gateway, &name);
 }

@@ -168,7 +168,7 @@ peer_of(const char *text, ngx_http_a2a_guard_t *guard)
 
     peer->guard = guard;
 
-    CHECK(ngx_http_a2a_peer_fix(peer));
+    CHECK(ngx_http_a2a_peer_set_static(peer));
 
     return peer;
 }

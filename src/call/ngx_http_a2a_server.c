@@ -12,7 +12,7 @@
 extern ngx_module_t ngx_http_proxy_module;
 
 
-/* the call's own timer watches for silence */
+/* the timeouts are long because the call has its own timer */
 
 static const char ngx_http_a2a_site_text[] =
     "proxy_http_version 1.1;"
@@ -83,12 +83,11 @@ ngx_http_a2a_site_ca(ngx_conf_t *cf, ngx_str_t *ca, ngx_str_t *quoted)
     bundle.len = ngx_strlen(bundle.data);
 
     if (ngx_file_info(bundle.data, &fi) == NGX_FILE_ERROR) {
-        ngx_conf_log_error(
-            NGX_LOG_EMERG, cf, 0,
+        return ngx_http_a2a_mistake(
+            cf,
             "the system's CA bundle \"%V\" is missing: install the "
             "ca-certificates package, or name a file with \"ca\"",
             &bundle);
-        return NGX_ERROR;
     }
 
     return ngx_http_a2a_conf_quote(cf, &bundle, quoted);
@@ -223,7 +222,8 @@ ngx_http_a2a_site(ngx_conf_t *cf, ngx_uint_t tls, ngx_str_t *ca,
 
     /*
      * No proxy setting of "http" may change a call, and some cannot be unset.
-     * So nginx merges them into a stand-in, and the real ones inherit nothing.
+     * So nginx is given a dummy to merge into, and the real settings are merged
+     * with blank ones in ngx_http_a2a_site_finish().
      */
 
     proxy = &site->location->loc_conf[ngx_http_proxy_module.ctx_index];
