@@ -87,8 +87,8 @@ ngx_http_a2a_host_conf(ngx_conf_t *cf)
 
 
 ngx_int_t
-ngx_http_a2a_host_cell(ngx_conf_t *cf, const char *kind, ngx_str_t *name,
-                       size_t size, void *slot)
+ngx_http_a2a_host_block(ngx_conf_t *cf, const char *kind, ngx_str_t *name,
+                        size_t size, void *slot)
 {
     ngx_str_t                     parts[3];
     ngx_http_a2a_host_t          *host;

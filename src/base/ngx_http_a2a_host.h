@@ -18,8 +18,8 @@
  * again, by its name and size, after a reload.  "slot" is the address of a
  * pointer, which is set once the configuration is loaded.
  */
-ngx_int_t ngx_http_a2a_host_cell(ngx_conf_t *cf, const char *kind,
-                                 ngx_str_t *name, size_t size, void *slot);
+ngx_int_t ngx_http_a2a_host_block(ngx_conf_t *cf, const char *kind,
+                                  ngx_str_t *name, size_t size, void *slot);
 
 /* for short updates of blocks that atomics cannot express */
 void ngx_http_a2a_host_lock(void);

@@ -40,8 +40,8 @@ ngx_http_a2a_find_space(ngx_conf_t *cf, ngx_http_a2a_main_conf_t *amcf,
     *spaces = space;
 
     if (ngx_array_init(&space->agents, cf->pool, 1, sizeof(void *)) != NGX_OK
-        || ngx_http_a2a_host_cell(cf, "space", &space->name,
-                                  sizeof(ngx_http_a2a_stats_t), &space->stats)
+        || ngx_http_a2a_host_block(cf, "space", &space->name,
+                                   sizeof(ngx_http_a2a_stats_t), &space->stats)
                != NGX_OK)
     {
         return NULL;

@@ -89,9 +89,9 @@ ngx_http_a2a_offer(ngx_conf_t *cf, ngx_http_a2a_agent_t *agent,
     ngx_http_a2a_buf_printf(&name, "%V/%V", &agent->space->name, &skill->id);
 
     if (name.failed
-        || ngx_http_a2a_host_cell(cf, "skill", &name.str,
-                                  sizeof(ngx_http_a2a_skill_stats_t),
-                                  &skill->stats)
+        || ngx_http_a2a_host_block(cf, "skill", &name.str,
+                                   sizeof(ngx_http_a2a_skill_stats_t),
+                                   &skill->stats)
                != NGX_OK)
     {
         return NULL;

@@ -40,7 +40,7 @@ ngx_http_a2a_quotas_use(ngx_http_a2a_provider_t *provider,
 
 static const char *
 ngx_http_a2a_obstacle(ngx_http_a2a_model_t *model, ngx_http_a2a_time_t now,
-                      ngx_http_a2a_mark_t mark, ngx_uint_t probing,
+                      ngx_http_a2a_kind_t kind, ngx_uint_t probing,
                       ngx_msec_t *wait)
 {
     ngx_uint_t                     i, n;
@@ -51,7 +51,7 @@ ngx_http_a2a_obstacle(ngx_http_a2a_model_t *model, ngx_http_a2a_time_t now,
     state = model->provider->state;
     own = ngx_http_a2a_model_state(model, 0);
 
-    if (state->open_until && ngx_http_a2a_binds(state->blamed, mark)) {
+    if (state->open_until && ngx_http_a2a_binds(state->blamed, kind)) {
         *wait = ngx_http_a2a_left(state->open_until, now);
         if (*wait) {
             return "the circuit breaker is open";
@@ -62,12 +62,12 @@ ngx_http_a2a_obstacle(ngx_http_a2a_model_t *model, ngx_http_a2a_time_t now,
         }
     }
 
-    *wait = own ? ngx_http_a2a_held_for(&own->cooldown, mark, now) : 0;
+    *wait = own ? ngx_http_a2a_paused_for(&own->cooldown, kind, now) : 0;
     if (*wait) {
         return "the model is in cooldown";
     }
 
-    *wait = own ? ngx_http_a2a_held_for(&own->lockout, mark, now) : 0;
+    *wait = own ? ngx_http_a2a_paused_for(&own->lockout, kind, now) : 0;
     if (*wait) {
         return "the model is in lockout";
     }
@@ -88,7 +88,7 @@ ngx_http_a2a_obstacle(ngx_http_a2a_model_t *model, ngx_http_a2a_time_t now,
 
 const char *
 ngx_http_a2a_admit(ngx_http_a2a_attempt_t *attempt, ngx_http_a2a_model_t *model,
-                   ngx_http_a2a_mark_t mark, ngx_msec_t *wait)
+                   ngx_http_a2a_kind_t kind, ngx_msec_t *wait)
 {
     ngx_uint_t                     probe;
     const char                    *obstacle;
@@ -109,14 +109,14 @@ ngx_http_a2a_admit(ngx_http_a2a_attempt_t *attempt, ngx_http_a2a_model_t *model,
 
         ngx_http_a2a_host_lock();
 
-        obstacle = ngx_http_a2a_obstacle(model, now, mark, probe, wait);
+        obstacle = ngx_http_a2a_obstacle(model, now, kind, probe, wait);
 
         if (obstacle) {
             ngx_http_a2a_host_unlock();
             return obstacle;
         }
 
-        probe = state->open_until && ngx_http_a2a_binds(state->blamed, mark);
+        probe = state->open_until && ngx_http_a2a_binds(state->blamed, kind);
 
         if (probe) {
             state->probed = now;

@@ -133,7 +133,7 @@ ngx_http_a2a_attempt_conclude(ngx_http_a2a_route_t *route, ngx_uint_t outcome)
         attempt->duration = ngx_current_msec - route->started;
     }
 
-    if (!route->spoke) {
+    if (!route->emitted) {
         attempt->first_output = attempt->duration;
     }
 
@@ -155,8 +155,8 @@ ngx_http_a2a_attempt_conclude(ngx_http_a2a_route_t *route, ngx_uint_t outcome)
 
     /* those who wait for the model's cost may look now */
 
-    ngx_http_a2a_gauge_drop(route->first);
-    route->first = NULL;
+    ngx_http_a2a_gauge_drop(route->cost_probe);
+    route->cost_probe = NULL;
 
     rc = ngx_http_a2a_keep_answer(route);
     ngx_http_a2a_trace_attempt(route);
@@ -211,7 +211,7 @@ ngx_http_a2a_attempt_silent(ngx_event_t *timer)
     ngx_msec_int_t        left;
     ngx_http_a2a_route_t *route = timer->data;
 
-    if (route->spoke) {
+    if (route->emitted) {
         return;
     }
 
@@ -235,8 +235,8 @@ ngx_http_a2a_attempt_emit(ngx_http_a2a_answer_t *answer, ngx_str_t *text)
 
     route = answer->data;
 
-    if (!route->spoke) {
-        route->spoke = 1;
+    if (!route->emitted) {
+        route->emitted = 1;
         route->attempt.first_output = ngx_current_msec - route->started;
 
         ngx_http_a2a_answering(&route->attempt);

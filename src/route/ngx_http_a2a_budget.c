@@ -242,8 +242,8 @@ ngx_http_a2a_budget_may_wait(ngx_http_a2a_route_t *route)
 static void
 ngx_http_a2a_budget_wait(ngx_http_a2a_route_t *route)
 {
-    ngx_http_a2a_gauge_drop(route->first);
-    route->first = NULL;
+    ngx_http_a2a_gauge_drop(route->cost_probe);
+    route->cost_probe = NULL;
 
     route->timer.handler = ngx_http_a2a_budget_waited;
 
@@ -340,7 +340,7 @@ ngx_http_a2a_budget_goes_first(ngx_http_a2a_route_t *route)
                                  &route->candidate->model->id)
           ^ route->candidate->model->provider->in_flight_key;
 
-    route->first = ngx_http_a2a_gauge_add(key);
+    route->cost_probe = ngx_http_a2a_gauge_add(key);
 
     return ngx_http_a2a_gauge_sum(key) <= 1;
 }

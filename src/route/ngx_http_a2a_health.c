@@ -36,9 +36,9 @@ ngx_http_a2a_health_init(ngx_conf_t *cf, ngx_http_a2a_provider_t *provider,
     models = provider->models.elts;
 
     for (i = 0; i < provider->models.nelts; i++) {
-        if (ngx_http_a2a_host_cell(cf, "model", &models[i]->name,
-                                   sizeof(ngx_http_a2a_model_state_t),
-                                   &models[i]->state)
+        if (ngx_http_a2a_host_block(cf, "model", &models[i]->name,
+                                    sizeof(ngx_http_a2a_model_state_t),
+                                    &models[i]->state)
             != NGX_OK)
         {
             return NGX_ERROR;
@@ -46,17 +46,17 @@ ngx_http_a2a_health_init(ngx_conf_t *cf, ngx_http_a2a_provider_t *provider,
     }
 
     if (provider->any_model
-        && ngx_http_a2a_host_cell(cf, "unlisted", &all,
-                                  sizeof(ngx_http_a2a_unlisted_t),
-                                  &provider->unlisted)
+        && ngx_http_a2a_host_block(cf, "unlisted", &all,
+                                   sizeof(ngx_http_a2a_unlisted_t),
+                                   &provider->unlisted)
                != NGX_OK)
     {
         return NGX_ERROR;
     }
 
-    return ngx_http_a2a_host_cell(cf, "provider", name,
-                                  sizeof(ngx_http_a2a_provider_state_t),
-                                  &provider->state);
+    return ngx_http_a2a_host_block(cf, "provider", name,
+                                   sizeof(ngx_http_a2a_provider_state_t),
+                                   &provider->state);
 }
 
 
@@ -298,8 +298,8 @@ ngx_http_a2a_recent_uses(ngx_http_a2a_model_state_t *state,
 /* reads without the lock: a slightly stale figure only changes a rank */
 
 void
-ngx_http_a2a_standing(ngx_http_a2a_model_t *model, ngx_http_a2a_mark_t mark,
-                      ngx_http_a2a_standing_t *standing)
+ngx_http_a2a_rating(ngx_http_a2a_model_t *model, ngx_http_a2a_kind_t kind,
+                    ngx_http_a2a_rating_t *rating)
 {
     ngx_http_a2a_time_t            now;
     ngx_uint_t                     breaker;
@@ -315,30 +315,30 @@ ngx_http_a2a_standing(ngx_http_a2a_model_t *model, ngx_http_a2a_mark_t mark,
      * failures stop counting, or a provider that ranks low would never recover
      */
 
-    breaker = ngx_http_a2a_binds(state->blamed, mark);
+    breaker = ngx_http_a2a_binds(state->blamed, kind);
 
     if ((breaker && state->open_until > now)
-        || ngx_http_a2a_held_for(&model->state->cooldown, mark, now)
-        || ngx_http_a2a_held_for(&model->state->lockout, mark, now))
+        || ngx_http_a2a_paused_for(&model->state->cooldown, kind, now)
+        || ngx_http_a2a_paused_for(&model->state->lockout, kind, now))
     {
-        standing->health = 0;
+        rating->health = 0;
 
     } else if (breaker
                && now - state->last_failure
                       < (ngx_http_a2a_time_t) provider->breaker_open)
     {
-        standing->health = 1.0 / (1 + state->failures);
+        rating->health = 1.0 / (1 + state->failures);
 
     } else {
-        standing->health = 1;
+        rating->health = 1;
     }
 
     tightest = ngx_http_a2a_tightest(
         quotas, ngx_http_a2a_quotas(provider, model->state, now, quotas));
 
-    standing->quota = tightest ? ngx_http_a2a_quota_share(tightest) : 1;
-    standing->uses = ngx_http_a2a_recent_uses(model->state, now);
-    standing->latency = now - model->state->measured < NGX_HTTP_A2A_MEMORY
-                            ? model->state->latency
-                            : NGX_HTTP_A2A_UNKNOWN;
+    rating->quota = tightest ? ngx_http_a2a_quota_share(tightest) : 1;
+    rating->uses = ngx_http_a2a_recent_uses(model->state, now);
+    rating->latency = now - model->state->measured < NGX_HTTP_A2A_MEMORY
+                          ? model->state->latency
+                          : NGX_HTTP_A2A_UNKNOWN;
 }

@@ -152,7 +152,7 @@ typedef struct {
     double   quota;
     int64_t  latency; /* to the first output, or NGX_HTTP_A2A_UNKNOWN */
     uint64_t uses;    /* recent ones */
-} ngx_http_a2a_standing_t;
+} ngx_http_a2a_rating_t;
 
 
 /* what a gateway's model has cost of late */
@@ -170,11 +170,11 @@ typedef struct {
 
 
 /*
- * The class of a request: a hash of its caller, and a bit for whether it is
+ * The kind of a request: a hash of its caller, and a bit for whether it is
  * unusual; never 0.  A fault that a request may itself have caused holds back
- * only requests of its class, until another caller's fail too.
+ * only requests of its kind, until another caller's fail too.
  */
-typedef uint64_t ngx_http_a2a_mark_t;
+typedef uint64_t ngx_http_a2a_kind_t;
 
 #define NGX_HTTP_A2A_UNUSUAL 1
 
@@ -192,7 +192,7 @@ typedef struct {
     ngx_http_a2a_money_t  cost;
     ngx_http_a2a_limits_t limits;
 
-    ngx_http_a2a_mark_t blame; /* of a fault; 0: it is the provider's own */
+    ngx_http_a2a_kind_t blame; /* of a fault; 0: it is the provider's own */
 
     /* for the model's state */
     ngx_uint_t unsupported; /* bits of the options it refused */
@@ -212,9 +212,8 @@ ngx_int_t ngx_http_a2a_health_init(ngx_conf_t              *cf,
                                    ngx_http_a2a_provider_t *provider,
                                    ngx_str_t               *name);
 
-void ngx_http_a2a_standing(ngx_http_a2a_model_t    *model,
-                           ngx_http_a2a_mark_t      mark,
-                           ngx_http_a2a_standing_t *standing);
+void ngx_http_a2a_rating(ngx_http_a2a_model_t *model, ngx_http_a2a_kind_t kind,
+                         ngx_http_a2a_rating_t *rating);
 
 ngx_uint_t ngx_http_a2a_has_answered(ngx_http_a2a_model_t *model);
 
@@ -228,7 +227,7 @@ void ngx_http_a2a_recent_costs(ngx_http_a2a_model_t *model,
 /* NULL if admitted, and then it must be settled; else the reason why not */
 const char *ngx_http_a2a_admit(ngx_http_a2a_attempt_t *attempt,
                                ngx_http_a2a_model_t   *model,
-                               ngx_http_a2a_mark_t mark, ngx_msec_t *wait);
+                               ngx_http_a2a_kind_t kind, ngx_msec_t *wait);
 
 /* output has begun, which ends a probe without waiting for a long stream */
 void ngx_http_a2a_answering(ngx_http_a2a_attempt_t *attempt);

@@ -39,12 +39,12 @@ typedef struct {
 typedef struct {
     ngx_http_a2a_time_t until;
     ngx_uint_t          rounds; /* in a row, each twice as long */
-    ngx_http_a2a_mark_t blamed; /* 0: it binds every request */
-} ngx_http_a2a_hold_t;
+    ngx_http_a2a_kind_t blamed; /* 0: it binds every request */
+} ngx_http_a2a_pause_t;
 
 
 struct ngx_http_a2a_provider_state_s {
-    ngx_http_a2a_mark_t blamed; /* for all the failures in a row, or 0 */
+    ngx_http_a2a_kind_t blamed; /* for all the failures in a row, or 0 */
     ngx_uint_t          failures;
     ngx_http_a2a_time_t last_failure;
     ngx_http_a2a_time_t last_success;
@@ -59,8 +59,8 @@ struct ngx_http_a2a_provider_state_s {
 
 
 struct ngx_http_a2a_model_state_s {
-    ngx_http_a2a_hold_t lockout;
-    ngx_http_a2a_hold_t cooldown;
+    ngx_http_a2a_pause_t lockout;
+    ngx_http_a2a_pause_t cooldown;
 
     ngx_http_a2a_reported_quota_t reports[2]; /* requests, tokens */
 
@@ -95,14 +95,14 @@ struct ngx_http_a2a_unlisted_s {
     ((ngx_msec_t) ((until) > (now) ? (until) - (now) : 0))
 
 
-#define ngx_http_a2a_binds(blamed, mark) ((blamed) == 0 || (blamed) == (mark))
+#define ngx_http_a2a_binds(blamed, kind) ((blamed) == 0 || (blamed) == (kind))
 
 #define ngx_http_a2a_same_caller(one, two)                                     \
-    ((((one) ^ (two)) & ~(ngx_http_a2a_mark_t) NGX_HTTP_A2A_UNUSUAL) == 0)
+    ((((one) ^ (two)) & ~(ngx_http_a2a_kind_t) NGX_HTTP_A2A_UNUSUAL) == 0)
 
-#define ngx_http_a2a_held_for(hold, mark, now)                                 \
-    (ngx_http_a2a_binds((hold)->blamed, mark)                                  \
-         ? ngx_http_a2a_left((hold)->until, now)                               \
+#define ngx_http_a2a_paused_for(pause, kind, now)                              \
+    (ngx_http_a2a_binds((pause)->blamed, kind)                                 \
+         ? ngx_http_a2a_left((pause)->until, now)                              \
          : 0)
 
 

@@ -253,35 +253,35 @@ ngx_http_a2a_learn_success(ngx_http_a2a_model_state_t *model,
  */
 
 static void
-ngx_http_a2a_hold(ngx_http_a2a_hold_t *hold, int64_t wait,
-                  ngx_http_a2a_mark_t blame, ngx_http_a2a_time_t now)
+ngx_http_a2a_pause(ngx_http_a2a_pause_t *pause, int64_t wait,
+                   ngx_http_a2a_kind_t blame, ngx_http_a2a_time_t now)
 {
-    if (hold->until <= now) {
-        hold->until = now + wait;
-        hold->blamed = blame;
-        hold->rounds++;
+    if (pause->until <= now) {
+        pause->until = now + wait;
+        pause->blamed = blame;
+        pause->rounds++;
 
-    } else if (ngx_http_a2a_same_caller(hold->blamed, blame)) {
-        hold->until = ngx_max(hold->until, now + wait);
-        hold->blamed = blame;
+    } else if (ngx_http_a2a_same_caller(pause->blamed, blame)) {
+        pause->until = ngx_max(pause->until, now + wait);
+        pause->blamed = blame;
 
-    } else if (hold->blamed) {
+    } else if (pause->blamed) {
 
         /* a second caller failed: all wait, but not for the first one's time */
 
-        hold->until = blame ? ngx_min(hold->until, now + wait) : now + wait;
-        hold->blamed = 0;
+        pause->until = blame ? ngx_min(pause->until, now + wait) : now + wait;
+        pause->blamed = 0;
     }
 }
 
 
 static int64_t
-ngx_http_a2a_back_off(ngx_http_a2a_hold_t *hold, ngx_msec_t first,
+ngx_http_a2a_back_off(ngx_http_a2a_pause_t *pause, ngx_msec_t first,
                       ngx_uint_t doublings, ngx_http_a2a_time_t now)
 {
     ngx_uint_t earlier;
 
-    earlier = hold->rounds - (hold->rounds && hold->until > now);
+    earlier = pause->rounds - (pause->rounds && pause->until > now);
 
     return (int64_t) first << ngx_min(earlier, doublings);
 }
@@ -293,21 +293,21 @@ ngx_http_a2a_learn_fault(ngx_http_a2a_model_state_t *model,
                          ngx_http_a2a_time_t         now)
 {
     int64_t                  wait;
-    ngx_http_a2a_hold_t     *hold;
+    ngx_http_a2a_pause_t    *pause;
     ngx_http_a2a_provider_t *provider;
 
     provider = attempt->model->provider;
     wait = attempt->limits.retry_after;
-    hold = &model->cooldown;
+    pause = &model->cooldown;
 
     if (attempt->outcome == NGX_HTTP_A2A_OUTCOME_NO_MODEL) {
-        hold = &model->lockout;
-        wait = ngx_http_a2a_back_off(hold, provider->lockout,
+        pause = &model->lockout;
+        wait = ngx_http_a2a_back_off(pause, provider->lockout,
                                      NGX_HTTP_A2A_LOCKOUT_DOUBLINGS, now);
 
     } else if (wait < 0
                && attempt->outcome == NGX_HTTP_A2A_OUTCOME_RATE_LIMITED) {
-        wait = ngx_http_a2a_back_off(hold, provider->cooldown,
+        wait = ngx_http_a2a_back_off(pause, provider->cooldown,
                                      NGX_HTTP_A2A_COOLDOWN_DOUBLINGS, now);
 
     } else if (wait < 0 && attempt->outcome == NGX_HTTP_A2A_OUTCOME_NO_CREDIT) {
@@ -315,7 +315,7 @@ ngx_http_a2a_learn_fault(ngx_http_a2a_model_state_t *model,
     }
 
     if (wait > 0) {
-        ngx_http_a2a_hold(hold, wait, attempt->blame, now);
+        ngx_http_a2a_pause(pause, wait, attempt->blame, now);
     }
 }
 

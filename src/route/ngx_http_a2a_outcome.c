@@ -342,8 +342,9 @@ ngx_http_a2a_is_demanding(ngx_http_a2a_route_t *route,
 }
 
 
-ngx_http_a2a_mark_t
-ngx_http_a2a_mark(ngx_http_a2a_route_t *route, ngx_http_a2a_model_t *model)
+ngx_http_a2a_kind_t
+ngx_http_a2a_request_kind(ngx_http_a2a_route_t *route,
+                          ngx_http_a2a_model_t *model)
 {
     ngx_str_t owner;
 
@@ -355,7 +356,7 @@ ngx_http_a2a_mark(ngx_http_a2a_route_t *route, ngx_http_a2a_model_t *model)
         owner.len = 0;
     }
 
-    return (ngx_http_a2a_mark_t) ngx_murmur_hash2(owner.data, owner.len) << 2
+    return (ngx_http_a2a_kind_t) ngx_murmur_hash2(owner.data, owner.len) << 2
            | 2
            | (route->chat.options || ngx_http_a2a_is_demanding(route, model)
                   ? NGX_HTTP_A2A_UNUSUAL
@@ -367,7 +368,7 @@ void
 ngx_http_a2a_attempt_blame(ngx_http_a2a_route_t *route)
 {
     ngx_uint_t              status, unreadable;
-    ngx_http_a2a_mark_t     mark;
+    ngx_http_a2a_kind_t     kind;
     ngx_http_a2a_answer_t  *answer = route->answer;
     ngx_http_a2a_attempt_t *attempt = &route->attempt;
 
@@ -375,7 +376,7 @@ ngx_http_a2a_attempt_blame(ngx_http_a2a_route_t *route)
         return;
     }
 
-    mark = ngx_http_a2a_mark(route, attempt->model);
+    kind = ngx_http_a2a_request_kind(route, attempt->model);
     unreadable = (answer->status / 100 == 2 && answer->fault);
     status = answer->failed || answer->finished
                  ? ngx_http_a2a_answer_status(answer)
@@ -383,9 +384,9 @@ ngx_http_a2a_attempt_blame(ngx_http_a2a_route_t *route)
 
     /* plain text too can trip a firewall, or make a model write broken JSON */
 
-    if ((mark & NGX_HTTP_A2A_UNUSUAL) || status == NGX_HTTP_FORBIDDEN
+    if ((kind & NGX_HTTP_A2A_UNUSUAL) || status == NGX_HTTP_FORBIDDEN
         || unreadable) {
-        attempt->blame = mark;
+        attempt->blame = kind;
     }
 
     /* these are how servers commonly answer input that they cannot take */

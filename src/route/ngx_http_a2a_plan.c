@@ -189,16 +189,16 @@ ngx_http_a2a_plan_score(ngx_http_a2a_route_t *route)
     double                        price, cheapest, fastest;
     ngx_uint_t                    i;
     ngx_http_a2a_plan_t          *plan;
-    ngx_http_a2a_standing_t      *standings, *s;
+    ngx_http_a2a_rating_t        *ratings, *s;
     ngx_http_a2a_candidate_t     *c;
     const ngx_http_a2a_weights_t *weights;
 
     plan = &route->plan;
     weights = &ngx_http_a2a_weights[plan->strategy - NGX_HTTP_A2A_AUTO];
 
-    standings = ngx_palloc(route->pool,
-                           plan->ncandidates * sizeof(ngx_http_a2a_standing_t));
-    if (standings == NULL) {
+    ratings = ngx_palloc(route->pool,
+                         plan->ncandidates * sizeof(ngx_http_a2a_rating_t));
+    if (ratings == NULL) {
         return NGX_ERROR;
     }
 
@@ -207,9 +207,10 @@ ngx_http_a2a_plan_score(ngx_http_a2a_route_t *route)
 
     for (i = 0; i < plan->ncandidates; i++) {
         c = &plan->candidates[i];
-        s = &standings[i];
+        s = &ratings[i];
 
-        ngx_http_a2a_standing(c->model, ngx_http_a2a_mark(route, c->model), s);
+        ngx_http_a2a_rating(c->model,
+                            ngx_http_a2a_request_kind(route, c->model), s);
 
         /* those that cannot serve go first, so that the trace shows why */
 
@@ -232,7 +233,7 @@ ngx_http_a2a_plan_score(ngx_http_a2a_route_t *route)
 
     for (i = 0; i < plan->ncandidates; i++) {
         c = &plan->candidates[i];
-        s = &standings[i];
+        s = &ratings[i];
 
         if (c->rank != 0) {
             continue;
@@ -304,7 +305,7 @@ ngx_http_a2a_plan_rank(ngx_http_a2a_route_t *route)
 {
     double                    price;
     ngx_uint_t                i, n, turn;
-    ngx_http_a2a_standing_t   standing;
+    ngx_http_a2a_rating_t     rating;
     ngx_http_a2a_candidate_t *c;
 
     c = route->plan.candidates;
@@ -329,8 +330,8 @@ ngx_http_a2a_plan_rank(ngx_http_a2a_route_t *route)
 
     case NGX_HTTP_A2A_LEAST_USED:
         for (i = 0; i < n; i++) {
-            ngx_http_a2a_standing(c[i].model, 0, &standing);
-            c[i].rank = -(double) standing.uses;
+            ngx_http_a2a_rating(c[i].model, 0, &rating);
+            c[i].rank = -(double) rating.uses;
         }
 
         return NGX_OK;

@@ -272,7 +272,7 @@ ngx_http_a2a_retry_forgetting(ngx_http_a2a_route_t  *route,
     /* a model with a larger context is better than a shorter memory */
 
     if (chat->nearlier == 0
-        || (route->mistakes < NGX_HTTP_A2A_MAX_MISTAKES - 1
+        || (route->caller_errors < NGX_HTTP_A2A_MAX_CALLER_ERRORS - 1
             && ngx_http_a2a_route_has_successor(route))
         || !(answer->status == NGX_HTTP_REQUEST_ENTITY_TOO_LARGE
              || ngx_http_a2a_contains_any(&answer->error.codes,

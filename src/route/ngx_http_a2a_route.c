@@ -44,7 +44,7 @@ ngx_http_a2a_route_close(ngx_http_a2a_route_t *route, ngx_uint_t state)
         ngx_del_timer(&route->timer);
     }
 
-    ngx_http_a2a_gauge_drop(route->first);
+    ngx_http_a2a_gauge_drop(route->cost_probe);
 
     if (route->held) {
         ngx_http_a2a_charge_nothing(route);
@@ -119,17 +119,17 @@ ngx_http_a2a_route_skip(ngx_http_a2a_route_t *route, ngx_uint_t refused,
 ngx_uint_t
 ngx_http_a2a_route_has_successor(ngx_http_a2a_route_t *route)
 {
-    ngx_uint_t              i;
-    ngx_http_a2a_model_t   *model;
-    ngx_http_a2a_standing_t standing;
+    ngx_uint_t            i;
+    ngx_http_a2a_model_t *model;
+    ngx_http_a2a_rating_t rating;
 
     for (i = route->next; i < route->plan.ncandidates; i++) {
         model = route->plan.candidates[i].model;
 
-        ngx_http_a2a_standing(model, ngx_http_a2a_mark(route, model),
-                              &standing);
+        ngx_http_a2a_rating(model, ngx_http_a2a_request_kind(route, model),
+                            &rating);
 
-        if (standing.health > 0 && standing.quota > 0
+        if (rating.health > 0 && rating.quota > 0
             && !ngx_http_a2a_plan_lacks(route, model))
         {
             return 1;
@@ -148,7 +148,7 @@ ngx_http_a2a_route_answered(ngx_http_a2a_route_t *route, ngx_str_t *text,
 {
     /* an answer of tool calls alone still has its artifact */
 
-    if (!route->spoke && (text->len || route->tool_calls.len)) {
+    if (!route->emitted && (text->len || route->tool_calls.len)) {
         route->text(route, text);
     }
 
@@ -201,15 +201,16 @@ ngx_http_a2a_route_called(ngx_http_a2a_route_t *route, ngx_uint_t result,
         return;
     }
 
-    route->retry = !route->spoke && ngx_http_a2a_retry(route, answer);
+    route->retry = !route->emitted && ngx_http_a2a_retry(route, answer);
 
     if (route->retry && ngx_http_a2a_route_try(route) == NGX_OK) {
         return;
     }
 
-    route->mistakes += (outcome == NGX_HTTP_A2A_OUTCOME_CALLER_ERROR);
+    route->caller_errors += (outcome == NGX_HTTP_A2A_OUTCOME_CALLER_ERROR);
 
-    if (route->spoke || route->mistakes == NGX_HTTP_A2A_MAX_MISTAKES) {
+    if (route->emitted
+        || route->caller_errors == NGX_HTTP_A2A_MAX_CALLER_ERRORS) {
         ngx_http_a2a_route_end(route, NGX_HTTP_A2A_FAILED);
         return;
     }
@@ -227,8 +228,8 @@ ngx_http_a2a_route_call(ngx_http_a2a_route_t *route)
 
     model = route->candidate->model;
 
-    obstacle = ngx_http_a2a_admit(&route->attempt, model,
-                                  ngx_http_a2a_mark(route, model), &wait);
+    obstacle = ngx_http_a2a_admit(
+        &route->attempt, model, ngx_http_a2a_request_kind(route, model), &wait);
 
     if (obstacle) {
         ngx_http_a2a_route_skip(route, 0, wait, "%s", obstacle);

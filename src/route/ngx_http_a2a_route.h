@@ -23,7 +23,7 @@
 #define NGX_HTTP_A2A_CAUSE_MAX 320
 
 /* after so many refusals of a request, another model will hardly differ */
-#define NGX_HTTP_A2A_MAX_MISTAKES 3
+#define NGX_HTTP_A2A_MAX_CALLER_ERRORS 3
 
 /* an estimate of input, with room for dense text and for a chat template */
 #define ngx_http_a2a_padded(tokens) ((tokens) + (tokens) / 2 + 64)
@@ -98,13 +98,13 @@ struct ngx_http_a2a_route_s {
     ngx_event_t timer;
 
     ngx_http_a2a_time_t began;
-    ngx_msec_t          started;  /* the call, or the wait before it */
-    ngx_msec_t          heard;    /* when the answer last grew */
-    ngx_uint_t          tried;    /* how many models were called */
-    ngx_uint_t          mistakes; /* refusals that may be the caller's fault */
-    ngx_uint_t          skips;
-    ngx_uint_t          refusals;    /* skips that waiting cannot cure */
-    ngx_uint_t          unsupported; /* what to remember if the retry works */
+    ngx_msec_t          started; /* the call, or the wait before it */
+    ngx_msec_t          heard;   /* when the answer last grew */
+    ngx_uint_t          tried;   /* how many models were called */
+    ngx_uint_t caller_errors;    /* refusals that may be the caller's fault */
+    ngx_uint_t skips;
+    ngx_uint_t refusals;    /* skips that waiting cannot cure */
+    ngx_uint_t unsupported; /* what to remember if the retry works */
 
     int64_t max_tokens;            /* of this attempt; 0: no limit */
     int64_t most_input;            /* under a budget: a count that errs high */
@@ -116,7 +116,7 @@ struct ngx_http_a2a_route_s {
     ngx_http_a2a_op_t *reserve; /* used again for each hold */
 
     /* taken by the call that is finding out what a gateway's model costs */
-    ngx_http_a2a_gauge_t *first;
+    ngx_http_a2a_gauge_t *cost_probe;
 
     ngx_http_a2a_buf_t    trace;      /* the items of a JSON array */
     ngx_http_a2a_tokens_t tokens;     /* of the latest attempt */
@@ -126,7 +126,7 @@ struct ngx_http_a2a_route_s {
     ngx_str_t             finish_reason;
 
     unsigned ended:1;
-    unsigned spoke:1;     /* output has reached the caller */
+    unsigned emitted:1;   /* output has reached the caller */
     unsigned held:1;      /* the store may hold some of the key's budget */
     unsigned priced:1;    /* an attempt's cost is known */
     unsigned unpriced:1;  /* one that may have been billed has none */
@@ -210,8 +210,8 @@ ngx_uint_t ngx_http_a2a_answer_outcome(ngx_http_a2a_answer_t *answer,
                                        ngx_http_a2a_model_t  *model,
                                        ngx_uint_t             callers_key);
 
-ngx_http_a2a_mark_t ngx_http_a2a_mark(ngx_http_a2a_route_t *route,
-                                      ngx_http_a2a_model_t *model);
+ngx_http_a2a_kind_t ngx_http_a2a_request_kind(ngx_http_a2a_route_t *route,
+                                              ngx_http_a2a_model_t *model);
 
 /* says in the attempt how far its own request may have caused its fault */
 void ngx_http_a2a_attempt_blame(ngx_http_a2a_route_t *route);

@@ -180,8 +180,8 @@ ngx_http_a2a_route_init_conf(ngx_conf_t *cf, ngx_http_a2a_main_conf_t *amcf)
             }
         }
 
-        if (ngx_http_a2a_host_cell(cf, "combo", &combo->name,
-                                   sizeof(ngx_atomic_t), &combo->turn)
+        if (ngx_http_a2a_host_block(cf, "combo", &combo->name,
+                                    sizeof(ngx_atomic_t), &combo->turn)
             != NGX_OK)
         {
             return NGX_ERROR;

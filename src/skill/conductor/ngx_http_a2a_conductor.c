@@ -155,9 +155,9 @@ ngx_http_a2a_conductor_init_agent(ngx_conf_t *cf, ngx_http_a2a_agent_t *agent)
         *(ngx_http_a2a_skill_t *) ngx_array_push(hub->base) = *skill;
     }
 
-    return ngx_http_a2a_host_cell(cf, "conductor", &agent->space->name,
-                                  sizeof(ngx_http_a2a_skill_stats_t),
-                                  &skill->stats);
+    return ngx_http_a2a_host_block(cf, "conductor", &agent->space->name,
+                                   sizeof(ngx_http_a2a_skill_stats_t),
+                                   &skill->stats);
 }
 
 
