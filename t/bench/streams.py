@@ -196,7 +196,7 @@ def chunk(rig):
     against = proxy, "Unbuffered `proxy_pass`"
     yield Row("Streamed chunk", own, *against, 1.45, section=PLAIN_NGINX)
     yield Row("Streamed chunk, OmniRoute's dialect", omniroute, *against, 1.45)
-    yield Row("Streamed chunk: nginx and Redis together", both, *against, 4, section=PLAIN_NGINX)
+    yield Row("Streamed chunk: nginx plus Redis", both, *against, 4, section=PLAIN_NGINX)
 
 
 def streams(rig):
