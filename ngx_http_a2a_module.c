@@ -7,6 +7,7 @@
 #include "base/ngx_http_a2a_host.h"
 #include "route/ngx_http_a2a_route_conf.h"
 #include "task/ngx_http_a2a_push.h"
+#include "task/ngx_http_a2a_task.h"
 
 
 /* a row for a setting that agents inherit from http, server and location */
@@ -117,7 +118,8 @@ static ngx_command_t  ngx_http_a2a_commands[] = {
                          ngx_http_a2a_word_directive, default_skill),
 
     ngx_http_a2a_command("a2a_conductor", NGX_CONF_1MORE,
-                         ngx_http_a2a_conductor_directive, conductor),
+                         ngx_http_a2a_conductor_directive,
+                         directive_skills[NGX_HTTP_A2A_CONDUCTOR]),
 
     /* tasks */
 
@@ -358,7 +360,7 @@ ngx_http_a2a_init_process(ngx_cycle_t *cycle)
 
     ngx_http_a2a_host_init_worker(cycle);
 
-    return ngx_http_a2a_task_init_worker(cycle, amcf);
+    return ngx_http_a2a_task_init_worker(cycle, amcf, ngx_http_a2a_executors);
 }
 
 

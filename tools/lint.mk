@@ -19,7 +19,7 @@ RUST_FILES = $(filter %.rs,$(LINT_FILES))
 NODE_TOOLS = build/lint/node_modules
 
 # Each linter runs only if there is a file for it.
-LINTERS = $(if $(C_FILES),lint-c-format) \
+LINTERS = $(if $(C_FILES),lint-c-format lint-layers) \
           $(addprefix lint-tidy/,$(filter %.c,$(C_FILES))) \
           $(if $(PYTHON_FILES),lint-python) \
           $(if $(TYPED_PYTHON_FILES),lint-python-types) \
@@ -53,6 +53,9 @@ node-tools:
 
 lint-c-format: clang-tools
 	@clang-format-14 --dry-run --Werror $(C_FILES)
+
+lint-layers: python-tools
+	@$(PYTHON) tools/lint/layers.py src
 
 lint-tidy/%: clang-tools headers
 	@clang-tidy-14 --quiet $* -- $(WARNINGS) $(INCLUDES) \

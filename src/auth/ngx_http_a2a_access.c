@@ -4,15 +4,13 @@
 
 #include "base/ngx_http_a2a_host.h"
 #include "auth/ngx_http_a2a_access.h"
-#include "card/ngx_http_a2a_card.h"
+#include "base/ngx_http_a2a_share.h"
+#include "call/ngx_http_a2a_call.h"
 
 
 /* how much of an unknown bearer's digest is its name, and tells owners apart */
 #define NGX_HTTP_A2A_BEARER_NAME_LEN  12
 #define NGX_HTTP_A2A_BEARER_OWNER_LEN 32
-
-#define ngx_http_a2a_only_reads(r)                                             \
-    ((r)->method & (NGX_HTTP_GET | NGX_HTTP_HEAD | NGX_HTTP_OPTIONS))
 
 
 static uint32_t
@@ -160,12 +158,12 @@ ngx_http_a2a_has_authority(ngx_str_t *url, ngx_str_t *authority)
 /* whether a browser sent this for a page of another origin */
 
 static ngx_uint_t
-ngx_http_a2a_is_cross_site(ngx_http_a2a_ctx_t *ctx)
+ngx_http_a2a_is_cross_site(ngx_http_request_t *r, ngx_http_a2a_agent_t *agent)
 {
     ngx_str_t  *site, *origin, *url, host;
     ngx_list_t *headers;
 
-    headers = &ctx->request->headers_in.headers;
+    headers = &r->headers_in.headers;
     site = ngx_http_a2a_header(headers, "sec-fetch-site");
 
     if (site) {
@@ -178,7 +176,7 @@ ngx_http_a2a_is_cross_site(ngx_http_a2a_ctx_t *ctx)
         return 0;
     }
 
-    ngx_http_a2a_request_host(ctx->request, &host);
+    ngx_http_a2a_request_host(r, &host);
 
     if (host.len && ngx_http_a2a_has_authority(origin, &host)) {
         return 0;
@@ -186,7 +184,7 @@ ngx_http_a2a_is_cross_site(ngx_http_a2a_ctx_t *ctx)
 
     /* a proxy in front may have changed the Host */
 
-    url = &ctx->agent->card->conf.url;
+    url = &agent->url;
 
     return origin->len <= sizeof("https://") || origin->len > url->len
            || ngx_strncasecmp(url->data, origin->data, origin->len) != 0
@@ -274,16 +272,12 @@ ngx_http_a2a_asks_for_loopback(ngx_http_request_t *r)
 }
 
 
-/* whether management, and so Conductor, takes more than the endpoint does */
+/* whether management and delegation need more than the endpoint does */
 
 static ngx_uint_t
-ngx_http_a2a_needs_login(ngx_http_a2a_ctx_t *ctx)
+ngx_http_a2a_needs_login(ngx_http_request_t *r, ngx_http_a2a_agent_t *agent)
 {
-    ngx_http_request_t    *r;
-    ngx_http_a2a_access_t *access;
-
-    r = ctx->request;
-    access = ctx->agent->access;
+    ngx_http_a2a_access_t *access = agent->access;
 
     if (!access->require_login) {
         return 0;
@@ -294,23 +288,21 @@ ngx_http_a2a_needs_login(ngx_http_a2a_ctx_t *ctx)
     return ngx_http_a2a_knows_callers(access)
            || !ngx_http_a2a_is_loopback(r->connection->sockaddr)
            || !ngx_http_a2a_asks_for_loopback(r) || ngx_http_a2a_is_forwarded(r)
-           || (!ngx_http_a2a_only_reads(r) && ngx_http_a2a_is_cross_site(ctx));
+           || (!ngx_http_a2a_only_reads(r)
+               && ngx_http_a2a_is_cross_site(r, agent));
 }
 
 
 /* NGX_DECLINED if nginx has established none */
 
 static ngx_int_t
-ngx_http_a2a_identify(ngx_http_a2a_ctx_t *ctx, ngx_http_a2a_caller_t *caller,
-                      ngx_uint_t *scope, ngx_http_a2a_error_t *err)
+ngx_http_a2a_identify(ngx_http_request_t *r, ngx_http_a2a_agent_t *agent,
+                      ngx_http_a2a_caller_t *caller, ngx_uint_t *scope,
+                      ngx_http_a2a_error_t *err)
 {
     ngx_int_t                rc;
     ngx_str_t                name, rights;
-    ngx_http_request_t      *r;
-    ngx_http_a2a_identity_t *identity;
-
-    r = ctx->request;
-    identity = ctx->agent->access->identity;
+    ngx_http_a2a_identity_t *identity = agent->access->identity;
 
     if (identity == NULL) {
         return NGX_DECLINED;
@@ -337,7 +329,7 @@ ngx_http_a2a_identify(ngx_http_a2a_ctx_t *ctx, ngx_http_a2a_caller_t *caller,
 
     /* a browser adds cookies, passwords and certificates for any page */
 
-    if (!ngx_http_a2a_only_reads(r) && ngx_http_a2a_is_cross_site(ctx)) {
+    if (!ngx_http_a2a_only_reads(r) && ngx_http_a2a_is_cross_site(r, agent)) {
         return ngx_http_a2a_error(err, NGX_HTTP_A2A_ERR_FORBIDDEN,
                                   "Forbidden: a cross-site request needs an "
                                   "API key");
@@ -375,17 +367,16 @@ ngx_http_a2a_name_bearer(ngx_pool_t *pool, u_char *digest,
 
 
 ngx_int_t
-ngx_http_a2a_early_name(ngx_http_request_t *r, ngx_str_t *name)
+ngx_http_a2a_early_name(ngx_http_request_t *r, ngx_http_a2a_agent_t *agent,
+                        ngx_str_t *name)
 {
     u_char                 digest[NGX_HTTP_A2A_DIGEST_LEN];
-    ngx_http_a2a_agent_t  *agent;
     ngx_http_a2a_caller_t  caller;
     ngx_http_a2a_access_t *access;
 
     ngx_memzero(&caller, sizeof(ngx_http_a2a_caller_t));
     ngx_str_null(name);
 
-    agent = ngx_http_a2a_agent_of(r);
     (void) ngx_http_a2a_presented(r, &caller.bearer);
 
     if (agent == NULL || caller.bearer.len == 0) {
@@ -411,47 +402,20 @@ ngx_http_a2a_early_name(ngx_http_request_t *r, ngx_str_t *name)
 }
 
 
-static ngx_int_t
-ngx_http_a2a_check_management(ngx_http_request_t *r, ngx_uint_t login,
-                              ngx_uint_t scope, ngx_http_a2a_error_t *err)
-{
-    if (login && scope == NGX_HTTP_A2A_SCOPE_INVOKE) {
-        return ngx_http_a2a_error(err, NGX_HTTP_A2A_ERR_FORBIDDEN,
-                                  "Forbidden: management needs the scope "
-                                  "\"manage\" or \"read\"");
-    }
-
-    if (scope == NGX_HTTP_A2A_SCOPE_READ && !ngx_http_a2a_only_reads(r)) {
-        (void) ngx_http_a2a_error(err, NGX_HTTP_A2A_ERR_FORBIDDEN,
-                                  "Forbidden: the scope \"read\" only reads");
-
-        /* management has an error code of its own for this */
-        err->state = NGX_HTTP_A2A_SCOPE_READ;
-
-        return NGX_ERROR;
-    }
-
-    return NGX_OK;
-}
-
-
 ngx_int_t
-ngx_http_a2a_authenticate(ngx_http_a2a_ctx_t *ctx, ngx_uint_t surface,
+ngx_http_a2a_authenticate(ngx_http_request_t *r, ngx_http_a2a_agent_t *agent,
+                          ngx_uint_t surface, ngx_http_a2a_caller_t *out,
                           ngx_http_a2a_error_t *err)
 {
     u_char                 digest[NGX_HTTP_A2A_DIGEST_LEN];
     ngx_int_t              rc;
     ngx_uint_t             login, strict, standard, scope;
-    ngx_http_request_t    *r;
     ngx_http_a2a_caller_t  caller;
-    ngx_http_a2a_access_t *access;
-
-    r = ctx->request;
-    access = ctx->agent->access;
+    ngx_http_a2a_access_t *access = agent->access;
 
     ngx_memzero(&caller, sizeof(ngx_http_a2a_caller_t));
 
-    login = ngx_http_a2a_needs_login(ctx);
+    login = ngx_http_a2a_needs_login(r, agent);
     strict = login && surface == NGX_HTTP_A2A_MANAGEMENT;
     standard = ngx_http_a2a_presented(r, &caller.bearer);
 
@@ -465,14 +429,15 @@ ngx_http_a2a_authenticate(ngx_http_a2a_ctx_t *ctx, ngx_uint_t surface,
 
     /* the body of a request may arrive long after a reload */
 
-    if (caller.key && ctx->agent->enabled
-        && ngx_http_a2a_host_is_revoked(ctx->agent->space, caller.key))
+    if (caller.key && agent->enabled
+        && ngx_http_a2a_host_is_revoked(agent->space, caller.key))
     {
         caller.key = NULL;
     }
 
     scope = NGX_HTTP_A2A_SCOPE_INVOKE;
-    rc = caller.key ? NGX_OK : ngx_http_a2a_identify(ctx, &caller, &scope, err);
+    rc = caller.key ? NGX_OK
+                    : ngx_http_a2a_identify(r, agent, &caller, &scope, err);
 
     if (rc == NGX_ERROR) {
         return NGX_ERROR;
@@ -497,9 +462,9 @@ ngx_http_a2a_authenticate(ngx_http_a2a_ctx_t *ctx, ngx_uint_t surface,
         }
     }
 
-    if (caller.owner.len && ctx->agent->enabled) {
+    if (caller.owner.len && agent->enabled) {
         caller.share =
-            ngx_http_a2a_share_id(&ctx->agent->space->name, &caller.owner);
+            ngx_http_a2a_share_id(&agent->space->name, &caller.owner);
     }
 
     if (rc == NGX_DECLINED) {
@@ -528,13 +493,14 @@ ngx_http_a2a_authenticate(ngx_http_a2a_ctx_t *ctx, ngx_uint_t surface,
                                   : caller.may_write;
     }
 
-    caller.agent = ctx->agent;
+    caller.agent = agent;
 
-    ctx->caller = caller;
-    ctx->vars.caller = caller.name;
+    *out = caller;
 
-    if (surface == NGX_HTTP_A2A_MANAGEMENT) {
-        return ngx_http_a2a_check_management(r, login, scope, err);
+    if (strict && scope == NGX_HTTP_A2A_SCOPE_INVOKE) {
+        return ngx_http_a2a_error(err, NGX_HTTP_A2A_ERR_FORBIDDEN,
+                                  "Forbidden: management needs the scope "
+                                  "\"manage\" or \"read\"");
     }
 
     return NGX_OK;

@@ -1,12 +1,16 @@
 
-/* An agent's access rules, as conf/ sets them up in the cycle's pool. */
+/*
+ * Who is calling, and what they may do.  conf/ sets up the keys and the
+ * identity in the cycle's pool.
+ */
 
 
 #ifndef _NGX_HTTP_A2A_ACCESS_H_INCLUDED_
 #define _NGX_HTTP_A2A_ACCESS_H_INCLUDED_
 
 
-#include "http/ngx_http_a2a_http.h"
+#include "base/ngx_http_a2a_agent.h"
+#include "base/ngx_http_a2a_error.h"
 
 
 /* the longest name of a key or an identity */
@@ -14,10 +18,10 @@
 
 
 /* keys by their digest */
-typedef struct {
+struct ngx_http_a2a_keyring_s {
     ngx_rbtree_t      tree;
     ngx_rbtree_node_t sentinel;
-} ngx_http_a2a_keyring_t;
+};
 
 
 typedef struct {
@@ -26,22 +30,23 @@ typedef struct {
 } ngx_http_a2a_ring_key_t;
 
 
-typedef struct {
+struct ngx_http_a2a_identity_s {
     ngx_http_complex_value_t name;
     ngx_http_complex_value_t scope;
 
     /* the index of $remote_user */
     ngx_int_t remote_user;
-} ngx_http_a2a_identity_t;
-
-
-struct ngx_http_a2a_access_s {
-    ngx_http_a2a_keyring_t  *keys;     /* or NULL */
-    ngx_http_a2a_identity_t *identity; /* or NULL */
-    ngx_flag_t               require_key;
-    ngx_flag_t               require_login;
 };
 
+
+typedef enum {
+    NGX_HTTP_A2A_ENDPOINT = 0,
+    NGX_HTTP_A2A_MANAGEMENT
+} ngx_http_a2a_surface_e;
+
+
+#define ngx_http_a2a_only_reads(r)                                             \
+    ((r)->method & (NGX_HTTP_GET | NGX_HTTP_HEAD | NGX_HTTP_OPTIONS))
 
 #define ngx_http_a2a_knows_callers(access)                                     \
     ((access)->keys != NULL || (access)->identity != NULL)
@@ -63,7 +68,20 @@ ngx_int_t ngx_http_a2a_owner(ngx_pool_t *pool, const char *kind,
  * The name that a request's bearer alone gives it, before nginx's access rules
  * have run; empty if there is none.
  */
-ngx_int_t ngx_http_a2a_early_name(ngx_http_request_t *r, ngx_str_t *name);
+ngx_int_t ngx_http_a2a_early_name(ngx_http_request_t   *r,
+                                  ngx_http_a2a_agent_t *agent, ngx_str_t *name);
+
+/*
+ * Fills "caller", from the request's pool, or refuses as UNAUTHORIZED or
+ * FORBIDDEN; a cross-site request that relies on an identity is refused too.
+ * Whether the caller may do the operation is left to those who know which it
+ * is.
+ */
+ngx_int_t ngx_http_a2a_authenticate(ngx_http_request_t    *r,
+                                    ngx_http_a2a_agent_t  *agent,
+                                    ngx_uint_t             surface,
+                                    ngx_http_a2a_caller_t *caller,
+                                    ngx_http_a2a_error_t  *err);
 
 
 /* revocation.c; the module's init_module, when a reload can no longer fail */

@@ -16,15 +16,14 @@
 #define NGX_HTTP_A2A_VERSION "0.1.0"
 
 
-typedef struct ngx_http_a2a_agent_s     ngx_http_a2a_agent_t;
-typedef struct ngx_http_a2a_conductor_s ngx_http_a2a_conductor_t;
-typedef struct ngx_http_a2a_key_s       ngx_http_a2a_key_t;
-typedef struct ngx_http_a2a_provider_s  ngx_http_a2a_provider_t;
-typedef struct ngx_http_a2a_push_s      ngx_http_a2a_push_t;
-typedef struct ngx_http_a2a_run_s       ngx_http_a2a_run_t;
-typedef struct ngx_http_a2a_skill_s     ngx_http_a2a_skill_t;
-typedef struct ngx_http_a2a_store_s     ngx_http_a2a_store_t;
-typedef struct ngx_http_a2a_target_s    ngx_http_a2a_target_t;
+typedef struct ngx_http_a2a_agent_s    ngx_http_a2a_agent_t;
+typedef struct ngx_http_a2a_key_s      ngx_http_a2a_key_t;
+typedef struct ngx_http_a2a_provider_s ngx_http_a2a_provider_t;
+typedef struct ngx_http_a2a_push_s     ngx_http_a2a_push_t;
+typedef struct ngx_http_a2a_run_s      ngx_http_a2a_run_t;
+typedef struct ngx_http_a2a_skill_s    ngx_http_a2a_skill_t;
+typedef struct ngx_http_a2a_store_s    ngx_http_a2a_store_t;
+typedef struct ngx_http_a2a_target_s   ngx_http_a2a_target_t;
 
 
 /* milliseconds since the epoch */

@@ -59,10 +59,7 @@ struct ngx_http_a2a_key_s {
 };
 
 
-/*
- * Who is asking; a zeroed one may do nothing.  The module's context of a
- * client's request begins with one.
- */
+/* who is asking; a zeroed one may do nothing */
 typedef struct {
     ngx_http_a2a_agent_t *agent; /* that admitted the caller */
 
@@ -80,7 +77,7 @@ typedef struct {
     ngx_http_a2a_key_t *key;
 
     unsigned may_write:1;    /* send, and cancel or hook its own tasks */
-    unsigned may_delegate:1; /* use Conductor */
+    unsigned may_delegate:1; /* start work that is handed over */
     unsigned reads_all:1;
     unsigned cancels_all:1;
     unsigned lists_own:1; /* 0: nobody, who must name an unguessable context */
@@ -138,8 +135,17 @@ typedef struct {
 } ngx_http_a2a_log_t;
 
 
-typedef struct ngx_http_a2a_card_s   ngx_http_a2a_card_t;
-typedef struct ngx_http_a2a_access_s ngx_http_a2a_access_t;
+typedef struct ngx_http_a2a_card_s     ngx_http_a2a_card_t;
+typedef struct ngx_http_a2a_keyring_s  ngx_http_a2a_keyring_t;
+typedef struct ngx_http_a2a_identity_s ngx_http_a2a_identity_t;
+
+
+typedef struct {
+    ngx_http_a2a_keyring_t  *keys;     /* or NULL */
+    ngx_http_a2a_identity_t *identity; /* or NULL */
+    ngx_flag_t               require_key;
+    ngx_flag_t               require_login;
+} ngx_http_a2a_access_t;
 
 
 struct ngx_http_a2a_agent_s {
@@ -151,6 +157,8 @@ struct ngx_http_a2a_agent_s {
     ngx_str_t  management;
     ngx_uint_t managed;      /* 0: "a2a_management off" */
     ngx_uint_t server_level; /* also has the cards under /.well-known/ */
+
+    ngx_str_t url; /* the endpoint's, if the card names it */
 
     ngx_http_a2a_origin_t     origin; /* for calls that have no client */
     ngx_http_core_loc_conf_t *core;   /* the resolver and the error log */
@@ -179,9 +187,8 @@ struct ngx_http_a2a_agent_s {
     ngx_uint_t max_tasks_per_caller; /* 0: no limit of its own */
 
     /* each NULL when off */
-    ngx_http_a2a_push_t      *push;
-    ngx_http_a2a_conductor_t *conductor;
-    ngx_http_a2a_log_t       *decision_log;
+    ngx_http_a2a_push_t *push;
+    ngx_http_a2a_log_t  *decision_log;
 
     /* where "a2a" stands, for mistakes that are found after parsing */
     ngx_str_t  file;

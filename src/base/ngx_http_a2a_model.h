@@ -106,6 +106,9 @@ typedef struct {
     /* a JSON object; input: the request's; others: merged into the task's */
     ngx_str_t metadata;
 
+    /* status: the executor's private state, replacing any earlier one */
+    ngx_str_t checkpoint;
+
     /* input: when the turn times out, and what tells it from any other send */
     ngx_http_a2a_time_t expires;
     ngx_str_t           unique;
@@ -131,6 +134,9 @@ typedef struct {
     ngx_http_a2a_time_t updated; /* the time of the last status */
     size_t              size;    /* of the log */
     uint64_t            payer;   /* see ngx_http_a2a_payer(); not read back */
+
+    /* not stored: task/ sets it if the skill's work is done elsewhere */
+    ngx_uint_t delegated;
 } ngx_http_a2a_head_t;
 
 
@@ -157,6 +163,7 @@ typedef struct {
     ngx_uint_t ninput;         /* how much of the history the first send was */
     ngx_str_t  input_metadata; /* JSON, of the first send */
     ngx_str_t  metadata;       /* JSON, the skill's */
+    ngx_str_t  checkpoint;     /* the latest; no reply shows it */
 
     unsigned bare:1; /* a message and nothing else answered the first send */
     unsigned chat_form:1;

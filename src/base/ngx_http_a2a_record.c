@@ -52,7 +52,7 @@ typedef enum {
 typedef struct {
     ngx_uint_t tag;
     ngx_uint_t n;
-    size_t     offsets[9];
+    size_t     offsets[10];
 } ngx_http_a2a_layout_t;
 
 
@@ -60,7 +60,7 @@ typedef struct {
 
 static const ngx_http_a2a_layout_t ngx_http_a2a_event_layout = {
     NGX_HTTP_A2A_TAG_EVENT_TEXT,
-    9,
+    10,
     {
         offsetof(ngx_http_a2a_event_t, metadata),
         offsetof(ngx_http_a2a_event_t, unique),
@@ -71,6 +71,7 @@ static const ngx_http_a2a_layout_t ngx_http_a2a_event_layout = {
         offsetof(ngx_http_a2a_event_t, artifact.metadata),
         offsetof(ngx_http_a2a_event_t, artifact.extensions),
         offsetof(ngx_http_a2a_event_t, sorted_digest),
+        offsetof(ngx_http_a2a_event_t, checkpoint),
     },
 };
 

@@ -183,6 +183,10 @@ ngx_http_a2a_fold_event(ngx_http_a2a_fold_t *fold, ngx_http_a2a_event_t *ev)
         status->message = task->message;
     }
 
+    if (ev->checkpoint.len) {
+        task->checkpoint = ev->checkpoint;
+    }
+
     if (ev->expires) {
         task->expires = ev->expires;
     }

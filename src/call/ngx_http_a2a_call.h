@@ -112,9 +112,15 @@ ngx_int_t             ngx_http_a2a_guard_target(ngx_http_a2a_guard_t *guard,
                                                 ngx_http_core_loc_conf_t *core,
                                                 ngx_http_a2a_target_t    *target);
 
-/* copies what it needs from the client's request into "pool" */
-ngx_int_t ngx_http_a2a_origin(ngx_http_request_t *r, ngx_pool_t *pool,
+/* the host and port as the client gave them; empty if it did not */
+void ngx_http_a2a_request_host(ngx_http_request_t *r, ngx_str_t *host);
+
+/* the first points into the client's request, and the second into "pool" */
+ngx_int_t ngx_http_a2a_origin(ngx_http_request_t    *r,
+                              ngx_http_a2a_caller_t *caller,
                               ngx_http_a2a_origin_t *origin);
+ngx_int_t ngx_http_a2a_origin_copy(ngx_pool_t *pool, ngx_http_a2a_origin_t *dst,
+                                   ngx_http_a2a_origin_t *src);
 
 /* "origin" must outlast the call; its traceparent is sent along */
 ngx_http_a2a_call_t *ngx_http_a2a_call(ngx_pool_t            *owner,

@@ -127,21 +127,33 @@ ngx_http_a2a_copy_proxy_protocol(ngx_pool_t *pool, ngx_proxy_protocol_t *from)
 }
 
 
+void
+ngx_http_a2a_request_host(ngx_http_request_t *r, ngx_str_t *host)
+{
+    if (r->headers_in.host) {
+        *host = r->headers_in.host->value;
+
+    } else if (r->host_start && r->host_end) {
+
+        /* HTTP/3's ":authority", for which older versions add no header */
+
+        host->data = r->host_start;
+        host->len = r->host_end - r->host_start;
+
+    } else {
+        ngx_str_null(host);
+    }
+}
+
+
 ngx_int_t
-ngx_http_a2a_origin(ngx_http_request_t *r, ngx_pool_t *pool,
+ngx_http_a2a_origin(ngx_http_request_t *r, ngx_http_a2a_caller_t *caller,
                     ngx_http_a2a_origin_t *origin)
 {
-    ngx_uint_t                i;
-    ngx_connection_t         *c;
-    ngx_http_a2a_caller_t    *caller;
+    ngx_pool_t               *pool = r->pool;
+    ngx_connection_t         *c = r->connection;
     ngx_http_core_srv_conf_t *cscf;
 
-    ngx_str_t *strings[] = { &origin->addr_text,   &origin->host,
-                             &origin->server_name, &origin->owner,
-                             &origin->traceparent, &origin->forwarded_proto };
-
-    c = r->connection;
-    caller = ngx_http_get_module_ctx(r, ngx_http_a2a_module);
     cscf = ngx_http_get_module_srv_conf(r, ngx_http_core_module);
 
     ngx_memzero(origin, sizeof(ngx_http_a2a_origin_t));
@@ -157,6 +169,7 @@ ngx_http_a2a_origin(ngx_http_request_t *r, ngx_pool_t *pool,
     origin->agent = caller->agent;
     origin->owner = caller->owner;
     origin->addr_text = c->addr_text;
+    origin->proxy_protocol = c->proxy_protocol;
     origin->https = (c->ssl != NULL);
 
     origin->socklen = ngx_min(c->socklen, (socklen_t) NGX_SOCKADDRLEN);
@@ -170,34 +183,7 @@ ngx_http_a2a_origin(ngx_http_request_t *r, ngx_pool_t *pool,
     origin->server_name =
         r->headers_in.server.len ? r->headers_in.server : cscf->server_name;
 
-    if (r->headers_in.host) {
-        origin->host = r->headers_in.host->value;
-
-    } else if (r->host_start && r->host_end) {
-
-        /* HTTP/3's ":authority", for which older versions add no header */
-
-        origin->host.data = r->host_start;
-        origin->host.len = r->host_end - r->host_start;
-    }
-
-    if (ngx_http_a2a_origin_headers(r, pool, origin) != NGX_OK) {
-        return NGX_ERROR;
-    }
-
-    for (i = 0; i < sizeof(strings) / sizeof(strings[0]); i++) {
-        if (ngx_http_a2a_copy(pool, strings[i], strings[i]) != NGX_OK) {
-            return NGX_ERROR;
-        }
-    }
-
-    if (c->proxy_protocol) {
-        origin->proxy_protocol =
-            ngx_http_a2a_copy_proxy_protocol(pool, c->proxy_protocol);
-        if (origin->proxy_protocol == NULL) {
-            return NGX_ERROR;
-        }
-    }
+    ngx_http_a2a_request_host(r, &origin->host);
 
     if (c->ssl
         && (ngx_ssl_get_protocol(c, pool, &origin->ssl_protocol) != NGX_OK
@@ -213,11 +199,48 @@ ngx_http_a2a_origin(ngx_http_request_t *r, ngx_pool_t *pool,
         origin->ssl_protocol.len = ngx_strlen(origin->ssl_protocol.data);
     }
 
-    if (caller->agent && caller->agent->bound) {
-        origin->headers =
-            ngx_http_a2a_copy_headers(pool, &r->headers_in.headers);
+    if (caller->agent->bound) {
+        origin->headers = &r->headers_in.headers;
+    }
 
-        return origin->headers ? NGX_OK : NGX_ERROR;
+    return ngx_http_a2a_origin_headers(r, pool, origin);
+}
+
+
+ngx_int_t
+ngx_http_a2a_origin_copy(ngx_pool_t *pool, ngx_http_a2a_origin_t *dst,
+                         ngx_http_a2a_origin_t *src)
+{
+    ngx_uint_t i;
+
+    ngx_str_t *strings[] = { &dst->addr_text,       &dst->host,
+                             &dst->server_name,     &dst->owner,
+                             &dst->traceparent,     &dst->forwarded_for,
+                             &dst->forwarded_proto, &dst->ssl_client_verify };
+
+    *dst = *src;
+
+    for (i = 0; i < sizeof(strings) / sizeof(strings[0]); i++) {
+        if (strings[i]->len
+            && ngx_http_a2a_copy(pool, strings[i], strings[i]) != NGX_OK)
+        {
+            return NGX_ERROR;
+        }
+    }
+
+    if (src->proxy_protocol) {
+        dst->proxy_protocol =
+            ngx_http_a2a_copy_proxy_protocol(pool, src->proxy_protocol);
+        if (dst->proxy_protocol == NULL) {
+            return NGX_ERROR;
+        }
+    }
+
+    if (src->headers) {
+        dst->headers = ngx_http_a2a_copy_headers(pool, src->headers);
+        if (dst->headers == NULL) {
+            return NGX_ERROR;
+        }
     }
 
     return NGX_OK;

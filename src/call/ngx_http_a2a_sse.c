@@ -9,6 +9,8 @@
 #define NGX_HTTP_A2A_SSE_STARTED  1 /* a BOM can no longer come */
 #define NGX_HTTP_A2A_SSE_AFTER_CR 2
 #define NGX_HTTP_A2A_SSE_HAS_DATA 4
+#define NGX_HTTP_A2A_SSE_SKIPPING 8
+#define NGX_HTTP_A2A_SSE_IN_LINE  16 /* the line being skipped is not blank */
 
 
 void
@@ -22,14 +24,25 @@ ngx_http_a2a_sse_init(ngx_http_a2a_sse_t *sse, ngx_pool_t *pool, size_t max)
 }
 
 
-void
-ngx_http_a2a_sse_reset(ngx_http_a2a_sse_t *sse)
+/* goes on after an event that passed the cap, if the reader wants that */
+
+static ngx_int_t
+ngx_http_a2a_sse_skip(ngx_http_a2a_sse_t *sse, ngx_int_t rc, ngx_uint_t in_line)
 {
+    if (rc != NGX_ABORT || sse->skipped == NULL) {
+        return rc;
+    }
+
+    sse->skipped(sse);
+
     ngx_http_a2a_buf_reset(&sse->line);
     ngx_http_a2a_buf_reset(&sse->name);
     ngx_http_a2a_buf_reset(&sse->text);
 
-    sse->state &= NGX_HTTP_A2A_SSE_STARTED;
+    sse->state &= ~NGX_HTTP_A2A_SSE_HAS_DATA;
+    sse->state |= NGX_HTTP_A2A_SSE_SKIPPING | in_line;
+
+    return NGX_OK;
 }
 
 
@@ -148,24 +161,37 @@ ngx_http_a2a_sse_feed(ngx_http_a2a_sse_t *sse, u_char *p, size_t len)
         } else if (lf < last) {
             end = lf;
 
+        } else if (sse->state & NGX_HTTP_A2A_SSE_SKIPPING) {
+            sse->state |= NGX_HTTP_A2A_SSE_IN_LINE;
+            return NGX_OK;
+
         } else {
-            return ngx_http_a2a_sse_add(&sse->line, p, last - p);
+            return ngx_http_a2a_sse_skip(
+                sse, ngx_http_a2a_sse_add(&sse->line, p, last - p),
+                NGX_HTTP_A2A_SSE_IN_LINE);
+        }
+
+        if (sse->state & NGX_HTTP_A2A_SSE_SKIPPING) {
+            sse->state &= (end > p || sse->state & NGX_HTTP_A2A_SSE_IN_LINE)
+                              ? ~NGX_HTTP_A2A_SSE_IN_LINE
+                              : ~NGX_HTTP_A2A_SSE_SKIPPING;
+            continue;
         }
 
         line.data = p;
         line.len = end - p;
 
+        rc = NGX_OK;
+
         if (sse->line.str.len) {
             rc = ngx_http_a2a_sse_add(&sse->line, line.data, line.len);
-            if (rc != NGX_OK) {
-                return rc;
-            }
 
             line = sse->line.str;
             sse->line.str.len = 0;
         }
 
-        rc = ngx_http_a2a_sse_line(sse, line);
+        rc = ngx_http_a2a_sse_skip(
+            sse, rc == NGX_OK ? ngx_http_a2a_sse_line(sse, line) : rc, 0);
         if (rc != NGX_OK) {
             return rc;
         }

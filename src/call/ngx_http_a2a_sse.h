@@ -21,6 +21,9 @@ struct ngx_http_a2a_sse_s {
     ngx_int_t (*field)(ngx_http_a2a_sse_t *sse, ngx_str_t *name,
                        ngx_str_t *value);
 
+    /* optional: an event past the cap is then skipped, and the feed goes on */
+    void (*skipped)(ngx_http_a2a_sse_t *sse);
+
     void *data;
 
     /* private */
@@ -37,9 +40,6 @@ void ngx_http_a2a_sse_init(ngx_http_a2a_sse_t *sse, ngx_pool_t *pool,
 
 /* NGX_OK, NGX_ABORT past the cap, NGX_ERROR, or what a handler returned */
 ngx_int_t ngx_http_a2a_sse_feed(ngx_http_a2a_sse_t *sse, u_char *p, size_t len);
-
-/* forgets the event that is being read, as after NGX_ABORT */
-void ngx_http_a2a_sse_reset(ngx_http_a2a_sse_t *sse);
 
 /* at a clean end: delivers a last event that lacks its blank line */
 ngx_int_t ngx_http_a2a_sse_end(ngx_http_a2a_sse_t *sse);

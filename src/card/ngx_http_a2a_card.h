@@ -1,8 +1,9 @@
 
 /*
  * The agent card.  Its variants are rendered, and signed, when the
- * configuration is loaded, and again in a worker when Conductor's skills
- * change.  A request only copies one, filling in the URL if none is configured.
+ * configuration is loaded, and again in a worker when a skill's list
+ * changes.  A request only copies one, filling in the URL if none is
+ * configured.
  */
 
 
@@ -11,11 +12,11 @@
 
 
 #include "base/ngx_http_a2a_json.h"
-#include "http/ngx_http_a2a_http.h"
+#include "task/ngx_http_a2a_executor.h"
 
 
 /* stands for the URL in a rendered card; JSON text never holds this byte */
-#define NGX_HTTP_A2A_CARD_HOLE "\001"
+#define NGX_HTTP_A2A_CARD_URL_MARK "\001"
 
 
 typedef enum {
@@ -64,7 +65,7 @@ typedef struct {
 
 typedef struct {
     ngx_str_t  text;
-    ngx_uint_t holes;
+    ngx_uint_t nmarks;
     u_char     tag[16]; /* hexadecimal; the same in every worker */
 } ngx_http_a2a_rendered_t;
 
@@ -77,8 +78,7 @@ struct ngx_http_a2a_card_s {
     ngx_http_a2a_rendered_t variants[NGX_HTTP_A2A_CARD_VARIANTS];
     time_t                  modified;
 
-    ngx_uint_t has_fleet;
-    ngx_uint_t edition; /* of Conductor's skills */
+    ngx_uint_t edition; /* of the skills that it lists */
 };
 
 
@@ -86,16 +86,24 @@ struct ngx_http_a2a_card_s {
 ngx_int_t ngx_http_a2a_card_create(ngx_conf_t *cf, ngx_http_a2a_agent_t *agent,
                                    ngx_http_a2a_card_conf_t *conf);
 
-/* replaces the variants, or on failure keeps them; "fleet" may be NULL */
-ngx_int_t ngx_http_a2a_card_render(ngx_http_a2a_agent_t *agent,
-                                   ngx_array_t *fleet, ngx_log_t *log);
-
-/* the host and port as the client gave them; empty if it did not */
-void ngx_http_a2a_request_host(ngx_http_request_t *r, ngx_str_t *host);
+/*
+ * A variant with the skills of this moment, valid until the next event.  If
+ * the card cannot be rendered again, that is logged and the old one is given.
+ */
+ngx_http_a2a_rendered_t *ngx_http_a2a_card_variant(ngx_http_a2a_agent_t *agent,
+                                                   ngx_uint_t variant);
 
 /* the "capabilities" and "skills" members */
-void ngx_http_a2a_card_offer(ngx_http_a2a_buf_t *b, ngx_http_a2a_agent_t *agent,
-                             ngx_array_t *fleet);
+void ngx_http_a2a_card_offer(ngx_http_a2a_buf_t   *b,
+                             ngx_http_a2a_agent_t *agent);
+
+/*
+ * The endpoint's URL as a client sees it, in "pool".  It needs no escaping in
+ * JSON, HTML or Markdown.  "host" is the client's Host, and may be empty.
+ */
+ngx_int_t ngx_http_a2a_public_url(ngx_http_a2a_agent_t *agent, ngx_uint_t https,
+                                  ngx_str_t *host, ngx_pool_t *pool,
+                                  ngx_str_t *url);
 
 
 /* Signatures. */

@@ -2,7 +2,6 @@
 /* What the agent card says, in each of its variants. */
 
 
-#include "auth/ngx_http_a2a_access.h"
 #include "card/ngx_http_a2a_card.h"
 
 
@@ -29,26 +28,24 @@ static const char *ngx_http_a2a_bindings[] = { "JSONRPC", "HTTP+JSON" };
 static void
 ngx_http_a2a_card_own_url(ngx_http_a2a_buf_t *b, ngx_http_a2a_card_conf_t *conf)
 {
-    static ngx_str_t hole = ngx_string("\"" NGX_HTTP_A2A_CARD_HOLE "\"");
+    static ngx_str_t mark = ngx_string("\"" NGX_HTTP_A2A_CARD_URL_MARK "\"");
 
     if (conf->url.len) {
         ngx_http_a2a_json_string(b, "url", &conf->url);
 
     } else {
-        ngx_http_a2a_json_raw(b, "url", &hole);
+        ngx_http_a2a_json_raw(b, "url", &mark);
     }
 }
 
 
 static void
-ngx_http_a2a_card_skills(ngx_http_a2a_buf_t *b, ngx_array_t *skills)
+ngx_http_a2a_card_skills(ngx_http_a2a_buf_t *b, ngx_http_a2a_agent_t *agent)
 {
-    ngx_uint_t            i;
-    ngx_http_a2a_skill_t *skill;
+    ngx_http_a2a_skill_t     *skill;
+    ngx_http_a2a_skill_iter_t it = { agent, 0, 0 };
 
-    for (i = 0; skills && i < skills->nelts; i++) {
-        skill = (ngx_http_a2a_skill_t *) skills->elts + i;
-
+    while ((skill = ngx_http_a2a_skill_next(&it))) {
         ngx_http_a2a_json_object(b, NULL);
         ngx_http_a2a_json_string(b, "id", &skill->id);
         ngx_http_a2a_json_string(b, "name", &skill->name);
@@ -67,8 +64,7 @@ ngx_http_a2a_card_skills(ngx_http_a2a_buf_t *b, ngx_array_t *skills)
 
 
 void
-ngx_http_a2a_card_offer(ngx_http_a2a_buf_t *b, ngx_http_a2a_agent_t *agent,
-                        ngx_array_t *fleet)
+ngx_http_a2a_card_offer(ngx_http_a2a_buf_t *b, ngx_http_a2a_agent_t *agent)
 {
     ngx_http_a2a_json_object(b, "capabilities");
     ngx_http_a2a_json_bool(b, "streaming", agent->card->conf.streaming);
@@ -81,8 +77,7 @@ ngx_http_a2a_card_offer(ngx_http_a2a_buf_t *b, ngx_http_a2a_agent_t *agent,
     ngx_http_a2a_json_object_end(b);
 
     ngx_http_a2a_json_array(b, "skills");
-    ngx_http_a2a_card_skills(b, &agent->skills);
-    ngx_http_a2a_card_skills(b, fleet);
+    ngx_http_a2a_card_skills(b, agent);
     ngx_http_a2a_json_array_end(b);
 }
 
@@ -202,7 +197,7 @@ ngx_http_a2a_card_security(ngx_http_a2a_buf_t *b, ngx_http_a2a_agent_t *agent,
 
 static void
 ngx_http_a2a_card_write(ngx_http_a2a_buf_t *b, ngx_http_a2a_agent_t *agent,
-                        ngx_array_t *fleet, ngx_uint_t variant)
+                        ngx_uint_t variant)
 {
     ngx_http_a2a_skill_t     *skill;
     ngx_http_a2a_card_conf_t *conf;
@@ -251,14 +246,14 @@ ngx_http_a2a_card_write(ngx_http_a2a_buf_t *b, ngx_http_a2a_agent_t *agent,
     ngx_http_a2a_card_default_modes(b, "defaultOutputModes",
                                     skill ? skill->output_modes : NULL);
 
-    ngx_http_a2a_card_offer(b, agent, fleet);
+    ngx_http_a2a_card_offer(b, agent);
     ngx_http_a2a_json_object_end(b);
 }
 
 
 static ngx_int_t
-ngx_http_a2a_card_variants(ngx_http_a2a_agent_t *agent, ngx_array_t *fleet,
-                           ngx_pool_t *pool, ngx_http_a2a_rendered_t *variants)
+ngx_http_a2a_card_variants(ngx_http_a2a_agent_t *agent, ngx_pool_t *pool,
+                           ngx_http_a2a_rendered_t *variants)
 {
     size_t                    i;
     u_char                    digest[NGX_HTTP_A2A_DIGEST_LEN];
@@ -286,7 +281,7 @@ ngx_http_a2a_card_variants(ngx_http_a2a_agent_t *agent, ngx_array_t *fleet,
 
         } else {
             ngx_http_a2a_buf_init(&b, pool, 4096, NGX_HTTP_A2A_CARD_MAX);
-            ngx_http_a2a_card_write(&b, agent, fleet, n);
+            ngx_http_a2a_card_write(&b, agent, n);
         }
 
         if (b.failed || keys.failed) {
@@ -310,10 +305,11 @@ ngx_http_a2a_card_variants(ngx_http_a2a_agent_t *agent, ngx_array_t *fleet,
         }
 
         variants[n].text = b.str;
-        variants[n].holes = 0;
+        variants[n].nmarks = 0;
 
         for (i = 0; i < b.str.len; i++) {
-            variants[n].holes += b.str.data[i] == NGX_HTTP_A2A_CARD_HOLE[0];
+            variants[n].nmarks +=
+                b.str.data[i] == NGX_HTTP_A2A_CARD_URL_MARK[0];
         }
     }
 
@@ -321,9 +317,8 @@ ngx_http_a2a_card_variants(ngx_http_a2a_agent_t *agent, ngx_array_t *fleet,
 }
 
 
-ngx_int_t
-ngx_http_a2a_card_render(ngx_http_a2a_agent_t *agent, ngx_array_t *fleet,
-                         ngx_log_t *log)
+static ngx_int_t
+ngx_http_a2a_card_render(ngx_http_a2a_agent_t *agent, ngx_log_t *log)
 {
     ngx_pool_t             *pool;
     ngx_http_a2a_card_t    *card;
@@ -334,7 +329,7 @@ ngx_http_a2a_card_render(ngx_http_a2a_agent_t *agent, ngx_array_t *fleet,
         return NGX_ERROR;
     }
 
-    if (ngx_http_a2a_card_variants(agent, fleet, pool, variants) != NGX_OK) {
+    if (ngx_http_a2a_card_variants(agent, pool, variants) != NGX_OK) {
         ngx_log_error(NGX_LOG_ERR, log, 0,
                       "could not render the card of the agent in %V:%ui",
                       &agent->file, agent->line);
@@ -351,9 +346,21 @@ ngx_http_a2a_card_render(ngx_http_a2a_agent_t *agent, ngx_array_t *fleet,
 
     card->pool = pool;
     card->modified = ngx_time();
+    card->edition = ngx_http_a2a_skills_edition(agent);
     ngx_memcpy(card->variants, variants, sizeof(variants));
 
     return NGX_OK;
+}
+
+
+ngx_http_a2a_rendered_t *
+ngx_http_a2a_card_variant(ngx_http_a2a_agent_t *agent, ngx_uint_t variant)
+{
+    if (agent->card->edition != ngx_http_a2a_skills_edition(agent)) {
+        (void) ngx_http_a2a_card_render(agent, ngx_cycle->log);
+    }
+
+    return &agent->card->variants[variant];
 }
 
 
@@ -387,6 +394,7 @@ ngx_http_a2a_card_create(ngx_conf_t *cf, ngx_http_a2a_agent_t *agent,
     cln->data = card;
 
     agent->card = card;
+    agent->url = conf->url;
     card->conf = *conf;
 
     path = &card->path;
@@ -400,13 +408,58 @@ ngx_http_a2a_card_create(ngx_conf_t *cf, ngx_http_a2a_agent_t *agent,
                                           agent->endpoint.len, NGX_ESCAPE_URI)
                 - path->data;
 
-    if (ngx_http_a2a_card_render(agent, NULL, cf->log) != NGX_OK) {
+    if (ngx_http_a2a_card_render(agent, cf->log) != NGX_OK) {
         return NGX_ERROR;
     }
 
     /* cf->log belongs to the previous cycle */
 
     card->pool->log = &cf->cycle->new_log;
+
+    return NGX_OK;
+}
+
+
+ngx_int_t
+ngx_http_a2a_public_url(ngx_http_a2a_agent_t *agent, ngx_uint_t https,
+                        ngx_str_t *host, ngx_pool_t *pool, ngx_str_t *url)
+{
+    size_t               i;
+    u_char              *p, c;
+    ngx_http_a2a_card_t *card = agent->card;
+
+    if (agent->url.len) {
+        *url = agent->url;
+        return NGX_OK;
+    }
+
+    if (host->len == 0) {
+        host = &agent->origin.host;
+    }
+
+    url->data =
+        ngx_pnalloc(pool, sizeof("https://") + 3 * host->len + card->path.len);
+    if (url->data == NULL) {
+        return NGX_ERROR;
+    }
+
+    p = https ? ngx_cpymem(url->data, "https://", sizeof("https://") - 1)
+              : ngx_cpymem(url->data, "http://", sizeof("http://") - 1);
+
+    for (i = 0; i < host->len; i++) {
+        c = host->data[i];
+
+        if (((c | 0x20) >= 'a' && (c | 0x20) <= 'z') || (c >= '0' && c <= ':')
+            || c == '.' || c == '-' || c == '_' || c == '[' || c == ']')
+        {
+            *p++ = c;
+
+        } else {
+            p = ngx_sprintf(p, "%%%02Xd", (int) c);
+        }
+    }
+
+    url->len = ngx_cpymem(p, card->path.data, card->path.len) - url->data;
 
     return NGX_OK;
 }

@@ -3,7 +3,6 @@
 
 
 #include "base/ngx_http_a2a_host.h"
-#include "skill/conductor/ngx_http_a2a_conductor.h"
 #include "conf/ngx_http_a2a_conf.h"
 #include "route/ngx_http_a2a_route_conf.h"
 
@@ -203,7 +202,7 @@ ngx_http_a2a_check_default_model(ngx_conf_t *cf, ngx_http_a2a_agent_t *agent)
     needed = 0;
 
     for (i = 0; i < agent->skills.nelts; i++) {
-        needed |= skills[i].worker == &ngx_http_a2a_llm_worker
+        needed |= skills[i].executor == &ngx_http_a2a_llm_executor
                   && skills[i].model.len == 0;
     }
 
@@ -234,7 +233,7 @@ ngx_http_a2a_check_guard(ngx_conf_t *cf, ngx_http_a2a_loc_conf_t *alcf)
     agent = alcf->agent;
     skills = agent->skills.elts;
 
-    spends = agent->conductor != NULL;
+    spends = 0;
     local = 0;
 
     if (ngx_http_a2a_skills_route(agent)) {
@@ -313,12 +312,8 @@ ngx_http_a2a_create_agent(ngx_conf_t *cf, ngx_http_a2a_main_conf_t *amcf,
 
     ngx_http_a2a_own_origin(mount->server, &agent->origin);
 
-    if (agent->enabled) {
-        agent->conductor = alcf->conductor;
-
-        if (ngx_http_a2a_join_space(cf, amcf, alcf) != NGX_OK) {
-            return NGX_ERROR;
-        }
+    if (agent->enabled && ngx_http_a2a_join_space(cf, amcf, alcf) != NGX_OK) {
+        return NGX_ERROR;
     }
 
     if (ngx_http_a2a_choose_paths(cf, mount) != NGX_OK
@@ -327,11 +322,6 @@ ngx_http_a2a_create_agent(ngx_conf_t *cf, ngx_http_a2a_main_conf_t *amcf,
         || ngx_http_a2a_init_skills(cf, alcf) != NGX_OK
         || ngx_http_a2a_init_card(cf, alcf) != NGX_OK)
     {
-        return NGX_ERROR;
-    }
-
-    if (agent->conductor
-        && ngx_http_a2a_conductor_init_agent(cf, agent) != NGX_OK) {
         return NGX_ERROR;
     }
 

@@ -13,6 +13,7 @@
 #include "base/ngx_http_a2a_directive.h"
 #include "auth/ngx_http_a2a_access.h"
 #include "card/ngx_http_a2a_card.h"
+#include "skill/ngx_http_a2a_executors.h"
 
 
 /* where a directive stands, for mistakes that are found after parsing */
@@ -71,8 +72,9 @@ typedef struct {
     ngx_array_t              *skills; /* ngx_http_a2a_skill_conf_t */
     ngx_http_a2a_provider_t  *gateway;
     ngx_http_a2a_push_t      *push;
-    ngx_http_a2a_conductor_t *conductor;
     ngx_http_a2a_log_t       *decision_log;
+
+    ngx_http_a2a_skill_t *directive_skills[NGX_HTTP_A2A_DIRECTIVE_SKILLS];
 
     ngx_flag_t require_key; /* stays unset if not given */
     ngx_flag_t require_login;
@@ -168,6 +170,16 @@ ngx_int_t ngx_http_a2a_claim_paths(ngx_conf_t               *cf,
                                    ngx_http_a2a_main_conf_t *amcf);
 ngx_int_t ngx_http_a2a_connect_paths(ngx_conf_t               *cf,
                                      ngx_http_a2a_main_conf_t *amcf);
+
+
+/* the agent of the request's location, or NULL */
+ngx_http_a2a_agent_t *ngx_http_a2a_agent_of(ngx_http_request_t *r);
+
+
+/* dispatch.c, variables.c */
+
+ngx_int_t ngx_http_a2a_handler(ngx_http_request_t *r);
+ngx_int_t ngx_http_a2a_add_variables(ngx_conf_t *cf);
 
 
 /* keys.c */

@@ -81,7 +81,6 @@ ngx_http_a2a_create_loc_conf(ngx_conf_t *cf)
     conf->skills = NGX_CONF_UNSET_PTR;
     conf->gateway = NGX_CONF_UNSET_PTR;
     conf->push = NGX_CONF_UNSET_PTR;
-    conf->conductor = NGX_CONF_UNSET_PTR;
     conf->decision_log = NGX_CONF_UNSET_PTR;
 
     conf->require_key = NGX_CONF_UNSET;
@@ -103,6 +102,8 @@ ngx_http_a2a_create_loc_conf(ngx_conf_t *cf)
 static void
 ngx_http_a2a_merge(ngx_http_a2a_loc_conf_t *conf, ngx_http_a2a_loc_conf_t *prev)
 {
+    ngx_uint_t i;
+
     ngx_conf_merge_ptr_value(conf->space, prev->space, NULL);
     ngx_conf_merge_ptr_value(conf->management, prev->management, NULL);
     ngx_conf_merge_ptr_value(conf->default_model, prev->default_model, NULL);
@@ -114,8 +115,13 @@ ngx_http_a2a_merge(ngx_http_a2a_loc_conf_t *conf, ngx_http_a2a_loc_conf_t *prev)
     ngx_conf_merge_ptr_value(conf->skills, prev->skills, NULL);
     ngx_conf_merge_ptr_value(conf->gateway, prev->gateway, NULL);
     ngx_conf_merge_ptr_value(conf->push, prev->push, NULL);
-    ngx_conf_merge_ptr_value(conf->conductor, prev->conductor, NULL);
     ngx_conf_merge_ptr_value(conf->decision_log, prev->decision_log, NULL);
+
+    for (i = 0; i < NGX_HTTP_A2A_DIRECTIVE_SKILLS; i++) {
+        if (conf->directive_skills[i] == NULL) {
+            conf->directive_skills[i] = prev->directive_skills[i];
+        }
+    }
 
     ngx_conf_merge_value(conf->require_key, prev->require_key, NGX_CONF_UNSET);
     ngx_conf_merge_value(conf->require_login, prev->require_login, 1);

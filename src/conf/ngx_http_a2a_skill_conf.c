@@ -2,7 +2,6 @@
 /* The a2a_skill block. */
 
 
-#include "skill/conductor/ngx_http_a2a_conductor.h"
 #include "conf/ngx_http_a2a_conf.h"
 
 
@@ -301,7 +300,7 @@ ngx_http_a2a_finish_service(ngx_conf_t *cf, ngx_http_a2a_skill_conf_t *scf)
         return NGX_ERROR;
     }
 
-    skill->worker = &ngx_http_a2a_service_worker;
+    skill->executor = &ngx_http_a2a_service_executor;
 
     return ngx_http_a2a_skill_defaults(
         cf, skill, skill->id, ngx_http_a2a_bodies[skill->body].input_modes,
@@ -333,7 +332,7 @@ ngx_http_a2a_finish_llm(ngx_conf_t *cf, ngx_http_a2a_skill_conf_t *scf)
             &skill->id);
     }
 
-    skill->worker = &ngx_http_a2a_llm_worker;
+    skill->executor = &ngx_http_a2a_llm_executor;
 
     return ngx_http_a2a_skill_defaults(
         cf, skill, skill->id, ngx_http_a2a_llm_input, ngx_http_a2a_text_mode);
@@ -363,10 +362,11 @@ ngx_http_a2a_skill_directive(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
 {
     ngx_http_a2a_loc_conf_t *alcf = conf;
 
-    ngx_int_t                  rc;
-    ngx_str_t                  id;
-    ngx_http_a2a_place_t       end;
-    ngx_http_a2a_skill_conf_t *scf;
+    ngx_int_t                      rc;
+    ngx_str_t                      id;
+    ngx_http_a2a_place_t           end;
+    ngx_http_a2a_skill_conf_t     *scf;
+    const ngx_http_a2a_executor_t *executor;
 
     id = ((ngx_str_t *) cf->args->elts)[1];
 
@@ -374,11 +374,12 @@ ngx_http_a2a_skill_directive(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
         return NGX_CONF_ERROR;
     }
 
-    if (ngx_http_a2a_is_conductor_id(&id)) {
-        return ngx_http_a2a_reject(cf,
-                                   "the skill id \"%V\" is reserved for "
-                                   "Conductor; choose another",
-                                   &id);
+    executor = ngx_http_a2a_executor_reserving(ngx_http_a2a_executors, &id);
+
+    if (executor) {
+        return ngx_http_a2a_reject(
+            cf, "the skill id \"%V\" is reserved for %V; choose another", &id,
+            &executor->name);
     }
 
     if (alcf->skills == NGX_CONF_UNSET_PTR) {

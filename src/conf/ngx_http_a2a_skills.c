@@ -92,7 +92,9 @@ ngx_http_a2a_offer(ngx_conf_t *cf, ngx_http_a2a_agent_t *agent,
         || ngx_http_a2a_host_block(cf, "skill", &name.str,
                                    sizeof(ngx_http_a2a_skill_stats_t),
                                    &skill->stats)
-               != NGX_OK)
+               != NGX_OK
+        || (skill->executor->init_agent
+            && skill->executor->init_agent(cf, agent, skill) != NGX_OK))
     {
         return NULL;
     }
@@ -175,7 +177,7 @@ ngx_http_a2a_offer_builtin(ngx_conf_t *cf, ngx_http_a2a_loc_conf_t *alcf,
     skill.id = builtin->id;
     skill.name = builtin->name;
     skill.description = builtin->description;
-    skill.worker = builtin->worker;
+    skill.executor = builtin->executor;
 
     if (ngx_http_a2a_add_example(cf, &skill, &builtin->example) != NGX_OK
         || ngx_http_a2a_skill_defaults(cf, &skill, builtin->tags,
@@ -190,8 +192,11 @@ ngx_http_a2a_offer_builtin(ngx_conf_t *cf, ngx_http_a2a_loc_conf_t *alcf,
 }
 
 
+/* "more" says that skills will follow, which cannot be the default */
+
 static ngx_int_t
-ngx_http_a2a_choose_default(ngx_conf_t *cf, ngx_http_a2a_loc_conf_t *alcf)
+ngx_http_a2a_choose_default(ngx_conf_t *cf, ngx_http_a2a_loc_conf_t *alcf,
+                            ngx_uint_t more)
 {
     static ngx_str_t routing = ngx_string("smart-routing");
 
@@ -243,7 +248,7 @@ ngx_http_a2a_choose_default(ngx_conf_t *cf, ngx_http_a2a_loc_conf_t *alcf)
     if (alcf->skills) {
         agent->default_skill = &skills[0];
 
-    } else if (alcf->builtins == NULL && agent->conductor == NULL) {
+    } else if (alcf->builtins == NULL && !more) {
         ngx_conf_log_error(
             NGX_LOG_WARN, cf, 0,
             "this agent has nothing to answer messages with; add "
@@ -258,7 +263,7 @@ ngx_int_t
 ngx_http_a2a_init_skills(ngx_conf_t *cf, ngx_http_a2a_loc_conf_t *alcf)
 {
     ngx_str_t                    *ids;
-    ngx_uint_t                    i, nown, nbuiltin;
+    ngx_uint_t                    i, nown, nbuiltin, more;
     ngx_http_a2a_skill_conf_t    *own;
     const ngx_http_a2a_builtin_t *builtin;
 
@@ -271,7 +276,8 @@ ngx_http_a2a_init_skills(ngx_conf_t *cf, ngx_http_a2a_loc_conf_t *alcf)
 
     /* the array must never move, as host cells are written into it later */
 
-    if (ngx_array_init(&alcf->agent->skills, cf->pool, nown + nbuiltin,
+    if (ngx_array_init(&alcf->agent->skills, cf->pool,
+                       nown + nbuiltin + NGX_HTTP_A2A_DIRECTIVE_SKILLS,
                        sizeof(ngx_http_a2a_skill_t))
         != NGX_OK)
     {
@@ -296,7 +302,25 @@ ngx_http_a2a_init_skills(ngx_conf_t *cf, ngx_http_a2a_loc_conf_t *alcf)
         }
     }
 
-    return ngx_http_a2a_choose_default(cf, alcf);
+    for (more = 0, i = 0; i < NGX_HTTP_A2A_DIRECTIVE_SKILLS; i++) {
+        more |= alcf->directive_skills[i] != NULL;
+    }
+
+    if (ngx_http_a2a_choose_default(cf, alcf, more) != NGX_OK) {
+        return NGX_ERROR;
+    }
+
+    for (i = 0; alcf->agent->enabled && i < NGX_HTTP_A2A_DIRECTIVE_SKILLS; i++)
+    {
+        if (alcf->directive_skills[i]
+            && ngx_http_a2a_offer(cf, alcf->agent, alcf->directive_skills[i])
+                   == NULL)
+        {
+            return NGX_ERROR;
+        }
+    }
+
+    return NGX_OK;
 }
 
 
@@ -312,7 +336,7 @@ ngx_http_a2a_skills_route(ngx_http_a2a_agent_t *agent)
     for (i = 0; i < agent->skills.nelts; i++) {
         builtin = ngx_http_a2a_builtin_named(&skills[i].id);
 
-        if (skills[i].worker == &ngx_http_a2a_llm_worker
+        if (skills[i].executor == &ngx_http_a2a_llm_executor
             || (builtin && builtin->usable && skills[i].target == NULL))
         {
             return 1;

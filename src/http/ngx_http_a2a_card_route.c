@@ -2,137 +2,40 @@
 /* Serving the agent card. */
 
 
-#include "skill/conductor/ngx_http_a2a_conductor.h"
 #include "card/ngx_http_a2a_card.h"
+#include "http/ngx_http_a2a_http.h"
 
 
 #define NGX_HTTP_A2A_ETAG_LEN (sizeof("W/\"0123456789abcdef-01234567\"") - 1)
 
 
-void
-ngx_http_a2a_request_host(ngx_http_request_t *r, ngx_str_t *host)
-{
-    if (r->headers_in.host) {
-        *host = r->headers_in.host->value;
-
-    } else if (r->host_start && r->host_end) {
-        host->data = r->host_start;
-        host->len = r->host_end - r->host_start;
-
-    } else {
-        ngx_str_null(host);
-    }
-}
-
-
-/* the result needs no escaping in JSON, HTML or Markdown */
-
-static ngx_int_t
-ngx_http_a2a_build_url(ngx_http_a2a_card_t *card, ngx_uint_t https,
-                       ngx_str_t *host, ngx_pool_t *pool, ngx_str_t *url)
-{
-    size_t  i;
-    u_char *p, c;
-
-    url->data =
-        ngx_pnalloc(pool, sizeof("https://") + 3 * host->len + card->path.len);
-    if (url->data == NULL) {
-        return NGX_ERROR;
-    }
-
-    p = https ? ngx_cpymem(url->data, "https://", sizeof("https://") - 1)
-              : ngx_cpymem(url->data, "http://", sizeof("http://") - 1);
-
-    for (i = 0; i < host->len; i++) {
-        c = host->data[i];
-
-        if (((c | 0x20) >= 'a' && (c | 0x20) <= 'z') || (c >= '0' && c <= ':')
-            || c == '.' || c == '-' || c == '_' || c == '[' || c == ']')
-        {
-            *p++ = c;
-
-        } else {
-            p = ngx_sprintf(p, "%%%02Xd", (int) c);
-        }
-    }
-
-    url->len = ngx_cpymem(p, card->path.data, card->path.len) - url->data;
-
-    return NGX_OK;
-}
-
-
 ngx_int_t
-ngx_http_a2a_public_url(ngx_http_a2a_agent_t  *agent,
-                        ngx_http_a2a_origin_t *origin, ngx_pool_t *pool,
-                        ngx_str_t *url)
-{
-    if (agent->card->conf.url.len) {
-        *url = agent->card->conf.url;
-        return NGX_OK;
-    }
-
-    return ngx_http_a2a_build_url(
-        agent->card, origin->https,
-        origin->host.len ? &origin->host : &agent->origin.host, pool, url);
-}
-
-
-static ngx_int_t
 ngx_http_a2a_request_url(ngx_http_a2a_ctx_t *ctx, ngx_str_t *url)
 {
-    u_char                address[NGX_SOCKADDR_STRLEN];
-    ngx_connection_t     *c;
-    ngx_http_a2a_origin_t origin;
+    u_char            address[NGX_SOCKADDR_STRLEN];
+    ngx_str_t         host;
+    ngx_connection_t *c;
 
     c = ctx->request->connection;
 
-    origin.https = c->ssl != NULL;
-    ngx_http_a2a_request_host(ctx->request, &origin.host);
+    ngx_http_a2a_request_host(ctx->request, &host);
 
     /* HTTP/1.0 needs no Host */
 
-    if (origin.host.len == 0) {
+    if (host.len == 0) {
         if (ngx_connection_local_sockaddr(c, NULL, 0) != NGX_OK) {
             return NGX_ERROR;
         }
 
         if (c->local_sockaddr->sa_family != AF_UNIX) {
-            origin.host.data = address;
-            origin.host.len = ngx_sock_ntop(c->local_sockaddr, c->local_socklen,
-                                            address, sizeof(address), 1);
+            host.data = address;
+            host.len = ngx_sock_ntop(c->local_sockaddr, c->local_socklen,
+                                     address, sizeof(address), 1);
         }
     }
 
-    return ngx_http_a2a_public_url(ctx->agent, &origin, ctx->request->pool,
-                                   url);
-}
-
-
-/* brings the card up to date with Conductor's skills; returns them, or NULL */
-
-static ngx_array_t *
-ngx_http_a2a_card_refresh(ngx_http_a2a_agent_t *agent)
-{
-    ngx_uint_t           edition;
-    ngx_array_t         *fleet;
-    ngx_http_a2a_card_t *card;
-
-    if (agent->conductor == NULL) {
-        return NULL;
-    }
-
-    card = agent->card;
-    fleet = ngx_http_a2a_conductor_skills(agent, &edition);
-
-    if ((!card->has_fleet || card->edition != edition)
-        && ngx_http_a2a_card_render(agent, fleet, ngx_cycle->log) == NGX_OK)
-    {
-        card->has_fleet = 1;
-        card->edition = edition;
-    }
-
-    return fleet;
+    return ngx_http_a2a_public_url(ctx->agent, c->ssl != NULL, &host,
+                                   ctx->request->pool, url);
 }
 
 
@@ -142,16 +45,16 @@ static ngx_int_t
 ngx_http_a2a_card_fill(ngx_http_a2a_ctx_t *ctx, ngx_http_a2a_rendered_t *from,
                        ngx_str_t *url, ngx_str_t *body)
 {
-    u_char    *p, *src, *last, *hole;
+    u_char    *p, *src, *last, *mark;
     ngx_uint_t n;
 
     ngx_str_null(url);
 
-    if (from->holes && ngx_http_a2a_request_url(ctx, url) != NGX_OK) {
+    if (from->nmarks && ngx_http_a2a_request_url(ctx, url) != NGX_OK) {
         return NGX_ERROR;
     }
 
-    body->len = from->text.len - from->holes + from->holes * url->len;
+    body->len = from->text.len - from->nmarks + from->nmarks * url->len;
 
     body->data = ngx_pnalloc(ctx->request->pool, body->len);
     if (body->data == NULL) {
@@ -162,12 +65,12 @@ ngx_http_a2a_card_fill(ngx_http_a2a_ctx_t *ctx, ngx_http_a2a_rendered_t *from,
     src = from->text.data;
     last = src + from->text.len;
 
-    for (n = 0; n < from->holes; n++) {
-        hole = memchr(src, NGX_HTTP_A2A_CARD_HOLE[0], last - src);
+    for (n = 0; n < from->nmarks; n++) {
+        mark = memchr(src, NGX_HTTP_A2A_CARD_URL_MARK[0], last - src);
 
-        p = ngx_cpymem(p, src, hole - src);
+        p = ngx_cpymem(p, src, mark - src);
         p = ngx_cpymem(p, url->data, url->len);
-        src = hole + 1;
+        src = mark + 1;
     }
 
     ngx_memcpy(p, src, last - src);
@@ -278,8 +181,7 @@ ngx_http_a2a_card_route(ngx_http_a2a_ctx_t *ctx)
         n = NGX_HTTP_A2A_CARD_PURE;
     }
 
-    (void) ngx_http_a2a_card_refresh(ctx->agent);
-    variant = &ctx->agent->card->variants[n];
+    variant = ngx_http_a2a_card_variant(ctx->agent, n);
 
     if (ngx_http_a2a_card_fill(ctx, variant, &url, &body) != NGX_OK
         || ngx_http_a2a_card_headers(ctx, variant, &url) != NGX_OK)
@@ -304,11 +206,10 @@ ngx_http_a2a_card_extended(ngx_http_a2a_ctx_t *ctx, ngx_uint_t v1,
         return NGX_DECLINED;
     }
 
-    (void) ngx_http_a2a_card_refresh(ctx->agent);
     n = v1 ? NGX_HTTP_A2A_CARD_PURE : NGX_HTTP_A2A_CARD_DUAL;
 
-    return ngx_http_a2a_card_fill(ctx, &ctx->agent->card->variants[n], &url,
-                                  card);
+    return ngx_http_a2a_card_fill(ctx, ngx_http_a2a_card_variant(ctx->agent, n),
+                                  &url, card);
 }
 
 
@@ -339,6 +240,5 @@ ngx_http_a2a_card_summary(ngx_http_a2a_ctx_t *ctx, ngx_http_a2a_buf_t *b)
     ngx_http_a2a_json_string(b, "url", &url);
     ngx_http_a2a_json_object_end(b);
 
-    ngx_http_a2a_card_offer(b, ctx->agent,
-                            ngx_http_a2a_card_refresh(ctx->agent));
+    ngx_http_a2a_card_offer(b, ctx->agent);
 }

@@ -1,4 +1,7 @@
 
+/* A client's claim, and the memory of replies that are not yet read. */
+
+
 #include "call/ngx_http_a2a_connections.h"
 #include "http/ngx_http_a2a_client.h"
 
@@ -10,7 +13,8 @@
 #define NGX_HTTP_A2A_UNREAD_MAX   (64 * 1024 * 1024)
 #define NGX_HTTP_A2A_UNREAD_TASKS 8
 
-/* a reply whose client takes nothing for this long makes way for work done */
+/* a client that reads nothing for this long may be dropped for a task's result
+ */
 #define NGX_HTTP_A2A_STALL 2000
 
 /* a request's own pools and buffers */
@@ -19,67 +23,15 @@
 /* a body stays in the pool as it came, as it was parsed and as it was read */
 #define NGX_HTTP_A2A_BODY_COPIES 3
 
-/*
- * A read's size is known only when it is over, and large ones hold up all that
- * the worker asks of Redis, so few are under way at once.  Past this many, each
- * caller has one.
- */
-#define NGX_HTTP_A2A_READS_AT_ONCE 4
-#define NGX_HTTP_A2A_READ_POOL     4096
-
-/* callers whose reads have been small may have more, to share a round trip */
-#define NGX_HTTP_A2A_SMALL_READS      256
-#define NGX_HTTP_A2A_SMALL_READS_EACH 64
-
-/* a large read is held against its caller for 1 ms per this many bytes */
-#define NGX_HTTP_A2A_READ_RATE     16384
-#define NGX_HTTP_A2A_READ_DEBT_MAX 60000
-
-#define NGX_HTTP_A2A_HABITS 251
-
-
-/* how a caller has been reading; a share may not last between two requests */
-typedef struct {
-    ngx_rbtree_key_t key;
-    ngx_msec_t       time; /* of its latest read */
-    ngx_msec_t       debt; /* for how much longer its large ones then counted */
-} ngx_http_a2a_habit_t;
-
-
-struct ngx_http_a2a_client_s {
-    ngx_http_a2a_ctx_t   *ctx;
-    ngx_http_a2a_claim_t *claim;
-
-    /* each is in its queue unless "next" is NULL */
-    ngx_queue_t unread;
-    ngx_queue_t reader;
-
-    /* what the client was last seen to have taken, and when */
-    off_t      sent;
-    ngx_msec_t seen;
-
-    ngx_http_a2a_resume_pt start;
-    size_t                 wanted;
-    ngx_event_t           *resume;
-    ngx_pool_t            *read_pool;
-};
-
-
 static void ngx_http_a2a_client_cleanup(void *data);
-static void ngx_http_a2a_client_resume(ngx_event_t *ev);
 
 
 /* oldest first */
 static ngx_queue_t ngx_http_a2a_unread = { &ngx_http_a2a_unread,
                                            &ngx_http_a2a_unread };
 
-static ngx_http_a2a_habit_t ngx_http_a2a_habits[NGX_HTTP_A2A_HABITS];
 
-#define ngx_http_a2a_habit_of(share)                                           \
-    (&ngx_http_a2a_habits[(share)->node.key % NGX_HTTP_A2A_HABITS])
-
-
-static ngx_http_a2a_client_t *
+ngx_http_a2a_client_t *
 ngx_http_a2a_client(ngx_http_a2a_ctx_t *ctx)
 {
     uint64_t               id;
@@ -121,55 +73,12 @@ ngx_http_a2a_client(ngx_http_a2a_ctx_t *ctx)
 
 
 static void
-ngx_http_a2a_client_leave(ngx_queue_t *link)
-{
-    if (link->next) {
-        ngx_queue_remove(link);
-        link->next = NULL;
-    }
-}
-
-
-static void
 ngx_http_a2a_client_forget(ngx_http_a2a_client_t *client)
 {
-    ngx_http_a2a_client_leave(&client->unread);
+    ngx_http_a2a_client_unlink(&client->unread);
 
     ngx_http_a2a_claim_set(client->claim, NGX_HTTP_A2A_UNREAD, 0);
     ngx_http_a2a_claim_set(client->claim, NGX_HTTP_A2A_MEMORY, 0);
-}
-
-
-/*
- * While a caller has clients in line, either it has a read under way or the
- * first of them has been woken.
- */
-
-static void
-ngx_http_a2a_readers_wake(ngx_http_a2a_share_t *share)
-{
-    ngx_http_a2a_client_t *first;
-
-    if (!ngx_queue_empty(&share->readers)) {
-        first = ngx_queue_data(ngx_queue_head(&share->readers),
-                               ngx_http_a2a_client_t, reader);
-
-        ngx_post_event(first->resume, &ngx_posted_events);
-    }
-}
-
-
-/* gives up the client's turn to read, or its place in line */
-
-static void
-ngx_http_a2a_client_pass_turn(ngx_http_a2a_client_t *client)
-{
-    ngx_http_a2a_client_leave(&client->reader);
-
-    ngx_http_a2a_claim_set(client->claim, NGX_HTTP_A2A_QUEUED, 0);
-    ngx_http_a2a_claim_set(client->claim, NGX_HTTP_A2A_READS, 0);
-
-    ngx_http_a2a_readers_wake(client->claim->share);
 }
 
 
@@ -178,20 +87,8 @@ ngx_http_a2a_client_cleanup(void *data)
 {
     ngx_http_a2a_client_t *client = data;
 
-    ngx_http_a2a_client_leave(&client->unread);
-    ngx_http_a2a_client_pass_turn(client);
-
-    if (client->read_pool) {
-        ngx_destroy_pool(client->read_pool);
-    }
-
-    if (client->resume && client->resume->timer_set) {
-        ngx_del_timer(client->resume);
-    }
-
-    if (client->resume && client->resume->posted) {
-        ngx_delete_posted_event(client->resume);
-    }
+    ngx_http_a2a_client_unlink(&client->unread);
+    ngx_http_a2a_read_queue_leave(client);
 }
 
 
@@ -215,7 +112,7 @@ ngx_http_a2a_unread_cost(ngx_http_a2a_ctx_t *ctx, size_t size)
 }
 
 
-/* whether "a" is of a heavier caller, or bearer, than "b" with "more" bytes */
+/* whether the caller of "a" holds more memory than that of "b", plus "more" */
 
 static ngx_uint_t
 ngx_http_a2a_outweighs(ngx_http_a2a_claim_t *a, ngx_http_a2a_claim_t *b,
@@ -232,7 +129,7 @@ ngx_http_a2a_outweighs(ngx_http_a2a_claim_t *a, ngx_http_a2a_claim_t *b,
 }
 
 
-/* the oldest unread reply of the heaviest caller, or NULL */
+/* the oldest unread reply of the caller who holds the most, or NULL */
 
 static ngx_http_a2a_client_t *
 ngx_http_a2a_unread_heaviest(ngx_http_a2a_client_t *except)
@@ -271,7 +168,7 @@ ngx_http_a2a_client_has_stalled(ngx_http_a2a_client_t *client)
 }
 
 
-/* there is also room if it can be taken from a heavier caller */
+/* there is also room if a caller who holds more can be dropped */
 
 static ngx_int_t
 ngx_http_a2a_unread_admit(ngx_http_a2a_client_t *client, size_t cost,
@@ -287,7 +184,7 @@ ngx_http_a2a_unread_admit(ngx_http_a2a_client_t *client, size_t cost,
     used = ngx_http_a2a_held[NGX_HTTP_A2A_MEMORY]
            - claim->held[NGX_HTTP_A2A_MEMORY];
 
-    /* a reply that is larger than the limit must have its turn too */
+    /* a reply that is larger than the limit must be possible too */
 
     cost = ngx_min(cost, limit / 2);
 
@@ -463,234 +360,4 @@ ngx_http_a2a_client_caught_up(ngx_http_a2a_ctx_t *ctx)
     if (ctx->client && ctx->client->unread.next) {
         ngx_http_a2a_client_forget(ctx->client);
     }
-}
-
-
-static void
-ngx_http_a2a_habit_note(ngx_http_a2a_share_t *share, ngx_http_a2a_query_t *q)
-{
-    size_t                 size;
-    ngx_uint_t             i;
-    ngx_msec_t             debt;
-    ngx_http_a2a_habit_t  *habit = ngx_http_a2a_habit_of(share);
-    ngx_http_a2a_stored_t *page = q->items;
-
-    size = q->log ? q->log->len : 0;
-
-    for (i = 0; i < q->nitems; i++) {
-        size += page[i].log.len;
-    }
-
-    if (habit->key != share->node.key) {
-        habit->key = share->node.key;
-        habit->debt = 0;
-    }
-
-    debt = habit->debt - ngx_min(ngx_current_msec - habit->time, habit->debt);
-
-    if (size > NGX_HTTP_A2A_SMALL_REPLY) {
-        debt += size / NGX_HTTP_A2A_READ_RATE;
-    }
-
-    habit->time = ngx_current_msec;
-    habit->debt = ngx_min(debt, NGX_HTTP_A2A_READ_DEBT_MAX);
-}
-
-
-static ngx_uint_t
-ngx_http_a2a_has_few_reads(ngx_http_a2a_share_t *share)
-{
-    return share->held[NGX_HTTP_A2A_READS] == 0
-           || ngx_http_a2a_held[NGX_HTTP_A2A_READS]
-                  < NGX_HTTP_A2A_READS_AT_ONCE;
-}
-
-
-static ngx_uint_t
-ngx_http_a2a_has_turn(ngx_http_a2a_share_t *share)
-{
-    ngx_http_a2a_habit_t *habit = ngx_http_a2a_habit_of(share);
-
-    return ngx_http_a2a_has_few_reads(share)
-           || (habit->key == share->node.key && habit->debt == 0
-               && share->held[NGX_HTTP_A2A_READS]
-                      < NGX_HTTP_A2A_SMALL_READS_EACH
-               && ngx_http_a2a_held[NGX_HTTP_A2A_READS]
-                      < NGX_HTTP_A2A_SMALL_READS);
-}
-
-
-static void
-ngx_http_a2a_client_aside(ngx_http_a2a_query_t *q)
-{
-    ngx_http_a2a_ctx_t *ctx = q->data;
-
-    ngx_http_a2a_client_pass_turn(ctx->client);
-}
-
-
-/* after NGX_OK the request may be gone */
-
-static ngx_int_t
-ngx_http_a2a_client_take_turn(ngx_http_a2a_client_t *client)
-{
-    ngx_http_a2a_ctx_t   *ctx = client->ctx;
-    ngx_http_a2a_query_t *q = &ctx->query;
-
-    client->read_pool =
-        ngx_create_pool(NGX_HTTP_A2A_READ_POOL, ctx->request->connection->log);
-    if (client->read_pool == NULL) {
-        return ngx_http_a2a_no_memory(&q->error);
-    }
-
-    ngx_http_a2a_client_leave(&client->reader);
-
-    ngx_http_a2a_claim_set(client->claim, NGX_HTTP_A2A_QUEUED, 0);
-    ngx_http_a2a_claim_set(client->claim, NGX_HTTP_A2A_READS, 1);
-
-    q->pool = client->read_pool;
-    q->log = NULL;
-    q->aside = ngx_http_a2a_client_aside;
-
-    client->start(ctx);
-
-    return NGX_OK;
-}
-
-
-static void
-ngx_http_a2a_client_line_up(ngx_http_a2a_client_t *client)
-{
-    ngx_http_a2a_claim_t *claim = client->claim;
-
-    ngx_http_a2a_claim_set(claim, NGX_HTTP_A2A_QUEUED, 1);
-    ngx_queue_insert_tail(&claim->share->readers, &client->reader);
-
-    ngx_http_a2a_readers_wake(claim->share);
-}
-
-
-static void
-ngx_http_a2a_client_resume(ngx_event_t *ev)
-{
-    ngx_http_a2a_client_t *client = ev->data;
-    ngx_http_a2a_share_t  *share = client->claim->share;
-
-    if (client->wanted
-        && ngx_http_a2a_client_room(client->ctx, client->wanted, NULL)
-               != NGX_OK)
-    {
-        ngx_http_a2a_client_pass_turn(client);
-        ngx_add_timer(ev, NGX_HTTP_A2A_ROOM_POLL);
-        return;
-    }
-
-    if (client->reader.next == NULL) {
-        ngx_http_a2a_client_line_up(client);
-        return;
-    }
-
-    if (!ngx_http_a2a_has_turn(share)) {
-        return;
-    }
-
-    ngx_http_a2a_share_hold(share);
-
-    if (ngx_http_a2a_client_take_turn(client) != NGX_OK) {
-        ngx_http_a2a_finalize(client->ctx, NGX_HTTP_INTERNAL_SERVER_ERROR);
-    }
-
-    /*
-     * The next comes behind the handler of a read that took its memory at once,
-     * so those never pile up.  Redis answers only so many bytes at a time.
-     */
-
-    ngx_http_a2a_readers_wake(share);
-    ngx_http_a2a_share_put(share);
-}
-
-
-ngx_int_t
-ngx_http_a2a_client_read(ngx_http_a2a_ctx_t *ctx, size_t size,
-                         ngx_http_a2a_resume_pt start)
-{
-    ngx_http_request_t    *r = ctx->request;
-    ngx_http_a2a_claim_t  *claim;
-    ngx_http_a2a_error_t  *err = &ctx->query.error;
-    ngx_http_a2a_client_t *client;
-
-    client = ngx_http_a2a_client(ctx);
-    if (client == NULL) {
-        return ngx_http_a2a_no_memory(err);
-    }
-
-    claim = client->claim;
-
-    client->start = start;
-    client->wanted = size;
-
-    if (size == 0 && ngx_queue_empty(&claim->share->readers)
-        && ngx_http_a2a_has_few_reads(claim->share))
-    {
-        return ngx_http_a2a_client_take_turn(client);
-    }
-
-    /* a line takes connections, but a caller with many tasks may still read */
-
-    if (size == 0 && !ngx_http_a2a_has_turn(claim->share)
-        && ngx_http_a2a_connections_admit(
-               ngx_http_a2a_claim_others(claim, NGX_HTTP_A2A_QUEUED), err)
-               != NGX_OK)
-    {
-        return NGX_ERROR;
-    }
-
-    if (client->resume == NULL) {
-        client->resume = ngx_pcalloc(r->pool, sizeof(ngx_event_t));
-        if (client->resume == NULL) {
-            return ngx_http_a2a_no_memory(err);
-        }
-
-        client->resume->handler = ngx_http_a2a_client_resume;
-        client->resume->data = client;
-        client->resume->log = r->connection->log;
-    }
-
-    ngx_http_a2a_client_line_up(client);
-
-    return NGX_OK;
-}
-
-
-void
-ngx_http_a2a_client_read_end(ngx_http_a2a_ctx_t *ctx)
-{
-    ngx_pool_t            *pool = ctx->request->pool;
-    ngx_http_a2a_vars_t   *vars = &ctx->vars;
-    ngx_http_a2a_client_t *client = ctx->client;
-
-    if (ctx->query.pool == pool) {
-        return;
-    }
-
-    ngx_http_a2a_habit_note(client->claim->share, &ctx->query);
-
-    /* the access log reads these later */
-
-    if (ngx_http_a2a_copy(pool, &vars->task_id, &vars->task_id) != NGX_OK
-        || ngx_http_a2a_copy(pool, &vars->context_id, &vars->context_id)
-               != NGX_OK
-        || ngx_http_a2a_copy(pool, &vars->skill, &vars->skill) != NGX_OK)
-    {
-        ngx_str_null(&vars->task_id);
-        ngx_str_null(&vars->context_id);
-        ngx_str_null(&vars->skill);
-    }
-
-    ctx->query.pool = pool;
-
-    ngx_destroy_pool(client->read_pool);
-    client->read_pool = NULL;
-
-    ngx_http_a2a_client_pass_turn(client);
 }

@@ -7,8 +7,8 @@
 #include "http/ngx_http_a2a_stream.h"
 
 
-/* a stranger's body is parsed, for its id and dialect, only up to this size */
-#define NGX_HTTP_A2A_STRANGER_MAX 16384
+/* a refused caller's body is parsed, for its id, only up to this size */
+#define NGX_HTTP_A2A_REFUSED_BODY_MAX 16384
 
 #define NGX_HTTP_A2A_PAGE_BYTES (8 * 1024 * 1024)
 
@@ -90,8 +90,11 @@ ngx_http_a2a_endpoint_admit(ngx_http_a2a_ctx_t     *ctx,
     ngx_http_request_t  *r = ctx->request;
     ngx_http_a2a_error_t ignored;
 
-    admitted =
-        ngx_http_a2a_authenticate(ctx, NGX_HTTP_A2A_ENDPOINT, err) == NGX_OK;
+    admitted = ngx_http_a2a_authenticate(r, ctx->agent, NGX_HTTP_A2A_ENDPOINT,
+                                         &ctx->caller, err)
+               == NGX_OK;
+
+    ctx->vars.caller = ctx->caller.name;
 
     if (admitted && !ctx->agent->enabled) {
         admitted = 0;
@@ -102,7 +105,7 @@ ngx_http_a2a_endpoint_admit(ngx_http_a2a_ctx_t     *ctx,
     }
 
     if (!admitted) {
-        if (ctx->body.len <= NGX_HTTP_A2A_STRANGER_MAX) {
+        if (ctx->body.len <= NGX_HTTP_A2A_REFUSED_BODY_MAX) {
             (void) ngx_http_a2a_wire_decode(req, &ctx->body, &ignored);
         }
 
@@ -115,13 +118,16 @@ ngx_http_a2a_endpoint_admit(ngx_http_a2a_ctx_t     *ctx,
 
     ctx->vars.method = req->method;
 
+    ngx_log_debug2(NGX_LOG_DEBUG_HTTP, r->connection->log, 0,
+                   "a2a request: %V, %uz bytes", &req->method, ctx->body.len);
+
     if (ctx->body.len == 0 || ngx_http_a2a_body_is_json(ctx)) {
         return rc;
     }
 
-    /* OmniRoute takes any type; we do, unless a browser could have sent it */
+    /* a page of any origin can have a browser post the other types */
 
-    if (req->dialect == NGX_HTTP_A2A_OMNIROUTE
+    if (ngx_http_a2a_wire_takes_any_type(req)
         && ngx_http_a2a_header(&r->headers_in.headers, "origin") == NULL)
     {
         return rc;
@@ -143,12 +149,10 @@ ngx_http_a2a_endpoint_start(ngx_http_a2a_ctx_t     *ctx,
 
     q->handler = ngx_http_a2a_endpoint_answer;
 
-    /* A2A requires the refusal; OmniRoute's callers do not go by the card */
-
     if ((req->operation == NGX_HTTP_A2A_STREAM
          || req->operation == NGX_HTTP_A2A_SUBSCRIBE)
         && !ctx->agent->card->conf.streaming
-        && req->dialect != NGX_HTTP_A2A_OMNIROUTE)
+        && ngx_http_a2a_wire_follows_card(req))
     {
         return ngx_http_a2a_error(
             &q->error, NGX_HTTP_A2A_ERR_UNSUPPORTED,
@@ -174,7 +178,7 @@ ngx_http_a2a_endpoint_start(ngx_http_a2a_ctx_t     *ctx,
             return NGX_ERROR;
         }
 
-        return ngx_http_a2a_task_send(q, &req->input, ctx->request);
+        return ngx_http_a2a_client_send(ctx, &req->input);
 
     case NGX_HTTP_A2A_SUBSCRIBE:
         if (ngx_http_a2a_stream(ctx, req) != NGX_OK
@@ -327,8 +331,7 @@ ngx_http_a2a_endpoint_card(ngx_http_a2a_ctx_t *ctx, ngx_http_a2a_request_t *req)
     ngx_str_t          card;
     ngx_http_a2a_buf_t b;
 
-    rc = ngx_http_a2a_card_extended(ctx, req->dialect >= NGX_HTTP_A2A_RPC_10,
-                                    &card);
+    rc = ngx_http_a2a_card_extended(ctx, ngx_http_a2a_wire_is_v1(req), &card);
 
     if (rc == NGX_DECLINED) {
         return ngx_http_a2a_error(&ctx->query.error,
@@ -340,7 +343,7 @@ ngx_http_a2a_endpoint_card(ngx_http_a2a_ctx_t *ctx, ngx_http_a2a_request_t *req)
         return ngx_http_a2a_no_memory(&ctx->query.error);
     }
 
-    /* "a2a_require_key off" lets in strangers, with any bearer or none */
+    /* "a2a_require_key off" lets in anyone, with any bearer or none */
 
     if (ngx_http_a2a_knows_callers(ctx->agent->access)
         && (ctx->caller.owner.len == 0
@@ -399,15 +402,10 @@ ngx_http_a2a_endpoint_task(ngx_http_a2a_buf_t *b, ngx_http_a2a_request_t *req,
     waits = req->operation == NGX_HTTP_A2A_SEND && req->blocking
             && ngx_http_a2a_is_active(q->head->state);
 
-    /*
-     * A delegated job can take hours, and OmniRoute's clients do not expect to
-     * wait for it: they hear when the hub has it, which is the second event.
-     */
+    /* some clients wait only for a delegation's second event: it was taken */
 
     if (waits
-        && (req->dialect != NGX_HTTP_A2A_OMNIROUTE
-            || !ngx_http_a2a_is(&q->head->skill, "conductor")))
-    {
+        && (!q->head->delegated || ngx_http_a2a_wire_awaits_delegated(req))) {
         return NGX_AGAIN;
     }
 

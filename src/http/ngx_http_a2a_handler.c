@@ -1,26 +1,18 @@
 
-/* The content handler: picks the route and reads the body. */
+/* The start of a client's request: its context and its body. */
 
 #include "http/ngx_http_a2a_http.h"
 
 
-static void ngx_http_a2a_pick_route(ngx_http_a2a_ctx_t *ctx);
 static void ngx_http_a2a_body_handler(ngx_http_request_t *r);
 
 
 ngx_int_t
-ngx_http_a2a_handler(ngx_http_request_t *r)
+ngx_http_a2a_serve(ngx_http_request_t *r, ngx_http_a2a_agent_t *agent,
+                   ngx_http_a2a_handler_pt route, ngx_str_t *path)
 {
-    ngx_int_t            rc;
-    ngx_http_a2a_ctx_t  *ctx;
-    ngx_http_a2a_vars_t *vars;
-
-    if (ngx_http_a2a_call_owns(r, &vars)) {
-        ngx_log_error(NGX_LOG_ERR, r->connection->log, 0,
-                      "a2a calls \"%V\", which is an agent's own route",
-                      &r->uri);
-        return NGX_HTTP_INTERNAL_SERVER_ERROR;
-    }
+    ngx_int_t           rc;
+    ngx_http_a2a_ctx_t *ctx;
 
     ctx = ngx_pcalloc(r->pool, sizeof(ngx_http_a2a_ctx_t));
     if (ctx == NULL) {
@@ -28,15 +20,9 @@ ngx_http_a2a_handler(ngx_http_request_t *r)
     }
 
     ctx->request = r;
-    ctx->agent = ngx_http_a2a_agent_of(r);
-
-    if (ctx->agent) {
-        ngx_http_a2a_pick_route(ctx);
-    }
-
-    if (ctx->route == NULL) {
-        return NGX_HTTP_NOT_FOUND;
-    }
+    ctx->agent = agent;
+    ctx->route = route;
+    ctx->path = *path;
 
     ctx->query.pool = r->pool;
     ctx->query.agent = ctx->agent;
@@ -55,64 +41,6 @@ ngx_http_a2a_handler(ngx_http_request_t *r)
     ctx->in_content_handler = 0;
 
     return (rc >= NGX_HTTP_SPECIAL_RESPONSE) ? rc : NGX_DONE;
-}
-
-
-static ngx_uint_t
-ngx_http_a2a_below(ngx_str_t *uri, ngx_str_t *prefix, ngx_str_t *rest)
-{
-    if (uri->len < prefix->len
-        || (prefix->len
-            && ngx_memcmp(uri->data, prefix->data, prefix->len) != 0)
-        || (uri->len > prefix->len && uri->data[prefix->len] != '/'))
-    {
-        return 0;
-    }
-
-    rest->data = uri->data + prefix->len;
-    rest->len = uri->len - prefix->len;
-
-    return 1;
-}
-
-
-static void
-ngx_http_a2a_pick_route(ngx_http_a2a_ctx_t *ctx)
-{
-    ngx_str_t            *uri = &ctx->request->uri, rest;
-    ngx_uint_t            below;
-    ngx_http_a2a_agent_t *agent = ctx->agent;
-
-    below = ngx_http_a2a_below(uri, &agent->endpoint, &ctx->path);
-
-    /* as among locations, the longer prefix wins */
-
-    if (agent->managed && ngx_http_a2a_below(uri, &agent->management, &rest)
-        && (!below || rest.len < ctx->path.len))
-    {
-        ctx->path = rest;
-        ctx->route = ngx_http_a2a_management_route;
-        return;
-    }
-
-    if (!below) {
-        if (!agent->server_level || !ngx_http_a2a_starts(uri, "/.well-known/"))
-        {
-            return;
-        }
-
-        ctx->path = *uri;
-    }
-
-    if (ngx_http_a2a_starts(&ctx->path, "/.well-known/")) {
-        ctx->route = ngx_http_a2a_card_route;
-
-    } else if (ngx_http_a2a_starts(&ctx->path, "/skills/")) {
-        ctx->route = ngx_http_a2a_skill_page_route;
-
-    } else {
-        ctx->route = ngx_http_a2a_endpoint_route;
-    }
 }
 
 
@@ -251,4 +179,23 @@ ngx_http_a2a_body_is_json(ngx_http_a2a_ctx_t *ctx)
     }
 
     return ngx_http_a2a_header(&r->headers_in.headers, "origin") == NULL;
+}
+
+
+ngx_int_t
+ngx_http_a2a_client_send(ngx_http_a2a_ctx_t *ctx, ngx_http_a2a_input_t *input)
+{
+    ngx_http_request_t    *r = ctx->request;
+    ngx_http_a2a_origin_t *origin;
+
+    origin = ngx_palloc(r->pool, sizeof(ngx_http_a2a_origin_t));
+
+    if (origin == NULL
+        || ngx_http_a2a_origin(r, &ctx->caller, origin) != NGX_OK) {
+        return ngx_http_a2a_no_memory(&ctx->query.error);
+    }
+
+    return ngx_http_a2a_task_send(
+        &ctx->query, input, origin,
+        ngx_http_a2a_header(&r->headers_in.headers, "idempotency-key"));
 }

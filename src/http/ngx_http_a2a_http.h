@@ -1,6 +1,6 @@
 
 /*
- * The client's side: routes, access and replies.
+ * The client's side: routes and replies.
  *
  * The content handler takes one reference on the request and reads the body
  * before a route's handler runs.  That handler, or an event that it started,
@@ -19,8 +19,10 @@
 typedef struct ngx_http_a2a_ctx_s    ngx_http_a2a_ctx_t;
 typedef struct ngx_http_a2a_client_s ngx_http_a2a_client_t;
 
+typedef void (*ngx_http_a2a_handler_pt)(ngx_http_a2a_ctx_t *ctx);
+
 struct ngx_http_a2a_ctx_s {
-    ngx_http_a2a_caller_t caller; /* first, where call/ finds it */
+    ngx_http_a2a_caller_t caller;
     ngx_http_request_t   *request;
     ngx_http_a2a_agent_t *agent;
     ngx_http_a2a_vars_t   vars;
@@ -33,19 +35,23 @@ struct ngx_http_a2a_ctx_s {
     void *data; /* the route's own */
 
     /* private to the content handler and the replies */
-    void (*route)(ngx_http_a2a_ctx_t *ctx);
-    ngx_http_a2a_client_t *client; /* NULL until it holds something */
-    unsigned               in_content_handler:1;
+    ngx_http_a2a_handler_pt route;
+    ngx_http_a2a_client_t  *client; /* NULL until it holds something */
+    unsigned                in_content_handler:1;
 };
 
 
-/* the content handler of an agent's locations */
-ngx_int_t ngx_http_a2a_handler(ngx_http_request_t *r);
+/*
+ * Does the work of a content handler: reads the body and calls "route".  "path"
+ * is what lies below the endpoint or the management path.
+ */
+ngx_int_t ngx_http_a2a_serve(ngx_http_request_t *r, ngx_http_a2a_agent_t *agent,
+                             ngx_http_a2a_handler_pt route, ngx_str_t *path);
 
-/* the agent of the request's location, or NULL */
-ngx_http_a2a_agent_t *ngx_http_a2a_agent_of(ngx_http_request_t *r);
 
-ngx_int_t ngx_http_a2a_add_variables(ngx_conf_t *cf);
+/* starts ctx->query as a send, with what the request's headers add to it */
+ngx_int_t ngx_http_a2a_client_send(ngx_http_a2a_ctx_t   *ctx,
+                                   ngx_http_a2a_input_t *input);
 
 
 /* Replies.  A 401 gets WWW-Authenticate, and a 429 or 503 Retry-After. */
@@ -82,23 +88,6 @@ void ngx_http_a2a_finalize(ngx_http_a2a_ctx_t *ctx, ngx_int_t rc);
 ngx_uint_t ngx_http_a2a_body_is_json(ngx_http_a2a_ctx_t *ctx);
 
 
-/* Access. */
-
-typedef enum {
-    NGX_HTTP_A2A_ENDPOINT = 0,
-    NGX_HTTP_A2A_MANAGEMENT
-} ngx_http_a2a_surface_e;
-
-/*
- * Fills ctx->caller and ctx->vars.caller, or refuses as UNAUTHORIZED or
- * FORBIDDEN, a cross-site request that leans on an identity included.  On
- * management it also refuses a method that the scope does not allow; on the
- * endpoint the operation is left to be judged by the caller's rights.
- */
-ngx_int_t ngx_http_a2a_authenticate(ngx_http_a2a_ctx_t *ctx, ngx_uint_t surface,
-                                    ngx_http_a2a_error_t *err);
-
-
 /* The routes' handlers; ctx->path starts with a slash or is empty. */
 
 /* JSON-RPC and HTTP+JSON */
@@ -110,22 +99,11 @@ void ngx_http_a2a_card_route(ngx_http_a2a_ctx_t *ctx);
 /* the path is "/skills/" and more */
 void ngx_http_a2a_skill_page_route(ngx_http_a2a_ctx_t *ctx);
 
-void ngx_http_a2a_management_route(ngx_http_a2a_ctx_t *ctx);
-
-/* POST of the management's "/tasks", once the caller is authenticated */
-void ngx_http_a2a_delegate_route(ngx_http_a2a_ctx_t *ctx);
-
-/* an error in the management API's shapes; "id" is the task's, or NULL */
-void ngx_http_a2a_management_error(ngx_http_a2a_ctx_t   *ctx,
-                                   ngx_http_a2a_error_t *err, ngx_str_t *id);
-
 
 /* The card. */
 
-/* the endpoint's URL as the client sees it, in "pool" */
-ngx_int_t ngx_http_a2a_public_url(ngx_http_a2a_agent_t  *agent,
-                                  ngx_http_a2a_origin_t *origin,
-                                  ngx_pool_t *pool, ngx_str_t *url);
+/* the endpoint's URL as the client sees it, in the request's pool */
+ngx_int_t ngx_http_a2a_request_url(ngx_http_a2a_ctx_t *ctx, ngx_str_t *url);
 
 /* for 1.0 or else for 0.3; NGX_DECLINED if the agent has no extended card */
 ngx_int_t ngx_http_a2a_card_extended(ngx_http_a2a_ctx_t *ctx, ngx_uint_t v1,

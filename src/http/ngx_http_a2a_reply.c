@@ -77,6 +77,9 @@ ngx_http_a2a_reply_send(ngx_http_request_t *r, ngx_uint_t status,
     static ngx_str_t bearer = ngx_string("Bearer");
     static ngx_str_t second = ngx_string("1");
 
+    ngx_log_debug2(NGX_LOG_DEBUG_HTTP, r->connection->log, 0,
+                   "a2a reply: %ui, %uz bytes", status, body ? body->len : 0);
+
     rc = NGX_OK;
 
     if (status == NGX_HTTP_UNAUTHORIZED) {

@@ -47,7 +47,6 @@ ngx_http_a2a_skill_page_route(ngx_http_a2a_ctx_t *ctx)
     ngx_http_request_t   *r = ctx->request;
     ngx_http_a2a_buf_t    b;
     ngx_http_a2a_entry_t *entry;
-    ngx_http_a2a_origin_t origin;
 
     static ngx_str_t nosniff = ngx_string("nosniff");
 
@@ -64,8 +63,7 @@ ngx_http_a2a_skill_page_route(ngx_http_a2a_ctx_t *ctx)
 
     entries = ngx_http_a2a_catalogue(ctx->agent, r->pool);
 
-    if (entries == NULL || ngx_http_a2a_origin(r, r->pool, &origin) != NGX_OK
-        || ngx_http_a2a_public_url(ctx->agent, &origin, r->pool, &url) != NGX_OK
+    if (entries == NULL || ngx_http_a2a_request_url(ctx, &url) != NGX_OK
         || ngx_http_a2a_reply_header(r, "X-Content-Type-Options", &nosniff)
                != NGX_OK)
     {

@@ -29,7 +29,7 @@ typedef struct {
     ngx_uint_t          sequence;
     size_t              offset;
 
-    /* a wait for input that was over before this offset ends no stream */
+    /* an "input-required" before this offset is history, and ends no stream */
     size_t replayed;
 
     ngx_uint_t resume; /* Last-Event-ID, or 0 */
@@ -49,7 +49,7 @@ static void      ngx_http_a2a_stream_changed(ngx_http_a2a_query_t *q);
 static void      ngx_http_a2a_stream_timer(ngx_event_t *ev);
 static void      ngx_http_a2a_stream_writable(ngx_http_request_t *r);
 static ngx_int_t ngx_http_a2a_stream_open(ngx_http_a2a_stream_t *s);
-static void      ngx_http_a2a_stream_pump(ngx_http_a2a_stream_t *s);
+static void      ngx_http_a2a_stream_write(ngx_http_a2a_stream_t *s);
 
 
 ngx_int_t
@@ -132,7 +132,7 @@ ngx_http_a2a_stream_changed(ngx_http_a2a_query_t *q)
     ngx_http_a2a_stream_t *s = ctx->data;
 
     if (s->opened) {
-        ngx_http_a2a_stream_pump(s);
+        ngx_http_a2a_stream_write(s);
         return;
     }
 
@@ -152,7 +152,7 @@ ngx_http_a2a_stream_changed(ngx_http_a2a_query_t *q)
         ngx_http_a2a_stream_end(s, rc);
 
     } else {
-        ngx_http_a2a_stream_pump(s);
+        ngx_http_a2a_stream_write(s);
     }
 }
 
@@ -235,7 +235,7 @@ ngx_http_a2a_stream_open(ngx_http_a2a_stream_t *s)
     static ngx_str_t no_cache = ngx_string("no-cache, no-transform");
     static ngx_str_t no = ngx_string("no");
 
-    /* asking first spares a flood of subscribers the work of a snapshot each */
+    /* room is checked first, so that refused subscribers cost no snapshot */
 
     if (!q->turn
         && ngx_http_a2a_client_room(s->ctx, q->log->len, &q->error) != NGX_OK)
@@ -396,10 +396,11 @@ ngx_http_a2a_stream_drop(ngx_http_a2a_stream_t *s, ngx_int_t rc)
 }
 
 
-/* writes until the log is exhausted or the client is; may end the request */
+/* writes until the log ends or the client's socket is full; may end the request
+ */
 
 static void
-ngx_http_a2a_stream_pump(ngx_http_a2a_stream_t *s)
+ngx_http_a2a_stream_write(ngx_http_a2a_stream_t *s)
 {
     ngx_int_t                 rc;
     ngx_buf_t                *b = &s->buf;
@@ -484,7 +485,7 @@ ngx_http_a2a_stream_pump(ngx_http_a2a_stream_t *s)
 
     wev = r->connection->write;
 
-    /* a subrequest that waits for its turn is not the client's fault */
+    /* no timeout runs under limit_rate, or while another subrequest writes */
 
     if (wev->delayed || r != r->connection->data) {
         return;
@@ -540,7 +541,7 @@ ngx_http_a2a_stream_writable(ngx_http_request_t *r)
         }
     }
 
-    ngx_http_a2a_stream_pump(s);
+    ngx_http_a2a_stream_write(s);
 }
 
 
@@ -562,5 +563,5 @@ ngx_http_a2a_stream_timer(ngx_event_t *ev)
         ngx_http_a2a_wire_heartbeat(&s->out, s->req);
     }
 
-    ngx_http_a2a_stream_pump(s);
+    ngx_http_a2a_stream_write(s);
 }

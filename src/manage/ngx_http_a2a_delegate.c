@@ -3,7 +3,8 @@
 
 #include "base/ngx_http_a2a_json.h"
 #include "skill/conductor/ngx_http_a2a_conductor.h"
-#include "http/ngx_http_a2a_http.h"
+#include "skill/ngx_http_a2a_executors.h"
+#include "manage/ngx_http_a2a_management.h"
 #include "wire/ngx_http_a2a_wire.h"
 
 
@@ -14,12 +15,12 @@ static void      ngx_http_a2a_delegate_answer(ngx_http_a2a_query_t *q);
 void
 ngx_http_a2a_delegate_route(ngx_http_a2a_ctx_t *ctx)
 {
-    if (!ctx->agent->enabled || ctx->agent->conductor == NULL) {
+    ngx_str_t id = ngx_http_a2a_conductor_executor.reserved_id;
+
+    if (ngx_http_a2a_skill_find(ctx->agent, &id) == NULL) {
         ngx_http_a2a_reply_error(
             ctx, NGX_HTTP_SERVICE_UNAVAILABLE,
-            ctx->agent->enabled
-                ? "Conductor hub is not configured (a2a_conductor)"
-                : "A2A endpoint is disabled");
+            "Conductor hub is not configured (a2a_conductor)");
         return;
     }
 
@@ -59,10 +60,13 @@ ngx_http_a2a_delegate_start(ngx_http_a2a_ctx_t *ctx)
     }
 
     if (input->skill.len == 0) {
-        ngx_str_set(&input->skill, "conductor");
+        input->skill = ngx_http_a2a_conductor_executor.reserved_id;
     }
 
-    if (!ngx_http_a2a_is_conductor_id(&input->skill) || input->task_id.len) {
+    if (ngx_http_a2a_executor_reserving(ngx_http_a2a_executors, &input->skill)
+            != &ngx_http_a2a_conductor_executor
+        || input->task_id.len)
+    {
         return ngx_http_a2a_error(
             err, NGX_HTTP_A2A_ERR_PARAMS,
             "This route only starts tasks of the skills conductor, "
@@ -71,7 +75,7 @@ ngx_http_a2a_delegate_start(ngx_http_a2a_ctx_t *ctx)
 
     ctx->query.handler = ngx_http_a2a_delegate_answer;
 
-    return ngx_http_a2a_task_send(&ctx->query, input, r);
+    return ngx_http_a2a_client_send(ctx, input);
 }
 
 

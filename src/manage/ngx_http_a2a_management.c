@@ -63,12 +63,39 @@ static const ngx_http_a2a_management_route_t  ngx_http_a2a_management[] = {
 /* clang-format on */
 
 
+/* on NGX_ERROR it has replied */
+
+static ngx_int_t
+ngx_http_a2a_management_admit(ngx_http_a2a_ctx_t *ctx)
+{
+    ngx_int_t            rc;
+    ngx_http_a2a_error_t err;
+
+    rc = ngx_http_a2a_authenticate(ctx->request, ctx->agent,
+                                   NGX_HTTP_A2A_MANAGEMENT, &ctx->caller, &err);
+
+    ctx->vars.caller = ctx->caller.name;
+
+    if (rc != NGX_OK) {
+        ngx_http_a2a_management_error(ctx, &err, NULL);
+
+    } else if (!ctx->caller.may_write && !ngx_http_a2a_only_reads(ctx->request))
+    {
+        rc = ngx_http_a2a_error(&err, NGX_HTTP_A2A_ERR_FORBIDDEN,
+                                "Forbidden: the scope \"read\" only reads");
+
+        ngx_http_a2a_management_refuse(ctx, &err, "AUTH_SCOPE");
+    }
+
+    return rc;
+}
+
+
 void
 ngx_http_a2a_management_route(ngx_http_a2a_ctx_t *ctx)
 {
     ngx_str_t                             *segment;
     ngx_http_request_t                    *r;
-    ngx_http_a2a_error_t                   err;
     ngx_http_a2a_management_pt             handler;
     const ngx_http_a2a_management_route_t *route;
 
@@ -106,20 +133,9 @@ ngx_http_a2a_management_route(ngx_http_a2a_ctx_t *ctx)
         return;
     }
 
-    /* a refusal leaves the scope here if that was the cause */
-    err.state = NGX_HTTP_A2A_SCOPE_INVOKE;
-
     if (!(route->flags & NGX_HTTP_A2A_PUBLIC)
-        && ngx_http_a2a_authenticate(ctx, NGX_HTTP_A2A_MANAGEMENT, &err)
-               != NGX_OK)
+        && ngx_http_a2a_management_admit(ctx) != NGX_OK)
     {
-        if (err.state == NGX_HTTP_A2A_SCOPE_READ) {
-            ngx_http_a2a_management_refuse(ctx, &err, "AUTH_SCOPE");
-
-        } else {
-            ngx_http_a2a_management_error(ctx, &err, NULL);
-        }
-
         return;
     }
 

@@ -24,6 +24,17 @@ typedef struct {
 } ngx_http_a2a_provider_view_t;
 
 
+/* picks one of the others by ctx->path */
+void ngx_http_a2a_management_route(ngx_http_a2a_ctx_t *ctx);
+
+/* POST of the management's "/tasks", once the caller is authenticated */
+void ngx_http_a2a_delegate_route(ngx_http_a2a_ctx_t *ctx);
+
+/* an error in the management API's shapes; "id" is the task's, or NULL */
+void ngx_http_a2a_management_error(ngx_http_a2a_ctx_t   *ctx,
+                                   ngx_http_a2a_error_t *err, ngx_str_t *id);
+
+
 /* a disabled agent has no tasks, and these answer accordingly */
 void ngx_http_a2a_status_route(ngx_http_a2a_ctx_t *ctx);
 void ngx_http_a2a_tasks_route(ngx_http_a2a_ctx_t *ctx);

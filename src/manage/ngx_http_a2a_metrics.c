@@ -5,7 +5,6 @@
  */
 
 
-#include "skill/conductor/ngx_http_a2a_conductor.h"
 #include "auth/ngx_http_a2a_access.h"
 #include "manage/ngx_http_a2a_management.h"
 
@@ -304,26 +303,17 @@ ngx_http_a2a_metrics_skills(ngx_http_a2a_metrics_t *m,
                             ngx_http_a2a_agent_t   *agent)
 {
     ngx_uint_t                   i;
-    ngx_http_a2a_skill_t        *skills, *skill, *delegation;
+    ngx_http_a2a_skill_t        *skills = agent->skills.elts;
     const ngx_http_a2a_family_t *family;
-
-    static ngx_str_t conductor = ngx_string("conductor");
-
-    skills = agent->skills.elts;
-    delegation = agent->conductor
-                     ? ngx_http_a2a_conductor_skill(agent, &conductor)
-                     : NULL;
 
     for (family = ngx_http_a2a_skill_families; family->name; family++) {
         ngx_http_a2a_metric_family(m, family->name, family->type, family->help);
 
-        for (i = 0; i < agent->skills.nelts + (delegation != NULL); i++) {
-            skill = (i < agent->skills.nelts) ? &skills[i] : delegation;
-
+        for (i = 0; i < agent->skills.nelts; i++) {
             m->label = "skill";
-            m->subject = &skill->id;
+            m->subject = &skills[i].id;
 
-            family->series(m, skill->stats);
+            family->series(m, skills[i].stats);
         }
     }
 }

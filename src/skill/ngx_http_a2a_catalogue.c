@@ -1,27 +1,8 @@
 
 #include "base/ngx_http_a2a_json.h"
-#include "skill/conductor/ngx_http_a2a_conductor.h"
-#include "auth/ngx_http_a2a_access.h"
 #include "card/ngx_http_a2a_card.h"
 #include "skill/ngx_http_a2a_catalogue.h"
 #include "skill/ngx_http_a2a_markdown.h"
-
-
-#define NGX_HTTP_A2A_NEEDS_MANAGEMENT 0x01
-#define NGX_HTTP_A2A_NEEDS_PUSH       0x02
-#define NGX_HTTP_A2A_NEEDS_CONDUCTOR  0x04
-
-
-/* in "routes", "@" stands for the endpoint, or else the management's path */
-struct ngx_http_a2a_area_s {
-    ngx_str_t   id;
-    ngx_str_t   name;
-    ngx_str_t   area;
-    ngx_uint_t  needs;
-    const char *routes;
-    ngx_str_t   description;
-    const char *instructions;
-};
 
 
 /* clang-format off */
@@ -75,38 +56,78 @@ static const ngx_http_a2a_area_t ngx_http_a2a_areas[] = {
       "The metrics are in Prometheus's text format and need management "
       "rights. The dashboard is a page for a browser." },
 
-    { ngx_string("a2a-delegation"), ngx_string("Delegation"),
-      ngx_string("operations"),
-      NGX_HTTP_A2A_NEEDS_MANAGEMENT | NGX_HTTP_A2A_NEEDS_CONDUCTOR,
-      "POST @/tasks",
-      ngx_string("Hand a coding job to the Conductor fleet."),
-      "Post `{\"messages\": [{\"role\": \"user\", \"content\": JOB}], "
-      "\"metadata\": {\"conductor\": {\"repo\": {\"url\": URL}}}}`. The "
-      "answer's `conductor_task_id` works in get and cancel." },
+    { ngx_null_string, ngx_null_string, ngx_null_string, 0, NULL,
+      ngx_null_string, NULL }
+};
 
+static const ngx_http_a2a_area_t ngx_http_a2a_configuration_area =
     { ngx_string("a2a-configuration"), ngx_string("Configuration"),
       ngx_string("nginx"), 0,
       NULL,
       ngx_string("The limits that this agent runs with."),
-      "These are set in nginx.conf, and change with a reload." },
-
-    { ngx_null_string, ngx_null_string, ngx_null_string, 0, NULL,
-      ngx_null_string, NULL }
-};
+      "These are set in nginx.conf, and change with a reload." };
 /* clang-format on */
 
 
 static ngx_int_t
-ngx_http_a2a_catalogue_skills(ngx_array_t *entries, ngx_array_t *skills)
+ngx_http_a2a_catalogue_area(ngx_array_t *entries, ngx_http_a2a_agent_t *agent,
+                            const ngx_http_a2a_area_t *api)
 {
-    ngx_uint_t            i;
-    ngx_http_a2a_skill_t *skill = skills->elts;
+    ngx_uint_t            has;
     ngx_http_a2a_entry_t *entry;
 
-    for (i = 0; i < skills->nelts; i++, skill++) {
+    has = (agent->managed ? NGX_HTTP_A2A_NEEDS_MANAGEMENT : 0)
+          | (agent->push ? NGX_HTTP_A2A_NEEDS_PUSH : 0);
+
+    /* an id has one page, and a skill's claim to it comes first */
+
+    if (api == NULL || api->needs & ~has
+        || ngx_http_a2a_skill_find(agent, (ngx_str_t *) &api->id))
+    {
+        return NGX_OK;
+    }
+
+    entry = ngx_array_push(entries);
+    if (entry == NULL) {
+        return NGX_ERROR;
+    }
+
+    entry->id = api->id;
+    entry->name = api->name;
+    entry->description = api->description;
+    entry->area = api->area;
+    entry->skill = NULL;
+    entry->api = api;
+
+    ngx_str_set(&entry->category, "api");
+
+    if (api->routes == NULL) {
+        ngx_str_set(&entry->category, "config");
+    }
+
+    return NGX_OK;
+}
+
+
+ngx_array_t *
+ngx_http_a2a_catalogue(ngx_http_a2a_agent_t *agent, ngx_pool_t *pool)
+{
+    ngx_uint_t                 i;
+    ngx_array_t               *entries;
+    ngx_http_a2a_entry_t      *entry;
+    ngx_http_a2a_skill_t      *skill;
+    const ngx_http_a2a_area_t *api;
+    ngx_http_a2a_skill_iter_t  it = { agent, 0, 0 };
+
+    entries = ngx_array_create(pool, 16, sizeof(ngx_http_a2a_entry_t));
+    if (entries == NULL) {
+        return NULL;
+    }
+
+    while ((skill = ngx_http_a2a_skill_next(&it))) {
         entry = ngx_array_push(entries);
         if (entry == NULL) {
-            return NGX_ERROR;
+            return NULL;
         }
 
         entry->id = skill->id;
@@ -123,69 +144,25 @@ ngx_http_a2a_catalogue_skills(ngx_array_t *entries, ngx_array_t *skills)
         }
     }
 
-    return NGX_OK;
-}
-
-
-ngx_array_t *
-ngx_http_a2a_catalogue(ngx_http_a2a_agent_t *agent, ngx_pool_t *pool)
-{
-    ngx_uint_t                 i, has;
-    ngx_array_t               *entries;
-    ngx_http_a2a_entry_t      *entry;
-    const ngx_http_a2a_area_t *api;
-
-    entries = ngx_array_create(pool, 16, sizeof(ngx_http_a2a_entry_t));
-
-    if (entries == NULL
-        || ngx_http_a2a_catalogue_skills(entries, &agent->skills) != NGX_OK
-        || (agent->conductor
-            && ngx_http_a2a_catalogue_skills(
-                   entries, ngx_http_a2a_conductor_skills(agent, NULL))
-                   != NGX_OK))
-    {
-        return NULL;
-    }
-
-    has = (agent->managed ? NGX_HTTP_A2A_NEEDS_MANAGEMENT : 0)
-          | (agent->push ? NGX_HTTP_A2A_NEEDS_PUSH : 0)
-          | (agent->conductor ? NGX_HTTP_A2A_NEEDS_CONDUCTOR : 0);
-
     for (api = ngx_http_a2a_areas; api->id.len; api++) {
-        entry = entries->elts;
-
-        /* an id has one page, and a skill's claim to it comes first */
-
-        for (i = 0; i < agent->skills.nelts; i++) {
-            if (ngx_http_a2a_equal(&entry[i].id, &api->id)) {
-                break;
-            }
-        }
-
-        if (api->needs & ~has || i < agent->skills.nelts) {
-            continue;
-        }
-
-        entry = ngx_array_push(entries);
-        if (entry == NULL) {
+        if (ngx_http_a2a_catalogue_area(entries, agent, api) != NGX_OK) {
             return NULL;
         }
+    }
 
-        entry->id = api->id;
-        entry->name = api->name;
-        entry->description = api->description;
-        entry->area = api->area;
-        entry->skill = NULL;
-        entry->api = api;
-
-        ngx_str_set(&entry->category, "api");
-
-        if (api->routes == NULL) {
-            ngx_str_set(&entry->category, "config");
+    for (skill = agent->skills.elts, i = 0; i < agent->skills.nelts; i++) {
+        if (ngx_http_a2a_catalogue_area(entries, agent, skill[i].executor->area)
+            != NGX_OK)
+        {
+            return NULL;
         }
     }
 
-    return entries;
+    return ngx_http_a2a_catalogue_area(entries, agent,
+                                       &ngx_http_a2a_configuration_area)
+                   == NGX_OK
+               ? entries
+               : NULL;
 }
 
 
@@ -291,11 +268,7 @@ ngx_http_a2a_page_skill(ngx_http_a2a_buf_t *b, ngx_http_a2a_agent_t *agent,
     ngx_http_a2a_page_part(b, skill);
     ngx_http_a2a_buf_literal(b, "}]},\"metadata\":{");
     ngx_http_a2a_json_string(b, "skill", &skill->id);
-
-    if (skill->worker->delegates) {
-        ngx_http_a2a_buf_literal(b, ",\"conductor\":{\"repo\":{\"url\":\"https:"
-                                    "//git.example/app.git\"}}");
-    }
+    ngx_http_a2a_json_raw(b, NULL, &skill->executor->example_metadata);
 
     ngx_http_a2a_buf_literal(
         b, "}}}\n```\n\nThe answer is in `result.task.artifacts`.\n");

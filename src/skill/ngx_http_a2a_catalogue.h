@@ -6,10 +6,27 @@
 #define _NGX_HTTP_A2A_CATALOGUE_H_INCLUDED_
 
 
-#include "skill/ngx_http_a2a_skill.h"
+#include "task/ngx_http_a2a_executor.h"
 
 
-typedef struct ngx_http_a2a_area_s ngx_http_a2a_area_t;
+#define NGX_HTTP_A2A_NEEDS_MANAGEMENT 0x01
+#define NGX_HTTP_A2A_NEEDS_PUSH       0x02
+
+
+/*
+ * A part of the API.  In "routes", "@" stands for the management path if it
+ * needs that, else for the endpoint.
+ */
+struct ngx_http_a2a_area_s {
+    ngx_str_t   id;
+    ngx_str_t   name;
+    ngx_str_t   area;
+    ngx_uint_t  needs;
+    const char *routes;
+    ngx_str_t   description;
+    const char *instructions;
+};
+
 
 typedef struct {
     ngx_str_t id;
@@ -18,7 +35,7 @@ typedef struct {
     ngx_str_t category; /* "skill", "api" or "config" */
     ngx_str_t area;
 
-    /* one of the two; a fleet's skill is valid until the next event */
+    /* one of the two; a skill is valid until the next event */
     ngx_http_a2a_skill_t      *skill;
     const ngx_http_a2a_area_t *api;
 } ngx_http_a2a_entry_t;

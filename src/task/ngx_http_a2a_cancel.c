@@ -4,13 +4,11 @@
  * and tells the runner, wherever that is.
  */
 
-#include "skill/conductor/ngx_http_a2a_conductor.h"
 #include "task/ngx_http_a2a_live.h"
 
 
 static void      ngx_http_a2a_cancel_found(ngx_http_a2a_query_t *q);
-static ngx_int_t ngx_http_a2a_cancel_at_hub(ngx_http_a2a_query_t *q);
-static void      ngx_http_a2a_cancel_hub_done(ngx_http_a2a_call_t *call);
+static ngx_int_t ngx_http_a2a_cancel_outside(ngx_http_a2a_query_t *q);
 static ngx_int_t ngx_http_a2a_cancel_store(ngx_http_a2a_query_t *q);
 static void      ngx_http_a2a_cancel_stored(ngx_http_a2a_op_t *op);
 
@@ -50,7 +48,7 @@ ngx_http_a2a_cancel_found(ngx_http_a2a_query_t *q)
         rc = ngx_http_a2a_cancel_too_late(q, q->head->state);
 
     } else {
-        rc = ngx_http_a2a_cancel_at_hub(q);
+        rc = ngx_http_a2a_cancel_outside(q);
 
         if (rc == NGX_DECLINED) {
             rc = ngx_http_a2a_cancel_store(q);
@@ -63,60 +61,67 @@ ngx_http_a2a_cancel_found(ngx_http_a2a_query_t *q)
 }
 
 
-/* the hub goes first, so that no task reads as canceled while its job runs */
+static void
+ngx_http_a2a_cancel_outside_done(ngx_http_a2a_cancel_t *cancel, ngx_int_t rc)
+{
+    ngx_http_a2a_query_t *q = cancel->data;
+
+    if (rc != NGX_OK || ngx_http_a2a_cancel_store(q) != NGX_OK) {
+        q->handler(q);
+    }
+}
+
+
+/* the executor goes first, so no task reads as canceled while its work runs */
 
 static ngx_int_t
-ngx_http_a2a_cancel_at_hub(ngx_http_a2a_query_t *q)
+ngx_http_a2a_cancel_outside(ngx_http_a2a_query_t *q)
 {
-    ngx_str_t               hub_id;
-    ngx_http_a2a_call_t    *call;
-    ngx_http_a2a_snapshot_t task;
+    ngx_http_a2a_cancel_t         *cancel;
+    const ngx_http_a2a_executor_t *executor;
 
-    if (!ngx_http_a2a_is(&q->head->skill, "conductor")) {
+    executor = ngx_http_a2a_task_executor(q->agent, q->head);
+
+    if (executor == NULL || executor->cancel == NULL) {
         return NGX_DECLINED;
     }
 
-    if (q->caller->owner.len == 0 && ngx_http_a2a_may_delegate(q) != NGX_OK) {
+    /* a task that has no owner may be somebody else's */
+
+    if (q->caller->owner.len == 0
+        && ngx_http_a2a_may_use(q, executor) != NGX_OK) {
         return NGX_ERROR;
     }
 
-    if (q->agent->conductor == NULL) {
-        return ngx_http_a2a_error(
-            &q->error, NGX_HTTP_A2A_ERR_UNSUPPORTED,
-            "This agent has no Conductor hub to pass the cancel to");
-    }
-
-    /* the hub's id is in the log, which other cancels have no need to hold */
+    /* the checkpoint is in the log, which other cancels do not need */
 
     if (q->log->len == 0 && q->head->size) {
         return ngx_http_a2a_query_read(q, &q->head->id, 0,
                                        ngx_http_a2a_cancel_found);
     }
 
-    if (ngx_http_a2a_snapshot(q->pool, q->head, q->log, 0, &task) != NGX_OK) {
+    cancel = ngx_palloc(q->pool, sizeof(ngx_http_a2a_cancel_t));
+
+    if (cancel == NULL
+        || ngx_http_a2a_snapshot(q->pool, q->head, q->log, 0, &cancel->task)
+               != NGX_OK)
+    {
         return ngx_http_a2a_no_memory(&q->error);
     }
 
-    ngx_http_a2a_conductor_hub_id(q->pool, &task, &hub_id);
+    cancel->pool = q->pool;
+    cancel->agent = q->agent;
+    cancel->skill = ngx_http_a2a_skill_find(q->agent, &q->head->skill);
+    cancel->error = &q->error;
+    cancel->done = ngx_http_a2a_cancel_outside_done;
+    cancel->data = q;
 
-    if (hub_id.len == 0) {
-        return ngx_http_a2a_error(
-            &q->error, NGX_HTTP_A2A_ERR_UNAVAILABLE,
-            "The task is on its way to the Conductor hub; try again");
+    if (executor->cancel(cancel) != NGX_OK) {
+        return NGX_ERROR;
     }
 
-    call = ngx_http_a2a_conductor_cancel(q->pool, q->agent, &hub_id);
-    if (call == NULL) {
-        return ngx_http_a2a_no_memory(&q->error);
-    }
-
-    call->done = ngx_http_a2a_cancel_hub_done;
-    call->data = q;
-
-    ngx_http_a2a_call_start(call);
-
-    if (q->aside) {
-        q->aside(q);
+    if (q->paused) {
+        q->paused(q);
     }
 
     return NGX_OK;
@@ -124,33 +129,7 @@ ngx_http_a2a_cancel_at_hub(ngx_http_a2a_query_t *q)
 
 
 static void
-ngx_http_a2a_cancel_hub_done(ngx_http_a2a_call_t *call)
-{
-    ngx_int_t             rc;
-    ngx_http_a2a_query_t *q = call->data;
-
-    if (call->result != NGX_HTTP_A2A_CALL_OK) {
-        rc = ngx_http_a2a_error(&q->error, NGX_HTTP_A2A_ERR_UNAVAILABLE,
-                                "Conductor hub did not take the cancel: %s",
-                                call->cause);
-
-    } else if (call->status / 100 == 2 || call->status == NGX_HTTP_NOT_FOUND) {
-        rc = ngx_http_a2a_cancel_store(q);
-
-    } else {
-        rc = ngx_http_a2a_error(&q->error, NGX_HTTP_A2A_ERR_UNAVAILABLE,
-                                "Conductor hub refused the cancel (HTTP %ui)",
-                                call->status);
-    }
-
-    if (rc != NGX_OK) {
-        q->handler(q);
-    }
-}
-
-
-static void
-ngx_http_a2a_cancel_deserted(void *data)
+ngx_http_a2a_cancel_abandoned(void *data)
 {
     ngx_http_a2a_op_t *op = data;
 
@@ -158,8 +137,7 @@ ngx_http_a2a_cancel_deserted(void *data)
 }
 
 
-/* the append outlasts a client that leaves, as the task must be accounted for
- */
+/* the append outlasts a client that leaves, as the end must be counted */
 
 static ngx_int_t
 ngx_http_a2a_cancel_store(ngx_http_a2a_query_t *q)
@@ -183,7 +161,7 @@ ngx_http_a2a_cancel_store(ngx_http_a2a_query_t *q)
         return ngx_http_a2a_no_memory(&q->error);
     }
 
-    cln->handler = ngx_http_a2a_cancel_deserted;
+    cln->handler = ngx_http_a2a_cancel_abandoned;
     cln->data = op;
 
     q->state = cln;
@@ -214,18 +192,19 @@ ngx_http_a2a_cancel_stored(ngx_http_a2a_op_t *op)
 
     live = ngx_http_a2a_live_find(op->space, &op->append.id);
 
-    if (op->result == NGX_HTTP_A2A_STORE_OK && live && live->writer) {
+    if (op->result == NGX_HTTP_A2A_STORE_OK && live
+        && ngx_http_a2a_is_runner(live)) {
         ngx_http_a2a_writer_amend(live, op->append.stored_state,
                                   op->append.stored_size);
     }
 
     finished = (op->result == NGX_HTTP_A2A_STORE_FINISHED);
 
-    /* the hub's event may have come back before its reply did */
+    /* whoever follows delegated work may have stored this cancel first */
 
     if (op->result == NGX_HTTP_A2A_STORE_OK
         || (finished && op->append.stored_state == NGX_HTTP_A2A_CANCELED
-            && ngx_http_a2a_is(&q->head->skill, "conductor")))
+            && q->head->delegated))
     {
         rc = ngx_http_a2a_task_get(q, &q->head->id);
 

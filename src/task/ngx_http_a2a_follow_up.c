@@ -5,7 +5,7 @@
 
 
 static void      ngx_http_a2a_follow_up_found(ngx_http_a2a_query_t *q);
-static ngx_int_t ngx_http_a2a_follow_up_judge(ngx_http_a2a_query_t *q);
+static ngx_int_t ngx_http_a2a_follow_up_check(ngx_http_a2a_query_t *q);
 static void      ngx_http_a2a_follow_up_hooked(ngx_http_a2a_op_t *op);
 
 
@@ -16,7 +16,7 @@ ngx_http_a2a_follow_up(ngx_http_a2a_query_t *q)
 
     q->step = ngx_http_a2a_follow_up_found;
 
-    return ngx_http_a2a_task_follow(q, &send->input->task_id);
+    return ngx_http_a2a_task_follow(q, &send->spec.input->task_id);
 }
 
 
@@ -25,7 +25,7 @@ ngx_http_a2a_follow_up_found(ngx_http_a2a_query_t *q)
 {
     ngx_int_t rc;
 
-    rc = ngx_http_a2a_follow_up_judge(q);
+    rc = ngx_http_a2a_follow_up_check(q);
 
     if (rc == NGX_OK) {
         q->handler(q);
@@ -39,15 +39,14 @@ ngx_http_a2a_follow_up_found(ngx_http_a2a_query_t *q)
 /* NGX_AGAIN: under way; NGX_OK: a repeat, which only follows the task */
 
 static ngx_int_t
-ngx_http_a2a_follow_up_judge(ngx_http_a2a_query_t *q)
+ngx_http_a2a_follow_up_check(ngx_http_a2a_query_t *q)
 {
     ngx_int_t             rc;
     ngx_http_a2a_op_t    *op;
     ngx_http_a2a_send_t  *send = q->state;
     ngx_http_a2a_live_t  *live = q->live;
     ngx_http_a2a_head_t  *head = q->head;
-    ngx_http_a2a_input_t *input = send->input;
-    ngx_http_a2a_skill_t *skill;
+    ngx_http_a2a_input_t *input = send->spec.input;
 
     q->turn = 0;
 
@@ -76,19 +75,18 @@ ngx_http_a2a_follow_up_judge(ngx_http_a2a_query_t *q)
             &head->id, &ngx_http_a2a_state_names[head->state]);
     }
 
-    /* another send is ahead of this one; the store will say how it fared */
+    /* another send is being stored; this one is checked again after it */
 
-    if (live->turn || live->busy) {
+    if (live->turn || live->io != NGX_HTTP_A2A_IO_IDLE) {
         return ngx_http_a2a_follow_up(q) == NGX_OK ? NGX_AGAIN : NGX_ERROR;
     }
 
-    skill = ngx_http_a2a_send_skill(q, &head->skill);
-    if (skill == NULL) {
+    if (ngx_http_a2a_send_skill(q, &head->skill) != NGX_OK) {
         return NGX_ERROR;
     }
 
     if (send->hook.value.len == 0) {
-        return ngx_http_a2a_send_turn(q, live, skill) == NGX_OK
+        return ngx_http_a2a_send_turn(q, live) == NGX_OK
                    ? NGX_AGAIN
                    : ngx_http_a2a_send_refused(q);
     }

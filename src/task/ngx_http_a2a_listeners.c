@@ -1,5 +1,5 @@
 
-/* The queries that follow a live task: joining it, being told, and leaving. */
+/* The queries that follow a live task: they join, are notified, and leave. */
 
 #include "call/ngx_http_a2a_connections.h"
 #include "task/ngx_http_a2a_live.h"
@@ -26,6 +26,9 @@ ngx_http_a2a_live_attach(ngx_http_a2a_live_t *live, ngx_queue_t *queue,
     ngx_http_a2a_query_end(q);
 
     ngx_queue_insert_tail(queue, &q->queue);
+
+    ngx_log_debug1(NGX_LOG_DEBUG_HTTP, q->pool->log, 0,
+                   "a2a task: %V is followed", &live->head.id);
 
     q->live = live;
     live->nqueries++;
@@ -58,7 +61,9 @@ ngx_http_a2a_query_kept(ngx_http_a2a_query_t *q)
 {
     ngx_http_a2a_live_t *live = q->live;
 
-    return (live && !live->writer) ? live->events.size / live->nqueries : 0;
+    return (live && !ngx_http_a2a_is_runner(live))
+               ? live->events.size / live->nqueries
+               : 0;
 }
 
 
@@ -76,7 +81,7 @@ ngx_http_a2a_query_refuse(ngx_http_a2a_query_t *q)
 
 
 static ngx_int_t
-ngx_http_a2a_live_show(ngx_http_a2a_live_t *live, ngx_http_a2a_query_t *q)
+ngx_http_a2a_query_update(ngx_http_a2a_live_t *live, ngx_http_a2a_query_t *q)
 {
     ngx_http_a2a_vars_t *vars = q->vars, *outcome = &live->outcome;
 
@@ -99,7 +104,8 @@ ngx_http_a2a_live_show(ngx_http_a2a_live_t *live, ngx_http_a2a_query_t *q)
         return NGX_ERROR;
     }
 
-    if (vars && !live->writer && outcome->provider.len + outcome->model.len
+    if (vars && !ngx_http_a2a_is_runner(live)
+        && outcome->provider.len + outcome->model.len
         && (ngx_http_a2a_copy(q->pool, &vars->provider, &outcome->provider)
                 != NGX_OK
             || ngx_http_a2a_copy(q->pool, &vars->model, &outcome->model)
@@ -115,8 +121,8 @@ ngx_http_a2a_live_show(ngx_http_a2a_live_t *live, ngx_http_a2a_query_t *q)
 
 
 void
-ngx_http_a2a_live_tell(ngx_http_a2a_live_t *live, ngx_queue_t *queue,
-                       ngx_http_a2a_error_t *err)
+ngx_http_a2a_live_notify_queries(ngx_http_a2a_live_t *live, ngx_queue_t *queue,
+                                 ngx_http_a2a_error_t *err)
 {
     ngx_queue_t           rest;
     ngx_http_a2a_query_t *q;
@@ -142,7 +148,7 @@ ngx_http_a2a_live_tell(ngx_http_a2a_live_t *live, ngx_queue_t *queue,
             q->error = *err;
         }
 
-        if (err || ngx_http_a2a_live_show(live, q) != NGX_OK) {
+        if (err || ngx_http_a2a_query_update(live, q) != NGX_OK) {
             ngx_http_a2a_query_refuse(q);
             continue;
         }
@@ -168,8 +174,8 @@ ngx_http_a2a_follow_probed(ngx_http_a2a_op_t *op)
 
 
 /*
- * The write that the query waits behind would sit out an outage, whereas a
- * read says that there is one.  It ends before the query's own read begins.
+ * The query's read waits behind a write, which does not fail during an outage
+ * of the store.  So an extra read finds out, and the query is refused at once.
  */
 
 static void
@@ -233,7 +239,7 @@ ngx_http_a2a_queue_count(ngx_queue_t *queue, uint64_t share)
 
 
 static ngx_uint_t
-ngx_http_a2a_live_is_crowded(ngx_http_a2a_live_t *live, uint64_t share)
+ngx_http_a2a_live_has_too_many(ngx_http_a2a_live_t *live, uint64_t share)
 {
     return live->nqueries >= NGX_HTTP_A2A_MAX_QUERIES
            && ngx_http_a2a_queue_count(&live->joining, share)
@@ -269,7 +275,7 @@ ngx_http_a2a_task_follow(ngx_http_a2a_query_t *q, ngx_str_t *id)
         }
     }
 
-    /* a stranger gets the store's answer, as for a missing task, down or not */
+    /* another's task must look like a missing one, also if the store is down */
 
     if (live->events.str.len
         && !ngx_http_a2a_may_read(q->caller, &live->head.owner))
@@ -278,8 +284,8 @@ ngx_http_a2a_task_follow(ngx_http_a2a_query_t *q, ngx_str_t *id)
                                        ngx_http_a2a_follow_deny);
     }
 
-    if (q->live != live && ngx_http_a2a_live_is_crowded(live, q->caller->share))
-    {
+    if (q->live != live
+        && ngx_http_a2a_live_has_too_many(live, q->caller->share)) {
         return ngx_http_a2a_error(
             &q->error, NGX_HTTP_A2A_ERR_BUSY,
             "Too many subscribers: a caller may have %d of a task",
@@ -292,7 +298,7 @@ ngx_http_a2a_task_follow(ngx_http_a2a_query_t *q, ngx_str_t *id)
 
     ngx_http_a2a_live_wake(live);
 
-    if (live->writer && live->busy && !live->read_last) {
+    if (ngx_http_a2a_is_runner(live) && live->io == NGX_HTTP_A2A_IO_WRITING) {
         ngx_http_a2a_follow_probe(q);
     }
 

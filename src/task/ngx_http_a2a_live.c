@@ -1,48 +1,48 @@
 
-/* Live tasks: their making, their finding, and the pump that drives each. */
+/* Live tasks: their tree, and the handler that drives each. */
 
 #include "task/ngx_http_a2a_live.h"
 
 
-#define NGX_HTTP_A2A_LIVE_POOL 3072
-#define NGX_HTTP_A2A_HOLD      3600000
+#define NGX_HTTP_A2A_LIVE_POOL  3072
+#define NGX_HTTP_A2A_IDLE_TIMER 3600000
 
 
 typedef struct {
     ngx_rbtree_t      tree;
     ngx_rbtree_node_t sentinel;
-} ngx_http_a2a_lives_t;
+} ngx_http_a2a_live_tree_t;
 
 
-static void    ngx_http_a2a_live_notify(ngx_http_a2a_space_t *space,
-                                        ngx_str_t            *id);
-static void    ngx_http_a2a_live_pump(ngx_event_t *ev);
+static void    ngx_http_a2a_live_store_changed(ngx_http_a2a_space_t *space,
+                                               ngx_str_t            *id);
+static void    ngx_http_a2a_live_handler(ngx_event_t *ev);
 static void    ngx_http_a2a_live_timer(ngx_event_t *ev);
 static u_char *ngx_http_a2a_live_log(ngx_log_t *log, u_char *buf, size_t len);
 
 
 /* one for each namespace, in workers only */
-static ngx_http_a2a_lives_t *ngx_http_a2a_lives;
+static ngx_http_a2a_live_tree_t *ngx_http_a2a_live_trees;
 
 
 ngx_int_t
 ngx_http_a2a_live_init(ngx_cycle_t *cycle, ngx_http_a2a_main_conf_t *amcf)
 {
-    ngx_uint_t            i;
-    ngx_http_a2a_lives_t *lives;
+    ngx_uint_t                i;
+    ngx_http_a2a_live_tree_t *trees;
 
-    lives = ngx_palloc(cycle->pool, amcf->spaces.nelts * sizeof(*lives));
-    if (lives == NULL) {
+    trees = ngx_palloc(cycle->pool, amcf->spaces.nelts * sizeof(*trees));
+    if (trees == NULL) {
         return NGX_ERROR;
     }
 
     for (i = 0; i < amcf->spaces.nelts; i++) {
-        ngx_rbtree_init(&lives[i].tree, &lives[i].sentinel,
+        ngx_rbtree_init(&trees[i].tree, &trees[i].sentinel,
                         ngx_str_rbtree_insert_value);
     }
 
-    ngx_http_a2a_lives = lives;
-    amcf->store->notify = ngx_http_a2a_live_notify;
+    ngx_http_a2a_live_trees = trees;
+    amcf->store->notify = ngx_http_a2a_live_store_changed;
 
     return NGX_OK;
 }
@@ -52,7 +52,7 @@ ngx_http_a2a_live_t *
 ngx_http_a2a_live_find(ngx_http_a2a_space_t *space, ngx_str_t *id)
 {
     return (ngx_http_a2a_live_t *) ngx_str_rbtree_lookup(
-        &ngx_http_a2a_lives[space->index].tree, id,
+        &ngx_http_a2a_live_trees[space->index].tree, id,
         ngx_murmur_hash2(id->data, id->len));
 }
 
@@ -93,15 +93,15 @@ ngx_http_a2a_live_create(ngx_http_a2a_agent_t *agent, ngx_str_t *id)
     ngx_http_a2a_buf_init(&live->pending.events, pool, 128,
                           NGX_MAX_INT32_VALUE);
 
-    live->flight = live->pending;
+    live->sending = live->pending;
 
     ngx_queue_init(&live->joining);
     ngx_queue_init(&live->reading);
     ngx_queue_init(&live->listeners);
 
-    live->pump.handler = ngx_http_a2a_live_pump;
-    live->pump.data = live;
-    live->pump.log = &live->log;
+    live->event.handler = ngx_http_a2a_live_handler;
+    live->event.data = live;
+    live->event.log = &live->log;
 
     live->timer.handler = ngx_http_a2a_live_timer;
     live->timer.data = live;
@@ -113,7 +113,7 @@ ngx_http_a2a_live_create(ngx_http_a2a_agent_t *agent, ngx_str_t *id)
     live->node.node.key =
         ngx_murmur_hash2(live->head.id.data, live->head.id.len);
 
-    ngx_rbtree_insert(&ngx_http_a2a_lives[agent->space->index].tree,
+    ngx_rbtree_insert(&ngx_http_a2a_live_trees[agent->space->index].tree,
                       &live->node.node);
 
     ngx_http_a2a_live_wake(live);
@@ -125,17 +125,19 @@ ngx_http_a2a_live_create(ngx_http_a2a_agent_t *agent, ngx_str_t *id)
 static void
 ngx_http_a2a_live_free(ngx_http_a2a_live_t *live)
 {
-    ngx_rbtree_delete(&ngx_http_a2a_lives[live->agent->space->index].tree,
+    ngx_log_debug1(NGX_LOG_DEBUG_HTTP, &live->log, 0, "a2a task: %V freed",
+                   &live->head.id);
+    ngx_rbtree_delete(&ngx_http_a2a_live_trees[live->agent->space->index].tree,
                       &live->node.node);
 
     ngx_del_timer(&live->timer);
 
-    if (live->pump.timer_set) {
-        ngx_del_timer(&live->pump);
+    if (live->event.timer_set) {
+        ngx_del_timer(&live->event);
     }
 
-    if (live->pump.posted) {
-        ngx_delete_posted_event(&live->pump);
+    if (live->event.posted) {
+        ngx_delete_posted_event(&live->event);
     }
 
     if (live->read_pool) {
@@ -162,7 +164,7 @@ ngx_http_a2a_live_each(ngx_http_a2a_space_t *space,
     ngx_rbtree_t      *tree;
     ngx_rbtree_node_t *node;
 
-    tree = &ngx_http_a2a_lives[space->index].tree;
+    tree = &ngx_http_a2a_live_trees[space->index].tree;
 
     if (tree->root == tree->sentinel) {
         return;
@@ -177,21 +179,35 @@ ngx_http_a2a_live_each(ngx_http_a2a_space_t *space,
 
 
 void
+ngx_http_a2a_live_set_state(ngx_http_a2a_live_t *live, ngx_uint_t state)
+{
+    ngx_log_debug2(NGX_LOG_DEBUG_HTTP, &live->log, 0, "a2a task: %V state: %s",
+                   &live->head.id,
+                   state == NGX_HTTP_A2A_LIVE_FOLLOWING ? "following"
+                   : state == NGX_HTTP_A2A_LIVE_OPENING ? "opening"
+                   : state == NGX_HTTP_A2A_LIVE_RUNNING ? "running"
+                                                        : "failing");
+
+    live->state = state;
+}
+
+
+void
 ngx_http_a2a_live_wake(ngx_http_a2a_live_t *live)
 {
-    ngx_post_event(&live->pump, &ngx_posted_events);
+    ngx_post_event(&live->event, &ngx_posted_events);
 }
 
 
 void
 ngx_http_a2a_live_retry(ngx_http_a2a_live_t *live)
 {
-    ngx_add_timer(&live->pump, NGX_HTTP_A2A_RETRY);
+    ngx_add_timer(&live->event, NGX_HTTP_A2A_RETRY);
 }
 
 
 static void
-ngx_http_a2a_live_suspect(ngx_http_a2a_live_t *live)
+ngx_http_a2a_live_mark_stale(ngx_http_a2a_live_t *live)
 {
     live->stale = 1;
     ngx_http_a2a_live_wake(live);
@@ -199,19 +215,19 @@ ngx_http_a2a_live_suspect(ngx_http_a2a_live_t *live)
 
 
 static void
-ngx_http_a2a_live_notify(ngx_http_a2a_space_t *space, ngx_str_t *id)
+ngx_http_a2a_live_store_changed(ngx_http_a2a_space_t *space, ngx_str_t *id)
 {
     ngx_http_a2a_live_t *live;
 
     if (id == NULL) {
-        ngx_http_a2a_live_each(space, ngx_http_a2a_live_suspect);
+        ngx_http_a2a_live_each(space, ngx_http_a2a_live_mark_stale);
         return;
     }
 
     live = ngx_http_a2a_live_find(space, id);
 
     if (live) {
-        ngx_http_a2a_live_suspect(live);
+        ngx_http_a2a_live_mark_stale(live);
     }
 }
 
@@ -221,7 +237,7 @@ ngx_http_a2a_live_timer(ngx_event_t *ev)
 {
     ngx_http_a2a_live_t *live = ev->data;
 
-    ngx_add_timer(ev, NGX_HTTP_A2A_HOLD);
+    ngx_add_timer(ev, NGX_HTTP_A2A_IDLE_TIMER);
 
     if (live->turn) {
         live->turn->run.expired = 1;
@@ -232,34 +248,37 @@ ngx_http_a2a_live_timer(ngx_event_t *ev)
 
 
 static void
-ngx_http_a2a_live_pump(ngx_event_t *ev)
+ngx_http_a2a_live_handler(ngx_event_t *ev)
 {
     ngx_http_a2a_live_t *live = ev->data;
 
-    if (live->turn && live->turn->run.ended && live->turn->stored) {
+    if (live->turn && live->turn->run.ended
+        && live->state != NGX_HTTP_A2A_LIVE_OPENING)
+    {
         ngx_destroy_pool(live->turn->run.pool);
         live->turn = NULL;
     }
 
-    if (live->nqueries == 0 && live->turn == NULL && !live->writer
-        && (!live->busy || live->read_pool))
+    if (live->state == NGX_HTTP_A2A_LIVE_FOLLOWING && live->nqueries == 0
+        && live->turn == NULL)
     {
         ngx_http_a2a_live_free(live);
         return;
     }
 
-    if (live->busy) {
+    if (live->io != NGX_HTTP_A2A_IO_IDLE) {
         return;
     }
 
     /*
-     * A pause between tries holds up nobody who has yet to be answered; but a
-     * write goes between two reads, or endless joining would starve the run.
+     * Joining queries get their read even during a pause after a failure.  But
+     * a write goes between two reads, or new queries could starve the run.
      */
 
     if (!ngx_queue_empty(&live->joining)) {
         if (live->read_last && !ev->timer_set
-            && ngx_http_a2a_writer_flush(live) == NGX_OK && live->busy)
+            && ngx_http_a2a_writer_flush(live) == NGX_OK
+            && live->io != NGX_HTTP_A2A_IO_IDLE)
         {
             ngx_http_a2a_live_probe(live);
 
@@ -275,7 +294,7 @@ ngx_http_a2a_live_pump(ngx_event_t *ev)
     }
 
     if (!ngx_http_a2a_is_terminal(live->head.state)
-        && (live->stale || !(live->writer || live->watching)))
+        && (live->stale || !(ngx_http_a2a_is_runner(live) || live->watching)))
     {
         ngx_http_a2a_live_read(live);
     }
@@ -290,9 +309,9 @@ ngx_http_a2a_live_abort(ngx_http_a2a_live_t *live, ngx_http_a2a_error_t *err)
 
     /* the due queue ends the task in the store, by its deadline */
 
-    ngx_http_a2a_writer_resign(live, NGX_HTTP_A2A_WORKING);
+    ngx_http_a2a_writer_stop(live, NGX_HTTP_A2A_WORKING);
 
     ngx_http_a2a_live_wake(live);
-    ngx_http_a2a_live_tell(live, &live->reading, err);
-    ngx_http_a2a_live_tell(live, &live->listeners, err);
+    ngx_http_a2a_live_notify_queries(live, &live->reading, err);
+    ngx_http_a2a_live_notify_queries(live, &live->listeners, err);
 }

@@ -3,12 +3,26 @@
  * A live task: this worker's view of one that it runs or that its clients
  * follow.  Private to task/.
  *
- *   skill --> text --> pending --> flight ==store==> log --> listeners
- *                                   other workers ==> ^
+ *   run --> text --> pending --> sending ==store==> events --> listeners
+ *                                  other workers ==> ^
  *
- * "log" holds only what the store has acknowledged, and listeners are cursors
- * into it, so a slow one costs no copy.  One store operation is under way at a
- * time.  All else is done by the posted "pump", which alone frees the task.
+ * "events" is the task's log as far as the store has acknowledged it.
+ * Listeners are offsets into it, so a slow one costs no copy.  Other code only
+ * changes fields and posts "event", whose handler picks the next store
+ * operation, and alone frees the task and its run.
+ *
+ *   State      This worker                    Goes to
+ *   FOLLOWING  only reads the task            OPENING, on a send
+ *   OPENING    is storing a turn's input;     RUNNING, once that is stored
+ *              the run has not started        FOLLOWING, if it is refused
+ *   RUNNING    is the store's runner, and     FAILING, if there is no room
+ *              appends the run's output       FOLLOWING, see below
+ *   FAILING    has dropped the output, and    FOLLOWING, see below
+ *              appends only "failed"
+ *
+ * A runner goes back to FOLLOWING when its last event is stored, when someone
+ * else has ended the task, or when it gives up on the store.  A task is freed
+ * only while FOLLOWING, with no query and no run.
  */
 
 
@@ -27,6 +41,37 @@
 #define NGX_HTTP_A2A_RETRY 500
 
 
+typedef enum {
+    NGX_HTTP_A2A_LIVE_FOLLOWING = 0,
+    NGX_HTTP_A2A_LIVE_OPENING,
+    NGX_HTTP_A2A_LIVE_RUNNING,
+    NGX_HTTP_A2A_LIVE_FAILING
+} ngx_http_a2a_live_state_e;
+
+#define ngx_http_a2a_is_runner(live)                                           \
+    ((live)->state >= NGX_HTTP_A2A_LIVE_RUNNING)
+
+
+/* the task's one store operation that is under way */
+typedef enum {
+    NGX_HTTP_A2A_IO_IDLE = 0,
+    NGX_HTTP_A2A_IO_READING,
+    NGX_HTTP_A2A_IO_WRITING
+} ngx_http_a2a_live_io_e;
+
+
+/* describes a run; the run copies all that it needs of this */
+typedef struct {
+    ngx_http_a2a_agent_t  *agent;
+    ngx_http_a2a_skill_t  *skill;
+    ngx_http_a2a_caller_t *caller;
+    ngx_http_a2a_origin_t *origin;
+    ngx_http_a2a_input_t  *input;
+    ngx_str_t              method; /* for $a2a_method */
+    ngx_http_a2a_claim_t  *claim;  /* of a client that waits for it, or NULL */
+} ngx_http_a2a_run_spec_t;
+
+
 /* encoded events, and what they make of the task */
 typedef struct {
     ngx_http_a2a_buf_t  events;
@@ -37,6 +82,7 @@ typedef struct {
 } ngx_http_a2a_batch_t;
 
 
+/* a run, with what its executor does not see */
 typedef struct {
     ngx_http_a2a_run_t   run;
     ngx_http_a2a_live_t *live;
@@ -51,7 +97,6 @@ typedef struct {
 
     /* the input, in the run's pool, which must stay until the store answers */
     ngx_http_a2a_batch_t opening;
-    unsigned             stored:1;
 
     unsigned has_output:1;
     unsigned has_text:1;    /* "text" is to be written, even if empty */
@@ -65,42 +110,42 @@ struct ngx_http_a2a_live_s {
     ngx_log_t             log;
     ngx_http_a2a_agent_t *agent; /* the runner's, else the first listener's */
 
+    ngx_uint_t state;
+    ngx_uint_t io;
+
     ngx_http_a2a_head_t head;
     ngx_http_a2a_buf_t  events;
 
     /* of ngx_http_a2a_query_t */
-    ngx_queue_t joining; /* wait for a read, so as to see nothing stale */
+    ngx_queue_t joining; /* wait for the next read to begin */
     ngx_queue_t reading; /* wait for the operation under way */
     ngx_queue_t listeners;
     ngx_uint_t  nqueries;
 
-    ngx_event_t pump;  /* posted; or a timer, to try again */
-    ngx_event_t timer; /* the run's TTL; always set, to hold an old worker */
+    ngx_event_t event; /* posted; or a timer, to try again */
+    ngx_event_t timer; /* the run's TTL; always set, so a worker waits */
 
     ngx_http_a2a_op_t *op;
     ngx_pool_t        *read_pool;
     ngx_uint_t         misses; /* reads in a row that found the task lost */
 
-    ngx_http_a2a_turn_t *turn; /* until the pump after the run's end */
+    ngx_http_a2a_turn_t *turn; /* freed by the event after the run's end */
     ngx_http_a2a_buf_t   text;
     ngx_http_a2a_batch_t pending;
-    ngx_http_a2a_batch_t flight;
+    ngx_http_a2a_batch_t sending;
     size_t stored; /* below the log's size if the store lost some */
 
-    /* what the last run here leaves behind */
+    /* kept from the last run here, for the variables and a2a_log */
     ngx_http_a2a_skill_t *skill;
     ngx_http_a2a_vars_t   outcome;
     ngx_str_t             decision;
     ngx_str_t metadata; /* of a run that was stopped, until it is written */
 
-    unsigned busy:1;
     unsigned read_last:1; /* the latest operation was a read */
-    unsigned stale:1;
-    unsigned watching:1;
-    unsigned writer:1; /* the store takes this worker for the runner */
-    unsigned cut:1;    /* the store had no room for the output */
+    unsigned stale:1;     /* the store may have more than "events" */
+    unsigned watching:1;  /* the store tells this worker of appends */
 
-    /* a repeat came while the task was lost, so it goes back without its key */
+    /* while the store had lost the task, a repeat took its idempotency key */
     unsigned key_taken:1;
 };
 
@@ -113,10 +158,13 @@ ngx_int_t ngx_http_a2a_live_init(ngx_cycle_t              *cycle,
 ngx_http_a2a_live_t *ngx_http_a2a_live_find(ngx_http_a2a_space_t *space,
                                             ngx_str_t            *id);
 
-/* a task that nothing refers to is freed by its next pump */
+/* with a new id if "id" is NULL; a task that nothing refers to is freed soon */
 ngx_http_a2a_live_t *ngx_http_a2a_live_create(ngx_http_a2a_agent_t *agent,
                                               ngx_str_t            *id);
 
+void ngx_http_a2a_live_set_state(ngx_http_a2a_live_t *live, ngx_uint_t state);
+
+/* have the task's handler run: from a posted event, or after a pause */
 void ngx_http_a2a_live_wake(ngx_http_a2a_live_t *live);
 void ngx_http_a2a_live_retry(ngx_http_a2a_live_t *live);
 
@@ -129,8 +177,7 @@ void ngx_http_a2a_live_abort(ngx_http_a2a_live_t  *live,
                              ngx_http_a2a_error_t *err);
 
 
-/* live_read.c: reads what the log lacks, and then tells those who were joining
- */
+/* live_read.c: reads what the log lacks, and then calls the joining queries */
 
 void ngx_http_a2a_live_read(ngx_http_a2a_live_t *live);
 
@@ -142,10 +189,11 @@ ngx_int_t ngx_http_a2a_live_attach(ngx_http_a2a_live_t *live,
                                    ngx_queue_t *queue, ngx_http_a2a_query_t *q);
 
 /* makes listeners of a queue's queries and calls them; or gives them "err" */
-void ngx_http_a2a_live_tell(ngx_http_a2a_live_t *live, ngx_queue_t *queue,
-                            ngx_http_a2a_error_t *err);
+void ngx_http_a2a_live_notify_queries(ngx_http_a2a_live_t  *live,
+                                      ngx_queue_t          *queue,
+                                      ngx_http_a2a_error_t *err);
 
-/* refuses those who are joining if the store is down, as a write would wait */
+/* refuses the joining queries if the store is down, while a write waits */
 void ngx_http_a2a_live_probe(ngx_http_a2a_live_t *live);
 
 /* ends the query and calls its handler, with the error that it holds */
@@ -157,8 +205,8 @@ void ngx_http_a2a_query_refuse(ngx_http_a2a_query_t *q);
 /* submits what there is to write; NGX_DECLINED if there is nothing */
 ngx_int_t ngx_http_a2a_writer_flush(ngx_http_a2a_live_t *live);
 
-/* at exit: sends a run's end after the write under way, awaiting neither */
-void ngx_http_a2a_writer_farewell(ngx_http_a2a_live_t *live);
+/* at exit: submits a run's last event behind the write under way */
+void ngx_http_a2a_writer_exit(ngx_http_a2a_live_t *live);
 
 /* the task's one operation for writes, set up to make this worker the runner */
 ngx_http_a2a_op_t *ngx_http_a2a_writer_op(ngx_http_a2a_live_t *live,
@@ -168,19 +216,19 @@ ngx_http_a2a_op_t *ngx_http_a2a_writer_op(ngx_http_a2a_live_t *live,
 void ngx_http_a2a_writer_amend(ngx_http_a2a_live_t *live, ngx_uint_t state,
                                size_t size);
 
-/* this worker's turn is over in the store, by whichever worker's hand */
-void ngx_http_a2a_writer_resign(ngx_http_a2a_live_t *live, ngx_uint_t state);
+/* stops being the runner; "state" is the task's, whoever stored it */
+void ngx_http_a2a_writer_stop(ngx_http_a2a_live_t *live, ngx_uint_t state);
 
 
 /* run.c */
 
-/* counts against the limits; the run is not the task's until it is set there */
-ngx_http_a2a_turn_t *ngx_http_a2a_turn_create(ngx_http_a2a_query_t *q,
-                                              ngx_http_a2a_live_t  *live,
-                                              ngx_http_a2a_skill_t *skill);
+/* a run that counts against the limits, for live->turn; or NULL with "err" */
+ngx_http_a2a_turn_t *ngx_http_a2a_turn_create(ngx_http_a2a_run_spec_t *spec,
+                                              ngx_http_a2a_live_t     *live,
+                                              ngx_http_a2a_error_t    *err);
 
 /* moves the text that has gathered to the pending events */
-void ngx_http_a2a_turn_seal(ngx_http_a2a_live_t *live, ngx_uint_t last);
+void ngx_http_a2a_turn_flush_text(ngx_http_a2a_live_t *live, ngx_uint_t last);
 
 /* end the run, if any, from outside; the second also fails the task */
 void ngx_http_a2a_turn_stop(ngx_http_a2a_live_t *live);
@@ -195,8 +243,16 @@ void ngx_http_a2a_report(ngx_http_a2a_space_t *space, ngx_http_a2a_head_t *head,
 
 /* query.c */
 
-ngx_http_a2a_skill_t *ngx_http_a2a_skill_find(ngx_http_a2a_agent_t *agent,
-                                              ngx_str_t            *id);
+/*
+ * The executor of a stored task's skill, or NULL.  One that reserves the id is
+ * found even if the agent does not have it.
+ */
+const ngx_http_a2a_executor_t *ngx_http_a2a_task_executor(
+    ngx_http_a2a_agent_t *agent, ngx_http_a2a_head_t *head);
+
+/* sets head->delegated */
+void ngx_http_a2a_task_classify(ngx_http_a2a_agent_t *agent,
+                                ngx_http_a2a_head_t  *head);
 
 ngx_int_t ngx_http_a2a_not_found(ngx_http_a2a_error_t *err, ngx_str_t *id);
 ngx_int_t ngx_http_a2a_query_vars(ngx_http_a2a_query_t *q,
@@ -211,8 +267,9 @@ ngx_int_t ngx_http_a2a_hook_prepare(ngx_http_a2a_query_t       *q,
 ngx_int_t ngx_http_a2a_query_read(ngx_http_a2a_query_t *q, ngx_str_t *id,
                                   size_t at, ngx_http_a2a_query_pt step);
 
-/* fills q->error unless the caller may use Conductor */
-ngx_int_t ngx_http_a2a_may_delegate(ngx_http_a2a_query_t *q);
+/* fills q->error unless the caller may use this executor */
+ngx_int_t ngx_http_a2a_may_use(ngx_http_a2a_query_t          *q,
+                               const ngx_http_a2a_executor_t *executor);
 
 /* fills q->error unless the caller may change tasks, or the task in q->head */
 ngx_int_t ngx_http_a2a_may_write(ngx_http_a2a_query_t *q);
@@ -225,9 +282,12 @@ ngx_int_t ngx_http_a2a_due_init(ngx_cycle_t              *cycle,
                                 ngx_http_a2a_main_conf_t *amcf);
 
 
-/* worker.c: the worker's time is up, and it starts nothing more */
+/* worker.c */
 
+/* the worker is about to exit, and starts nothing more */
 extern ngx_uint_t ngx_http_a2a_closing;
+
+extern const ngx_http_a2a_executor_t *const *ngx_http_a2a_reserving_executors;
 
 
 #endif /* _NGX_HTTP_A2A_LIVE_H_INCLUDED_ */

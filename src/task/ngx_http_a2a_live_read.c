@@ -1,5 +1,5 @@
 
-/* Brings a live task up to date with the store, and notices what that lost. */
+/* Brings a live task up to date, and notices if the store has lost events. */
 
 #include "task/ngx_http_a2a_live.h"
 
@@ -36,7 +36,7 @@ ngx_http_a2a_live_read(ngx_http_a2a_live_t *live)
         (void) ngx_http_a2a_no_memory(&err);
 
         ngx_http_a2a_live_retry(live);
-        ngx_http_a2a_live_tell(live, &live->joining, &err);
+        ngx_http_a2a_live_notify_queries(live, &live->joining, &err);
         return;
     }
 
@@ -51,7 +51,7 @@ ngx_http_a2a_live_read(ngx_http_a2a_live_t *live)
     op->handler = ngx_http_a2a_live_read_done;
     op->data = live;
 
-    live->busy = 1;
+    live->io = NGX_HTTP_A2A_IO_READING;
     live->read_last = 1;
     live->stale = 0;
 
@@ -83,7 +83,7 @@ ngx_http_a2a_live_read_done(ngx_http_a2a_op_t *op)
     ngx_destroy_pool(live->read_pool);
 
     live->read_pool = NULL;
-    live->busy = 0;
+    live->io = NGX_HTTP_A2A_IO_IDLE;
 
     ngx_http_a2a_live_wake(live);
 
@@ -95,15 +95,15 @@ ngx_http_a2a_live_read_done(ngx_http_a2a_op_t *op)
     if (rc == NGX_AGAIN) {
         live->stale = 1;
         ngx_http_a2a_live_retry(live);
-        ngx_http_a2a_live_tell(live, &live->reading, &err);
+        ngx_http_a2a_live_notify_queries(live, &live->reading, &err);
         return;
     }
 
     if (rc == NGX_OK) {
-        ngx_http_a2a_live_tell(live, &live->listeners, NULL);
+        ngx_http_a2a_live_notify_queries(live, &live->listeners, NULL);
     }
 
-    ngx_http_a2a_live_tell(live, &live->reading, NULL);
+    ngx_http_a2a_live_notify_queries(live, &live->reading, NULL);
 }
 
 
@@ -139,7 +139,7 @@ ngx_http_a2a_live_take(ngx_http_a2a_live_t *live, ngx_http_a2a_op_t *op)
             return NGX_ABORT;
         }
 
-        if (live->writer) {
+        if (ngx_http_a2a_is_runner(live)) {
             live->stored = found ? op->read.head.size : 0;
             return NGX_DECLINED;
         }
@@ -162,10 +162,10 @@ ngx_http_a2a_live_take(ngx_http_a2a_live_t *live, ngx_http_a2a_op_t *op)
                                                              : NGX_ABORT;
     }
 
-    /* an append of ours, whose answer was lost; its repeat will settle that */
+    /* our own append, whose reply was lost; it is acknowledged when repeated */
 
-    if (live->writer && live->flight.events.str.len
-        && ngx_http_a2a_equal(&op->read.log, &live->flight.events.str))
+    if (ngx_http_a2a_is_runner(live) && live->sending.events.str.len
+        && ngx_http_a2a_equal(&op->read.log, &live->sending.events.str))
     {
         return NGX_DECLINED;
     }
@@ -189,14 +189,18 @@ ngx_http_a2a_live_take(ngx_http_a2a_live_t *live, ngx_http_a2a_op_t *op)
         return NGX_ERROR;
     }
 
+    if (size == 0) {
+        ngx_http_a2a_task_classify(live->agent, head);
+    }
+
     head->state = op->read.head.state;
     head->created = op->read.head.created;
     head->updated = op->read.head.updated;
     head->size = live->events.str.len;
 
-    if (live->writer) {
+    if (ngx_http_a2a_is_runner(live)) {
         ngx_http_a2a_writer_amend(live, head->state, head->size);
-        ngx_http_a2a_writer_resign(live, head->state);
+        ngx_http_a2a_writer_stop(live, head->state);
     }
 
     return NGX_OK;

@@ -1,11 +1,11 @@
 
-/* The opening of a turn, which is stored before its skill starts. */
+/* The opening of a turn: its input and first status, stored before it runs. */
 
 #include "base/ngx_http_a2a_json.h"
 #include "task/ngx_http_a2a_send.h"
 
 
-/* enough of its end to hold the nonce */
+/* enough of an opening's end to hold the nonce */
 #define NGX_HTTP_A2A_OPENING_TAIL 32
 
 
@@ -14,7 +14,7 @@ typedef struct {
     ngx_str_t                  tail;
     ngx_http_a2a_op_append_t   append;
     ngx_http_a2a_status_ctx_t *status;
-} ngx_http_a2a_retraction_t;
+} ngx_http_a2a_undo_t;
 
 
 static void ngx_http_a2a_opening_stored(ngx_http_a2a_op_t *op);
@@ -36,15 +36,16 @@ ngx_http_a2a_opening_encode(ngx_http_a2a_query_t *q, ngx_http_a2a_run_t *run,
     ev.type = NGX_HTTP_A2A_EVENT_INPUT;
     ev.time = ngx_http_a2a_now();
     ev.expires = ev.time + q->agent->task_ttl;
-    ev.messages = send->input->messages;
-    ev.nmessages = send->input->nmessages;
-    ev.chat_form = send->input->chat_form;
+    ev.messages = send->spec.input->messages;
+    ev.nmessages = send->spec.input->nmessages;
+    ev.chat_form = send->spec.input->chat_form;
     ev.unique = send->key;
     ev.digest = send->digest;
     ev.sorted_digest = send->sorted_digest;
 
-    if (send->input->metadata
-        && ngx_http_a2a_json_dump(q->pool, send->input->metadata, &ev.metadata)
+    if (send->spec.input->metadata
+        && ngx_http_a2a_json_dump(q->pool, send->spec.input->metadata,
+                                  &ev.metadata)
                != NGX_OK)
     {
         return NGX_ERROR;
@@ -55,7 +56,7 @@ ngx_http_a2a_opening_encode(ngx_http_a2a_query_t *q, ngx_http_a2a_run_t *run,
     batch->state = NGX_HTTP_A2A_SUBMITTED;
     batch->updated = ev.time;
 
-    if (run->skill->worker->delegates) {
+    if (run->skill->executor->delegates) {
         return batch->events.failed ? NGX_ERROR : NGX_OK;
     }
 
@@ -63,7 +64,10 @@ ngx_http_a2a_opening_encode(ngx_http_a2a_query_t *q, ngx_http_a2a_run_t *run,
 
     (void) ngx_http_a2a_status_event(NULL, &ev, batch->state, NULL);
 
-    /* else the store would take the twin of a follow-up for its repeat */
+    /*
+     * The store takes equal bytes at one offset for a repeated append, so two
+     * equal follow-ups in one millisecond would both run without this nonce.
+     */
 
     if (q->turn > 1) {
         if (ngx_http_a2a_random(nonce, sizeof(nonce)) != NGX_OK) {
@@ -125,8 +129,8 @@ ngx_http_a2a_opening_prepare(ngx_http_a2a_query_t *q, ngx_http_a2a_turn_t *turn,
     log = batch->events.str;
 
     if (ngx_http_a2a_event_decode(run->pool, &log, &ev) != NGX_OK
-        || ngx_http_a2a_origin(send->request, run->pool, &run->origin) != NGX_OK
-        || ngx_http_a2a_copy(run->pool, &run->input.skill, &send->input->skill)
+        || ngx_http_a2a_copy(run->pool, &run->input.skill,
+                             &send->spec.input->skill)
                != NGX_OK
         || ngx_http_a2a_buf_reserve(&live->events, batch->events.str.len)
                == NULL)
@@ -148,22 +152,23 @@ ngx_http_a2a_opening_prepare(ngx_http_a2a_query_t *q, ngx_http_a2a_turn_t *turn,
 
     run->input.messages = ev.messages;
     run->input.nmessages = ev.nmessages;
-    run->input.metadata = json_deep_copy(send->input->metadata);
-    run->input.message_metadata = json_deep_copy(send->input->message_metadata);
+    run->input.metadata = json_deep_copy(send->spec.input->metadata);
+    run->input.message_metadata =
+        json_deep_copy(send->spec.input->message_metadata);
 
-    if ((send->input->metadata && run->input.metadata == NULL)
-        || (send->input->message_metadata
+    if ((send->spec.input->metadata && run->input.metadata == NULL)
+        || (send->spec.input->message_metadata
             && run->input.message_metadata == NULL))
     {
         return NGX_ERROR;
     }
 
-    run->input.chat_form = send->input->chat_form;
-    run->input.stream = send->input->stream;
+    run->input.chat_form = send->spec.input->chat_form;
+    run->input.stream = send->spec.input->stream;
 
-    run->input.hides_context = send->input->hides_context;
+    run->input.hides_context = send->spec.input->hides_context;
 
-    if (send->input->context_id.len) {
+    if (send->spec.input->context_id.len) {
         run->input.context_id = live->head.context_id;
     }
 
@@ -172,8 +177,7 @@ ngx_http_a2a_opening_prepare(ngx_http_a2a_query_t *q, ngx_http_a2a_turn_t *turn,
 
 
 ngx_int_t
-ngx_http_a2a_send_turn(ngx_http_a2a_query_t *q, ngx_http_a2a_live_t *live,
-                       ngx_http_a2a_skill_t *skill)
+ngx_http_a2a_send_turn(ngx_http_a2a_query_t *q, ngx_http_a2a_live_t *live)
 {
     ngx_uint_t           first;
     ngx_http_a2a_op_t   *op;
@@ -181,9 +185,9 @@ ngx_http_a2a_send_turn(ngx_http_a2a_query_t *q, ngx_http_a2a_live_t *live,
     ngx_http_a2a_turn_t *turn;
     ngx_http_a2a_batch_t batch;
 
-    turn = ngx_http_a2a_turn_create(q, live, skill);
+    turn = ngx_http_a2a_turn_create(&send->spec, live, &q->error);
     if (turn == NULL) {
-        send->unadmitted = 1;
+        send->over_limit = 1;
         return NGX_ERROR;
     }
 
@@ -224,7 +228,7 @@ ngx_http_a2a_send_turn(ngx_http_a2a_query_t *q, ngx_http_a2a_live_t *live,
         goto failed;
     }
 
-    q->may_be_bare = first && skill->worker->may_be_bare;
+    q->may_be_bare = first && turn->run.skill->executor->may_be_bare;
 
     if (first) {
         op->create.head.state = batch.state;
@@ -243,7 +247,9 @@ ngx_http_a2a_send_turn(ngx_http_a2a_query_t *q, ngx_http_a2a_live_t *live,
     turn->opening = batch;
 
     live->turn = turn;
-    live->busy = 1;
+    live->io = NGX_HTTP_A2A_IO_WRITING;
+
+    ngx_http_a2a_live_set_state(live, NGX_HTTP_A2A_LIVE_OPENING);
 
     ngx_add_timer(&live->timer, q->agent->task_ttl);
 
@@ -272,7 +278,7 @@ ngx_http_a2a_opening_stored(ngx_http_a2a_op_t *op)
     ngx_http_a2a_live_t *live = op->data;
     ngx_http_a2a_turn_t *turn = live->turn;
 
-    live->busy = 0;
+    live->io = NGX_HTTP_A2A_IO_IDLE;
 
     ngx_http_a2a_live_wake(live);
 
@@ -287,9 +293,7 @@ ngx_http_a2a_opening_stored(ngx_http_a2a_op_t *op)
     live->head.size = live->stored;
     live->head.state = turn->opening.state;
     live->head.updated = turn->opening.updated;
-    live->writer = 1;
-
-    turn->stored = 1;
+    ngx_http_a2a_live_set_state(live, NGX_HTTP_A2A_LIVE_RUNNING);
 
     if (op->type == NGX_HTTP_A2A_OP_CREATE) {
         ngx_http_a2a_count(turn->run.skill->stats->started);
@@ -297,26 +301,29 @@ ngx_http_a2a_opening_stored(ngx_http_a2a_op_t *op)
 
     if (op->type == NGX_HTTP_A2A_OP_CREATE ? op->create.hooked
                                            : op->append.hooked) {
-        ngx_http_a2a_due_kick(op->space);
+        ngx_http_a2a_due_poll_now(op->space);
     }
 
     if (!turn->run.ended) {
-        turn->run.skill->worker->start(&turn->run);
+        ngx_log_debug2(NGX_LOG_DEBUG_HTTP, &live->log, 0,
+                       "a2a task: %V starts skill %V", &live->head.id,
+                       &turn->run.skill->id);
+        turn->run.skill->executor->start(&turn->run);
     }
 
-    ngx_http_a2a_live_tell(live, &live->listeners, NULL);
-    ngx_http_a2a_live_tell(live, &live->reading, NULL);
+    ngx_http_a2a_live_notify_queries(live, &live->listeners, NULL);
+    ngx_http_a2a_live_notify_queries(live, &live->reading, NULL);
 }
 
 
 static void
-ngx_http_a2a_opening_retract_read(ngx_http_a2a_op_t *op)
+ngx_http_a2a_opening_undo_read(ngx_http_a2a_op_t *op)
 {
-    size_t                     size;
-    ngx_http_a2a_retraction_t *retraction = op->data;
+    size_t               size;
+    ngx_http_a2a_undo_t *undo = op->data;
 
     if (op->result != NGX_HTTP_A2A_STORE_OK
-        || !ngx_http_a2a_equal(&op->read.log, &retraction->tail))
+        || !ngx_http_a2a_equal(&op->read.log, &undo->tail))
     {
         return;
     }
@@ -324,31 +331,31 @@ ngx_http_a2a_opening_retract_read(ngx_http_a2a_op_t *op)
     size = op->read.head.size;
 
     op->type = NGX_HTTP_A2A_OP_APPEND;
-    op->append = retraction->append;
+    op->append = undo->append;
     op->append.at = size;
     op->append.updated = ngx_http_a2a_now();
     op->handler = ngx_http_a2a_status_stored;
-    op->data = retraction->status;
+    op->data = undo->status;
 
     ngx_http_a2a_store_submit(op);
 }
 
 
 /*
- * Nobody will run what the store may have taken, so it must not stay active.
- * But the client may repeat a follow-up through another worker, in as many
- * bytes, so the log must first be seen to end in this very opening.
+ * The store did not answer, but may have the opening, which nobody will run:
+ * so the task is failed.  The log is read first, as it may instead end in the
+ * client's retry, which another worker is running.
  */
 
 static void
-ngx_http_a2a_opening_retract(ngx_http_a2a_op_t *sent)
+ngx_http_a2a_opening_undo(ngx_http_a2a_op_t *sent)
 {
     size_t    end;
     ngx_str_t tail, cause = ngx_string("the task store did not answer");
-    ngx_http_a2a_op_t         *op;
-    ngx_http_a2a_live_t       *live = sent->data;
-    ngx_http_a2a_retraction_t *retraction;
-    ngx_http_a2a_event_t       ev;
+    ngx_http_a2a_op_t   *op;
+    ngx_http_a2a_live_t *live = sent->data;
+    ngx_http_a2a_undo_t *undo;
+    ngx_http_a2a_event_t ev;
 
     (void) ngx_http_a2a_status_event(live->pool, &ev, NGX_HTTP_A2A_FAILED,
                                      &cause);
@@ -367,25 +374,24 @@ ngx_http_a2a_opening_retract(ngx_http_a2a_op_t *sent)
         tail.len = NGX_HTTP_A2A_OPENING_TAIL;
     }
 
-    retraction = ngx_palloc(op->pool, sizeof(ngx_http_a2a_retraction_t));
+    undo = ngx_palloc(op->pool, sizeof(ngx_http_a2a_undo_t));
 
-    if (retraction == NULL
-        || ngx_http_a2a_copy(op->pool, &retraction->tail, &tail) != NGX_OK)
-    {
+    if (undo == NULL
+        || ngx_http_a2a_copy(op->pool, &undo->tail, &tail) != NGX_OK) {
         ngx_http_a2a_op_free(op);
         return;
     }
 
-    retraction->append = op->append;
-    retraction->status = op->data;
+    undo->append = op->append;
+    undo->status = op->data;
 
     ngx_http_a2a_op_reuse(op, NGX_HTTP_A2A_OP_READ);
 
-    op->read.id = retraction->append.id;
+    op->read.id = undo->append.id;
     op->read.at = end - tail.len;
     op->durable = 1;
-    op->data = retraction;
-    op->handler = ngx_http_a2a_opening_retract_read;
+    op->data = undo;
+    op->handler = ngx_http_a2a_opening_undo_read;
 
     ngx_http_a2a_store_submit(op);
 }
@@ -400,13 +406,12 @@ ngx_http_a2a_opening_refused(ngx_http_a2a_op_t *op)
     ngx_http_a2a_query_t *q;
 
     if (op->result == NGX_HTTP_A2A_STORE_UNSURE) {
-        ngx_http_a2a_opening_retract(op);
+        ngx_http_a2a_opening_undo(op);
     }
 
     live->turn->run.ended = 1;
-    live->turn->stored = 1;
 
-    ngx_http_a2a_writer_resign(live, NGX_HTTP_A2A_WORKING);
+    ngx_http_a2a_writer_stop(live, NGX_HTTP_A2A_WORKING);
 
     if (ngx_queue_empty(&live->reading)) {
         return;
@@ -428,7 +433,7 @@ ngx_http_a2a_opening_refused(ngx_http_a2a_op_t *op)
     } else if (op->result == NGX_HTTP_A2A_STORE_CONFLICT
                || op->result == NGX_HTTP_A2A_STORE_FINISHED)
     {
-        /* the task has moved on, so the follow-up is judged again */
+        /* the task has moved on, so the follow-up is checked again */
 
         rc = ngx_http_a2a_follow_up(q);
 
@@ -438,6 +443,6 @@ ngx_http_a2a_opening_refused(ngx_http_a2a_op_t *op)
 
     if (rc != NGX_OK) {
         err = q->error;
-        ngx_http_a2a_live_tell(live, &live->reading, &err);
+        ngx_http_a2a_live_notify_queries(live, &live->reading, &err);
     }
 }

@@ -81,7 +81,7 @@ ngx_http_a2a_push_acked(ngx_http_a2a_op_t *op)
     /* the log may have grown meanwhile, and others may wait for the room */
 
     if (d->admitted) {
-        ngx_http_a2a_due_kick(op->space);
+        ngx_http_a2a_due_poll_now(op->space);
     }
 
     ngx_http_a2a_push_drop(d);
@@ -171,7 +171,7 @@ ngx_http_a2a_push_posted(ngx_http_a2a_call_t *call)
 
     d->call = NULL;
 
-    /* the status is the receipt, whatever becomes of the body */
+    /* the status decides, whatever becomes of the body */
 
     if (call->status >= NGX_HTTP_OK && call->status < NGX_HTTP_SPECIAL_RESPONSE)
     {
@@ -205,11 +205,11 @@ ngx_http_a2a_push_render(ngx_http_a2a_delivery_t *d, ngx_http_a2a_buf_t *b)
     ngx_http_a2a_event_t    ev;
     ngx_http_a2a_snapshot_t task;
 
-    if (d->hook.version == 3) {
+    if (ngx_http_a2a_wire_pushes_task(&d->hook)) {
         rest.len = d->log.len - ngx_min(d->progress.cursor, d->log.len);
         rest.data = d->log.data + d->log.len - rest.len;
 
-        /* the task's end has been posted, and an amendment is no news */
+        /* the task's end has been posted, and an amendment is not posted */
 
         if (ngx_http_a2a_event_decode(b->pool, &rest, &ev) == NGX_OK
             && ev.amendment) {
@@ -265,13 +265,8 @@ ngx_http_a2a_push_post(ngx_http_a2a_delivery_t *d, ngx_http_a2a_call_t *call)
         return NGX_DECLINED;
     }
 
-    if (d->hook.version == 3) {
-        ngx_str_set(&call->content_type, "application/json");
-
-    } else {
-        ngx_str_set(&call->content_type, "application/a2a+json");
-    }
-
+    call->content_type.data = (u_char *) ngx_http_a2a_wire_push_type(&d->hook);
+    call->content_type.len = ngx_strlen(call->content_type.data);
     call->content = b.str;
     call->deadline = NGX_HTTP_A2A_PUSH_TIMEOUT;
     call->max_reply = 4096;
@@ -347,7 +342,7 @@ ngx_http_a2a_push_read(ngx_http_a2a_op_t *op)
  */
 
 static ngx_uint_t
-ngx_http_a2a_push_is_news(ngx_http_a2a_head_t *head, size_t cursor)
+ngx_http_a2a_push_is_due(ngx_http_a2a_head_t *head, size_t cursor)
 {
     if (head->size <= cursor) {
         return 0;
@@ -421,7 +416,7 @@ ngx_http_a2a_push_admit(ngx_http_a2a_delivery_t *d, ngx_http_a2a_due_t *due)
 
     ngx_http_a2a_claim_set(claim, NGX_HTTP_A2A_CALLS, 1);
 
-    /* a caller whose tasks take all its connections still hears of them */
+    /* a caller whose tasks take all its connections still gets one webhook */
 
     if (ngx_http_a2a_connections_admit(
             own.caller ? ngx_http_a2a_connections_of(claim) : own, NULL)
@@ -440,8 +435,8 @@ ngx_http_a2a_push_admit(ngx_http_a2a_delivery_t *d, ngx_http_a2a_due_t *due)
 
 
 /*
- * Those put off come due a millisecond apart, so that a long backlog neither
- * keeps the store busy nor stands before another caller's webhook.
+ * Deferred webhooks become due a millisecond apart, so that a long backlog
+ * neither keeps the store busy nor delays another caller's webhook.
  */
 
 static void
@@ -528,15 +523,16 @@ ngx_http_a2a_push_deliver(ngx_http_a2a_space_t *space, ngx_http_a2a_due_t *due)
         return;
     }
 
-    if (d->hook.version == 3
-        && !ngx_http_a2a_push_is_news(&due->head, due->hook.cursor))
+    if (ngx_http_a2a_wire_pushes_task(&d->hook)
+        && !ngx_http_a2a_push_is_due(&due->head, due->hook.cursor))
     {
         ngx_http_a2a_push_skip(d, due->head.size);
         return;
     }
 
     d->op->read.id = d->vars.task_id;
-    d->op->read.at = (d->hook.version == 3) ? 0 : due->hook.cursor;
+    d->op->read.at =
+        ngx_http_a2a_wire_pushes_task(&d->hook) ? 0 : due->hook.cursor;
     d->op->handler = ngx_http_a2a_push_read;
 
     ngx_http_a2a_store_submit(d->op);

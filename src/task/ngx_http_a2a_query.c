@@ -1,15 +1,14 @@
 
 /* Reading tasks from the store, and who may do what to them. */
 
-#include "skill/conductor/ngx_http_a2a_conductor.h"
 #include "task/ngx_http_a2a_live.h"
 
 
 typedef struct {
     ngx_http_a2a_query_t *query;
-    ngx_str_t id;    /* as the caller gave it, which may be the hub's */
-    ngx_str_t alias; /* the key of that id, once it has been tried */
-    size_t    at;
+    ngx_str_t             id; /* as the caller gave it, which may be an alias */
+    ngx_uint_t            tried_alias;
+    size_t                at;
 } ngx_http_a2a_lookup_t;
 
 
@@ -17,19 +16,26 @@ static void ngx_http_a2a_query_found(ngx_http_a2a_op_t *op);
 static void ngx_http_a2a_query_listed(ngx_http_a2a_op_t *op);
 
 
-ngx_http_a2a_skill_t *
-ngx_http_a2a_skill_find(ngx_http_a2a_agent_t *agent, ngx_str_t *id)
+const ngx_http_a2a_executor_t *
+ngx_http_a2a_task_executor(ngx_http_a2a_agent_t *agent,
+                           ngx_http_a2a_head_t  *head)
 {
-    ngx_uint_t            i;
-    ngx_http_a2a_skill_t *skills = agent->skills.elts;
+    ngx_http_a2a_skill_t *skill = ngx_http_a2a_skill_find(agent, &head->skill);
 
-    for (i = 0; i < agent->skills.nelts; i++) {
-        if (ngx_http_a2a_equal(&skills[i].id, id)) {
-            return &skills[i];
-        }
-    }
+    return skill ? skill->executor
+                 : ngx_http_a2a_executor_reserving(
+                     ngx_http_a2a_reserving_executors, &head->skill);
+}
 
-    return ngx_http_a2a_conductor_skill(agent, id);
+
+void
+ngx_http_a2a_task_classify(ngx_http_a2a_agent_t *agent,
+                           ngx_http_a2a_head_t  *head)
+{
+    const ngx_http_a2a_executor_t *executor =
+        ngx_http_a2a_task_executor(agent, head);
+
+    head->delegated = executor && executor->delegates;
 }
 
 
@@ -91,17 +97,18 @@ ngx_http_a2a_may_write(ngx_http_a2a_query_t *q)
 
 
 ngx_int_t
-ngx_http_a2a_may_delegate(ngx_http_a2a_query_t *q)
+ngx_http_a2a_may_use(ngx_http_a2a_query_t          *q,
+                     const ngx_http_a2a_executor_t *executor)
 {
-    if (q->caller->may_delegate) {
+    if (!executor->delegates || q->caller->may_delegate) {
         return NGX_OK;
     }
 
-    return ngx_http_a2a_error(&q->error,
-                              q->caller->owner.len
-                                  ? NGX_HTTP_A2A_ERR_FORBIDDEN
-                                  : NGX_HTTP_A2A_ERR_UNAUTHORIZED,
-                              "Conductor's skills need management rights");
+    return ngx_http_a2a_error(
+        &q->error,
+        q->caller->owner.len ? NGX_HTTP_A2A_ERR_FORBIDDEN
+                             : NGX_HTTP_A2A_ERR_UNAUTHORIZED,
+        "%V's skills need management rights", &executor->name);
 }
 
 
@@ -143,13 +150,35 @@ ngx_http_a2a_query_vars(ngx_http_a2a_query_t *q, ngx_http_a2a_head_t *head)
 }
 
 
-/* a hub's ids can be guessed, and jobs from elsewhere have no owner to check */
+/*
+ * Makes "op" look the id up as an alias, once; else NGX_DECLINED.  Aliases can
+ * be guessed, so they are not for callers with no credential and no rights.
+ */
 
-static ngx_uint_t
-ngx_http_a2a_query_takes_hub_ids(ngx_http_a2a_query_t *q)
+static ngx_int_t
+ngx_http_a2a_query_try_alias(ngx_http_a2a_op_t *op)
 {
-    return q->agent->conductor
-           && (q->caller->owner.len || q->caller->may_delegate);
+    ngx_uint_t             i;
+    ngx_http_a2a_lookup_t *lookup = op->data;
+    ngx_http_a2a_query_t  *q = lookup->query;
+    ngx_http_a2a_skill_t  *skill = q->agent->skills.elts;
+
+    if (lookup->tried_alias++ || lookup->id.len > NGX_HTTP_A2A_ID_MAX
+        || !(q->caller->owner.len || q->caller->may_delegate))
+    {
+        return NGX_DECLINED;
+    }
+
+    for (i = 0; i < q->agent->skills.nelts; i++, skill++) {
+        if (skill->executor->alias_key) {
+            ngx_http_a2a_op_reuse(op, NGX_HTTP_A2A_OP_GET);
+
+            return skill->executor->alias_key(q->pool, &lookup->id,
+                                              &op->get.key);
+        }
+    }
+
+    return NGX_DECLINED;
 }
 
 
@@ -157,6 +186,7 @@ ngx_int_t
 ngx_http_a2a_query_read(ngx_http_a2a_query_t *q, ngx_str_t *id, size_t at,
                         ngx_http_a2a_query_pt step)
 {
+    ngx_int_t              rc;
     ngx_http_a2a_op_t     *op;
     ngx_http_a2a_lookup_t *lookup;
 
@@ -176,19 +206,11 @@ ngx_http_a2a_query_read(ngx_http_a2a_query_t *q, ngx_str_t *id, size_t at,
     op->handler = ngx_http_a2a_query_found;
     op->data = lookup;
 
-    if (!ngx_http_a2a_is_uuid(id)) {
-        if (!ngx_http_a2a_query_takes_hub_ids(q)
-            || id->len > NGX_HTTP_A2A_ID_MAX) {
-            return ngx_http_a2a_not_found(&q->error, id);
-        }
+    rc = ngx_http_a2a_is_uuid(id) ? NGX_OK : ngx_http_a2a_query_try_alias(op);
 
-        if (ngx_http_a2a_conductor_alias(q->pool, id, &lookup->alias) != NGX_OK)
-        {
-            return ngx_http_a2a_no_memory(&q->error);
-        }
-
-        ngx_http_a2a_op_reuse(op, NGX_HTTP_A2A_OP_GET);
-        op->get.key = lookup->alias;
+    if (rc != NGX_OK) {
+        return rc == NGX_DECLINED ? ngx_http_a2a_not_found(&q->error, id)
+                                  : ngx_http_a2a_no_memory(&q->error);
     }
 
     q->step = step;
@@ -219,16 +241,11 @@ ngx_http_a2a_query_found(ngx_http_a2a_op_t *op)
         return;
     }
 
-    /* a hub's ids may be UUIDs too */
+    /* an alias may be a UUID too */
 
     if (op->result == NGX_HTTP_A2A_STORE_NOT_FOUND
-        && ngx_http_a2a_query_takes_hub_ids(q) && lookup->alias.len == 0
-        && ngx_http_a2a_conductor_alias(q->pool, &lookup->id, &lookup->alias)
-               == NGX_OK)
+        && ngx_http_a2a_query_try_alias(op) == NGX_OK)
     {
-        ngx_http_a2a_op_reuse(op, NGX_HTTP_A2A_OP_GET);
-        op->get.key = lookup->alias;
-
         ngx_http_a2a_store_submit(op);
         return;
     }
@@ -251,6 +268,8 @@ ngx_http_a2a_query_found(ngx_http_a2a_op_t *op)
     } else if (ngx_http_a2a_query_vars(q, &op->read.head) == NGX_OK) {
         q->head = &op->read.head;
         q->log = &op->read.log;
+
+        ngx_http_a2a_task_classify(q->agent, q->head);
 
         step(q);
         return;
@@ -302,10 +321,15 @@ ngx_http_a2a_task_list(ngx_http_a2a_query_t *q, ngx_http_a2a_filter_t *filter)
 static void
 ngx_http_a2a_query_listed(ngx_http_a2a_op_t *op)
 {
+    ngx_uint_t            i;
     ngx_http_a2a_query_t *q = op->data;
 
     if (op->result != NGX_HTTP_A2A_STORE_OK) {
         (void) ngx_http_a2a_store_error(op, &q->error);
+    }
+
+    for (i = 0; i < op->list.ntasks; i++) {
+        ngx_http_a2a_task_classify(q->agent, &op->list.tasks[i].head);
     }
 
     q->items = op->list.tasks;

@@ -31,14 +31,11 @@ ngx_http_a2a_repeat_hex(ngx_pool_t *pool, ngx_str_t *parts, ngx_uint_t n,
 
 
 ngx_int_t
-ngx_http_a2a_send_digest(ngx_http_a2a_query_t *q)
+ngx_http_a2a_send_digest(ngx_http_a2a_query_t *q, ngx_str_t *key)
 {
-    ngx_str_t           *key, parts[2];
+    ngx_str_t            parts[2];
     ngx_http_a2a_buf_t   b;
     ngx_http_a2a_send_t *send = q->state;
-
-    key = ngx_http_a2a_header(&send->request->headers_in.headers,
-                              "idempotency-key");
 
     if (key == NULL || !ngx_http_a2a_may_name(q->caller, key)) {
         return NGX_OK;
@@ -48,7 +45,7 @@ ngx_http_a2a_send_digest(ngx_http_a2a_query_t *q)
     parts[1] = *key;
 
     ngx_http_a2a_buf_init(&b, q->pool, 256, NGX_MAX_INT32_VALUE);
-    ngx_http_a2a_json_value(&b, NULL, send->input->content);
+    ngx_http_a2a_json_value(&b, NULL, send->spec.input->content);
 
     if (b.failed
         || ngx_http_a2a_repeat_hex(q->pool, parts, 2, &send->key) != NGX_OK
@@ -59,7 +56,7 @@ ngx_http_a2a_send_digest(ngx_http_a2a_query_t *q)
 
     b.str.len = 0;
 
-    ngx_http_a2a_json_sorted(&b, send->input->content);
+    ngx_http_a2a_json_sorted(&b, send->spec.input->content);
 
     if (b.failed
         || ngx_http_a2a_repeat_hex(q->pool, &b.str, 1, &send->sorted_digest)
@@ -171,11 +168,11 @@ ngx_http_a2a_send_key_taken(ngx_http_a2a_query_t *q, ngx_uint_t result,
 
 
 static ngx_int_t
-ngx_http_a2a_refusal_stands(ngx_http_a2a_query_t *q)
+ngx_http_a2a_send_count_refusal(ngx_http_a2a_query_t *q)
 {
     ngx_http_a2a_send_t *send = q->state;
 
-    if (send->unadmitted && q->error.kind != NGX_HTTP_A2A_ERR_INTERNAL) {
+    if (send->over_limit && q->error.kind != NGX_HTTP_A2A_ERR_INTERNAL) {
         ngx_http_a2a_count(q->agent->space->stats->tasks_refused);
     }
 
@@ -202,11 +199,11 @@ ngx_http_a2a_repeat_looked_up(ngx_http_a2a_op_t *op)
         break;
 
     case NGX_HTTP_A2A_STORE_NOT_FOUND:
-        (void) ngx_http_a2a_refusal_stands(q);
+        (void) ngx_http_a2a_send_count_refusal(q);
         break;
 
     default:
-        /* the refusal would say that the send has never run */
+        /* the refusal could be wrong: the send may have run before */
         (void) ngx_http_a2a_store_error(op, &q->error);
     }
 
@@ -222,10 +219,10 @@ ngx_http_a2a_send_refused(ngx_http_a2a_query_t *q)
 
     /* a follow-up's key is in its task's log, and not with the store */
 
-    if (send->key.len == 0 || send->input->task_id.len || ngx_http_a2a_closing
-        || q->error.kind == NGX_HTTP_A2A_ERR_INTERNAL)
+    if (send->key.len == 0 || send->spec.input->task_id.len
+        || ngx_http_a2a_closing || q->error.kind == NGX_HTTP_A2A_ERR_INTERNAL)
     {
-        return ngx_http_a2a_refusal_stands(q);
+        return ngx_http_a2a_send_count_refusal(q);
     }
 
     op = ngx_http_a2a_op(q->agent->space, q->pool, NGX_HTTP_A2A_OP_FIND);

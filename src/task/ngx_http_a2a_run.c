@@ -1,5 +1,5 @@
 
-/* The run that a skill is handed: its output becomes pending events. */
+/* The run that an executor is handed: its output becomes pending events. */
 
 #include "call/ngx_http_a2a_connections.h"
 #include "task/ngx_http_a2a_live.h"
@@ -8,14 +8,15 @@
 #define NGX_HTTP_A2A_RUN_POOL 4096
 
 /* a status that ends a task may pass the task's size limit by this much */
-#define NGX_HTTP_A2A_LAST_WORDS 65536
+#define NGX_HTTP_A2A_FINAL_STATUS_ROOM 65536
 
 
 #define ngx_http_a2a_turn_of(run) ((ngx_http_a2a_turn_t *) (run))
 
 
-static ngx_int_t ngx_http_a2a_turn_admit(ngx_http_a2a_turn_t  *turn,
-                                         ngx_http_a2a_query_t *q);
+static ngx_int_t ngx_http_a2a_turn_admit(ngx_http_a2a_turn_t     *turn,
+                                         ngx_http_a2a_run_spec_t *spec,
+                                         ngx_http_a2a_error_t    *err);
 static void      ngx_http_a2a_turn_cleanup(void *data);
 static void      ngx_http_a2a_turn_end(ngx_http_a2a_turn_t *turn);
 static void      ngx_http_a2a_turn_add(ngx_http_a2a_turn_t  *turn,
@@ -24,8 +25,8 @@ static void      ngx_http_a2a_turn_add(ngx_http_a2a_turn_t  *turn,
 
 
 ngx_http_a2a_turn_t *
-ngx_http_a2a_turn_create(ngx_http_a2a_query_t *q, ngx_http_a2a_live_t *live,
-                         ngx_http_a2a_skill_t *skill)
+ngx_http_a2a_turn_create(ngx_http_a2a_run_spec_t *spec,
+                         ngx_http_a2a_live_t *live, ngx_http_a2a_error_t *err)
 {
     ngx_pool_t            *pool;
     ngx_pool_cleanup_t    *cln;
@@ -35,7 +36,7 @@ ngx_http_a2a_turn_create(ngx_http_a2a_query_t *q, ngx_http_a2a_live_t *live,
 
     pool = ngx_create_pool(NGX_HTTP_A2A_RUN_POOL, &live->log);
     if (pool == NULL) {
-        (void) ngx_http_a2a_no_memory(&q->error);
+        (void) ngx_http_a2a_no_memory(err);
         return NULL;
     }
 
@@ -56,29 +57,28 @@ ngx_http_a2a_turn_create(ngx_http_a2a_query_t *q, ngx_http_a2a_live_t *live,
 
     run->pool = pool;
     run->log = &live->log;
-    run->agent = q->agent;
-    run->skill = skill;
-    run->caller = *q->caller;
+    run->agent = spec->agent;
+    run->skill = spec->skill;
+    run->caller = *spec->caller;
 
     caller = &run->caller;
 
     if (ngx_http_a2a_copy(pool, &caller->name, &caller->name) != NGX_OK
         || ngx_http_a2a_copy(pool, &caller->owner, &caller->owner) != NGX_OK
         || ngx_http_a2a_copy(pool, &caller->bearer, &caller->bearer) != NGX_OK
-        || (q->vars
-            && ngx_http_a2a_copy(pool, &run->vars.method, &q->vars->method)
-                   != NGX_OK))
+        || ngx_http_a2a_copy(pool, &run->vars.method, &spec->method) != NGX_OK
+        || ngx_http_a2a_origin_copy(pool, &run->origin, spec->origin) != NGX_OK)
     {
         goto no_memory;
     }
 
     run->vars.task_id = live->head.id;
     run->vars.context_id = live->head.context_id;
-    run->vars.skill = skill->id;
+    run->vars.skill = spec->skill->id;
     run->vars.caller = caller->name;
     run->vars.state = ngx_http_a2a_state_names[NGX_HTTP_A2A_WORKING];
 
-    if (ngx_http_a2a_turn_admit(turn, q) == NGX_OK) {
+    if (ngx_http_a2a_turn_admit(turn, spec, err) == NGX_OK) {
         return turn;
     }
 
@@ -88,7 +88,7 @@ ngx_http_a2a_turn_create(ngx_http_a2a_query_t *q, ngx_http_a2a_live_t *live,
 
 no_memory:
 
-    (void) ngx_http_a2a_no_memory(&q->error);
+    (void) ngx_http_a2a_no_memory(err);
     ngx_destroy_pool(pool);
 
     return NULL;
@@ -98,13 +98,15 @@ no_memory:
 /* counting first and looking second keeps racing workers under the limit */
 
 static ngx_int_t
-ngx_http_a2a_turn_count(ngx_http_a2a_turn_t *turn, ngx_http_a2a_query_t *q)
+ngx_http_a2a_turn_count(ngx_http_a2a_turn_t     *turn,
+                        ngx_http_a2a_run_spec_t *spec,
+                        ngx_http_a2a_error_t    *err)
 {
     uint64_t               all, shares, owners;
     ngx_uint_t             running;
     ngx_http_a2a_own_t     own;
-    ngx_http_a2a_agent_t  *agent = q->agent;
-    ngx_http_a2a_caller_t *caller = q->caller;
+    ngx_http_a2a_agent_t  *agent = spec->agent;
+    ngx_http_a2a_caller_t *caller = spec->caller;
 
     all = ngx_http_a2a_running_key(agent->space);
     shares = all ^ caller->share;
@@ -120,7 +122,7 @@ ngx_http_a2a_turn_count(ngx_http_a2a_turn_t *turn, ngx_http_a2a_query_t *q)
         && ngx_http_a2a_gauge_sum(owners) > agent->max_tasks_per_caller)
     {
         return ngx_http_a2a_error(
-            &q->error, NGX_HTTP_A2A_ERR_BUSY,
+            err, NGX_HTTP_A2A_ERR_BUSY,
             "Too many running tasks: a caller may have %ui (a2a_max_tasks)",
             agent->max_tasks_per_caller);
     }
@@ -131,12 +133,12 @@ ngx_http_a2a_turn_count(ngx_http_a2a_turn_t *turn, ngx_http_a2a_query_t *q)
 
     if (running > agent->max_tasks) {
         return ngx_http_a2a_error(
-            &q->error, NGX_HTTP_A2A_ERR_UNAVAILABLE,
+            err, NGX_HTTP_A2A_ERR_UNAVAILABLE,
             "Too many running tasks: this server runs %ui (a2a_max_tasks)",
             agent->max_tasks);
     }
 
-    /* the caller's own need no counting while even all of them would fit */
+    /* a shortcut: there is room even if every running task is this caller's */
 
     own.caller = running;
     own.bearer = running;
@@ -156,7 +158,7 @@ ngx_http_a2a_turn_count(ngx_http_a2a_turn_t *turn, ngx_http_a2a_query_t *q)
         return NGX_OK;
     }
 
-    return ngx_http_a2a_error(&q->error, NGX_HTTP_A2A_ERR_UNAVAILABLE,
+    return ngx_http_a2a_error(err, NGX_HTTP_A2A_ERR_UNAVAILABLE,
                               "Too many running tasks: this caller has %ui of "
                               "this server's %ui (a2a_max_tasks)",
                               own.caller, agent->max_tasks);
@@ -164,33 +166,35 @@ ngx_http_a2a_turn_count(ngx_http_a2a_turn_t *turn, ngx_http_a2a_query_t *q)
 
 
 static ngx_int_t
-ngx_http_a2a_turn_admit(ngx_http_a2a_turn_t *turn, ngx_http_a2a_query_t *q)
+ngx_http_a2a_turn_admit(ngx_http_a2a_turn_t     *turn,
+                        ngx_http_a2a_run_spec_t *spec,
+                        ngx_http_a2a_error_t    *err)
 {
     ngx_http_a2a_own_t    own;
     ngx_http_a2a_claim_t *claim;
 
     if (ngx_http_a2a_closing) {
-        return ngx_http_a2a_error(&q->error, NGX_HTTP_A2A_ERR_UNAVAILABLE,
+        return ngx_http_a2a_error(err, NGX_HTTP_A2A_ERR_UNAVAILABLE,
                                   "The server is shutting down");
     }
 
-    if (ngx_http_a2a_turn_count(turn, q) != NGX_OK) {
+    if (ngx_http_a2a_turn_count(turn, spec, err) != NGX_OK) {
         return NGX_ERROR;
     }
 
-    claim = ngx_http_a2a_claim_create(turn->run.pool, q->caller->share,
-                                      q->caller->bearer_share);
+    claim = ngx_http_a2a_claim_create(turn->run.pool, spec->caller->share,
+                                      spec->caller->bearer_share);
     if (claim == NULL) {
-        return ngx_http_a2a_no_memory(&q->error);
+        return ngx_http_a2a_no_memory(err);
     }
 
-    own = ngx_http_a2a_connections_of(q->claim ? q->claim : claim);
+    own = ngx_http_a2a_connections_of(spec->claim ? spec->claim : claim);
 
     /* a run makes one call at a time, so this one covers its fallbacks too */
 
     ngx_http_a2a_claim_set(claim, NGX_HTTP_A2A_CALLS, 1);
 
-    return ngx_http_a2a_connections_admit(own, &q->error);
+    return ngx_http_a2a_connections_admit(own, err);
 }
 
 
@@ -209,7 +213,7 @@ ngx_http_a2a_turn_cleanup(void *data)
 
 
 static void
-ngx_http_a2a_turn_keep(ngx_http_a2a_live_t *live, ngx_str_t *dst,
+ngx_http_a2a_turn_save(ngx_http_a2a_live_t *live, ngx_str_t *dst,
                        ngx_str_t *src)
 {
     if (ngx_http_a2a_copy(live->pool, dst, src) != NGX_OK) {
@@ -224,14 +228,17 @@ ngx_http_a2a_turn_end(ngx_http_a2a_turn_t *turn)
     ngx_http_a2a_run_t  *run = &turn->run;
     ngx_http_a2a_live_t *live = turn->live;
 
+    ngx_log_debug1(NGX_LOG_DEBUG_HTTP, run->log, 0, "a2a task: %V run ended",
+                   &live->head.id);
+
     run->ended = 1;
 
     live->skill = run->skill;
 
-    ngx_http_a2a_turn_keep(live, &live->outcome.provider, &run->vars.provider);
-    ngx_http_a2a_turn_keep(live, &live->outcome.model, &run->vars.model);
-    ngx_http_a2a_turn_keep(live, &live->outcome.cost, &run->vars.cost);
-    ngx_http_a2a_turn_keep(live, &live->decision, &run->decision);
+    ngx_http_a2a_turn_save(live, &live->outcome.provider, &run->vars.provider);
+    ngx_http_a2a_turn_save(live, &live->outcome.model, &run->vars.model);
+    ngx_http_a2a_turn_save(live, &live->outcome.cost, &run->vars.cost);
+    ngx_http_a2a_turn_save(live, &live->decision, &run->decision);
 
     ngx_http_a2a_live_wake(live);
 }
@@ -251,7 +258,7 @@ ngx_http_a2a_turn_stop(ngx_http_a2a_live_t *live)
 
     if (turn->run.stop) {
         turn->run.stop(&turn->run);
-        ngx_http_a2a_turn_keep(live, &live->metadata, &turn->run.metadata);
+        ngx_http_a2a_turn_save(live, &live->metadata, &turn->run.metadata);
     }
 
     ngx_http_a2a_turn_end(turn);
@@ -259,7 +266,8 @@ ngx_http_a2a_turn_stop(ngx_http_a2a_live_t *live)
 
 
 static void
-ngx_http_a2a_turn_pend(ngx_http_a2a_live_t *live, ngx_http_a2a_event_t *ev)
+ngx_http_a2a_turn_add_pending(ngx_http_a2a_live_t  *live,
+                              ngx_http_a2a_event_t *ev)
 {
     ngx_http_a2a_event_encode(&live->pending.events, ev);
 
@@ -287,7 +295,7 @@ ngx_http_a2a_turn_fail(ngx_http_a2a_live_t *live, const char *cause)
     text.data = (u_char *) cause;
     text.len = ngx_strlen(cause);
 
-    ngx_http_a2a_turn_seal(live, 0);
+    ngx_http_a2a_turn_flush_text(live, 0);
     ngx_http_a2a_turn_stop(live);
 
     /* a failure here leaves the event without its message, which will do */
@@ -297,14 +305,14 @@ ngx_http_a2a_turn_fail(ngx_http_a2a_live_t *live, const char *cause)
 
     ev.metadata = live->metadata;
 
-    ngx_http_a2a_turn_pend(live, &ev);
+    ngx_http_a2a_turn_add_pending(live, &ev);
 
     live->pending.last = 1;
 }
 
 
 void
-ngx_http_a2a_turn_seal(ngx_http_a2a_live_t *live, ngx_uint_t last)
+ngx_http_a2a_turn_flush_text(ngx_http_a2a_live_t *live, ngx_uint_t last)
 {
     ngx_http_a2a_part_t  part;
     ngx_http_a2a_turn_t *turn = live->turn;
@@ -337,7 +345,7 @@ ngx_http_a2a_turn_seal(ngx_http_a2a_live_t *live, ngx_uint_t last)
 static ngx_uint_t
 ngx_http_a2a_turn_fits(ngx_http_a2a_live_t *live, size_t more, size_t slack)
 {
-    return live->events.str.len + live->flight.events.str.len
+    return live->events.str.len + live->sending.events.str.len
                + live->pending.events.str.len + live->text.str.len + more
            <= live->agent->task_max_size + slack;
 }
@@ -404,13 +412,15 @@ ngx_http_a2a_turn_add(ngx_http_a2a_turn_t *turn, ngx_http_a2a_event_t *ev,
 
     /* an answer that broke off has no last chunk */
 
-    ngx_http_a2a_turn_seal(live, last && ev->state != NGX_HTTP_A2A_FAILED);
+    ngx_http_a2a_turn_flush_text(live,
+                                 last && ev->state != NGX_HTTP_A2A_FAILED);
 
     mark = live->pending.events.str.len;
 
-    ngx_http_a2a_turn_pend(live, ev);
+    ngx_http_a2a_turn_add_pending(live, ev);
 
-    if (!ngx_http_a2a_turn_fits(live, 0, last ? NGX_HTTP_A2A_LAST_WORDS : 0)) {
+    if (!ngx_http_a2a_turn_fits(live, 0,
+                                last ? NGX_HTTP_A2A_FINAL_STATUS_ROOM : 0)) {
         live->pending.events.str.len = mark;
         ngx_http_a2a_turn_overflow(live);
         return;
@@ -519,6 +529,7 @@ ngx_http_a2a_run_fail(ngx_http_a2a_run_t *run, const char *fmt, ...)
 
 void
 ngx_http_a2a_run_hand_over(ngx_http_a2a_run_t *run, ngx_msec_t ttl,
+                           const ngx_str_t *checkpoint,
                            const ngx_str_t *metadata)
 {
     ngx_http_a2a_turn_t *turn = ngx_http_a2a_turn_of(run);
@@ -530,6 +541,7 @@ ngx_http_a2a_run_hand_over(ngx_http_a2a_run_t *run, ngx_msec_t ttl,
 
     (void) ngx_http_a2a_status_event(NULL, &ev, turn->live->head.state, NULL);
 
+    ev.checkpoint = *checkpoint;
     ev.metadata = *metadata;
     ev.expires = ev.time + ttl;
 

@@ -10,7 +10,7 @@ static ngx_int_t ngx_http_a2a_send_first(ngx_http_a2a_query_t *q);
 
 ngx_int_t
 ngx_http_a2a_task_send(ngx_http_a2a_query_t *q, ngx_http_a2a_input_t *input,
-                       ngx_http_request_t *r)
+                       ngx_http_a2a_origin_t *origin, ngx_str_t *key)
 {
     ngx_uint_t           i;
     ngx_http_a2a_send_t *send;
@@ -24,12 +24,19 @@ ngx_http_a2a_task_send(ngx_http_a2a_query_t *q, ngx_http_a2a_input_t *input,
         return ngx_http_a2a_no_memory(&q->error);
     }
 
-    send->input = input;
-    send->request = r;
+    send->spec.agent = q->agent;
+    send->spec.caller = q->caller;
+    send->spec.origin = origin;
+    send->spec.input = input;
+    send->spec.claim = q->claim;
+
+    if (q->vars) {
+        send->spec.method = q->vars->method;
+    }
 
     q->state = send;
 
-    if (ngx_http_a2a_send_digest(q) != NGX_OK) {
+    if (ngx_http_a2a_send_digest(q, key) != NGX_OK) {
         return NGX_ERROR;
     }
 
@@ -65,7 +72,7 @@ ngx_http_a2a_send_as_data(ngx_http_a2a_query_t *q, ngx_http_a2a_skill_t *skill)
     ngx_str_t             why;
     ngx_http_a2a_part_t  *part;
     ngx_http_a2a_send_t  *send = q->state;
-    ngx_http_a2a_input_t *input = send->input;
+    ngx_http_a2a_input_t *input = send->spec.input;
 
     part = input->messages->parts;
 
@@ -137,7 +144,7 @@ ngx_http_a2a_send_check_part(ngx_http_a2a_query_t *q,
             return NGX_OK;
         }
 
-        if (skill->worker->reads_text_formats
+        if (skill->executor->reads_text_formats
             && ngx_http_a2a_media_is_text(type)
             && ngx_http_a2a_media_matches(&any_text, &modes[i]))
         {
@@ -151,7 +158,7 @@ ngx_http_a2a_send_check_part(ngx_http_a2a_query_t *q,
 }
 
 
-ngx_http_a2a_skill_t *
+ngx_int_t
 ngx_http_a2a_send_skill(ngx_http_a2a_query_t *q, ngx_str_t *id)
 {
     ngx_int_t               rc;
@@ -165,28 +172,27 @@ ngx_http_a2a_send_skill(ngx_http_a2a_query_t *q, ngx_str_t *id)
                     : q->agent->default_skill;
 
     if (skill == NULL) {
-        (void) ngx_http_a2a_error(
+        return ngx_http_a2a_error(
             &q->error, NGX_HTTP_A2A_ERR_UNKNOWN_SKILL,
             id->len
                 ? "Unknown skill: %V"
                 : "No skill is named, and this agent has no default one; its "
                   "configuration needs a2a_gateway, a2a_provider or a2a_skill",
             id);
-        return NULL;
     }
 
-    if (skill->worker->delegates && ngx_http_a2a_may_delegate(q) != NGX_OK) {
-        return NULL;
+    if (ngx_http_a2a_may_use(q, skill->executor) != NGX_OK) {
+        return NGX_ERROR;
     }
 
     rc = ngx_http_a2a_send_as_data(q, skill);
     if (rc == NGX_ERROR) {
-        return NULL;
+        return NGX_ERROR;
     }
 
     /* the history keeps the message as it was sent */
 
-    input = *send->input;
+    input = *send->spec.input;
 
     if (rc == NGX_OK) {
         as_data = *input.messages;
@@ -201,18 +207,20 @@ ngx_http_a2a_send_skill(ngx_http_a2a_query_t *q, ngx_str_t *id)
         for (j = 0; j < m->nparts; j++) {
             if (ngx_http_a2a_send_check_part(q, skill, &m->parts[j]) != NGX_OK)
             {
-                return NULL;
+                return NGX_ERROR;
             }
         }
     }
 
-    if (skill->worker->check
-        && skill->worker->check(q->agent, skill, &input, &q->error) != NGX_OK)
+    if (skill->executor->check
+        && skill->executor->check(q->agent, skill, &input, &q->error) != NGX_OK)
     {
-        return NULL;
+        return NGX_ERROR;
     }
 
-    return skill;
+    send->spec.skill = skill;
+
+    return NGX_OK;
 }
 
 
@@ -222,11 +230,9 @@ ngx_http_a2a_send_first(ngx_http_a2a_query_t *q)
     ngx_http_a2a_send_t  *send = q->state;
     ngx_http_a2a_head_t  *head;
     ngx_http_a2a_live_t  *live;
-    ngx_http_a2a_input_t *input = send->input;
-    ngx_http_a2a_skill_t *skill;
+    ngx_http_a2a_input_t *input = send->spec.input;
 
-    skill = ngx_http_a2a_send_skill(q, &input->skill);
-    if (skill == NULL) {
+    if (ngx_http_a2a_send_skill(q, &input->skill) != NGX_OK) {
         return NGX_ERROR;
     }
 
@@ -237,7 +243,8 @@ ngx_http_a2a_send_first(ngx_http_a2a_query_t *q)
 
     head = &live->head;
 
-    head->skill = skill->id;
+    head->skill = send->spec.skill->id;
+    head->delegated = send->spec.skill->executor->delegates;
     head->created = ngx_http_a2a_now();
     head->payer = ngx_http_a2a_payer(q->caller);
 
@@ -253,5 +260,5 @@ ngx_http_a2a_send_first(ngx_http_a2a_query_t *q)
 
     q->turn = 1;
 
-    return ngx_http_a2a_send_turn(q, live, skill);
+    return ngx_http_a2a_send_turn(q, live);
 }

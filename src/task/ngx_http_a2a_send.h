@@ -11,8 +11,7 @@
 
 /* the query's "state" */
 typedef struct {
-    ngx_http_a2a_input_t *input;
-    ngx_http_request_t   *request;
+    ngx_http_a2a_run_spec_t spec;
 
     /* with an idempotency key: digests of it and its owner, and of the send */
     ngx_str_t key;
@@ -24,24 +23,22 @@ typedef struct {
 
     ngx_http_a2a_stored_hook_t hook;
 
-    unsigned unadmitted:1; /* a limit refused it */
+    unsigned over_limit:1; /* a limit refused it */
 } ngx_http_a2a_send_t;
 
 
-/* the skill of that id, or the default one, if it can take this send */
-ngx_http_a2a_skill_t *ngx_http_a2a_send_skill(ngx_http_a2a_query_t *q,
-                                              ngx_str_t            *id);
+/* chooses the skill of that id, or the default one, if it takes this send */
+ngx_int_t ngx_http_a2a_send_skill(ngx_http_a2a_query_t *q, ngx_str_t *id);
 
-/* reads the task that the send names, and then judges the send against it */
+/* reads the task that the send names, and goes on if it takes a message */
 ngx_int_t ngx_http_a2a_follow_up(ngx_http_a2a_query_t *q);
 
-/* stores the turn's opening; the skill starts once the store has answered */
+/* stores the turn's input; the run starts once the store has answered */
 ngx_int_t ngx_http_a2a_send_turn(ngx_http_a2a_query_t *q,
-                                 ngx_http_a2a_live_t  *live,
-                                 ngx_http_a2a_skill_t *skill);
+                                 ngx_http_a2a_live_t  *live);
 
-/* sets the key and the digests, if the request has an Idempotency-Key */
-ngx_int_t ngx_http_a2a_send_digest(ngx_http_a2a_query_t *q);
+/* sets the key and the digests, if "key" is one that the caller may use */
+ngx_int_t ngx_http_a2a_send_digest(ngx_http_a2a_query_t *q, ngx_str_t *key);
 
 /*
  * NGX_OK if a turn in the log was this very send, NGX_DECLINED if none had its
@@ -53,7 +50,7 @@ ngx_int_t ngx_http_a2a_send_repeats(ngx_http_a2a_query_t *q, ngx_str_t log);
 ngx_int_t ngx_http_a2a_send_key_taken(ngx_http_a2a_query_t *q,
                                       ngx_uint_t result, ngx_str_t *id);
 
-/* lets a repeat past the refusal in q->error, since it starts nothing */
+/* refuses with q->error, unless the send is a repeat, which starts nothing */
 ngx_int_t ngx_http_a2a_send_refused(ngx_http_a2a_query_t *q);
 
 

@@ -15,7 +15,7 @@
 
 
 #include "base/ngx_http_a2a_share.h"
-#include "skill/ngx_http_a2a_skill.h"
+#include "task/ngx_http_a2a_executor.h"
 #include "store/ngx_http_a2a_store.h"
 
 
@@ -34,12 +34,11 @@ struct ngx_http_a2a_query_s {
     /* filled in as things become known, from the query's pool; may be NULL */
     ngx_http_a2a_vars_t *vars;
 
-    /* of the client; with its connection in it, that is admitted; may be NULL
-     */
+    /* the client's, or NULL; a connection in it counts against its caller */
     ngx_http_a2a_claim_t *claim;
 
-    /* is called before a wait for something other than the store; or NULL */
-    ngx_http_a2a_query_pt aside;
+    /* called before a wait for something other than the store; or NULL */
+    ngx_http_a2a_query_pt paused;
 
     /* the outcome: an error of any kind but NONE, or the members below */
     ngx_http_a2a_error_t error;
@@ -90,19 +89,20 @@ ngx_int_t ngx_http_a2a_task_hooks(ngx_http_a2a_query_t *q, ngx_str_t *id,
  * "log" stay current, but the log's bytes move between events.
  */
 
-ngx_int_t ngx_http_a2a_task_send(ngx_http_a2a_query_t *q,
-                                 ngx_http_a2a_input_t *input,
-                                 ngx_http_request_t   *r);
+/* "key" is an idempotency key, or NULL; all must last as long as the query */
+ngx_int_t ngx_http_a2a_task_send(ngx_http_a2a_query_t  *q,
+                                 ngx_http_a2a_input_t  *input,
+                                 ngx_http_a2a_origin_t *origin, ngx_str_t *key);
 ngx_int_t ngx_http_a2a_task_follow(ngx_http_a2a_query_t *q, ngx_str_t *id);
 
 /* stops those calls sooner; "head" and "log" last until the handler returns */
 void ngx_http_a2a_query_end(void *query);
 
-/* the query's part of a log that is in memory only for those who follow it */
+/* the memory that this query keeps: its part of a log that no run needs */
 size_t ngx_http_a2a_query_kept(ngx_http_a2a_query_t *q);
 
 
-/* fills "err" for a result that the caller has no better words for */
+/* fills "err" for an operation that failed, and returns NGX_ERROR */
 ngx_int_t ngx_http_a2a_store_error(ngx_http_a2a_op_t    *op,
                                    ngx_http_a2a_error_t *err);
 
@@ -118,8 +118,8 @@ typedef struct {
 /*
  * An append of one status event to a task that this worker does not run, at
  * any size; "head" is copied, and "pool" is as for ngx_http_a2a_op().  Its
- * handler must pass it to ngx_http_a2a_status_stored(), which accounts for a
- * task that has ended, unless a runner is there to do so.
+ * handler must pass it to ngx_http_a2a_status_stored(), which counts and logs a
+ * task that has ended with no runner to do so.
  */
 ngx_http_a2a_op_t *ngx_http_a2a_status_op(ngx_http_a2a_space_t *space,
                                           ngx_pool_t           *pool,
@@ -128,7 +128,7 @@ ngx_http_a2a_op_t *ngx_http_a2a_status_op(ngx_http_a2a_space_t *space,
 void               ngx_http_a2a_status_stored(ngx_http_a2a_op_t *op);
 
 /* polls the due queue from a posted event, as there is work in it now */
-void ngx_http_a2a_due_kick(ngx_http_a2a_space_t *space);
+void ngx_http_a2a_due_poll_now(ngx_http_a2a_space_t *space);
 
 /* the host's running tasks and open streams in a namespace, as gauge keys */
 #define ngx_http_a2a_running_key(space)                                        \
@@ -136,10 +136,14 @@ void ngx_http_a2a_due_kick(ngx_http_a2a_space_t *space);
 #define ngx_http_a2a_streams_key(space)                                        \
     ngx_http_a2a_gauge_key("streams", &(space)->name, NULL)
 
-/* when there is an enabled agent; these start and stop the store too */
-ngx_int_t ngx_http_a2a_task_init_worker(ngx_cycle_t              *cycle,
-                                        ngx_http_a2a_main_conf_t *amcf);
-void      ngx_http_a2a_task_exit_worker(ngx_http_a2a_main_conf_t *amcf);
+/*
+ * When there is an enabled agent; these start and stop the store and the
+ * executors too.  "executors" are those that reserve ids, and end with NULL.
+ */
+ngx_int_t ngx_http_a2a_task_init_worker(
+    ngx_cycle_t *cycle, ngx_http_a2a_main_conf_t *amcf,
+    const ngx_http_a2a_executor_t *const *executors);
+void ngx_http_a2a_task_exit_worker(ngx_http_a2a_main_conf_t *amcf);
 
 
 #endif /* _NGX_HTTP_A2A_TASK_H_INCLUDED_ */

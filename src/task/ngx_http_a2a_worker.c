@@ -2,7 +2,6 @@
 /* A worker's start and its end: what is running gets to finish, or fails. */
 
 #include "call/ngx_http_a2a_connections.h"
-#include "skill/conductor/ngx_http_a2a_conductor.h"
 #include "task/ngx_http_a2a_live.h"
 #include "task/ngx_http_a2a_push.h"
 
@@ -10,27 +9,60 @@
 #define NGX_HTTP_A2A_SWEEP_INTERVAL  3000
 #define NGX_HTTP_A2A_REVOKE_INTERVAL 250
 
-/* tasks fail this long before nginx cuts their clients off, so those hear */
-#define NGX_HTTP_A2A_NOTICE 300
+/* tasks fail this long before nginx closes connections, so clients are told */
+#define NGX_HTTP_A2A_SHUTDOWN_MARGIN 300
 
 
-static void ngx_http_a2a_worker_leaving(ngx_event_t *ev);
+static void ngx_http_a2a_worker_shutdown(ngx_event_t *ev);
 static void ngx_http_a2a_worker_deadline(ngx_event_t *ev);
 static void ngx_http_a2a_worker_sweep(ngx_event_t *ev);
 static void ngx_http_a2a_worker_revoke(ngx_event_t *ev);
 
 
-ngx_uint_t ngx_http_a2a_closing;
+ngx_uint_t                            ngx_http_a2a_closing;
+const ngx_http_a2a_executor_t *const *ngx_http_a2a_reserving_executors;
 
-static ngx_connection_t *ngx_http_a2a_sentry;
+static ngx_connection_t *ngx_http_a2a_idle_connection;
 static ngx_event_t       ngx_http_a2a_deadline;
 static ngx_event_t       ngx_http_a2a_sweeper;
 static ngx_event_t       ngx_http_a2a_revoker;
 
 
+/* calls every skill's init_worker or, with "exiting", its exit_worker */
+
+static ngx_int_t
+ngx_http_a2a_worker_executors(ngx_http_a2a_main_conf_t *amcf,
+                              ngx_uint_t                exiting)
+{
+    ngx_uint_t             i, j;
+    ngx_http_a2a_skill_t  *skill;
+    ngx_http_a2a_agent_t **agents = amcf->agents.elts;
+
+    for (i = 0; i < amcf->agents.nelts; i++) {
+        skill = agents[i]->skills.elts;
+
+        for (j = 0; agents[i]->enabled && j < agents[i]->skills.nelts;
+             j++, skill++) {
+            if (exiting && skill->executor->exit_worker) {
+                skill->executor->exit_worker(skill);
+            }
+
+            if (!exiting && skill->executor->init_worker
+                && skill->executor->init_worker(agents[i], skill) != NGX_OK)
+            {
+                return NGX_ERROR;
+            }
+        }
+    }
+
+    return NGX_OK;
+}
+
+
 ngx_int_t
-ngx_http_a2a_task_init_worker(ngx_cycle_t              *cycle,
-                              ngx_http_a2a_main_conf_t *amcf)
+ngx_http_a2a_task_init_worker(ngx_cycle_t                          *cycle,
+                              ngx_http_a2a_main_conf_t             *amcf,
+                              const ngx_http_a2a_executor_t *const *executors)
 {
     ngx_socket_t      s;
     ngx_connection_t *c;
@@ -53,11 +85,12 @@ ngx_http_a2a_task_init_worker(ngx_cycle_t              *cycle,
 
     c->idle = 1;
     c->data = amcf;
-    c->read->handler = ngx_http_a2a_worker_leaving;
+    c->read->handler = ngx_http_a2a_worker_shutdown;
     c->read->log = cycle->log;
     c->write->log = cycle->log;
 
-    ngx_http_a2a_sentry = c;
+    ngx_http_a2a_idle_connection = c;
+    ngx_http_a2a_reserving_executors = executors;
 
     ngx_http_a2a_sweeper.handler = ngx_http_a2a_worker_sweep;
     ngx_http_a2a_sweeper.data = amcf; /* nginx's debug log reads it */
@@ -76,7 +109,7 @@ ngx_http_a2a_task_init_worker(ngx_cycle_t              *cycle,
         return NGX_ERROR;
     }
 
-    return ngx_http_a2a_conductor_init_worker(amcf);
+    return ngx_http_a2a_worker_executors(amcf, 0);
 }
 
 
@@ -102,12 +135,12 @@ ngx_http_a2a_worker_each(ngx_http_a2a_main_conf_t *amcf,
 }
 
 
-/* a listener's key is checked whenever it is told of its task */
+/* a listener's key is checked whenever it is notified */
 
 static void
 ngx_http_a2a_worker_recheck(ngx_http_a2a_live_t *live)
 {
-    ngx_http_a2a_live_tell(live, &live->listeners, NULL);
+    ngx_http_a2a_live_notify_queries(live, &live->listeners, NULL);
 }
 
 
@@ -129,16 +162,16 @@ ngx_http_a2a_worker_revoke(ngx_event_t *ev)
 
 
 static void
-ngx_http_a2a_worker_leaving(ngx_event_t *ev)
+ngx_http_a2a_worker_shutdown(ngx_event_t *ev)
 {
     ngx_msec_t                timeout;
     ngx_core_conf_t          *ccf;
-    ngx_http_a2a_main_conf_t *amcf = ngx_http_a2a_sentry->data;
+    ngx_http_a2a_main_conf_t *amcf = ngx_http_a2a_idle_connection->data;
 
-    ngx_close_connection(ngx_http_a2a_sentry);
-    ngx_http_a2a_sentry = NULL;
+    ngx_close_connection(ngx_http_a2a_idle_connection);
+    ngx_http_a2a_idle_connection = NULL;
 
-    ngx_http_a2a_conductor_resign(amcf);
+    (void) ngx_http_a2a_worker_executors(amcf, 1);
 
     ngx_http_a2a_revoker.handler = ngx_http_a2a_worker_revoke;
     ngx_http_a2a_revoker.data = amcf;
@@ -158,7 +191,8 @@ ngx_http_a2a_worker_leaving(ngx_event_t *ev)
         ngx_http_a2a_deadline.cancelable = 1;
 
         ngx_add_timer(&ngx_http_a2a_deadline,
-                      timeout - ngx_min(timeout / 2, NGX_HTTP_A2A_NOTICE));
+                      timeout
+                          - ngx_min(timeout / 2, NGX_HTTP_A2A_SHUTDOWN_MARGIN));
     }
 }
 
@@ -196,17 +230,17 @@ ngx_http_a2a_worker_deadline(ngx_event_t *ev)
 void
 ngx_http_a2a_task_exit_worker(ngx_http_a2a_main_conf_t *amcf)
 {
-    if (ngx_http_a2a_sentry) {
-        ngx_http_a2a_worker_leaving(NULL);
+    if (ngx_http_a2a_idle_connection) {
+        ngx_http_a2a_worker_shutdown(NULL);
     }
 
-    /* after a fast stop there may be tasks left, and one turn to end them in */
+    /* a fast stop leaves tasks; their ends get one pass of the posted events */
 
     ngx_http_a2a_worker_close(amcf, ngx_http_a2a_worker_fail);
 
     ngx_event_process_posted((ngx_cycle_t *) ngx_cycle, &ngx_posted_events);
 
-    ngx_http_a2a_worker_close(amcf, ngx_http_a2a_writer_farewell);
+    ngx_http_a2a_worker_close(amcf, ngx_http_a2a_writer_exit);
 
     amcf->store->exit_worker(amcf->store);
 }

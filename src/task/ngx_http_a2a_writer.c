@@ -10,7 +10,7 @@
 
 static void ngx_http_a2a_writer_done(ngx_http_a2a_op_t *op);
 static void ngx_http_a2a_writer_stored(ngx_http_a2a_live_t *live);
-static void ngx_http_a2a_writer_cut(ngx_http_a2a_live_t *live);
+static void ngx_http_a2a_writer_drop_output(ngx_http_a2a_live_t *live);
 
 
 static void
@@ -104,40 +104,40 @@ ngx_http_a2a_writer_flush(ngx_http_a2a_live_t *live)
 {
     ngx_str_t           *log = &live->events.str;
     ngx_http_a2a_op_t   *op;
-    ngx_http_a2a_batch_t spare, *flight = &live->flight;
+    ngx_http_a2a_batch_t spare, *sending = &live->sending;
 
-    if (!live->writer) {
+    if (!ngx_http_a2a_is_runner(live)) {
         return NGX_DECLINED;
     }
 
-    if (flight->events.str.len == 0) {
-        ngx_http_a2a_turn_seal(live, 0);
+    if (sending->events.str.len == 0) {
+        ngx_http_a2a_turn_flush_text(live, 0);
 
         if (live->pending.events.failed) {
-            ngx_http_a2a_writer_cut(live);
+            ngx_http_a2a_writer_drop_output(live);
             ngx_http_a2a_live_wake(live);
             return NGX_OK;
         }
 
-        spare = *flight;
-        *flight = live->pending;
+        spare = *sending;
+        *sending = live->pending;
         live->pending = spare;
     }
 
-    if (flight->events.str.len == 0 && live->stored == log->len) {
+    if (sending->events.str.len == 0 && live->stored == log->len) {
         return NGX_DECLINED;
     }
 
-    /* what is acknowledged must then fit in the log without fail */
+    /* room is taken now, as adding what is acknowledged must not fail */
 
-    if (ngx_http_a2a_buf_reserve(&live->events, flight->events.str.len) == NULL)
-    {
+    if (ngx_http_a2a_buf_reserve(&live->events, sending->events.str.len)
+        == NULL) {
         live->events.failed = 0;
         ngx_http_a2a_live_retry(live);
         return NGX_OK;
     }
 
-    /* a writer has its operation since the send */
+    /* this cannot fail: the opening has made the operation */
 
     op = ngx_http_a2a_writer_op(live, live->stored ? NGX_HTTP_A2A_OP_APPEND
                                                    : NGX_HTTP_A2A_OP_CREATE);
@@ -166,10 +166,10 @@ ngx_http_a2a_writer_flush(ngx_http_a2a_live_t *live)
 
     } else {
         op->append.at = live->stored;
-        ngx_http_a2a_batch_load(flight, op);
+        ngx_http_a2a_batch_load(sending, op);
     }
 
-    live->busy = 1;
+    live->io = NGX_HTTP_A2A_IO_WRITING;
     live->read_last = 0;
 
     ngx_http_a2a_store_submit(op);
@@ -179,7 +179,7 @@ ngx_http_a2a_writer_flush(ngx_http_a2a_live_t *live)
 
 
 void
-ngx_http_a2a_writer_farewell(ngx_http_a2a_live_t *live)
+ngx_http_a2a_writer_exit(ngx_http_a2a_live_t *live)
 {
     ngx_http_a2a_op_t    *op;
     ngx_http_a2a_batch_t *ahead;
@@ -194,8 +194,8 @@ ngx_http_a2a_writer_farewell(ngx_http_a2a_live_t *live)
         return;
     }
 
-    ahead = (live->turn && !live->turn->stored) ? &live->turn->opening
-                                                : &live->flight;
+    ahead = live->state == NGX_HTTP_A2A_LIVE_OPENING ? &live->turn->opening
+                                                     : &live->sending;
 
     op->append.id = live->head.id;
     op->append.at = live->events.str.len + ahead->events.str.len;
@@ -211,7 +211,7 @@ ngx_http_a2a_writer_done(ngx_http_a2a_op_t *op)
     ngx_http_a2a_error_t err;
     ngx_http_a2a_live_t *live = op->data;
 
-    live->busy = 0;
+    live->io = NGX_HTTP_A2A_IO_IDLE;
 
     ngx_http_a2a_live_wake(live);
 
@@ -229,7 +229,7 @@ ngx_http_a2a_writer_done(ngx_http_a2a_op_t *op)
     case NGX_HTTP_A2A_STORE_OK:
         if (op->type == NGX_HTTP_A2A_OP_CREATE ? op->create.hooked
                                                : op->append.hooked) {
-            ngx_http_a2a_due_kick(op->space);
+            ngx_http_a2a_due_poll_now(op->space);
         }
 
         if (live->stored < live->events.str.len) {
@@ -258,7 +258,7 @@ ngx_http_a2a_writer_done(ngx_http_a2a_op_t *op)
 
         ngx_http_a2a_writer_amend(live, op->append.stored_state,
                                   op->append.stored_size);
-        ngx_http_a2a_writer_resign(live, op->append.stored_state);
+        ngx_http_a2a_writer_stop(live, op->append.stored_state);
         live->stale = 1;
         return;
 
@@ -266,13 +266,13 @@ ngx_http_a2a_writer_done(ngx_http_a2a_op_t *op)
         /* the task was not lost after all; a read will say how it stands */
         ngx_http_a2a_writer_amend(live, op->create.head.state,
                                   op->create.head.size);
-        ngx_http_a2a_writer_resign(live, op->create.head.state);
+        ngx_http_a2a_writer_stop(live, op->create.head.state);
         live->stale = 1;
         return;
 
     case NGX_HTTP_A2A_STORE_FULL:
-        if (!live->cut) {
-            ngx_http_a2a_writer_cut(live);
+        if (live->state == NGX_HTTP_A2A_LIVE_RUNNING) {
+            ngx_http_a2a_writer_drop_output(live);
             return;
         }
 
@@ -293,33 +293,37 @@ ngx_http_a2a_writer_done(ngx_http_a2a_op_t *op)
 static void
 ngx_http_a2a_writer_stored(ngx_http_a2a_live_t *live)
 {
-    ngx_http_a2a_batch_t *flight = &live->flight;
+    ngx_http_a2a_batch_t *sending = &live->sending;
 
-    ngx_http_a2a_buf_str(&live->events, &flight->events.str);
+    ngx_http_a2a_buf_str(&live->events, &sending->events.str);
 
     live->stored = live->events.str.len;
     live->head.size = live->stored;
 
-    if (flight->updated) {
-        live->head.state = flight->state;
-        live->head.updated = flight->updated;
+    if (sending->updated) {
+        live->head.state = sending->state;
+        live->head.updated = sending->updated;
     }
 
-    if (flight->last) {
-        ngx_http_a2a_writer_resign(live, live->head.state);
+    ngx_log_debug3(NGX_LOG_DEBUG_HTTP, &live->log, 0,
+                   "a2a task: %V stored %uz bytes, %V", &live->head.id,
+                   live->stored, &ngx_http_a2a_state_names[live->head.state]);
+
+    if (sending->last) {
+        ngx_http_a2a_writer_stop(live, live->head.state);
 
     } else {
-        ngx_http_a2a_batch_reset(flight);
+        ngx_http_a2a_batch_reset(sending);
     }
 
-    ngx_http_a2a_live_tell(live, &live->listeners, NULL);
+    ngx_http_a2a_live_notify_queries(live, &live->listeners, NULL);
 }
 
 
 /* drops the output that cannot be stored, and fails the task instead */
 
 static void
-ngx_http_a2a_writer_cut(ngx_http_a2a_live_t *live)
+ngx_http_a2a_writer_drop_output(ngx_http_a2a_live_t *live)
 {
     ngx_str_t            cause = ngx_string("no room to store the output");
     ngx_http_a2a_event_t ev;
@@ -328,10 +332,10 @@ ngx_http_a2a_writer_cut(ngx_http_a2a_live_t *live)
 
     ngx_http_a2a_turn_stop(live);
 
-    ngx_http_a2a_batch_reset(&live->flight);
+    ngx_http_a2a_batch_reset(&live->sending);
     ngx_http_a2a_batch_reset(&live->pending);
 
-    live->cut = 1;
+    ngx_http_a2a_live_set_state(live, NGX_HTTP_A2A_LIVE_FAILING);
 
     /* a failure here leaves the event without its message, which will do */
 
@@ -346,7 +350,8 @@ ngx_http_a2a_writer_cut(ngx_http_a2a_live_t *live)
 }
 
 
-/* a run that ended just as its task did has its metadata in its last event */
+/* a run that finished while its task was canceled has not stored its metadata
+ */
 
 static void
 ngx_http_a2a_batch_metadata(ngx_http_a2a_live_t  *live,
@@ -379,7 +384,7 @@ ngx_http_a2a_writer_amend(ngx_http_a2a_live_t *live, ngx_uint_t state,
     ngx_http_a2a_turn_stop(live);
 
     if (live->metadata.len == 0 && live->outcome.model.len) {
-        ngx_http_a2a_batch_metadata(live, &live->flight);
+        ngx_http_a2a_batch_metadata(live, &live->sending);
         ngx_http_a2a_batch_metadata(live, &live->pending);
     }
 
@@ -407,18 +412,17 @@ ngx_http_a2a_writer_amend(ngx_http_a2a_live_t *live, ngx_uint_t state,
 
 
 void
-ngx_http_a2a_writer_resign(ngx_http_a2a_live_t *live, ngx_uint_t state)
+ngx_http_a2a_writer_stop(ngx_http_a2a_live_t *live, ngx_uint_t state)
 {
     ngx_http_a2a_head_t head;
 
     ngx_http_a2a_turn_stop(live);
 
-    live->writer = 0;
-    live->cut = 0;
+    ngx_http_a2a_live_set_state(live, NGX_HTTP_A2A_LIVE_FOLLOWING);
 
     ngx_str_null(&live->metadata);
 
-    ngx_http_a2a_batch_reset(&live->flight);
+    ngx_http_a2a_batch_reset(&live->sending);
     ngx_http_a2a_batch_reset(&live->pending);
     ngx_http_a2a_buf_reset(&live->text);
 

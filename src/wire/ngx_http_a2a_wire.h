@@ -96,6 +96,23 @@ ngx_int_t ngx_http_a2a_wire_decode(ngx_http_a2a_request_t *req, ngx_str_t *body,
                                    ngx_http_a2a_error_t *err);
 
 
+/* What the request's dialect means for its handling. */
+
+/* its body is JSON, whatever Content-Type says */
+#define ngx_http_a2a_wire_takes_any_type(req)                                  \
+    ((req)->dialect == NGX_HTTP_A2A_OMNIROUTE)
+
+/* what the card does not offer is to be refused */
+#define ngx_http_a2a_wire_follows_card(req)                                    \
+    ((req)->dialect != NGX_HTTP_A2A_OMNIROUTE)
+
+/* a blocking send waits for a delegated job too, which can take hours */
+#define ngx_http_a2a_wire_awaits_delegated(req)                                \
+    ((req)->dialect != NGX_HTTP_A2A_OMNIROUTE)
+
+#define ngx_http_a2a_wire_is_v1(req) ((req)->dialect >= NGX_HTTP_A2A_RPC_10)
+
+
 /* Whole bodies of replies.  Those that may not be a 200 return the status. */
 
 /* of a send, a get or a cancel */
@@ -194,6 +211,11 @@ void ngx_http_a2a_wire_message(ngx_http_a2a_buf_t *b, const char *key,
 ngx_int_t ngx_http_a2a_wire_item(ngx_pool_t *pool, ngx_str_t *json,
                                  ngx_array_t          *events,
                                  ngx_http_a2a_error_t *err);
+
+/* whether a webhook gets the whole task each time, and its Content-Type */
+#define ngx_http_a2a_wire_pushes_task(hook) ((hook)->version == 3)
+#define ngx_http_a2a_wire_push_type(hook)                                      \
+    ((hook)->version == 3 ? "application/json" : "application/a2a+json")
 
 /* a webhook's body: one event in 1.0, or the whole task in 0.3 */
 void ngx_http_a2a_wire_push_event(ngx_http_a2a_buf_t *b, ngx_pool_t *pool,

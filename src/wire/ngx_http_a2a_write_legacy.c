@@ -151,13 +151,11 @@ ngx_http_a2a_wire_legacy_task(ngx_http_a2a_buf_t *b, const char *key,
 
     ngx_http_a2a_json_array_end(b);
 
-    /* OmniRoute shows the request's, but a delegated task's has the hub's too
-     */
+    /* OmniRoute shows the request's, and of a delegated task the skill's too */
 
     ngx_http_a2a_write_merged(b, "metadata", &task->input_metadata,
-                              ngx_http_a2a_is(&head->skill, "conductor")
-                                  ? &task->metadata
-                                  : &ngx_http_a2a_no_members);
+                              head->delegated ? &task->metadata
+                                              : &ngx_http_a2a_no_members);
 
     ngx_http_a2a_legacy_metadata(b, "skillMetadata", &task->metadata);
 

@@ -395,3 +395,41 @@ def test_on_an_open_endpoint_only_a_manage_key_delegates(lab):
     assert ng.rpc("message/send", job(skill="conductor"), key="app-secret").status == 403
     assert not hub.requests("/v1/tasks")
     assert delegate(ng) == "t_1"
+
+
+@pytest.mark.parametrize("checkpoint", [True, False], ids=["checkpoint", "as-0.1.0-stored-it"])
+def test_a_cancel_takes_the_hubs_id_from_the_checkpoint_or_else_the_metadata(lab, checkpoint):
+    hub = Hub(lab)
+    ng = start(lab, "redis", hub)
+    reply = ng.post(TASKS, job()).json
+    id, hub_id = reply["task_id"], reply["conductor_task_id"]
+
+    # The record keeps its size: one of the two copies of the id is hidden.
+    (key,) = ng.redis.call("KEYS", f"*task:{id}")
+    record = ng.redis.call("GET", key)
+    if checkpoint:
+        old, new = f'"{hub_id}"', f'"{hub_id.upper()}"'
+    else:
+        old, new = (chr(tag) + chr(len(hub_id)) + hub_id for tag in (25, 31))
+    assert record.count(old) == 1
+    ng.redis.call("SET", key, record.replace(old, new))
+
+    assert (hub_id in ng.get(f"{TASKS}/{id}").text) != checkpoint
+    assert ng.post(f"{TASKS}/{id}/cancel").json["task"]["state"] == "cancelled"
+    assert len(hub.requests(f"/v1/tasks/{hub_id}/cancel")) == 1
+
+
+def test_an_agent_without_the_hub_does_not_cancel_a_job_of_its_namespace(lab):
+    hub = Hub(lab)
+    ng = lab.nginx(
+        f"""
+        {KEYS} a2a_namespace shared;
+        location /with {{ a2a on; a2a_conductor {hub.mock.url} token=t; a2a_management /api/a2a; }}
+        location /without {{ a2a on; a2a_management /other; }}
+        """
+    )
+    ng.headers = {"Authorization": "Bearer ops-secret"}
+    id = ng.post(TASKS, job()).json["task_id"]
+
+    assert "no Conductor hub" in ng.post(f"/other/tasks/{id}/cancel").json["error"]
+    assert task(ng, id)["state"] == "submitted"

@@ -26,7 +26,7 @@ def test_every_directive_has_its_syntax_and_context():
         name: [CONTEXTS[level] for level in re.findall(r"NGX_HTTP_(\w+)_CONF", flags)]
         for name, flags in re.findall(r'ngx_string\("(a2a\w*)"\),\s+([\w|]+)', table)
         if name not in INTERNAL
-    } | {name: [*CONTEXTS.values()] for name in re.findall(r'_setting\("(a2a\w*)"', table)}
+    } | {name: [*CONTEXTS.values()] for name in re.findall(r'_command\("(a2a\w*)"', table)}
 
     assert {name: re.findall(r"\w+", row(name, "Context")) for name in SECTIONS} == directives
     for name in SECTIONS:
@@ -49,5 +49,5 @@ def test_every_line_of_a_block_is_described(block):
 
 def test_every_variable_is_described():
     described = re.findall(r"^\| `\$a2a_(\w+)`", PAGE, re.M)
-    members = re.search(r"{([^{]*)} ngx_http_a2a_vars_t;", source("src/call/*.h"))[1]
+    members = re.search(r"{([^{]*)} ngx_http_a2a_vars_t;", source("src/base/*.h"))[1]
     assert described == re.findall(r"ngx_str_t (\w+);", members)

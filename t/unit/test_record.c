@@ -243,12 +243,13 @@ event(ngx_http_a2a_event_t *a, ngx_http_a2a_event_t *b)
     NUMBER(append, 2);
     NUMBER(last, 2);
     NUMBER(bare, 2);
-    NUMBER(legacy, 2);
+    NUMBER(chat_form, 2);
     NUMBER(amendment, 2);
     TEXT(metadata);
     TEXT(unique);
     TEXT(digest);
     TEXT(sorted_digest);
+    TEXT(checkpoint);
     TEXT(artifact.id);
     TEXT(artifact.name);
     TEXT(artifact.description);

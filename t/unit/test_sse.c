@@ -25,6 +25,13 @@ note_field(ngx_http_a2a_sse_t *sse, ngx_str_t *name, ngx_str_t *value)
 }
 
 
+static void
+note_skipped(ngx_http_a2a_sse_t *sse)
+{
+    ngx_http_a2a_buf_literal(sse->data, "(skipped)");
+}
+
+
 /* the first piece has "first" bytes, and each later one "step" */
 
 static void
@@ -41,6 +48,7 @@ read_in_pieces(ngx_str_t text, size_t first, size_t step, const char *want,
 
     sse.event = note_event;
     sse.field = note_field;
+    sse.skipped = (want_rc == NGX_ABORT) ? NULL : note_skipped;
     sse.data = &seen;
 
     rc = NGX_OK;
@@ -121,6 +129,20 @@ TEST(caps_lines_and_events)
     expect(": 1234567890123456789012345678901234567890", "", NGX_ABORT);
     expect("data: 12345678901234567890\ndata: 12345678901234567890\n\n", "",
            NGX_ABORT);
+}
+
+
+TEST(can_skip_an_event_past_the_cap)
+{
+    expect("data: a\n\ndata: 123456789012345678901234567\n\ndata: b\n\n",
+           "[|a](skipped)[|b]", NGX_OK);
+    expect("event: x\r\ndata: 1234567890123456789012345678901234567890\r\n"
+           "data: rest\r\n\r\ndata: b\r\n\r\n",
+           "(skipped)[|b]", NGX_OK);
+    expect("data: 12345678901234567890\rdata: 12345678901234567890\r\rdata: b",
+           "(skipped)[|b]", NGX_OK);
+    expect("data: 1234567890123456789012345678901234567890", "(skipped)",
+           NGX_OK);
 }
 
 

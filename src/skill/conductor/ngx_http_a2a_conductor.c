@@ -1,8 +1,8 @@
 
-/* The hub's configuration, and what every call to it has in common. */
+/* Conductor's executor, its directive, and what calls to the hub share. */
 
 #include "base/ngx_http_a2a_directive.h"
-#include "base/ngx_http_a2a_host.h"
+#include "skill/ngx_http_a2a_catalogue.h"
 #include "skill/conductor/ngx_http_a2a_hub.h"
 
 
@@ -10,27 +10,68 @@
 #define NGX_HTTP_A2A_HUB_TIMEOUT 10000
 
 
-static ngx_int_t ngx_http_a2a_conductor_option(ngx_conf_t               *cf,
-                                               ngx_http_a2a_conductor_t *hub,
-                                               ngx_str_t                *arg);
-static ngx_int_t ngx_http_a2a_conductor_describe(ngx_conf_t           *cf,
-                                                 ngx_http_a2a_skill_t *skill);
+static ngx_int_t  ngx_http_a2a_conductor_option(ngx_conf_t         *cf,
+                                                ngx_http_a2a_hub_t *hub,
+                                                ngx_str_t          *arg);
+static ngx_int_t  ngx_http_a2a_conductor_describe(ngx_conf_t         *cf,
+                                                  ngx_http_a2a_hub_t *hub);
+static ngx_uint_t ngx_http_a2a_conductor_has_skill(ngx_http_a2a_skill_t *skill,
+                                                   ngx_str_t            *id);
+static ngx_int_t  ngx_http_a2a_conductor_init_agent(ngx_conf_t           *cf,
+                                                    ngx_http_a2a_agent_t *agent,
+                                                    ngx_http_a2a_skill_t *skill);
+static ngx_int_t  ngx_http_a2a_conductor_init_worker(
+     ngx_http_a2a_agent_t *agent, ngx_http_a2a_skill_t *skill);
+static void ngx_http_a2a_conductor_exit_worker(ngx_http_a2a_skill_t *skill);
+
+
+static const ngx_http_a2a_area_t ngx_http_a2a_delegation_area = {
+    ngx_string("a2a-delegation"),
+    ngx_string("Delegation"),
+    ngx_string("operations"),
+    NGX_HTTP_A2A_NEEDS_MANAGEMENT,
+    "POST @/tasks",
+    ngx_string("Hand a coding job to the Conductor fleet."),
+    "Post `{\"messages\": [{\"role\": \"user\", \"content\": JOB}], "
+    "\"metadata\": {\"conductor\": {\"repo\": {\"url\": URL}}}}`. The "
+    "answer's `conductor_task_id` works in get and cancel."
+};
+
+
+const ngx_http_a2a_executor_t ngx_http_a2a_conductor_executor = {
+    .check = ngx_http_a2a_delegation_check,
+    .start = ngx_http_a2a_delegation_start,
+    .cancel = ngx_http_a2a_delegation_cancel,
+    .alias_key = ngx_http_a2a_hub_alias_key,
+    .list_skills = ngx_http_a2a_fleet_skills,
+    .has_skill = ngx_http_a2a_conductor_has_skill,
+    .init_agent = ngx_http_a2a_conductor_init_agent,
+    .init_worker = ngx_http_a2a_conductor_init_worker,
+    .exit_worker = ngx_http_a2a_conductor_exit_worker,
+    .reserved_id = ngx_string("conductor"),
+    .name = ngx_string("Conductor"),
+    .example_metadata = ngx_string(
+        "\"conductor\":{\"repo\":{\"url\":\"https://git.example/app.git\"}}"),
+    .area = &ngx_http_a2a_delegation_area,
+    .delegates = 1,
+};
 
 
 char *
 ngx_http_a2a_conductor_directive(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
 {
-    ngx_str_t                *value = cf->args->elts;
-    ngx_uint_t                i;
-    ngx_http_a2a_conductor_t *hub, **slot;
+    ngx_str_t             *value = cf->args->elts;
+    ngx_uint_t             i;
+    ngx_http_a2a_hub_t    *hub;
+    ngx_http_a2a_skill_t **slot;
 
-    slot = (ngx_http_a2a_conductor_t **) ((char *) conf + cmd->offset);
+    slot = (ngx_http_a2a_skill_t **) ((char *) conf + cmd->offset);
 
-    if (*slot != NGX_CONF_UNSET_PTR) {
+    if (*slot) {
         return "is duplicate";
     }
 
-    hub = ngx_pcalloc(cf->pool, sizeof(ngx_http_a2a_conductor_t));
+    hub = ngx_pcalloc(cf->pool, sizeof(ngx_http_a2a_hub_t));
     if (hub == NULL) {
         return NGX_CONF_ERROR;
     }
@@ -57,19 +98,19 @@ ngx_http_a2a_conductor_directive(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
     }
 
     if (ngx_http_a2a_target_finish(cf, hub->target, 1) != NGX_OK
-        || ngx_array_init(&hub->skills, cf->pool, 1, sizeof(void *)) != NGX_OK)
+        || ngx_http_a2a_conductor_describe(cf, hub) != NGX_OK)
     {
         return NGX_CONF_ERROR;
     }
 
-    *slot = hub;
+    *slot = hub->base.elts;
 
     return NGX_CONF_OK;
 }
 
 
 static ngx_int_t
-ngx_http_a2a_conductor_option(ngx_conf_t *cf, ngx_http_a2a_conductor_t *hub,
+ngx_http_a2a_conductor_option(ngx_conf_t *cf, ngx_http_a2a_hub_t *hub,
                               ngx_str_t *arg)
 {
     ngx_int_t rc;
@@ -102,21 +143,25 @@ ngx_http_a2a_conductor_option(ngx_conf_t *cf, ngx_http_a2a_conductor_t *hub,
 }
 
 
-ngx_int_t
-ngx_http_a2a_conductor_init_agent(ngx_conf_t *cf, ngx_http_a2a_agent_t *agent)
+static ngx_int_t
+ngx_http_a2a_conductor_init_agent(ngx_conf_t *cf, ngx_http_a2a_agent_t *agent,
+                                  ngx_http_a2a_skill_t *skill)
 {
-    ngx_uint_t                i;
-    ngx_http_a2a_agent_t    **agents = agent->space->agents.elts;
-    ngx_http_a2a_skill_t     *skill, **slot;
-    ngx_http_a2a_conductor_t *hub = agent->conductor, *other;
+    ngx_uint_t             i;
+    ngx_http_a2a_hub_t    *hub = skill->data;
+    ngx_http_a2a_skill_t  *other;
+    ngx_http_a2a_agent_t **agents = agent->space->agents.elts;
 
-    /* the cursor and the id map are the namespace's */
+    /* the cursor and the aliases are the namespace's */
 
     for (i = 0; i < agent->space->agents.nelts; i++) {
-        other = agents[i]->conductor;
+        other = ngx_http_a2a_skill_find(agents[i], &skill->id);
 
         if (other
-            && !ngx_http_a2a_equal(&other->target->text, &hub->target->text)) {
+            && !ngx_http_a2a_equal(
+                &((ngx_http_a2a_hub_t *) other->data)->target->text,
+                &hub->target->text))
+        {
             ngx_log_error(
                 NGX_LOG_EMERG, cf->log, 0,
                 "the agents of namespace \"%V\" name different hubs in "
@@ -126,59 +171,41 @@ ngx_http_a2a_conductor_init_agent(ngx_conf_t *cf, ngx_http_a2a_agent_t *agent)
         }
     }
 
-    while (hub->skills.nelts <= agent->space->index) {
-        slot = ngx_array_push(&hub->skills);
-        if (slot == NULL) {
-            return NGX_ERROR;
-        }
-
-        *slot = NULL;
-    }
-
-    skill = ngx_pcalloc(cf->pool, sizeof(ngx_http_a2a_skill_t));
-
-    if (skill == NULL || ngx_http_a2a_conductor_describe(cf, skill) != NGX_OK) {
-        return NGX_ERROR;
-    }
-
-    slot = hub->skills.elts;
-    slot[agent->space->index] = skill;
-
     if (hub->agent == NULL) {
         hub->agent = agent;
-
-        hub->base = ngx_array_create(cf->pool, 1, sizeof(ngx_http_a2a_skill_t));
-        if (hub->base == NULL) {
-            return NGX_ERROR;
-        }
-
-        *(ngx_http_a2a_skill_t *) ngx_array_push(hub->base) = *skill;
     }
 
-    return ngx_http_a2a_host_block(cf, "conductor", &agent->space->name,
-                                   sizeof(ngx_http_a2a_skill_stats_t),
-                                   &skill->stats);
+    return NGX_OK;
 }
 
 
 static ngx_int_t
-ngx_http_a2a_conductor_describe(ngx_conf_t *cf, ngx_http_a2a_skill_t *skill)
+ngx_http_a2a_conductor_describe(ngx_conf_t *cf, ngx_http_a2a_hub_t *hub)
 {
+    ngx_http_a2a_skill_t *skill;
+
     static ngx_str_t tags = ngx_string("conductor,fleet,delegation");
     static ngx_str_t text = ngx_string("text/plain");
 
-    ngx_str_set(&skill->id, "conductor");
-    ngx_str_set(&skill->name, "Conductor");
+    if (ngx_array_init(&hub->base, cf->pool, 1, sizeof(*skill)) != NGX_OK) {
+        return NGX_ERROR;
+    }
+
+    skill = ngx_array_push(&hub->base);
+    ngx_memzero(skill, sizeof(ngx_http_a2a_skill_t));
+
+    skill->id = ngx_http_a2a_conductor_executor.reserved_id;
+    skill->name = ngx_http_a2a_conductor_executor.name;
     ngx_str_set(
         &skill->description,
         "Hands a coding job to the Conductor fleet. Name the repository in "
         "metadata.conductor.repo.url.");
 
-    skill->worker = &ngx_http_a2a_delegation_worker;
-    skill->examples = ngx_array_create(cf->pool, 1, sizeof(ngx_str_t));
+    skill->executor = &ngx_http_a2a_conductor_executor;
+    skill->data = hub;
+    skill->key = hub->token;
 
-    if (skill->examples == NULL
-        || ngx_http_a2a_conf_list(cf, &tags, &skill->tags) != NGX_OK
+    if (ngx_http_a2a_conf_list(cf, &tags, &skill->tags) != NGX_OK
         || ngx_http_a2a_conf_list(cf, &text, &skill->input_modes) != NGX_OK)
     {
         return NGX_ERROR;
@@ -190,79 +217,42 @@ ngx_http_a2a_conductor_describe(ngx_conf_t *cf, ngx_http_a2a_skill_t *skill)
 }
 
 
-ngx_http_a2a_skill_t *
-ngx_http_a2a_conductor_skill(ngx_http_a2a_agent_t *agent, ngx_str_t *id)
+/* the fleet is asked later, as this worker may have no list of it yet */
+
+static ngx_uint_t
+ngx_http_a2a_conductor_has_skill(ngx_http_a2a_skill_t *skill, ngx_str_t *id)
 {
-    ngx_http_a2a_skill_t **skills;
-
-    /* a send is checked against the fleet, but a task outlasts its runner */
-
-    if (agent->conductor == NULL || !agent->enabled
-        || !(ngx_http_a2a_is(id, "conductor")
-             || (ngx_http_a2a_starts(id, NGX_HTTP_A2A_CLI_PREFIX)
-                 && id->len >= sizeof(NGX_HTTP_A2A_CLI_PREFIX))
-             || (ngx_http_a2a_starts(id, NGX_HTTP_A2A_SKILL_PREFIX)
-                 && id->len >= sizeof(NGX_HTTP_A2A_SKILL_PREFIX))))
-    {
-        return NULL;
-    }
-
-    skills = agent->conductor->skills.elts;
-
-    return skills[agent->space->index];
+    return (ngx_http_a2a_starts(id, NGX_HTTP_A2A_CLI_PREFIX)
+            && id->len >= sizeof(NGX_HTTP_A2A_CLI_PREFIX))
+           || (ngx_http_a2a_starts(id, NGX_HTTP_A2A_SKILL_PREFIX)
+               && id->len >= sizeof(NGX_HTTP_A2A_SKILL_PREFIX));
 }
 
 
-ngx_int_t
-ngx_http_a2a_conductor_init_worker(ngx_http_a2a_main_conf_t *amcf)
+static ngx_int_t
+ngx_http_a2a_conductor_init_worker(ngx_http_a2a_agent_t *agent,
+                                   ngx_http_a2a_skill_t *skill)
 {
-    ngx_uint_t             i, j, followed;
-    ngx_http_a2a_agent_t **agents;
-    ngx_http_a2a_space_t **spaces = amcf->spaces.elts;
+    ngx_http_a2a_hub_t *hub = skill->data;
 
-    for (i = 0; i < amcf->spaces.nelts; i++) {
-        agents = spaces[i]->agents.elts;
-        followed = 0;
-
-        for (j = 0; j < spaces[i]->agents.nelts; j++) {
-
-            if (agents[j]->conductor == NULL) {
-                continue;
-            }
-
-            if (agents[j]->conductor->agent == agents[j]) {
-                ngx_http_a2a_fleet_start(agents[j]->conductor);
-            }
-
-            if (!followed++ && ngx_http_a2a_follower_start(agents[j]) != NGX_OK)
-            {
-                return NGX_ERROR;
-            }
-        }
+    if (hub->agent == agent) {
+        ngx_http_a2a_fleet_start(hub);
     }
 
-    return NGX_OK;
+    return ngx_http_a2a_follower_start(agent, skill);
 }
 
 
-void
-ngx_http_a2a_conductor_resign(ngx_http_a2a_main_conf_t *amcf)
+static void
+ngx_http_a2a_conductor_exit_worker(ngx_http_a2a_skill_t *skill)
 {
-    ngx_uint_t             i;
-    ngx_http_a2a_agent_t **agents = amcf->agents.elts;
-
-    for (i = 0; i < amcf->agents.nelts; i++) {
-        if (agents[i]->conductor) {
-            ngx_http_a2a_fleet_stop(agents[i]->conductor);
-        }
-    }
-
-    ngx_http_a2a_followers_stop();
+    ngx_http_a2a_fleet_stop(skill->data);
+    ngx_http_a2a_follower_stop(skill);
 }
 
 
 ngx_msec_t
-ngx_http_a2a_hub_timeout(ngx_http_a2a_conductor_t *hub)
+ngx_http_a2a_hub_timeout(ngx_http_a2a_hub_t *hub)
 {
     return hub->target->timeout ? hub->target->timeout
                                 : NGX_HTTP_A2A_HUB_TIMEOUT;
@@ -270,15 +260,13 @@ ngx_http_a2a_hub_timeout(ngx_http_a2a_conductor_t *hub)
 
 
 ngx_http_a2a_call_t *
-ngx_http_a2a_hub_call(ngx_pool_t *pool, ngx_http_a2a_agent_t *agent,
+ngx_http_a2a_hub_call(ngx_pool_t *pool, ngx_http_a2a_hub_t *hub,
                       ngx_http_a2a_origin_t *origin, ngx_uint_t method,
                       const char *path, ngx_uint_t orchestrator)
 {
-    ngx_http_a2a_call_t      *call;
-    ngx_http_a2a_conductor_t *hub = agent->conductor;
+    ngx_http_a2a_call_t *call;
 
-    call =
-        ngx_http_a2a_call(pool, hub->target, origin ? origin : &agent->origin);
+    call = ngx_http_a2a_call(pool, hub->target, origin);
 
     if (call == NULL
         || ngx_http_a2a_call_key(call, NULL,
@@ -298,30 +286,8 @@ ngx_http_a2a_hub_call(ngx_pool_t *pool, ngx_http_a2a_agent_t *agent,
 }
 
 
-ngx_http_a2a_call_t *
-ngx_http_a2a_conductor_cancel(ngx_pool_t *pool, ngx_http_a2a_agent_t *agent,
-                              ngx_str_t *hub_id)
-{
-    u_char *path, *p;
-
-    path = ngx_pnalloc(pool, sizeof("/v1/tasks//cancel") + 3 * hub_id->len);
-    if (path == NULL) {
-        return NULL;
-    }
-
-    p = ngx_sprintf(path, "/v1/tasks/");
-    p = (u_char *) ngx_escape_uri(p, hub_id->data, hub_id->len,
-                                  NGX_ESCAPE_URI_COMPONENT);
-    ngx_sprintf(p, "/cancel%Z");
-
-    return ngx_http_a2a_hub_call(pool, agent, NULL, NGX_HTTP_POST,
-                                 (char *) path, 0);
-}
-
-
 ngx_int_t
-ngx_http_a2a_conductor_alias(ngx_pool_t *pool, ngx_str_t *hub_id,
-                             ngx_str_t *key)
+ngx_http_a2a_hub_alias_key(ngx_pool_t *pool, ngx_str_t *hub_id, ngx_str_t *key)
 {
     key->data = ngx_pnalloc(pool, sizeof("conductor:task:") + hub_id->len);
     if (key->data == NULL) {
@@ -354,6 +320,14 @@ void
 ngx_http_a2a_conductor_hub_id(ngx_pool_t *pool, ngx_http_a2a_snapshot_t *task,
                               ngx_str_t *hub_id)
 {
+    *hub_id = task->checkpoint;
+
+    if (hub_id->len) {
+        return;
+    }
+
+    /* a task that release 0.1.0 stored has it only in its metadata */
+
     (void) ngx_http_a2a_json_text(
         json_object_get(ngx_http_a2a_hub_metadata(pool, &task->metadata),
                         "task_id"),

@@ -7,49 +7,37 @@
 #include "skill/conductor/ngx_http_a2a_hub.h"
 
 
-/* every event of the task repeats these, and has to fit once the hub has the
- * job */
+/* every event of the task repeats the options, so they must be small */
 #define NGX_HTTP_A2A_OPTION_MAX 2048
 
 
-static ngx_int_t ngx_http_a2a_delegation_check(ngx_http_a2a_agent_t *agent,
-                                               ngx_http_a2a_skill_t *skill,
-                                               ngx_http_a2a_input_t *input,
-                                               ngx_http_a2a_error_t *err);
-static void      ngx_http_a2a_delegation_start(ngx_http_a2a_run_t *run);
-static void      ngx_http_a2a_delegation_listed(ngx_http_a2a_call_t *call);
-static void      ngx_http_a2a_delegation_post(ngx_http_a2a_run_t *run);
-static void      ngx_http_a2a_delegation_answered(ngx_http_a2a_call_t *call);
-static void      ngx_http_a2a_delegation_mapped(ngx_http_a2a_op_t *op);
-
-
-const ngx_http_a2a_worker_t ngx_http_a2a_delegation_worker = {
-    .check = ngx_http_a2a_delegation_check,
-    .start = ngx_http_a2a_delegation_start,
-    .delegates = 1,
-};
+static void ngx_http_a2a_delegation_listed(ngx_http_a2a_call_t *call);
+static void ngx_http_a2a_delegation_post(ngx_http_a2a_run_t *run);
+static void ngx_http_a2a_delegation_answered(ngx_http_a2a_call_t *call);
+static void ngx_http_a2a_delegation_mapped(ngx_http_a2a_op_t *op);
 
 
 #define ngx_http_a2a_names_fleet(input)                                        \
     ngx_http_a2a_starts(&(input)->skill, "conductor-")
 
 
-static ngx_int_t
+ngx_int_t
 ngx_http_a2a_delegation_check(ngx_http_a2a_agent_t *agent,
                               ngx_http_a2a_skill_t *skill,
                               ngx_http_a2a_input_t *input,
                               ngx_http_a2a_error_t *err)
 {
-    json_t     *options, *repo, *value;
-    ngx_str_t   url;
-    ngx_uint_t  i;
-    const char *dot;
+    json_t             *options, *repo, *value;
+    ngx_str_t           url;
+    ngx_uint_t          i;
+    const char         *dot;
+    ngx_http_a2a_hub_t *hub = skill->data;
 
     static const char *names[] = { "mode", "model", "cli", "repo.url",
                                    "repo.base_ref" };
 
-    if (ngx_http_a2a_names_fleet(input) && agent->conductor->fleet
-        && !ngx_http_a2a_fleet_has(agent->conductor->fleet, &input->skill))
+    if (ngx_http_a2a_names_fleet(input) && hub->fleet
+        && !ngx_http_a2a_fleet_has(hub->fleet, &input->skill))
     {
         return ngx_http_a2a_error(err, NGX_HTTP_A2A_ERR_UNKNOWN_SKILL,
                                   "Unknown skill: %V", &input->skill);
@@ -182,14 +170,15 @@ ngx_http_a2a_delegation_needs(ngx_http_a2a_buf_t *b, json_t *options,
 }
 
 
-static void
+void
 ngx_http_a2a_delegation_start(ngx_http_a2a_run_t *run)
 {
-    ngx_array_t         *fleet = run->agent->conductor->fleet;
+    ngx_http_a2a_hub_t  *hub = run->skill->data;
     ngx_http_a2a_call_t *call;
 
     if (!ngx_http_a2a_names_fleet(&run->input)
-        || (fleet && ngx_http_a2a_fleet_has(fleet, &run->input.skill)))
+        || (hub->fleet
+            && ngx_http_a2a_fleet_has(hub->fleet, &run->input.skill)))
     {
         ngx_http_a2a_delegation_post(run);
         return;
@@ -197,7 +186,7 @@ ngx_http_a2a_delegation_start(ngx_http_a2a_run_t *run)
 
     /* this worker had no list to check by, as just after a reload */
 
-    call = ngx_http_a2a_fleet_call(run->pool, run->agent, &run->origin);
+    call = ngx_http_a2a_fleet_call(run->pool, hub, &run->origin);
     if (call == NULL) {
         ngx_http_a2a_run_fail(run, "out of memory");
         return;
@@ -220,7 +209,7 @@ ngx_http_a2a_delegation_listed(ngx_http_a2a_call_t *call)
     static ngx_str_t unknown =
         ngx_string("Unknown skill: no runner of the Conductor hub offers it");
 
-    fleet = ngx_http_a2a_fleet_read(run->agent->conductor, call, run->pool);
+    fleet = ngx_http_a2a_fleet_read(run->skill->data, call, run->pool);
 
     if (fleet == NULL) {
         ngx_http_a2a_run_fail(run, "Conductor hub did not list its runners");
@@ -242,7 +231,7 @@ ngx_http_a2a_delegation_post(ngx_http_a2a_run_t *run)
     ngx_http_a2a_buf_t   b;
     ngx_http_a2a_call_t *call;
 
-    call = ngx_http_a2a_hub_call(run->pool, run->agent, &run->origin,
+    call = ngx_http_a2a_hub_call(run->pool, run->skill->data, &run->origin,
                                  NGX_HTTP_POST, "/v1/tasks", 1);
 
     if (call == NULL || ngx_http_a2a_delegation_prompt(run, &prompt) != NGX_OK)
@@ -311,6 +300,7 @@ ngx_http_a2a_delegation_answered(ngx_http_a2a_call_t *call)
     ngx_str_t           hub_id;
     ngx_http_a2a_op_t  *op;
     ngx_http_a2a_run_t *run = call->data;
+    ngx_http_a2a_hub_t *hub = run->skill->data;
 
     if (call->result != NGX_HTTP_A2A_CALL_OK) {
         ngx_http_a2a_run_fail(run, "Conductor hub is unreachable: %s",
@@ -336,7 +326,7 @@ ngx_http_a2a_delegation_answered(ngx_http_a2a_call_t *call)
     op = ngx_http_a2a_op(run->agent->space, run->pool, NGX_HTTP_A2A_OP_PUT);
 
     if (op == NULL
-        || ngx_http_a2a_conductor_alias(run->pool, &hub_id, &op->put.key)
+        || ngx_http_a2a_hub_alias_key(run->pool, &hub_id, &op->put.key)
                != NGX_OK)
     {
         ngx_http_a2a_run_fail(run, "out of memory");
@@ -344,7 +334,7 @@ ngx_http_a2a_delegation_answered(ngx_http_a2a_call_t *call)
     }
 
     op->put.value = run->vars.task_id;
-    op->put.ttl = run->agent->conductor->ttl + run->agent->task_retention;
+    op->put.ttl = hub->ttl + run->agent->task_retention;
     op->durable = 1;
     op->handler = ngx_http_a2a_delegation_mapped;
     op->data = run;
@@ -356,14 +346,18 @@ ngx_http_a2a_delegation_answered(ngx_http_a2a_call_t *call)
 static void
 ngx_http_a2a_delegation_mapped(ngx_http_a2a_op_t *op)
 {
+    ngx_str_t           hub_id;
     ngx_http_a2a_buf_t  b;
     ngx_http_a2a_run_t *run = op->data;
+    ngx_http_a2a_hub_t *hub = run->skill->data;
+
+    (void) ngx_http_a2a_json_text(run->data, &hub_id);
 
     ngx_http_a2a_buf_init(&b, run->pool, 256, run->agent->task_max_size);
 
     ngx_http_a2a_json_object(&b, NULL);
     ngx_http_a2a_json_object(&b, "conductor");
-    ngx_http_a2a_json_value(&b, "task_id", run->data);
+    ngx_http_a2a_json_string(&b, "task_id", &hub_id);
     ngx_http_a2a_delegation_where(
         &b, ngx_http_a2a_setting(&run->input, "conductor"));
     ngx_http_a2a_json_optional(&b, "skill", &run->input.skill);
@@ -376,5 +370,72 @@ ngx_http_a2a_delegation_mapped(ngx_http_a2a_op_t *op)
         return;
     }
 
-    ngx_http_a2a_run_hand_over(run, run->agent->conductor->ttl, &b.str);
+    ngx_http_a2a_run_hand_over(run, hub->ttl, &hub_id, &b.str);
+}
+
+
+static void
+ngx_http_a2a_delegation_canceled(ngx_http_a2a_call_t *call)
+{
+    ngx_int_t              rc = NGX_OK;
+    ngx_http_a2a_cancel_t *cancel = call->data;
+
+    if (call->result != NGX_HTTP_A2A_CALL_OK) {
+        rc = ngx_http_a2a_error(cancel->error, NGX_HTTP_A2A_ERR_UNAVAILABLE,
+                                "Conductor hub did not take the cancel: %s",
+                                call->cause);
+
+    } else if (call->status / 100 != 2 && call->status != NGX_HTTP_NOT_FOUND) {
+        rc = ngx_http_a2a_error(cancel->error, NGX_HTTP_A2A_ERR_UNAVAILABLE,
+                                "Conductor hub refused the cancel (HTTP %ui)",
+                                call->status);
+    }
+
+    cancel->done(cancel, rc);
+}
+
+
+ngx_int_t
+ngx_http_a2a_delegation_cancel(ngx_http_a2a_cancel_t *cancel)
+{
+    u_char              *path, *p;
+    ngx_str_t            id;
+    ngx_http_a2a_call_t *call;
+
+    if (cancel->skill == NULL) {
+        return ngx_http_a2a_error(
+            cancel->error, NGX_HTTP_A2A_ERR_UNSUPPORTED,
+            "This agent has no Conductor hub to pass the cancel to");
+    }
+
+    ngx_http_a2a_conductor_hub_id(cancel->pool, &cancel->task, &id);
+
+    if (id.len == 0) {
+        return ngx_http_a2a_error(
+            cancel->error, NGX_HTTP_A2A_ERR_UNAVAILABLE,
+            "The task is on its way to the Conductor hub; try again");
+    }
+
+    path = ngx_pnalloc(cancel->pool, sizeof("/v1/tasks//cancel") + 3 * id.len);
+    if (path == NULL) {
+        return ngx_http_a2a_no_memory(cancel->error);
+    }
+
+    p = ngx_sprintf(path, "/v1/tasks/");
+    p = (u_char *) ngx_escape_uri(p, id.data, id.len, NGX_ESCAPE_URI_COMPONENT);
+    ngx_sprintf(p, "/cancel%Z");
+
+    call = ngx_http_a2a_hub_call(cancel->pool, cancel->skill->data,
+                                 &cancel->agent->origin, NGX_HTTP_POST,
+                                 (char *) path, 0);
+    if (call == NULL) {
+        return ngx_http_a2a_no_memory(cancel->error);
+    }
+
+    call->done = ngx_http_a2a_delegation_canceled;
+    call->data = cancel;
+
+    ngx_http_a2a_call_start(call);
+
+    return NGX_OK;
 }

@@ -31,15 +31,13 @@ static void ngx_http_a2a_fleet_fetched(ngx_http_a2a_call_t *call);
 
 
 ngx_array_t *
-ngx_http_a2a_conductor_skills(ngx_http_a2a_agent_t *agent, ngx_uint_t *edition)
+ngx_http_a2a_fleet_skills(ngx_http_a2a_skill_t *skill, ngx_uint_t *edition)
 {
-    ngx_http_a2a_conductor_t *hub = agent->conductor;
+    ngx_http_a2a_hub_t *hub = skill->data;
 
-    if (edition) {
-        *edition = hub->edition;
-    }
+    *edition = hub->edition;
 
-    return hub->fleet ? hub->fleet : hub->base;
+    return hub->fleet ? hub->fleet : &hub->base;
 }
 
 
@@ -60,7 +58,7 @@ ngx_http_a2a_fleet_has(ngx_array_t *skills, ngx_str_t *id)
 
 
 void
-ngx_http_a2a_fleet_start(ngx_http_a2a_conductor_t *hub)
+ngx_http_a2a_fleet_start(ngx_http_a2a_hub_t *hub)
 {
     hub->refresh.handler = ngx_http_a2a_fleet_fetch;
     hub->refresh.data = hub;
@@ -73,7 +71,7 @@ ngx_http_a2a_fleet_start(ngx_http_a2a_conductor_t *hub)
 
 
 void
-ngx_http_a2a_fleet_stop(ngx_http_a2a_conductor_t *hub)
+ngx_http_a2a_fleet_stop(ngx_http_a2a_hub_t *hub)
 {
     if (hub->refresh.timer_set) {
         ngx_del_timer(&hub->refresh);
@@ -89,14 +87,14 @@ ngx_http_a2a_fleet_stop(ngx_http_a2a_conductor_t *hub)
 static void
 ngx_http_a2a_fleet_fetch(ngx_event_t *ev)
 {
-    ngx_http_a2a_call_t      *call;
-    ngx_http_a2a_conductor_t *hub = ev->data;
+    ngx_http_a2a_call_t *call;
+    ngx_http_a2a_hub_t  *hub = ev->data;
 
     hub->fetch_pool = ngx_create_pool(1024, ev->log);
 
-    call = hub->fetch_pool
-               ? ngx_http_a2a_fleet_call(hub->fetch_pool, hub->agent, NULL)
-               : NULL;
+    call = hub->fetch_pool ? ngx_http_a2a_fleet_call(hub->fetch_pool, hub,
+                                                     &hub->agent->origin)
+                           : NULL;
 
     if (call == NULL) {
         ngx_http_a2a_fleet_stop(hub);
@@ -295,7 +293,7 @@ ngx_http_a2a_fleet_describe(ngx_pool_t *pool, ngx_http_a2a_offer_t *offer,
 /* the skills, in "pool"; or NULL */
 
 static ngx_array_t *
-ngx_http_a2a_fleet_build(ngx_http_a2a_conductor_t *hub, ngx_pool_t *pool,
+ngx_http_a2a_fleet_build(ngx_http_a2a_hub_t *hub, ngx_pool_t *pool,
                          ngx_pool_t *scratch, json_t *runners)
 {
     size_t                i;
@@ -325,7 +323,7 @@ ngx_http_a2a_fleet_build(ngx_http_a2a_conductor_t *hub, ngx_pool_t *pool,
     fleet->nelts = offers.nelts + 1;
 
     for (i = 0; i < fleet->nelts; i++) {
-        skill[i] = *(ngx_http_a2a_skill_t *) hub->base->elts;
+        skill[i] = *(ngx_http_a2a_skill_t *) hub->base.elts;
 
         if (i
             && ngx_http_a2a_fleet_describe(
@@ -360,8 +358,8 @@ ngx_http_a2a_fleet_same(ngx_array_t *one, ngx_array_t *two)
 
 
 ngx_array_t *
-ngx_http_a2a_fleet_read(ngx_http_a2a_conductor_t *hub,
-                        ngx_http_a2a_call_t *call, ngx_pool_t *pool)
+ngx_http_a2a_fleet_read(ngx_http_a2a_hub_t *hub, ngx_http_a2a_call_t *call,
+                        ngx_pool_t *pool)
 {
     json_t      *runners;
     ngx_array_t *fleet;
@@ -393,15 +391,15 @@ ngx_http_a2a_fleet_read(ngx_http_a2a_conductor_t *hub,
 static void
 ngx_http_a2a_fleet_fetched(ngx_http_a2a_call_t *call)
 {
-    ngx_pool_t               *pool;
-    ngx_array_t              *fleet;
-    ngx_http_a2a_conductor_t *hub = call->data;
+    ngx_pool_t         *pool;
+    ngx_array_t        *fleet;
+    ngx_http_a2a_hub_t *hub = call->data;
 
     pool = ngx_create_pool(2048, hub->refresh.log);
     fleet = pool ? ngx_http_a2a_fleet_read(hub, call, pool) : NULL;
 
     hub->edition += !ngx_http_a2a_fleet_same(
-        hub->fleet ? hub->fleet : hub->base, fleet ? fleet : hub->base);
+        hub->fleet ? hub->fleet : &hub->base, fleet ? fleet : &hub->base);
 
     if (hub->fleet_pool) {
         ngx_destroy_pool(hub->fleet_pool);

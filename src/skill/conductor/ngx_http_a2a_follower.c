@@ -2,7 +2,7 @@
 /*
  * The subscription to the hub's events.  Of all workers on all hosts, the one
  * that holds the namespace's lease reads them, applies them one at a time, and
- * stores the cursor after each.  Its successor starts from that cursor.
+ * stores the cursor after each.  The next holder starts from that cursor.
  */
 
 #include "call/ngx_http_a2a_sse.h"
@@ -28,6 +28,7 @@ typedef struct ngx_http_a2a_follower_s ngx_http_a2a_follower_t;
 struct ngx_http_a2a_follower_s {
     ngx_http_a2a_follower_t *next;
     ngx_http_a2a_agent_t    *agent;
+    ngx_http_a2a_skill_t    *skill;
     ngx_log_t               *log;
     ngx_str_t                token; /* this worker's, in the lease */
 
@@ -39,7 +40,6 @@ struct ngx_http_a2a_follower_s {
     ngx_pool_t           *stream; /* of the connection, if there is one */
     ngx_http_a2a_target_t target;
     ngx_http_a2a_sse_t    sse;
-    ngx_uint_t            breaks; /* line ends in a row; two end an event */
 
     ngx_queue_t events;
     size_t      backlog;
@@ -49,8 +49,6 @@ struct ngx_http_a2a_follower_s {
     unsigned leader:1;
     unsigned stopped:1;
     unsigned overrun:1;
-    unsigned after_cr:1;
-    unsigned skipping:1;
 };
 
 
@@ -63,6 +61,7 @@ static ngx_int_t ngx_http_a2a_follower_body(ngx_http_a2a_call_t *call,
                                             u_char *p, size_t len);
 static ngx_int_t ngx_http_a2a_follower_event(ngx_http_a2a_sse_t *sse,
                                              ngx_str_t *name, ngx_str_t *data);
+static void      ngx_http_a2a_follower_skipped(ngx_http_a2a_sse_t *sse);
 static void      ngx_http_a2a_follower_closed(ngx_http_a2a_call_t *call);
 static void      ngx_http_a2a_follower_work(ngx_event_t *ev);
 static void      ngx_http_a2a_follower_applied(ngx_http_a2a_hub_event_t *event,
@@ -88,9 +87,16 @@ ngx_http_a2a_follower_timer(ngx_http_a2a_follower_t *f, ngx_event_t *ev,
 
 
 ngx_int_t
-ngx_http_a2a_follower_start(ngx_http_a2a_agent_t *agent)
+ngx_http_a2a_follower_start(ngx_http_a2a_agent_t *agent,
+                            ngx_http_a2a_skill_t *skill)
 {
     ngx_http_a2a_follower_t *f;
+
+    for (f = ngx_http_a2a_followers; f; f = f->next) {
+        if (f->agent->space == agent->space) {
+            return NGX_OK;
+        }
+    }
 
     f = ngx_pcalloc(ngx_cycle->pool, sizeof(ngx_http_a2a_follower_t));
 
@@ -99,6 +105,7 @@ ngx_http_a2a_follower_start(ngx_http_a2a_agent_t *agent)
     }
 
     f->agent = agent;
+    f->skill = skill;
     f->log = agent->core->error_log;
     f->next = ngx_http_a2a_followers;
 
@@ -194,16 +201,17 @@ ngx_http_a2a_follower_lease(ngx_http_a2a_follower_t *f, ngx_uint_t release)
 
 
 void
-ngx_http_a2a_followers_stop(void)
+ngx_http_a2a_follower_stop(ngx_http_a2a_skill_t *skill)
 {
     ngx_http_a2a_follower_t *f;
 
     for (f = ngx_http_a2a_followers; f; f = f->next) {
-        f->stopped = 1;
+        if (f->skill == skill) {
+            f->stopped = 1;
 
-        ngx_http_a2a_follower_step_down(f);
-
-        (void) ngx_http_a2a_follower_lease(f, 1);
+            ngx_http_a2a_follower_step_down(f);
+            (void) ngx_http_a2a_follower_lease(f, 1);
+        }
     }
 }
 
@@ -293,6 +301,7 @@ ngx_http_a2a_follower_subscribe(ngx_http_a2a_op_t *op)
     u_char                  *args, *p;
     ngx_http_a2a_call_t     *call;
     ngx_http_a2a_follower_t *f = op->data;
+    ngx_http_a2a_hub_t      *hub = f->skill->data;
 
     static ngx_str_t accept = ngx_string("text/event-stream");
 
@@ -306,7 +315,7 @@ ngx_http_a2a_follower_subscribe(ngx_http_a2a_op_t *op)
 
     /* timeout= is for requests; between events the hub may well be silent */
 
-    f->target = *f->agent->conductor->target;
+    f->target = *hub->target;
     f->target.timeout = NGX_HTTP_A2A_HUB_SILENCE;
 
     args = ngx_pnalloc(f->stream,
@@ -314,8 +323,7 @@ ngx_http_a2a_follower_subscribe(ngx_http_a2a_op_t *op)
     call = ngx_http_a2a_call(f->stream, &f->target, &f->agent->origin);
 
     if (args == NULL || call == NULL
-        || ngx_http_a2a_call_key(call, NULL, &f->agent->conductor->token)
-               != NGX_OK
+        || ngx_http_a2a_call_key(call, NULL, &hub->token) != NGX_OK
         || ngx_http_a2a_call_header(call, "Accept", &accept) != NGX_OK)
     {
         ngx_http_a2a_follower_reconnect(f);
@@ -339,9 +347,8 @@ ngx_http_a2a_follower_subscribe(ngx_http_a2a_op_t *op)
     ngx_http_a2a_sse_init(&f->sse, f->stream, NGX_HTTP_A2A_HUB_EVENT_MAX);
 
     f->sse.event = ngx_http_a2a_follower_event;
+    f->sse.skipped = ngx_http_a2a_follower_skipped;
     f->sse.data = f;
-    f->breaks = 0;
-    f->skipping = 0;
 
     ngx_http_a2a_call_start(call);
 }
@@ -362,61 +369,27 @@ ngx_http_a2a_follower_header(ngx_http_a2a_call_t *call)
 }
 
 
-/* the length up to and with the blank line that ends an event, or all of it */
-
-static size_t
-ngx_http_a2a_follower_piece(ngx_http_a2a_follower_t *f, u_char *p, size_t len)
-{
-    size_t n;
-
-    f->breaks %= 2;
-
-    for (n = 0; n < len && f->breaks < 2; n++) {
-        if (p[n] != CR && p[n] != LF) {
-            f->breaks = 0;
-
-        } else if (p[n] == CR || !f->after_cr) {
-            f->breaks++;
-        }
-
-        f->after_cr = (p[n] == CR);
-    }
-
-    return n;
-}
-
-
-/* an event that is too large is passed over: asking again would only repeat it
- */
-
 static ngx_int_t
 ngx_http_a2a_follower_body(ngx_http_a2a_call_t *call, u_char *p, size_t len)
 {
-    size_t                   n;
-    ngx_int_t                rc;
     ngx_http_a2a_follower_t *f = call->data;
 
-    for (/* void */; len; p += n, len -= n) {
-        n = ngx_http_a2a_follower_piece(f, p, len);
-        rc = f->skipping ? NGX_OK : ngx_http_a2a_sse_feed(&f->sse, p, n);
+    return ngx_http_a2a_sse_feed(&f->sse, p, len) == NGX_OK ? NGX_OK
+                                                            : NGX_ERROR;
+}
 
-        if (rc == NGX_ABORT) {
-            ngx_log_error(NGX_LOG_ERR, f->log, 0,
-                          "a2a skips an event of the Conductor hub that has "
-                          "over %d bytes",
-                          NGX_HTTP_A2A_HUB_EVENT_MAX);
 
-            ngx_http_a2a_sse_reset(&f->sse);
-            f->skipping = 1;
+/* asking the hub again would only repeat the event */
 
-        } else if (rc != NGX_OK) {
-            return NGX_ERROR;
-        }
+static void
+ngx_http_a2a_follower_skipped(ngx_http_a2a_sse_t *sse)
+{
+    ngx_http_a2a_follower_t *f = sse->data;
 
-        f->skipping &= (f->breaks < 2);
-    }
-
-    return NGX_OK;
+    ngx_log_error(
+        NGX_LOG_ERR, f->log, 0,
+        "a2a skips an event of the Conductor hub that has over %d bytes",
+        NGX_HTTP_A2A_HUB_EVENT_MAX);
 }
 
 
@@ -470,6 +443,7 @@ ngx_http_a2a_follower_event(ngx_http_a2a_sse_t *sse, ngx_str_t *name,
 
     event->pool = pool;
     event->agent = f->agent;
+    event->skill = f->skill;
     event->payload = json_object_get(json, "payload");
     event->size = data->len + 1024;
     event->received = ngx_http_a2a_now();

@@ -8,14 +8,15 @@
 
 #include "base/ngx_http_a2a_json.h"
 #include "skill/conductor/ngx_http_a2a_conductor.h"
+#include "task/ngx_http_a2a_task.h"
 
 
 #define NGX_HTTP_A2A_CLI_PREFIX   "conductor-cli-"
 #define NGX_HTTP_A2A_SKILL_PREFIX "conductor-skill-"
 
 
-/* of one directive; the agents that inherit it share it */
-struct ngx_http_a2a_conductor_s {
+/* the skill's data; the agents that inherit one directive share it */
+typedef struct {
     ngx_http_a2a_target_t *target;
     ngx_str_t              token;
     ngx_str_t              orchestrator_token;
@@ -24,11 +25,8 @@ struct ngx_http_a2a_conductor_s {
     /* the first agent that has it: the origin of calls that have no client */
     ngx_http_a2a_agent_t *agent;
 
-    /* ngx_http_a2a_skill_t *: "conductor" for each namespace, by its index */
-    ngx_array_t skills;
-
-    /* ngx_http_a2a_skill_t: what the card lists when there is no fleet */
-    ngx_array_t *base;
+    /* one ngx_http_a2a_skill_t: what the card lists when there is no fleet */
+    ngx_array_t base;
 
     /* a worker's own, from here on */
 
@@ -39,7 +37,7 @@ struct ngx_http_a2a_conductor_s {
     ngx_pool_t *fetch_pool;
     ngx_event_t refresh;
     ngx_msec_t  backoff;
-};
+} ngx_http_a2a_hub_t;
 
 
 /* one event of the hub, in a pool of its own */
@@ -49,6 +47,7 @@ struct ngx_http_a2a_hub_event_s {
     ngx_queue_t           queue;
     ngx_pool_t           *pool;
     ngx_http_a2a_agent_t *agent;
+    ngx_http_a2a_skill_t *skill;
     ngx_str_t             id;
     ngx_str_t             type;
     json_t               *payload;
@@ -62,36 +61,51 @@ struct ngx_http_a2a_hub_event_s {
 
 
 /* how long the hub has to answer a request */
-ngx_msec_t ngx_http_a2a_hub_timeout(ngx_http_a2a_conductor_t *hub);
+ngx_msec_t ngx_http_a2a_hub_timeout(ngx_http_a2a_hub_t *hub);
 
-/* with the token that fits; "origin" may be NULL */
+/* a call, not yet started, with the token that fits */
 ngx_http_a2a_call_t *ngx_http_a2a_hub_call(ngx_pool_t            *pool,
-                                           ngx_http_a2a_agent_t  *agent,
+                                           ngx_http_a2a_hub_t    *hub,
                                            ngx_http_a2a_origin_t *origin,
                                            ngx_uint_t method, const char *path,
                                            ngx_uint_t orchestrator);
 
+/* the store's key whose value is the task that mirrors a hub's id */
+ngx_int_t ngx_http_a2a_hub_alias_key(ngx_pool_t *pool, ngx_str_t *hub_id,
+                                     ngx_str_t *key);
+
 /* the task's "conductor" metadata, an object that the pool owns; or NULL */
 json_t *ngx_http_a2a_hub_metadata(ngx_pool_t *pool, ngx_str_t *metadata);
 
-void ngx_http_a2a_fleet_start(ngx_http_a2a_conductor_t *hub);
-void ngx_http_a2a_fleet_stop(ngx_http_a2a_conductor_t *hub);
+/* these are the executor's, and described with it */
+ngx_int_t    ngx_http_a2a_delegation_check(ngx_http_a2a_agent_t *agent,
+                                           ngx_http_a2a_skill_t *skill,
+                                           ngx_http_a2a_input_t *input,
+                                           ngx_http_a2a_error_t *err);
+void         ngx_http_a2a_delegation_start(ngx_http_a2a_run_t *run);
+ngx_int_t    ngx_http_a2a_delegation_cancel(ngx_http_a2a_cancel_t *cancel);
+ngx_array_t *ngx_http_a2a_fleet_skills(ngx_http_a2a_skill_t *skill,
+                                       ngx_uint_t           *edition);
+
+void ngx_http_a2a_fleet_start(ngx_http_a2a_hub_t *hub);
+void ngx_http_a2a_fleet_stop(ngx_http_a2a_hub_t *hub);
 
 /* whether "id" is among "skills", an array of ngx_http_a2a_skill_t */
 ngx_uint_t ngx_http_a2a_fleet_has(ngx_array_t *skills, ngx_str_t *id);
 
-/* a call for the runners, not yet started; "origin" may be NULL */
-#define ngx_http_a2a_fleet_call(pool, agent, origin)                           \
-    ngx_http_a2a_hub_call(pool, agent, origin, NGX_HTTP_GET, "/v1/runners", 0)
+/* a call for the runners, not yet started */
+#define ngx_http_a2a_fleet_call(pool, hub, origin)                             \
+    ngx_http_a2a_hub_call(pool, hub, origin, NGX_HTTP_GET, "/v1/runners", 0)
 
 /* the skills that its answer offers, in "pool"; NULL, logged, for a bad one */
-ngx_array_t *ngx_http_a2a_fleet_read(ngx_http_a2a_conductor_t *hub,
-                                     ngx_http_a2a_call_t      *call,
-                                     ngx_pool_t               *pool);
+ngx_array_t *ngx_http_a2a_fleet_read(ngx_http_a2a_hub_t  *hub,
+                                     ngx_http_a2a_call_t *call,
+                                     ngx_pool_t          *pool);
 
-/* the subscription of the agent's namespace, for which workers compete */
-ngx_int_t ngx_http_a2a_follower_start(ngx_http_a2a_agent_t *agent);
-void      ngx_http_a2a_followers_stop(void);
+/* the one subscription of the agent's namespace, for which workers compete */
+ngx_int_t ngx_http_a2a_follower_start(ngx_http_a2a_agent_t *agent,
+                                      ngx_http_a2a_skill_t *skill);
+void      ngx_http_a2a_follower_stop(ngx_http_a2a_skill_t *skill);
 
 /*
  * Applies an event to its task's mirror, with "pool" for scratch; destroying
@@ -100,9 +114,6 @@ void      ngx_http_a2a_followers_stop(void);
  */
 ngx_int_t ngx_http_a2a_mirror(ngx_pool_t               *pool,
                               ngx_http_a2a_hub_event_t *event);
-
-
-extern const ngx_http_a2a_worker_t ngx_http_a2a_delegation_worker;
 
 
 #endif /* _NGX_HTTP_A2A_HUB_H_INCLUDED_ */

@@ -12,7 +12,6 @@
  */
 
 #include "skill/conductor/ngx_http_a2a_hub.h"
-#include "task/ngx_http_a2a_task.h"
 
 
 #define NGX_HTTP_A2A_MIRROR_TEXT 16384
@@ -27,6 +26,7 @@ typedef struct {
 typedef struct {
     ngx_pool_t               *pool;
     ngx_http_a2a_hub_event_t *event;
+    ngx_http_a2a_hub_t       *hub;
     ngx_uint_t                state;
     ngx_str_t                 hub_id;
     ngx_str_t                 alias;
@@ -114,13 +114,14 @@ ngx_http_a2a_mirror(ngx_pool_t *pool, ngx_http_a2a_hub_event_t *event)
 
     m->pool = pool;
     m->event = event;
+    m->hub = event->skill->data;
     m->state = t->state;
 
     op = ngx_http_a2a_mirror_op(m, NGX_HTTP_A2A_OP_GET,
                                 ngx_http_a2a_mirror_looked_up);
 
     if (op == NULL
-        || ngx_http_a2a_conductor_alias(pool, &m->hub_id, &m->alias) != NGX_OK)
+        || ngx_http_a2a_hub_alias_key(pool, &m->hub_id, &m->alias) != NGX_OK)
     {
         return NGX_ERROR;
     }
@@ -167,8 +168,8 @@ ngx_http_a2a_mirror_looked_up(ngx_http_a2a_op_t *op)
 
         m->filter.states = 1 << NGX_HTTP_A2A_SUBMITTED;
         m->filter.to = m->event->received + 1000;
-        m->filter.from = ngx_http_a2a_now() - 1000
-                         - ngx_http_a2a_hub_timeout(m->event->agent->conductor);
+        m->filter.from =
+            ngx_http_a2a_now() - 1000 - ngx_http_a2a_hub_timeout(m->hub);
         m->filter.limit = 200;
         m->filter.max_bytes = 4 * 1024 * 1024;
 
@@ -229,7 +230,7 @@ ngx_http_a2a_mirror_listed(ngx_http_a2a_op_t *op)
 
         next->put.key = m->alias;
         next->put.value = m->task_id;
-        next->put.ttl = agent->conductor->ttl + agent->task_retention;
+        next->put.ttl = m->hub->ttl + agent->task_retention;
         next->put.compare = 1;
     }
 
@@ -288,7 +289,7 @@ ngx_http_a2a_mirror_create_op(ngx_http_a2a_mirror_t *m)
     }
 
     ev.type = NGX_HTTP_A2A_EVENT_INPUT;
-    ev.expires = ev.time + agent->conductor->ttl;
+    ev.expires = ev.time + m->hub->ttl;
     ev.chat_form = 1;
     ev.messages->from_agent = 0;
 
@@ -304,6 +305,7 @@ ngx_http_a2a_mirror_create_op(ngx_http_a2a_mirror_t *m)
                                      NULL);
 
     ev.metadata = text.str;
+    ev.checkpoint = m->hub_id;
 
     ngx_http_a2a_event_encode(&log, &ev);
 
@@ -313,7 +315,7 @@ ngx_http_a2a_mirror_create_op(ngx_http_a2a_mirror_t *m)
     op->create.head.created = ev.time;
     op->create.head.updated = ev.time;
     op->create.log = log.str;
-    op->create.timeout = agent->conductor->ttl;
+    op->create.timeout = m->hub->ttl;
     op->create.retention = agent->task_retention;
 
     return (text.failed || log.failed) ? NULL : op;
@@ -326,9 +328,7 @@ ngx_http_a2a_mirror_created(ngx_http_a2a_op_t *op)
     ngx_http_a2a_mirror_t *m = op->data;
 
     if (op->result == NGX_HTTP_A2A_STORE_OK) {
-        ngx_http_a2a_count(ngx_http_a2a_conductor_skill(m->event->agent,
-                                                        &op->create.head.skill)
-                               ->stats->started);
+        ngx_http_a2a_count(m->event->skill->stats->started);
     }
 
     ngx_http_a2a_mirror_next(m, op->result == NGX_HTTP_A2A_STORE_OK

@@ -6,7 +6,7 @@
 #define _NGX_HTTP_A2A_CONVERSATION_H_INCLUDED_
 
 
-#include "skill/ngx_http_a2a_skill.h"
+#include "task/ngx_http_a2a_executor.h"
 #include "store/ngx_http_a2a_store.h"
 
 

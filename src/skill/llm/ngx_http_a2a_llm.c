@@ -5,6 +5,7 @@
 #include "route/ngx_http_a2a_route.h"
 #include "skill/llm/ngx_http_a2a_conversation.h"
 #include "skill/llm/ngx_http_a2a_llm_files.h"
+#include "skill/ngx_http_a2a_executors.h"
 
 
 typedef struct {
@@ -26,7 +27,7 @@ static ngx_int_t ngx_http_a2a_llm_check(ngx_http_a2a_agent_t *agent,
 static void      ngx_http_a2a_llm_start(ngx_http_a2a_run_t *run);
 
 
-const ngx_http_a2a_worker_t ngx_http_a2a_llm_worker = {
+const ngx_http_a2a_executor_t ngx_http_a2a_llm_executor = {
     .check = ngx_http_a2a_llm_check,
     .start = ngx_http_a2a_llm_start,
     .reads_text_formats = 1,

@@ -1,7 +1,7 @@
 
 /* list-capabilities: the catalogue as a table. */
 
-#include "http/ngx_http_a2a_http.h"
+#include "card/ngx_http_a2a_card.h"
 #include "skill/ngx_http_a2a_catalogue.h"
 #include "skill/report/ngx_http_a2a_reporting.h"
 
@@ -9,7 +9,7 @@
 static void ngx_http_a2a_capabilities_start(ngx_http_a2a_run_t *run);
 
 
-const ngx_http_a2a_worker_t ngx_http_a2a_capabilities_worker = {
+const ngx_http_a2a_executor_t ngx_http_a2a_capabilities_executor = {
     .start = ngx_http_a2a_capabilities_start,
 };
 
@@ -86,7 +86,8 @@ ngx_http_a2a_capabilities_start(ngx_http_a2a_run_t *run)
     entries = ngx_http_a2a_catalogue(run->agent, run->pool);
 
     if (entries == NULL
-        || ngx_http_a2a_public_url(run->agent, &run->origin, run->pool, &url)
+        || ngx_http_a2a_public_url(run->agent, run->origin.https,
+                                   &run->origin.host, run->pool, &url)
                != NGX_OK)
     {
         ngx_http_a2a_run_fail(run, "out of memory");

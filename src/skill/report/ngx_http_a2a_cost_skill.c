@@ -17,7 +17,7 @@ static void      ngx_http_a2a_cost_fetched(ngx_http_a2a_report_t *report,
 static void      ngx_http_a2a_cost_counted(ngx_http_a2a_op_t *op);
 
 
-const ngx_http_a2a_worker_t ngx_http_a2a_cost_worker = {
+const ngx_http_a2a_executor_t ngx_http_a2a_cost_executor = {
     .check = ngx_http_a2a_cost_check,
     .start = ngx_http_a2a_cost_start,
 };

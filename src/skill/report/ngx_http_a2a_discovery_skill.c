@@ -39,7 +39,7 @@ static void      ngx_http_a2a_discovery_write(ngx_http_a2a_report_t *report,
                                               json_t                *reply);
 
 
-const ngx_http_a2a_worker_t ngx_http_a2a_discovery_worker = {
+const ngx_http_a2a_executor_t ngx_http_a2a_discovery_executor = {
     .check = ngx_http_a2a_discovery_check,
     .start = ngx_http_a2a_discovery_start,
 };

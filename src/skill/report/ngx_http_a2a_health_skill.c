@@ -31,7 +31,7 @@ static void ngx_http_a2a_health_write(ngx_http_a2a_report_t *report,
                                       json_t                *reply);
 
 
-const ngx_http_a2a_worker_t ngx_http_a2a_health_worker = {
+const ngx_http_a2a_executor_t ngx_http_a2a_health_executor = {
     .start = ngx_http_a2a_health_start,
 };
 

@@ -12,7 +12,7 @@
 #include "base/ngx_http_a2a_json.h"
 #include "route/ngx_http_a2a_health.h"
 #include "skill/ngx_http_a2a_markdown.h"
-#include "skill/ngx_http_a2a_skill.h"
+#include "task/ngx_http_a2a_executor.h"
 
 
 /* the most rows that a report takes from a gateway */
@@ -110,11 +110,11 @@ void ngx_http_a2a_report_figure(ngx_http_a2a_buf_t *b, const char *key,
                                 int64_t n);
 
 
-extern const ngx_http_a2a_worker_t ngx_http_a2a_quota_worker;
-extern const ngx_http_a2a_worker_t ngx_http_a2a_discovery_worker;
-extern const ngx_http_a2a_worker_t ngx_http_a2a_cost_worker;
-extern const ngx_http_a2a_worker_t ngx_http_a2a_health_worker;
-extern const ngx_http_a2a_worker_t ngx_http_a2a_capabilities_worker;
+extern const ngx_http_a2a_executor_t ngx_http_a2a_quota_executor;
+extern const ngx_http_a2a_executor_t ngx_http_a2a_discovery_executor;
+extern const ngx_http_a2a_executor_t ngx_http_a2a_cost_executor;
+extern const ngx_http_a2a_executor_t ngx_http_a2a_health_executor;
+extern const ngx_http_a2a_executor_t ngx_http_a2a_capabilities_executor;
 
 
 #endif /* _NGX_HTTP_A2A_REPORTING_H_INCLUDED_ */

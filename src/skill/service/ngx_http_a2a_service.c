@@ -5,6 +5,7 @@
 #include "skill/service/ngx_http_a2a_service.h"
 #include "base/ngx_http_a2a_json.h"
 #include "wire/ngx_http_a2a_wire.h"
+#include "skill/ngx_http_a2a_executors.h"
 
 
 /* stored text grows at most sixfold when it is escaped */
@@ -194,7 +195,7 @@ ngx_http_a2a_service_start(ngx_http_a2a_run_t *run)
 }
 
 
-const ngx_http_a2a_worker_t ngx_http_a2a_service_worker = {
+const ngx_http_a2a_executor_t ngx_http_a2a_service_executor = {
     .check = ngx_http_a2a_service_check,
     .start = ngx_http_a2a_service_start,
     .may_be_bare = 1,

@@ -6,7 +6,7 @@
 #define _NGX_HTTP_A2A_SERVICE_H_INCLUDED_
 
 
-#include "skill/ngx_http_a2a_skill.h"
+#include "task/ngx_http_a2a_executor.h"
 
 
 /* sets the call's handlers, which turn the reply into events and end the run */

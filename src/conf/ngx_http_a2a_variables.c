@@ -1,7 +1,8 @@
 
 /* The $a2a_ variables, of a client's request or of a skill's call. */
 
-#include "auth/ngx_http_a2a_access.h"
+#include "conf/ngx_http_a2a_conf.h"
+#include "http/ngx_http_a2a_http.h"
 
 
 #define ngx_http_a2a_variable(name)                                            \
@@ -61,7 +62,10 @@ ngx_http_a2a_variable_get(ngx_http_request_t *r, ngx_http_variable_value_t *v,
         if (ctx == NULL && data == offsetof(ngx_http_a2a_vars_t, caller)) {
             vars = &early;
 
-            if (ngx_http_a2a_early_name(r->main, &early.caller) != NGX_OK) {
+            if (ngx_http_a2a_early_name(r->main, ngx_http_a2a_agent_of(r->main),
+                                        &early.caller)
+                != NGX_OK)
+            {
                 return NGX_ERROR;
             }
         }

@@ -1,0 +1,238 @@
+
+/*
+ * Executors, which do the work of skills, and the run that one is handed: one
+ * turn of one stored task.  task/ knows a skill only through its executor.
+ *
+ * A run ends when its executor finishes it, or from outside (cancel, expiry,
+ * shutdown, a limit), in which case "stop" is called first.  From then on the
+ * functions below do nothing, and a posted event destroys the run's pool with
+ * the calls and store operations in it.  So they are safe inside a call's
+ * handlers, and an executor needs only pool cleanups for its timers.
+ * They copy their arguments, and a failure in one fails the task by itself.
+ */
+
+
+#ifndef _NGX_HTTP_A2A_EXECUTOR_H_INCLUDED_
+#define _NGX_HTTP_A2A_EXECUTOR_H_INCLUDED_
+
+
+#include "base/ngx_http_a2a_error.h"
+#include "base/ngx_http_a2a_model.h"
+#include "call/ngx_http_a2a_call.h"
+
+
+typedef struct ngx_http_a2a_cancel_s ngx_http_a2a_cancel_t;
+typedef struct ngx_http_a2a_area_s   ngx_http_a2a_area_t;
+
+
+/*
+ * A cancel that has yet to be stored.  It lives in "pool", which goes if the
+ * client leaves, with any call in it.
+ */
+struct ngx_http_a2a_cancel_s {
+    ngx_pool_t           *pool;
+    ngx_http_a2a_agent_t *agent;
+    ngx_http_a2a_skill_t
+        *skill; /* NULL if only another agent of the namespace has it */
+    ngx_http_a2a_snapshot_t task;
+    ngx_http_a2a_error_t   *error;
+
+    /* NGX_OK: store the cancel; NGX_ERROR: refuse it, with "error" */
+    void (*done)(ngx_http_a2a_cancel_t *cancel, ngx_int_t rc);
+    void *data; /* task/'s */
+};
+
+
+/* all but "start" is optional */
+typedef struct {
+    /*
+     * Refuses a send before anything is stored.  Parts have already been
+     * checked against the skill's input modes.
+     */
+    ngx_int_t (*check)(ngx_http_a2a_agent_t *agent, ngx_http_a2a_skill_t *skill,
+                       ngx_http_a2a_input_t *input, ngx_http_a2a_error_t *err);
+
+    /* called once the turn's input is stored */
+    void (*start)(ngx_http_a2a_run_t *run);
+
+    /*
+     * Stops work that goes on outside nginx, before the task is canceled.  It
+     * runs in the worker that got the request, which need not have the run.
+     * After NGX_OK it calls cancel->done, from a later event.
+     */
+    ngx_int_t (*cancel)(ngx_http_a2a_cancel_t *cancel);
+
+    /* the store's key whose value is the task that has this id outside */
+    ngx_int_t (*alias_key)(ngx_pool_t *pool, ngx_str_t *id, ngx_str_t *key);
+
+    /*
+     * Skills that appear at run time.  The first gives those that are listed
+     * in place of "skill", which last until the next event, and a number that
+     * grows whenever they change.  The second says whether "skill" runs a send
+     * that names "id", which may be one that it has not listed yet.
+     */
+    ngx_array_t *(*list_skills)(ngx_http_a2a_skill_t *skill,
+                                ngx_uint_t           *edition);
+    ngx_uint_t (*has_skill)(ngx_http_a2a_skill_t *skill, ngx_str_t *id);
+
+    /*
+     * For each skill of an enabled agent: once the agent is configured, when a
+     * worker starts, and when it begins to shut down.
+     */
+    ngx_int_t (*init_agent)(ngx_conf_t *cf, ngx_http_a2a_agent_t *agent,
+                            ngx_http_a2a_skill_t *skill);
+    ngx_int_t (*init_worker)(ngx_http_a2a_agent_t *agent,
+                             ngx_http_a2a_skill_t *skill);
+    void (*exit_worker)(ngx_http_a2a_skill_t *skill);
+
+    /* no a2a_skill may be called "ID" or "ID-...", and "name" says whose it is
+     */
+    ngx_str_t reserved_id;
+    ngx_str_t name;
+
+    /* for SKILL.md: JSON members that a send's metadata needs; a route's page
+     */
+    ngx_str_t                  example_metadata;
+    const ngx_http_a2a_area_t *area;
+
+    /* it may answer with a bare message, so a stream's first frame waits */
+    unsigned may_be_bare:1;
+
+    /* a mode for all text types also admits XML, YAML and their like */
+    unsigned reads_text_formats:1;
+
+    /*
+     * It hands its tasks over to run elsewhere.  They stay "submitted" at
+     * first, and only a caller with "may_delegate" can start one.
+     */
+    unsigned delegates:1;
+} ngx_http_a2a_executor_t;
+
+
+typedef enum {
+    NGX_HTTP_A2A_BODY_TASK = 0,
+    NGX_HTTP_A2A_BODY_TEXT,
+    NGX_HTTP_A2A_BODY_DATA
+} ngx_http_a2a_body_e;
+
+
+struct ngx_http_a2a_skill_s {
+    ngx_str_t id;
+    ngx_str_t name;
+    ngx_str_t description;
+
+    /* of ngx_str_t; the modes are never NULL or empty, and may be wildcards */
+    ngx_array_t *tags;
+    ngx_array_t *examples;
+    ngx_array_t *input_modes;
+    ngx_array_t *output_modes;
+
+    const ngx_http_a2a_executor_t *executor;
+    void                          *data; /* the executor's */
+
+    ngx_str_t key; /* the secret that its calls carry, if any */
+
+    /* a service skill */
+    ngx_http_a2a_target_t *target;
+    ngx_uint_t             body;
+
+    /* an LLM skill */
+    ngx_str_t prompt;
+    ngx_str_t model;
+
+    ngx_http_a2a_skill_stats_t *stats;
+};
+
+
+struct ngx_http_a2a_run_s {
+    ngx_pool_t           *pool;
+    ngx_log_t            *log;
+    ngx_http_a2a_agent_t *agent;
+    ngx_http_a2a_skill_t *skill;
+    ngx_http_a2a_caller_t caller;
+    ngx_http_a2a_origin_t origin;
+
+    /*
+     * task_id and context_id are always set.  A skill that routes fills in
+     * provider, model and cost, from the run's pool, before it finishes or
+     * in "stop".
+     */
+    ngx_http_a2a_vars_t vars;
+
+    /* likewise: a JSON object, the routing decision for a2a_log */
+    ngx_str_t decision;
+
+    /* set in "stop": a JSON object that the task still gets as metadata */
+    ngx_str_t metadata;
+
+    /* the send, without its task_id, hook and content */
+    ngx_http_a2a_input_t input;
+
+    /* of a follow-up: the task's messages before this turn */
+    ngx_http_a2a_message_t *history;
+    ngx_uint_t              nhistory;
+
+    /* and its artifacts */
+    ngx_http_a2a_artifact_t *artifacts;
+    ngx_uint_t               nartifacts;
+
+    /* the executor's; "stop" is optional and settles what has been used */
+    void (*stop)(ngx_http_a2a_run_t *run);
+    void *data;
+
+    unsigned ended:1;
+    unsigned expired:1; /* by the task's TTL */
+};
+
+
+/* whole characters, added to this turn's text artifact */
+void ngx_http_a2a_run_text(ngx_http_a2a_run_t *run, const ngx_str_t *text);
+
+/*
+ * A status or an artifact event; absent ids and times are filled in.  A state
+ * that is not active finishes the run.
+ */
+void ngx_http_a2a_run_emit(ngx_http_a2a_run_t *run, ngx_http_a2a_event_t *ev);
+
+/* "text" is the status message and "metadata" a JSON object; each or NULL */
+void ngx_http_a2a_run_finish(ngx_http_a2a_run_t *run, ngx_uint_t state,
+                             const ngx_str_t *text, const ngx_str_t *metadata);
+
+/* finishes as failed, with a cause in ngx_sprintf() formats */
+void ngx_http_a2a_run_fail(ngx_http_a2a_run_t *run, const char *fmt, ...);
+
+/*
+ * Ends the run but leaves the task active, with no runner, for up to "ttl":
+ * its work goes on elsewhere and whoever follows that appends to it.  The
+ * checkpoint is stored for the executor alone, and comes back in snapshots.
+ */
+void ngx_http_a2a_run_hand_over(ngx_http_a2a_run_t *run, ngx_msec_t ttl,
+                                const ngx_str_t *checkpoint,
+                                const ngx_str_t *metadata);
+
+
+/* An agent's skills as its card lists them, those of this moment included. */
+
+typedef struct {
+    ngx_http_a2a_agent_t *agent;
+    ngx_uint_t            skill; /* both 0 at first */
+    ngx_uint_t            listed;
+} ngx_http_a2a_skill_iter_t;
+
+/* NULL after the last; a skill is valid until the next event */
+ngx_http_a2a_skill_t *ngx_http_a2a_skill_next(ngx_http_a2a_skill_iter_t *it);
+
+/* changes whenever they do */
+ngx_uint_t ngx_http_a2a_skills_edition(ngx_http_a2a_agent_t *agent);
+
+/* the skill that runs a send which names "id", or NULL */
+ngx_http_a2a_skill_t *ngx_http_a2a_skill_find(ngx_http_a2a_agent_t *agent,
+                                              ngx_str_t            *id);
+
+/* the one among "executors", which end with NULL, that reserves "id"; or NULL
+ */
+const ngx_http_a2a_executor_t *ngx_http_a2a_executor_reserving(
+    const ngx_http_a2a_executor_t *const *executors, ngx_str_t *id);
+
+
+#endif /* _NGX_HTTP_A2A_EXECUTOR_H_INCLUDED_ */

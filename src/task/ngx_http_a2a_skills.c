@@ -1,0 +1,90 @@
+
+/* Finding and listing an agent's skills. */
+
+
+#include "task/ngx_http_a2a_executor.h"
+
+
+ngx_http_a2a_skill_t *
+ngx_http_a2a_skill_next(ngx_http_a2a_skill_iter_t *it)
+{
+    ngx_uint_t            edition;
+    ngx_array_t          *listed;
+    ngx_http_a2a_skill_t *skill;
+
+    for (/* void */; it->skill < it->agent->skills.nelts; it->skill++) {
+        skill = (ngx_http_a2a_skill_t *) it->agent->skills.elts + it->skill;
+
+        if (skill->executor->list_skills == NULL) {
+            it->skill++;
+            return skill;
+        }
+
+        listed = skill->executor->list_skills(skill, &edition);
+
+        if (it->listed < listed->nelts) {
+            return (ngx_http_a2a_skill_t *) listed->elts + it->listed++;
+        }
+
+        it->listed = 0;
+    }
+
+    return NULL;
+}
+
+
+ngx_uint_t
+ngx_http_a2a_skills_edition(ngx_http_a2a_agent_t *agent)
+{
+    ngx_uint_t            i, edition, sum;
+    ngx_http_a2a_skill_t *skill = agent->skills.elts;
+
+    for (sum = 0, i = 0; i < agent->skills.nelts; i++, skill++) {
+        if (skill->executor->list_skills) {
+            (void) skill->executor->list_skills(skill, &edition);
+            sum += edition;
+        }
+    }
+
+    return sum;
+}
+
+
+ngx_http_a2a_skill_t *
+ngx_http_a2a_skill_find(ngx_http_a2a_agent_t *agent, ngx_str_t *id)
+{
+    ngx_uint_t            i;
+    ngx_http_a2a_skill_t *skill = agent->skills.elts;
+
+    for (i = 0; i < agent->skills.nelts; i++, skill++) {
+        if (ngx_http_a2a_equal(&skill->id, id)
+            || (skill->executor->has_skill
+                && skill->executor->has_skill(skill, id)))
+        {
+            return skill;
+        }
+    }
+
+    return NULL;
+}
+
+
+const ngx_http_a2a_executor_t *
+ngx_http_a2a_executor_reserving(const ngx_http_a2a_executor_t *const *executors,
+                                ngx_str_t                            *id)
+{
+    const ngx_str_t *own;
+
+    for (/* void */; *executors; executors++) {
+        own = &(*executors)->reserved_id;
+
+        if (own->len && id->len >= own->len
+            && ngx_memcmp(id->data, own->data, own->len) == 0
+            && (id->len == own->len || id->data[own->len] == '-'))
+        {
+            break;
+        }
+    }
+
+    return *executors;
+}
