@@ -9,7 +9,7 @@
 #define NGX_HTTP_A2A_LINGER 1000
 
 
-/* whether the call is on the caller's own account, limits and all */
+/* whether the call uses the caller's own account, and so its own rate limits */
 
 static ngx_uint_t
 ngx_http_a2a_attempt_callers_key(ngx_http_a2a_route_t *route)
@@ -67,8 +67,7 @@ ngx_http_a2a_attempt_cause(ngx_http_a2a_route_t *route, ngx_uint_t outcome)
 
 
 ngx_uint_t
-ngx_http_a2a_attempt_judge(ngx_http_a2a_route_t *route, ngx_uint_t result,
-                           const char *cause)
+ngx_http_a2a_attempt_judge(ngx_http_a2a_route_t *route)
 {
     ngx_uint_t              outcome, callers_key;
     ngx_http_a2a_model_t   *model;
@@ -97,12 +96,12 @@ ngx_http_a2a_attempt_judge(ngx_http_a2a_route_t *route, ngx_uint_t result,
         return outcome;
     }
 
-    ngx_http_a2a_route_cause(route, "The call to %s\"%V\" failed: %s",
-                             model->provider->gateway ? "the gateway for " : "",
-                             &model->name,
-                             cause ? cause : "there was no reply");
+    ngx_http_a2a_route_cause(
+        route, "The call to %s\"%V\" failed: %s",
+        model->provider->gateway ? "the gateway for " : "", &model->name,
+        route->call->cause ? route->call->cause : "there was no reply");
 
-    switch (result) {
+    switch (route->call->result) {
 
     case NGX_HTTP_A2A_CALL_TIMEOUT:
         return NGX_HTTP_A2A_OUTCOME_TIMEOUT;
@@ -153,7 +152,7 @@ ngx_http_a2a_attempt_conclude(ngx_http_a2a_route_t *route, ngx_uint_t outcome)
     ngx_http_a2a_charge_attempt(route);
     ngx_http_a2a_settle(attempt);
 
-    /* those who wait for the model's cost may look now */
+    /* the key's other calls can now see what the model costs */
 
     ngx_http_a2a_gauge_drop(route->cost_probe);
     route->cost_probe = NULL;
@@ -169,36 +168,19 @@ ngx_http_a2a_attempt_conclude(ngx_http_a2a_route_t *route, ngx_uint_t outcome)
 
 
 static void
-ngx_http_a2a_attempt_done(ngx_http_a2a_call_t *call)
-{
-    ngx_http_a2a_route_called(call->data, call->result, call->cause);
-}
-
-
-/* the answer lies in the call's pool, so the call goes last */
-
-static void
-ngx_http_a2a_attempt_leave(ngx_http_a2a_route_t *route, ngx_uint_t result,
-                           const char *cause)
-{
-    ngx_http_a2a_call_t *call = route->call;
-
-    ngx_http_a2a_route_called(route, result, cause);
-    ngx_http_a2a_call_cancel(call);
-}
-
-
-static void
 ngx_http_a2a_attempt_lingered(ngx_event_t *timer)
 {
-    ngx_http_a2a_attempt_leave(timer->data, NGX_HTTP_A2A_CALL_ABORTED, NULL);
+    ngx_http_a2a_route_t *route = timer->data;
+
+    ngx_http_a2a_call_end(route->call, NGX_HTTP_A2A_CALL_ABORTED,
+                          "the reply stayed open after its last event");
 }
 
 
-/* a silence may take half of the time that was left when it began */
+/* a model may be silent for half of the time that the task had left */
 
 static ngx_msec_int_t
-ngx_http_a2a_attempt_patience(ngx_http_a2a_route_t *route)
+ngx_http_a2a_attempt_time_left(ngx_http_a2a_route_t *route)
 {
     return (ngx_msec_int_t) (route->deadline - route->heard) / 2
            - (ngx_msec_int_t) (ngx_current_msec - route->heard);
@@ -215,14 +197,14 @@ ngx_http_a2a_attempt_silent(ngx_event_t *timer)
         return;
     }
 
-    left = ngx_http_a2a_attempt_patience(route);
+    left = ngx_http_a2a_attempt_time_left(route);
 
     if (left > 0) {
         ngx_add_timer(timer, (ngx_msec_t) left);
 
     } else if (ngx_http_a2a_route_has_successor(route)) {
-        ngx_http_a2a_attempt_leave(
-            route, NGX_HTTP_A2A_CALL_TIMEOUT,
+        ngx_http_a2a_call_end(
+            route->call, NGX_HTTP_A2A_CALL_TIMEOUT,
             "timed out after half of the time that the task had left");
     }
 }
@@ -231,9 +213,7 @@ ngx_http_a2a_attempt_silent(ngx_event_t *timer)
 static ngx_int_t
 ngx_http_a2a_attempt_emit(ngx_http_a2a_answer_t *answer, ngx_str_t *text)
 {
-    ngx_http_a2a_route_t *route;
-
-    route = answer->data;
+    ngx_http_a2a_route_t *route = answer->data;
 
     if (!route->emitted) {
         route->emitted = 1;
@@ -251,9 +231,7 @@ ngx_http_a2a_attempt_emit(ngx_http_a2a_answer_t *answer, ngx_str_t *text)
 static ngx_int_t
 ngx_http_a2a_attempt_header(ngx_http_a2a_call_t *call)
 {
-    ngx_http_a2a_route_t *route;
-
-    route = call->data;
+    ngx_http_a2a_route_t *route = call->data;
 
     if (route->ended) {
         return NGX_ERROR;
@@ -294,7 +272,9 @@ ngx_http_a2a_attempt_body(ngx_http_a2a_call_t *call, u_char *p, size_t len)
         route->heard = ngx_current_msec;
     }
 
-    /* ending the call at once would lose a gateway's figures and the connection
+    /*
+     * Read on for a while: a gateway's figures come last, and only a finished
+     * reply leaves the connection reusable.
      */
 
     if (answer->closed && !route->lingering) {
@@ -332,7 +312,7 @@ ngx_http_a2a_attempt_start(ngx_http_a2a_route_t *route)
         return NGX_ERROR;
     }
 
-    /* the input is within the task's size, and the memory within its own cap */
+    /* no cap: the input and the earlier turns each have their own */
 
     ngx_http_a2a_buf_init(
         &b, call->pool,
@@ -360,7 +340,7 @@ ngx_http_a2a_attempt_start(ngx_http_a2a_route_t *route)
     call->vars = route->vars;
     call->header = ngx_http_a2a_attempt_header;
     call->body = ngx_http_a2a_attempt_body;
-    call->done = ngx_http_a2a_attempt_done;
+    call->done = ngx_http_a2a_route_called;
     call->data = route;
 
     route->call = call;
@@ -376,7 +356,7 @@ ngx_http_a2a_attempt_start(ngx_http_a2a_route_t *route)
 
         ngx_add_timer(
             &route->timer,
-            (ngx_msec_t) ngx_max(ngx_http_a2a_attempt_patience(route), 1));
+            (ngx_msec_t) ngx_max(ngx_http_a2a_attempt_time_left(route), 1));
     }
 
     ngx_http_a2a_call_start(call);

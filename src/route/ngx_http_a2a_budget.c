@@ -1,9 +1,9 @@
 
 /*
- * Lets a call start only within the budgets.  It is sent with a limit on its
- * answer, which gives it a ceiling: by the model's prices or, behind a gateway,
- * by what the model has cost of late.  The key's budget holds that ceiling in
- * the store until the charge replaces it.
+ * Lets a call start only within the budgets.  The call is sent with a limit on
+ * its answer, which gives it a ceiling, the most that it can cost: by the
+ * model's prices or, behind a gateway, by what the model has cost recently.
+ * The store holds that much of the key's budget until the real charge is known.
  */
 
 
@@ -14,11 +14,10 @@
 #define NGX_HTTP_A2A_HIGH_INPUT_PRICE  (15 * NGX_HTTP_A2A_DOLLAR)
 #define NGX_HTTP_A2A_HIGH_OUTPUT_PRICE (75 * NGX_HTTP_A2A_DOLLAR)
 
-/* a call whose cost nothing foretells holds at least this part of the budget */
+/* a call of unknown cost holds at least 1/n of the budget */
 #define NGX_HTTP_A2A_UNKNOWN_SHARE 4
 
-/* how long a call to a gateway waits for the key's others, and how often it
- * looks */
+/* the wait of a gateway's call for the key's other calls, and its poll */
 #define NGX_HTTP_A2A_BUDGET_WAIT 5000
 #define NGX_HTTP_A2A_BUDGET_POLL 50
 
@@ -64,7 +63,9 @@ ngx_http_a2a_forecast(ngx_http_a2a_model_t *model, ngx_http_a2a_costs_t *costs,
                                           0, NGX_HTTP_A2A_DEFAULT_OUTPUT));
         }
 
-        /* some calls have a flat fee; but a huge one is no guide to a small one
+        /*
+         * Recent costs are a floor, since some models charge a flat fee.  The
+         * floor is capped, so that one huge call does not inflate small ones.
          */
 
         least = ngx_min((double) costs->cost, ngx_max(4 * cost, high));
@@ -188,16 +189,6 @@ ngx_http_a2a_budget_fit(ngx_http_a2a_route_t *route, ngx_http_a2a_money_t room)
 }
 
 
-static ngx_str_t *
-ngx_http_a2a_dollars(ngx_str_t *s, u_char *text, ngx_http_a2a_money_t money)
-{
-    s->data = text;
-    s->len = ngx_http_a2a_money_print(text, money) - text;
-
-    return s;
-}
-
-
 /* NGX_OK if the hold was made smaller, so as to fit in what is left */
 
 static ngx_int_t
@@ -212,7 +203,7 @@ ngx_http_a2a_budget_shrink(ngx_http_a2a_route_t *route, ngx_http_a2a_op_t *op)
         return NGX_DECLINED;
     }
 
-    /* a forecast is no reason to refuse the one call that takes the rest */
+    /* a forecast is rough, so the key's only call may take all that is left */
 
     if (route->candidate->model->provider->gateway) {
         op->reserve.amount = room;
@@ -255,9 +246,7 @@ ngx_http_a2a_budget_wait(ngx_http_a2a_route_t *route)
 static void
 ngx_http_a2a_budget_reserved(ngx_http_a2a_op_t *op)
 {
-    ngx_str_t             s[3];
     ngx_http_a2a_route_t *route;
-    u_char                text[3][NGX_HTTP_A2A_MONEY_LEN];
 
     route = op->data;
 
@@ -267,7 +256,7 @@ ngx_http_a2a_budget_reserved(ngx_http_a2a_op_t *op)
 
     if (op->result == NGX_HTTP_A2A_STORE_OK) {
         if (ngx_http_a2a_route_call(route) == NGX_DECLINED) {
-            ngx_http_a2a_charge_nothing(route);
+            ngx_http_a2a_charge(route, NULL);
             ngx_http_a2a_route_next(route);
         }
 
@@ -302,14 +291,14 @@ ngx_http_a2a_budget_reserved(ngx_http_a2a_op_t *op)
 
     ngx_http_a2a_route_skip(
         route, 1, 0,
-        "the key's budget of $%V a %s %s ($%V spent, $%V reserved by running "
+        "the key's budget of $%s a %s %s ($%s spent, $%s reserved by running "
         "tasks)",
-        ngx_http_a2a_dollars(&s[0], text[0], op->reserve.budget),
+        ngx_http_a2a_dollars(op->reserve.budget),
         route->caller->key->monthly ? "month" : "day",
         op->reserve.spent >= op->reserve.budget ? "is spent"
                                                 : "has too little left",
-        ngx_http_a2a_dollars(&s[1], text[1], op->reserve.spent),
-        ngx_http_a2a_dollars(&s[2], text[2], op->reserve.held));
+        ngx_http_a2a_dollars(op->reserve.spent),
+        ngx_http_a2a_dollars(op->reserve.held));
 
     ngx_http_a2a_route_next(route);
 }
@@ -329,7 +318,7 @@ ngx_http_a2a_budget_reserve(ngx_http_a2a_route_t *route,
 }
 
 
-/* counting first and looking second lets at most one of racing workers go */
+/* each adds itself before it counts, so at most one racing worker goes */
 
 static ngx_uint_t
 ngx_http_a2a_budget_goes_first(ngx_http_a2a_route_t *route)
@@ -349,7 +338,6 @@ ngx_http_a2a_budget_goes_first(ngx_http_a2a_route_t *route)
 static ngx_int_t
 ngx_http_a2a_budget_gateway(ngx_http_a2a_route_t *route)
 {
-
     ngx_uint_t            stream;
     ngx_http_a2a_costs_t  costs;
     ngx_http_a2a_model_t *model;
@@ -401,14 +389,12 @@ ngx_http_a2a_budget_waited(ngx_event_t *timer)
 }
 
 
-/* NGX_DECLINED if the candidate has no price or does not fit the request's */
+/* NGX_DECLINED if the candidate has no price or exceeds the request's budget */
 
 static ngx_int_t
 ngx_http_a2a_budget_afford(ngx_http_a2a_route_t *route)
 {
-    ngx_str_t            s[2];
     ngx_http_a2a_money_t room, estimate;
-    u_char               text[2][NGX_HTTP_A2A_MONEY_LEN];
 
     estimate = ngx_http_a2a_estimate(route, route->candidate->model);
 
@@ -433,10 +419,9 @@ ngx_http_a2a_budget_afford(ngx_http_a2a_route_t *route)
             route, 1, 0, "the model has no price, so a budget cannot be kept");
 
     } else {
-        ngx_http_a2a_route_skip(route, 1, 0,
-                                "estimated cost $%V exceeds budget $%V",
-                                ngx_http_a2a_dollars(&s[0], text[0], estimate),
-                                ngx_http_a2a_dollars(&s[1], text[1], room));
+        ngx_http_a2a_route_skip(
+            route, 1, 0, "estimated cost $%s exceeds budget $%s",
+            ngx_http_a2a_dollars(estimate), ngx_http_a2a_dollars(room));
     }
 
     return NGX_DECLINED;
@@ -459,8 +444,7 @@ ngx_http_a2a_budget_call(ngx_http_a2a_route_t *route)
             route->most_input, ngx_http_a2a_padded(route->plan.input_tokens));
     }
 
-    /* without prices of ours, a gateway's call is judged against the request's
-     * budget afterwards */
+    /* without configured prices, a gateway's cost is checked only afterwards */
 
     if ((!gateway || (route->chat.budget >= 0 && model->input_price >= 0))
         && ngx_http_a2a_budget_afford(route) != NGX_OK)

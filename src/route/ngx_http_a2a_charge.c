@@ -8,31 +8,26 @@
 #define NGX_HTTP_A2A_DAY_MSEC 86400000
 
 
-/* an account is one key's in one UTC day or month */
+/* an account is one key's spending in one UTC day or month */
 
 static ngx_int_t
 ngx_http_a2a_charge_account(ngx_http_a2a_route_t *route, ngx_pool_t *pool,
                             ngx_http_a2a_hold_key_t *hold)
 {
-    u_char             *p;
     ngx_tm_t            tm;
     ngx_http_a2a_key_t *key;
 
     key = route->caller->key;
 
-    if (route->account.len == 0) {
-        p = ngx_pnalloc(route->pool, sizeof("2026-01-02 ") + key->owner.len);
-        if (p == NULL) {
-            return NGX_ERROR;
-        }
+    ngx_gmtime(ngx_time(), &tm);
 
-        ngx_gmtime(ngx_time(), &tm);
-
-        route->account.data = p;
-        route->account.len =
-            ngx_sprintf(p, "%4d-%02d-%02d %V", tm.ngx_tm_year, tm.ngx_tm_mon,
-                        key->monthly ? 0 : tm.ngx_tm_mday, &key->owner)
-            - p;
+    if (route->account.len == 0
+        && ngx_http_a2a_format(route->pool, &route->account, "%4d-%02d-%02d %V",
+                               tm.ngx_tm_year, tm.ngx_tm_mon,
+                               key->monthly ? 0 : tm.ngx_tm_mday, &key->owner)
+               != NGX_OK)
+    {
+        return NGX_ERROR;
     }
 
     hold->account_ttl =
@@ -151,9 +146,7 @@ ngx_http_a2a_charge_usage(ngx_http_a2a_op_t *op, ngx_http_a2a_usage_t *usage)
 }
 
 
-/* records "usage", which may be NULL, and gives up the hold */
-
-static void
+void
 ngx_http_a2a_charge(ngx_http_a2a_route_t *route, ngx_http_a2a_usage_t *usage)
 {
     ngx_http_a2a_op_t *op;
@@ -178,13 +171,6 @@ ngx_http_a2a_charge(ngx_http_a2a_route_t *route, ngx_http_a2a_usage_t *usage)
     route->held = 0;
 
     ngx_http_a2a_store_submit(op);
-}
-
-
-void
-ngx_http_a2a_charge_nothing(ngx_http_a2a_route_t *route)
-{
-    ngx_http_a2a_charge(route, NULL);
 }
 
 
@@ -263,7 +249,7 @@ ngx_http_a2a_charge_tokens(ngx_http_a2a_route_t *route, ngx_uint_t unseen)
 }
 
 
-/* a budget must hold, so there a cost that was not measured errs high */
+/* under a budget, a cost that was not measured is estimated high */
 
 static ngx_http_a2a_money_t
 ngx_http_a2a_high_cost(ngx_http_a2a_route_t *route, ngx_uint_t unseen)
@@ -330,7 +316,7 @@ ngx_http_a2a_charge_cost(ngx_http_a2a_route_t *route)
     if (ngx_http_a2a_has_key_budget(route)
         && (attempt->cost < 0 || attempt->estimated))
     {
-        /* a caller may have provoked the retry that asked for no usage */
+        /* a caller could provoke the retry that does not ask for usage */
 
         uncounted = route->retry
                     && (route->chat.omitted & ngx_http_a2a_bit(STREAM_OPTIONS))
@@ -375,7 +361,7 @@ ngx_http_a2a_charge_attempt(ngx_http_a2a_route_t *route)
 
     route->tokens = attempt->tokens;
 
-    /* no provider had a part in it */
+    /* the call never reached a provider */
 
     if (!attempt->sent && !ngx_http_a2a_is_fault(attempt->outcome)) {
         return;

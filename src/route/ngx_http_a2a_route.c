@@ -5,32 +5,18 @@
 #include "route/ngx_http_a2a_route.h"
 
 
-static ngx_int_t ngx_http_a2a_route_try(ngx_http_a2a_route_t *route);
-
-
-static void
-ngx_http_a2a_route_vcause(ngx_http_a2a_route_t *route, const char *fmt,
-                          va_list args)
-{
-    u_char *p;
-
-    p = ngx_vslprintf(route->cause_text,
-                      route->cause_text + NGX_HTTP_A2A_CAUSE_MAX, fmt, args);
-
-    route->cause.data = route->cause_text;
-    route->cause.len =
-        ngx_http_a2a_utf8_whole(route->cause_text, p - route->cause_text);
-}
-
-
 void
 ngx_http_a2a_route_cause(ngx_http_a2a_route_t *route, const char *fmt, ...)
 {
+    u_char *p, *text = route->cause_text;
     va_list args;
 
     va_start(args, fmt);
-    ngx_http_a2a_route_vcause(route, fmt, args);
+    p = ngx_vslprintf(text, text + NGX_HTTP_A2A_CAUSE_MAX, fmt, args);
     va_end(args);
+
+    route->cause.data = text;
+    route->cause.len = ngx_http_a2a_utf8_whole(text, p - text);
 }
 
 
@@ -47,7 +33,7 @@ ngx_http_a2a_route_close(ngx_http_a2a_route_t *route, ngx_uint_t state)
     ngx_http_a2a_gauge_drop(route->cost_probe);
 
     if (route->held) {
-        ngx_http_a2a_charge_nothing(route);
+        ngx_http_a2a_charge(route, NULL);
     }
 
     if (route->priced && !route->unpriced) {
@@ -59,7 +45,7 @@ ngx_http_a2a_route_close(ngx_http_a2a_route_t *route, ngx_uint_t state)
 }
 
 
-static void
+void
 ngx_http_a2a_route_end(ngx_http_a2a_route_t *route, ngx_uint_t state)
 {
     ngx_http_a2a_route_close(route, state);
@@ -67,22 +53,9 @@ ngx_http_a2a_route_end(ngx_http_a2a_route_t *route, ngx_uint_t state)
 }
 
 
-void
-ngx_http_a2a_route_fail(ngx_http_a2a_route_t *route, const char *fmt, ...)
-{
-    va_list args;
-
-    va_start(args, fmt);
-    ngx_http_a2a_route_vcause(route, fmt, args);
-    va_end(args);
-
-    ngx_http_a2a_route_end(route, NGX_HTTP_A2A_FAILED);
-}
-
-
 /*
- * If nothing is ever called, the cause is the first obstacle that will pass,
- * or else the first refusal.
+ * If no model is ever called, the route's cause is the first temporary obstacle
+ * or, without one, the first refusal.
  */
 
 void
@@ -140,7 +113,7 @@ ngx_http_a2a_route_has_successor(ngx_http_a2a_route_t *route)
 }
 
 
-/* the model has had its say; "text" is what has yet to reach the caller */
+/* ends a route that has an answer; "text" has yet to reach the caller */
 
 static void
 ngx_http_a2a_route_answered(ngx_http_a2a_route_t *route, ngx_str_t *text,
@@ -158,26 +131,45 @@ ngx_http_a2a_route_answered(ngx_http_a2a_route_t *route, ngx_str_t *text,
 }
 
 
-void
-ngx_http_a2a_route_called(ngx_http_a2a_route_t *route, ngx_uint_t result,
-                          const char *cause)
+static ngx_int_t
+ngx_http_a2a_route_try(ngx_http_a2a_route_t *route)
 {
-    ngx_uint_t             outcome;
-    ngx_http_a2a_answer_t *answer;
+    const char *lack;
 
-    answer = route->answer;
+    route->max_tokens = route->chat.max_tokens;
+    route->ceiling = 0;
 
-    if (!route->ended) {
-        ngx_http_a2a_answer_end(answer, result == NGX_HTTP_A2A_CALL_OK);
+    lack = ngx_http_a2a_plan_lacks(route, route->candidate->model);
+
+    if (lack) {
+        ngx_http_a2a_route_skip(route, 1, 0, "%s", lack);
+        return NGX_DECLINED;
     }
 
-    /* the last of the text may have been what ended it */
+    return ngx_http_a2a_has_key_budget(route) || route->chat.budget >= 0
+               ? ngx_http_a2a_budget_call(route)
+               : ngx_http_a2a_route_call(route);
+}
+
+
+void
+ngx_http_a2a_route_called(ngx_http_a2a_call_t *call)
+{
+    ngx_uint_t             outcome;
+    ngx_http_a2a_route_t  *route = call->data;
+    ngx_http_a2a_answer_t *answer = route->answer;
+
+    if (!route->ended) {
+        ngx_http_a2a_answer_end(answer, call->result == NGX_HTTP_A2A_CALL_OK);
+    }
+
+    /* passing on the last of the text may have stopped the route */
 
     if (route->ended) {
         return;
     }
 
-    outcome = ngx_http_a2a_attempt_judge(route, result, cause);
+    outcome = ngx_http_a2a_attempt_judge(route);
 
     if (ngx_http_a2a_attempt_conclude(route, outcome) != NGX_OK) {
         ngx_http_a2a_route_fail(route, "Out of memory");
@@ -255,27 +247,6 @@ ngx_http_a2a_route_call(ngx_http_a2a_route_t *route)
     }
 
     return NGX_OK;
-}
-
-
-static ngx_int_t
-ngx_http_a2a_route_try(ngx_http_a2a_route_t *route)
-{
-    const char *lack;
-
-    route->max_tokens = route->chat.max_tokens;
-    route->ceiling = 0;
-
-    lack = ngx_http_a2a_plan_lacks(route, route->candidate->model);
-
-    if (lack) {
-        ngx_http_a2a_route_skip(route, 1, 0, "%s", lack);
-        return NGX_DECLINED;
-    }
-
-    return ngx_http_a2a_has_key_budget(route) || route->chat.budget >= 0
-               ? ngx_http_a2a_budget_call(route)
-               : ngx_http_a2a_route_call(route);
 }
 
 

@@ -1,6 +1,6 @@
 
 /*
- * A route: one chat, taken from a name to an answer.
+ * A route takes one chat from the name of a model or combo to an answer.
  *
  *     plan ─► for each candidate: price ─► reserve ─► admit ─► call ─► charge
  *
@@ -89,12 +89,12 @@ struct ngx_http_a2a_route_s {
     ngx_http_a2a_plan_t       plan;
     ngx_uint_t                next;
     ngx_http_a2a_candidate_t *candidate; /* being considered or called */
-    ngx_http_a2a_candidate_t *called;    /* the latest that was */
+    ngx_http_a2a_candidate_t *called;    /* the latest that was called */
     ngx_http_a2a_attempt_t    attempt;
     ngx_http_a2a_call_t      *call;   /* under way, or NULL */
     ngx_http_a2a_answer_t    *answer; /* in the call's pool */
 
-    /* ends a wait for a first cost, a silence, or a reply that stays open */
+    /* for a wait on the budget, a silent model, or a reply that stays open */
     ngx_event_t timer;
 
     ngx_http_a2a_time_t began;
@@ -104,7 +104,7 @@ struct ngx_http_a2a_route_s {
     ngx_uint_t caller_errors;    /* refusals that may be the caller's fault */
     ngx_uint_t skips;
     ngx_uint_t refusals;    /* skips that waiting cannot cure */
-    ngx_uint_t unsupported; /* what to remember if the retry works */
+    ngx_uint_t unsupported; /* options dropped for the retry */
 
     int64_t max_tokens;            /* of this attempt; 0: no limit */
     int64_t most_input;            /* under a budget: a count that errs high */
@@ -115,7 +115,7 @@ struct ngx_http_a2a_route_s {
 
     ngx_http_a2a_op_t *reserve; /* used again for each hold */
 
-    /* taken by the call that is finding out what a gateway's model costs */
+    /* held by the key's first call to a gateway's model of unknown cost */
     ngx_http_a2a_gauge_t *cost_probe;
 
     ngx_http_a2a_buf_t    trace;      /* the items of a JSON array */
@@ -129,8 +129,8 @@ struct ngx_http_a2a_route_s {
     unsigned emitted:1;   /* output has reached the caller */
     unsigned held:1;      /* the store may hold some of the key's budget */
     unsigned priced:1;    /* an attempt's cost is known */
-    unsigned unpriced:1;  /* one that may have been billed has none */
-    unsigned estimated:1; /* one's cost is our estimate */
+    unsigned unpriced:1;  /* a possibly billed attempt's cost is unknown */
+    unsigned estimated:1; /* an attempt's cost is our estimate */
 
     /* of the latest attempt */
     unsigned retry:1;     /* it repeats the one before, with less in it */
@@ -143,11 +143,11 @@ struct ngx_http_a2a_route_s {
 };
 
 
-/* NGX_DECLINED if the name leads nowhere; else fills in the first members */
+/* fills in what the name stands for; NGX_DECLINED if it is unknown */
 ngx_int_t ngx_http_a2a_resolve(ngx_http_a2a_agent_t *agent, ngx_str_t *name,
                                ngx_http_a2a_plan_t *plan);
 
-/* the route is zeroed but for the members above its outcome */
+/* the caller zeroes the route, and sets the members before its outcome */
 void ngx_http_a2a_route_start(ngx_http_a2a_route_t *route, ngx_str_t *name);
 
 /* charges for what has been used; nothing is called after this */
@@ -168,8 +168,13 @@ void ngx_http_a2a_route_decision(ngx_http_a2a_route_t *route,
 void ngx_http_a2a_route_cause(ngx_http_a2a_route_t *route, const char *fmt,
                               ...);
 
-/* ends the route with such a cause */
-void ngx_http_a2a_route_fail(ngx_http_a2a_route_t *route, const char *fmt, ...);
+
+/* ends the route in this state, and calls "done" */
+void ngx_http_a2a_route_end(ngx_http_a2a_route_t *route, ngx_uint_t state);
+
+#define ngx_http_a2a_route_fail(route, ...)                                    \
+    (ngx_http_a2a_route_cause(route, __VA_ARGS__),                             \
+     ngx_http_a2a_route_end(route, NGX_HTTP_A2A_FAILED))
 
 /* passes over the candidate; "refused" if waiting would not help */
 void ngx_http_a2a_route_skip(ngx_http_a2a_route_t *route, ngx_uint_t refused,
@@ -181,9 +186,8 @@ ngx_int_t ngx_http_a2a_route_call(ngx_http_a2a_route_t *route);
 /* goes on to the next candidate, or ends */
 void ngx_http_a2a_route_next(ngx_http_a2a_route_t *route);
 
-/* the call has ended, with an ngx_http_a2a_call_e and that result's cause */
-void ngx_http_a2a_route_called(ngx_http_a2a_route_t *route, ngx_uint_t result,
-                               const char *cause);
+/* the "done" handler of an attempt's call */
+void ngx_http_a2a_route_called(ngx_http_a2a_call_t *call);
 
 /* whether a candidate is left that could be called now */
 ngx_uint_t ngx_http_a2a_route_has_successor(ngx_http_a2a_route_t *route);
@@ -195,8 +199,7 @@ ngx_uint_t ngx_http_a2a_route_has_successor(ngx_http_a2a_route_t *route);
 ngx_int_t ngx_http_a2a_attempt_start(ngx_http_a2a_route_t *route);
 
 /* once the answer has ended: returns the outcome, and sets a failure's cause */
-ngx_uint_t ngx_http_a2a_attempt_judge(ngx_http_a2a_route_t *route,
-                                      ngx_uint_t result, const char *cause);
+ngx_uint_t ngx_http_a2a_attempt_judge(ngx_http_a2a_route_t *route);
 
 /* settles, charges and traces the attempt, and lets go of its answer */
 ngx_int_t ngx_http_a2a_attempt_conclude(ngx_http_a2a_route_t *route,
@@ -213,7 +216,7 @@ ngx_uint_t ngx_http_a2a_answer_outcome(ngx_http_a2a_answer_t *answer,
 ngx_http_a2a_kind_t ngx_http_a2a_request_kind(ngx_http_a2a_route_t *route,
                                               ngx_http_a2a_model_t *model);
 
-/* says in the attempt how far its own request may have caused its fault */
+/* notes in the attempt whether its own request may have caused the fault */
 void ngx_http_a2a_attempt_blame(ngx_http_a2a_route_t *route);
 
 
@@ -232,7 +235,7 @@ ngx_int_t ngx_http_a2a_plan(ngx_http_a2a_route_t *route);
 const char *ngx_http_a2a_plan_lacks(ngx_http_a2a_route_t *route,
                                     ngx_http_a2a_model_t *model);
 
-/* the bits of what a model is known not to take, and can do without */
+/* the bits of the options to leave out, as the model is known to refuse them */
 ngx_uint_t ngx_http_a2a_plan_omits(ngx_http_a2a_route_t *route,
                                    ngx_http_a2a_model_t *model);
 
@@ -245,6 +248,18 @@ void ngx_http_a2a_plan_forget(ngx_http_a2a_plan_t *plan,
 
 #define ngx_http_a2a_has_key_budget(route)                                     \
     ((route)->caller->key && (route)->caller->key->budget >= 0)
+
+/* an amount as a C string, which lasts to the end of the enclosing block */
+#define ngx_http_a2a_dollars(money)                                            \
+    ngx_http_a2a_dollars_text((u_char[NGX_HTTP_A2A_MONEY_LEN + 1]){ 0 }, money)
+
+static ngx_inline u_char *
+ngx_http_a2a_dollars_text(u_char *text, ngx_http_a2a_money_t money)
+{
+    *ngx_http_a2a_money_print(text, money) = '\0';
+
+    return text;
+}
 
 /* what the candidate is expected to cost, or NGX_HTTP_A2A_UNKNOWN */
 ngx_http_a2a_money_t ngx_http_a2a_estimate(ngx_http_a2a_route_t *route,
@@ -269,8 +284,9 @@ ngx_int_t ngx_http_a2a_charge_reserve(ngx_http_a2a_route_t *route,
 /* works out what the attempt used, and books that in place of the hold */
 void ngx_http_a2a_charge_attempt(ngx_http_a2a_route_t *route);
 
-/* gives up a hold that no call has used */
-void ngx_http_a2a_charge_nothing(ngx_http_a2a_route_t *route);
+/* gives up the hold, and books "usage" unless it is NULL */
+void ngx_http_a2a_charge(ngx_http_a2a_route_t *route,
+                         ngx_http_a2a_usage_t *usage);
 
 
 /* explain.c */
