@@ -339,6 +339,25 @@ ngx_http_a2a_call_time_left(ngx_http_a2a_transfer_t *t)
 }
 
 
+static void
+ngx_http_a2a_call_debug_start(ngx_http_a2a_transfer_t *t)
+{
+#if (NGX_DEBUG)
+    ngx_str_t target, query, task = ngx_string("none");
+
+    /* the text of a local URI has its query, which may hold a secret */
+
+    ngx_http_a2a_cut(&t->target->text, '?', &target, &query);
+
+    ngx_log_debug5(NGX_LOG_DEBUG_HTTP, &t->log, 0,
+                   "a2a call: start %s \"%V%V\", task: %V, call: %p",
+                   t->call.method == NGX_HTTP_GET ? "GET" : "POST", &target,
+                   &t->call.path, t->call.vars ? &t->call.vars->task_id : &task,
+                   t);
+#endif
+}
+
+
 void
 ngx_http_a2a_call_start(ngx_http_a2a_call_t *call)
 {
@@ -346,6 +365,8 @@ ngx_http_a2a_call_start(ngx_http_a2a_call_t *call)
 
     t->started = ngx_current_msec;
     t->last_read = ngx_current_msec;
+
+    ngx_http_a2a_call_debug_start(t);
 
     if (ngx_http_a2a_call_prepare(t) != NGX_OK) {
         ngx_http_a2a_transfer_fault(t);
@@ -399,6 +420,9 @@ ngx_http_a2a_transfer_header(ngx_http_a2a_transfer_t *t)
 
     t->last_read = ngx_current_msec;
 
+    ngx_log_debug2(NGX_LOG_DEBUG_HTTP, &t->log, 0,
+                   "a2a call: response %ui, call: %p", call->status, t);
+
     if (call->status < NGX_HTTP_OK) {
         return ngx_http_a2a_transfer_end(t, NGX_HTTP_A2A_CALL_CUT,
                                          "only an interim reply came");
@@ -442,6 +466,7 @@ ngx_http_a2a_transfer_body(ngx_http_a2a_transfer_t *t, u_char *p, size_t len)
     ngx_http_a2a_call_t *call = &t->call;
 
     t->last_read = ngx_current_msec;
+    t->received += len;
 
     if (t->unreadable) {
         return ngx_http_a2a_transfer_end(t, NGX_HTTP_A2A_CALL_OK, NULL);
@@ -513,6 +538,9 @@ ngx_http_a2a_call_cancel(ngx_http_a2a_call_t *call)
     ngx_http_a2a_transfer_t *t = ngx_http_a2a_transfer(call);
 
     if (!t->closing) {
+        ngx_log_debug1(NGX_LOG_DEBUG_HTTP, &t->log, 0,
+                       "a2a call: abandoned, call: %p", t);
+
         ngx_http_a2a_call_close(t);
         ngx_http_a2a_call_free(t);
     }
@@ -525,9 +553,10 @@ ngx_http_a2a_call_step(ngx_event_t *ev)
     ngx_http_a2a_transfer_t *t = ev->data;
 
     if (t->ended) {
-        ngx_log_debug2(NGX_LOG_DEBUG_HTTP, &t->log, 0,
-                       "a2a call done: %ui, sent: %d", t->call.result,
-                       t->call.sent);
+        ngx_log_debug4(NGX_LOG_DEBUG_HTTP, &t->log, 0,
+                       "a2a call: end (%s), %O bytes in %M ms, call: %p",
+                       t->call.cause ? t->call.cause : "ok", t->received,
+                       ngx_current_msec - t->started, t);
 
         ngx_http_a2a_call_close(t);
         t->call.done(&t->call);

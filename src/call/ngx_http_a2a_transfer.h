@@ -105,6 +105,7 @@ typedef struct {
     ngx_event_t timer; /* the idle timeout and the deadline */
     ngx_msec_t  started;
     ngx_msec_t  last_read;
+    off_t       received; /* bytes of the reply's body */
 
     ngx_resolver_ctx_t    *resolving;
     ngx_http_a2a_parent_t *parent;   /* of the attempt under way */

@@ -274,7 +274,7 @@ ngx_http_a2a_init_skills(ngx_conf_t *cf, ngx_http_a2a_loc_conf_t *alcf)
         /* void */
     }
 
-    /* the array must never move, as host cells are written into it later */
+    /* the array must never move, as the host zone writes into it later */
 
     if (ngx_array_init(&alcf->agent->skills, cf->pool,
                        nown + nbuiltin + NGX_HTTP_A2A_DIRECTIVE_SKILLS,

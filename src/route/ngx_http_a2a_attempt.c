@@ -146,8 +146,9 @@ ngx_http_a2a_attempt_conclude(ngx_http_a2a_route_t *route, ngx_uint_t outcome)
     }
 
     ngx_log_debug3(NGX_LOG_DEBUG_HTTP, route->log, 0,
-                   "a2a attempt \"%V\": %V after %M ms", &attempt->model->name,
-                   &ngx_http_a2a_outcome_names[outcome], attempt->duration);
+                   "a2a route: outcome %V after %M ms, task: %V",
+                   &ngx_http_a2a_outcome_names[outcome], attempt->duration,
+                   &route->vars->task_id);
 
     ngx_http_a2a_charge_attempt(route);
     ngx_http_a2a_settle(attempt);
@@ -358,6 +359,10 @@ ngx_http_a2a_attempt_start(ngx_http_a2a_route_t *route)
             &route->timer,
             (ngx_msec_t) ngx_max(ngx_http_a2a_attempt_time_left(route), 1));
     }
+
+    ngx_log_debug3(NGX_LOG_DEBUG_HTTP, route->log, 0,
+                   "a2a route: attempt provider \"%V\" model \"%V\", task: %V",
+                   &provider->name, &model->id, &route->vars->task_id);
 
     ngx_http_a2a_call_start(call);
 

@@ -255,6 +255,11 @@ ngx_http_a2a_budget_reserved(ngx_http_a2a_op_t *op)
     }
 
     if (op->result == NGX_HTTP_A2A_STORE_OK) {
+        ngx_log_debug2(NGX_LOG_DEBUG_HTTP, route->log, 0,
+                       "a2a route: budget held $%s, task: %V",
+                       ngx_http_a2a_dollars(op->reserve.amount),
+                       &route->vars->task_id);
+
         if (ngx_http_a2a_route_call(route) == NGX_DECLINED) {
             ngx_http_a2a_charge(route, NULL);
             ngx_http_a2a_route_next(route);

@@ -165,6 +165,11 @@ ngx_http_a2a_charge(ngx_http_a2a_route_t *route, ngx_http_a2a_usage_t *usage)
         return;
     }
 
+    ngx_log_debug3(
+        NGX_LOG_DEBUG_HTTP, route->log, 0, "a2a route: charged $%s%s, task: %V",
+        ngx_http_a2a_dollars(op->charge.amount),
+        route->held ? " and released the hold" : "", &route->vars->task_id);
+
     op->durable = 1;
     op->handler = ngx_http_a2a_charge_stored;
 

@@ -74,6 +74,10 @@ ngx_http_a2a_route_skip(ngx_http_a2a_route_t *route, ngx_uint_t refused,
 
     name = &route->candidate->model->name;
 
+    ngx_log_debug3(NGX_LOG_DEBUG_HTTP, route->log, 0,
+                   "a2a route: skip \"%V\" (%V), task: %V", name, &reason,
+                   &route->vars->task_id);
+
     if (route->tried == 0 && !refused && route->skips == route->refusals) {
         ngx_http_a2a_route_cause(route, "No model is available (%V: %V)", name,
                                  &reason);
