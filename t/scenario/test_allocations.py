@@ -361,14 +361,15 @@ def test_each_allocation_may_fail(rig, name, burst):
         rig.mock.reset()
         FLOWS[name](rig)
 
-    if LONG:
+    mark = len(rig.ng.log())
+    # The quick run skips what earlier flows have failed, unless that leaves this one nothing.
+    failures = 0 if LONG else rig.faults.exhaust(flow, burst)
+    if not failures:
         rig.faults.forget()
-    failures = rig.faults.exhaust(flow, burst)
+        failures = rig.faults.exhaust(flow, burst)
     print(f" {name}: {failures} failures of {burst} in a row")
 
-    # The quick run fails a caller once in all, so an earlier flow may have left this one none.
-    assert failures or not LONG
-    assert "failing " in rig.ng.log()
+    assert 0 < failures <= rig.ng.log()[mark:].count("failing ")
     with suppress(AssertionError):
         wait_for(lambda: not active(rig.ng))
     assert active(rig.ng) == []

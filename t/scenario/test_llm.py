@@ -210,8 +210,18 @@ def test_an_idle_context_is_forgotten(lab, store):
     mock = lab.mock()
     server = f"a2a on; a2a_gateway {mock.url}/v1; a2a_context_ttl 300ms;"
     ng = lab.nginx(server, store=store)
-    mock.queue(chat("ok"))
-    context = ask(ng).json["contextId"]
-    # A failed turn is not remembered, so it does not keep the context alive.
     mock.handler = chat_error(400)
-    wait_for(lambda: ask(ng, "x", context) and len(sent(mock)) == 1, "the context to go")
+
+    def messages_in(context):
+        # A failed turn is not remembered, so it does not keep the context alive.
+        ask(ng, "x", context)
+        return len(sent(mock))
+
+    def remembered_context():
+        mock.queue(chat("ok"))
+        context = ask(ng).json["contextId"]
+        return context if messages_in(context) == 3 else None
+
+    # On a busy machine a context may be gone before it is seen; then another is made.
+    context = wait_for(remembered_context, "a turn to be remembered")
+    wait_for(lambda: messages_in(context) == 1, "the context to go")
