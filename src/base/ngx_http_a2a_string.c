@@ -73,7 +73,7 @@ ngx_http_a2a_has_form(const ngx_str_t *s, const char *form)
         c = s->data[i];
 
         if (form[i] == 'x' ? !((c >= '0' && c <= '9') || (c >= 'a' && c <= 'f'))
-                           : c != form[i])
+                           : c != (u_char) form[i])
         {
             return 0;
         }
