@@ -553,10 +553,11 @@ ngx_http_a2a_call_step(ngx_event_t *ev)
     ngx_http_a2a_transfer_t *t = ev->data;
 
     if (t->ended) {
-        ngx_log_debug4(NGX_LOG_DEBUG_HTTP, &t->log, 0,
-                       "a2a call: end (%s), %O bytes in %M ms, call: %p",
-                       t->call.cause ? t->call.cause : "ok", t->received,
-                       ngx_current_msec - t->started, t);
+        ngx_log_debug5(
+            NGX_LOG_DEBUG_HTTP, &t->log, 0,
+            "a2a call: end (%s), %O bytes in %M ms, sent: %d, call: %p",
+            t->call.cause ? t->call.cause : "ok", t->received,
+            ngx_current_msec - t->started, t->call.sent, t);
 
         ngx_http_a2a_call_close(t);
         t->call.done(&t->call);

@@ -36,9 +36,7 @@ def both(url, **more):
 
 def was_sent(ng):
     """Whether the last call was sent."""
-    return (
-        re.findall(r"a2a call done: \d+, sent: (\d)", (ng.dir / "calls.log").read_text())[-1] == "1"
-    )
+    return re.findall(r"a2a call: end .* sent: (\d)", (ng.dir / "calls.log").read_text())[-1] == "1"
 
 
 def begin(ng, skill):
