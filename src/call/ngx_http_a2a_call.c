@@ -381,17 +381,12 @@ ngx_http_a2a_call_start(ngx_http_a2a_call_t *call)
 }
 
 
-void
-ngx_http_a2a_transfer_attempt(ngx_http_a2a_transfer_t *t)
-{
-    ngx_post_event(&t->step, &ngx_posted_events);
-}
-
-
 ngx_int_t
-ngx_http_a2a_transfer_end(ngx_http_a2a_transfer_t *t, ngx_uint_t result,
-                          const char *cause)
+ngx_http_a2a_call_end(ngx_http_a2a_call_t *call, ngx_uint_t result,
+                      const char *cause)
 {
+    ngx_http_a2a_transfer_t *t = ngx_http_a2a_transfer(call);
+
     if (!t->ended) {
         t->ended = 1;
         t->call.result = result;
@@ -401,14 +396,6 @@ ngx_http_a2a_transfer_end(ngx_http_a2a_transfer_t *t, ngx_uint_t result,
     }
 
     return NGX_ERROR;
-}
-
-
-void
-ngx_http_a2a_call_end(ngx_http_a2a_call_t *call, ngx_uint_t result,
-                      const char *cause)
-{
-    ngx_http_a2a_transfer_end(ngx_http_a2a_transfer(call), result, cause);
 }
 
 
@@ -508,13 +495,8 @@ ngx_http_a2a_call_close(ngx_http_a2a_transfer_t *t)
 
     ngx_http_a2a_subrequest_halt(t);
 
-    if (t->step.posted) {
-        ngx_delete_posted_event(&t->step);
-    }
-
-    if (t->timer.timer_set) {
-        ngx_del_timer(&t->timer);
-    }
+    ngx_http_a2a_cancel_event(&t->step);
+    ngx_http_a2a_cancel_event(&t->timer);
 }
 
 

@@ -141,9 +141,12 @@ ngx_int_t ngx_http_a2a_call_key(ngx_http_a2a_call_t *call, const char *name,
 /* cannot fail: failures go to "done" */
 void ngx_http_a2a_call_start(ngx_http_a2a_call_t *call);
 
-/* ends a started call with this result, unless it has one; "done" follows */
-void ngx_http_a2a_call_end(ngx_http_a2a_call_t *call, ngx_uint_t result,
-                           const char *cause);
+/*
+ * Ends a started call with this result, unless it has one, and posts "done".
+ * Gives NGX_ERROR, for a handler to return.
+ */
+ngx_int_t ngx_http_a2a_call_end(ngx_http_a2a_call_t *call, ngx_uint_t result,
+                                const char *cause);
 
 /* closes the upstream socket and frees the call, started or not */
 void ngx_http_a2a_call_cancel(ngx_http_a2a_call_t *call);

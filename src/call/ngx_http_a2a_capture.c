@@ -317,43 +317,32 @@ ngx_http_a2a_capture_end(ngx_http_request_t *r, void *data, ngx_int_t rc)
 }
 
 
-static ngx_int_t
-ngx_http_a2a_add_phase(ngx_conf_t *cf, ngx_http_phases phase,
-                       ngx_http_handler_pt handler)
-{
-    ngx_http_handler_pt       *h;
-    ngx_http_core_main_conf_t *cmcf;
-
-    cmcf = ngx_http_conf_get_module_main_conf(cf, ngx_http_core_module);
-
-    h = ngx_array_push(&cmcf->phases[phase].handlers);
-    if (h == NULL) {
-        return NGX_ERROR;
-    }
-
-    *h = handler;
-
-    return NGX_OK;
-}
-
-
 ngx_int_t
 ngx_http_a2a_capture_init(ngx_conf_t *cf)
 {
-    if (ngx_http_a2a_add_phase(cf, NGX_HTTP_REWRITE_PHASE,
-                               ngx_http_a2a_rewrite_phase)
-            != NGX_OK
-        || ngx_http_a2a_add_phase(cf, NGX_HTTP_PREACCESS_PHASE,
-                                  ngx_http_a2a_limits_phase)
-               != NGX_OK
-        || ngx_http_a2a_add_phase(cf, NGX_HTTP_PRECONTENT_PHASE,
-                                  ngx_http_a2a_precontent_phase)
-               != NGX_OK
-        || ngx_http_a2a_add_phase(cf, NGX_HTTP_CONTENT_PHASE,
-                                  ngx_http_a2a_content_phase)
-               != NGX_OK)
-    {
-        return NGX_ERROR;
+    ngx_uint_t                 i;
+    ngx_http_handler_pt       *h;
+    ngx_http_core_main_conf_t *cmcf;
+
+    static const struct {
+        ngx_http_phases     phase;
+        ngx_http_handler_pt handler;
+    } phases[] = {
+        { NGX_HTTP_REWRITE_PHASE, ngx_http_a2a_rewrite_phase },
+        { NGX_HTTP_PREACCESS_PHASE, ngx_http_a2a_limits_phase },
+        { NGX_HTTP_PRECONTENT_PHASE, ngx_http_a2a_precontent_phase },
+        { NGX_HTTP_CONTENT_PHASE, ngx_http_a2a_content_phase },
+    };
+
+    cmcf = ngx_http_conf_get_module_main_conf(cf, ngx_http_core_module);
+
+    for (i = 0; i < sizeof(phases) / sizeof(phases[0]); i++) {
+        h = ngx_array_push(&cmcf->phases[phases[i].phase].handlers);
+        if (h == NULL) {
+            return NGX_ERROR;
+        }
+
+        *h = phases[i].handler;
     }
 
     ngx_http_next_header_filter = ngx_http_top_header_filter;

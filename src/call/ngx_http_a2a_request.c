@@ -104,28 +104,6 @@ ngx_http_a2a_request_headers(ngx_http_request_t *r, ngx_list_t *headers)
 
 
 static ngx_int_t
-ngx_http_a2a_fill_head(ngx_http_a2a_transfer_t *t, ngx_http_request_t *r)
-{
-    r->method = t->call.method;
-    r->http_version = NGX_HTTP_VERSION_11;
-    r->uri = t->uri;
-    r->unparsed_uri = t->uri;
-
-    ngx_str_set(&r->http_protocol, "HTTP/1.1");
-
-    if (r->method == NGX_HTTP_GET) {
-        ngx_str_set(&r->method_name, "GET");
-
-    } else {
-        ngx_str_set(&r->method_name, "POST");
-        r->headers_in.content_length_n = t->call.content.len;
-    }
-
-    return ngx_http_a2a_request_headers(r, &t->headers);
-}
-
-
-static ngx_int_t
 ngx_http_a2a_fill_body(ngx_http_a2a_transfer_t *t, ngx_http_request_t *r)
 {
     struct {
@@ -159,12 +137,31 @@ ngx_http_a2a_fill_body(ngx_http_a2a_transfer_t *t, ngx_http_request_t *r)
 }
 
 
+/* nginx derives these variables from a TLS connection, which ours is not */
+
 static void
-ngx_http_a2a_preset(ngx_http_request_t *r, ngx_int_t index, ngx_str_t *value)
+ngx_http_a2a_fill_tls(ngx_http_a2a_origin_t *origin, ngx_http_request_t *r)
 {
-    r->variables[index].valid = 1;
-    r->variables[index].len = value->len;
-    r->variables[index].data = value->data;
+    ngx_uint_t                 i;
+    ngx_http_a2a_calls_t      *calls;
+    ngx_http_a2a_main_conf_t  *amcf;
+    ngx_http_variable_value_t *v;
+
+    ngx_str_t values[NGX_HTTP_A2A_TLS_VARIABLES] = {
+        ngx_string("https"), ngx_string("on"), origin->ssl_protocol,
+        origin->ssl_client_verify
+    };
+
+    amcf = ngx_http_get_module_main_conf(r, ngx_http_a2a_module);
+    calls = amcf->calls;
+
+    for (i = 0; i < NGX_HTTP_A2A_TLS_VARIABLES; i++) {
+        v = &r->variables[calls->tls_variables[i]];
+
+        v->valid = 1;
+        v->len = values[i].len;
+        v->data = values[i].data;
+    }
 }
 
 
@@ -173,17 +170,11 @@ ngx_http_a2a_preset(ngx_http_request_t *r, ngx_int_t index, ngx_str_t *value)
 static ngx_int_t
 ngx_http_a2a_fill_local(ngx_http_a2a_transfer_t *t, ngx_http_request_t *r)
 {
-    u_char                   *p;
-    ngx_str_t                 path, args;
-    ngx_http_a2a_calls_t     *calls;
-    ngx_http_a2a_main_conf_t *amcf;
-
+    u_char   *p;
+    ngx_str_t path, args;
 #if (nginx_version >= 1029003)
     size_t len;
 #endif
-
-    static ngx_str_t https = ngx_string("https");
-    static ngx_str_t on = ngx_string("on");
 
     p = ngx_pnalloc(r->pool, 2 * t->uri.len + sizeof("POST  HTTP/1.1"));
     if (p == NULL) {
@@ -221,14 +212,7 @@ ngx_http_a2a_fill_local(ngx_http_a2a_transfer_t *t, ngx_http_request_t *r)
     r->limit_conn_status = 1;
 
     if (t->origin->https) {
-        amcf = ngx_http_get_module_main_conf(r, ngx_http_a2a_module);
-        calls = amcf->calls;
-
-        ngx_http_a2a_preset(r, calls->scheme, &https);
-        ngx_http_a2a_preset(r, calls->https, &on);
-        ngx_http_a2a_preset(r, calls->ssl_protocol, &t->origin->ssl_protocol);
-        ngx_http_a2a_preset(r, calls->ssl_client_verify,
-                            &t->origin->ssl_client_verify);
+        ngx_http_a2a_fill_tls(t->origin, r);
     }
 
     return NGX_OK;
@@ -238,7 +222,22 @@ ngx_http_a2a_fill_local(ngx_http_a2a_transfer_t *t, ngx_http_request_t *r)
 ngx_int_t
 ngx_http_a2a_request_fill(ngx_http_a2a_transfer_t *t, ngx_http_request_t *r)
 {
-    if (ngx_http_a2a_fill_head(t, r) != NGX_OK
+    r->method = t->call.method;
+    r->http_version = NGX_HTTP_VERSION_11;
+    r->uri = t->uri;
+    r->unparsed_uri = t->uri;
+
+    ngx_str_set(&r->http_protocol, "HTTP/1.1");
+
+    if (r->method == NGX_HTTP_GET) {
+        ngx_str_set(&r->method_name, "GET");
+
+    } else {
+        ngx_str_set(&r->method_name, "POST");
+        r->headers_in.content_length_n = t->call.content.len;
+    }
+
+    if (ngx_http_a2a_request_headers(r, &t->headers) != NGX_OK
         || ngx_http_a2a_fill_body(t, r) != NGX_OK)
     {
         return NGX_ERROR;

@@ -275,19 +275,6 @@ ngx_http_a2a_subrequest_halt(ngx_http_a2a_transfer_t *t)
 }
 
 
-static void
-ngx_http_a2a_forget_event(ngx_event_t *ev)
-{
-    if (ev->timer_set) {
-        ngx_del_timer(ev);
-    }
-
-    if (ev->posted) {
-        ngx_delete_posted_event(ev);
-    }
-}
-
-
 ngx_int_t
 ngx_http_a2a_subrequest_free(ngx_http_a2a_transfer_t *t)
 {
@@ -309,8 +296,8 @@ ngx_http_a2a_subrequest_free(ngx_http_a2a_transfer_t *t)
         ngx_http_free_request(parent->request, 0);
     }
 
-    ngx_http_a2a_forget_event(&parent->read);
-    ngx_http_a2a_forget_event(&parent->write);
+    ngx_http_a2a_cancel_event(&parent->read);
+    ngx_http_a2a_cancel_event(&parent->write);
 
     t->parent = NULL;
     t->address.len = 0;

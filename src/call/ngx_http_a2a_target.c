@@ -365,13 +365,14 @@ ngx_http_a2a_call_init_conf(ngx_conf_t *cf)
 ngx_int_t
 ngx_http_a2a_call_add_variables(ngx_conf_t *cf)
 {
+    ngx_uint_t                i;
     ngx_http_a2a_calls_t     *calls;
     ngx_http_a2a_main_conf_t *amcf;
 
-    static ngx_str_t scheme = ngx_string("scheme");
-    static ngx_str_t https = ngx_string("https");
-    static ngx_str_t protocol = ngx_string("ssl_protocol");
-    static ngx_str_t verify = ngx_string("ssl_client_verify");
+    static ngx_str_t names[NGX_HTTP_A2A_TLS_VARIABLES] = {
+        ngx_string("scheme"), ngx_string("https"), ngx_string("ssl_protocol"),
+        ngx_string("ssl_client_verify")
+    };
 
     calls = ngx_pcalloc(cf->pool, sizeof(ngx_http_a2a_calls_t));
 
@@ -390,16 +391,11 @@ ngx_http_a2a_call_add_variables(ngx_conf_t *cf)
     calls->limit_conn =
         ngx_http_a2a_module_named(cf->cycle, "ngx_http_limit_conn_module");
 
-    calls->scheme = ngx_http_get_variable_index(cf, &scheme);
-    calls->https = ngx_http_get_variable_index(cf, &https);
-    calls->ssl_protocol = ngx_http_get_variable_index(cf, &protocol);
-    calls->ssl_client_verify = ngx_http_get_variable_index(cf, &verify);
-
-    if (calls->scheme == NGX_ERROR || calls->https == NGX_ERROR
-        || calls->ssl_protocol == NGX_ERROR
-        || calls->ssl_client_verify == NGX_ERROR)
-    {
-        return NGX_ERROR;
+    for (i = 0; i < NGX_HTTP_A2A_TLS_VARIABLES; i++) {
+        calls->tls_variables[i] = ngx_http_get_variable_index(cf, &names[i]);
+        if (calls->tls_variables[i] == NGX_ERROR) {
+            return NGX_ERROR;
+        }
     }
 
     return NGX_OK;

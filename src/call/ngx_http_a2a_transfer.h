@@ -23,7 +23,8 @@
 #include "call/ngx_http_a2a_call.h"
 
 
-#define NGX_HTTP_A2A_MAX_ADDRS 8
+#define NGX_HTTP_A2A_MAX_ADDRS     8
+#define NGX_HTTP_A2A_TLS_VARIABLES 4
 
 
 /* a generated upstream, and a server with one location that proxies to it */
@@ -74,11 +75,8 @@ typedef struct {
     ngx_array_t          peers;      /* ngx_http_a2a_peer_t * */
     ngx_http_a2a_site_t *generating; /* whose text is being parsed */
 
-    /* indexes of the variables that nginx derives from a TLS connection */
-    ngx_int_t scheme;
-    ngx_int_t https;
-    ngx_int_t ssl_protocol;
-    ngx_int_t ssl_client_verify;
+    /* indexes of $scheme, $https, $ssl_protocol and $ssl_client_verify */
+    ngx_int_t tls_variables[NGX_HTTP_A2A_TLS_VARIABLES];
 
     /* NULL if nginx is built without */
     ngx_module_t *limit_req;
@@ -135,6 +133,19 @@ ngx_http_a2a_calls(ngx_conf_t *cf)
 }
 
 
+static ngx_inline void
+ngx_http_a2a_cancel_event(ngx_event_t *ev)
+{
+    if (ev->timer_set) {
+        ngx_del_timer(ev);
+    }
+
+    if (ev->posted) {
+        ngx_delete_posted_event(ev);
+    }
+}
+
+
 /* server.c */
 
 /* "connection" is the value of that header; NULL with the cause logged */
@@ -147,12 +158,11 @@ ngx_int_t ngx_http_a2a_site_finish(ngx_conf_t *cf, ngx_http_a2a_site_t *site);
 
 /* call.c */
 
-/* sets the result, unless there is one, and posts "done"; gives NGX_ERROR */
-ngx_int_t ngx_http_a2a_transfer_end(ngx_http_a2a_transfer_t *t,
-                                    ngx_uint_t result, const char *cause);
+#define ngx_http_a2a_transfer_end(t, result, cause)                            \
+    ngx_http_a2a_call_end(&(t)->call, result, cause)
 
-/* posts an attempt */
-void ngx_http_a2a_transfer_attempt(ngx_http_a2a_transfer_t *t);
+#define ngx_http_a2a_transfer_attempt(t)                                       \
+    ngx_post_event(&(t)->step, &ngx_posted_events)
 
 /* the reply, once the call has its status, type and headers */
 ngx_int_t ngx_http_a2a_transfer_header(ngx_http_a2a_transfer_t *t);

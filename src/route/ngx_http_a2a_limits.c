@@ -53,39 +53,31 @@ ngx_http_a2a_take_number(ngx_str_t *s)
 static double
 ngx_http_a2a_duration_parse(ngx_str_t s)
 {
-    double     n, total;
-    ngx_uint_t i;
+    char  *unit;
+    double n, total;
 
-    static const struct {
-        ngx_str_t name;
-        double    msec;
-    } units[] = {
-        { ngx_string("ms"), 1 },       { ngx_string("s"), 1000 },
-        { ngx_string("m"), 60000 },    { ngx_string("h"), 3600000 },
-        { ngx_string("d"), 86400000 }, { ngx_null_string, 0 },
-    };
+    static const char   units[] = "smhd";
+    static const double msec[] = { 1000, 60000, 3600000, 86400000 };
 
     total = 0;
 
     do {
         n = ngx_http_a2a_take_number(&s);
+        unit = s.len ? memchr(units, *s.data, sizeof(units) - 1) : NULL;
 
-        for (i = 0; units[i].name.len; i++) {
-            if (s.len >= units[i].name.len
-                && ngx_memcmp(s.data, units[i].name.data, units[i].name.len)
-                       == 0)
-            {
-                break;
-            }
-        }
-
-        if (n < 0 || units[i].name.len == 0) {
+        if (n < 0 || unit == NULL) {
             return -1;
         }
 
-        total += n * units[i].msec;
-        s.data += units[i].name.len;
-        s.len -= units[i].name.len;
+        if (ngx_http_a2a_starts(&s, "ms")) {
+            total += n;
+            (void) ngx_http_a2a_take(&s, "ms");
+
+        } else {
+            total += n * msec[unit - units];
+            s.data++;
+            s.len--;
+        }
 
     } while (s.len);
 

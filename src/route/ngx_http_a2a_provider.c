@@ -24,65 +24,51 @@ ngx_str_t ngx_http_a2a_strategy_names[NGX_HTTP_A2A_STRATEGIES] = {
 };
 
 
-ngx_http_a2a_provider_t *
-ngx_http_a2a_find_provider(ngx_http_a2a_main_conf_t *amcf, ngx_str_t *name)
+/* in an array of pointers, the item with this string at that offset */
+
+static void *
+ngx_http_a2a_find(ngx_array_t *items, size_t offset, ngx_str_t *name)
 {
-    ngx_uint_t                i;
-    ngx_http_a2a_provider_t **providers;
+    u_char   **item = items->elts;
+    ngx_uint_t i;
 
-    providers = amcf->providers.elts;
-
-    for (i = 0; i < amcf->providers.nelts; i++) {
-        if (ngx_http_a2a_equal(&providers[i]->name, name)) {
-            return providers[i];
+    for (i = 0; i < items->nelts; i++) {
+        if (ngx_http_a2a_equal((ngx_str_t *) (item[i] + offset), name)) {
+            return item[i];
         }
     }
 
     return NULL;
+}
+
+
+ngx_http_a2a_provider_t *
+ngx_http_a2a_find_provider(ngx_http_a2a_main_conf_t *amcf, ngx_str_t *name)
+{
+    return ngx_http_a2a_find(&amcf->providers,
+                             offsetof(ngx_http_a2a_provider_t, name), name);
 }
 
 
 ngx_http_a2a_model_t *
 ngx_http_a2a_find_model(ngx_http_a2a_provider_t *provider, ngx_str_t *id)
 {
-    ngx_uint_t             i;
-    ngx_http_a2a_model_t **models;
-
-    models = provider->models.elts;
-
-    for (i = 0; i < provider->models.nelts; i++) {
-        if (ngx_http_a2a_equal(&models[i]->id, id)) {
-            return models[i];
-        }
-    }
-
-    return NULL;
+    return ngx_http_a2a_find(&provider->models,
+                             offsetof(ngx_http_a2a_model_t, id), id);
 }
 
 
 ngx_http_a2a_combo_t *
 ngx_http_a2a_find_combo(ngx_http_a2a_main_conf_t *amcf, ngx_str_t *name)
 {
-    ngx_str_t              bare;
-    ngx_uint_t             i;
-    ngx_http_a2a_combo_t **combos;
-
-    bare = *name;
+    ngx_str_t bare = *name;
 
     if (ngx_http_a2a_starts(name, "combo/")) {
-        bare.data += sizeof("combo/") - 1;
-        bare.len -= sizeof("combo/") - 1;
+        (void) ngx_http_a2a_take(&bare, "combo/");
     }
 
-    combos = amcf->combos.elts;
-
-    for (i = 0; i < amcf->combos.nelts; i++) {
-        if (ngx_http_a2a_equal(&combos[i]->name, &bare)) {
-            return combos[i];
-        }
-    }
-
-    return NULL;
+    return ngx_http_a2a_find(&amcf->combos,
+                             offsetof(ngx_http_a2a_combo_t, name), &bare);
 }
 
 

@@ -155,6 +155,11 @@ typedef struct {
 
     /* ngx_http_a2a_member_t: every configured model that the agent may use */
     ngx_array_t pool;
+
+    /* of the gateway and the providers that the agent may use */
+    unsigned usable:1; /* there is one */
+    unsigned spends:1; /* one has a configured key */
+    unsigned local:1;  /* one is a local URI */
 } ngx_http_a2a_router_t;
 
 #define ngx_http_a2a_router(agent) ((ngx_http_a2a_router_t *) (agent)->router)

@@ -227,6 +227,17 @@ ngx_http_a2a_own_gateway(ngx_conf_t *cf, ngx_http_a2a_agent_t *agent)
 }
 
 
+static void
+ngx_http_a2a_router_note(ngx_http_a2a_router_t   *router,
+                         ngx_http_a2a_provider_t *provider)
+{
+    router->usable = 1;
+    router->spends |= (provider->key.len != 0);
+    router->local |= provider->target->local
+                     || (provider->reports && provider->reports->local);
+}
+
+
 ngx_int_t
 ngx_http_a2a_route_init_agent(ngx_conf_t *cf, ngx_http_a2a_main_conf_t *amcf,
                               ngx_http_a2a_agent_t *agent)
@@ -237,7 +248,7 @@ ngx_http_a2a_route_init_agent(ngx_conf_t *cf, ngx_http_a2a_main_conf_t *amcf,
     ngx_http_a2a_router_t    *router;
     ngx_http_a2a_provider_t **providers;
 
-    router = ngx_palloc(cf->pool, sizeof(ngx_http_a2a_router_t));
+    router = ngx_pcalloc(cf->pool, sizeof(ngx_http_a2a_router_t));
 
     if (router == NULL
         || ngx_array_init(&router->pool, cf->pool, 4,
@@ -253,6 +264,10 @@ ngx_http_a2a_route_init_agent(ngx_conf_t *cf, ngx_http_a2a_main_conf_t *amcf,
     providers = amcf->providers.elts;
 
     for (i = 0; i < amcf->providers.nelts; i++) {
+        if (ngx_http_a2a_permits_provider(agent, NULL, providers[i])) {
+            ngx_http_a2a_router_note(router, providers[i]);
+        }
+
         models = providers[i]->models.elts;
 
         for (k = 0; k < providers[i]->models.nelts; k++) {
@@ -270,69 +285,20 @@ ngx_http_a2a_route_init_agent(ngx_conf_t *cf, ngx_http_a2a_main_conf_t *amcf,
         }
     }
 
-    return agent->gateway && agent->space ? ngx_http_a2a_own_gateway(cf, agent)
-                                          : NGX_OK;
-}
-
-
-/* whether the gateway, or any provider that the agent may use, passes a test */
-
-static ngx_uint_t
-ngx_http_a2a_any_provider(ngx_http_a2a_agent_t *agent,
-                          ngx_uint_t (*test)(ngx_http_a2a_provider_t *provider))
-{
-    ngx_uint_t                i;
-    ngx_http_a2a_provider_t **providers;
-    ngx_http_a2a_main_conf_t *amcf;
-
-    amcf = ngx_http_a2a_router(agent)->main;
-    providers = amcf->providers.elts;
-
-    for (i = 0; i < amcf->providers.nelts; i++) {
-        if ((test == NULL || test(providers[i]))
-            && ngx_http_a2a_permits_provider(agent, NULL, providers[i]))
-        {
-            return 1;
-        }
+    if (agent->gateway == NULL) {
+        return NGX_OK;
     }
 
-    return agent->gateway && (test == NULL || test(agent->gateway));
-}
+    ngx_http_a2a_router_note(router, agent->gateway);
 
-
-static ngx_uint_t
-ngx_http_a2a_has_key(ngx_http_a2a_provider_t *provider)
-{
-    return provider->key.len != 0;
-}
-
-
-static ngx_uint_t
-ngx_http_a2a_is_local(ngx_http_a2a_provider_t *provider)
-{
-    return provider->target->local
-           || (provider->reports && provider->reports->local);
+    return agent->space ? ngx_http_a2a_own_gateway(cf, agent) : NGX_OK;
 }
 
 
 ngx_uint_t
 ngx_http_a2a_route_usable(ngx_http_a2a_agent_t *agent)
 {
-    return ngx_http_a2a_any_provider(agent, NULL);
-}
-
-
-ngx_uint_t
-ngx_http_a2a_route_spends(ngx_http_a2a_agent_t *agent)
-{
-    return ngx_http_a2a_any_provider(agent, ngx_http_a2a_has_key);
-}
-
-
-ngx_uint_t
-ngx_http_a2a_route_is_local(ngx_http_a2a_agent_t *agent)
-{
-    return ngx_http_a2a_any_provider(agent, ngx_http_a2a_is_local);
+    return ngx_http_a2a_router(agent)->usable;
 }
 
 

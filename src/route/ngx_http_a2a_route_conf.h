@@ -6,7 +6,7 @@
 #define _NGX_HTTP_A2A_ROUTE_CONF_H_INCLUDED_
 
 
-#include "base/ngx_http_a2a_agent.h"
+#include "route/ngx_http_a2a_provider.h"
 
 
 /* "conf" is the main configuration */
@@ -45,8 +45,8 @@ ngx_uint_t ngx_http_a2a_route_permits(ngx_http_a2a_agent_t *agent,
                                       ngx_str_t            *name);
 
 /* whether routing could spend a stored key, and could call a local URI */
-ngx_uint_t ngx_http_a2a_route_spends(ngx_http_a2a_agent_t *agent);
-ngx_uint_t ngx_http_a2a_route_is_local(ngx_http_a2a_agent_t *agent);
+#define ngx_http_a2a_route_spends(agent)   ngx_http_a2a_router(agent)->spends
+#define ngx_http_a2a_route_is_local(agent) ngx_http_a2a_router(agent)->local
 
 
 #endif /* _NGX_HTTP_A2A_ROUTE_CONF_H_INCLUDED_ */
