@@ -18,8 +18,8 @@ struct ngx_http_a2a_parent_s {
     ngx_http_connection_t      http;
     ngx_http_log_ctx_t         log;
     ngx_http_post_subrequest_t finished;
-    struct sockaddr_in         nobody;
-    struct sockaddr_in         here;
+    struct sockaddr_in         no_client;
+    struct sockaddr_in         loopback;
 
     ngx_http_a2a_transfer_t *transfer;
     ngx_http_request_t      *request;

@@ -124,15 +124,15 @@ ngx_http_a2a_make_connection(ngx_http_a2a_transfer_t *t)
 
     } else {
 
-        /* not loopback, which a gateway might trust */
+        /* the client's address is 0.0.0.0, as a gateway might trust loopback */
 
-        parent->nobody.sin_family = AF_INET;
-        parent->here.sin_family = AF_INET;
-        parent->here.sin_addr.s_addr = htonl(INADDR_LOOPBACK);
+        parent->no_client.sin_family = AF_INET;
+        parent->loopback.sin_family = AF_INET;
+        parent->loopback.sin_addr.s_addr = htonl(INADDR_LOOPBACK);
 
-        c->sockaddr = (struct sockaddr *) &parent->nobody;
+        c->sockaddr = (struct sockaddr *) &parent->no_client;
         c->socklen = sizeof(struct sockaddr_in);
-        c->local_sockaddr = (struct sockaddr *) &parent->here;
+        c->local_sockaddr = (struct sockaddr *) &parent->loopback;
         c->local_socklen = sizeof(struct sockaddr_in);
         ngx_str_set(&c->addr_text, "0.0.0.0");
     }

@@ -139,10 +139,22 @@ ngx_http_a2a_target_option(ngx_conf_t *cf, ngx_http_a2a_target_t *target,
 }
 
 
+static void
+ngx_http_a2a_peer_cleanup(void *data)
+{
+    ngx_http_a2a_peer_t *peer = data;
+
+    if (peer->session) {
+        ngx_ssl_free_session(peer->session);
+    }
+}
+
+
 ngx_int_t
 ngx_http_a2a_target_finish(ngx_conf_t *cf, ngx_http_a2a_target_t *target,
                            ngx_uint_t keyed)
 {
+    ngx_pool_cleanup_t  *cln;
     ngx_http_a2a_peer_t *peer = target->peer, **slot;
 
     if (target->ca.len && (peer == NULL || !peer->url.tls)) {
@@ -170,12 +182,16 @@ ngx_http_a2a_target_finish(ngx_conf_t *cf, ngx_http_a2a_target_t *target,
     peer->site = ngx_http_a2a_site(cf, peer->url.tls, &target->ca, "");
 
     slot = ngx_array_push(&ngx_http_a2a_calls(cf)->peers);
+    cln = ngx_pool_cleanup_add(cf->pool, 0);
 
-    if (peer->site == NULL || slot == NULL) {
+    if (peer->site == NULL || slot == NULL || cln == NULL) {
         return NGX_ERROR;
     }
 
     *slot = peer;
+
+    cln->handler = ngx_http_a2a_peer_cleanup;
+    cln->data = peer;
 
     return ngx_http_a2a_copy(cf->pool, &peer->file, &cf->conf_file->file.name);
 }
@@ -289,26 +305,10 @@ ngx_http_a2a_resolve_now(ngx_conf_t *cf, ngx_http_a2a_peer_t *peer)
 }
 
 
-static void
-ngx_http_a2a_drop_sessions(void *data)
-{
-    ngx_uint_t            i;
-    ngx_array_t          *all = data;
-    ngx_http_a2a_peer_t **peers = all->elts;
-
-    for (i = 0; i < all->nelts; i++) {
-        if (peers[i]->session) {
-            ngx_ssl_free_session(peers[i]->session);
-        }
-    }
-}
-
-
 ngx_int_t
 ngx_http_a2a_call_init_conf(ngx_conf_t *cf)
 {
     ngx_uint_t                i;
-    ngx_pool_cleanup_t       *cln;
     ngx_http_a2a_site_t     **sites;
     ngx_http_a2a_peer_t     **peers, *peer;
     ngx_http_a2a_calls_t     *calls;
@@ -349,14 +349,6 @@ ngx_http_a2a_call_init_conf(ngx_conf_t *cf)
             return NGX_ERROR;
         }
     }
-
-    cln = ngx_pool_cleanup_add(cf->pool, 0);
-    if (cln == NULL) {
-        return NGX_ERROR;
-    }
-
-    cln->handler = ngx_http_a2a_drop_sessions;
-    cln->data = &calls->peers;
 
     return ngx_http_a2a_capture_init(cf);
 }

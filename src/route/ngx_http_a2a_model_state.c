@@ -116,23 +116,28 @@ ngx_http_a2a_limited_for(ngx_http_a2a_model_state_t *model,
 }
 
 
+/* for reading only: a blank state if none is kept */
+
+static ngx_http_a2a_model_state_t *
+ngx_http_a2a_known(ngx_http_a2a_model_t *model)
+{
+    ngx_http_a2a_model_state_t *state = ngx_http_a2a_model_state(model, 0);
+
+    static ngx_http_a2a_model_state_t blank;
+
+    return state ? state : &blank;
+}
+
+
 /* these three read without the lock: a slightly stale figure will do */
 
 ngx_msec_t
 ngx_http_a2a_locked_for(ngx_http_a2a_model_t *model)
 {
-    ngx_msec_t                  limited;
-    ngx_http_a2a_time_t         now, until;
-    ngx_http_a2a_model_state_t *state;
-
-    state = ngx_http_a2a_model_state(model, 0);
-    if (state == NULL) {
-        return 0;
-    }
-
-    now = ngx_http_a2a_now();
-    until = state->lockout.until;
-    limited = ngx_http_a2a_limited_for(state, now);
+    ngx_http_a2a_time_t         now = ngx_http_a2a_now();
+    ngx_http_a2a_model_state_t *state = ngx_http_a2a_known(model);
+    ngx_msec_t                  limited = ngx_http_a2a_limited_for(state, now);
+    ngx_http_a2a_time_t         until = state->lockout.until;
 
     return ngx_max(ngx_http_a2a_left(until, now), limited);
 }
@@ -141,25 +146,17 @@ ngx_http_a2a_locked_for(ngx_http_a2a_model_t *model)
 ngx_uint_t
 ngx_http_a2a_has_answered(ngx_http_a2a_model_t *model)
 {
-    ngx_http_a2a_model_state_t *state;
-
-    state = ngx_http_a2a_model_state(model, 0);
-
-    return state && state->measured;
+    return ngx_http_a2a_known(model)->measured != 0;
 }
 
 
 ngx_uint_t
 ngx_http_a2a_unsupported(ngx_http_a2a_model_t *model)
 {
-    ngx_http_a2a_model_state_t *state;
+    ngx_http_a2a_model_state_t *state = ngx_http_a2a_known(model);
 
-    state = ngx_http_a2a_model_state(model, 0);
-
-    return state && state->unsupported
-                   && state->unsupported_until > ngx_http_a2a_now()
-               ? state->unsupported
-               : 0;
+    return state->unsupported_until > ngx_http_a2a_now() ? state->unsupported
+                                                         : 0;
 }
 
 
@@ -167,18 +164,8 @@ void
 ngx_http_a2a_recent_costs(ngx_http_a2a_model_t *model,
                           ngx_http_a2a_costs_t *costs)
 {
-    ngx_http_a2a_model_state_t *state;
-
-    ngx_memzero(costs, sizeof(ngx_http_a2a_costs_t));
-
     ngx_http_a2a_host_lock();
-
-    state = ngx_http_a2a_model_state(model, 0);
-
-    if (state) {
-        *costs = state->costs;
-    }
-
+    *costs = ngx_http_a2a_known(model)->costs;
     ngx_http_a2a_host_unlock();
 
     if (ngx_http_a2a_now() - costs->when > NGX_HTTP_A2A_COST_LIFE) {
