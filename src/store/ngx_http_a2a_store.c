@@ -12,6 +12,44 @@ static void ngx_http_a2a_op_handler(ngx_event_t *ev);
 static void ngx_http_a2a_op_cleanup(void *data);
 
 
+#if (NGX_DEBUG)
+
+static const char *ngx_http_a2a_op_names[] = {
+    [NGX_HTTP_A2A_OP_CREATE] = "create",
+    [NGX_HTTP_A2A_OP_FIND] = "find",
+    [NGX_HTTP_A2A_OP_APPEND] = "append",
+    [NGX_HTTP_A2A_OP_READ] = "read",
+    [NGX_HTTP_A2A_OP_LIST] = "list",
+    [NGX_HTTP_A2A_OP_COUNT] = "count",
+    [NGX_HTTP_A2A_OP_POLL] = "poll",
+    [NGX_HTTP_A2A_OP_HOOK_SET] = "hook set",
+    [NGX_HTTP_A2A_OP_HOOK_DELETE] = "hook delete",
+    [NGX_HTTP_A2A_OP_HOOK_LIST] = "hook list",
+    [NGX_HTTP_A2A_OP_HOOK_ACK] = "hook ack",
+    [NGX_HTTP_A2A_OP_GET] = "get",
+    [NGX_HTTP_A2A_OP_PUT] = "put",
+    [NGX_HTTP_A2A_OP_REMEMBER] = "remember",
+    [NGX_HTTP_A2A_OP_RECALL] = "recall",
+    [NGX_HTTP_A2A_OP_RESERVE] = "reserve",
+    [NGX_HTTP_A2A_OP_CHARGE] = "charge",
+    [NGX_HTTP_A2A_OP_USAGE] = "usage",
+};
+
+static const char *ngx_http_a2a_store_results[] = {
+    [NGX_HTTP_A2A_STORE_OK] = "ok",
+    [NGX_HTTP_A2A_STORE_NOT_FOUND] = "not found",
+    [NGX_HTTP_A2A_STORE_EXISTS] = "exists",
+    [NGX_HTTP_A2A_STORE_CONFLICT] = "conflict",
+    [NGX_HTTP_A2A_STORE_FINISHED] = "finished",
+    [NGX_HTTP_A2A_STORE_FULL] = "full",
+    [NGX_HTTP_A2A_STORE_DOWN] = "down",
+    [NGX_HTTP_A2A_STORE_UNSURE] = "unsure",
+    [NGX_HTTP_A2A_STORE_GONE] = "gone",
+};
+
+#endif
+
+
 /* a detached operation in its handler, until it is submitted again or freed */
 static ngx_http_a2a_op_t *ngx_http_a2a_op_ending;
 
@@ -108,6 +146,11 @@ ngx_http_a2a_op_task_id(ngx_http_a2a_op_t *op)
 void
 ngx_http_a2a_store_submit(ngx_http_a2a_op_t *op)
 {
+    ngx_log_debug3(NGX_LOG_DEBUG_HTTP, ngx_cycle->log, 0,
+                   "a2a store: %s submitted, task:\"%V\" op:%p",
+                   ngx_http_a2a_op_names[op->type], ngx_http_a2a_op_task_id(op),
+                   op);
+
     if (op == ngx_http_a2a_op_ending) {
         ngx_http_a2a_op_ending = NULL;
     }
@@ -121,6 +164,12 @@ ngx_http_a2a_store_submit(ngx_http_a2a_op_t *op)
 void
 ngx_http_a2a_store_done(ngx_http_a2a_op_t *op, ngx_uint_t result)
 {
+    ngx_log_debug4(NGX_LOG_DEBUG_HTTP, ngx_cycle->log, 0,
+                   "a2a store: %s done: %s, task:\"%V\" op:%p",
+                   ngx_http_a2a_op_names[op->type],
+                   ngx_http_a2a_store_results[result],
+                   ngx_http_a2a_op_task_id(op), op);
+
     op->pending = NULL;
     op->result = result;
 
