@@ -453,10 +453,12 @@ probe_crash(ngx_uint_t dirty)
 
 /* checks the sizes and the balance of a tree, and returns its size */
 
+/* checks the sizes, priorities and depth of a tree, and returns its size */
 static uint32_t
-probe_audit_tree(ngx_http_a2a_mem_t *m, ngx_uint_t index, uint32_t ref)
+probe_audit_tree(ngx_http_a2a_mem_t *m, ngx_uint_t index, uint32_t ref,
+                 uint32_t priority, ngx_uint_t depth)
 {
-    uint32_t                 left, right;
+    uint32_t                 size, side;
     ngx_http_a2a_mem_task_t *task;
 
     if (ref == 0) {
@@ -465,17 +467,21 @@ probe_audit_tree(ngx_http_a2a_mem_t *m, ngx_uint_t index, uint32_t ref)
 
     task = (void *) ((u_char *) m->shpool + (size_t) ref * 256);
 
-    left = probe_audit_tree(m, index, task->links[index].child[0]) + 1;
-    right = probe_audit_tree(m, index, task->links[index].child[1]) + 1;
+    /* a treap of a few thousand tasks is about 30 deep */
+    REQUIRE(task->priority <= priority && depth < 64);
 
-    REQUIRE(left <= 3 * right && right <= 3 * left);
-    REQUIRE(task->links[index].size == left + right - 1);
+    for (size = 1, side = 0; side < 2; side++) {
+        size += probe_audit_tree(m, index, task->links[index].child[side],
+                                 task->priority, depth + 1);
+    }
 
-    return left + right - 1;
+    REQUIRE(task->links[index].size == size);
+
+    return size;
 }
 
 
-/* moves the memory store's clock on, and checks its forest */
+/* moves the memory store's clock on, and checks its indexes */
 
 static void
 probe_audit(json_int_t later)
@@ -486,10 +492,11 @@ probe_audit(json_int_t later)
     ngx_http_a2a_mem_lock(m);
 
     m->sh->now += later;
-    roots = m->sh->forest_mask + 1;
+    roots = m->sh->roots_mask + 1;
 
     for (i = 0; i < NGX_HTTP_A2A_MEM_INDEXES * roots; i++) {
-        (void) probe_audit_tree(m, i / roots, m->sh->forest[i]);
+        (void) probe_audit_tree(m, i % NGX_HTTP_A2A_MEM_INDEXES,
+                                m->sh->roots[i], UINT32_MAX, 0);
     }
 
     ngx_http_a2a_mem_unlock(m);

@@ -182,14 +182,6 @@ ngx_http_a2a_mem_init_zone(ngx_shm_zone_t *zone, void *data)
     if (data) {
         m->sh = m->shpool->data;
 
-        if (m->sh->format != NGX_HTTP_A2A_MEM_FORMAT) {
-            ngx_log_error(NGX_LOG_EMERG, zone->shm.log, 0,
-                          "a2a_store memory holds format %ui, not %d: "
-                          "restart nginx instead of reloading it",
-                          m->sh->format, NGX_HTTP_A2A_MEM_FORMAT);
-            return NGX_ERROR;
-        }
-
         return ngx_http_a2a_mem_bells_init(m, data);
     }
 
@@ -245,14 +237,13 @@ ngx_http_a2a_mem_lay_out(ngx_http_a2a_mem_t *m)
     sh = (ngx_http_a2a_mem_shared_t *) p;
 
     p -= NGX_HTTP_A2A_MEM_INDEXES * roots * sizeof(uint32_t);
-    sh->forest = (uint32_t *) p;
-    sh->forest_mask = roots - 1;
+    sh->roots = (uint32_t *) p;
+    sh->roots_mask = roots - 1;
 
     p -= buckets * sizeof(void *);
     sh->table = (ngx_http_a2a_mem_item_t **) p;
     sh->table_mask = buckets - 1;
 
-    sh->format = NGX_HTTP_A2A_MEM_FORMAT;
     sh->now = 1;
     sh->tick = ngx_current_msec;
 
@@ -290,12 +281,12 @@ ngx_http_a2a_mem_clear(ngx_http_a2a_mem_t *m)
     sh->spaces = NULL;
     sh->evictable_size = 0;
     sh->unfinished = 0;
-    sh->nunfiled = 0;
+    sh->nunindexed = 0;
 
     ngx_http_a2a_mem_timers_init(&sh->expiry);
     ngx_queue_init(&sh->evictable);
     ngx_queue_init(&sh->heavy);
-    ngx_queue_init(&sh->unfiled);
+    ngx_queue_init(&sh->unindexed);
     ngx_queue_init(&sh->state.changes);
 
     sh->state.writer++;

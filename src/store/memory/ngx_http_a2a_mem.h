@@ -2,11 +2,11 @@
 /*
  * The memory store, inside.
  *
- *   zone:  | slab: items, chunks, workers | table | forest | shared |
+ *   zone:  | slab: items, chunks, workers | table | tree roots | shared |
  *
  * Whatever has a name is an item in the one hash table.  Bytes of any length
  * are chains of chunks no larger than a page, so they need no free neighbours.
- * Lists come from the forest of ranked trees.
+ * Lists come from the indexes of ngx_http_a2a_mem_index.c.
  *
  * One lock covers the zone; these functions expect it held unless they say
  * otherwise.  Any allocation may drop what has expired and evict what is
@@ -21,8 +21,8 @@
 #include "store/ngx_http_a2a_store.h"
 
 
-#define NGX_HTTP_A2A_MEM_FORMAT  1
 #define NGX_HTTP_A2A_MEM_INDEXES 8
+#define NGX_HTTP_A2A_MEM_TAGS    3
 #define NGX_HTTP_A2A_MEM_BELLS   256
 #define NGX_HTTP_A2A_MEM_NOTES   80
 #define NGX_HTTP_A2A_MEM_FIGURES 8
@@ -47,8 +47,7 @@ typedef enum {
     /* not items */
     NGX_HTTP_A2A_MEM_HOOK,
     NGX_HTTP_A2A_MEM_SPACE,
-    NGX_HTTP_A2A_MEM_OWNER,
-    NGX_HTTP_A2A_MEM_TOPIC
+    NGX_HTTP_A2A_MEM_TAG /* and the next two */
 } ngx_http_a2a_mem_kind_e;
 
 
@@ -128,19 +127,31 @@ typedef struct {
 } ngx_http_a2a_mem_use_t;
 
 
-/* a node of a ranked tree; tasks are referred to by their place in the zone */
+/* a node of a tree; a child is an offset in the zone, in units of 256 bytes */
 typedef struct {
     uint32_t child[2];
     uint32_t size;
 } ngx_http_a2a_mem_link_t;
 
 
-/* what a task is filed under: keyed hashes, whose sums name partitions */
+/* the keyed hashes that a task is indexed under */
 typedef struct {
-    uint64_t state; /* with the namespace */
-    uint64_t owner;
-    uint64_t topic[2]; /* the skill, the context */
+    uint64_t state;                       /* with the namespace */
+    uint64_t hash[NGX_HTTP_A2A_MEM_TAGS]; /* of the owner, the skill and the
+                                             context */
 } ngx_http_a2a_mem_tags_t;
+
+
+/* a partition of an index, and the tree that holds it */
+typedef struct {
+    u_char    *base;
+    uint32_t  *root;
+    ngx_uint_t index;
+    ngx_uint_t by_update;
+    uint64_t   mask[NGX_HTTP_A2A_MEM_TAGS]; /* all ones for the tags that the
+                                               index has */
+    uint64_t   partition;
+} ngx_http_a2a_mem_tree_t;
 
 
 /* queued with its runner, or among the evictable once finished */
@@ -152,10 +163,12 @@ typedef struct {
     /* all that a comparison reads, in one cache line */
     ngx_http_a2a_mem_tags_t tags;
     ngx_http_a2a_time_t     time[2]; /* created, updated */
-    u_char                  initial; /* of the id */
 
+
+    uint32_t priority;
+    u_char   initial; /* of the id */
     unsigned state:8;
-    unsigned filed:1;
+    unsigned indexed:1;
     unsigned orphan:1;
     unsigned has_payer:1;
 
@@ -166,7 +179,7 @@ typedef struct {
     uint32_t skill_len;
     uint32_t owner_len; /* without a payer, the share's key is the owner */
 
-    ngx_queue_t              unfiled;
+    ngx_queue_t              unindexed;
     uint64_t                 watchers; /* a bit for each slot, modulo 64 */
     int64_t                  deadline; /* 0: none */
     ngx_msec_t               retention;
@@ -259,7 +272,6 @@ typedef struct {
 
 
 typedef struct {
-    ngx_uint_t   format;
     ngx_atomic_t dirty; /* the pid of a worker that is changing the zone */
     uint64_t     seed[2];
 
@@ -268,9 +280,9 @@ typedef struct {
     ngx_msec_t tick;
 
     ngx_http_a2a_mem_item_t **table;
-    uint32_t                 *forest;
+    uint32_t                 *roots;
     ngx_uint_t                table_mask;
-    ngx_uint_t                forest_mask; /* of each index's roots */
+    ngx_uint_t                roots_mask; /* of each index's roots */
 
     ngx_http_a2a_mem_space_t *spaces;
     ngx_http_a2a_mem_timers_t expiry;
@@ -278,8 +290,8 @@ typedef struct {
     size_t                    evictable_size;
     ngx_queue_t               heavy; /* shares */
     ngx_uint_t                unfinished;
-    ngx_queue_t               unfiled;
-    ngx_uint_t                nunfiled;
+    ngx_queue_t               unindexed;
+    ngx_uint_t                nunindexed;
 
     ngx_http_a2a_mem_state_t state;
 
@@ -534,21 +546,64 @@ void ngx_http_a2a_mem_idempotency_drop(ngx_http_a2a_mem_t      *m,
                                        ngx_http_a2a_mem_item_t *item);
 
 
-/* The forest. */
+/* Lists and their indexes. */
 
 ngx_http_a2a_mem_op_t ngx_http_a2a_mem_list;
 ngx_http_a2a_mem_op_t ngx_http_a2a_mem_count;
 
-/* enters a new task, in the state and with the times of the head */
-void ngx_http_a2a_mem_file(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_task_t *task,
-                           ngx_http_a2a_head_t *head);
+#define ngx_http_a2a_mem_state_tag(space, state)                               \
+    ((space)->salt + UINT64_C(0x9e3779b97f4a7c15) * (state))
 
-/* changes a task's state and its time of update */
-void ngx_http_a2a_mem_refile(ngx_http_a2a_mem_t      *m,
-                             ngx_http_a2a_mem_task_t *task, ngx_uint_t state,
-                             ngx_http_a2a_time_t updated);
-void ngx_http_a2a_mem_unfile(ngx_http_a2a_mem_t      *m,
-                             ngx_http_a2a_mem_task_t *task);
+/* hashes an owner, a skill and a context; NULL gives 0, which matches any */
+void ngx_http_a2a_mem_tag(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_tags_t *tags,
+                          ngx_str_t **names);
+
+/* sets the state and time of update of a task that is not in the indexes */
+void ngx_http_a2a_mem_index_add(ngx_http_a2a_mem_t      *m,
+                                ngx_http_a2a_mem_task_t *task, ngx_uint_t state,
+                                ngx_http_a2a_time_t updated);
+void ngx_http_a2a_mem_index_remove(ngx_http_a2a_mem_t      *m,
+                                   ngx_http_a2a_mem_task_t *task);
+
+/* puts added tasks in their trees, until no more than "keep" are waiting */
+void ngx_http_a2a_mem_index_flush(ngx_http_a2a_mem_t *m, ngx_uint_t keep);
+
+/* finds the partition with these tags; there must be an index for them */
+void ngx_http_a2a_mem_index_find(ngx_http_a2a_mem_t      *m,
+                                 ngx_http_a2a_mem_tree_t *t,
+                                 ngx_uint_t               by_update,
+                                 ngx_http_a2a_mem_tags_t *tags);
+
+/* how many tasks of the tree come before this time and id in the partition */
+ngx_uint_t ngx_http_a2a_mem_rank(ngx_http_a2a_mem_tree_t *t,
+                                 ngx_http_a2a_time_t time, ngx_str_t *id);
+
+/* the rank must be one that the tree has */
+ngx_http_a2a_mem_task_t *ngx_http_a2a_mem_select(ngx_http_a2a_mem_tree_t *t,
+                                                 ngx_uint_t               rank);
+
+/* whether a time and an id come after a task's */
+static ngx_inline ngx_uint_t
+ngx_http_a2a_mem_is_later(ngx_uint_t by_update, ngx_http_a2a_time_t time,
+                          ngx_str_t *id, ngx_http_a2a_mem_task_t *task)
+{
+    if (time != task->time[by_update]) {
+        return time > task->time[by_update];
+    }
+
+    if (id->len == 0) {
+        return 0;
+    }
+
+    /* many tasks share a millisecond, and their ids are random */
+    if (id->data[0] != task->initial) {
+        return id->data[0] > task->initial;
+    }
+
+    return ngx_memn2cmp(id->data, task->item.key.data, id->len,
+                        task->item.key.len)
+           > 0;
+}
 
 
 /* Webhooks. */

@@ -233,7 +233,7 @@ ngx_http_a2a_mem_row(ngx_http_a2a_mem_t *m, ngx_http_a2a_usage_t *usage,
 
     size = ngx_http_a2a_mem_row_size(&key);
     quarter = ngx_http_a2a_mem_day_cap(m) / 4;
-    owner = ngx_http_a2a_mem_hash(m, NGX_HTTP_A2A_MEM_OWNER, &usage->owner);
+    owner = ngx_http_a2a_mem_hash(m, NGX_HTTP_A2A_MEM_TAG, &usage->owner);
 
     if (quarters && day->size + size > quarters * quarter) {
         return NULL;

@@ -1,11 +1,11 @@
 
 /*
- * Lists and counts.  A filter is one range of ranks in the forest for each
+ * Lists and counts.  A filter is one range of ranks in an index for each
  * state, and a page is a merge of those ranges.
  */
 
 
-#include "store/memory/ngx_http_a2a_mem_forest.h"
+#include "store/memory/ngx_http_a2a_mem.h"
 
 
 /* the ranks from "low" up to "high" */
@@ -131,30 +131,23 @@ static ngx_uint_t
 ngx_http_a2a_mem_ranges(ngx_http_a2a_mem_t *m, ngx_http_a2a_filter_t *filter,
                         ngx_http_a2a_mem_range_t *ranges)
 {
-    ngx_str_t                *topic, none = ngx_null_string;
-    ngx_uint_t                index, state, total;
-    ngx_http_a2a_time_t       from, until;
+    ngx_str_t          *names[NGX_HTTP_A2A_MEM_TAGS], none = ngx_null_string;
+    ngx_uint_t          state, total;
+    ngx_http_a2a_time_t from, until;
     ngx_http_a2a_mem_tags_t   tags;
     ngx_http_a2a_mem_range_t *range;
 
-    ngx_http_a2a_mem_catch_up(m);
+    ngx_http_a2a_mem_dirty(m, 1);
+    (void) ngx_http_a2a_mem_sweep(m);
+    ngx_http_a2a_mem_index_flush(m, 0);
+    ngx_http_a2a_mem_dirty(m, 0);
 
-    index = filter->by_update ? NGX_HTTP_A2A_MEM_BY_UPDATE : 0;
-    topic = filter->by_update ? &filter->context_id : &filter->skill;
+    names[0] = filter->owner;
+    names[1] = !filter->by_update && filter->skill.len ? &filter->skill : NULL;
+    names[2] = filter->by_update && filter->context_id.len ? &filter->context_id
+                                                           : NULL;
 
-    ngx_memzero(&tags, sizeof(ngx_http_a2a_mem_tags_t));
-
-    if (filter->owner) {
-        index |= NGX_HTTP_A2A_MEM_BY_OWNER;
-        tags.owner =
-            ngx_http_a2a_mem_hash(m, NGX_HTTP_A2A_MEM_OWNER, filter->owner);
-    }
-
-    if (topic->len) {
-        index |= NGX_HTTP_A2A_MEM_BY_TOPIC;
-        tags.topic[filter->by_update] =
-            ngx_http_a2a_mem_hash(m, NGX_HTTP_A2A_MEM_TOPIC, topic);
-    }
+    ngx_http_a2a_mem_tag(m, &tags, names);
 
     from = filter->from ? filter->from : INT64_MIN;
     until = filter->to ? ngx_http_a2a_mem_sum(filter->to, 1) : INT64_MAX;
@@ -164,7 +157,7 @@ ngx_http_a2a_mem_ranges(ngx_http_a2a_mem_t *m, ngx_http_a2a_filter_t *filter,
         range = &ranges[state];
 
         tags.state = ngx_http_a2a_mem_state_tag(m->space, state);
-        ngx_http_a2a_mem_tree(m, &range->tree, index, &tags);
+        ngx_http_a2a_mem_index_find(m, &range->tree, filter->by_update, &tags);
 
         range->low = 0;
         range->high = 0;
@@ -191,7 +184,7 @@ ngx_http_a2a_mem_newest(ngx_http_a2a_mem_range_t *ranges, ngx_uint_t step)
     ngx_http_a2a_mem_range_t *range, *best;
 
     best = NULL;
-    order = ranges->tree.order;
+    order = ranges->tree.by_update;
 
     for (range = ranges; range < ranges + NGX_HTTP_A2A_STATES; range++) {
 

@@ -26,7 +26,6 @@ static ngx_uint_t ngx_http_a2a_mem_holes(ngx_slab_pool_t *shpool,
                                          ngx_uint_t       shift);
 static ngx_uint_t ngx_http_a2a_mem_expire_one(ngx_http_a2a_mem_t *m);
 static ngx_uint_t ngx_http_a2a_mem_evict_one(ngx_http_a2a_mem_t *m);
-static void       ngx_http_a2a_mem_warm(ngx_http_a2a_mem_t *m);
 
 
 void *
@@ -260,7 +259,7 @@ ngx_http_a2a_mem_evict_one(ngx_http_a2a_mem_t *m)
     m->sh->evicted++;
 
     ngx_http_a2a_mem_drop(m, item);
-    ngx_http_a2a_mem_warm(m);
+
 
     return 1;
 }
@@ -270,31 +269,6 @@ ngx_http_a2a_mem_evict_one(ngx_http_a2a_mem_t *m)
  * The oldest items are the coldest, so those to go next are fetched ahead: the
  * second itself, and what the first, fetched the last time, points to.
  */
-
-static void
-ngx_http_a2a_mem_warm(ngx_http_a2a_mem_t *m)
-{
-    size_t                   offset;
-    u_char                  *second;
-    ngx_http_a2a_mem_item_t *first;
-
-    if (ngx_queue_empty(&m->sh->evictable)) {
-        return;
-    }
-
-    first = ngx_http_a2a_mem_queued(ngx_queue_head(&m->sh->evictable));
-    second = ngx_http_a2a_mem_queued(ngx_queue_next(&first->queue));
-
-    __builtin_prefetch(&m->sh->table[first->hash & m->sh->table_mask]);
-
-    if (ngx_http_a2a_mem_kind(first) == NGX_HTTP_A2A_MEM_TASK) {
-        __builtin_prefetch(((ngx_http_a2a_mem_task_t *) first)->log.last);
-    }
-
-    for (offset = 0; offset < sizeof(ngx_http_a2a_mem_task_t); offset += 64) {
-        __builtin_prefetch(second + offset);
-    }
-}
 
 
 void

@@ -109,7 +109,12 @@ ngx_http_a2a_mem_create(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op)
 
     ngx_http_a2a_mem_use_add(m, &task->use,
                              NGX_HTTP_A2A_MEM_TASK_SIZE + op->create.log.len);
-    ngx_http_a2a_mem_file(m, task, head);
+    task->time[0] = head->created;
+
+    ngx_http_a2a_mem_tag(
+        m, &task->tags,
+        (ngx_str_t *[]){ &head->owner, &head->skill, &head->context_id });
+    ngx_http_a2a_mem_index_add(m, task, head->state, head->updated);
     ngx_http_a2a_mem_settle(m, task, op->create.running, op->create.timeout);
 
     op->create.hooked = (task->hooks != NULL);
@@ -297,7 +302,9 @@ ngx_http_a2a_mem_extend(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_task_t *task,
     }
 
     if (op->append.updated) {
-        ngx_http_a2a_mem_refile(m, task, op->append.state, op->append.updated);
+        ngx_http_a2a_mem_index_remove(m, task);
+        ngx_http_a2a_mem_index_add(m, task, op->append.state,
+                                   op->append.updated);
     }
 
     ngx_http_a2a_mem_announce(m, task, op->append.quiet);
@@ -485,7 +492,7 @@ ngx_http_a2a_mem_task_drop(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_task_t *task)
                                    task->item.timer.at);
     }
 
-    ngx_http_a2a_mem_unfile(m, task);
+    ngx_http_a2a_mem_index_remove(m, task);
     ngx_http_a2a_mem_task_free(m, task);
 }
 

@@ -1,0 +1,332 @@
+
+/*
+ * The indexes behind lists.  Each orders tasks by one of their two times, and
+ * partitions them by namespace, state and some of their tags.  A partition is
+ * named by the sum of those keyed hashes.  The sum also picks one of the
+ * index's trees, so that a small partition is in a small tree and indexing
+ * allocates nothing.
+ *
+ * The trees are treaps, ordered by partition, time and id, whose nodes know the
+ * sizes of their subtrees.  A task's priority is its keyed hash, so no order of
+ * arrival can make a tree deep.
+ */
+
+
+#include "store/memory/ngx_http_a2a_mem.h"
+
+
+/* changed tasks wait in a queue, so one that ends soon is indexed only once */
+#define NGX_HTTP_A2A_MEM_MAX_UNINDEXED 256
+
+/* the slab aligns a task to its size, which is more than this */
+#define NGX_HTTP_A2A_MEM_REF_SHIFT 8
+
+#define ngx_http_a2a_mem_at(t, ref)                                            \
+    ((ngx_http_a2a_mem_task_t *) ((t)->base                                    \
+                                  + ((size_t) (ref)                            \
+                                     << NGX_HTTP_A2A_MEM_REF_SHIFT)))
+
+#define ngx_http_a2a_mem_link(t, ref)                                          \
+    (&ngx_http_a2a_mem_at(t, ref)->links[(t)->index])
+
+#define ngx_http_a2a_mem_size(t, ref)                                          \
+    ((ref) ? ngx_http_a2a_mem_link(t, ref)->size : 0)
+
+
+/* one for each combination that a filter may have */
+static const struct {
+    u_char by_update;
+    u_char tags[NGX_HTTP_A2A_MEM_TAGS]; /* the owner, the skill, the context */
+} ngx_http_a2a_mem_indexes[NGX_HTTP_A2A_MEM_INDEXES] = {
+    { 0, { 0, 0, 0 } }, { 0, { 1, 0, 0 } }, { 0, { 0, 1, 0 } },
+    { 0, { 1, 1, 0 } }, { 1, { 0, 0, 0 } }, { 1, { 1, 0, 0 } },
+    { 1, { 0, 0, 1 } }, { 1, { 1, 0, 1 } }
+};
+
+
+static ngx_inline uint64_t
+ngx_http_a2a_mem_partition(ngx_http_a2a_mem_tree_t *t,
+                           ngx_http_a2a_mem_tags_t *tags)
+{
+    return tags->state + (tags->hash[0] & t->mask[0])
+           + (tags->hash[1] & t->mask[1]) + (tags->hash[2] & t->mask[2]);
+}
+
+
+/* 1 if this time and id, in the tree's partition, come after the node */
+static ngx_inline ngx_uint_t
+ngx_http_a2a_mem_side(ngx_http_a2a_mem_tree_t *t, ngx_http_a2a_time_t time,
+                      ngx_str_t *id, ngx_http_a2a_mem_task_t *node)
+{
+    uint64_t partition;
+
+    partition = ngx_http_a2a_mem_partition(t, &node->tags);
+
+    if (t->partition != partition) {
+        return t->partition > partition;
+    }
+
+    return ngx_http_a2a_mem_is_later(t->by_update, time, id, node);
+}
+
+
+static void
+ngx_http_a2a_mem_tree(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_tree_t *t,
+                      ngx_uint_t index, ngx_http_a2a_mem_tags_t *tags)
+{
+    uint64_t   bucket;
+    ngx_uint_t i;
+
+    for (i = 0; i < NGX_HTTP_A2A_MEM_TAGS; i++) {
+        t->mask[i] = -(uint64_t) ngx_http_a2a_mem_indexes[index].tags[i];
+    }
+
+    t->base = (u_char *) m->shpool;
+    t->index = index;
+    t->by_update = ngx_http_a2a_mem_indexes[index].by_update;
+    t->partition = ngx_http_a2a_mem_partition(t, tags);
+
+    /* the two indexes of a context share their cache misses */
+
+    bucket = t->mask[2] ? tags->state + tags->hash[2] : t->partition;
+
+    t->root =
+        &m->sh->roots[(bucket & m->sh->roots_mask) * NGX_HTTP_A2A_MEM_INDEXES
+                      + index];
+}
+
+
+/* divides a subtree into the tasks before this one and those after it */
+static void
+ngx_http_a2a_mem_split(ngx_http_a2a_mem_tree_t *t, uint32_t ref,
+                       ngx_http_a2a_mem_task_t *task, uint32_t *halves)
+{
+    ngx_uint_t               side;
+    ngx_http_a2a_mem_link_t *link;
+
+    if (ref == 0) {
+        halves[0] = 0;
+        halves[1] = 0;
+        return;
+    }
+
+    link = ngx_http_a2a_mem_link(t, ref);
+    side = ngx_http_a2a_mem_side(t, task->time[t->by_update], &task->item.key,
+                                 ngx_http_a2a_mem_at(t, ref));
+
+    ngx_http_a2a_mem_split(t, link->child[side], task, halves);
+
+    link->size -= ngx_http_a2a_mem_size(t, halves[side]);
+    link->child[side] = halves[!side];
+    halves[!side] = ref;
+}
+
+
+/* the reverse: puts the two halves together as the subtree at "place" */
+static void
+ngx_http_a2a_mem_join_halves(ngx_http_a2a_mem_tree_t *t, uint32_t *place,
+                             uint32_t *halves)
+{
+    ngx_uint_t               side;
+    ngx_http_a2a_mem_link_t *link;
+
+    while (halves[0] && halves[1]) {
+        side = ngx_http_a2a_mem_at(t, halves[1])->priority
+               > ngx_http_a2a_mem_at(t, halves[0])->priority;
+
+        link = ngx_http_a2a_mem_link(t, halves[side]);
+        link->size += ngx_http_a2a_mem_link(t, halves[!side])->size;
+
+        *place = halves[side];
+        place = &link->child[!side];
+        halves[side] = *place;
+    }
+
+    *place = halves[0] | halves[1];
+}
+
+
+/* puts a task in all its trees or, if it is in them, takes it out */
+static void
+ngx_http_a2a_mem_update_trees(ngx_http_a2a_mem_t      *m,
+                              ngx_http_a2a_mem_task_t *task)
+{
+    int                      change;
+    uint32_t                *place;
+    ngx_uint_t               i, side;
+    ngx_http_a2a_mem_link_t *link;
+    ngx_http_a2a_mem_task_t *node;
+    ngx_http_a2a_mem_tree_t *t, trees[NGX_HTTP_A2A_MEM_INDEXES];
+
+    change = task->indexed ? -1 : 1;
+
+    /* prefetching the roots saves a tenth of the time that storing takes */
+
+    for (i = 0, t = trees; i < NGX_HTTP_A2A_MEM_INDEXES; i++, t++) {
+        ngx_http_a2a_mem_tree(m, t, i, &task->tags);
+
+        node = ngx_http_a2a_mem_at(t, *t->root);
+
+        __builtin_prefetch(&node->priority);
+        __builtin_prefetch(&node->links[i]);
+    }
+
+    for (i = 0, t = trees; i < NGX_HTTP_A2A_MEM_INDEXES; i++, t++) {
+
+        for (place = t->root; *place; place = &node->links[i].child[side]) {
+            node = ngx_http_a2a_mem_at(t, *place);
+
+            if (node == task || node->priority < task->priority) {
+                break;
+            }
+
+            node->links[i].size += change;
+
+            side = ngx_http_a2a_mem_side(t, task->time[t->by_update],
+                                         &task->item.key, node);
+        }
+
+        link = &task->links[i];
+
+        if (task->indexed) {
+            ngx_http_a2a_mem_join_halves(t, place, link->child);
+
+        } else {
+            link->size = ngx_http_a2a_mem_size(t, *place) + 1;
+
+            ngx_http_a2a_mem_split(t, *place, task, link->child);
+            *place = ((u_char *) task - t->base) >> NGX_HTTP_A2A_MEM_REF_SHIFT;
+        }
+    }
+
+    task->indexed = !task->indexed;
+}
+
+
+void
+ngx_http_a2a_mem_index_flush(ngx_http_a2a_mem_t *m, ngx_uint_t keep)
+{
+    ngx_http_a2a_mem_task_t *task;
+
+    while (m->sh->nunindexed > keep) {
+        task = ngx_queue_data(ngx_queue_head(&m->sh->unindexed),
+                              ngx_http_a2a_mem_task_t, unindexed);
+
+        ngx_http_a2a_mem_index_remove(m, task);
+        ngx_http_a2a_mem_update_trees(m, task);
+    }
+}
+
+
+void
+ngx_http_a2a_mem_index_add(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_task_t *task,
+                           ngx_uint_t state, ngx_http_a2a_time_t updated)
+{
+    task->priority = task->item.hash >> 32;
+    task->initial = task->item.key.len ? task->item.key.data[0] : 0;
+    task->state = state;
+    task->time[1] = updated;
+    task->tags.state = ngx_http_a2a_mem_state_tag(m->space, state);
+
+    ngx_queue_insert_tail(&m->sh->unindexed, &task->unindexed);
+    m->sh->nunindexed++;
+
+    ngx_http_a2a_mem_index_flush(m, NGX_HTTP_A2A_MEM_MAX_UNINDEXED);
+}
+
+
+void
+ngx_http_a2a_mem_index_remove(ngx_http_a2a_mem_t      *m,
+                              ngx_http_a2a_mem_task_t *task)
+{
+    if (task->indexed) {
+        ngx_http_a2a_mem_update_trees(m, task);
+
+    } else {
+        ngx_queue_remove(&task->unindexed);
+        m->sh->nunindexed--;
+    }
+}
+
+
+void
+ngx_http_a2a_mem_tag(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_tags_t *tags,
+                     ngx_str_t **names)
+{
+    ngx_uint_t i;
+
+    for (i = 0; i < NGX_HTTP_A2A_MEM_TAGS; i++) {
+        tags->hash[i] =
+            names[i]
+                ? ngx_http_a2a_mem_hash(m, NGX_HTTP_A2A_MEM_TAG + i, names[i])
+                      | 1
+                : 0;
+    }
+}
+
+
+void
+ngx_http_a2a_mem_index_find(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_tree_t *t,
+                            ngx_uint_t by_update, ngx_http_a2a_mem_tags_t *tags)
+{
+    ngx_uint_t    i;
+    const u_char *has;
+
+    for (i = 0; i < NGX_HTTP_A2A_MEM_INDEXES - 1; i++) {
+        has = ngx_http_a2a_mem_indexes[i].tags;
+
+        if (ngx_http_a2a_mem_indexes[i].by_update == by_update
+            && !has[0] == !tags->hash[0] && !has[1] == !tags->hash[1]
+            && !has[2] == !tags->hash[2])
+        {
+            break;
+        }
+    }
+
+    ngx_http_a2a_mem_tree(m, t, i, tags);
+}
+
+
+ngx_uint_t
+ngx_http_a2a_mem_rank(ngx_http_a2a_mem_tree_t *t, ngx_http_a2a_time_t time,
+                      ngx_str_t *id)
+{
+    uint32_t                 ref;
+    ngx_uint_t               rank, side;
+    ngx_http_a2a_mem_link_t *link;
+
+    for (rank = 0, ref = *t->root; ref; ref = link->child[side]) {
+        link = ngx_http_a2a_mem_link(t, ref);
+        side = ngx_http_a2a_mem_side(t, time, id, ngx_http_a2a_mem_at(t, ref));
+
+        if (side) {
+            rank += ngx_http_a2a_mem_size(t, link->child[0]) + 1;
+        }
+    }
+
+    return rank;
+}
+
+
+ngx_http_a2a_mem_task_t *
+ngx_http_a2a_mem_select(ngx_http_a2a_mem_tree_t *t, ngx_uint_t rank)
+{
+    uint32_t                 ref;
+    ngx_uint_t               before;
+    ngx_http_a2a_mem_link_t *link;
+
+    for (ref = *t->root; /* void */; /* void */) {
+        link = ngx_http_a2a_mem_link(t, ref);
+        before = ngx_http_a2a_mem_size(t, link->child[0]);
+
+        if (rank == before) {
+            return ngx_http_a2a_mem_at(t, ref);
+        }
+
+        ref = link->child[rank > before];
+
+        if (rank > before) {
+            rank -= before + 1;
+        }
+    }
+}
