@@ -34,8 +34,9 @@
 #define NGX_HTTP_A2A_TASK_CLAIM 3000
 #define NGX_HTTP_A2A_HOOK_CLAIM 15000
 
-#define NGX_HTTP_A2A_MAX_HOOKS 10
-#define NGX_HTTP_A2A_ANY_SIZE  ((size_t) -1)
+#define NGX_HTTP_A2A_MAX_HOOKS     10
+#define NGX_HTTP_A2A_USAGE_FIGURES 8
+#define NGX_HTTP_A2A_ANY_SIZE      ((size_t) -1)
 
 
 /* each has its fields in the member of ngx_http_a2a_op_t that is named here */
@@ -140,14 +141,21 @@ typedef struct {
     ngx_str_t  model;
     ngx_str_t  owner;
 
-    int64_t              requests;
-    int64_t              failures;
-    int64_t              fallbacks; /* requests that followed a failed one */
-    int64_t              unpriced;  /* requests whose cost is unknown */
-    int64_t              estimated; /* requests whose cost is our estimate */
-    int64_t              input_tokens;
-    int64_t              output_tokens;
-    ngx_http_a2a_money_t cost;
+    /* the state file has the figures in this order */
+    __extension__ union {
+        int64_t figures[NGX_HTTP_A2A_USAGE_FIGURES];
+
+        struct {
+            int64_t requests;
+            int64_t failures;
+            int64_t fallbacks; /* requests that followed a failed one */
+            int64_t unpriced;  /* requests whose cost is unknown */
+            int64_t estimated; /* requests whose cost is our estimate */
+            int64_t input_tokens;
+            int64_t output_tokens;
+            ngx_http_a2a_money_t cost;
+        };
+    };
 } ngx_http_a2a_usage_t;
 
 

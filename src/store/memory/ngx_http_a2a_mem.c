@@ -19,7 +19,8 @@
 
 typedef struct {
     ngx_http_a2a_mem_op_t *handler;
-    ngx_uint_t             writes;
+    unsigned writes:1;  /* else a worker may die in it and break nothing */
+    unsigned on_task:1; /* NOT_FOUND unless its task exists */
 } ngx_http_a2a_mem_command_t;
 
 
@@ -38,27 +39,25 @@ static void      ngx_http_a2a_mem_stop_waiting(ngx_http_a2a_store_t *store);
 static ngx_str_t ngx_http_a2a_mem_zone_name = ngx_string("a2a_store");
 
 
-/* a worker that dies in an operation that only reads costs nothing */
-
 static const ngx_http_a2a_mem_command_t ngx_http_a2a_mem_commands[] = {
-    [NGX_HTTP_A2A_OP_CREATE] = { ngx_http_a2a_mem_create, 1 },
-    [NGX_HTTP_A2A_OP_FIND] = { ngx_http_a2a_mem_find_first, 1 },
-    [NGX_HTTP_A2A_OP_APPEND] = { ngx_http_a2a_mem_append, 1 },
-    [NGX_HTTP_A2A_OP_READ] = { ngx_http_a2a_mem_read, 0 },
-    [NGX_HTTP_A2A_OP_LIST] = { ngx_http_a2a_mem_list, 0 },
-    [NGX_HTTP_A2A_OP_COUNT] = { ngx_http_a2a_mem_count, 0 },
-    [NGX_HTTP_A2A_OP_POLL] = { ngx_http_a2a_mem_poll, 1 },
-    [NGX_HTTP_A2A_OP_HOOK_SET] = { ngx_http_a2a_mem_hook_set, 1 },
-    [NGX_HTTP_A2A_OP_HOOK_DELETE] = { ngx_http_a2a_mem_hook_delete, 1 },
-    [NGX_HTTP_A2A_OP_HOOK_LIST] = { ngx_http_a2a_mem_hook_list, 0 },
-    [NGX_HTTP_A2A_OP_HOOK_ACK] = { ngx_http_a2a_mem_hook_ack, 1 },
-    [NGX_HTTP_A2A_OP_GET] = { ngx_http_a2a_mem_get, 0 },
-    [NGX_HTTP_A2A_OP_PUT] = { ngx_http_a2a_mem_put, 1 },
-    [NGX_HTTP_A2A_OP_REMEMBER] = { ngx_http_a2a_mem_remember, 1 },
-    [NGX_HTTP_A2A_OP_RECALL] = { ngx_http_a2a_mem_recall, 0 },
-    [NGX_HTTP_A2A_OP_RESERVE] = { ngx_http_a2a_mem_reserve, 1 },
-    [NGX_HTTP_A2A_OP_CHARGE] = { ngx_http_a2a_mem_charge, 1 },
-    [NGX_HTTP_A2A_OP_USAGE] = { ngx_http_a2a_mem_usage, 0 }
+    [NGX_HTTP_A2A_OP_CREATE] = { ngx_http_a2a_mem_create, 1, 0 },
+    [NGX_HTTP_A2A_OP_FIND] = { ngx_http_a2a_mem_find_first, 1, 0 },
+    [NGX_HTTP_A2A_OP_APPEND] = { ngx_http_a2a_mem_append, 1, 1 },
+    [NGX_HTTP_A2A_OP_READ] = { ngx_http_a2a_mem_read, 0, 1 },
+    [NGX_HTTP_A2A_OP_LIST] = { ngx_http_a2a_mem_list, 0, 0 },
+    [NGX_HTTP_A2A_OP_COUNT] = { ngx_http_a2a_mem_count, 0, 0 },
+    [NGX_HTTP_A2A_OP_POLL] = { ngx_http_a2a_mem_poll, 1, 0 },
+    [NGX_HTTP_A2A_OP_HOOK_SET] = { ngx_http_a2a_mem_hook_set, 1, 1 },
+    [NGX_HTTP_A2A_OP_HOOK_DELETE] = { ngx_http_a2a_mem_hook_delete, 1, 1 },
+    [NGX_HTTP_A2A_OP_HOOK_LIST] = { ngx_http_a2a_mem_hook_list, 0, 1 },
+    [NGX_HTTP_A2A_OP_HOOK_ACK] = { ngx_http_a2a_mem_hook_ack, 1, 1 },
+    [NGX_HTTP_A2A_OP_GET] = { ngx_http_a2a_mem_get, 0, 0 },
+    [NGX_HTTP_A2A_OP_PUT] = { ngx_http_a2a_mem_put, 1, 0 },
+    [NGX_HTTP_A2A_OP_REMEMBER] = { ngx_http_a2a_mem_remember, 1, 0 },
+    [NGX_HTTP_A2A_OP_RECALL] = { ngx_http_a2a_mem_recall, 0, 0 },
+    [NGX_HTTP_A2A_OP_RESERVE] = { ngx_http_a2a_mem_reserve, 1, 0 },
+    [NGX_HTTP_A2A_OP_CHARGE] = { ngx_http_a2a_mem_charge, 1, 0 },
+    [NGX_HTTP_A2A_OP_USAGE] = { ngx_http_a2a_mem_usage, 0, 0 }
 };
 
 
@@ -448,7 +447,19 @@ ngx_http_a2a_mem_submit(ngx_http_a2a_op_t *op)
         m->space = m->spaces[op->space->index];
 
         ngx_http_a2a_mem_dirty(m, command->writes);
-        result = command->handler(m, op);
+        m->op = op;
+        m->no_memory = 0;
+        m->task = command->on_task ? ngx_http_a2a_mem_find(
+                      m, NGX_HTTP_A2A_MEM_TASK, ngx_http_a2a_op_task_id(op))
+                                   : NULL;
+
+        result = command->on_task && m->task == NULL
+                     ? NGX_HTTP_A2A_STORE_NOT_FOUND
+                     : command->handler(m, op);
+
+        if (m->no_memory) {
+            result = NGX_HTTP_A2A_STORE_DOWN;
+        }
         ngx_http_a2a_mem_pay(m, NULL);
 
     } else {
@@ -461,17 +472,47 @@ ngx_http_a2a_mem_submit(ngx_http_a2a_op_t *op)
 
     ngx_http_a2a_mem_unlock(m);
 
-    if (op->type == NGX_HTTP_A2A_OP_RESERVE
-        || (op->type == NGX_HTTP_A2A_OP_CHARGE && op->charge.hold.account.len))
+    if (m->saver
+        && (op->type == NGX_HTTP_A2A_OP_RESERVE
+            || (op->type == NGX_HTTP_A2A_OP_CHARGE
+                && op->charge.hold.account.len)))
     {
-        ngx_http_a2a_mem_saver_urge(m);
+        m->saver->wanted = 1;
     }
 
-    if (op->type == NGX_HTTP_A2A_OP_USAGE && op->usage.nrows) {
+    if (op->type == NGX_HTTP_A2A_OP_USAGE && result == NGX_HTTP_A2A_STORE_OK
+        && op->usage.nrows)
+    {
         ngx_http_a2a_mem_usage_merge(op);
     }
 
     ngx_http_a2a_store_done(op, result);
+}
+
+
+void *
+ngx_http_a2a_mem_output(ngx_http_a2a_mem_t *m, size_t size)
+{
+    void *p;
+
+    p = ngx_palloc(m->op->pool, size);
+    m->no_memory |= (p == NULL);
+
+    return p;
+}
+
+
+ngx_str_t
+ngx_http_a2a_mem_output_string(ngx_http_a2a_mem_t *m, ngx_str_t *s)
+{
+    ngx_str_t copy = ngx_null_string;
+
+    if (ngx_http_a2a_copy(m->op->pool, &copy, s) != NGX_OK) {
+        m->no_memory = 1;
+        ngx_str_null(&copy);
+    }
+
+    return copy;
 }
 
 

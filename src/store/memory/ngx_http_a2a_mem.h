@@ -25,7 +25,7 @@
 #define NGX_HTTP_A2A_MEM_TAGS    3
 #define NGX_HTTP_A2A_MEM_BELLS   256
 #define NGX_HTTP_A2A_MEM_NOTES   80
-#define NGX_HTTP_A2A_MEM_FIGURES 8
+
 
 /* a final append below this size must succeed, and takes at most that much */
 #define NGX_HTTP_A2A_MEM_ENDING  4096
@@ -211,7 +211,7 @@ typedef struct {
 typedef struct {
     ngx_http_a2a_mem_item_t item;
     uint64_t                owner; /* a hash, for counting an owner's rows */
-    int64_t                 figures[NGX_HTTP_A2A_MEM_FIGURES];
+    int64_t                 figures[NGX_HTTP_A2A_USAGE_FIGURES];
 } ngx_http_a2a_mem_row_t;
 
 
@@ -334,6 +334,9 @@ typedef struct {
     ngx_uint_t lost; /* news was lost, which task/ has yet to hear */
 
     /* of the operation under way */
+    ngx_http_a2a_op_t *op;
+    ngx_uint_t         no_memory;   /* for its outputs, so it ends as DOWN */
+    ngx_http_a2a_mem_task_t  *task; /* if the operation needs one that exists */
     ngx_http_a2a_mem_space_t *space;
     ngx_http_a2a_mem_item_t  *pinned;
     ngx_http_a2a_mem_share_t *payer; /* stays, even if it is empty */
@@ -368,6 +371,13 @@ ngx_http_a2a_mem_dirty(ngx_http_a2a_mem_t *m, ngx_uint_t dirty)
     m->sh->dirty = dirty ? ngx_pid : 0;
     ngx_memory_barrier();
 }
+
+
+/* room for an output in the operation's pool; NULL sets "no_memory" */
+void *ngx_http_a2a_mem_output(ngx_http_a2a_mem_t *m, size_t size);
+
+/* a copy there; empty if there is no memory */
+ngx_str_t ngx_http_a2a_mem_output_string(ngx_http_a2a_mem_t *m, ngx_str_t *s);
 
 
 /* Room. */
@@ -406,8 +416,8 @@ void ngx_http_a2a_mem_pay(ngx_http_a2a_mem_t       *m,
                           ngx_http_a2a_mem_share_t *share);
 
 /* whether the payer may take more; if not, may set op->over_share */
-ngx_int_t ngx_http_a2a_mem_admit(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op,
-                                 size_t bytes, ngx_uint_t under_way);
+ngx_int_t ngx_http_a2a_mem_admit(ngx_http_a2a_mem_t *m, size_t bytes,
+                                 ngx_uint_t under_way);
 
 /* a share goes with its last byte */
 void ngx_http_a2a_mem_share_add(ngx_http_a2a_mem_t       *m,
@@ -437,9 +447,9 @@ ngx_int_t ngx_http_a2a_mem_bytes_add(ngx_http_a2a_mem_t       *m,
 ngx_int_t ngx_http_a2a_mem_bytes_set(ngx_http_a2a_mem_t       *m,
                                      ngx_http_a2a_mem_bytes_t *b, ngx_str_t *s);
 
-/* copies from "at" to the end */
-ngx_int_t ngx_http_a2a_mem_bytes_get(ngx_http_a2a_mem_bytes_t *b, size_t at,
-                                     ngx_pool_t *pool, ngx_str_t *s);
+/* outputs the bytes from "at" to the end */
+ngx_str_t ngx_http_a2a_mem_bytes_get(ngx_http_a2a_mem_t       *m,
+                                     ngx_http_a2a_mem_bytes_t *b, size_t at);
 
 ngx_uint_t ngx_http_a2a_mem_bytes_match(ngx_http_a2a_mem_bytes_t *b, size_t at,
                                         ngx_str_t *s);
@@ -534,9 +544,11 @@ ngx_http_a2a_mem_op_t ngx_http_a2a_mem_append;
 ngx_http_a2a_mem_op_t ngx_http_a2a_mem_read;
 ngx_http_a2a_mem_op_t ngx_http_a2a_mem_poll;
 
-ngx_int_t ngx_http_a2a_mem_task_head(ngx_http_a2a_mem_task_t *task,
-                                     ngx_pool_t              *pool,
-                                     ngx_http_a2a_head_t     *head);
+/* outputs the head */
+void ngx_http_a2a_mem_task_head(ngx_http_a2a_mem_t      *m,
+                                ngx_http_a2a_mem_task_t *task,
+                                ngx_http_a2a_head_t     *head);
+
 
 void ngx_http_a2a_mem_task_orphan(ngx_http_a2a_mem_t      *m,
                                   ngx_http_a2a_mem_task_t *task);
@@ -618,10 +630,9 @@ ngx_uint_t ngx_http_a2a_mem_hook_put(ngx_http_a2a_mem_t         *m,
                                      ngx_http_a2a_mem_task_t    *task,
                                      ngx_http_a2a_stored_hook_t *stored);
 
-ngx_int_t ngx_http_a2a_mem_hook_claim(ngx_http_a2a_mem_t      *m,
-                                      ngx_http_a2a_mem_hook_t *hook,
-                                      ngx_pool_t              *pool,
-                                      ngx_http_a2a_due_t      *due);
+void ngx_http_a2a_mem_hook_claim(ngx_http_a2a_mem_t      *m,
+                                 ngx_http_a2a_mem_hook_t *hook,
+                                 ngx_http_a2a_due_t      *due);
 
 /* makes due the idle ones that have something to deliver */
 void ngx_http_a2a_mem_hooks_wake(ngx_http_a2a_mem_t      *m,
@@ -681,17 +692,15 @@ void ngx_http_a2a_mem_usage_merge(ngx_http_a2a_op_t *op);
 
 /* The state file. */
 
-/* these five are called without the lock, the second in the master */
+/* these four are called without the lock, the second in the master */
 ngx_int_t ngx_http_a2a_mem_saver_init_conf(ngx_conf_t         *cf,
                                            ngx_http_a2a_mem_t *m);
 void      ngx_http_a2a_mem_saver_prepare(ngx_http_a2a_mem_t *m);
 ngx_int_t ngx_http_a2a_mem_saver_start(ngx_http_a2a_mem_t *m);
-void      ngx_http_a2a_mem_saver_urge(ngx_http_a2a_mem_t *m);
 void      ngx_http_a2a_mem_saver_stop(ngx_http_a2a_mem_t *m);
 
-/* NGX_ERROR, with the cause in "why", while budgets cannot be kept */
-ngx_int_t ngx_http_a2a_mem_state_check(ngx_http_a2a_mem_t *m, ngx_pool_t *pool,
-                                       ngx_str_t *why);
+/* a sentence that says why budgets cannot be kept, or empty if they can */
+ngx_str_t ngx_http_a2a_mem_state_fault(ngx_http_a2a_mem_t *m);
 
 /* adds to what the file lacks of an account or a row; frees nothing */
 void ngx_http_a2a_mem_note(ngx_http_a2a_mem_t *m, ngx_uint_t kind,
@@ -703,7 +712,7 @@ void ngx_http_a2a_mem_note(ngx_http_a2a_mem_t *m, ngx_uint_t kind,
 static ngx_inline ngx_uint_t
 ngx_http_a2a_mem_is_nothing(int64_t *figures)
 {
-    static const int64_t zeros[NGX_HTTP_A2A_MEM_FIGURES];
+    static const int64_t zeros[NGX_HTTP_A2A_USAGE_FIGURES];
 
     return ngx_memcmp(figures, zeros, sizeof(zeros)) == 0;
 }

@@ -50,8 +50,9 @@ ngx_http_a2a_mem_reserve(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op)
     ngx_http_a2a_mem_hold_t *hold;
     ngx_http_a2a_mem_stake_t stake;
 
-    if (ngx_http_a2a_mem_state_check(m, op->pool, &op->reserve.cause) != NGX_OK)
-    {
+    op->reserve.cause = ngx_http_a2a_mem_state_fault(m);
+
+    if (op->reserve.cause.len) {
         return NGX_HTTP_A2A_STORE_DOWN;
     }
 
@@ -191,7 +192,7 @@ ngx_http_a2a_mem_account_note(ngx_http_a2a_mem_t         *m,
                               ngx_http_a2a_mem_account_t *account,
                               ngx_http_a2a_money_t        amount)
 {
-    int64_t figures[NGX_HTTP_A2A_MEM_FIGURES] = { amount };
+    int64_t figures[NGX_HTTP_A2A_USAGE_FIGURES] = { amount };
 
     ngx_http_a2a_mem_note(m, NGX_HTTP_A2A_MEM_ACCOUNT_CHANGE,
                           &account->item.key, figures, account->item.timer.at);

@@ -127,34 +127,31 @@ ngx_http_a2a_mem_bytes_set(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_bytes_t *b,
 }
 
 
-ngx_int_t
-ngx_http_a2a_mem_bytes_get(ngx_http_a2a_mem_bytes_t *b, size_t at,
-                           ngx_pool_t *pool, ngx_str_t *s)
+ngx_str_t
+ngx_http_a2a_mem_bytes_get(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_bytes_t *b,
+                           size_t at)
 {
     size_t                    left, n;
+    u_char                   *p;
+    ngx_str_t                 s = ngx_string("");
     ngx_http_a2a_mem_chunk_t *chunk;
 
-    ngx_str_set(s, "");
-
-    if (at >= b->len) {
-        return NGX_OK;
+    p = at < b->len ? ngx_http_a2a_mem_output(m, b->len - at) : NULL;
+    if (p == NULL) {
+        return s;
     }
 
-    s->data = ngx_pnalloc(pool, b->len - at);
-    if (s->data == NULL) {
-        return NGX_ERROR;
-    }
+    s.data = p;
+    s.len = b->len - at;
 
-    s->len = b->len - at;
-
-    for (left = s->len, chunk = b->last; left; chunk = chunk->prev) {
+    for (left = s.len, chunk = b->last; left; chunk = chunk->prev) {
         n = ngx_min(left, chunk->len);
         left -= n;
 
-        ngx_memcpy(s->data + left, chunk->data + chunk->len - n, n);
+        ngx_memcpy(p + left, chunk->data + chunk->len - n, n);
     }
 
-    return NGX_OK;
+    return s;
 }
 
 

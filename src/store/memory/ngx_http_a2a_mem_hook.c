@@ -24,32 +24,23 @@ struct ngx_http_a2a_mem_hook_s {
 static ngx_http_a2a_mem_hook_t *ngx_http_a2a_mem_hook_find(
     ngx_http_a2a_mem_task_t *task, ngx_str_t *id,
     ngx_http_a2a_mem_hook_t ***link);
-static ngx_int_t ngx_http_a2a_mem_hook_get(ngx_http_a2a_mem_hook_t    *hook,
-                                           ngx_pool_t                 *pool,
-                                           ngx_http_a2a_stored_hook_t *stored);
-static void      ngx_http_a2a_mem_hook_drop(ngx_http_a2a_mem_t       *m,
-                                            ngx_http_a2a_mem_hook_t **link);
+static void ngx_http_a2a_mem_hook_get(ngx_http_a2a_mem_t         *m,
+                                      ngx_http_a2a_mem_hook_t    *hook,
+                                      ngx_http_a2a_stored_hook_t *stored);
+static void ngx_http_a2a_mem_hook_drop(ngx_http_a2a_mem_t       *m,
+                                       ngx_http_a2a_mem_hook_t **link);
 
 
 ngx_uint_t
 ngx_http_a2a_mem_hook_set(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op)
 {
-    ngx_http_a2a_mem_task_t *task;
+    ngx_http_a2a_mem_pay(m, m->task->use.share);
 
-    task =
-        ngx_http_a2a_mem_find(m, NGX_HTTP_A2A_MEM_TASK, &op->webhook.task_id);
-    if (task == NULL) {
-        return NGX_HTTP_A2A_STORE_NOT_FOUND;
-    }
-
-    ngx_http_a2a_mem_pay(m, task->use.share);
-
-    if (ngx_http_a2a_mem_admit(m, op, op->webhook.hook.value.len, 0) != NGX_OK)
-    {
+    if (ngx_http_a2a_mem_admit(m, op->webhook.hook.value.len, 0) != NGX_OK) {
         return NGX_HTTP_A2A_STORE_FULL;
     }
 
-    return ngx_http_a2a_mem_hook_put(m, task, &op->webhook.hook);
+    return ngx_http_a2a_mem_hook_put(m, m->task, &op->webhook.hook);
 }
 
 
@@ -114,15 +105,8 @@ ngx_uint_t
 ngx_http_a2a_mem_hook_delete(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op)
 {
     ngx_http_a2a_mem_hook_t **link;
-    ngx_http_a2a_mem_task_t  *task;
 
-    task =
-        ngx_http_a2a_mem_find(m, NGX_HTTP_A2A_MEM_TASK, &op->webhook.task_id);
-    if (task == NULL) {
-        return NGX_HTTP_A2A_STORE_NOT_FOUND;
-    }
-
-    if (ngx_http_a2a_mem_hook_find(task, &op->webhook.hook.id, &link)) {
+    if (ngx_http_a2a_mem_hook_find(m->task, &op->webhook.hook.id, &link)) {
         ngx_http_a2a_mem_hook_drop(m, link);
     }
 
@@ -135,27 +119,15 @@ ngx_http_a2a_mem_hook_list(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op)
 {
     ngx_uint_t                  n;
     ngx_http_a2a_mem_hook_t    *hook;
-    ngx_http_a2a_mem_task_t    *task;
-    ngx_http_a2a_stored_hook_t *items;
+    ngx_http_a2a_stored_hook_t *hooks;
 
-    task =
-        ngx_http_a2a_mem_find(m, NGX_HTTP_A2A_MEM_TASK, &op->webhooks.task_id);
-    if (task == NULL) {
-        return NGX_HTTP_A2A_STORE_NOT_FOUND;
+    hooks = ngx_http_a2a_mem_output(m, NGX_HTTP_A2A_MAX_HOOKS * sizeof(*hooks));
+
+    for (n = 0, hook = m->task->hooks; hooks && hook; hook = hook->next) {
+        ngx_http_a2a_mem_hook_get(m, hook, &hooks[n++]);
     }
 
-    items = ngx_palloc(op->pool, NGX_HTTP_A2A_MAX_HOOKS * sizeof(*items));
-    if (items == NULL) {
-        return NGX_HTTP_A2A_STORE_DOWN;
-    }
-
-    for (n = 0, hook = task->hooks; hook; hook = hook->next) {
-        if (ngx_http_a2a_mem_hook_get(hook, op->pool, &items[n++]) != NGX_OK) {
-            return NGX_HTTP_A2A_STORE_DOWN;
-        }
-    }
-
-    op->webhooks.hooks = items;
+    op->webhooks.hooks = hooks;
     op->webhooks.nhooks = n;
 
     return NGX_HTTP_A2A_STORE_OK;
@@ -167,12 +139,8 @@ ngx_http_a2a_mem_hook_ack(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op)
 {
     int64_t                  at;
     ngx_http_a2a_mem_hook_t *hook, **link;
-    ngx_http_a2a_mem_task_t *task;
 
-    task =
-        ngx_http_a2a_mem_find(m, NGX_HTTP_A2A_MEM_TASK, &op->webhook.task_id);
-    hook = task ? ngx_http_a2a_mem_hook_find(task, &op->webhook.hook.id, &link)
-                : NULL;
+    hook = ngx_http_a2a_mem_hook_find(m->task, &op->webhook.hook.id, &link);
 
     if (hook == NULL) {
         return NGX_HTTP_A2A_STORE_NOT_FOUND;
@@ -188,26 +156,23 @@ ngx_http_a2a_mem_hook_ack(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op)
     at = op->webhook.delay ? ngx_http_a2a_mem_after(m, op->webhook.delay)
                            : m->sh->now;
 
-    ngx_http_a2a_mem_hook_due(hook, hook->cursor < task->log.len ? at : 0);
+    ngx_http_a2a_mem_hook_due(hook, hook->cursor < m->task->log.len ? at : 0);
 
     return NGX_HTTP_A2A_STORE_OK;
 }
 
 
-ngx_int_t
+void
 ngx_http_a2a_mem_hook_claim(ngx_http_a2a_mem_t      *m,
-                            ngx_http_a2a_mem_hook_t *hook, ngx_pool_t *pool,
-                            ngx_http_a2a_due_t *due)
+                            ngx_http_a2a_mem_hook_t *hook,
+                            ngx_http_a2a_due_t      *due)
 {
     ngx_http_a2a_mem_hook_due(hook, m->sh->now + NGX_HTTP_A2A_HOOK_CLAIM);
 
     due->kind = NGX_HTTP_A2A_DUE_HOOK;
 
-    if (ngx_http_a2a_mem_task_head(hook->task, pool, &due->head) != NGX_OK) {
-        return NGX_ERROR;
-    }
-
-    return ngx_http_a2a_mem_hook_get(hook, pool, &due->hook);
+    ngx_http_a2a_mem_task_head(m, hook->task, &due->head);
+    ngx_http_a2a_mem_hook_get(m, hook, &due->hook);
 }
 
 
@@ -260,18 +225,14 @@ ngx_http_a2a_mem_hook_find(ngx_http_a2a_mem_task_t *task, ngx_str_t *id,
 }
 
 
-static ngx_int_t
-ngx_http_a2a_mem_hook_get(ngx_http_a2a_mem_hook_t *hook, ngx_pool_t *pool,
+static void
+ngx_http_a2a_mem_hook_get(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_hook_t *hook,
                           ngx_http_a2a_stored_hook_t *stored)
 {
+    stored->id = ngx_http_a2a_mem_output_string(m, &hook->id);
+    stored->value = ngx_http_a2a_mem_bytes_get(m, &hook->value, 0);
     stored->cursor = hook->cursor;
     stored->attempts = hook->attempts;
-
-    if (ngx_http_a2a_copy(pool, &stored->id, &hook->id) != NGX_OK) {
-        return NGX_ERROR;
-    }
-
-    return ngx_http_a2a_mem_bytes_get(&hook->value, 0, pool, &stored->value);
 }
 
 

@@ -71,46 +71,35 @@ typedef struct {
 } ngx_http_a2a_mem_sync_t;
 
 
+#define ngx_http_a2a_mem_fault(cause, cure)                                    \
+    {                                                                          \
+        ngx_string(                                                            \
+            "Budgets cannot be kept, as the server's state file " cause),      \
+            cause, cure                                                        \
+    }
+
 static const struct {
+    ngx_str_t   sentence; /* for clients */
     const char *cause;
     const char *cure;
 } ngx_http_a2a_mem_faults[] = {
-    [NGX_HTTP_A2A_MEM_UNREAD] = { "has yet to be read", "" },
-    [NGX_HTTP_A2A_MEM_DAMAGED] = { "is damaged",
-                                   "restore it, or delete it to start every "
-                                   "budget afresh" },
-    [NGX_HTTP_A2A_MEM_NEWER] = { "is in the format of another release",
-                                 "run that release, or delete the file to "
-                                 "start every budget afresh" },
-    [NGX_HTTP_A2A_MEM_UNWRITABLE] = { "cannot be written",
-                                      "give \"a2a_state_path\" a directory "
-                                      "that the workers can write to" }
+    [NGX_HTTP_A2A_MEM_UNREAD] =
+        ngx_http_a2a_mem_fault("has yet to be read", ""),
+    [NGX_HTTP_A2A_MEM_DAMAGED] = ngx_http_a2a_mem_fault(
+        "is damaged", "restore it, or delete it to start every budget afresh"),
+    [NGX_HTTP_A2A_MEM_NEWER] = ngx_http_a2a_mem_fault(
+        "is in the format of another release",
+        "run that release, or delete the file to start every budget afresh"),
+    [NGX_HTTP_A2A_MEM_UNWRITABLE] = ngx_http_a2a_mem_fault(
+        "cannot be written",
+        "give \"a2a_state_path\" a directory that the workers can write to")
 };
 
 
-ngx_int_t
-ngx_http_a2a_mem_state_check(ngx_http_a2a_mem_t *m, ngx_pool_t *pool,
-                             ngx_str_t *why)
+ngx_str_t
+ngx_http_a2a_mem_state_fault(ngx_http_a2a_mem_t *m)
 {
-    u_char    text[128];
-    ngx_str_t cause;
-
-    if (m->sh->state.fault == NGX_HTTP_A2A_MEM_SOUND) {
-        return NGX_OK;
-    }
-
-    cause.data = text;
-    cause.len = ngx_snprintf(text, sizeof(text),
-                             "Budgets cannot be kept, as the server's state "
-                             "file %s",
-                             ngx_http_a2a_mem_faults[m->sh->state.fault].cause)
-                - text;
-
-    if (ngx_http_a2a_copy(pool, why, &cause) != NGX_OK) {
-        ngx_str_null(why);
-    }
-
-    return NGX_ERROR;
+    return ngx_http_a2a_mem_faults[m->sh->state.fault].sentence;
 }
 
 

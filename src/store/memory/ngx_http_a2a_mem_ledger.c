@@ -40,31 +40,15 @@ static ngx_http_a2a_mem_day_t *ngx_http_a2a_mem_day(ngx_http_a2a_mem_t *m,
                                                     ngx_uint_t          number);
 static size_t                  ngx_http_a2a_mem_day_cap(ngx_http_a2a_mem_t *m);
 static size_t                  ngx_http_a2a_mem_row_size(ngx_str_t *key);
-static size_t    ngx_http_a2a_mem_owner_size(ngx_http_a2a_mem_day_t *day,
-                                             uint64_t                owner);
-static void      ngx_http_a2a_mem_ledger_trim(ngx_http_a2a_mem_t *m,
-                                              ngx_uint_t          today);
-static ngx_int_t ngx_http_a2a_mem_row_get(ngx_http_a2a_mem_row_t *row,
-                                          ngx_str_t *owner, ngx_array_t *rows);
+static size_t ngx_http_a2a_mem_owner_size(ngx_http_a2a_mem_day_t *day,
+                                          uint64_t                owner);
+static void   ngx_http_a2a_mem_ledger_trim(ngx_http_a2a_mem_t *m,
+                                           ngx_uint_t          today);
 static int ngx_libc_cdecl ngx_http_a2a_mem_usage_cmp(const void *one,
                                                      const void *two);
 
 
 static ngx_str_t ngx_http_a2a_mem_other = ngx_string("other");
-
-static const size_t ngx_http_a2a_mem_figures[NGX_HTTP_A2A_MEM_FIGURES] = {
-    offsetof(ngx_http_a2a_usage_t, requests),
-    offsetof(ngx_http_a2a_usage_t, failures),
-    offsetof(ngx_http_a2a_usage_t, fallbacks),
-    offsetof(ngx_http_a2a_usage_t, unpriced),
-    offsetof(ngx_http_a2a_usage_t, estimated),
-    offsetof(ngx_http_a2a_usage_t, input_tokens),
-    offsetof(ngx_http_a2a_usage_t, output_tokens),
-    offsetof(ngx_http_a2a_usage_t, cost)
-};
-
-#define ngx_http_a2a_mem_figure(usage, i)                                      \
-    (*(int64_t *) ((u_char *) (usage) + ngx_http_a2a_mem_figures[i]))
 
 
 ngx_int_t
@@ -96,9 +80,9 @@ ngx_http_a2a_mem_ledger_add(ngx_http_a2a_mem_t *m, ngx_http_a2a_usage_t *usage)
         }
     }
 
-    for (i = 0; i < NGX_HTTP_A2A_MEM_FIGURES; i++) {
-        row->figures[i] = ngx_http_a2a_mem_sum(
-            row->figures[i], ngx_http_a2a_mem_figure(usage, i));
+    for (i = 0; i < NGX_HTTP_A2A_USAGE_FIGURES; i++) {
+        row->figures[i] =
+            ngx_http_a2a_mem_sum(row->figures[i], usage->figures[i]);
     }
 
     ngx_http_a2a_mem_ledger_note(m, &names, 1);
@@ -112,7 +96,7 @@ ngx_http_a2a_mem_ledger_note(ngx_http_a2a_mem_t *m, ngx_http_a2a_usage_t *usage,
                              int64_t sign)
 {
     u_char               buf[NGX_HTTP_A2A_MEM_ROW_NAME];
-    int64_t              figures[NGX_HTTP_A2A_MEM_FIGURES];
+    int64_t              figures[NGX_HTTP_A2A_USAGE_FIGURES];
     ngx_str_t            key;
     ngx_uint_t           i;
     ngx_http_a2a_usage_t names;
@@ -130,8 +114,8 @@ ngx_http_a2a_mem_ledger_note(ngx_http_a2a_mem_t *m, ngx_http_a2a_usage_t *usage,
         (void) ngx_http_a2a_mem_row_key(&names, buf, &key);
     }
 
-    for (i = 0; i < NGX_HTTP_A2A_MEM_FIGURES; i++) {
-        figures[i] = sign * ngx_http_a2a_mem_figure(usage, i);
+    for (i = 0; i < NGX_HTTP_A2A_USAGE_FIGURES; i++) {
+        figures[i] = sign * usage->figures[i];
     }
 
     ngx_http_a2a_mem_note(m, NGX_HTTP_A2A_MEM_ROW_CHANGE, &key, figures, 0);
@@ -171,7 +155,6 @@ ngx_http_a2a_mem_row_read(ngx_str_t *key, int64_t *figures,
                           ngx_http_a2a_usage_t *usage)
 {
     size_t                     used;
-    ngx_uint_t                 i;
     ngx_http_a2a_mem_row_key_t start;
 
     if (key->len < sizeof(start)) {
@@ -194,9 +177,7 @@ ngx_http_a2a_mem_row_read(ngx_str_t *key, int64_t *figures,
     usage->owner.data = key->data + used;
     usage->owner.len = key->len - used;
 
-    for (i = 0; i < NGX_HTTP_A2A_MEM_FIGURES; i++) {
-        ngx_http_a2a_mem_figure(usage, i) = figures[i];
-    }
+    ngx_memcpy(usage->figures, figures, sizeof(usage->figures));
 
     return NGX_OK;
 }
@@ -388,7 +369,9 @@ ngx_http_a2a_mem_usage(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op)
 {
     ngx_array_t             rows;
     ngx_queue_t            *d, *q, *days;
+    ngx_http_a2a_usage_t    its, *usage;
     ngx_http_a2a_mem_day_t *day;
+    ngx_http_a2a_mem_row_t *row;
 
     if (ngx_array_init(&rows, op->pool, 8, sizeof(ngx_http_a2a_usage_t))
         != NGX_OK) {
@@ -407,12 +390,29 @@ ngx_http_a2a_mem_usage(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op)
         }
 
         for (q = ngx_queue_head(&day->rows); q != &day->rows; q = q->next) {
-            if (ngx_http_a2a_mem_row_get(ngx_http_a2a_mem_queued(q),
-                                         op->usage.owner, &rows)
-                != NGX_OK)
+            row = ngx_http_a2a_mem_queued(q);
+
+            (void) ngx_http_a2a_mem_row_read(&row->item.key, row->figures,
+                                             &its);
+
+            /* a row is all zeros if its only booking was taken back */
+
+            if ((op->usage.owner
+                 && !ngx_http_a2a_equal(op->usage.owner, &its.owner))
+                || ngx_http_a2a_mem_is_nothing(its.figures))
             {
+                continue;
+            }
+
+            usage = ngx_array_push(&rows);
+            if (usage == NULL) {
                 return NGX_HTTP_A2A_STORE_DOWN;
             }
+
+            *usage = its;
+            usage->provider = ngx_http_a2a_mem_output_string(m, &its.provider);
+            usage->model = ngx_http_a2a_mem_output_string(m, &its.model);
+            ngx_str_null(&usage->owner);
         }
     }
 
@@ -424,34 +424,6 @@ ngx_http_a2a_mem_usage(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op)
 
 
 /* copies the row, unless it is another owner's or was taken back */
-
-static ngx_int_t
-ngx_http_a2a_mem_row_get(ngx_http_a2a_mem_row_t *row, ngx_str_t *owner,
-                         ngx_array_t *rows)
-{
-    ngx_http_a2a_usage_t its, *usage;
-
-    if (ngx_http_a2a_mem_row_read(&row->item.key, row->figures, &its) != NGX_OK
-        || (owner && !ngx_http_a2a_equal(owner, &its.owner))
-        || ngx_http_a2a_mem_is_nothing(row->figures))
-    {
-        return NGX_OK;
-    }
-
-    usage = ngx_array_push(rows);
-
-    if (usage == NULL
-        || ngx_http_a2a_copy(rows->pool, &its.provider, &its.provider) != NGX_OK
-        || ngx_http_a2a_copy(rows->pool, &its.model, &its.model) != NGX_OK)
-    {
-        return NGX_ERROR;
-    }
-
-    *usage = its;
-    ngx_str_null(&usage->owner);
-
-    return NGX_OK;
-}
 
 
 void
@@ -472,10 +444,9 @@ ngx_http_a2a_mem_usage_merge(ngx_http_a2a_op_t *op)
             continue;
         }
 
-        for (j = 0; j < NGX_HTTP_A2A_MEM_FIGURES; j++) {
-            ngx_http_a2a_mem_figure(last, j) =
-                ngx_http_a2a_mem_sum(ngx_http_a2a_mem_figure(last, j),
-                                     ngx_http_a2a_mem_figure(&rows[i], j));
+        for (j = 0; j < NGX_HTTP_A2A_USAGE_FIGURES; j++) {
+            last->figures[j] =
+                ngx_http_a2a_mem_sum(last->figures[j], rows[i].figures[j]);
         }
     }
 

@@ -58,16 +58,15 @@ ngx_http_a2a_mem_list(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op)
         left = 0;
     }
 
-    items = ngx_pcalloc(op->pool, ngx_min(left, filter->limit)
-                                      * sizeof(ngx_http_a2a_stored_t));
-    if (items == NULL) {
-        return NGX_HTTP_A2A_STORE_DOWN;
-    }
+    items = ngx_http_a2a_mem_output(m, ngx_min(left, filter->limit)
+                                           * sizeof(*items));
 
     bytes = 0;
 
-    for (i = 0; i < left && i < filter->limit && bytes <= filter->max_bytes;
-         i++) {
+    for (i = 0;
+         items && i < left && i < filter->limit && bytes <= filter->max_bytes;
+         i++)
+    {
         range = ngx_http_a2a_mem_newest(ranges, 1);
         if (range == NULL) {
             break;
@@ -77,20 +76,16 @@ ngx_http_a2a_mem_list(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op)
         range->next = NULL;
         range->high--;
 
-        if (ngx_http_a2a_mem_task_head(task, op->pool, &items[i].head) != NGX_OK
-            || (filter->max_bytes
-                && ngx_http_a2a_mem_bytes_get(&task->log, 0, op->pool,
-                                              &items[i].log)
-                       != NGX_OK))
-        {
-            return NGX_HTTP_A2A_STORE_DOWN;
-        }
+        ngx_http_a2a_mem_task_head(m, task, &items[i].head);
+
+        items[i].log = ngx_http_a2a_mem_bytes_get(
+            m, &task->log, filter->max_bytes ? 0 : NGX_HTTP_A2A_ANY_SIZE);
 
         bytes += items[i].log.len;
     }
 
     op->list.tasks = items;
-    op->list.ntasks = i;
+    op->list.ntasks = m->no_memory ? 0 : i;
     op->list.more = (i < left);
 
     return NGX_HTTP_A2A_STORE_OK;
@@ -119,7 +114,7 @@ ngx_http_a2a_mem_count(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op)
     op->count.updated = newest ? newest->next->time[1] : 0;
 
 
-    (void) ngx_http_a2a_mem_state_check(m, op->pool, &op->count.warning);
+    op->count.warning = ngx_http_a2a_mem_state_fault(m);
 
     return NGX_HTTP_A2A_STORE_OK;
 }

@@ -12,12 +12,13 @@
 #include <ngx_sha1.h>
 
 
-/* the pause after each turn, and how much longer it is unless money moves */
-#define NGX_HTTP_A2A_MEM_REST 25
-#define NGX_HTTP_A2A_MEM_IDLE 175
+/* the thread sleeps for one pause after a sync, or more if no budget changes */
+#define NGX_HTTP_A2A_MEM_PAUSE         25
+#define NGX_HTTP_A2A_MEM_IDLE_PAUSES   8
+#define NGX_HTTP_A2A_MEM_FAILED_PAUSES 20
 
-/* pauses that a starting or exiting worker waits for the directory's lock */
-#define NGX_HTTP_A2A_MEM_PATIENCE 200
+/* how long a starting or exiting worker waits for the directory's lock */
+#define NGX_HTTP_A2A_MEM_LOCK_PAUSES 200
 
 #define NGX_HTTP_A2A_MEM_BUFFER   16384
 #define NGX_HTTP_A2A_MEM_FILE_MAX (1024 * 1024 * 1024)
@@ -335,46 +336,17 @@ ngx_http_a2a_mem_sync_now(ngx_http_a2a_mem_saver_t *saver)
 {
     ngx_uint_t n;
 
-    for (n = 0; n < NGX_HTTP_A2A_MEM_PATIENCE; n++) {
+    for (n = 0; n < NGX_HTTP_A2A_MEM_LOCK_PAUSES; n++) {
         if (ngx_http_a2a_mem_sync(saver, 1) != NGX_AGAIN) {
             return;
         }
 
-        ngx_msleep(NGX_HTTP_A2A_MEM_REST);
+        ngx_msleep(NGX_HTTP_A2A_MEM_PAUSE);
     }
 }
 
 
 /* waits until the time is up or "flag" is set; returns whether to go on */
-
-static ngx_uint_t
-ngx_http_a2a_mem_saver_wait(ngx_http_a2a_mem_saver_t *saver, ngx_msec_t span,
-                            ngx_uint_t *flag)
-{
-    ngx_uint_t      stopping;
-    struct timespec until;
-
-    (void) clock_gettime(CLOCK_MONOTONIC, &until);
-
-    span += until.tv_nsec / 1000000;
-    until.tv_sec += span / 1000;
-    until.tv_nsec = span % 1000 * 1000000;
-
-    (void) pthread_mutex_lock(&saver->mutex);
-
-    while (!*flag
-           && pthread_cond_timedwait(&saver->cond, &saver->mutex, &until) == 0)
-    {
-        /* void */
-    }
-
-    stopping = saver->stopping;
-    *flag = stopping;
-
-    (void) pthread_mutex_unlock(&saver->mutex);
-
-    return !stopping;
-}
 
 
 static void *
@@ -383,18 +355,25 @@ ngx_http_a2a_mem_saver_run(void *data)
     ngx_http_a2a_mem_saver_t *saver = data;
 
     ngx_int_t  rc;
-    ngx_msec_t rest, idle;
+    ngx_uint_t n, least, most;
 
-    do {
+    while (!saver->stopping) {
+        (void) ngx_atomic_cmp_set(&saver->wanted, 1, 0);
+
         rc = ngx_http_a2a_mem_sync(saver, 0);
 
         /* a retry after a failure handles the whole file */
 
-        rest = NGX_HTTP_A2A_MEM_REST * (rc == NGX_ERROR ? 20 : 1);
-        idle = rc == NGX_AGAIN ? 0 : NGX_HTTP_A2A_MEM_IDLE;
+        least = (rc == NGX_ERROR) ? NGX_HTTP_A2A_MEM_FAILED_PAUSES : 1;
+        most = (rc == NGX_AGAIN) ? 1 : NGX_HTTP_A2A_MEM_IDLE_PAUSES;
 
-    } while (ngx_http_a2a_mem_saver_wait(saver, rest, &saver->stopping)
-             && ngx_http_a2a_mem_saver_wait(saver, idle, &saver->urged));
+        for (n = 0;
+             !saver->stopping && (n < least || (n < most && !saver->wanted));
+             n++)
+        {
+            ngx_msleep(NGX_HTTP_A2A_MEM_PAUSE);
+        }
+    }
 
     return NULL;
 }
@@ -403,15 +382,9 @@ ngx_http_a2a_mem_saver_run(void *data)
 static ngx_err_t
 ngx_http_a2a_mem_saver_spawn(ngx_http_a2a_mem_saver_t *saver)
 {
-    sigset_t           all, old;
-    ngx_err_t          err;
-    pthread_condattr_t attr;
+    sigset_t  all, old;
+    ngx_err_t err;
 
-    (void) pthread_mutex_init(&saver->mutex, NULL);
-    (void) pthread_condattr_init(&attr);
-    (void) pthread_condattr_setclock(&attr, CLOCK_MONOTONIC);
-    (void) pthread_cond_init(&saver->cond, &attr);
-    (void) pthread_condattr_destroy(&attr);
 
     /* signals must interrupt the event loop's wait */
 
@@ -493,31 +466,6 @@ ngx_http_a2a_mem_saver_start(ngx_http_a2a_mem_t *m)
 }
 
 
-static void
-ngx_http_a2a_mem_saver_wake(ngx_http_a2a_mem_saver_t *saver, ngx_uint_t stop)
-{
-    (void) pthread_mutex_lock(&saver->mutex);
-
-    if (stop || !saver->urged) {
-        saver->urged = 1;
-        saver->stopping = stop;
-
-        (void) pthread_cond_signal(&saver->cond);
-    }
-
-    (void) pthread_mutex_unlock(&saver->mutex);
-}
-
-
-void
-ngx_http_a2a_mem_saver_urge(ngx_http_a2a_mem_t *m)
-{
-    if (m->saver && m->saver->started) {
-        ngx_http_a2a_mem_saver_wake(m->saver, 0);
-    }
-}
-
-
 void
 ngx_http_a2a_mem_saver_stop(ngx_http_a2a_mem_t *m)
 {
@@ -528,7 +476,7 @@ ngx_http_a2a_mem_saver_stop(ngx_http_a2a_mem_t *m)
     }
 
     if (saver->started) {
-        ngx_http_a2a_mem_saver_wake(saver, 1);
+        saver->stopping = 1;
 
         (void) pthread_join(saver->thread, NULL);
         saver->started = 0;

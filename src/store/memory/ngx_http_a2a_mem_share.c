@@ -336,8 +336,8 @@ ngx_http_a2a_mem_can_free(ngx_http_a2a_mem_t *m, size_t size, size_t evictable)
  */
 
 ngx_int_t
-ngx_http_a2a_mem_admit(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op,
-                       size_t bytes, ngx_uint_t under_way)
+ngx_http_a2a_mem_admit(ngx_http_a2a_mem_t *m, size_t bytes,
+                       ngx_uint_t under_way)
 {
     size_t                    own, last, parts, evictable;
     ngx_http_a2a_mem_share_t *share, *heaviest;
@@ -372,7 +372,7 @@ ngx_http_a2a_mem_admit(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op,
         return NGX_OK;
     }
 
-    op->over_share =
+    m->op->over_share =
         share->item.key.len && ngx_http_a2a_mem_is_heavy(m, share->size);
 
     return NGX_DECLINED;

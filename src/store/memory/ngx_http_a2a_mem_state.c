@@ -11,7 +11,7 @@ typedef struct {
     uint16_t space_len;
     uint32_t key_len;
     int64_t  expires; /* since the epoch; 0: never */
-    int64_t  figures[NGX_HTTP_A2A_MEM_FIGURES];
+    int64_t  figures[NGX_HTTP_A2A_USAGE_FIGURES];
 } ngx_http_a2a_mem_entry_t;
 
 
@@ -19,7 +19,7 @@ typedef struct {
 typedef struct {
     ngx_http_a2a_mem_item_t item;
     int64_t                 expires; /* by the store's clock */
-    int64_t                 figures[NGX_HTTP_A2A_MEM_FIGURES];
+    int64_t                 figures[NGX_HTTP_A2A_USAGE_FIGURES];
 } ngx_http_a2a_mem_change_t;
 
 
@@ -55,7 +55,7 @@ ngx_http_a2a_mem_note(ngx_http_a2a_mem_t *m, ngx_uint_t kind, ngx_str_t *key,
         return;
     }
 
-    for (i = 0; i < NGX_HTTP_A2A_MEM_FIGURES; i++) {
+    for (i = 0; i < NGX_HTTP_A2A_USAGE_FIGURES; i++) {
         change->figures[i] =
             ngx_http_a2a_mem_sum(change->figures[i], figures[i]);
     }
@@ -230,7 +230,7 @@ ngx_http_a2a_mem_changes_drop(ngx_http_a2a_mem_t *m)
 static void
 ngx_http_a2a_mem_figures_visit(ngx_http_a2a_mem_t *m, ngx_http_a2a_buf_t *b)
 {
-    int64_t                     figures[NGX_HTTP_A2A_MEM_FIGURES] = { 0 };
+    int64_t                     figures[NGX_HTTP_A2A_USAGE_FIGURES] = { 0 };
     ngx_queue_t                *d, *q;
     ngx_http_a2a_mem_day_t     *day;
     ngx_http_a2a_mem_row_t     *row;

@@ -47,12 +47,12 @@ struct ngx_http_a2a_mem_saver_s {
     ngx_http_a2a_buf_t in;
     ngx_http_a2a_buf_t out;
 
-    ngx_uint_t      started;
-    pthread_t       thread;
-    pthread_mutex_t mutex; /* covers the two flags, and never the disk */
-    pthread_cond_t  cond;
-    ngx_uint_t      urged;
-    ngx_uint_t      stopping;
+    ngx_uint_t started;
+    pthread_t  thread;
+
+    /* set by the worker for the thread */
+    ngx_atomic_t wanted; /* a budget has changed */
+    ngx_atomic_t stopping;
 };
 
 

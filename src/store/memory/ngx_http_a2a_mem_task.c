@@ -25,50 +25,62 @@ typedef struct {
 } ngx_http_a2a_mem_idempotency_t;
 
 
-static ngx_uint_t ngx_http_a2a_mem_check_new(ngx_http_a2a_mem_t *m,
-                                             ngx_http_a2a_op_t  *op);
 static ngx_uint_t ngx_http_a2a_mem_find_key(ngx_http_a2a_mem_t     *m,
-                                            ngx_pool_t             *pool,
                                             ngx_http_a2a_op_find_t *find);
-static ngx_int_t  ngx_http_a2a_mem_fill(ngx_http_a2a_mem_t      *m,
-                                        ngx_http_a2a_mem_task_t *task,
-                                        ngx_http_a2a_op_t       *op);
-static ngx_uint_t ngx_http_a2a_mem_extend(ngx_http_a2a_mem_t      *m,
-                                          ngx_http_a2a_mem_task_t *task,
-                                          ngx_http_a2a_op_t       *op);
+static ngx_int_t  ngx_http_a2a_mem_fill(ngx_http_a2a_mem_t       *m,
+                                        ngx_http_a2a_mem_task_t  *task,
+                                        ngx_http_a2a_op_create_t *create);
+static ngx_uint_t ngx_http_a2a_mem_extend(ngx_http_a2a_mem_t       *m,
+                                          ngx_http_a2a_mem_task_t  *task,
+                                          ngx_http_a2a_op_append_t *append);
 static ngx_int_t  ngx_http_a2a_mem_grow(ngx_http_a2a_mem_t      *m,
                                         ngx_http_a2a_mem_task_t *task,
-                                        ngx_http_a2a_op_t *op, ngx_uint_t last);
+                                        ngx_str_t *log, ngx_uint_t last);
 static void       ngx_http_a2a_mem_settle(ngx_http_a2a_mem_t      *m,
                                           ngx_http_a2a_mem_task_t *task,
                                           ngx_uint_t running, ngx_msec_t timeout);
 static void       ngx_http_a2a_mem_task_free(ngx_http_a2a_mem_t      *m,
                                              ngx_http_a2a_mem_task_t *task);
-static ngx_int_t  ngx_http_a2a_mem_claim(ngx_http_a2a_mem_t       *m,
-                                         ngx_http_a2a_mem_timer_t *timer,
-                                         ngx_array_t              *claims);
 static ngx_uint_t ngx_http_a2a_mem_sweep_disused(ngx_http_a2a_mem_t *m);
 
 
 ngx_uint_t
 ngx_http_a2a_mem_create(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op)
 {
-    u_char                  *p;
-    ngx_str_t                owner;
-    ngx_uint_t               result;
-    ngx_http_a2a_head_t     *head;
-    ngx_http_a2a_mem_task_t *task;
+    u_char                   *p;
+    ngx_str_t                 owner;
+    ngx_uint_t                result;
+    ngx_http_a2a_head_t      *head;
+    ngx_http_a2a_mem_task_t  *task;
+    ngx_http_a2a_op_create_t *create = &op->create;
 
-    result = ngx_http_a2a_mem_check_new(m, op);
-    if (result != NGX_HTTP_A2A_STORE_NOT_FOUND) {
-        return result;
+    head = &create->head;
+    create->idempotency.task_id = head->id;
+
+    task = ngx_http_a2a_mem_find(m, NGX_HTTP_A2A_MEM_TASK, &head->id);
+
+    if (task) {
+        create->hooked = (task->hooks != NULL);
+
+        return task->time[0] == head->created
+                       && ngx_http_a2a_mem_bytes_match(&task->log, 0,
+                                                       &create->log)
+                   ? NGX_HTTP_A2A_STORE_OK
+                   : NGX_HTTP_A2A_STORE_EXISTS;
     }
 
-    head = &op->create.head;
+    if (create->idempotency.key.len) {
+        result = ngx_http_a2a_mem_find_key(m, &create->idempotency);
+
+        if (result != NGX_HTTP_A2A_STORE_NOT_FOUND) {
+            return result;
+        }
+    }
+
 
     if (ngx_http_a2a_mem_share(m, &head->owner, head->payer) == NULL
         || ngx_http_a2a_mem_admit(
-               m, op, NGX_HTTP_A2A_MEM_TASK_SIZE + op->create.log.len, 0)
+               m, NGX_HTTP_A2A_MEM_TASK_SIZE + create->log.len, 0)
                != NGX_OK)
     {
         return NGX_HTTP_A2A_STORE_FULL;
@@ -89,7 +101,7 @@ ngx_http_a2a_mem_create(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op)
 
     m->sh->unfinished++;
 
-    if (ngx_http_a2a_mem_fill(m, task, op) != NGX_OK) {
+    if (ngx_http_a2a_mem_fill(m, task, create) != NGX_OK) {
         m->sh->unfinished--;
         ngx_http_a2a_mem_task_free(m, task);
 
@@ -105,19 +117,19 @@ ngx_http_a2a_mem_create(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op)
     task->skill_len = head->skill.len;
     task->owner_len = owner.len;
     task->has_payer = (head->payer != 0);
-    task->retention = op->create.retention;
+    task->retention = create->retention;
 
     ngx_http_a2a_mem_use_add(m, &task->use,
-                             NGX_HTTP_A2A_MEM_TASK_SIZE + op->create.log.len);
+                             NGX_HTTP_A2A_MEM_TASK_SIZE + create->log.len);
     task->time[0] = head->created;
 
     ngx_http_a2a_mem_tag(
         m, &task->tags,
         (ngx_str_t *[]){ &head->owner, &head->skill, &head->context_id });
     ngx_http_a2a_mem_index_add(m, task, head->state, head->updated);
-    ngx_http_a2a_mem_settle(m, task, op->create.running, op->create.timeout);
+    ngx_http_a2a_mem_settle(m, task, create->running, create->timeout);
 
-    op->create.hooked = (task->hooks != NULL);
+    create->hooked = (task->hooks != NULL);
 
     return NGX_HTTP_A2A_STORE_OK;
 }
@@ -125,43 +137,16 @@ ngx_http_a2a_mem_create(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op)
 
 /* NOT_FOUND if neither the id nor the idempotency key is taken */
 
-static ngx_uint_t
-ngx_http_a2a_mem_check_new(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op)
-{
-    ngx_http_a2a_mem_task_t *task;
-
-    op->create.idempotency.task_id = op->create.head.id;
-
-    task = ngx_http_a2a_mem_find(m, NGX_HTTP_A2A_MEM_TASK, &op->create.head.id);
-
-    if (task) {
-        if (task->time[0] != op->create.head.created
-            || !ngx_http_a2a_mem_bytes_match(&task->log, 0, &op->create.log))
-        {
-            return NGX_HTTP_A2A_STORE_EXISTS;
-        }
-
-        op->create.hooked = (task->hooks != NULL);
-
-        return NGX_HTTP_A2A_STORE_OK;
-    }
-
-    return op->create.idempotency.key.len
-               ? ngx_http_a2a_mem_find_key(m, op->pool, &op->create.idempotency)
-               : NGX_HTTP_A2A_STORE_NOT_FOUND;
-}
-
 
 ngx_uint_t
 ngx_http_a2a_mem_find_first(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op)
 {
-    return ngx_http_a2a_mem_find_key(m, op->pool, &op->find);
+    return ngx_http_a2a_mem_find_key(m, &op->find);
 }
 
 
 static ngx_uint_t
-ngx_http_a2a_mem_find_key(ngx_http_a2a_mem_t *m, ngx_pool_t *pool,
-                          ngx_http_a2a_op_find_t *find)
+ngx_http_a2a_mem_find_key(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_find_t *find)
 {
     ngx_http_a2a_mem_idempotency_t *first;
 
@@ -170,51 +155,44 @@ ngx_http_a2a_mem_find_key(ngx_http_a2a_mem_t *m, ngx_pool_t *pool,
         return NGX_HTTP_A2A_STORE_NOT_FOUND;
     }
 
-    if (first->task == NULL) {
-        return ngx_http_a2a_equal(&first->digest, &find->digest)
-                   ? NGX_HTTP_A2A_STORE_GONE
-                   : NGX_HTTP_A2A_STORE_CONFLICT;
-    }
-
-    if (ngx_http_a2a_mem_is_expired(m, &first->task->item)) {
+    if (first->task && ngx_http_a2a_mem_is_expired(m, &first->task->item)) {
         ngx_http_a2a_mem_task_drop(m, first->task);
         return NGX_HTTP_A2A_STORE_NOT_FOUND;
     }
 
-    if (ngx_http_a2a_copy(pool, &find->task_id, &first->task->item.key)
-        != NGX_OK) {
-        return NGX_HTTP_A2A_STORE_DOWN;
+    if (first->task) {
+        find->task_id =
+            ngx_http_a2a_mem_output_string(m, &first->task->item.key);
     }
 
     if (!ngx_http_a2a_equal(&first->digest, &find->digest)) {
         return NGX_HTTP_A2A_STORE_CONFLICT;
     }
 
-    return NGX_HTTP_A2A_STORE_EXISTS;
+    return first->task ? NGX_HTTP_A2A_STORE_EXISTS : NGX_HTTP_A2A_STORE_GONE;
 }
 
 
 static ngx_int_t
 ngx_http_a2a_mem_fill(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_task_t *task,
-                      ngx_http_a2a_op_t *op)
+                      ngx_http_a2a_op_create_t *create)
 {
     ngx_http_a2a_mem_idempotency_t *first;
 
-    if (op->create.idempotency.key.len) {
+    if (create->idempotency.key.len) {
         first = ngx_http_a2a_mem_item_add(
-            m, NGX_HTTP_A2A_MEM_IDEMPOTENCY, &op->create.idempotency.key,
-            sizeof(*first), op->create.idempotency.digest.len);
+            m, NGX_HTTP_A2A_MEM_IDEMPOTENCY, &create->idempotency.key,
+            sizeof(*first), create->idempotency.digest.len);
         if (first == NULL) {
             return NGX_ERROR;
         }
 
         first->task = task;
         first->share = m->payer;
-        first->digest.data =
-            first->item.key.data + op->create.idempotency.key.len;
-        first->digest.len = op->create.idempotency.digest.len;
+        first->digest.data = first->item.key.data + create->idempotency.key.len;
+        first->digest.len = create->idempotency.digest.len;
         (void) ngx_http_a2a_mem_copy(first->digest.data,
-                                     &op->create.idempotency.digest);
+                                     &create->idempotency.digest);
 
         task->idempotency = &first->item;
 
@@ -223,37 +201,29 @@ ngx_http_a2a_mem_fill(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_task_t *task,
 
     /* before the log, so that it starts at the beginning */
 
-    if (op->create.hook.id.len
-        && ngx_http_a2a_mem_hook_put(m, task, &op->create.hook)
+    if (create->hook.id.len
+        && ngx_http_a2a_mem_hook_put(m, task, &create->hook)
                != NGX_HTTP_A2A_STORE_OK)
     {
         return NGX_ERROR;
     }
 
-    return ngx_http_a2a_mem_bytes_add(m, &task->log, &op->create.log, 0);
+    return ngx_http_a2a_mem_bytes_add(m, &task->log, &create->log, 0);
 }
 
 
 ngx_uint_t
 ngx_http_a2a_mem_append(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op)
 {
-    ngx_uint_t               result;
-    ngx_http_a2a_mem_task_t *task;
+    ngx_uint_t result;
 
-    task = ngx_http_a2a_mem_find(m, NGX_HTTP_A2A_MEM_TASK, &op->append.id);
-    if (task == NULL) {
-        return NGX_HTTP_A2A_STORE_NOT_FOUND;
-    }
+    op->append.had_runner = (m->task->runner != NULL);
+    op->append.hooked = (m->task->hooks != NULL);
 
-    op->append.had_runner = (task->runner != NULL);
-    op->append.hooked = (task->hooks != NULL);
+    result = ngx_http_a2a_mem_extend(m, m->task, &op->append);
 
-    result = ngx_http_a2a_mem_extend(m, task, op);
-
-    if (result != NGX_HTTP_A2A_STORE_FULL) {
-        op->append.stored_state = task->state;
-        op->append.stored_size = task->log.len;
-    }
+    op->append.stored_state = m->task->state;
+    op->append.stored_size = m->task->log.len;
 
     return result;
 }
@@ -261,28 +231,28 @@ ngx_http_a2a_mem_append(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op)
 
 static ngx_uint_t
 ngx_http_a2a_mem_extend(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_task_t *task,
-                        ngx_http_a2a_op_t *op)
+                        ngx_http_a2a_op_append_t *append)
 {
     size_t     at;
     ngx_uint_t any, ending;
 
-    any = (op->append.at == NGX_HTTP_A2A_ANY_SIZE);
-    at = any ? task->log.len - ngx_min(op->append.log.len, task->log.len)
-             : op->append.at;
+    any = (append->at == NGX_HTTP_A2A_ANY_SIZE);
+    at = any ? task->log.len - ngx_min(append->log.len, task->log.len)
+             : append->at;
 
-    if (op->append.log.len
-        && ngx_http_a2a_mem_bytes_match(&task->log, at, &op->append.log))
+    if (append->log.len
+        && ngx_http_a2a_mem_bytes_match(&task->log, at, &append->log))
     {
         return NGX_HTTP_A2A_STORE_OK;
     }
 
-    if (op->append.amend) {
+    if (append->amend) {
         if (!ngx_http_a2a_is_terminal(task->state)
-            || op->append.at != task->log.len) {
+            || append->at != task->log.len) {
             return NGX_HTTP_A2A_STORE_CONFLICT;
         }
 
-        return ngx_http_a2a_mem_grow(m, task, op, 1) == NGX_OK
+        return ngx_http_a2a_mem_grow(m, task, &append->log, 1) == NGX_OK
                    ? NGX_HTTP_A2A_STORE_OK
                    : NGX_HTTP_A2A_STORE_FULL;
     }
@@ -295,20 +265,19 @@ ngx_http_a2a_mem_extend(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_task_t *task,
         return NGX_HTTP_A2A_STORE_CONFLICT;
     }
 
-    ending = op->append.updated && ngx_http_a2a_is_terminal(op->append.state);
+    ending = append->updated && ngx_http_a2a_is_terminal(append->state);
 
-    if (ngx_http_a2a_mem_grow(m, task, op, ending) != NGX_OK) {
+    if (ngx_http_a2a_mem_grow(m, task, &append->log, ending) != NGX_OK) {
         return NGX_HTTP_A2A_STORE_FULL;
     }
 
-    if (op->append.updated) {
+    if (append->updated) {
         ngx_http_a2a_mem_index_remove(m, task);
-        ngx_http_a2a_mem_index_add(m, task, op->append.state,
-                                   op->append.updated);
+        ngx_http_a2a_mem_index_add(m, task, append->state, append->updated);
     }
 
-    ngx_http_a2a_mem_announce(m, task, op->append.quiet);
-    ngx_http_a2a_mem_settle(m, task, op->append.running, op->append.timeout);
+    ngx_http_a2a_mem_announce(m, task, append->quiet);
+    ngx_http_a2a_mem_settle(m, task, append->running, append->timeout);
 
     return NGX_HTTP_A2A_STORE_OK;
 }
@@ -316,23 +285,22 @@ ngx_http_a2a_mem_extend(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_task_t *task,
 
 static ngx_int_t
 ngx_http_a2a_mem_grow(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_task_t *task,
-                      ngx_http_a2a_op_t *op, ngx_uint_t last)
+                      ngx_str_t *log, ngx_uint_t last)
 {
     ngx_http_a2a_mem_pay(m, task->use.share);
 
-    if (last && op->append.log.len < NGX_HTTP_A2A_MEM_ENDING) {
+    if (last && log->len < NGX_HTTP_A2A_MEM_ENDING) {
         m->need = NGX_HTTP_A2A_MEM_FINAL;
 
-    } else if (ngx_http_a2a_mem_admit(m, op, op->append.log.len, 1) != NGX_OK) {
+    } else if (ngx_http_a2a_mem_admit(m, log->len, 1) != NGX_OK) {
         return NGX_ERROR;
     }
 
-    if (ngx_http_a2a_mem_bytes_add(m, &task->log, &op->append.log, !last)
-        != NGX_OK) {
+    if (ngx_http_a2a_mem_bytes_add(m, &task->log, log, !last) != NGX_OK) {
         return NGX_ERROR;
     }
 
-    ngx_http_a2a_mem_use_add(m, &task->use, op->append.log.len);
+    ngx_http_a2a_mem_use_add(m, &task->use, log->len);
 
     return NGX_OK;
 }
@@ -387,32 +355,19 @@ ngx_http_a2a_mem_settle(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_task_t *task,
 ngx_uint_t
 ngx_http_a2a_mem_read(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op)
 {
-    ngx_http_a2a_mem_task_t *task;
-
-    task = ngx_http_a2a_mem_find(m, NGX_HTTP_A2A_MEM_TASK, &op->read.id);
-    if (task == NULL) {
-        return NGX_HTTP_A2A_STORE_NOT_FOUND;
-    }
-
-    if (ngx_http_a2a_mem_task_head(task, op->pool, &op->read.head) != NGX_OK
-        || ngx_http_a2a_mem_bytes_get(&task->log, op->read.at, op->pool,
-                                      &op->read.log)
-               != NGX_OK)
-    {
-        return NGX_HTTP_A2A_STORE_DOWN;
-    }
-
+    ngx_http_a2a_mem_task_head(m, m->task, &op->read.head);
+    op->read.log = ngx_http_a2a_mem_bytes_get(m, &m->task->log, op->read.at);
 
     if (op->read.watch) {
-        task->watchers |= UINT64_C(1) << m->slot->worker->slot % 64;
+        m->task->watchers |= UINT64_C(1) << m->slot->worker->slot % 64;
     }
 
     return NGX_HTTP_A2A_STORE_OK;
 }
 
 
-ngx_int_t
-ngx_http_a2a_mem_task_head(ngx_http_a2a_mem_task_t *task, ngx_pool_t *pool,
+void
+ngx_http_a2a_mem_task_head(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_task_t *task,
                            ngx_http_a2a_head_t *head)
 {
     size_t    len;
@@ -429,9 +384,9 @@ ngx_http_a2a_mem_task_head(ngx_http_a2a_mem_task_t *task, ngx_pool_t *pool,
         owner = task->use.share->item.key;
     }
 
-    p = ngx_pnalloc(pool, len + owner.len);
+    p = ngx_http_a2a_mem_output(m, len + owner.len);
     if (p == NULL) {
-        return NGX_ERROR;
+        return;
     }
 
     (void) ngx_http_a2a_mem_copy(ngx_cpymem(p, task->item.key.data, len),
@@ -451,8 +406,6 @@ ngx_http_a2a_mem_task_head(ngx_http_a2a_mem_task_t *task, ngx_pool_t *pool,
     head->updated = task->time[1];
     head->size = task->log.len;
     head->payer = 0;
-
-    return NGX_OK;
 }
 
 
@@ -526,7 +479,8 @@ ngx_uint_t
 ngx_http_a2a_mem_poll(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op)
 {
     ngx_uint_t                limit;
-    ngx_array_t               claims;
+    ngx_http_a2a_due_t       *due;
+    ngx_http_a2a_mem_task_t  *task;
     ngx_http_a2a_mem_timer_t *timer;
 
     m->space->polled = m->sh->now;
@@ -540,62 +494,38 @@ ngx_http_a2a_mem_poll(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op)
     limit = ngx_min(op->poll.limit, NGX_HTTP_A2A_MEM_MAX_CLAIMS);
     timer = ngx_http_a2a_mem_timer_due(m, &m->space->due);
 
-    if (limit == 0 || timer == NULL) {
+    due = (limit && timer) ? ngx_http_a2a_mem_output(m, limit * sizeof(*due))
+                           : NULL;
+    if (due == NULL) {
         return NGX_HTTP_A2A_STORE_OK;
     }
 
-    if (ngx_array_init(&claims, op->pool, 4, sizeof(ngx_http_a2a_due_t))
-        != NGX_OK) {
-        return NGX_HTTP_A2A_STORE_DOWN;
-    }
+    op->poll.due = due;
 
-    while (timer && claims.nelts < limit) {
+    for (op->poll.ndue = 0; timer && op->poll.ndue < limit; op->poll.ndue++) {
+        ngx_memzero(due, sizeof(ngx_http_a2a_due_t));
 
-        /* what has been claimed in vain comes due again */
+        if (timer->node.data == NGX_HTTP_A2A_MEM_HOOK) {
+            ngx_http_a2a_mem_hook_claim(m, (ngx_http_a2a_mem_hook_t *) timer,
+                                        due);
 
-        if (ngx_http_a2a_mem_claim(m, timer, &claims) != NGX_OK) {
-            return NGX_HTTP_A2A_STORE_DOWN;
+        } else {
+            task = (ngx_http_a2a_mem_task_t *) timer;
+            due->kind = task->orphan ? NGX_HTTP_A2A_DUE_ORPHAN
+                                     : NGX_HTTP_A2A_DUE_DEADLINE;
+
+            ngx_http_a2a_mem_task_head(m, task, &due->head);
+            ngx_http_a2a_mem_timer_set(&m->space->due, timer,
+                                       m->sh->now + NGX_HTTP_A2A_TASK_CLAIM);
         }
 
+        due++;
         timer = ngx_http_a2a_mem_timer_due(m, &m->space->due);
     }
 
-    op->poll.due = claims.elts;
-    op->poll.ndue = claims.nelts;
     op->poll.more |= (timer != NULL);
 
     return NGX_HTTP_A2A_STORE_OK;
-}
-
-
-static ngx_int_t
-ngx_http_a2a_mem_claim(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_timer_t *timer,
-                       ngx_array_t *claims)
-{
-    ngx_http_a2a_due_t      *due;
-    ngx_http_a2a_mem_task_t *task;
-
-    due = ngx_array_push(claims);
-    if (due == NULL) {
-        return NGX_ERROR;
-    }
-
-    ngx_memzero(due, sizeof(ngx_http_a2a_due_t));
-
-    if (timer->node.data == NGX_HTTP_A2A_MEM_HOOK) {
-        return ngx_http_a2a_mem_hook_claim(m, (ngx_http_a2a_mem_hook_t *) timer,
-                                           claims->pool, due);
-    }
-
-    task = (ngx_http_a2a_mem_task_t *) timer;
-
-    due->kind =
-        task->orphan ? NGX_HTTP_A2A_DUE_ORPHAN : NGX_HTTP_A2A_DUE_DEADLINE;
-
-    ngx_http_a2a_mem_timer_set(&m->space->due, timer,
-                               m->sh->now + NGX_HTTP_A2A_TASK_CLAIM);
-
-    return ngx_http_a2a_mem_task_head(task, claims->pool, &due->head);
 }
 
 

@@ -43,11 +43,7 @@ ngx_http_a2a_mem_get(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op)
         return NGX_HTTP_A2A_STORE_NOT_FOUND;
     }
 
-    if (ngx_http_a2a_mem_bytes_get(&value->bytes, 0, op->pool, &op->get.value)
-        != NGX_OK)
-    {
-        return NGX_HTTP_A2A_STORE_DOWN;
-    }
+    op->get.value = ngx_http_a2a_mem_bytes_get(m, &value->bytes, 0);
 
     return NGX_HTTP_A2A_STORE_OK;
 }
@@ -64,11 +60,8 @@ ngx_http_a2a_mem_put(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op)
         && !ngx_http_a2a_mem_bytes_equal(&value->bytes, &op->put.expected)
         && !ngx_http_a2a_mem_bytes_equal(&value->bytes, &op->put.value))
     {
-        return ngx_http_a2a_mem_bytes_get(&value->bytes, 0, op->pool,
-                                          &op->put.old_value)
-                       == NGX_OK
-                   ? NGX_HTTP_A2A_STORE_CONFLICT
-                   : NGX_HTTP_A2A_STORE_DOWN;
+        op->put.old_value = ngx_http_a2a_mem_bytes_get(m, &value->bytes, 0);
+        return NGX_HTTP_A2A_STORE_CONFLICT;
     }
 
     if (op->put.value.len == 0) {
@@ -126,7 +119,7 @@ ngx_http_a2a_mem_remember(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op)
     result = NGX_HTTP_A2A_STORE_FULL;
     first = (talk->count == 0);
 
-    turn = ngx_http_a2a_mem_admit(m, op, op->remember.turn.len, 1) == NGX_OK
+    turn = ngx_http_a2a_mem_admit(m, op->remember.turn.len, 1) == NGX_OK
                ? ngx_http_a2a_mem_alloc(m, sizeof(ngx_http_a2a_mem_turn_t))
                : NULL;
 
@@ -211,13 +204,11 @@ ngx_http_a2a_mem_recall(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op)
 
     talk = ngx_http_a2a_mem_find(m, NGX_HTTP_A2A_MEM_CONVERSATION,
                                  &op->recall.key);
-    if (talk == NULL) {
-        return NGX_HTTP_A2A_STORE_OK;
-    }
+    items = talk ? ngx_http_a2a_mem_output(m, talk->count * sizeof(ngx_str_t))
+                 : NULL;
 
-    items = ngx_palloc(op->pool, talk->count * sizeof(ngx_str_t));
     if (items == NULL) {
-        return NGX_HTTP_A2A_STORE_DOWN;
+        return NGX_HTTP_A2A_STORE_OK;
     }
 
     q = ngx_queue_head(&talk->turns);
@@ -225,10 +216,7 @@ ngx_http_a2a_mem_recall(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op)
     for (i = 0; i < talk->count; i++, q = ngx_queue_next(q)) {
         turn = ngx_queue_data(q, ngx_http_a2a_mem_turn_t, queue);
 
-        if (ngx_http_a2a_mem_bytes_get(&turn->bytes, 0, op->pool, &items[i])
-            != NGX_OK) {
-            return NGX_HTTP_A2A_STORE_DOWN;
-        }
+        items[i] = ngx_http_a2a_mem_bytes_get(m, &turn->bytes, 0);
     }
 
     op->recall.turns = items;

@@ -289,7 +289,6 @@ ngx_http_a2a_redis_answered(ngx_http_a2a_redis_link_t *link, redisReply *reply)
     ngx_uint_t                    nsent, result;
     ngx_http_a2a_redis_t         *redis;
     ngx_http_a2a_redis_lane_t    *lane;
-    ngx_http_a2a_redis_cursor_t   ids;
     ngx_http_a2a_redis_request_t *req, *heir;
 
     redis = link->redis;
@@ -346,8 +345,7 @@ ngx_http_a2a_redis_answered(ngx_http_a2a_redis_link_t *link, redisReply *reply)
             ngx_http_a2a_redis_finish(redis, req, result);
         }
 
-        ids = ngx_http_a2a_redis_cursor(ngx_http_a2a_redis_text(reply, i));
-        ngx_http_a2a_redis_notify(lane, &ids);
+        ngx_http_a2a_redis_notify(lane, ngx_http_a2a_redis_text(reply, i));
 
         text = ngx_http_a2a_redis_text(reply, i + 1);
 

@@ -189,14 +189,6 @@ struct ngx_http_a2a_redis_s {
 };
 
 
-/* packed bytes being read; reading past the end sets "bad" and gives zeros */
-typedef struct {
-    u_char    *pos;
-    u_char    *last;
-    ngx_uint_t bad;
-} ngx_http_a2a_redis_cursor_t;
-
-
 /* ngx_http_a2a_redis.c */
 
 void ngx_http_a2a_redis_init_store(ngx_http_a2a_redis_t *redis);
@@ -250,8 +242,8 @@ void ngx_http_a2a_redis_open(ngx_http_a2a_redis_link_t   *link,
 /* ngx_http_a2a_redis_notices.c */
 
 void ngx_http_a2a_redis_notices_init(ngx_http_a2a_redis_t *redis);
-void ngx_http_a2a_redis_notify(ngx_http_a2a_redis_lane_t   *lane,
-                               ngx_http_a2a_redis_cursor_t *ids);
+/* passes on packed task ids */
+void ngx_http_a2a_redis_notify(ngx_http_a2a_redis_lane_t *lane, ngx_str_t ids);
 
 
 /* ngx_http_a2a_redis_sentinel.c */
@@ -285,10 +277,8 @@ ngx_int_t ngx_http_a2a_redis_add_charge(ngx_http_a2a_redis_request_t *sum,
 ngx_uint_t ngx_http_a2a_redis_result(ngx_http_a2a_redis_t *redis,
                                      ngx_http_a2a_op_t *op, redisReply *reply);
 
-ngx_http_a2a_redis_cursor_t ngx_http_a2a_redis_cursor(ngx_str_t text);
-
-/* a string after its length; it points into the cursor's bytes */
-ngx_str_t ngx_http_a2a_redis_take_string(ngx_http_a2a_redis_cursor_t *c);
+/* takes a string, which follows its length, off "rest"; 0 if there is none */
+ngx_uint_t ngx_http_a2a_redis_unpack_string(ngx_str_t *rest, ngx_str_t *s);
 
 
 #endif /* _NGX_HTTP_A2A_REDIS_H_INCLUDED_ */

@@ -25,23 +25,6 @@ ngx_http_a2a_redis_mistake(ngx_conf_t *cf, const char *text)
 
 /* takes the prefix off "s" if it is there, in any case */
 
-static ngx_uint_t
-ngx_http_a2a_redis_skip(ngx_str_t *s, const char *prefix)
-{
-    size_t len;
-
-    len = ngx_strlen(prefix);
-
-    if (s->len < len || ngx_strncasecmp(s->data, (u_char *) prefix, len) != 0) {
-        return 0;
-    }
-
-    s->data += len;
-    s->len -= len;
-
-    return 1;
-}
-
 
 /* a null-terminated copy, with %XX decoded; a stray "%" stays as it is */
 
@@ -238,8 +221,8 @@ ngx_http_a2a_redis_servers(ngx_conf_t *cf, ngx_http_a2a_redis_t *redis,
     for (i = 0; i < urls->nelts; i++) {
         url = ((ngx_str_t *) urls->elts)[i];
 
-        secure = ngx_http_a2a_redis_skip(&url, "rediss://");
-        local = !secure && !ngx_http_a2a_redis_skip(&url, "redis://");
+        secure = ngx_http_a2a_take(&url, "rediss://");
+        local = !secure && !ngx_http_a2a_take(&url, "redis://");
 
         if (local && !ngx_http_a2a_starts(&url, "unix:")) {
             return ngx_http_a2a_redis_mistake(

@@ -10,17 +10,12 @@
 
 
 void
-ngx_http_a2a_redis_notify(ngx_http_a2a_redis_lane_t   *lane,
-                          ngx_http_a2a_redis_cursor_t *ids)
+ngx_http_a2a_redis_notify(ngx_http_a2a_redis_lane_t *lane, ngx_str_t ids)
 {
     ngx_str_t id;
 
-    while (ids->pos < ids->last) {
-        id = ngx_http_a2a_redis_take_string(ids);
-
-        if (!ids->bad) {
-            lane->space->store->notify(lane->space, &id);
-        }
+    while (ngx_http_a2a_redis_unpack_string(&ids, &id)) {
+        lane->space->store->notify(lane->space, &id);
     }
 }
 
@@ -65,10 +60,9 @@ static void
 ngx_http_a2a_redis_notices_reply(ngx_http_a2a_redis_link_t *link,
                                  redisReply                *reply)
 {
-    ngx_str_t                   kind, prefix;
-    ngx_uint_t                  i;
-    ngx_http_a2a_redis_t       *redis;
-    ngx_http_a2a_redis_cursor_t c;
+    ngx_str_t             kind, prefix, text;
+    ngx_uint_t            i;
+    ngx_http_a2a_redis_t *redis;
 
     redis = link->redis;
     kind = ngx_http_a2a_redis_text(reply, 0);
@@ -81,12 +75,13 @@ ngx_http_a2a_redis_notices_reply(ngx_http_a2a_redis_link_t *link,
         ngx_http_a2a_redis_notify_gap(redis);
 
     } else if (ngx_http_a2a_is(&kind, "message")) {
-        c = ngx_http_a2a_redis_cursor(ngx_http_a2a_redis_text(reply, 2));
-        prefix = ngx_http_a2a_redis_take_string(&c);
+        text = ngx_http_a2a_redis_text(reply, 2);
+
+        (void) ngx_http_a2a_redis_unpack_string(&text, &prefix);
 
         for (i = 0; i < redis->nlanes; i++) {
             if (ngx_http_a2a_equal(&redis->lanes[i].prefix, &prefix)) {
-                ngx_http_a2a_redis_notify(&redis->lanes[i], &c);
+                ngx_http_a2a_redis_notify(&redis->lanes[i], text);
             }
         }
     }

@@ -8,69 +8,52 @@
 #include "store/redis/ngx_http_a2a_redis.h"
 
 
+/* reading past the end of an element sets "bad", and gives zeros */
 typedef struct {
-    ngx_http_a2a_op_t *op;
-    redisReply        *reply;
-    size_t             next; /* element */
-
-    /* its "bad" is kept from one element to the next */
-    ngx_http_a2a_redis_cursor_t c;
-
-    ngx_uint_t no_memory;
+    ngx_pool_t *pool;
+    redisReply *reply;
+    size_t      next; /* element */
+    ngx_str_t   rest; /* of the current one */
+    ngx_uint_t  bad;
+    ngx_uint_t  no_memory;
 } ngx_http_a2a_redis_unpack_t;
 
 
-ngx_http_a2a_redis_cursor_t
-ngx_http_a2a_redis_cursor(ngx_str_t text)
+static void
+ngx_http_a2a_redis_next(ngx_http_a2a_redis_unpack_t *u)
 {
-    ngx_http_a2a_redis_cursor_t c;
-
-    c.pos = text.data;
-    c.last = text.data + text.len;
-    c.bad = 0;
-
-    return c;
+    u->rest = ngx_http_a2a_redis_text(u->reply, u->next++);
 }
 
 
 static ngx_str_t
-ngx_http_a2a_redis_take(ngx_http_a2a_redis_cursor_t *c, size_t len)
+ngx_http_a2a_redis_take(ngx_http_a2a_redis_unpack_t *u, size_t len)
 {
-    ngx_str_t s;
+    ngx_str_t s = { len, u->rest.data };
 
-    if (len > (size_t) (c->last - c->pos)) {
-        c->pos = c->last;
-        c->bad = 1;
-        len = 0;
+    if (len > u->rest.len) {
+        u->bad = 1;
+        u->rest.len = 0;
+        s.len = 0;
     }
 
-    s.data = c->pos;
-    s.len = len;
-
-    c->pos += len;
+    u->rest.data += s.len;
+    u->rest.len -= s.len;
 
     return s;
 }
 
 
-static ngx_str_t
-ngx_http_a2a_redis_take_rest(ngx_http_a2a_redis_cursor_t *c)
-{
-    return ngx_http_a2a_redis_take(c, c->last - c->pos);
-}
-
-
 static uint64_t
-ngx_http_a2a_redis_take_number(ngx_http_a2a_redis_cursor_t *c, size_t size)
+ngx_http_a2a_redis_take_number(ngx_http_a2a_redis_unpack_t *u, size_t size)
 {
     size_t    i;
     uint64_t  value;
     ngx_str_t s;
 
-    s = ngx_http_a2a_redis_take(c, size);
-    value = 0;
+    s = ngx_http_a2a_redis_take(u, size);
 
-    for (i = 0; i < s.len; i++) {
+    for (value = 0, i = 0; i < s.len; i++) {
         value = value << 8 | s.data[i];
     }
 
@@ -78,67 +61,40 @@ ngx_http_a2a_redis_take_number(ngx_http_a2a_redis_cursor_t *c, size_t size)
 }
 
 
-ngx_str_t
-ngx_http_a2a_redis_take_string(ngx_http_a2a_redis_cursor_t *c)
-{
-    return ngx_http_a2a_redis_take(c, ngx_http_a2a_redis_take_number(c, 4));
-}
-
-
-/* the text of "LENGTH:TEXT" */
-
-static ngx_str_t
-ngx_http_a2a_redis_take_label(ngx_http_a2a_redis_cursor_t *c)
-{
-    u_char   *colon;
-    ngx_int_t len;
-
-    len = NGX_ERROR;
-    colon = ngx_strlchr(c->pos, c->last, ':');
-
-    if (colon) {
-        len = ngx_atoi(c->pos, colon - c->pos);
-        c->pos = colon + 1;
-    }
-
-    return ngx_http_a2a_redis_take(c, (size_t) len);
-}
-
-
+/* a byte that must be less than the bound */
 static ngx_uint_t
-ngx_http_a2a_redis_take_below(ngx_http_a2a_redis_cursor_t *c, ngx_uint_t bound)
+ngx_http_a2a_redis_take_below(ngx_http_a2a_redis_unpack_t *u, ngx_uint_t bound)
 {
     ngx_uint_t value;
 
-    value = ngx_http_a2a_redis_take_number(c, 1);
-    c->bad |= (value >= bound);
+    value = ngx_http_a2a_redis_take_number(u, 1);
+    u->bad |= (value >= bound);
 
     return value;
 }
 
 
-/* moves the cursor to the reply's next element */
-
-static ngx_http_a2a_redis_cursor_t *
-ngx_http_a2a_redis_next(ngx_http_a2a_redis_unpack_t *u)
+ngx_uint_t
+ngx_http_a2a_redis_unpack_string(ngx_str_t *rest, ngx_str_t *s)
 {
-    ngx_str_t text;
+    ngx_http_a2a_redis_unpack_t u = { .rest = *rest };
 
-    text = ngx_http_a2a_redis_text(u->reply, u->next++);
+    *s = ngx_http_a2a_redis_take(&u, ngx_http_a2a_redis_take_number(&u, 4));
+    *rest = u.rest;
 
-    u->c.pos = text.data;
-    u->c.last = text.data + text.len;
-
-    return &u->c;
+    return !u.bad;
 }
 
 
-/* a copy in the operation's pool */
-
+/* takes bytes, and copies them to the operation's pool */
 static ngx_str_t
-ngx_http_a2a_redis_keep(ngx_http_a2a_redis_unpack_t *u, ngx_str_t s)
+ngx_http_a2a_redis_copy(ngx_http_a2a_redis_unpack_t *u, size_t len)
 {
-    if (ngx_http_a2a_copy(u->op->pool, &s, &s) != NGX_OK) {
+    ngx_str_t s;
+
+    s = ngx_http_a2a_redis_take(u, len);
+
+    if (ngx_http_a2a_copy(u->pool, &s, &s) != NGX_OK) {
         u->no_memory = 1;
         ngx_str_null(&s);
     }
@@ -146,25 +102,44 @@ ngx_http_a2a_redis_keep(ngx_http_a2a_redis_unpack_t *u, ngx_str_t s)
     return s;
 }
 
+#define ngx_http_a2a_redis_copy_rest(u)                                        \
+    ngx_http_a2a_redis_copy(u, (u)->rest.len)
+
 
 static ngx_str_t
-ngx_http_a2a_redis_keep_next(ngx_http_a2a_redis_unpack_t *u)
+ngx_http_a2a_redis_copy_next(ngx_http_a2a_redis_unpack_t *u)
 {
-    return ngx_http_a2a_redis_keep(
-        u, ngx_http_a2a_redis_take_rest(ngx_http_a2a_redis_next(u)));
+    ngx_http_a2a_redis_next(u);
+
+    return ngx_http_a2a_redis_copy_rest(u);
 }
 
 
-/* sets "items" and "nitems", which is 0 if there is no memory */
+/* the text of "LENGTH:TEXT" */
+static ngx_str_t
+ngx_http_a2a_redis_copy_label(ngx_http_a2a_redis_unpack_t *u)
+{
+    u_char   *colon;
+    ngx_str_t digits;
 
-/* sets "n" to 0 if there is no memory */
+    colon = ngx_strlchr(u->rest.data, u->rest.data + u->rest.len, ':');
+    digits = ngx_http_a2a_redis_take(u, colon ? colon - u->rest.data : 0);
+
+    (void) ngx_http_a2a_redis_take(u, 1);
+
+    return ngx_http_a2a_redis_copy(u,
+                                   (size_t) ngx_atoi(digits.data, digits.len));
+}
+
+
+/* room for "n" items; sets "n" to 0 if there is no memory */
 static void *
 ngx_http_a2a_redis_items(ngx_http_a2a_redis_unpack_t *u, ngx_uint_t *n,
                          size_t size)
 {
     void *items;
 
-    items = ngx_pcalloc(u->op->pool, *n * size);
+    items = ngx_pcalloc(u->pool, *n * size);
 
     if (items == NULL) {
         u->no_memory = 1;
@@ -175,47 +150,33 @@ ngx_http_a2a_redis_items(ngx_http_a2a_redis_unpack_t *u, ngx_uint_t *n,
 }
 
 
-/* room for the items that follow, of "width" elements each */
-
-/* room for the "n" items that follow, of "width" elements each */
-static void *
-ngx_http_a2a_redis_rows(ngx_http_a2a_redis_unpack_t *u, size_t width,
-                        ngx_uint_t *n, size_t size)
-{
-    *n = u->reply->type == REDIS_REPLY_ARRAY && u->reply->elements
-             ? (u->reply->elements - 1) / width
-             : 0;
-
-    return ngx_http_a2a_redis_items(u, n, size);
-}
+/* how many items of "width" elements follow the first element */
+#define ngx_http_a2a_redis_rows(u, width)                                      \
+    ((u)->reply->elements ? ((u)->reply->elements - 1) / (width) : 0)
 
 
 /* the layout is task.lua's */
-
 static void
 ngx_http_a2a_redis_head(ngx_http_a2a_redis_unpack_t *u,
                         ngx_http_a2a_head_t         *head)
 {
     ngx_str_t *labels[] = { &head->owner, &head->context_id, &head->skill };
+    ngx_uint_t i;
 
-    ngx_uint_t                   i;
-    ngx_http_a2a_redis_cursor_t *c;
+    ngx_http_a2a_redis_next(u);
 
-    c = ngx_http_a2a_redis_next(u);
-
-    head->state = ngx_http_a2a_redis_take_below(c, NGX_HTTP_A2A_STATES);
-    (void) ngx_http_a2a_redis_take(c, 5);
-    head->size = ngx_http_a2a_redis_take_number(c, 6);
-    (void) ngx_http_a2a_redis_take(c, 6 + NGX_HTTP_A2A_REDIS_ID_LEN);
-    head->updated = ngx_http_a2a_redis_take_number(c, 6);
-    (void) ngx_http_a2a_redis_take(c, 4);
-    head->created = ngx_http_a2a_redis_take_number(c, 6);
-    (void) ngx_http_a2a_redis_take(c, 6);
+    head->state = ngx_http_a2a_redis_take_below(u, NGX_HTTP_A2A_STATES);
+    (void) ngx_http_a2a_redis_take(u, 5);
+    head->size = ngx_http_a2a_redis_take_number(u, 6);
+    (void) ngx_http_a2a_redis_take(u, 6 + NGX_HTTP_A2A_REDIS_ID_LEN);
+    head->updated = ngx_http_a2a_redis_take_number(u, 6);
+    (void) ngx_http_a2a_redis_take(u, 4);
+    head->created = ngx_http_a2a_redis_take_number(u, 6);
+    (void) ngx_http_a2a_redis_take(u, 6);
 
     for (i = 0; i < 3; i++) {
-        (void) ngx_http_a2a_redis_take(c, 4);
-        *labels[i] =
-            ngx_http_a2a_redis_keep(u, ngx_http_a2a_redis_take_label(c));
+        (void) ngx_http_a2a_redis_take(u, 4);
+        *labels[i] = ngx_http_a2a_redis_copy_label(u);
     }
 }
 
@@ -224,18 +185,15 @@ static void
 ngx_http_a2a_redis_hook(ngx_http_a2a_redis_unpack_t *u,
                         ngx_http_a2a_stored_hook_t  *hook)
 {
-    ngx_http_a2a_redis_cursor_t *c;
+    ngx_http_a2a_redis_next(u);
 
-    c = ngx_http_a2a_redis_next(u);
-
-    if (c->pos == c->last) {
-        return;
+    if (u->rest.len) {
+        hook->id =
+            ngx_http_a2a_redis_copy(u, ngx_http_a2a_redis_take_number(u, 4));
+        hook->cursor = ngx_http_a2a_redis_take_number(u, 6);
+        hook->attempts = ngx_http_a2a_redis_take_number(u, 6);
+        hook->value = ngx_http_a2a_redis_copy_rest(u);
     }
-
-    hook->id = ngx_http_a2a_redis_keep(u, ngx_http_a2a_redis_take_string(c));
-    hook->cursor = ngx_http_a2a_redis_take_number(c, 6);
-    hook->attempts = ngx_http_a2a_redis_take_number(c, 6);
-    hook->value = ngx_http_a2a_redis_keep(u, ngx_http_a2a_redis_take_rest(c));
 }
 
 
@@ -249,231 +207,194 @@ ngx_http_a2a_redis_hook_order(const void *one, const void *two)
 
 
 static void
-ngx_http_a2a_redis_hooks(ngx_http_a2a_redis_unpack_t *u)
+ngx_http_a2a_redis_hooks(ngx_http_a2a_redis_unpack_t *u,
+                         ngx_http_a2a_op_webhooks_t  *out)
 {
-    ngx_uint_t                  i;
-    ngx_http_a2a_stored_hook_t *hooks;
+    ngx_uint_t i;
 
-    hooks = ngx_http_a2a_redis_rows(u, 1, &u->op->webhooks.nhooks,
-                                    sizeof(ngx_http_a2a_stored_hook_t));
-    u->op->webhooks.hooks = hooks;
+    out->nhooks = ngx_http_a2a_redis_rows(u, 1);
+    out->hooks = ngx_http_a2a_redis_items(u, &out->nhooks, sizeof(*out->hooks));
 
-    for (i = 0; i < u->op->webhooks.nhooks; i++) {
-        ngx_http_a2a_redis_hook(u, &hooks[i]);
+    for (i = 0; i < out->nhooks; i++) {
+        ngx_http_a2a_redis_hook(u, &out->hooks[i]);
     }
 
     if (i > 1 && !u->no_memory) {
-        ngx_qsort(hooks, i, sizeof(ngx_http_a2a_stored_hook_t),
+        ngx_qsort(out->hooks, i, sizeof(*out->hooks),
                   ngx_http_a2a_redis_hook_order);
     }
 }
 
 
 static void
-ngx_http_a2a_redis_page(ngx_http_a2a_redis_unpack_t *u)
-{
-    ngx_uint_t             i;
-    ngx_http_a2a_stored_t *tasks;
-
-    u->op->list.total = ngx_http_a2a_redis_take_number(&u->c, 6);
-    u->op->list.more = ngx_http_a2a_redis_take_below(&u->c, 2);
-
-    tasks = ngx_http_a2a_redis_rows(u, 3, &u->op->list.ntasks,
-                                    sizeof(ngx_http_a2a_stored_t));
-    u->op->list.tasks = tasks;
-
-    for (i = 0; i < u->op->list.ntasks; i++) {
-        tasks[i].head.id = ngx_http_a2a_redis_keep_next(u);
-        ngx_http_a2a_redis_head(u, &tasks[i].head);
-        tasks[i].log = ngx_http_a2a_redis_keep_next(u);
-    }
-}
-
-
-static void
-ngx_http_a2a_redis_counts(ngx_http_a2a_redis_unpack_t *u)
+ngx_http_a2a_redis_page(ngx_http_a2a_redis_unpack_t *u,
+                        ngx_http_a2a_op_list_t      *out)
 {
     ngx_uint_t i;
 
-    for (i = 0; i < NGX_HTTP_A2A_STATES; i++) {
-        u->op->count.tasks[i] = ngx_http_a2a_redis_take_number(&u->c, 6);
-    }
+    out->total = ngx_http_a2a_redis_take_number(u, 6);
+    out->more = ngx_http_a2a_redis_take_below(u, 2);
+    out->ntasks = ngx_http_a2a_redis_rows(u, 3);
+    out->tasks = ngx_http_a2a_redis_items(u, &out->ntasks, sizeof(*out->tasks));
 
-    u->op->count.updated = ngx_http_a2a_redis_take_number(&u->c, 6);
-    u->op->count.warning =
-        ngx_http_a2a_redis_keep(u, ngx_http_a2a_redis_take_rest(&u->c));
-}
-
-
-static void
-ngx_http_a2a_redis_due(ngx_http_a2a_redis_unpack_t *u)
-{
-    ngx_uint_t                   i;
-    ngx_http_a2a_due_t          *due;
-    ngx_http_a2a_redis_cursor_t *c;
-
-    u->op->poll.more = ngx_http_a2a_redis_take_below(&u->c, 2);
-
-    due = ngx_http_a2a_redis_rows(u, 3, &u->op->poll.ndue,
-                                  sizeof(ngx_http_a2a_due_t));
-    u->op->poll.due = due;
-
-    for (i = 0; i < u->op->poll.ndue; i++) {
-        c = ngx_http_a2a_redis_next(u);
-
-        due[i].kind =
-            ngx_http_a2a_redis_take_below(c, NGX_HTTP_A2A_DUE_UNCONFIRMED + 1);
-        due[i].head.id =
-            ngx_http_a2a_redis_keep(u, ngx_http_a2a_redis_take_rest(c));
-
-        ngx_http_a2a_redis_head(u, &due[i].head);
-        ngx_http_a2a_redis_hook(u, &due[i].hook);
+    for (i = 0; i < out->ntasks; i++) {
+        out->tasks[i].head.id = ngx_http_a2a_redis_copy_next(u);
+        ngx_http_a2a_redis_head(u, &out->tasks[i].head);
+        out->tasks[i].log = ngx_http_a2a_redis_copy_next(u);
     }
 }
 
 
 static void
-ngx_http_a2a_redis_conversation(ngx_http_a2a_redis_unpack_t *u)
+ngx_http_a2a_redis_due(ngx_http_a2a_redis_unpack_t *u,
+                       ngx_http_a2a_op_poll_t      *out)
 {
-    ngx_str_t                  *entries;
-    ngx_uint_t                  i;
-    ngx_http_a2a_redis_cursor_t c, counter;
+    ngx_uint_t          i;
+    ngx_http_a2a_due_t *due;
 
-    c = ngx_http_a2a_redis_cursor(ngx_http_a2a_redis_keep_next(u));
-    counter = c;
+    out->more = ngx_http_a2a_redis_take_below(u, 2);
+    out->ndue = ngx_http_a2a_redis_rows(u, 3);
+    out->due = ngx_http_a2a_redis_items(u, &out->ndue, sizeof(*out->due));
 
-    for (i = 0; counter.pos < counter.last; i++) {
-        (void) ngx_http_a2a_redis_take_string(&counter);
-    }
+    for (i = 0, due = out->due; i < out->ndue; i++, due++) {
+        ngx_http_a2a_redis_next(u);
 
-    u->c.bad |= counter.bad;
+        due->kind =
+            ngx_http_a2a_redis_take_below(u, NGX_HTTP_A2A_DUE_UNCONFIRMED + 1);
+        due->head.id = ngx_http_a2a_redis_copy_rest(u);
 
-    u->op->recall.nturns = i;
-    entries =
-        ngx_http_a2a_redis_items(u, &u->op->recall.nturns, sizeof(ngx_str_t));
-    u->op->recall.turns = entries;
-
-    for (i = 0; i < u->op->recall.nturns; i++) {
-        entries[i] = ngx_http_a2a_redis_take_string(&c);
+        ngx_http_a2a_redis_head(u, &due->head);
+        ngx_http_a2a_redis_hook(u, &due->hook);
     }
 }
 
 
 static void
-ngx_http_a2a_redis_usage(ngx_http_a2a_redis_unpack_t *u)
+ngx_http_a2a_redis_turns(ngx_http_a2a_redis_unpack_t *u,
+                         ngx_http_a2a_op_recall_t    *out)
 {
-    ngx_uint_t                   i;
-    ngx_http_a2a_usage_t        *row;
-    ngx_http_a2a_redis_cursor_t *c;
+    ngx_str_t  all, turn;
+    ngx_uint_t i;
 
-    u->op->usage.more = ngx_http_a2a_redis_take_below(&u->c, 2);
+    all = ngx_http_a2a_redis_copy_next(u);
 
-    row = ngx_http_a2a_redis_rows(u, 1, &u->op->usage.nrows,
-                                  sizeof(ngx_http_a2a_usage_t));
-    u->op->usage.rows = row;
+    for (u->rest = all, out->nturns = 0; u->rest.len; out->nturns++) {
+        u->bad |= !ngx_http_a2a_redis_unpack_string(&u->rest, &turn);
+    }
 
-    for (i = 0; i < u->op->usage.nrows; i++, row++) {
-        c = ngx_http_a2a_redis_next(u);
+    out->turns = ngx_http_a2a_redis_items(u, &out->nturns, sizeof(ngx_str_t));
 
-        row->day = ngx_http_a2a_redis_take_number(c, 6);
-        row->provider =
-            ngx_http_a2a_redis_keep(u, ngx_http_a2a_redis_take_label(c));
-        row->model =
-            ngx_http_a2a_redis_keep(u, ngx_http_a2a_redis_take_label(c));
-        row->requests = ngx_http_a2a_redis_take_number(c, 8);
-        row->failures = ngx_http_a2a_redis_take_number(c, 8);
-        row->fallbacks = ngx_http_a2a_redis_take_number(c, 8);
-        row->unpriced = ngx_http_a2a_redis_take_number(c, 8);
-        row->input_tokens = ngx_http_a2a_redis_take_number(c, 8);
-        row->output_tokens = ngx_http_a2a_redis_take_number(c, 8);
-        row->cost = ngx_http_a2a_redis_take_number(c, 8);
-
-        if (c->pos < c->last) {
-            row->estimated = ngx_http_a2a_redis_take_number(c, 8);
-        }
+    for (i = 0; i < out->nturns; i++) {
+        (void) ngx_http_a2a_redis_unpack_string(&all, &out->turns[i]);
     }
 }
 
 
 static void
-ngx_http_a2a_redis_outputs(ngx_http_a2a_redis_unpack_t *u, ngx_uint_t result)
+ngx_http_a2a_redis_usage(ngx_http_a2a_redis_unpack_t *u,
+                         ngx_http_a2a_op_usage_t     *out)
 {
-    ngx_http_a2a_op_t           *op;
-    ngx_http_a2a_redis_cursor_t *c;
+    ngx_uint_t            i;
+    ngx_http_a2a_usage_t *row;
 
-    op = u->op;
-    c = &u->c;
+    out->more = ngx_http_a2a_redis_take_below(u, 2);
+    out->nrows = ngx_http_a2a_redis_rows(u, 1);
+    out->rows = ngx_http_a2a_redis_items(u, &out->nrows, sizeof(*out->rows));
+
+    for (i = 0, row = out->rows; i < out->nrows; i++, row++) {
+        ngx_http_a2a_redis_next(u);
+
+        row->day = ngx_http_a2a_redis_take_number(u, 6);
+        row->provider = ngx_http_a2a_redis_copy_label(u);
+        row->model = ngx_http_a2a_redis_copy_label(u);
+        row->requests = ngx_http_a2a_redis_take_number(u, 8);
+        row->failures = ngx_http_a2a_redis_take_number(u, 8);
+        row->fallbacks = ngx_http_a2a_redis_take_number(u, 8);
+        row->unpriced = ngx_http_a2a_redis_take_number(u, 8);
+        row->input_tokens = ngx_http_a2a_redis_take_number(u, 8);
+        row->output_tokens = ngx_http_a2a_redis_take_number(u, 8);
+        row->cost = ngx_http_a2a_redis_take_number(u, 8);
+        row->estimated = ngx_http_a2a_redis_take_number(u, u->rest.len ? 8 : 0);
+    }
+}
+
+
+static void
+ngx_http_a2a_redis_outputs(ngx_http_a2a_redis_unpack_t *u,
+                           ngx_http_a2a_op_t *op, ngx_uint_t result)
+{
+    ngx_uint_t i;
 
     switch (op->type) {
 
     case NGX_HTTP_A2A_OP_CREATE:
         if (result == NGX_HTTP_A2A_STORE_OK) {
-            op->create.hooked = ngx_http_a2a_redis_take_below(c, 2);
+            op->create.hooked = ngx_http_a2a_redis_take_below(u, 2);
 
         } else {
-            op->create.idempotency.task_id =
-                ngx_http_a2a_redis_keep(u, ngx_http_a2a_redis_take_rest(c));
+            op->create.idempotency.task_id = ngx_http_a2a_redis_copy_rest(u);
         }
 
         break;
 
     case NGX_HTTP_A2A_OP_FIND:
-        op->find.task_id =
-            ngx_http_a2a_redis_keep(u, ngx_http_a2a_redis_take_rest(c));
+        op->find.task_id = ngx_http_a2a_redis_copy_rest(u);
         break;
 
     case NGX_HTTP_A2A_OP_APPEND:
         op->append.stored_state =
-            ngx_http_a2a_redis_take_below(c, NGX_HTTP_A2A_STATES);
-        op->append.stored_size = ngx_http_a2a_redis_take_number(c, 6);
-        op->append.hooked = ngx_http_a2a_redis_take_below(c, 2);
-        op->append.had_runner = ngx_http_a2a_redis_take_below(c, 2);
+            ngx_http_a2a_redis_take_below(u, NGX_HTTP_A2A_STATES);
+        op->append.stored_size = ngx_http_a2a_redis_take_number(u, 6);
+        op->append.hooked = ngx_http_a2a_redis_take_below(u, 2);
+        op->append.had_runner = ngx_http_a2a_redis_take_below(u, 2);
         break;
 
     case NGX_HTTP_A2A_OP_READ:
-        op->read.head.id = op->read.id;
         ngx_http_a2a_redis_head(u, &op->read.head);
-        op->read.log = ngx_http_a2a_redis_keep_next(u);
+        op->read.head.id = op->read.id;
+        op->read.log = ngx_http_a2a_redis_copy_next(u);
         break;
 
     case NGX_HTTP_A2A_OP_LIST:
-        ngx_http_a2a_redis_page(u);
+        ngx_http_a2a_redis_page(u, &op->list);
         break;
 
     case NGX_HTTP_A2A_OP_COUNT:
-        ngx_http_a2a_redis_counts(u);
+        for (i = 0; i < NGX_HTTP_A2A_STATES; i++) {
+            op->count.tasks[i] = ngx_http_a2a_redis_take_number(u, 6);
+        }
+
+        op->count.updated = ngx_http_a2a_redis_take_number(u, 6);
+        op->count.warning = ngx_http_a2a_redis_copy_rest(u);
         break;
 
     case NGX_HTTP_A2A_OP_POLL:
-        ngx_http_a2a_redis_due(u);
+        ngx_http_a2a_redis_due(u, &op->poll);
         break;
 
     case NGX_HTTP_A2A_OP_HOOK_LIST:
-        ngx_http_a2a_redis_hooks(u);
+        ngx_http_a2a_redis_hooks(u, &op->webhooks);
         break;
 
     case NGX_HTTP_A2A_OP_GET:
-        op->get.value = ngx_http_a2a_redis_keep_next(u);
+        op->get.value = ngx_http_a2a_redis_copy_next(u);
         break;
 
     case NGX_HTTP_A2A_OP_PUT:
-        if (result == NGX_HTTP_A2A_STORE_CONFLICT) {
-            op->put.old_value = ngx_http_a2a_redis_keep_next(u);
-        }
-
+        op->put.old_value = ngx_http_a2a_redis_copy_next(u);
         break;
 
     case NGX_HTTP_A2A_OP_RECALL:
-        ngx_http_a2a_redis_conversation(u);
+        ngx_http_a2a_redis_turns(u, &op->recall);
         break;
 
     case NGX_HTTP_A2A_OP_RESERVE:
-        op->reserve.spent = ngx_http_a2a_redis_take_number(c, 8);
-        op->reserve.held = ngx_http_a2a_redis_take_number(c, 8);
+        op->reserve.spent = ngx_http_a2a_redis_take_number(u, 8);
+        op->reserve.held = ngx_http_a2a_redis_take_number(u, 8);
         break;
 
     case NGX_HTTP_A2A_OP_USAGE:
-        ngx_http_a2a_redis_usage(u);
+        ngx_http_a2a_redis_usage(u, &op->usage);
         break;
 
     default:
@@ -486,33 +407,27 @@ ngx_uint_t
 ngx_http_a2a_redis_result(ngx_http_a2a_redis_t *redis, ngx_http_a2a_op_t *op,
                           redisReply *reply)
 {
-    ngx_str_t                   text;
     ngx_uint_t                  result;
-    ngx_http_a2a_redis_unpack_t u;
+    ngx_http_a2a_redis_unpack_t u = { .pool = op->pool, .reply = reply };
 
-    ngx_memzero(&u, sizeof(ngx_http_a2a_redis_unpack_t));
+    ngx_http_a2a_redis_next(&u);
 
-    u.op = op;
-    u.reply = reply;
-
-    result = ngx_http_a2a_redis_take_below(ngx_http_a2a_redis_next(&u),
-                                           NGX_HTTP_A2A_STORE_GONE + 1);
+    result = ngx_http_a2a_redis_take_below(&u, NGX_HTTP_A2A_STORE_GONE + 1);
 
     if (result == NGX_HTTP_A2A_STORE_UNSURE) {
-        text = ngx_http_a2a_redis_take_rest(&u.c);
         ngx_http_a2a_redis_warn(&redis->commands, "an operation failed: %V",
-                                &text);
+                                &u.rest);
         return result;
     }
 
     if (result == NGX_HTTP_A2A_STORE_FULL) {
-        op->over_share = (u.c.pos < u.c.last);
+        op->over_share = (u.rest.len != 0);
 
-    } else if (result != NGX_HTTP_A2A_STORE_NOT_FOUND && !u.c.bad) {
-        ngx_http_a2a_redis_outputs(&u, result);
+    } else if (result != NGX_HTTP_A2A_STORE_NOT_FOUND && !u.bad) {
+        ngx_http_a2a_redis_outputs(&u, op, result);
     }
 
-    if (u.c.bad) {
+    if (u.bad) {
         ngx_http_a2a_redis_warn(&redis->commands,
                                 "namespace \"%V\" holds a damaged record",
                                 &op->space->name);

@@ -19,8 +19,10 @@
 
 #define NGX_HTTP_A2A_REDIS_NOBODY "----------------"
 
-#define ngx_http_a2a_redis_name(part, function)                                \
-    ngx_string(part "\0" function "\0")
+#define ngx_http_a2a_redis_function(part, name, writes)                        \
+    {                                                                          \
+        ngx_string(part "\0" name "\0"), writes                                \
+    }
 
 
 typedef struct {
@@ -29,31 +31,35 @@ typedef struct {
 } ngx_http_a2a_redis_function_t;
 
 
-/* in the order of ngx_http_a2a_op_e */
 static ngx_http_a2a_redis_function_t ngx_http_a2a_redis_functions[] = {
-    { ngx_http_a2a_redis_name("task", "create"), 1 },
-    { ngx_http_a2a_redis_name("task", "first"), 0 },
-    { ngx_http_a2a_redis_name("task", "append"), 1 },
-    { ngx_http_a2a_redis_name("task", "read"), 0 },
-    { ngx_http_a2a_redis_name("list", "page"), 0 },
-    { ngx_http_a2a_redis_name("list", "count"), 0 },
-    { ngx_http_a2a_redis_name("poll", "poll"), 1 },
-    { ngx_http_a2a_redis_name("hooks", "set"), 1 },
-    { ngx_http_a2a_redis_name("hooks", "delete"), 1 },
-    { ngx_http_a2a_redis_name("hooks", "list"), 0 },
-    { ngx_http_a2a_redis_name("hooks", "ack"), 1 },
-    { ngx_http_a2a_redis_name("values", "get"), 0 },
-    { ngx_http_a2a_redis_name("values", "put"), 1 },
-    { ngx_http_a2a_redis_name("values", "remember"), 1 },
-    { ngx_http_a2a_redis_name("values", "recall"), 0 },
-    { ngx_http_a2a_redis_name("budget", "reserve"), 1 },
-    { ngx_http_a2a_redis_name("ledger", "charge"), 1 },
-    { ngx_http_a2a_redis_name("ledger", "usage"), 0 }
+    [NGX_HTTP_A2A_OP_CREATE] = ngx_http_a2a_redis_function("task", "create", 1),
+    [NGX_HTTP_A2A_OP_FIND] = ngx_http_a2a_redis_function("task", "find_key", 0),
+    [NGX_HTTP_A2A_OP_APPEND] = ngx_http_a2a_redis_function("task", "append", 1),
+    [NGX_HTTP_A2A_OP_READ] = ngx_http_a2a_redis_function("task", "read", 0),
+    [NGX_HTTP_A2A_OP_LIST] = ngx_http_a2a_redis_function("list", "page", 0),
+    [NGX_HTTP_A2A_OP_COUNT] = ngx_http_a2a_redis_function("list", "count", 0),
+    [NGX_HTTP_A2A_OP_POLL] = ngx_http_a2a_redis_function("poll", "poll", 1),
+    [NGX_HTTP_A2A_OP_HOOK_SET] = ngx_http_a2a_redis_function("hooks", "set", 1),
+    [NGX_HTTP_A2A_OP_HOOK_DELETE] =
+        ngx_http_a2a_redis_function("hooks", "delete", 1),
+    [NGX_HTTP_A2A_OP_HOOK_LIST] =
+        ngx_http_a2a_redis_function("hooks", "list", 0),
+    [NGX_HTTP_A2A_OP_HOOK_ACK] = ngx_http_a2a_redis_function("hooks", "ack", 1),
+    [NGX_HTTP_A2A_OP_GET] = ngx_http_a2a_redis_function("values", "get", 0),
+    [NGX_HTTP_A2A_OP_PUT] = ngx_http_a2a_redis_function("values", "put", 1),
+    [NGX_HTTP_A2A_OP_REMEMBER] =
+        ngx_http_a2a_redis_function("values", "remember", 1),
+    [NGX_HTTP_A2A_OP_RECALL] =
+        ngx_http_a2a_redis_function("values", "recall", 0),
+    [NGX_HTTP_A2A_OP_RESERVE] =
+        ngx_http_a2a_redis_function("budget", "reserve", 1),
+    [NGX_HTTP_A2A_OP_CHARGE] =
+        ngx_http_a2a_redis_function("ledger", "charge", 1),
+    [NGX_HTTP_A2A_OP_USAGE] = ngx_http_a2a_redis_function("ledger", "usage", 0)
 };
 
-static ngx_http_a2a_redis_function_t ngx_http_a2a_redis_leave = {
-    ngx_http_a2a_redis_name("poll", "leave"), 1
-};
+static ngx_http_a2a_redis_function_t ngx_http_a2a_redis_leave =
+    ngx_http_a2a_redis_function("poll", "leave", 1);
 
 
 static u_char *
@@ -183,63 +189,63 @@ ngx_http_a2a_redis_put_payer(ngx_http_a2a_buf_t *b, ngx_str_t *owner,
 
 
 static void
-ngx_http_a2a_redis_put_create(ngx_http_a2a_buf_t *b, ngx_http_a2a_op_t *op)
+ngx_http_a2a_redis_put_create(ngx_http_a2a_buf_t       *b,
+                              ngx_http_a2a_op_create_t *create)
 {
-    ngx_http_a2a_redis_put_string(b, &op->create.head.id);
+    ngx_http_a2a_redis_put_string(b, &create->head.id);
 
-    if (ngx_http_a2a_is_terminal(op->create.head.state)) {
-        ngx_http_a2a_redis_put_number(b, op->create.retention);
+    if (ngx_http_a2a_is_terminal(create->head.state)) {
+        ngx_http_a2a_redis_put_number(b, create->retention);
 
     } else {
-        ngx_http_a2a_redis_put_bound(b, op->create.timeout, 0);
+        ngx_http_a2a_redis_put_bound(b, create->timeout, 0);
     }
 
-    ngx_http_a2a_redis_put_string(b, &op->create.idempotency.key);
-    ngx_http_a2a_redis_put_string(b, &op->create.idempotency.digest);
-    ngx_http_a2a_redis_put_string(b, &op->create.hook.id);
-    ngx_http_a2a_redis_put_string(b, &op->create.hook.value);
+    ngx_http_a2a_redis_put_string(b, &create->idempotency.key);
+    ngx_http_a2a_redis_put_string(b, &create->idempotency.digest);
+    ngx_http_a2a_redis_put_string(b, &create->hook.id);
+    ngx_http_a2a_redis_put_string(b, &create->hook.value);
 }
 
 
 /* a new task's head, as task.lua stores it */
 
 static void
-ngx_http_a2a_redis_put_head(ngx_http_a2a_buf_t *b, ngx_http_a2a_op_t *op,
-                            u_char *worker)
+ngx_http_a2a_redis_put_head(ngx_http_a2a_buf_t       *b,
+                            ngx_http_a2a_op_create_t *create, u_char *worker)
 {
     size_t head, start;
 
     head = b->str.len;
 
-    ngx_http_a2a_redis_put(b, op->create.head.state, 1);
+    ngx_http_a2a_redis_put(b, create->head.state, 1);
     ngx_http_a2a_redis_put(b, 0, 3); /* filed, orphan, watched */
-    ngx_http_a2a_redis_put(b, op->create.hook.id.len != 0, 1);
+    ngx_http_a2a_redis_put(b, create->hook.id.len != 0, 1);
     ngx_http_a2a_redis_put(b, 0, 1); /* had_runner */
-    ngx_http_a2a_redis_put_number(b, op->create.log.len);
+    ngx_http_a2a_redis_put_number(b, create->log.len);
     ngx_http_a2a_redis_put_number(b, 0); /* the deadline */
 
-    if (op->create.running && !ngx_http_a2a_is_terminal(op->create.head.state))
-    {
+    if (create->running && !ngx_http_a2a_is_terminal(create->head.state)) {
         ngx_http_a2a_buf_add(b, worker, NGX_HTTP_A2A_REDIS_ID_LEN);
 
     } else {
         ngx_http_a2a_buf_literal(b, NGX_HTTP_A2A_REDIS_NOBODY);
     }
 
-    ngx_http_a2a_redis_put_time(b, op->create.head.updated);
+    ngx_http_a2a_redis_put_time(b, create->head.updated);
 
     start = ngx_http_a2a_redis_begin(b);
 
-    ngx_http_a2a_redis_put_time(b, op->create.head.created);
-    ngx_http_a2a_redis_put_number(b, op->create.retention);
-    ngx_http_a2a_redis_put_labels(b, &op->create.head.owner, NULL);
-    ngx_http_a2a_redis_put_labels(b, &op->create.head.context_id, NULL);
-    ngx_http_a2a_redis_put_labels(b, &op->create.head.skill, NULL);
-    ngx_http_a2a_redis_put_string(b, &op->create.idempotency.key);
+    ngx_http_a2a_redis_put_time(b, create->head.created);
+    ngx_http_a2a_redis_put_number(b, create->retention);
+    ngx_http_a2a_redis_put_labels(b, &create->head.owner, NULL);
+    ngx_http_a2a_redis_put_labels(b, &create->head.context_id, NULL);
+    ngx_http_a2a_redis_put_labels(b, &create->head.skill, NULL);
+    ngx_http_a2a_redis_put_string(b, &create->idempotency.key);
 
-    if (op->create.head.payer) {
-        ngx_http_a2a_redis_put_payer(b, &op->create.head.owner,
-                                     op->create.head.payer);
+    if (create->head.payer) {
+        ngx_http_a2a_redis_put_payer(b, &create->head.owner,
+                                     create->head.payer);
     }
 
     if (!b->failed) {
@@ -322,7 +328,7 @@ ngx_http_a2a_redis_put_op(ngx_http_a2a_buf_t *b, ngx_http_a2a_op_t *op,
     switch (op->type) {
 
     case NGX_HTTP_A2A_OP_CREATE:
-        ngx_http_a2a_redis_put_create(b, op);
+        ngx_http_a2a_redis_put_create(b, &op->create);
         *bytes = op->create.log;
         break;
 
@@ -474,7 +480,7 @@ ngx_http_a2a_redis_request(ngx_http_a2a_redis_t *redis, ngx_http_a2a_op_t *op)
     nfields = b->str.len;
 
     if (op && op->type == NGX_HTTP_A2A_OP_CREATE) {
-        ngx_http_a2a_redis_put_head(b, op, redis->id);
+        ngx_http_a2a_redis_put_head(b, &op->create, redis->id);
 
     } else if (op && op->type == NGX_HTTP_A2A_OP_REMEMBER) {
         ngx_http_a2a_redis_put(b, bytes.len, 4);

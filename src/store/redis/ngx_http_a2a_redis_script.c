@@ -7,86 +7,38 @@
 #include <ngx_sha1.h>
 
 
-typedef struct {
-    const char   *name;
-    const u_char *text;
-} ngx_http_a2a_redis_part_t;
+/* in the order of ngx_http_a2a_redis_sources, after batch.lua */
+static const char *ngx_http_a2a_redis_parts[] = { "budget", "hooks",  "index",
+                                                  "keep",   "ledger", "list",
+                                                  "poll",   "rights", "room",
+                                                  "task",   "values", NULL };
 
-
-static const u_char ngx_http_a2a_redis_batch_lua[] = {
+/* each ends in a null */
+static const u_char ngx_http_a2a_redis_sources[] = {
 #include "batch.lua.inc"
-    0
-};
-
-static const u_char ngx_http_a2a_redis_budget_lua[] = {
+    0,
 #include "budget.lua.inc"
-    0
-};
-
-static const u_char ngx_http_a2a_redis_hooks_lua[] = {
+    0,
 #include "hooks.lua.inc"
-    0
-};
-
-static const u_char ngx_http_a2a_redis_index_lua[] = {
+    0,
 #include "index.lua.inc"
-    0
-};
-
-static const u_char ngx_http_a2a_redis_keep_lua[] = {
+    0,
 #include "keep.lua.inc"
-    0
-};
-
-static const u_char ngx_http_a2a_redis_ledger_lua[] = {
+    0,
 #include "ledger.lua.inc"
-    0
-};
-
-static const u_char ngx_http_a2a_redis_list_lua[] = {
+    0,
 #include "list.lua.inc"
-    0
-};
-
-static const u_char ngx_http_a2a_redis_poll_lua[] = {
+    0,
 #include "poll.lua.inc"
-    0
-};
-
-static const u_char ngx_http_a2a_redis_rights_lua[] = {
+    0,
 #include "rights.lua.inc"
-    0
-};
-
-static const u_char ngx_http_a2a_redis_room_lua[] = {
+    0,
 #include "room.lua.inc"
-    0
-};
-
-static const u_char ngx_http_a2a_redis_task_lua[] = {
+    0,
 #include "task.lua.inc"
-    0
-};
-
-static const u_char ngx_http_a2a_redis_values_lua[] = {
+    0,
 #include "values.lua.inc"
-    0
-};
-
-
-static const ngx_http_a2a_redis_part_t ngx_http_a2a_redis_parts[] = {
-    { "budget", ngx_http_a2a_redis_budget_lua },
-    { "hooks", ngx_http_a2a_redis_hooks_lua },
-    { "index", ngx_http_a2a_redis_index_lua },
-    { "keep", ngx_http_a2a_redis_keep_lua },
-    { "ledger", ngx_http_a2a_redis_ledger_lua },
-    { "list", ngx_http_a2a_redis_list_lua },
-    { "poll", ngx_http_a2a_redis_poll_lua },
-    { "rights", ngx_http_a2a_redis_rights_lua },
-    { "room", ngx_http_a2a_redis_room_lua },
-    { "task", ngx_http_a2a_redis_task_lua },
-    { "values", ngx_http_a2a_redis_values_lua },
-    { NULL, NULL }
+    0,
 };
 
 
@@ -95,22 +47,21 @@ static const ngx_http_a2a_redis_part_t ngx_http_a2a_redis_parts[] = {
 ngx_int_t
 ngx_http_a2a_redis_script(ngx_conf_t *cf, ngx_http_a2a_redis_t *redis)
 {
-    u_char                           digest[20];
-    ngx_sha1_t                       sha1;
-    ngx_http_a2a_buf_t               b;
-    const ngx_http_a2a_redis_part_t *part;
+    u_char             digest[20];
+    ngx_sha1_t         sha1;
+    ngx_http_a2a_buf_t b;
+    const char        *text, **part;
 
     ngx_http_a2a_buf_init(&b, cf->pool, 65536, NGX_HTTP_A2A_REDIS_MAX);
 
-    ngx_http_a2a_buf_literal(&b, "return (function(...) ");
-    ngx_http_a2a_buf_add(&b, ngx_http_a2a_redis_batch_lua,
-                         sizeof(ngx_http_a2a_redis_batch_lua) - 1);
-    ngx_http_a2a_buf_literal(&b, "end)({\n");
+    text = (const char *) ngx_http_a2a_redis_sources;
 
-    for (part = ngx_http_a2a_redis_parts; part->name; part++) {
-        ngx_http_a2a_buf_printf(&b, "%s = function(...) ", part->name);
-        ngx_http_a2a_buf_add(&b, part->text, ngx_strlen(part->text));
-        ngx_http_a2a_buf_literal(&b, "end,\n");
+    ngx_http_a2a_buf_printf(&b, "return (function(...) %send)({\n", text);
+
+    for (part = ngx_http_a2a_redis_parts; *part; part++) {
+        text += ngx_strlen(text) + 1;
+
+        ngx_http_a2a_buf_printf(&b, "%s = function(...) %send,\n", *part, text);
     }
 
     ngx_http_a2a_buf_literal(&b, "})\n");

@@ -3,8 +3,8 @@
 -- create  in:  id, how long until its deadline, idempotency key, digest,
 --              webhook id and value; the task, with no deadline yet
 --         out: OK and hooked; EXISTS, GONE or CONFLICT, and an id; FULL
--- first   in:  idempotency key, digest
---         out: EXISTS, GONE or CONFLICT, and an id; NOT_FOUND
+-- find_key  in:  idempotency key, digest
+--           out: EXISTS, GONE or CONFLICT, and an id; NOT_FOUND
 -- append  in:  id, at, state, updated, timeout, running, quiet, amend; the new
 --              events
 --         out: OK, FINISHED or CONFLICT, each with state, size, hooked and
@@ -176,7 +176,7 @@ local function taken_by(once, digest, id)
     end
 end
 
-function task.first(fields, at)
+function task.find_key(fields, at)
     local once, digest = parse(">I4c0I4c0", fields, at)
 
     return taken_by(once, digest) or NOT_FOUND
