@@ -50,7 +50,7 @@ static const char *ngx_http_a2a_store_results[] = {
 #endif
 
 
-/* a detached operation in its handler, until it is submitted again or freed */
+/* the operation whose handler is running, if its own pool must then go */
 static ngx_http_a2a_op_t *ngx_http_a2a_op_ending;
 
 

@@ -11,12 +11,12 @@
  * abandons the operation: no handler runs, and a write may still apply.  The
  * handler may submit the operation again, or destroy the pool.
  *
- * Tasks, webhooks and conversations take the room of their payer or, if
- * that is 0, of their owner.  When room is short, a write for one who has
- * much of it is FULL before those of others are, with "over_share".
+ * Tasks, webhooks and conversations count against their payer (see
+ * ngx_http_a2a_payer()) or, if that is 0, their owner.  When memory is short,
+ * those who use most get FULL first, with "over_share".
  *
  * Deadlines, leases and retention go by the store's clock, and are given as
- * spans.  The times in a head are the caller's and only order lists.
+ * durations.  The times in a head are the caller's and only order lists.
  */
 
 
@@ -462,7 +462,7 @@ struct ngx_http_a2a_op_s {
 };
 
 
-/* "id" is NULL when any task may have changed unnoticed */
+/* "id" is NULL if notices were lost, so that any task may have changed */
 typedef void (*ngx_http_a2a_notify_pt)(ngx_http_a2a_space_t *space,
                                        ngx_str_t            *id);
 

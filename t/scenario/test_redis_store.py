@@ -214,7 +214,7 @@ def test_like_charges_of_one_batch_add_up_once_and_in_order(lab, redis):
 
 
 def test_pages_merge_many_skills_and_states(worker):
-    """More tasks are unfiled than one script call files."""
+    """More tasks await indexing than one script call takes."""
     rng = random.Random(1)
     skills = ["", "1:", "\xff", *(f"skill{n}" * n for n in range(1, 9))]
     tasks = [(rng.randrange(1, 400), new_id()) for _ in range(1500)]
@@ -246,7 +246,7 @@ def test_expiry_drops_a_backlog_in_steps(redis, worker):
     assert all(key.startswith(f"{PREFIX}lease") for key in redis.call("KEYS", "*"))
 
 
-def test_worker_that_died_before_its_first_poll_is_buried(lab, redis):
+def test_worker_that_died_before_its_first_poll_loses_its_tasks(lab, redis):
     with Rig(lab, redis, workers=2) as rig:
         dying, living = rig.workers()
         ids = [new_id() for _ in range(450)]

@@ -88,7 +88,7 @@ def test_old_and_new_workers_share_the_zone_and_wake_each_other(lab):
     with Rig(lab, workers=1) as rig:
         (old,) = rig.workers()
         task = old.add(running=True)
-        bells = eventfds(rig.nginx.pid)
+        at_start = eventfds(rig.nginx.pid)
 
         rig.reload()
         (new,) = rig.reload("full=refuse", namespaces=("added", "two", "one"))
@@ -102,10 +102,10 @@ def test_old_and_new_workers_share_the_zone_and_wake_each_other(lab):
         old.wait_notice(task)
 
         assert old.notices == new.notices == [("one", task)]
-        assert eventfds(rig.nginx.pid) == bells > 0
+        assert eventfds(rig.nginx.pid) == at_start > 0
 
 
-def test_only_those_concerned_are_woken_also_without_a_bell(lab):
+def test_only_those_concerned_are_woken_also_without_an_eventfd(lab):
     with Rig(lab, workers=1) as rig:
         (writer,) = rig.workers()
         others = rig.reload(workers=eventfds(rig.nginx.pid) + 2)
@@ -124,13 +124,13 @@ def test_a_resized_zone_starts_empty(lab):
     with Rig(lab, options="size=2m") as rig:
         doomed, old = rig.workers()
         task = old.add()
-        bells = eventfds(rig.nginx.pid)
+        at_start = eventfds(rig.nginx.pid)
 
         new = rig.reload("size=1g", workers=1)[0]
 
         assert "has a new size and starts empty" in rig.nginx.log()
         assert new.read(id=task).result == NOT_FOUND
-        assert eventfds(rig.nginx.pid) == bells
+        assert eventfds(rig.nginx.pid) == at_start
         new.add()
 
         # The master no longer knows the old zone, so it cannot free its lock.

@@ -244,12 +244,12 @@ def leave_dirty_mark(pid, size):
     spans = re.findall(r"^(\w+)-(\w+) rw-s", Path(f"/proc/{pid}/maps").read_text(), re.M)
     (end,) = (int(end, 16) for start, end in spans if int(end, 16) - int(start, 16) == size)
     with open(f"/proc/{pid}/mem", "r+b", buffering=0) as memory:
-        # The fixed part begins with the format, the mark and a random seed.
+        # The fixed part begins with the mark, a random seed and the clock.
         for place in range(end - 64, end - 65536, -64):
             memory.seek(place)
-            version, _, seed = struct.unpack("QQQ", memory.read(24))
-            if version == 1 and seed >> 24:
-                os.pwrite(memory.fileno(), b"\1", place + 8)
+            mark, *seed, now = struct.unpack("QQQQ", memory.read(32))
+            if mark < 1 << 24 and min(seed) >> 32 and 0 < now < 1 << 32:
+                os.pwrite(memory.fileno(), b"\1", place)
                 return
     raise AssertionError("no fixed part in the zone")
 

@@ -116,6 +116,7 @@ static const probe_field_t *probe_inputs[NGX_HTTP_A2A_OP_USAGE + 1] = {
 
 static const probe_field_t *probe_outputs[NGX_HTTP_A2A_OP_USAGE + 1] = {
     [NGX_HTTP_A2A_OP_CREATE] = FIELDS(
+        OP(STRING, "id", create.head.id),
         OP(STRING, "id", create.idempotency.task_id)),
     [NGX_HTTP_A2A_OP_FIND] = FIELDS(
         OP(STRING, "id", find.task_id)),

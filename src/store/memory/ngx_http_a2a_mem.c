@@ -1,5 +1,5 @@
 
-/* The zone: its settings and layout, its lock, and the way in to operations. */
+/* The zone: its settings, layout and lock, and the dispatch of operations. */
 
 
 #include "base/ngx_http_a2a_directive.h"
@@ -12,7 +12,7 @@
 #define NGX_HTTP_A2A_MEM_MIN_PAGES    256
 #define NGX_HTTP_A2A_MEM_REPORT_EVERY 60000
 
-/* attempts at the lock before giving way, and before sleeping */
+/* attempts at the lock before yielding, and before sleeping */
 #define NGX_HTTP_A2A_MEM_SPINS  512
 #define NGX_HTTP_A2A_MEM_YIELDS (NGX_HTTP_A2A_MEM_SPINS + 256)
 
@@ -41,7 +41,7 @@ static ngx_str_t ngx_http_a2a_mem_zone_name = ngx_string("a2a_store");
 
 static const ngx_http_a2a_mem_command_t ngx_http_a2a_mem_commands[] = {
     [NGX_HTTP_A2A_OP_CREATE] = { ngx_http_a2a_mem_create, 1, 0 },
-    [NGX_HTTP_A2A_OP_FIND] = { ngx_http_a2a_mem_find_first, 1, 0 },
+    [NGX_HTTP_A2A_OP_FIND] = { ngx_http_a2a_mem_key_find, 1, 0 },
     [NGX_HTTP_A2A_OP_APPEND] = { ngx_http_a2a_mem_append, 1, 1 },
     [NGX_HTTP_A2A_OP_READ] = { ngx_http_a2a_mem_read, 0, 1 },
     [NGX_HTTP_A2A_OP_LIST] = { ngx_http_a2a_mem_list, 0, 0 },
@@ -181,7 +181,7 @@ ngx_http_a2a_mem_init_zone(ngx_shm_zone_t *zone, void *data)
     if (data) {
         m->sh = m->shpool->data;
 
-        return ngx_http_a2a_mem_bells_init(m, data);
+        return ngx_http_a2a_mem_eventfds_init(m, data);
     }
 
     before = NULL;
@@ -210,7 +210,7 @@ ngx_http_a2a_mem_init_zone(ngx_shm_zone_t *zone, void *data)
         return NGX_ERROR;
     }
 
-    return ngx_http_a2a_mem_bells_init(m, NULL);
+    return ngx_http_a2a_mem_eventfds_init(m, NULL);
 }
 
 
@@ -262,7 +262,7 @@ ngx_http_a2a_mem_lay_out(ngx_http_a2a_mem_t *m)
 }
 
 
-/* trusts nothing that an operation writes, and may be cut short itself */
+/* empties the zone, whatever state it is in; safe to repeat after a crash */
 
 static void
 ngx_http_a2a_mem_clear(ngx_http_a2a_mem_t *m)
@@ -289,15 +289,15 @@ ngx_http_a2a_mem_clear(ngx_http_a2a_mem_t *m)
     ngx_queue_init(&sh->state.changes);
 
     sh->state.writer++;
-    sh->state.lineage = 0;
+    sh->state.series = 0;
     sh->state.fault =
-        sh->state.file ? NGX_HTTP_A2A_MEM_UNREAD : NGX_HTTP_A2A_MEM_SOUND;
+        sh->state.file ? NGX_HTTP_A2A_MEM_UNREAD : NGX_HTTP_A2A_MEM_NO_FAULT;
 
     for (i = 0; i < sh->nslots; i++) {
         sh->slots[i].worker = NULL;
 
         if (sh->slots[i].pid) {
-            ngx_http_a2a_mem_ring(m, i);
+            ngx_http_a2a_mem_wake(m, i);
         }
     }
 }
@@ -400,8 +400,8 @@ ngx_http_a2a_mem_unlock(ngx_http_a2a_mem_t *m)
 
     one = 1;
 
-    while (m->nrings) {
-        fd = m->rings[--m->nrings];
+    while (m->nwakeups) {
+        fd = m->wakeups[--m->nwakeups];
 
         if (ngx_write_fd(fd, &one, sizeof(one)) == -1) {
             ngx_log_error(NGX_LOG_ALERT, ngx_cycle->log, ngx_errno,
@@ -460,7 +460,7 @@ ngx_http_a2a_mem_submit(ngx_http_a2a_op_t *op)
         if (m->no_memory) {
             result = NGX_HTTP_A2A_STORE_DOWN;
         }
-        ngx_http_a2a_mem_pay(m, NULL);
+        ngx_http_a2a_mem_set_payer(m, NULL);
 
     } else {
         result = NGX_HTTP_A2A_STORE_FULL;

@@ -21,10 +21,10 @@
 #include "store/ngx_http_a2a_store.h"
 
 
-#define NGX_HTTP_A2A_MEM_INDEXES 8
-#define NGX_HTTP_A2A_MEM_TAGS    3
-#define NGX_HTTP_A2A_MEM_BELLS   256
-#define NGX_HTTP_A2A_MEM_NOTES   80
+#define NGX_HTTP_A2A_MEM_INDEXES  8
+#define NGX_HTTP_A2A_MEM_TAGS     3
+#define NGX_HTTP_A2A_MEM_EVENTFDS 256
+#define NGX_HTTP_A2A_MEM_NOTICES  80
 
 
 /* a final append below this size must succeed, and takes at most that much */
@@ -51,12 +51,12 @@ typedef enum {
 } ngx_http_a2a_mem_kind_e;
 
 
-/* how far into the headroom an allocation may go when nothing can be freed */
+/* how much of the reserve an allocation may use when nothing can be freed */
 typedef enum {
     NGX_HTTP_A2A_MEM_ORDINARY = 0,
-    NGX_HTTP_A2A_MEM_VITAL,
-    NGX_HTTP_A2A_MEM_PASSING, /* the same, for moments, and frees nothing */
-    NGX_HTTP_A2A_MEM_FINAL
+    NGX_HTTP_A2A_MEM_ESSENTIAL, /* most: money, and workers' records */
+    NGX_HTTP_A2A_MEM_TRANSIENT, /* the same, and evicts nothing */
+    NGX_HTTP_A2A_MEM_FINAL      /* all: for the append that ends a task */
 } ngx_http_a2a_mem_need_e;
 
 
@@ -75,8 +75,9 @@ typedef struct {
 
 
 typedef struct {
-    ngx_rbtree_node_t node; /* node.data is the kind of what it begins */
-    int64_t           at;   /* 0: not set */
+    ngx_rbtree_node_t
+            node; /* node.data is the kind of the structure it is in */
+    int64_t at;   /* 0: not set */
 } ngx_http_a2a_mem_timer_t;
 
 
@@ -88,7 +89,8 @@ typedef struct {
 
 
 struct ngx_http_a2a_mem_item_s {
-    ngx_http_a2a_mem_timer_t  timer; /* expiry; an unfinished task's is "due" */
+    ngx_http_a2a_mem_timer_t
+        timer; /* its expiry, or an unfinished task's deadline */
     ngx_http_a2a_mem_item_t  *next;
     uint64_t                  hash;
     ngx_http_a2a_mem_space_t *space;
@@ -102,7 +104,7 @@ struct ngx_http_a2a_mem_item_s {
     ((void *) ngx_queue_data(q, ngx_http_a2a_mem_item_t, queue))
 
 
-/* the room of one owner or payer, who is its key; queued while it is heavy */
+/* the bytes of one owner or payer, who is its key; in "heavy" while large */
 typedef struct {
     ngx_http_a2a_mem_item_t item;
     size_t                  size;
@@ -115,9 +117,9 @@ typedef struct {
 } ngx_http_a2a_mem_share_t;
 
 
-/* what a task or a conversation takes of a share; queued once evictable */
+/* the bytes that one task or conversation adds to its share */
 typedef struct {
-    ngx_queue_t               queue;
+    ngx_queue_t               queue; /* in the share, once evictable */
     ngx_http_a2a_mem_share_t *share;
     ngx_http_a2a_mem_item_t  *item;
 
@@ -137,8 +139,7 @@ typedef struct {
 /* the keyed hashes that a task is indexed under */
 typedef struct {
     uint64_t state;                       /* with the namespace */
-    uint64_t hash[NGX_HTTP_A2A_MEM_TAGS]; /* of the owner, the skill and the
-                                             context */
+    uint64_t hash[NGX_HTTP_A2A_MEM_TAGS]; /* owner, skill, context */
 } ngx_http_a2a_mem_tags_t;
 
 
@@ -148,8 +149,7 @@ typedef struct {
     uint32_t  *root;
     ngx_uint_t index;
     ngx_uint_t by_update;
-    uint64_t   mask[NGX_HTTP_A2A_MEM_TAGS]; /* all ones for the tags that the
-                                               index has */
+    uint64_t   mask[NGX_HTTP_A2A_MEM_TAGS]; /* 0 for a tag that it lacks */
     uint64_t   partition;
 } ngx_http_a2a_mem_tree_t;
 
@@ -160,7 +160,7 @@ typedef struct {
     ngx_http_a2a_mem_bytes_t   log;
     ngx_http_a2a_mem_worker_t *runner;
 
-    /* all that a comparison reads, in one cache line */
+    /* all that a step down a tree compares, in one cache line */
     ngx_http_a2a_mem_tags_t tags;
     ngx_http_a2a_time_t     time[2]; /* created, updated */
 
@@ -231,13 +231,13 @@ typedef struct {
     ngx_http_a2a_mem_space_t *space;
     uint32_t                  len;
     u_char                    id[NGX_HTTP_A2A_UUID_LEN];
-} ngx_http_a2a_mem_note_t;
+} ngx_http_a2a_mem_notice_t;
 
 
 typedef struct {
-    ngx_uint_t              count;
-    ngx_uint_t              overflow;
-    ngx_http_a2a_mem_note_t notes[NGX_HTTP_A2A_MEM_NOTES];
+    ngx_uint_t                count;
+    ngx_uint_t                overflow;
+    ngx_http_a2a_mem_notice_t notices[NGX_HTTP_A2A_MEM_NOTICES];
 } ngx_http_a2a_mem_inbox_t;
 
 
@@ -255,17 +255,17 @@ typedef struct {
 } ngx_http_a2a_mem_slot_t;
 
 
-/* how the zone stands to its state file; see ngx_http_a2a_mem_state.h */
+/* what the zone knows of its state file; see ngx_http_a2a_mem_state.h */
 typedef struct {
-    uint64_t    file;    /* names it; 0: there is none */
-    uint64_t    writer;  /* marks this zone's frames; changes with a reset */
-    uint64_t    lineage; /* 0 until the file has been read */
+    uint64_t    file;   /* a hash of its path; 0: there is none */
+    uint64_t    writer; /* marks this zone's frames; changes with a reset */
+    uint64_t    series; /* as in its header; 0 until it has been read */
     uint64_t    generation;
     uint64_t    read; /* how many of its bytes are in the figures */
     int64_t     next_commit;
-    int64_t     trusted; /* until then, a failure may be one worker's own */
+    int64_t     trusted; /* until then, failed writes stop no budget */
     ngx_queue_t changes;
-    ngx_uint_t  incomplete; /* a change was not noted */
+    ngx_uint_t  incomplete; /* a change was not recorded */
     ngx_uint_t  writing;    /* changes were taken, and may not have arrived */
     ngx_uint_t  fault;
 } ngx_http_a2a_mem_state_t;
@@ -300,38 +300,38 @@ typedef struct {
     ngx_uint_t refused;
     int64_t    next_report;
 
-    int64_t                 next_roll_call;
+    int64_t                 next_reap;
     ngx_uint_t              nslots; /* ever used */
     ngx_http_a2a_mem_slot_t slots[NGX_MAX_PROCESSES];
 } ngx_http_a2a_mem_shared_t;
 
 
-/* the eventfds of the first slots, handed from one cycle to the next */
+/* the eventfds that wake the first slots' workers; they outlast reloads */
 typedef struct {
     ngx_uint_t cycles;
     ngx_uint_t count;
-    ngx_fd_t   fds[NGX_HTTP_A2A_MEM_BELLS];
-} ngx_http_a2a_mem_bells_t;
+    ngx_fd_t   fds[NGX_HTTP_A2A_MEM_EVENTFDS];
+} ngx_http_a2a_mem_eventfds_t;
 
 
 /* one process's view of the zone */
 typedef struct {
-    ngx_http_a2a_store_t       store;
-    ngx_http_a2a_main_conf_t  *amcf;
-    ngx_cycle_t               *cycle;
-    size_t                     size;
-    ngx_uint_t                 evict;
-    ngx_slab_pool_t           *shpool;
-    ngx_http_a2a_mem_shared_t *sh;
-    ngx_http_a2a_mem_bells_t  *bells;
-    ngx_http_a2a_mem_saver_t  *saver; /* NULL without a state file */
+    ngx_http_a2a_store_t         store;
+    ngx_http_a2a_main_conf_t    *amcf;
+    ngx_cycle_t                 *cycle;
+    size_t                       size;
+    ngx_uint_t                   evict;
+    ngx_slab_pool_t             *shpool;
+    ngx_http_a2a_mem_shared_t   *sh;
+    ngx_http_a2a_mem_eventfds_t *eventfds;
+    ngx_http_a2a_mem_saver_t    *saver; /* NULL without a state file */
 
     ngx_http_a2a_mem_slot_t   *slot;
     ngx_http_a2a_mem_space_t **spaces; /* by the namespaces' indexes */
-    ngx_connection_t          *bell;
+    ngx_connection_t          *connection;
     ngx_event_t                wake;
     ngx_uint_t                 joined;
-    ngx_uint_t lost; /* news was lost, which task/ has yet to hear */
+    ngx_uint_t lost; /* notices were lost, and task/ has yet to be told */
 
     /* of the operation under way */
     ngx_http_a2a_op_t *op;
@@ -339,12 +339,13 @@ typedef struct {
     ngx_http_a2a_mem_task_t  *task; /* if the operation needs one that exists */
     ngx_http_a2a_mem_space_t *space;
     ngx_http_a2a_mem_item_t  *pinned;
-    ngx_http_a2a_mem_share_t *payer; /* stays, even if it is empty */
-    ngx_uint_t                need;
-    ngx_uint_t                replaying; /* what the state file has already */
-    ngx_uint_t                wake_self;
-    ngx_uint_t                nrings;
-    ngx_fd_t                  rings[NGX_HTTP_A2A_MEM_BELLS];
+    ngx_http_a2a_mem_share_t
+              *payer; /* the share to charge; not freed while empty */
+    ngx_uint_t need;
+    ngx_uint_t replaying; /* applying the state file, so not a change */
+    ngx_uint_t wake_self;
+    ngx_uint_t nwakeups;
+    ngx_fd_t   wakeups[NGX_HTTP_A2A_MEM_EVENTFDS];
 } ngx_http_a2a_mem_t;
 
 
@@ -358,7 +359,7 @@ typedef ngx_uint_t ngx_http_a2a_mem_op_t(ngx_http_a2a_mem_t *m,
 /* resets the zone if the last holder died while changing it */
 void ngx_http_a2a_mem_lock(ngx_http_a2a_mem_t *m);
 
-/* also rings the bells that were asked for */
+/* also wakes the workers that ngx_http_a2a_mem_wake() was called for */
 void ngx_http_a2a_mem_unlock(ngx_http_a2a_mem_t *m);
 
 
@@ -406,29 +407,29 @@ ngx_uint_t ngx_http_a2a_mem_sweep(ngx_http_a2a_mem_t *m);
 
 /* Shares. */
 
-/* finds or adds the share of a payer, or else an owner, and makes it pay */
+/* finds or adds the share of a payer, or else an owner, and sets it as payer */
 ngx_http_a2a_mem_share_t *ngx_http_a2a_mem_share(ngx_http_a2a_mem_t *m,
                                                  ngx_str_t          *owner,
                                                  uint64_t            payer);
 
-/* NULL ends the payer's turn */
-void ngx_http_a2a_mem_pay(ngx_http_a2a_mem_t       *m,
-                          ngx_http_a2a_mem_share_t *share);
+/* sets m->payer, which may be NULL, and frees the last one if it is empty */
+void ngx_http_a2a_mem_set_payer(ngx_http_a2a_mem_t       *m,
+                                ngx_http_a2a_mem_share_t *share);
 
 /* whether the payer may take more; if not, may set op->over_share */
 ngx_int_t ngx_http_a2a_mem_admit(ngx_http_a2a_mem_t *m, size_t bytes,
                                  ngx_uint_t under_way);
 
-/* a share goes with its last byte */
+/* frees a share that becomes empty, unless it is m->payer */
 void ngx_http_a2a_mem_share_add(ngx_http_a2a_mem_t       *m,
                                 ngx_http_a2a_mem_share_t *share, ssize_t bytes);
 void ngx_http_a2a_mem_use_add(ngx_http_a2a_mem_t     *m,
                               ngx_http_a2a_mem_use_t *use, ssize_t bytes);
 
 /* makes it evictable, and the newest of those */
-void ngx_http_a2a_mem_use_offer(ngx_http_a2a_mem_t     *m,
-                                ngx_http_a2a_mem_use_t *use,
-                                ngx_uint_t              first_turn);
+void ngx_http_a2a_mem_use_evictable(ngx_http_a2a_mem_t     *m,
+                                    ngx_http_a2a_mem_use_t *use,
+                                    ngx_uint_t              first_turn);
 void ngx_http_a2a_mem_use_end(ngx_http_a2a_mem_t     *m,
                               ngx_http_a2a_mem_use_t *use);
 
@@ -485,7 +486,7 @@ void ngx_http_a2a_mem_item_free(ngx_http_a2a_mem_t      *m,
 void ngx_http_a2a_mem_requeue(ngx_http_a2a_mem_item_t *item,
                               ngx_queue_t             *queue);
 
-/* the clock's reading after a span; 0 for no span */
+/* the store's time after this duration; 0 for a duration of 0 */
 int64_t ngx_http_a2a_mem_after(ngx_http_a2a_mem_t *m, ngx_msec_t span);
 
 #define ngx_http_a2a_mem_expire(m, item, span)                                 \
@@ -506,8 +507,8 @@ ngx_http_a2a_mem_timer_t *ngx_http_a2a_mem_timer_due(
 /* Workers. */
 
 /* these three are called without the lock; "old" may be NULL */
-ngx_int_t ngx_http_a2a_mem_bells_init(ngx_http_a2a_mem_t *m,
-                                      ngx_http_a2a_mem_t *old);
+ngx_int_t ngx_http_a2a_mem_eventfds_init(ngx_http_a2a_mem_t *m,
+                                         ngx_http_a2a_mem_t *old);
 ngx_int_t ngx_http_a2a_mem_init_worker(ngx_cycle_t              *cycle,
                                        ngx_http_a2a_main_conf_t *amcf);
 void      ngx_http_a2a_mem_exit_worker(ngx_http_a2a_store_t *store);
@@ -515,17 +516,17 @@ void      ngx_http_a2a_mem_exit_worker(ngx_http_a2a_store_t *store);
 /* makes this worker's record and finds its namespaces, also after a reset */
 ngx_int_t ngx_http_a2a_mem_join(ngx_http_a2a_mem_t *m);
 
-/* retires the workers that have died */
-void ngx_http_a2a_mem_roll_call(ngx_http_a2a_mem_t *m);
+/* releases the slots, tasks and holds of workers that have died */
+void ngx_http_a2a_mem_reap(ngx_http_a2a_mem_t *m);
 
 ngx_uint_t ngx_http_a2a_mem_is_dead(ngx_pid_t pid);
 
-/* tells the task's runner and watchers, and this worker unless "quiet" */
-void ngx_http_a2a_mem_announce(ngx_http_a2a_mem_t      *m,
-                               ngx_http_a2a_mem_task_t *task, ngx_uint_t quiet);
+/* notifies the task's runner and watchers, and this worker unless "quiet" */
+void ngx_http_a2a_mem_notify(ngx_http_a2a_mem_t      *m,
+                             ngx_http_a2a_mem_task_t *task, ngx_uint_t quiet);
 
 /* wakes the worker in a slot once the lock is released */
-void ngx_http_a2a_mem_ring(ngx_http_a2a_mem_t *m, ngx_uint_t slot);
+void ngx_http_a2a_mem_wake(ngx_http_a2a_mem_t *m, ngx_uint_t slot);
 
 /* finds or adds a namespace */
 ngx_http_a2a_mem_space_t *ngx_http_a2a_mem_space(ngx_http_a2a_mem_t *m,
@@ -539,7 +540,7 @@ ngx_http_a2a_space_t *ngx_http_a2a_mem_local(ngx_http_a2a_mem_t       *m,
 /* Tasks. */
 
 ngx_http_a2a_mem_op_t ngx_http_a2a_mem_create;
-ngx_http_a2a_mem_op_t ngx_http_a2a_mem_find_first;
+ngx_http_a2a_mem_op_t ngx_http_a2a_mem_key_find;
 ngx_http_a2a_mem_op_t ngx_http_a2a_mem_append;
 ngx_http_a2a_mem_op_t ngx_http_a2a_mem_read;
 ngx_http_a2a_mem_op_t ngx_http_a2a_mem_poll;
@@ -675,9 +676,9 @@ void ngx_http_a2a_mem_hold_book(ngx_http_a2a_mem_t      *m,
 /* has the state file count every open hold as booked, or none */
 void ngx_http_a2a_mem_holds_save(ngx_http_a2a_mem_t *m, ngx_uint_t saved);
 
-/* notes a row, times "sign", as a change without adding it to the ledger */
-void ngx_http_a2a_mem_ledger_note(ngx_http_a2a_mem_t   *m,
-                                  ngx_http_a2a_usage_t *usage, int64_t sign);
+/* records a row, times "sign", for the state file, and not in the ledger */
+void ngx_http_a2a_mem_ledger_change(ngx_http_a2a_mem_t   *m,
+                                    ngx_http_a2a_usage_t *usage, int64_t sign);
 
 /* the names point into the key; NGX_ERROR if it is no row's */
 ngx_int_t ngx_http_a2a_mem_row_read(ngx_str_t *key, int64_t *figures,
@@ -702,15 +703,15 @@ void      ngx_http_a2a_mem_saver_stop(ngx_http_a2a_mem_t *m);
 /* a sentence that says why budgets cannot be kept, or empty if they can */
 ngx_str_t ngx_http_a2a_mem_state_fault(ngx_http_a2a_mem_t *m);
 
-/* adds to what the file lacks of an account or a row; frees nothing */
-void ngx_http_a2a_mem_note(ngx_http_a2a_mem_t *m, ngx_uint_t kind,
-                           ngx_str_t *key, int64_t *figures, int64_t expires);
+/* records a change to an account or a row, for the file; evicts nothing */
+void ngx_http_a2a_mem_change(ngx_http_a2a_mem_t *m, ngx_uint_t kind,
+                             ngx_str_t *key, int64_t *figures, int64_t expires);
 
 
 /* whether an account or a row has only zeros */
 
 static ngx_inline ngx_uint_t
-ngx_http_a2a_mem_is_nothing(int64_t *figures)
+ngx_http_a2a_mem_is_zero(int64_t *figures)
 {
     static const int64_t zeros[NGX_HTTP_A2A_USAGE_FIGURES];
 

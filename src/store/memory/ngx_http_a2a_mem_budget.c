@@ -25,12 +25,12 @@ typedef struct {
     ngx_http_a2a_mem_hold_t    *hold; /* or NULL */
     ngx_str_t                   name; /* of the hold */
     u_char                      buf[sizeof(void *) + NGX_HTTP_A2A_ID_MAX];
-} ngx_http_a2a_mem_stake_t;
+} ngx_http_a2a_mem_lookup_t;
 
 
-static ngx_int_t                ngx_http_a2a_mem_stake(ngx_http_a2a_mem_t       *m,
-                                                       ngx_http_a2a_hold_key_t  *key,
-                                                       ngx_http_a2a_mem_stake_t *stake);
+static ngx_int_t ngx_http_a2a_mem_hold_find(ngx_http_a2a_mem_t        *m,
+                                            ngx_http_a2a_hold_key_t   *key,
+                                            ngx_http_a2a_mem_lookup_t *found);
 static ngx_http_a2a_mem_hold_t *ngx_http_a2a_mem_hold_add(
     ngx_http_a2a_mem_t *m, ngx_str_t *name, ngx_http_a2a_usage_t *usage);
 static void ngx_http_a2a_mem_spend(ngx_http_a2a_mem_t         *m,
@@ -46,9 +46,9 @@ static void ngx_http_a2a_mem_hold_drop(ngx_http_a2a_mem_t      *m,
 ngx_uint_t
 ngx_http_a2a_mem_reserve(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op)
 {
-    ngx_http_a2a_money_t     used;
-    ngx_http_a2a_mem_hold_t *hold;
-    ngx_http_a2a_mem_stake_t stake;
+    ngx_http_a2a_money_t      used;
+    ngx_http_a2a_mem_hold_t  *hold;
+    ngx_http_a2a_mem_lookup_t found;
 
     op->reserve.cause = ngx_http_a2a_mem_state_fault(m);
 
@@ -56,14 +56,14 @@ ngx_http_a2a_mem_reserve(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op)
         return NGX_HTTP_A2A_STORE_DOWN;
     }
 
-    if (ngx_http_a2a_mem_stake(m, &op->reserve.hold, &stake) != NGX_OK) {
+    if (ngx_http_a2a_mem_hold_find(m, &op->reserve.hold, &found) != NGX_OK) {
         return NGX_HTTP_A2A_STORE_FULL;
     }
 
-    hold = stake.hold;
+    hold = found.hold;
 
-    op->reserve.spent = stake.account->spent;
-    op->reserve.held = stake.account->held - (hold ? hold->amount : 0);
+    op->reserve.spent = found.account->spent;
+    op->reserve.held = found.account->held - (hold ? hold->amount : 0);
 
     used = ngx_http_a2a_mem_sum(op->reserve.spent, op->reserve.held);
 
@@ -73,20 +73,20 @@ ngx_http_a2a_mem_reserve(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op)
         return NGX_HTTP_A2A_STORE_CONFLICT;
     }
 
-    hold = ngx_http_a2a_mem_hold_add(m, &stake.name, op->reserve.usage);
+    hold = ngx_http_a2a_mem_hold_add(m, &found.name, op->reserve.usage);
     if (hold == NULL) {
         return NGX_HTTP_A2A_STORE_FULL;
     }
 
-    if (stake.hold) {
-        ngx_http_a2a_mem_hold_drop(m, stake.hold);
+    if (found.hold) {
+        ngx_http_a2a_mem_hold_drop(m, found.hold);
     }
 
-    hold->account = stake.account;
+    hold->account = found.account;
     hold->amount = op->reserve.amount;
-    stake.account->held += op->reserve.amount;
+    found.account->held += op->reserve.amount;
 
-    ngx_queue_insert_tail(&stake.account->holds, &hold->sibling);
+    ngx_queue_insert_tail(&found.account->holds, &hold->sibling);
     ngx_http_a2a_mem_requeue(&hold->item, &m->slot->worker->holds);
 
     return NGX_HTTP_A2A_STORE_OK;
@@ -128,20 +128,20 @@ ngx_http_a2a_mem_hold_add(ngx_http_a2a_mem_t *m, ngx_str_t *name,
 ngx_uint_t
 ngx_http_a2a_mem_charge(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op)
 {
-    ngx_http_a2a_mem_stake_t stake;
+    ngx_http_a2a_mem_lookup_t found;
 
     /* the money is spent already, so it must be counted */
-    m->need = NGX_HTTP_A2A_MEM_VITAL;
+    m->need = NGX_HTTP_A2A_MEM_ESSENTIAL;
 
     if (op->charge.hold.account.len) {
-        if (ngx_http_a2a_mem_stake(m, &op->charge.hold, &stake) != NGX_OK) {
+        if (ngx_http_a2a_mem_hold_find(m, &op->charge.hold, &found) != NGX_OK) {
             return NGX_HTTP_A2A_STORE_FULL;
         }
 
-        ngx_http_a2a_mem_spend(m, stake.account, op->charge.amount);
+        ngx_http_a2a_mem_spend(m, found.account, op->charge.amount);
 
-        if (stake.hold) {
-            ngx_http_a2a_mem_hold_drop(m, stake.hold);
+        if (found.hold) {
+            ngx_http_a2a_mem_hold_drop(m, found.hold);
         }
     }
 
@@ -149,7 +149,7 @@ ngx_http_a2a_mem_charge(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op)
         && ngx_http_a2a_mem_ledger_add(m, op->charge.usage) != NGX_OK)
     {
 
-        /* FULL would invite a repeat, and the account has been charged */
+        /* after FULL the caller may repeat, and charge the account twice */
 
         if (op->charge.hold.account.len == 0) {
             return NGX_HTTP_A2A_STORE_FULL;
@@ -188,14 +188,15 @@ ngx_http_a2a_mem_account(ngx_http_a2a_mem_t *m, ngx_str_t *key,
 
 
 static void
-ngx_http_a2a_mem_account_note(ngx_http_a2a_mem_t         *m,
-                              ngx_http_a2a_mem_account_t *account,
-                              ngx_http_a2a_money_t        amount)
+ngx_http_a2a_mem_account_change(ngx_http_a2a_mem_t         *m,
+                                ngx_http_a2a_mem_account_t *account,
+                                ngx_http_a2a_money_t        amount)
 {
     int64_t figures[NGX_HTTP_A2A_USAGE_FIGURES] = { amount };
 
-    ngx_http_a2a_mem_note(m, NGX_HTTP_A2A_MEM_ACCOUNT_CHANGE,
-                          &account->item.key, figures, account->item.timer.at);
+    ngx_http_a2a_mem_change(m, NGX_HTTP_A2A_MEM_ACCOUNT_CHANGE,
+                            &account->item.key, figures,
+                            account->item.timer.at);
 }
 
 
@@ -206,15 +207,15 @@ ngx_http_a2a_mem_spend(ngx_http_a2a_mem_t         *m,
 {
     account->spent = ngx_http_a2a_mem_sum(account->spent, amount);
 
-    ngx_http_a2a_mem_account_note(m, account, amount);
+    ngx_http_a2a_mem_account_change(m, account, amount);
 }
 
 
 /* renews the account, and looks for the task's hold */
 
 static ngx_int_t
-ngx_http_a2a_mem_stake(ngx_http_a2a_mem_t *m, ngx_http_a2a_hold_key_t *key,
-                       ngx_http_a2a_mem_stake_t *stake)
+ngx_http_a2a_mem_hold_find(ngx_http_a2a_mem_t *m, ngx_http_a2a_hold_key_t *key,
+                           ngx_http_a2a_mem_lookup_t *found)
 {
     u_char                     *p;
     ngx_str_t                   id;
@@ -228,13 +229,13 @@ ngx_http_a2a_mem_stake(ngx_http_a2a_mem_t *m, ngx_http_a2a_hold_key_t *key,
     id.data = key->task_id.data;
     id.len = ngx_min(key->task_id.len, NGX_HTTP_A2A_ID_MAX);
 
-    p = ngx_cpymem(stake->buf, &account, sizeof(void *));
+    p = ngx_cpymem(found->buf, &account, sizeof(void *));
     p = ngx_http_a2a_mem_copy(p, &id);
 
-    stake->name.data = stake->buf;
-    stake->name.len = p - stake->buf;
-    stake->account = account;
-    stake->hold = ngx_http_a2a_mem_find(m, NGX_HTTP_A2A_MEM_HOLD, &stake->name);
+    found->name.data = found->buf;
+    found->name.len = p - found->buf;
+    found->account = account;
+    found->hold = ngx_http_a2a_mem_find(m, NGX_HTTP_A2A_MEM_HOLD, &found->name);
 
     return NGX_OK;
 }
@@ -290,8 +291,8 @@ ngx_http_a2a_mem_hold_save(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_hold_t *hold,
     space = m->space;
     m->space = hold->item.space;
 
-    ngx_http_a2a_mem_account_note(m, hold->account, sign * hold->row.cost);
-    ngx_http_a2a_mem_ledger_note(m, hold->usage, sign);
+    ngx_http_a2a_mem_account_change(m, hold->account, sign * hold->row.cost);
+    ngx_http_a2a_mem_ledger_change(m, hold->usage, sign);
 
     m->space = space;
 }

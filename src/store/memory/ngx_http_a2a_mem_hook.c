@@ -34,7 +34,7 @@ static void ngx_http_a2a_mem_hook_drop(ngx_http_a2a_mem_t       *m,
 ngx_uint_t
 ngx_http_a2a_mem_hook_set(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op)
 {
-    ngx_http_a2a_mem_pay(m, m->task->use.share);
+    ngx_http_a2a_mem_set_payer(m, m->task->use.share);
 
     if (ngx_http_a2a_mem_admit(m, op->webhook.hook.value.len, 0) != NGX_OK) {
         return NGX_HTTP_A2A_STORE_FULL;

@@ -2,7 +2,8 @@
 /*
  * The state file, in the machine's byte order:
  *
- *   | header | frame: every figure | frame: changes | ... | a torn one? |
+ *   | header | frame: every figure | frame: changes | ... | perhaps a partial
+ * one |
  *
  * Frames are appended.  The header says how many bytes have reached the disk,
  * which tells a crash in the middle of a write from damage.  A file that has
@@ -31,7 +32,7 @@ typedef struct {
     uint32_t checksum; /* of the rest */
     uint32_t format;
     u_char   magic[8];
-    uint64_t lineage; /* stays from one generation to the next */
+    uint64_t series; /* the same in all generations of one file */
     uint64_t generation;
     uint64_t first_size; /* of the generation */
     uint64_t committed;
@@ -46,13 +47,14 @@ typedef struct {
 } ngx_http_a2a_mem_frame_t;
 
 
-/* how the file stands to the zone */
+/* how the file compares with what the zone has read of it */
 typedef enum {
-    NGX_HTTP_A2A_MEM_BEHIND = 0, /* or missing: the zone knows better */
+    NGX_HTTP_A2A_MEM_BEHIND =
+        0, /* or missing: it is written again from the zone */
     NGX_HTTP_A2A_MEM_SAME,
     NGX_HTTP_A2A_MEM_REPLACED, /* by the other zone */
     NGX_HTTP_A2A_MEM_UNRELATED /* the zone has none of its figures */
-} ngx_http_a2a_mem_standing_e;
+} ngx_http_a2a_mem_relation_e;
 
 
 typedef struct {
@@ -63,25 +65,25 @@ typedef struct {
 
     ngx_http_a2a_mem_state_t  state; /* a copy of the zone's */
     ngx_http_a2a_mem_header_t header;
-    ngx_uint_t                standing;
+    ngx_uint_t                relation;
     uint64_t                  end;     /* of the last whole frame */
     ngx_uint_t                replace; /* else append */
     ngx_uint_t                commit;
-    ngx_uint_t                durable; /* a worker's first or last turn */
+    ngx_uint_t                durable; /* a worker's first or last sync */
 } ngx_http_a2a_mem_sync_t;
 
 
-#define ngx_http_a2a_mem_fault(cause, cure)                                    \
+#define ngx_http_a2a_mem_fault(cause, remedy)                                  \
     {                                                                          \
         ngx_string(                                                            \
             "Budgets cannot be kept, as the server's state file " cause),      \
-            cause, cure                                                        \
+            cause, remedy                                                      \
     }
 
 static const struct {
     ngx_str_t   sentence; /* for clients */
     const char *cause;
-    const char *cure;
+    const char *remedy;
 } ngx_http_a2a_mem_faults[] = {
     [NGX_HTTP_A2A_MEM_UNREAD] =
         ngx_http_a2a_mem_fault("has yet to be read", ""),
@@ -172,7 +174,7 @@ ngx_http_a2a_mem_frame_read(ngx_str_t *rest, ngx_http_a2a_mem_frame_t *frame,
 }
 
 
-/* reads the sound frames from "from" on into the saver's "in" */
+/* reads the intact frames from "from" on into the saver's "in" */
 
 static ngx_uint_t
 ngx_http_a2a_mem_read_frames(ngx_http_a2a_mem_sync_t *s, uint64_t from,
@@ -218,7 +220,7 @@ ngx_http_a2a_mem_read_frames(ngx_http_a2a_mem_sync_t *s, uint64_t from,
     in->str.len = s->end - from;
     s->replace = (s->end < size);
 
-    return NGX_HTTP_A2A_MEM_SOUND;
+    return NGX_HTTP_A2A_MEM_NO_FAULT;
 }
 
 
@@ -234,7 +236,7 @@ ngx_http_a2a_mem_read_file(ngx_http_a2a_mem_sync_t *s)
     s->fd = openat(s->directory, (char *) s->saver->name, O_RDWR | O_CLOEXEC);
 
     if (s->fd == NGX_INVALID_FILE && ngx_errno == NGX_ENOENT) {
-        return NGX_HTTP_A2A_MEM_SOUND;
+        return NGX_HTTP_A2A_MEM_NO_FAULT;
     }
 
     if (s->fd == NGX_INVALID_FILE || ngx_fd_info(s->fd, &info) == -1) {
@@ -254,19 +256,19 @@ ngx_http_a2a_mem_read_file(ngx_http_a2a_mem_sync_t *s)
         return NGX_HTTP_A2A_MEM_NEWER;
     }
 
-    if (h->lineage != s->state.lineage) {
-        s->standing = NGX_HTTP_A2A_MEM_UNRELATED;
+    if (h->series != s->state.series) {
+        s->relation = NGX_HTTP_A2A_MEM_UNRELATED;
 
     } else if (h->generation > s->state.generation) {
-        s->standing = NGX_HTTP_A2A_MEM_REPLACED;
+        s->relation = NGX_HTTP_A2A_MEM_REPLACED;
 
     } else if (h->generation == s->state.generation && size >= s->state.read) {
-        s->standing = NGX_HTTP_A2A_MEM_SAME;
+        s->relation = NGX_HTTP_A2A_MEM_SAME;
 
         return ngx_http_a2a_mem_read_frames(s, s->state.read, size);
 
     } else {
-        return NGX_HTTP_A2A_MEM_SOUND;
+        return NGX_HTTP_A2A_MEM_NO_FAULT;
     }
 
     return ngx_http_a2a_mem_read_frames(s, sizeof(*h), size);
@@ -290,7 +292,7 @@ ngx_http_a2a_mem_exchange(ngx_http_a2a_mem_sync_t *s)
 
     ngx_http_a2a_mem_dirty(m, 1);
 
-    if (s->standing == NGX_HTTP_A2A_MEM_REPLACED) {
+    if (s->relation == NGX_HTTP_A2A_MEM_REPLACED) {
         ngx_http_a2a_mem_entries_unapply(m, out);
     }
 
@@ -300,25 +302,25 @@ ngx_http_a2a_mem_exchange(ngx_http_a2a_mem_sync_t *s)
 
     while (ngx_http_a2a_mem_frame_read(&rest, &frame, &entries) == NGX_OK) {
 
-        /* a worker may have died between writing a frame and saying so */
+        /* its writer may have died before recording a frame as read */
 
-        if (s->standing != NGX_HTTP_A2A_MEM_SAME
+        if (s->relation != NGX_HTTP_A2A_MEM_SAME
             || frame.writer != state->writer) {
             ngx_http_a2a_mem_entries_apply(m, &entries);
         }
     }
 
-    if (s->standing != NGX_HTTP_A2A_MEM_BEHIND) {
-        state->lineage = s->header.lineage;
+    if (s->relation != NGX_HTTP_A2A_MEM_BEHIND) {
+        state->series = s->header.series;
         state->generation = s->header.generation;
         state->read = s->end;
 
-    } else if (state->lineage == 0) {
-        state->lineage = state->writer | 1;
+    } else if (state->series == 0) {
+        state->series = state->writer | 1;
     }
 
-    s->replace |= s->standing == NGX_HTTP_A2A_MEM_BEHIND
-                  || s->standing == NGX_HTTP_A2A_MEM_UNRELATED
+    s->replace |= s->relation == NGX_HTTP_A2A_MEM_BEHIND
+                  || s->relation == NGX_HTTP_A2A_MEM_UNRELATED
                   || state->incomplete || state->writing
                   || s->end / 2 > s->header.first_size + NGX_HTTP_A2A_MEM_SLACK;
 
@@ -381,7 +383,7 @@ ngx_http_a2a_mem_append_file(ngx_http_a2a_mem_sync_t *s)
         return ngx_http_a2a_mem_failed(s, ngx_errno);
     }
 
-    return NGX_HTTP_A2A_MEM_SOUND;
+    return NGX_HTTP_A2A_MEM_NO_FAULT;
 }
 
 
@@ -397,7 +399,7 @@ ngx_http_a2a_mem_replace_file(ngx_http_a2a_mem_sync_t *s)
     h = &s->header;
     h->format = NGX_HTTP_A2A_MEM_FILE_FORMAT;
     ngx_memcpy(h->magic, NGX_HTTP_A2A_MEM_MAGIC, sizeof(h->magic));
-    h->lineage = s->state.lineage;
+    h->series = s->state.series;
     h->generation = ++s->state.generation;
     h->first_size = s->saver->out.str.len;
 
@@ -419,10 +421,10 @@ ngx_http_a2a_mem_replace_file(ngx_http_a2a_mem_sync_t *s)
         return ngx_http_a2a_mem_failed(s, ngx_errno);
     }
 
-    /* not every file system can */
+    /* not every file system supports this */
     (void) fsync(s->directory);
 
-    return NGX_HTTP_A2A_MEM_SOUND;
+    return NGX_HTTP_A2A_MEM_NO_FAULT;
 }
 
 
@@ -454,13 +456,13 @@ ngx_http_a2a_mem_sync_file(ngx_http_a2a_mem_sync_t *s)
 
     fault = ngx_http_a2a_mem_read_file(s);
 
-    if (fault == NGX_HTTP_A2A_MEM_DAMAGED && s->state.lineage) {
+    if (fault == NGX_HTTP_A2A_MEM_DAMAGED && s->state.series) {
         ngx_log_error(NGX_LOG_WARN, ngx_cycle->log, 0,
                       "a2a: \"%V/%s\" is damaged, and is written again from "
                       "memory",
                       &s->saver->directory, s->saver->name);
 
-        s->standing = NGX_HTTP_A2A_MEM_BEHIND;
+        s->relation = NGX_HTTP_A2A_MEM_BEHIND;
 
     } else if (fault) {
         return fault;
@@ -483,7 +485,7 @@ ngx_http_a2a_mem_sync_file(ngx_http_a2a_mem_sync_t *s)
 
 
 static ngx_int_t
-ngx_http_a2a_mem_conclude(ngx_http_a2a_mem_sync_t *s, ngx_uint_t fault)
+ngx_http_a2a_mem_sync_end(ngx_http_a2a_mem_sync_t *s, ngx_uint_t fault)
 {
     ngx_uint_t                before;
     ngx_http_a2a_mem_saver_t *saver;
@@ -534,7 +536,7 @@ ngx_http_a2a_mem_conclude(ngx_http_a2a_mem_sync_t *s, ngx_uint_t fault)
                       "%s",
                       &saver->directory, saver->name,
                       ngx_http_a2a_mem_faults[fault].cause,
-                      ngx_http_a2a_mem_faults[fault].cure);
+                      ngx_http_a2a_mem_faults[fault].remedy);
 
     } else if (!fault && before > NGX_HTTP_A2A_MEM_UNREAD) {
         ngx_log_error(NGX_LOG_NOTICE, ngx_cycle->log, 0,
@@ -580,7 +582,7 @@ ngx_http_a2a_mem_sync(ngx_http_a2a_mem_saver_t *saver, ngx_uint_t durable)
         rc = NGX_AGAIN;
 
     } else {
-        rc = ngx_http_a2a_mem_conclude(&s,
+        rc = ngx_http_a2a_mem_sync_end(&s,
                                        s.err ? NGX_HTTP_A2A_MEM_UNWRITABLE
                                              : ngx_http_a2a_mem_sync_file(&s));
     }

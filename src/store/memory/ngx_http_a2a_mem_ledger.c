@@ -11,7 +11,7 @@
 
 
 #define NGX_HTTP_A2A_MEM_LEDGER_SHARE 8
-#define NGX_HTTP_A2A_MEM_SURE_DAYS    32
+#define NGX_HTTP_A2A_MEM_MIN_DAYS     32
 #define NGX_HTTP_A2A_MEM_MAX_DAYS     366
 #define NGX_HTTP_A2A_MEM_MIN_DAY_SIZE 4096
 #define NGX_HTTP_A2A_MEM_MAX_DAY_SIZE (1024 * 1024)
@@ -72,7 +72,7 @@ ngx_http_a2a_mem_ledger_add(ngx_http_a2a_mem_t *m, ngx_http_a2a_usage_t *usage)
 
     if (row == NULL) {
         names.owner = ngx_http_a2a_mem_other;
-        m->need = NGX_HTTP_A2A_MEM_VITAL;
+        m->need = NGX_HTTP_A2A_MEM_ESSENTIAL;
 
         row = ngx_http_a2a_mem_row(m, &names, 0);
         if (row == NULL) {
@@ -85,15 +85,15 @@ ngx_http_a2a_mem_ledger_add(ngx_http_a2a_mem_t *m, ngx_http_a2a_usage_t *usage)
             ngx_http_a2a_mem_sum(row->figures[i], usage->figures[i]);
     }
 
-    ngx_http_a2a_mem_ledger_note(m, &names, 1);
+    ngx_http_a2a_mem_ledger_change(m, &names, 1);
 
     return NGX_OK;
 }
 
 
 void
-ngx_http_a2a_mem_ledger_note(ngx_http_a2a_mem_t *m, ngx_http_a2a_usage_t *usage,
-                             int64_t sign)
+ngx_http_a2a_mem_ledger_change(ngx_http_a2a_mem_t   *m,
+                               ngx_http_a2a_usage_t *usage, int64_t sign)
 {
     u_char               buf[NGX_HTTP_A2A_MEM_ROW_NAME];
     int64_t              figures[NGX_HTTP_A2A_USAGE_FIGURES];
@@ -118,7 +118,7 @@ ngx_http_a2a_mem_ledger_note(ngx_http_a2a_mem_t *m, ngx_http_a2a_usage_t *usage,
         figures[i] = sign * usage->figures[i];
     }
 
-    ngx_http_a2a_mem_note(m, NGX_HTTP_A2A_MEM_ROW_CHANGE, &key, figures, 0);
+    ngx_http_a2a_mem_change(m, NGX_HTTP_A2A_MEM_ROW_CHANGE, &key, figures, 0);
 }
 
 
@@ -183,7 +183,7 @@ ngx_http_a2a_mem_row_read(ngx_str_t *key, int64_t *figures,
 }
 
 
-/* adds a missing row while the day is within that many quarters, or for 0 */
+/* adds a missing row if the day is under that many quarters full; 0: always */
 
 static ngx_http_a2a_mem_row_t *
 ngx_http_a2a_mem_row(ngx_http_a2a_mem_t *m, ngx_http_a2a_usage_t *usage,
@@ -282,7 +282,7 @@ ngx_http_a2a_mem_day_cap(ngx_http_a2a_mem_t *m)
 {
     size_t cap;
 
-    cap = m->size / NGX_HTTP_A2A_MEM_LEDGER_SHARE / NGX_HTTP_A2A_MEM_SURE_DAYS
+    cap = m->size / NGX_HTTP_A2A_MEM_LEDGER_SHARE / NGX_HTTP_A2A_MEM_MIN_DAYS
           / m->amcf->spaces.nelts;
     cap = ngx_max(cap, NGX_HTTP_A2A_MEM_MIN_DAY_SIZE);
 
@@ -328,7 +328,7 @@ ngx_http_a2a_mem_owner_size(ngx_http_a2a_mem_day_t *day, uint64_t owner)
 }
 
 
-/* drops the oldest day if it is too old, or old enough and in the way */
+/* drops the oldest day after a year, or after 32 days if the ledger is full */
 
 static void
 ngx_http_a2a_mem_ledger_trim(ngx_http_a2a_mem_t *m, ngx_uint_t today)
@@ -343,10 +343,10 @@ ngx_http_a2a_mem_ledger_trim(ngx_http_a2a_mem_t *m, ngx_uint_t today)
     day = ngx_queue_data(ngx_queue_head(&m->space->days),
                          ngx_http_a2a_mem_day_t, queue);
 
-    keep = m->space->ledger_size / NGX_HTTP_A2A_MEM_SURE_DAYS
+    keep = m->space->ledger_size / NGX_HTTP_A2A_MEM_MIN_DAYS
                    < ngx_http_a2a_mem_day_cap(m)
                ? NGX_HTTP_A2A_MEM_MAX_DAYS
-               : NGX_HTTP_A2A_MEM_SURE_DAYS;
+               : NGX_HTTP_A2A_MEM_MIN_DAYS;
 
     if (day->day + keep > today) {
         return;
@@ -399,7 +399,7 @@ ngx_http_a2a_mem_usage(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op)
 
             if ((op->usage.owner
                  && !ngx_http_a2a_equal(op->usage.owner, &its.owner))
-                || ngx_http_a2a_mem_is_nothing(its.figures))
+                || ngx_http_a2a_mem_is_zero(its.figures))
             {
                 continue;
             }

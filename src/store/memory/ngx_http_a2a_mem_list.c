@@ -206,8 +206,9 @@ ngx_http_a2a_mem_newest(ngx_http_a2a_mem_range_t *ranges, ngx_uint_t step)
 
 
 /*
- * Passes the newest n tasks.  With steps of at most n / 8, the range that is
- * newest after one step has taken none but tasks among those n.
+ * Skips the newest n tasks, in steps of at most n / 8.  Of the 8 ranges, the
+ * one that is newest after such a step has then passed only tasks among those
+ * n.
  */
 
 static void

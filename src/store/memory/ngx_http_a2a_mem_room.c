@@ -56,8 +56,8 @@ ngx_http_a2a_mem_obtain(ngx_http_a2a_mem_t *m, size_t *size, ngx_uint_t any)
     void      *p;
     ngx_uint_t keep;
 
-    if (m->need == NGX_HTTP_A2A_MEM_PASSING) {
-        keep = ngx_http_a2a_mem_headroom(m, NGX_HTTP_A2A_MEM_VITAL);
+    if (m->need == NGX_HTTP_A2A_MEM_TRANSIENT) {
+        keep = ngx_http_a2a_mem_headroom(m, NGX_HTTP_A2A_MEM_ESSENTIAL);
 
         return ngx_http_a2a_mem_take(m, size, any, keep);
     }
@@ -79,8 +79,9 @@ ngx_http_a2a_mem_obtain(ngx_http_a2a_mem_t *m, size_t *size, ngx_uint_t any)
 
 
 /*
- * Even holes are refused while the headroom is short: what moved into its
- * pages would keep them from coming back.
+ * Allocates without going below "keep" free pages.  While there are fewer, even
+ * holes in used pages are refused, as filling them would keep those pages from
+ * becoming free.
  */
 
 static void *
@@ -122,9 +123,9 @@ ngx_http_a2a_mem_take(ngx_http_a2a_mem_t *m, size_t *size, ngx_uint_t any,
 
 
 /*
- * The pages that must stay free.  Where finished tasks are evicted, a fixed
- * number is enough for any number of endings, as each makes room for the
- * next.  Where they are not, each unfinished task has its own share.
+ * The pages that must stay free.  With full=evict, a fixed number lets every
+ * task end, as each one that has ended can be evicted for the next.  With
+ * full=refuse, each unfinished task needs a reserve of its own.
  */
 
 static ngx_uint_t
@@ -140,7 +141,7 @@ ngx_http_a2a_mem_headroom(ngx_http_a2a_mem_t *m, ngx_uint_t need)
     pages = (m->size >> ngx_pagesize_shift) / 128;
     pages = ngx_max(pages, NGX_HTTP_A2A_MEM_HEADROOM_PAGES);
 
-    if (need == NGX_HTTP_A2A_MEM_VITAL) {
+    if (need == NGX_HTTP_A2A_MEM_ESSENTIAL) {
         pages = NGX_HTTP_A2A_MEM_HEADROOM_PAGES / 4;
     }
 

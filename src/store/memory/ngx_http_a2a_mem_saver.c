@@ -223,7 +223,7 @@ ngx_http_a2a_mem_has_only_state(DIR *dir)
 /*
  * Makes the directory, and gives it and the file to the workers, unless it is
  * in use for something else.  They may be able to write there, so no link is
- * followed.  Returns whether it is theirs; they report it if not.
+ * followed.  Returns whether they own it; if not, they log that themselves.
  */
 
 static ngx_uint_t
@@ -288,8 +288,8 @@ done:
 
 /*
  * Where only nginx's own directories can be written, as in many containers, the
- * spare one is used.  A file is never left behind, as that would be a fresh
- * budget.
+ * spare one is used.  An existing file is used wherever it is, or every budget
+ * would start afresh.
  */
 
 void
@@ -405,7 +405,7 @@ ngx_http_a2a_mem_saver_start(ngx_http_a2a_mem_t *m)
 {
     uint64_t                  file;
     ngx_err_t                 err;
-    ngx_uint_t                unsettled;
+    ngx_uint_t                must_sync;
     ngx_http_a2a_mem_saver_t *saver;
     ngx_http_a2a_mem_state_t *state;
 
@@ -418,12 +418,12 @@ ngx_http_a2a_mem_saver_start(ngx_http_a2a_mem_t *m)
     if (state->file != file) {
         state->writer++;
         state->incomplete = 1;
-        state->fault = file && !state->lineage ? NGX_HTTP_A2A_MEM_UNREAD
-                                               : NGX_HTTP_A2A_MEM_SOUND;
+        state->fault = file && !state->series ? NGX_HTTP_A2A_MEM_UNREAD
+                                              : NGX_HTTP_A2A_MEM_NO_FAULT;
         state->file = file;
     }
 
-    unsettled = state->fault || state->incomplete;
+    must_sync = state->fault || state->incomplete;
 
     ngx_http_a2a_mem_unlock(m);
 
@@ -444,7 +444,7 @@ ngx_http_a2a_mem_saver_start(ngx_http_a2a_mem_t *m)
     ngx_http_a2a_buf_init(&saver->out, saver->pool, NGX_HTTP_A2A_MEM_BUFFER,
                           NGX_HTTP_A2A_MEM_FILE_MAX / 4);
 
-    if (unsettled) {
+    if (must_sync) {
         ngx_http_a2a_mem_sync_now(saver);
     }
 

@@ -1,6 +1,6 @@
 
 /*
- * Whose the room is: who is refused first, and who is evicted from first.
+ * Fair shares of the zone: whose writes are refused, and whose items evicted.
  *
  * An owner with a 32nd of the zone is heavy, so there are at most 32 of those.
  * The heaviest loses its oldest items first.  With none, the oldest of all go.
@@ -10,12 +10,12 @@
 #include "store/memory/ngx_http_a2a_mem.h"
 
 
-/* parts of the zone */
+/* fractions of the zone, as divisors */
 #define NGX_HTTP_A2A_MEM_HEAVY 32
 #define NGX_HTTP_A2A_MEM_SPARE 8
 #define NGX_HTTP_A2A_MEM_LARGE 4
 
-/* the part of an owner's room that first turns keep against its tasks */
+/* past this fraction of a share, one-turn conversations go before tasks */
 #define NGX_HTTP_A2A_MEM_FIRST_TURNS 32
 
 #define ngx_http_a2a_mem_is_heavy(m, bytes)                                    \
@@ -75,14 +75,15 @@ ngx_http_a2a_mem_share(ngx_http_a2a_mem_t *m, ngx_str_t *owner, uint64_t payer)
         ngx_queue_init(&share->first_turns);
     }
 
-    ngx_http_a2a_mem_pay(m, share);
+    ngx_http_a2a_mem_set_payer(m, share);
 
     return share;
 }
 
 
 void
-ngx_http_a2a_mem_pay(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_share_t *share)
+ngx_http_a2a_mem_set_payer(ngx_http_a2a_mem_t       *m,
+                           ngx_http_a2a_mem_share_t *share)
 {
     ngx_http_a2a_mem_share_t *before = m->payer;
 
@@ -154,8 +155,9 @@ ngx_http_a2a_mem_use_dequeue(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_use_t *use)
 
 
 void
-ngx_http_a2a_mem_use_offer(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_use_t *use,
-                           ngx_uint_t first_turn)
+ngx_http_a2a_mem_use_evictable(ngx_http_a2a_mem_t     *m,
+                               ngx_http_a2a_mem_use_t *use,
+                               ngx_uint_t              first_turn)
 {
     ngx_queue_t *queue;
 
@@ -280,7 +282,8 @@ ngx_http_a2a_mem_victim(ngx_http_a2a_mem_t *m)
 
 
 static size_t
-ngx_http_a2a_mem_kept(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_share_t *share)
+ngx_http_a2a_mem_unevictable(ngx_http_a2a_mem_t       *m,
+                             ngx_http_a2a_mem_share_t *share)
 {
     return share->size - (m->evict ? share->evictable_size : 0);
 }
@@ -289,8 +292,8 @@ ngx_http_a2a_mem_kept(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_share_t *share)
 /* what cannot be evicted of all the payers at this one's address */
 
 static size_t
-ngx_http_a2a_mem_kept_together(ngx_http_a2a_mem_t       *m,
-                               ngx_http_a2a_mem_share_t *share)
+ngx_http_a2a_mem_address_size(ngx_http_a2a_mem_t       *m,
+                              ngx_http_a2a_mem_share_t *share)
 {
     size_t     sum;
     u_char     buf[NGX_HTTP_A2A_MEM_PAYER_LEN];
@@ -301,7 +304,7 @@ ngx_http_a2a_mem_kept_together(ngx_http_a2a_mem_t       *m,
     name = share->item.key;
 
     if (name.len != sizeof(buf) || name.data[0] != '\0') {
-        return ngx_http_a2a_mem_kept(m, share);
+        return ngx_http_a2a_mem_unevictable(m, share);
     }
 
     ngx_memcpy(&payer, &name.data[1], sizeof(payer));
@@ -313,7 +316,7 @@ ngx_http_a2a_mem_kept_together(ngx_http_a2a_mem_t       *m,
         share = ngx_http_a2a_mem_share_find(m, &name);
 
         if (share) {
-            sum += ngx_http_a2a_mem_kept(m, share);
+            sum += ngx_http_a2a_mem_unevictable(m, share);
         }
     }
 
@@ -329,10 +332,10 @@ ngx_http_a2a_mem_can_free(ngx_http_a2a_mem_t *m, size_t size, size_t evictable)
 
 
 /*
- * In the last eighth of the zone, what cannot be evicted of an owner's may be
- * no more than it leaves to others, and so may an address's in the last 32nd.
- * Work that is under way leaves half as much, so that what was admitted can
- * finish.
+ * A write must leave free, or evictable, as much as its payer has that cannot
+ * be evicted, up to an eighth of the zone.  For all the payers at one address
+ * together, that is up to a 32nd.  Work that is under way need leave only half
+ * as much, so that what was admitted can finish.
  */
 
 ngx_int_t
@@ -343,10 +346,10 @@ ngx_http_a2a_mem_admit(ngx_http_a2a_mem_t *m, size_t bytes,
     ngx_http_a2a_mem_share_t *share, *heaviest;
 
     share = m->payer;
-    own = ngx_http_a2a_mem_kept(m, share) + bytes;
+    own = ngx_http_a2a_mem_unevictable(m, share) + bytes;
     evictable = m->evict ? m->sh->evictable_size : 0;
 
-    /* with that much, it cannot grow at the cost of lighter owners */
+    /* a payer with a quarter of the zone may not evict lighter ones' items */
 
     if (m->evict && own > m->size / NGX_HTTP_A2A_MEM_LARGE) {
         heaviest = ngx_http_a2a_mem_heaviest(m);
@@ -365,7 +368,7 @@ ngx_http_a2a_mem_admit(ngx_http_a2a_mem_t *m, size_t bytes,
         return NGX_OK;
     }
 
-    own = ngx_http_a2a_mem_kept_together(m, share) + bytes;
+    own = ngx_http_a2a_mem_address_size(m, share) + bytes;
 
     if (own < last
         && ngx_http_a2a_mem_can_free(m, bytes + own / parts, evictable)) {

@@ -24,8 +24,8 @@ typedef struct {
 
 
 void
-ngx_http_a2a_mem_note(ngx_http_a2a_mem_t *m, ngx_uint_t kind, ngx_str_t *key,
-                      int64_t *figures, int64_t expires)
+ngx_http_a2a_mem_change(ngx_http_a2a_mem_t *m, ngx_uint_t kind, ngx_str_t *key,
+                        int64_t *figures, int64_t expires)
 {
     ngx_uint_t                 i, need;
     ngx_http_a2a_mem_item_t   *pinned;
@@ -33,13 +33,13 @@ ngx_http_a2a_mem_note(ngx_http_a2a_mem_t *m, ngx_uint_t kind, ngx_str_t *key,
 
     /* once the file has been read, the first write is of every figure */
 
-    if (m->sh->state.file == 0 || m->sh->state.lineage == 0 || m->replaying) {
+    if (m->sh->state.file == 0 || m->sh->state.series == 0 || m->replaying) {
         return;
     }
 
     pinned = m->pinned;
     need = m->need;
-    m->need = NGX_HTTP_A2A_MEM_PASSING;
+    m->need = NGX_HTTP_A2A_MEM_TRANSIENT;
 
     change = ngx_http_a2a_mem_find(m, kind, key);
 
@@ -74,7 +74,7 @@ ngx_http_a2a_mem_entry_write(ngx_http_a2a_mem_t *m, ngx_http_a2a_buf_t *b,
     ngx_uint_t               kind;
     ngx_http_a2a_mem_entry_t entry;
 
-    if (ngx_http_a2a_mem_is_nothing(figures)) {
+    if (ngx_http_a2a_mem_is_zero(figures)) {
         return;
     }
 
@@ -184,7 +184,7 @@ ngx_http_a2a_mem_entries_apply(ngx_http_a2a_mem_t *m, ngx_str_t *entries)
     rest = *entries;
 
     while (ngx_http_a2a_mem_entry_read(&rest, &entry, &space, &key) == NGX_OK) {
-        m->need = NGX_HTTP_A2A_MEM_VITAL;
+        m->need = NGX_HTTP_A2A_MEM_ESSENTIAL;
         m->space = ngx_http_a2a_mem_space(m, &space);
         m->replaying = 1;
 

@@ -5,8 +5,8 @@
  *   operations -> changes, in the zone -> each worker's thread -> the file
  *
  * The file is a journal of amounts to add.  An open hold is in it as if it were
- * booked, and is taken back when it ends, so whatever dies with the hold has
- * been charged.  For every account and row:
+ * booked, and is taken back when it ends, so a crash
+ * leaves it charged.  For every account and row:
  *
  *   the zone's figure + saved holds = what the file adds up to + changes
  *
@@ -26,7 +26,7 @@
 
 
 typedef enum {
-    NGX_HTTP_A2A_MEM_SOUND = 0,
+    NGX_HTTP_A2A_MEM_NO_FAULT = 0,
     NGX_HTTP_A2A_MEM_UNREAD,
     NGX_HTTP_A2A_MEM_DAMAGED,
     NGX_HTTP_A2A_MEM_NEWER,
@@ -60,7 +60,7 @@ struct ngx_http_a2a_mem_saver_s {
 
 /*
  * Reads what is new in the file and writes what is new in the zone; "durable"
- * also waits until that is on the disk.  NGX_AGAIN if somebody else is at it.
+ * also waits until that is on the disk.  NGX_AGAIN if the directory is locked.
  */
 ngx_int_t ngx_http_a2a_mem_sync(ngx_http_a2a_mem_saver_t *saver,
                                 ngx_uint_t                durable);
@@ -78,7 +78,7 @@ void ngx_http_a2a_mem_entries_apply(ngx_http_a2a_mem_t *m, ngx_str_t *entries);
 void ngx_http_a2a_mem_entries_take(ngx_http_a2a_mem_t *m, ngx_http_a2a_buf_t *b,
                                    ngx_uint_t all);
 
-/* leaves of the figures only what the file lacks, for it to be applied anew */
+/* takes the file's amounts out of the figures, before a new file is applied */
 void ngx_http_a2a_mem_entries_unapply(ngx_http_a2a_mem_t *m,
                                       ngx_http_a2a_buf_t *scratch);
 

@@ -7,11 +7,10 @@
 
 #define NGX_HTTP_A2A_MEM_MAX_CLAIMS 1024
 
-/* a namespace that nobody has polled for this long has left the configuration
- */
-#define NGX_HTTP_A2A_MEM_DISUSED 3600000
+/* a namespace that nobody has polled for this long is no longer configured */
+#define NGX_HTTP_A2A_MEM_UNUSED 3600000
 
-/* about what the slab takes for each */
+/* about what the slab takes for a task, and for an idempotency key */
 #define NGX_HTTP_A2A_MEM_TASK_SIZE 512
 #define NGX_HTTP_A2A_MEM_KEY_SIZE  256
 
@@ -25,8 +24,8 @@ typedef struct {
 } ngx_http_a2a_mem_idempotency_t;
 
 
-static ngx_uint_t ngx_http_a2a_mem_find_key(ngx_http_a2a_mem_t     *m,
-                                            ngx_http_a2a_op_find_t *find);
+static ngx_uint_t ngx_http_a2a_mem_key_check(ngx_http_a2a_mem_t     *m,
+                                             ngx_http_a2a_op_find_t *find);
 static ngx_int_t  ngx_http_a2a_mem_fill(ngx_http_a2a_mem_t       *m,
                                         ngx_http_a2a_mem_task_t  *task,
                                         ngx_http_a2a_op_create_t *create);
@@ -36,12 +35,12 @@ static ngx_uint_t ngx_http_a2a_mem_extend(ngx_http_a2a_mem_t       *m,
 static ngx_int_t  ngx_http_a2a_mem_grow(ngx_http_a2a_mem_t      *m,
                                         ngx_http_a2a_mem_task_t *task,
                                         ngx_str_t *log, ngx_uint_t last);
-static void       ngx_http_a2a_mem_settle(ngx_http_a2a_mem_t      *m,
-                                          ngx_http_a2a_mem_task_t *task,
-                                          ngx_uint_t running, ngx_msec_t timeout);
+static void       ngx_http_a2a_mem_schedule(ngx_http_a2a_mem_t      *m,
+                                            ngx_http_a2a_mem_task_t *task,
+                                            ngx_uint_t running, ngx_msec_t timeout);
 static void       ngx_http_a2a_mem_task_free(ngx_http_a2a_mem_t      *m,
                                              ngx_http_a2a_mem_task_t *task);
-static ngx_uint_t ngx_http_a2a_mem_sweep_disused(ngx_http_a2a_mem_t *m);
+static ngx_uint_t ngx_http_a2a_mem_sweep_unused(ngx_http_a2a_mem_t *m);
 
 
 ngx_uint_t
@@ -70,7 +69,7 @@ ngx_http_a2a_mem_create(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op)
     }
 
     if (create->idempotency.key.len) {
-        result = ngx_http_a2a_mem_find_key(m, &create->idempotency);
+        result = ngx_http_a2a_mem_key_check(m, &create->idempotency);
 
         if (result != NGX_HTTP_A2A_STORE_NOT_FOUND) {
             return result;
@@ -127,7 +126,7 @@ ngx_http_a2a_mem_create(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op)
         m, &task->tags,
         (ngx_str_t *[]){ &head->owner, &head->skill, &head->context_id });
     ngx_http_a2a_mem_index_add(m, task, head->state, head->updated);
-    ngx_http_a2a_mem_settle(m, task, create->running, create->timeout);
+    ngx_http_a2a_mem_schedule(m, task, create->running, create->timeout);
 
     create->hooked = (task->hooks != NULL);
 
@@ -139,14 +138,14 @@ ngx_http_a2a_mem_create(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op)
 
 
 ngx_uint_t
-ngx_http_a2a_mem_find_first(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op)
+ngx_http_a2a_mem_key_find(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op)
 {
-    return ngx_http_a2a_mem_find_key(m, &op->find);
+    return ngx_http_a2a_mem_key_check(m, &op->find);
 }
 
 
 static ngx_uint_t
-ngx_http_a2a_mem_find_key(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_find_t *find)
+ngx_http_a2a_mem_key_check(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_find_t *find)
 {
     ngx_http_a2a_mem_idempotency_t *first;
 
@@ -276,8 +275,8 @@ ngx_http_a2a_mem_extend(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_task_t *task,
         ngx_http_a2a_mem_index_add(m, task, append->state, append->updated);
     }
 
-    ngx_http_a2a_mem_announce(m, task, append->quiet);
-    ngx_http_a2a_mem_settle(m, task, append->running, append->timeout);
+    ngx_http_a2a_mem_notify(m, task, append->quiet);
+    ngx_http_a2a_mem_schedule(m, task, append->running, append->timeout);
 
     return NGX_HTTP_A2A_STORE_OK;
 }
@@ -287,7 +286,7 @@ static ngx_int_t
 ngx_http_a2a_mem_grow(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_task_t *task,
                       ngx_str_t *log, ngx_uint_t last)
 {
-    ngx_http_a2a_mem_pay(m, task->use.share);
+    ngx_http_a2a_mem_set_payer(m, task->use.share);
 
     if (last && log->len < NGX_HTTP_A2A_MEM_ENDING) {
         m->need = NGX_HTTP_A2A_MEM_FINAL;
@@ -306,11 +305,11 @@ ngx_http_a2a_mem_grow(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_task_t *task,
 }
 
 
-/* gives a task that was unfinished the runner and the timers of its state */
+/* sets the runner and the timers after a create or an append */
 
 static void
-ngx_http_a2a_mem_settle(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_task_t *task,
-                        ngx_uint_t running, ngx_msec_t timeout)
+ngx_http_a2a_mem_schedule(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_task_t *task,
+                          ngx_uint_t running, ngx_msec_t timeout)
 {
     ngx_http_a2a_mem_item_t   *item;
     ngx_http_a2a_mem_worker_t *runner;
@@ -326,7 +325,7 @@ ngx_http_a2a_mem_settle(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_task_t *task,
 
         ngx_http_a2a_mem_timer_set(&item->space->due, &item->timer, 0);
         ngx_http_a2a_mem_expire(m, item, ngx_max(task->retention, 1));
-        ngx_http_a2a_mem_use_offer(m, &task->use, 0);
+        ngx_http_a2a_mem_use_evictable(m, &task->use, 0);
 
         m->sh->unfinished--;
 
@@ -485,11 +484,11 @@ ngx_http_a2a_mem_poll(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op)
 
     m->space->polled = m->sh->now;
 
-    ngx_http_a2a_mem_roll_call(m);
+    ngx_http_a2a_mem_reap(m);
     ngx_http_a2a_mem_dirty(m, 1);
 
     op->poll.more =
-        ngx_http_a2a_mem_sweep(m) || ngx_http_a2a_mem_sweep_disused(m);
+        ngx_http_a2a_mem_sweep(m) || ngx_http_a2a_mem_sweep_unused(m);
 
     limit = ngx_min(op->poll.limit, NGX_HTTP_A2A_MEM_MAX_CLAIMS);
     timer = ngx_http_a2a_mem_timer_due(m, &m->space->due);
@@ -532,7 +531,7 @@ ngx_http_a2a_mem_poll(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op)
 /* nobody is left to end the overdue tasks of such a namespace */
 
 static ngx_uint_t
-ngx_http_a2a_mem_sweep_disused(ngx_http_a2a_mem_t *m)
+ngx_http_a2a_mem_sweep_unused(ngx_http_a2a_mem_t *m)
 {
     ngx_http_a2a_mem_space_t *space;
     ngx_http_a2a_mem_timer_t *timer;
@@ -541,7 +540,7 @@ ngx_http_a2a_mem_sweep_disused(ngx_http_a2a_mem_t *m)
         timer = ngx_http_a2a_mem_timer_due(m, &space->due);
 
         if (timer == NULL || ngx_http_a2a_mem_local(m, space)
-            || m->sh->now - space->polled < NGX_HTTP_A2A_MEM_DISUSED)
+            || m->sh->now - space->polled < NGX_HTTP_A2A_MEM_UNUSED)
         {
             continue;
         }

@@ -29,8 +29,8 @@ typedef struct {
 
 static ngx_http_a2a_mem_conversation_t *ngx_http_a2a_mem_conversation(
     ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op);
-static void ngx_http_a2a_mem_forget(ngx_http_a2a_mem_t              *m,
-                                    ngx_http_a2a_mem_conversation_t *talk);
+static void ngx_http_a2a_mem_turn_drop(ngx_http_a2a_mem_t              *m,
+                                       ngx_http_a2a_mem_conversation_t *conv);
 
 
 ngx_uint_t
@@ -109,15 +109,15 @@ ngx_http_a2a_mem_remember(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op)
 {
     ngx_uint_t                       result, first;
     ngx_http_a2a_mem_turn_t         *turn;
-    ngx_http_a2a_mem_conversation_t *talk;
+    ngx_http_a2a_mem_conversation_t *conv;
 
-    talk = ngx_http_a2a_mem_conversation(m, op);
-    if (talk == NULL) {
+    conv = ngx_http_a2a_mem_conversation(m, op);
+    if (conv == NULL) {
         return NGX_HTTP_A2A_STORE_FULL;
     }
 
     result = NGX_HTTP_A2A_STORE_FULL;
-    first = (talk->count == 0);
+    first = (conv->count == 0);
 
     turn = ngx_http_a2a_mem_admit(m, op->remember.turn.len, 1) == NGX_OK
                ? ngx_http_a2a_mem_alloc(m, sizeof(ngx_http_a2a_mem_turn_t))
@@ -127,21 +127,21 @@ ngx_http_a2a_mem_remember(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op)
         && ngx_http_a2a_mem_bytes_set(m, &turn->bytes, &op->remember.turn)
                == NGX_OK)
     {
-        ngx_queue_insert_tail(&talk->turns, &turn->queue);
+        ngx_queue_insert_tail(&conv->turns, &turn->queue);
 
-        talk->count++;
-        talk->size += op->remember.turn.len;
-        ngx_http_a2a_mem_use_add(m, &talk->use, op->remember.turn.len);
+        conv->count++;
+        conv->size += op->remember.turn.len;
+        ngx_http_a2a_mem_use_add(m, &conv->use, op->remember.turn.len);
 
         while (
-            (op->remember.max_turns && talk->count > op->remember.max_turns)
-            || (op->remember.max_bytes && talk->size > op->remember.max_bytes))
+            (op->remember.max_turns && conv->count > op->remember.max_turns)
+            || (op->remember.max_bytes && conv->size > op->remember.max_bytes))
         {
-            ngx_http_a2a_mem_forget(m, talk);
+            ngx_http_a2a_mem_turn_drop(m, conv);
         }
 
-        ngx_http_a2a_mem_expire(m, &talk->item, op->remember.ttl);
-        ngx_http_a2a_mem_use_offer(m, &talk->use, first);
+        ngx_http_a2a_mem_expire(m, &conv->item, op->remember.ttl);
+        ngx_http_a2a_mem_use_evictable(m, &conv->use, first);
 
         result = NGX_HTTP_A2A_STORE_OK;
 
@@ -149,8 +149,8 @@ ngx_http_a2a_mem_remember(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op)
         ngx_http_a2a_mem_free(m, turn);
     }
 
-    if (talk->count == 0) {
-        ngx_http_a2a_mem_conversation_drop(m, &talk->item);
+    if (conv->count == 0) {
+        ngx_http_a2a_mem_conversation_drop(m, &conv->item);
     }
 
     return result;
@@ -160,14 +160,14 @@ ngx_http_a2a_mem_remember(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op)
 static ngx_http_a2a_mem_conversation_t *
 ngx_http_a2a_mem_conversation(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op)
 {
-    ngx_http_a2a_mem_conversation_t *talk;
+    ngx_http_a2a_mem_conversation_t *conv;
 
-    talk = ngx_http_a2a_mem_find(m, NGX_HTTP_A2A_MEM_CONVERSATION,
+    conv = ngx_http_a2a_mem_find(m, NGX_HTTP_A2A_MEM_CONVERSATION,
                                  &op->remember.key);
 
-    if (talk) {
-        ngx_http_a2a_mem_pay(m, talk->use.share);
-        return talk;
+    if (conv) {
+        ngx_http_a2a_mem_set_payer(m, conv->use.share);
+        return conv;
     }
 
     if (ngx_http_a2a_mem_share(m, &op->remember.owner, op->remember.payer)
@@ -175,21 +175,21 @@ ngx_http_a2a_mem_conversation(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op)
         return NULL;
     }
 
-    talk = ngx_http_a2a_mem_item_add(m, NGX_HTTP_A2A_MEM_CONVERSATION,
-                                     &op->remember.key, sizeof(*talk), 0);
-    if (talk == NULL) {
+    conv = ngx_http_a2a_mem_item_add(m, NGX_HTTP_A2A_MEM_CONVERSATION,
+                                     &op->remember.key, sizeof(*conv), 0);
+    if (conv == NULL) {
         return NULL;
     }
 
-    ngx_queue_init(&talk->turns);
+    ngx_queue_init(&conv->turns);
 
-    talk->use.item = &talk->item;
-    talk->use.share = m->payer;
+    conv->use.item = &conv->item;
+    conv->use.share = m->payer;
 
-    ngx_http_a2a_mem_use_add(m, &talk->use,
-                             sizeof(*talk) + op->remember.key.len);
+    ngx_http_a2a_mem_use_add(m, &conv->use,
+                             sizeof(*conv) + op->remember.key.len);
 
-    return talk;
+    return conv;
 }
 
 
@@ -200,44 +200,44 @@ ngx_http_a2a_mem_recall(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op)
     ngx_uint_t                       i;
     ngx_queue_t                     *q;
     ngx_http_a2a_mem_turn_t         *turn;
-    ngx_http_a2a_mem_conversation_t *talk;
+    ngx_http_a2a_mem_conversation_t *conv;
 
-    talk = ngx_http_a2a_mem_find(m, NGX_HTTP_A2A_MEM_CONVERSATION,
+    conv = ngx_http_a2a_mem_find(m, NGX_HTTP_A2A_MEM_CONVERSATION,
                                  &op->recall.key);
-    items = talk ? ngx_http_a2a_mem_output(m, talk->count * sizeof(ngx_str_t))
+    items = conv ? ngx_http_a2a_mem_output(m, conv->count * sizeof(ngx_str_t))
                  : NULL;
 
     if (items == NULL) {
         return NGX_HTTP_A2A_STORE_OK;
     }
 
-    q = ngx_queue_head(&talk->turns);
+    q = ngx_queue_head(&conv->turns);
 
-    for (i = 0; i < talk->count; i++, q = ngx_queue_next(q)) {
+    for (i = 0; i < conv->count; i++, q = ngx_queue_next(q)) {
         turn = ngx_queue_data(q, ngx_http_a2a_mem_turn_t, queue);
 
         items[i] = ngx_http_a2a_mem_bytes_get(m, &turn->bytes, 0);
     }
 
     op->recall.turns = items;
-    op->recall.nturns = talk->count;
+    op->recall.nturns = conv->count;
 
     return NGX_HTTP_A2A_STORE_OK;
 }
 
 
 static void
-ngx_http_a2a_mem_forget(ngx_http_a2a_mem_t              *m,
-                        ngx_http_a2a_mem_conversation_t *talk)
+ngx_http_a2a_mem_turn_drop(ngx_http_a2a_mem_t              *m,
+                           ngx_http_a2a_mem_conversation_t *conv)
 {
     ngx_http_a2a_mem_turn_t *turn;
 
-    turn = ngx_queue_data(ngx_queue_head(&talk->turns), ngx_http_a2a_mem_turn_t,
+    turn = ngx_queue_data(ngx_queue_head(&conv->turns), ngx_http_a2a_mem_turn_t,
                           queue);
 
-    talk->count--;
-    talk->size -= turn->bytes.len;
-    ngx_http_a2a_mem_use_add(m, &talk->use, -(ssize_t) turn->bytes.len);
+    conv->count--;
+    conv->size -= turn->bytes.len;
+    ngx_http_a2a_mem_use_add(m, &conv->use, -(ssize_t) turn->bytes.len);
 
     ngx_queue_remove(&turn->queue);
     ngx_http_a2a_mem_bytes_free(m, &turn->bytes);
@@ -249,14 +249,14 @@ void
 ngx_http_a2a_mem_conversation_drop(ngx_http_a2a_mem_t      *m,
                                    ngx_http_a2a_mem_item_t *item)
 {
-    ngx_http_a2a_mem_conversation_t *talk;
+    ngx_http_a2a_mem_conversation_t *conv;
 
-    talk = (ngx_http_a2a_mem_conversation_t *) item;
+    conv = (ngx_http_a2a_mem_conversation_t *) item;
 
-    while (talk->count) {
-        ngx_http_a2a_mem_forget(m, talk);
+    while (conv->count) {
+        ngx_http_a2a_mem_turn_drop(m, conv);
     }
 
-    ngx_http_a2a_mem_use_end(m, &talk->use);
+    ngx_http_a2a_mem_use_end(m, &conv->use);
     ngx_http_a2a_mem_item_free(m, item);
 }

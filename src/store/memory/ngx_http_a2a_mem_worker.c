@@ -3,58 +3,60 @@
  * The workers that share the zone, of this configuration and earlier ones.
  *
  * Each takes a slot and has an inbox of changed tasks.  Whoever puts the first
- * note in an inbox rings the slot's bell, an eventfd that the master made.  A
- * worker whose slot has no bell looks at its inbox on a timer.
+ * notice in an inbox writes to the slot's eventfd, which the master made.  A
+ * worker whose slot has no eventfd reads its inbox on a timer.
  */
 
 
 #include "store/memory/ngx_http_a2a_mem.h"
 
 
-#define NGX_HTTP_A2A_MEM_MIN_BELLS   32
-#define NGX_HTTP_A2A_MEM_GENERATIONS 4
-#define NGX_HTTP_A2A_MEM_LOOK_EVERY  20
-#define NGX_HTTP_A2A_MEM_ROLL_CALL   250
+#define NGX_HTTP_A2A_MEM_MIN_EVENTFDS 32
+#define NGX_HTTP_A2A_MEM_GENERATIONS  4
+#define NGX_HTTP_A2A_MEM_READ_EVERY   20
+#define NGX_HTTP_A2A_MEM_REAP_EVERY   250
 
-#define ngx_http_a2a_mem_has_news(inbox) ((inbox)->count || (inbox)->overflow)
+#define ngx_http_a2a_mem_has_notices(inbox)                                    \
+    ((inbox)->count || (inbox)->overflow)
 
 
-static void      ngx_http_a2a_mem_bells_cleanup(void *data);
+static void      ngx_http_a2a_mem_eventfds_cleanup(void *data);
 static void      ngx_http_a2a_mem_take_slot(ngx_http_a2a_mem_t *m);
 static ngx_int_t ngx_http_a2a_mem_listen(ngx_http_a2a_mem_t *m);
-static void      ngx_http_a2a_mem_retire(ngx_http_a2a_mem_t      *m,
-                                         ngx_http_a2a_mem_slot_t *slot);
-static void      ngx_http_a2a_mem_tell(ngx_http_a2a_mem_t        *m,
-                                       ngx_http_a2a_mem_worker_t *worker,
-                                       ngx_http_a2a_mem_task_t   *task);
-static void      ngx_http_a2a_mem_bell_handler(ngx_event_t *rev);
+static void      ngx_http_a2a_mem_free_slot(ngx_http_a2a_mem_t      *m,
+                                            ngx_http_a2a_mem_slot_t *slot);
+static void      ngx_http_a2a_mem_inbox_add(ngx_http_a2a_mem_t        *m,
+                                            ngx_http_a2a_mem_worker_t *worker,
+                                            ngx_http_a2a_mem_task_t   *task);
+static void      ngx_http_a2a_mem_eventfd_handler(ngx_event_t *rev);
 static void      ngx_http_a2a_mem_wake_handler(ngx_event_t *ev);
 
 
 ngx_int_t
-ngx_http_a2a_mem_bells_init(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_t *old)
+ngx_http_a2a_mem_eventfds_init(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_t *old)
 {
-    ngx_pool_cleanup_t       *cln;
-    ngx_http_a2a_mem_bells_t *bells;
+    ngx_pool_cleanup_t          *cln;
+    ngx_http_a2a_mem_eventfds_t *eventfds;
 
     cln = ngx_pool_cleanup_add(m->cycle->pool, 0);
     if (cln == NULL) {
         return NGX_ERROR;
     }
 
-    /* old workers could not ring a bell that was made after them */
+    /* old workers would not have an eventfd that was made after their fork */
 
-    bells = old ? old->bells
-                : ngx_calloc(sizeof(ngx_http_a2a_mem_bells_t), m->cycle->log);
-    if (bells == NULL) {
+    eventfds =
+        old ? old->eventfds
+            : ngx_calloc(sizeof(ngx_http_a2a_mem_eventfds_t), m->cycle->log);
+    if (eventfds == NULL) {
         return NGX_ERROR;
     }
 
-    bells->cycles++;
-    m->bells = bells;
+    eventfds->cycles++;
+    m->eventfds = eventfds;
 
-    cln->handler = ngx_http_a2a_mem_bells_cleanup;
-    cln->data = bells;
+    cln->handler = ngx_http_a2a_mem_eventfds_cleanup;
+    cln->data = eventfds;
 
 #if (NGX_HAVE_SYS_EVENTFD_H)
 
@@ -67,10 +69,10 @@ ngx_http_a2a_mem_bells_init(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_t *old)
                                                ngx_core_module);
 
         n = ccf->worker_processes * NGX_HTTP_A2A_MEM_GENERATIONS;
-        n = ngx_max(n, NGX_HTTP_A2A_MEM_MIN_BELLS);
-        n = ngx_min(n, NGX_HTTP_A2A_MEM_BELLS);
+        n = ngx_max(n, NGX_HTTP_A2A_MEM_MIN_EVENTFDS);
+        n = ngx_min(n, NGX_HTTP_A2A_MEM_EVENTFDS);
 
-        while (bells->count < n) {
+        while (eventfds->count < n) {
             fd = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
             if (fd == -1) {
                 ngx_log_error(NGX_LOG_EMERG, m->cycle->log, ngx_errno,
@@ -78,7 +80,7 @@ ngx_http_a2a_mem_bells_init(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_t *old)
                 return NGX_ERROR;
             }
 
-            bells->fds[bells->count++] = fd;
+            eventfds->fds[eventfds->count++] = fd;
         }
     }
 
@@ -89,19 +91,19 @@ ngx_http_a2a_mem_bells_init(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_t *old)
 
 
 static void
-ngx_http_a2a_mem_bells_cleanup(void *data)
+ngx_http_a2a_mem_eventfds_cleanup(void *data)
 {
-    ngx_http_a2a_mem_bells_t *bells = data;
+    ngx_http_a2a_mem_eventfds_t *eventfds = data;
 
-    if (--bells->cycles) {
+    if (--eventfds->cycles) {
         return;
     }
 
-    while (bells->count) {
-        (void) close(bells->fds[--bells->count]);
+    while (eventfds->count) {
+        (void) close(eventfds->fds[--eventfds->count]);
     }
 
-    ngx_free(bells);
+    ngx_free(eventfds);
 }
 
 
@@ -148,7 +150,7 @@ ngx_http_a2a_mem_take_slot(ngx_http_a2a_mem_t *m)
 
         if (slot->pid
             && (slot->pid == ngx_pid || ngx_http_a2a_mem_is_dead(slot->pid))) {
-            ngx_http_a2a_mem_retire(m, slot);
+            ngx_http_a2a_mem_free_slot(m, slot);
         }
 
         if (slot->pid == 0 && m->slot == NULL) {
@@ -168,20 +170,20 @@ ngx_http_a2a_mem_listen(ngx_http_a2a_mem_t *m)
 
     slot = m->slot - m->sh->slots;
 
-    if (slot >= m->bells->count) {
-        ngx_add_timer(&m->wake, NGX_HTTP_A2A_MEM_LOOK_EVERY);
+    if (slot >= m->eventfds->count) {
+        ngx_add_timer(&m->wake, NGX_HTTP_A2A_MEM_READ_EVERY);
         return NGX_OK;
     }
 
-    c = ngx_get_connection(m->bells->fds[slot], m->wake.log);
+    c = ngx_get_connection(m->eventfds->fds[slot], m->wake.log);
     if (c == NULL) {
         return NGX_ERROR;
     }
 
-    m->bell = c;
+    m->connection = c;
 
     c->data = m;
-    c->read->handler = ngx_http_a2a_mem_bell_handler;
+    c->read->handler = ngx_http_a2a_mem_eventfd_handler;
     c->read->log = c->log;
     c->write->log = c->log;
 
@@ -199,17 +201,17 @@ ngx_http_a2a_mem_exit_worker(ngx_http_a2a_store_t *store)
 
     m = store->data;
 
-    if (m->bell) {
-        (void) ngx_del_event(m->bell->read, NGX_READ_EVENT, 0);
-        ngx_free_connection(m->bell);
+    if (m->connection) {
+        (void) ngx_del_event(m->connection->read, NGX_READ_EVENT, 0);
+        ngx_free_connection(m->connection);
 
-        m->bell->fd = (ngx_socket_t) -1;
-        m->bell = NULL;
+        m->connection->fd = (ngx_socket_t) -1;
+        m->connection = NULL;
     }
 
     if (m->slot) {
         ngx_http_a2a_mem_lock(m);
-        ngx_http_a2a_mem_retire(m, m->slot);
+        ngx_http_a2a_mem_free_slot(m, m->slot);
         ngx_http_a2a_mem_unlock(m);
 
         m->slot = NULL;
@@ -236,7 +238,7 @@ ngx_http_a2a_mem_join(ngx_http_a2a_mem_t *m)
 
     ngx_http_a2a_mem_dirty(m, 1);
 
-    m->need = NGX_HTTP_A2A_MEM_VITAL;
+    m->need = NGX_HTTP_A2A_MEM_ESSENTIAL;
     spaces = m->amcf->spaces.elts;
 
     for (i = 0; i < m->amcf->spaces.nelts; i++) {
@@ -321,36 +323,36 @@ ngx_http_a2a_mem_is_dead(ngx_pid_t pid)
 
 
 void
-ngx_http_a2a_mem_roll_call(ngx_http_a2a_mem_t *m)
+ngx_http_a2a_mem_reap(ngx_http_a2a_mem_t *m)
 {
     ngx_uint_t               i;
     ngx_http_a2a_mem_slot_t *slot;
 
-    /* whoever left a note may have died before ringing */
+    /* whoever left a notice may have died before waking this worker */
 
-    if (ngx_http_a2a_mem_has_news(&m->slot->worker->inbox)) {
+    if (ngx_http_a2a_mem_has_notices(&m->slot->worker->inbox)) {
         m->wake_self = 1;
     }
 
-    if (m->sh->now < m->sh->next_roll_call) {
+    if (m->sh->now < m->sh->next_reap) {
         return;
     }
 
-    m->sh->next_roll_call = m->sh->now + NGX_HTTP_A2A_MEM_ROLL_CALL;
+    m->sh->next_reap = m->sh->now + NGX_HTTP_A2A_MEM_REAP_EVERY;
 
     for (i = 0; i < m->sh->nslots; i++) {
         slot = &m->sh->slots[i];
 
         if (slot->pid && slot != m->slot && ngx_http_a2a_mem_is_dead(slot->pid))
         {
-            ngx_http_a2a_mem_retire(m, slot);
+            ngx_http_a2a_mem_free_slot(m, slot);
         }
     }
 }
 
 
 static void
-ngx_http_a2a_mem_retire(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_slot_t *slot)
+ngx_http_a2a_mem_free_slot(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_slot_t *slot)
 {
     ngx_http_a2a_mem_worker_t *worker;
 
@@ -379,8 +381,8 @@ ngx_http_a2a_mem_retire(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_slot_t *slot)
 
 
 void
-ngx_http_a2a_mem_announce(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_task_t *task,
-                          ngx_uint_t quiet)
+ngx_http_a2a_mem_notify(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_task_t *task,
+                        ngx_uint_t quiet)
 {
     ngx_uint_t                 i;
     ngx_http_a2a_mem_worker_t *worker, *self;
@@ -388,50 +390,51 @@ ngx_http_a2a_mem_announce(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_task_t *task,
     self = m->slot->worker;
 
     if (!quiet) {
-        ngx_http_a2a_mem_tell(m, self, task);
+        ngx_http_a2a_mem_inbox_add(m, self, task);
     }
 
     if (task->runner && task->runner != self) {
-        ngx_http_a2a_mem_tell(m, task->runner, task);
+        ngx_http_a2a_mem_inbox_add(m, task->runner, task);
     }
 
     for (i = 0; task->watchers && i < m->sh->nslots; i++) {
         worker = m->sh->slots[i].worker;
 
         if ((task->watchers >> i % 64 & 1) && worker && worker != self) {
-            ngx_http_a2a_mem_tell(m, worker, task);
+            ngx_http_a2a_mem_inbox_add(m, worker, task);
         }
     }
 }
 
 
 static void
-ngx_http_a2a_mem_tell(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_worker_t *worker,
-                      ngx_http_a2a_mem_task_t *task)
+ngx_http_a2a_mem_inbox_add(ngx_http_a2a_mem_t        *m,
+                           ngx_http_a2a_mem_worker_t *worker,
+                           ngx_http_a2a_mem_task_t   *task)
 {
-    ngx_str_t                *id;
-    ngx_uint_t                i;
-    ngx_http_a2a_mem_note_t  *note;
-    ngx_http_a2a_mem_inbox_t *inbox;
+    ngx_str_t                 *id;
+    ngx_uint_t                 i;
+    ngx_http_a2a_mem_notice_t *notice;
+    ngx_http_a2a_mem_inbox_t  *inbox;
 
     id = &task->item.key;
     inbox = &worker->inbox;
 
-    if (!ngx_http_a2a_mem_has_news(inbox)) {
-        ngx_http_a2a_mem_ring(m, worker->slot);
+    if (!ngx_http_a2a_mem_has_notices(inbox)) {
+        ngx_http_a2a_mem_wake(m, worker->slot);
     }
 
     for (i = 0; i < inbox->count; i++) {
-        note = &inbox->notes[i];
+        notice = &inbox->notices[i];
 
-        if (note->space == m->space && note->len == id->len
-            && ngx_memcmp(note->id, id->data, id->len) == 0)
+        if (notice->space == m->space && notice->len == id->len
+            && ngx_memcmp(notice->id, id->data, id->len) == 0)
         {
             return;
         }
     }
 
-    if (i == NGX_HTTP_A2A_MEM_NOTES || id->len > NGX_HTTP_A2A_UUID_LEN) {
+    if (i == NGX_HTTP_A2A_MEM_NOTICES || id->len > NGX_HTTP_A2A_UUID_LEN) {
         inbox->overflow = 1;
         inbox->count = 0;
     }
@@ -440,37 +443,38 @@ ngx_http_a2a_mem_tell(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_worker_t *worker,
         return;
     }
 
-    note = &inbox->notes[inbox->count++];
+    notice = &inbox->notices[inbox->count++];
 
-    note->space = m->space;
-    note->len = id->len;
-    ngx_memcpy(note->id, id->data, id->len);
+    notice->space = m->space;
+    notice->len = id->len;
+    ngx_memcpy(notice->id, id->data, id->len);
 }
 
 
 void
-ngx_http_a2a_mem_ring(ngx_http_a2a_mem_t *m, ngx_uint_t slot)
+ngx_http_a2a_mem_wake(ngx_http_a2a_mem_t *m, ngx_uint_t slot)
 {
     if (&m->sh->slots[slot] == m->slot) {
         m->wake_self = 1;
 
-    } else if (slot < m->bells->count && m->nrings < NGX_HTTP_A2A_MEM_BELLS) {
-        m->rings[m->nrings++] = m->bells->fds[slot];
+    } else if (slot < m->eventfds->count
+               && m->nwakeups < NGX_HTTP_A2A_MEM_EVENTFDS) {
+        m->wakeups[m->nwakeups++] = m->eventfds->fds[slot];
     }
 }
 
 
 static void
-ngx_http_a2a_mem_bell_handler(ngx_event_t *rev)
+ngx_http_a2a_mem_eventfd_handler(ngx_event_t *rev)
 {
-    uint64_t            rings;
+    uint64_t            count;
     ngx_connection_t   *c;
     ngx_http_a2a_mem_t *m;
 
     c = rev->data;
     m = c->data;
 
-    if (read(c->fd, &rings, sizeof(rings)) == -1 && ngx_errno != NGX_EAGAIN) {
+    if (read(c->fd, &count, sizeof(count)) == -1 && ngx_errno != NGX_EAGAIN) {
         ngx_log_error(NGX_LOG_ALERT, rev->log, ngx_errno,
                       "read() from an eventfd of a2a_store failed");
     }
@@ -486,14 +490,14 @@ ngx_http_a2a_mem_wake_handler(ngx_event_t *ev)
     ngx_uint_t                i, n, all;
     ngx_http_a2a_mem_t       *m;
     ngx_http_a2a_space_t     *space, **spaces;
-    ngx_http_a2a_mem_note_t   notes[NGX_HTTP_A2A_MEM_NOTES];
+    ngx_http_a2a_mem_notice_t notices[NGX_HTTP_A2A_MEM_NOTICES];
     ngx_http_a2a_mem_inbox_t *inbox;
 
     m = ev->data;
     n = 0;
 
-    if (m->bell == NULL && !ev->timer_set) {
-        ngx_add_timer(ev, NGX_HTTP_A2A_MEM_LOOK_EVERY);
+    if (m->connection == NULL && !ev->timer_set) {
+        ngx_add_timer(ev, NGX_HTTP_A2A_MEM_READ_EVERY);
     }
 
     ngx_http_a2a_mem_lock(m);
@@ -502,7 +506,8 @@ ngx_http_a2a_mem_wake_handler(ngx_event_t *ev)
         inbox = &m->slot->worker->inbox;
 
         n = inbox->count;
-        ngx_memcpy(notes, inbox->notes, n * sizeof(ngx_http_a2a_mem_note_t));
+        ngx_memcpy(notices, inbox->notices,
+                   n * sizeof(ngx_http_a2a_mem_notice_t));
         m->lost |= inbox->overflow;
 
         inbox->count = 0;
@@ -525,11 +530,11 @@ ngx_http_a2a_mem_wake_handler(ngx_event_t *ev)
     }
 
     for (i = 0; i < n; i++) {
-        space = ngx_http_a2a_mem_local(m, notes[i].space);
+        space = ngx_http_a2a_mem_local(m, notices[i].space);
 
         if (space) {
-            id.data = notes[i].id;
-            id.len = notes[i].len;
+            id.data = notices[i].id;
+            id.len = notices[i].len;
 
             m->store.notify(space, &id);
         }

@@ -3,13 +3,13 @@
 -- in:  KEYS[1]  the prefix of the namespace's keys
 --      ARGV[1]  the worker's id
 --      ARGV[2]  "full" if Redis has just refused this batch for lack of memory
---      ARGV[3]  "anew" until a batch has worked on this connection; then "again"
---               if it is time to check the user's rights
+--      ARGV[3]  "first" until a batch has worked on this connection; then
+--               "again" if it is time to check the user's rights
 --      then two arguments for each operation: its packed fields, which open
 --      with a part, a function of it, a serial number and "durable"; its bytes
 -- out: a reply for each operation that ran (the worker sends the rest again),
---      the packed ids of the tasks that this worker must look at, and a warning
---      for its log, or "".
+--      the packed ids of the changed tasks that this worker follows, and a
+--      warning for its log, or "".
 --      An error reply other than ERR means that nothing was written.
 --
 -- The other files are the parts.  Each is loaded on first use, is given the
@@ -40,8 +40,8 @@ local batch = {
     -- see room.lua; false without a limit, and nil until it is read
     allowance = nil,
 
-    refusal = false, warn = false, limited = false, tight = false,
-    part = false, now = false, try = false, later = false, flush = false,
+    refusal = false, warn = false, limited = false, near_limit = false,
+    part = false, now = false, try = false, defer = false, flush = false,
     notify = false, repeated = false,
 }
 
@@ -79,7 +79,7 @@ function batch.limited()
 end
 
 -- Whether room.lua must be asked before that many bytes are written.
-function batch.tight(bytes)
+function batch.near_limit(bytes)
     batch.allowance = batch.limited() and batch.allowance - bytes
 
     return batch.allowance and batch.allowance <= 0
@@ -93,7 +93,7 @@ local function describe(failure)
     return type(failure) == "table" and failure.err or tostring(failure)
 end
 
--- Redis refuses a script's first write or none, so these errors leave nothing.
+-- These errors come only at a script's first write, so nothing was written.
 local function refusal(text)
     return text:match("OOM command.*") or text:match("READONLY .*")
            or text:match("MISCONF .*") or text:match("NOREPLICAS .*")
@@ -101,8 +101,8 @@ end
 
 batch.refusal = refusal
 
--- Redis undoes nothing, so a step that serves many must not fail them all for
--- one damaged key.  Returns what the step does, or nil.
+-- Redis undoes nothing, so a step that is shared by many operations must not
+-- fail them all for one damaged key.  Returns what the step does, or nil.
 function batch.try(step, ...)
     local ok, result = pcall(step, ...)
 
@@ -118,7 +118,7 @@ function batch.try(step, ...)
 end
 
 -- The arguments of a command that is made once for many operations.
-function batch.later(command, key)
+function batch.defer(command, key)
     local name = command .. key
     local arguments = pending[name]
 
@@ -155,7 +155,7 @@ end
 -- Whether a later batch has run, as when this one was held up on a connection
 -- that its worker has given up.  "lease:WORKER" has the serial numbers that the
 -- latest batch began with, and that repeated() last saw.
-local function overtaken()
+local function superseded()
     local seen = call("GET", prefix .. "lease:" .. me)
     local latest = 0
 
@@ -220,12 +220,13 @@ end
 local full = ARGV[2] == "full"
 
 if full then
-    -- After a write that takes no memory, Redis lets a script finish.  Work
-    -- that is under way goes on by that; new work is refused.
+    -- After a write that takes no memory, Redis lets a script finish.  So
+    -- running tasks go on, and new work is refused.
     call("DEL", prefix)
 end
 
-local lacking = ARGV[3] ~= "" and batch.part("rights").lacking(ARGV[3] == "anew")
+local lacking = ARGV[3] ~= ""
+                and batch.part("rights").lacking(ARGV[3] == "first")
 
 if lacking then
     return { err = lacking }
@@ -240,7 +241,7 @@ for i = 4, #ARGV, 2 do
     first = first or serial
 
     -- A task's own state tells whether a write to it is stale.
-    if not applied and part ~= "task" and part ~= "list" and overtaken() then
+    if not applied and part ~= "task" and part ~= "list" and superseded() then
         break
     end
 

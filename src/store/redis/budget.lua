@@ -15,7 +15,7 @@
 local batch = ...
 
 local call, pack, parse = redis.call, struct.pack, struct.unpack
-local prefix, keep = batch.prefix, batch.part("keep")
+local prefix, lifetime = batch.prefix, batch.part("lifetime")
 
 local OK, CONFLICT = "\0", "\3"
 local ZERO = "\0\0\0\0\0\0\0\0"
@@ -80,7 +80,7 @@ function budget.reserve(fields, position, row)
     call("HSET", key, "held", add(held, amount, 1),
          "hold:" .. id, amount .. batch.me,
          "row:" .. batch.me .. id, row .. fields:sub(at))
-    keep.last(key, timeout)
+    lifetime.set(key, timeout)
 
     if holder and holder ~= batch.me then
         call("HDEL", key, "row:" .. holder .. id)
@@ -103,7 +103,7 @@ function budget.settle(account, id, amount, timeout)
     end
 
     call("HSET", key, "spent", add(spent, amount, 1), "held", held)
-    keep.last(key, timeout)
+    lifetime.set(key, timeout)
 
     if holder then
         call("HDEL", key, "hold:" .. id, "row:" .. holder .. id)

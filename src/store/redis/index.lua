@@ -1,4 +1,4 @@
--- Files tasks where lists, deadlines and expiry find them, and drops them.
+-- Indexes tasks for lists, deadlines and expiry, and drops them.
 -- It has no operations of its own.
 --
 -- in:  tasks, as task.lua loads them
@@ -6,16 +6,16 @@
 --      "runs:WORKER"
 --
 -- Most tasks end within moments, so a new or changed one is only named in the
--- hash "fresh", with its deadline.  It is filed when it ends or when somebody
+-- hash "fresh", with its deadline.  It is indexed when it ends or when somebody
 -- needs the index.
 --
 -- "index" is ordered by its members alone.  A member is a letter, labels, a
--- state, a time and an id, so the tasks of one kind are a run, in order:
+-- state, a time and an id, so the tasks of one kind are a range, in order:
 --
 --     u GROUP        by update        c GROUP SKILL        by creation
 --     U OWNER                         C OWNER SKILL
 --
--- Each member costs Redis microseconds, so lists merge runs instead: those of
+-- Each member costs Redis microseconds, so lists merge ranges instead: those of
 -- every skill, and of every group.  The few owners in the set "groups" are a
 -- group each, and need no "U" and "C".  All others share the group "*".  A
 -- context has a tiny index of its own for "u" and "U".
@@ -30,7 +30,7 @@ local TERMINAL = 4
 local STEP = 200
 local GROUPS = 8
 
--- a task's "filed"
+-- a task's "indexed"
 local IN_OWN_GROUP, IN_SHARED_GROUP = 1, 2
 
 local index = {}
@@ -79,7 +79,7 @@ end
 local function members(t, owner, skill)
     local state, id = string.char(t.state), t.id
 
-    if t.filed == IN_OWN_GROUP then
+    if t.indexed == IN_OWN_GROUP then
         return "u" .. owner .. state .. t.updated .. id,
                "c" .. owner .. skill .. state .. t.created .. id
     end
@@ -90,7 +90,7 @@ local function members(t, owner, skill)
            "C" .. owner .. skill .. state .. t.created .. id
 end
 
-local function add(z, first, second)
+local function push(z, first, second)
     local n = #z
 
     z[n + 1] = first
@@ -99,38 +99,38 @@ end
 
 -- The ids that expire at one time share a member of "expiry".
 local function expire(t)
-    local z = batch.later("ZADD", "expiry")
+    local z = batch.defer("ZADD", "expiry")
     local n, id = #z, struct.pack(">I4c0", #t.id, t.id)
 
     if z.deadline == t.deadline and #z[n] < 320 then
         z[n] = z[n] .. id
     else
-        add(z, string.format("%d", t.deadline), id)
+        push(z, string.format("%d", t.deadline), id)
         z.deadline = t.deadline
     end
 end
 
 -- The caller saves the task.
-function index.file(t)
+function index.add(t)
     local owner, context, skill = task.labels(t)
 
-    t.filed = group_for(owner)
+    t.indexed = group_for(owner)
 
     local u, c, own_u, own_c = members(t, owner, skill)
-    local z = batch.later("ZADD", "index")
+    local z = batch.defer("ZADD", "index")
 
-    add(z, "0", u)
-    add(z, "0", c)
+    push(z, "0", u)
+    push(z, "0", c)
 
     if own_u then
-        add(z, "0", own_u)
-        add(z, "0", own_c)
+        push(z, "0", own_u)
+        push(z, "0", own_c)
     end
 
     if t.state >= TERMINAL then
         expire(t)
     else
-        add(batch.later("ZADD", "due"), t.deadline, t.id)
+        push(batch.defer("ZADD", "due"), t.deadline, t.id)
     end
 
     if own_u then
@@ -154,7 +154,7 @@ local function leave_context(t, owner, context, skill)
 end
 
 -- For a task that is not terminal.  The caller saves it.
-function index.unfile(t)
+function index.remove(t)
     call("ZREM", prefix .. "index", leave_context(t, task.labels(t)))
     call("ZREM", prefix .. "due", t.id)
 
@@ -162,7 +162,7 @@ function index.unfile(t)
         call("SREM", prefix .. "runs:" .. t.runner, t.id)
     end
 
-    t.filed = 0
+    t.indexed = 0
 end
 
 -- For a terminal task.  The caller flushes the batch before and after.  An
@@ -170,12 +170,12 @@ end
 function index.drop(t)
     local owner, context, skill, once = task.labels(t)
     local u, c, own_u, own_c = leave_context(t, owner, context, skill)
-    local gone = batch.later("ZREM", "index")
+    local gone = batch.defer("ZREM", "index")
 
-    add(gone, u, c)
+    push(gone, u, c)
 
     if own_u then
-        add(gone, own_u, own_c)
+        push(gone, own_u, own_c)
     end
 
     if once ~= "" then
@@ -184,7 +184,7 @@ function index.drop(t)
 
         if taken and select(2, struct.unpack(">I4c0I4c0", taken)) == t.id then
             if t.deadline > batch.now() then
-                batch.part("keep").last(key, t.deadline - batch.now())
+                batch.part("lifetime").set(key, t.deadline - batch.now())
             else
                 call("DEL", key)
             end
@@ -204,18 +204,18 @@ function index.oldest(owner)
 
     batch.flush()
 
-    for _, run in ipairs({ "u" .. owner, "U" .. owner }) do
+    for _, range in ipairs({ "u" .. owner, "U" .. owner }) do
         for state = TERMINAL, TERMINAL + 3 do
             local member = call("ZRANGEBYLEX", prefix .. "index",
-                                "[" .. run .. string.char(state),
-                                "(" .. run .. string.char(state + 1),
+                                "[" .. range .. string.char(state),
+                                "(" .. range .. string.char(state + 1),
                                 "LIMIT", "0", "1")[1]
 
             -- Lua compares strings by the locale.
-            local time = member and struct.unpack(">I6", member, #run + 2)
+            local time = member and struct.unpack(">I6", member, #range + 2)
 
             if time and (not id or time < its_time) then
-                id, first, its_time = member:sub(#run + 8), member, time
+                id, first, its_time = member:sub(#range + 8), member, time
             end
         end
     end
@@ -239,10 +239,10 @@ function index.evict(id)
     return true
 end
 
-local function file_id(id, deadline, lease)
+local function add_id(id, deadline, lease)
     local t = task.find(id)
 
-    if not t or t.filed ~= 0 then
+    if not t or t.indexed ~= 0 then
         return
     end
 
@@ -250,11 +250,11 @@ local function file_id(id, deadline, lease)
         t.deadline = struct.unpack(">I6", deadline)
     end
 
-    index.file(t)
+    index.add(t)
     task.save(t)
 
     if t.runner ~= task.NOBODY then
-        local runs = batch.later("SADD", "runs:" .. t.runner)
+        local runs = batch.defer("SADD", "runs:" .. t.runner)
 
         -- A worker can die before its first poll.
         if #runs == 0 then
@@ -265,17 +265,17 @@ local function file_id(id, deadline, lease)
     end
 end
 
--- Files some of the fresh tasks; returns whether none is left.
-function index.file_fresh(lease)
+-- Indexes some of the fresh tasks; returns whether none is left.
+function index.catch_up(lease)
     batch.flush()
 
     local fresh = call("HRANDFIELD", prefix .. "fresh", STEP, "WITHVALUES")
 
     for i = 1, #fresh, 2 do
-        local done = batch.later("HDEL", "fresh")
+        local done = batch.defer("HDEL", "fresh")
 
         done[#done + 1] = fresh[i]
-        batch.try(file_id, fresh[i], fresh[i + 1], lease)
+        batch.try(add_id, fresh[i], fresh[i + 1], lease)
     end
 
     batch.flush()

@@ -67,7 +67,7 @@ local function write(key, route, old, sum)
     call("HSET", key, route, struct.pack(ROW, unpack(row, 1, 16)))
 
     if not old then
-        batch.part("keep").last(key, KEPT_DAYS * 86400000)
+        batch.part("lifetime").set(key, KEPT_DAYS * 86400000)
     end
 end
 

@@ -20,7 +20,7 @@ local key
 local list = {}
 
 local function current(lease)
-    if index.file_fresh(lease) and index.sweep() then
+    if index.catch_up(lease) and index.sweep() then
         return true
     end
 
@@ -61,7 +61,7 @@ local function newer(a, b)
     return x > y
 end
 
--- Adds what the members that begin with "name" do, up to the end of a skill.
+-- Adds "name" followed by each skill that the index has under it.
 local function each_skill(names, name)
     local after = name
 
@@ -80,10 +80,10 @@ local function each_skill(names, name)
     end
 end
 
--- A run is the ranks low to high - 1, whose members begin with "start".
--- Returns the runs from the cursor on, and how many tasks match in all.
-local function find_runs(names, states, from, to, cursor)
-    local runs, total = {}, 0
+-- A range is the ranks low to high - 1, whose members begin with "start".
+-- Returns the ranges from the cursor on, and how many tasks match in all.
+local function find_ranges(names, states, from, to, cursor)
+    local ranges, total = {}, 0
 
     for _, name in ipairs(names) do
         for state = 0, 7 do
@@ -100,7 +100,7 @@ local function find_runs(names, states, from, to, cursor)
                     high = math.min(high, rank(start .. cursor))
                 end
 
-                runs[#runs + 1] = high > low
+                ranges[#ranges + 1] = high > low
                                   and { start = start, low = low, high = high }
                                   or nil
                 total = total + count
@@ -110,63 +110,64 @@ local function find_runs(names, states, from, to, cursor)
 
     batch.work = batch.work + 30 * #names
 
-    return runs, total
+    return ranges, total
 end
 
--- Takes the "offset" newest off the runs.  Of the entries a step into each run,
--- the newest has fewer than runs * step before it, so its run can lose the step.
-local function skip(runs, offset)
+-- Takes the "offset" newest off the ranges.  Of the entries one step into each
+-- range, the newest has fewer than #ranges * step before it, so that step can
+-- be skipped.
+local function skip(ranges, offset)
     local step = 2 ^ 48
 
-    while offset > 0 and #runs > 0 do
+    while offset > 0 and #ranges > 0 do
         local best
 
-        while step > 1 and step * #runs > offset do
+        while step > 1 and step * #ranges > offset do
             step = step / 2
         end
 
-        for i, run in ipairs(runs) do
-            local r = math.max(run.low, run.high - step)
+        for i, range in ipairs(ranges) do
+            local r = math.max(range.low, range.high - step)
 
-            if run.probed ~= r then
-                run.probed = r
-                run.probe = call("ZRANGE", key, r, r)[1]:sub(#run.start + 1)
+            if range.probed ~= r then
+                range.probed = r
+                range.probe = call("ZRANGE", key, r, r)[1]:sub(#range.start + 1)
             end
 
-            if not best or newer(run.probe, runs[best].probe) then
+            if not best or newer(range.probe, ranges[best].probe) then
                 best = i
             end
         end
 
-        local run = runs[best]
+        local range = ranges[best]
 
-        offset = offset - (run.high - run.probed)
-        run.high = run.probed
-        batch.work = batch.work + 5 + #runs
+        offset = offset - (range.high - range.probed)
+        range.high = range.probed
+        batch.work = batch.work + 5 + #ranges
 
-        if run.high == run.low then
-            table.remove(runs, best)
+        if range.high == range.low then
+            table.remove(ranges, best)
         end
     end
 end
 
--- Takes the newest entry off the runs, which are read "chunk" at a time.
-local function take(runs, chunk)
+-- Takes the newest entry off the ranges, which are read "chunk" at a time.
+local function take(ranges, chunk)
     local best
 
-    for _, run in ipairs(runs) do
-        if #run == 0 and run.high > run.low then
-            local from = math.max(run.low, run.high - chunk)
+    for _, range in ipairs(ranges) do
+        if #range == 0 and range.high > range.low then
+            local from = math.max(range.low, range.high - chunk)
 
-            for i, member in ipairs(call("ZRANGE", key, from, run.high - 1)) do
-                run[i] = member:sub(#run.start + 1)
+            for i, member in ipairs(call("ZRANGE", key, from, range.high - 1)) do
+                range[i] = member:sub(#range.start + 1)
             end
 
-            run.high = from
+            range.high = from
         end
 
-        if #run > 0 and (not best or newer(run[#run], best[#best])) then
-            best = run
+        if #range > 0 and (not best or newer(range[#range], best[#best])) then
+            best = range
         end
     end
 
@@ -199,13 +200,13 @@ function list.page(fields, position)
         end
     end
 
-    local runs, total = find_runs(names, states, from, to, cursor)
+    local ranges, total = find_ranges(names, states, from, to, cursor)
 
-    skip(runs, offset)
+    skip(ranges, offset)
 
     local reply, lost, count, bytes = { "" }, {}, 0, 0
-    local chunk = math.ceil((limit + 1) / math.max(#runs, 1))
-    local entry, run = take(runs, chunk)
+    local chunk = math.ceil((limit + 1) / math.max(#ranges, 1))
+    local entry, range = take(ranges, chunk)
 
     while entry and count < limit and bytes <= max_bytes do
         local t = batch.try(task.find, entry:sub(7))
@@ -220,11 +221,11 @@ function list.page(fields, position)
 
         else
             -- Somebody deleted, evicted or damaged the key.
-            lost[#lost + 1] = run.start .. entry
+            lost[#lost + 1] = range.start .. entry
         end
 
         count = count + 1
-        entry, run = take(runs, chunk)
+        entry, range = take(ranges, chunk)
     end
 
     if #lost > 0 then
@@ -264,7 +265,7 @@ function list.count(fields, position)
     end
 
     return struct.pack(">BI6I6I6I6I6I6I6I6", 0, unpack(counts))
-           .. struct.pack(">I6", latest) .. batch.part("room").danger()
+           .. struct.pack(">I6", latest) .. batch.part("room").policy_warning()
 end
 
 return list

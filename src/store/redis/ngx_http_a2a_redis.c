@@ -1,5 +1,5 @@
 
-/* Queues a worker's operations, sends them in batches and rides out outages. */
+/* Queues a worker's operations, sends them in batches and handles outages. */
 
 
 #include "store/redis/ngx_http_a2a_redis.h"
@@ -15,28 +15,28 @@
 /* checking a batch's rights costs Redis as much as a task does */
 #define NGX_HTTP_A2A_REDIS_CHECK_EVERY 10
 
-/* what may wait in one worker; durable requests get twice as much */
+/* the most that a worker queues; durable requests get twice as much */
 #define NGX_HTTP_A2A_REDIS_QUEUE_BYTES (128 * 1024 * 1024)
 
 /* an exiting worker waits this many ticks for Redis to come back */
-#define NGX_HTTP_A2A_REDIS_TICK     1000
-#define NGX_HTTP_A2A_REDIS_PATIENCE 30
+#define NGX_HTTP_A2A_REDIS_TICK       1000
+#define NGX_HTTP_A2A_REDIS_EXIT_TICKS 30
 
-#define ngx_http_a2a_redis_first(lane)                                         \
-    ngx_queue_data(ngx_queue_head(&(lane)->requests),                          \
+#define ngx_http_a2a_redis_first(ns)                                           \
+    ngx_queue_data(ngx_queue_head(&(ns)->requests),                            \
                    ngx_http_a2a_redis_request_t, queue)
 
 
 static void
 ngx_http_a2a_redis_enqueue(ngx_http_a2a_redis_t         *redis,
-                           ngx_http_a2a_redis_lane_t    *lane,
+                           ngx_http_a2a_redis_space_t   *ns,
                            ngx_http_a2a_redis_request_t *req)
 {
-    ngx_queue_insert_tail(&lane->requests, &req->queue);
+    ngx_queue_insert_tail(&ns->requests, &req->queue);
     redis->queued += req->len;
 
-    if (!redis->hold.timer_set) {
-        ngx_add_timer(&redis->hold, NGX_HTTP_A2A_REDIS_TICK);
+    if (!redis->exit_timer.timer_set) {
+        ngx_add_timer(&redis->exit_timer, NGX_HTTP_A2A_REDIS_TICK);
     }
 }
 
@@ -56,7 +56,7 @@ ngx_http_a2a_redis_finish(ngx_http_a2a_redis_t         *redis,
     }
 
     for (/* void */; req; req = next) {
-        next = req->rider;
+        next = req->merged;
         redis->queued -= req->len;
 
         if (req->op) {
@@ -66,40 +66,40 @@ ngx_http_a2a_redis_finish(ngx_http_a2a_redis_t         *redis,
         ngx_free(req);
     }
 
-    if (redis->queued == 0 && redis->hold.timer_set) {
-        ngx_del_timer(&redis->hold);
+    if (redis->queued == 0 && redis->exit_timer.timer_set) {
+        ngx_del_timer(&redis->exit_timer);
     }
 }
 
 
 /*
- * Takes back what was in flight on a connection that is gone, and fails what
+ * Queues again what was in flight on a connection that is gone, and fails what
  * cannot wait.  Every operation is safe to repeat, so a connection that merely
  * broke costs nobody an error the first time.
  */
 
 static void
-ngx_http_a2a_redis_recall(ngx_http_a2a_redis_t *redis)
+ngx_http_a2a_redis_requeue(ngx_http_a2a_redis_t *redis)
 {
     ngx_uint_t                    i;
     ngx_queue_t                  *q, *next;
-    ngx_http_a2a_redis_lane_t    *lane;
+    ngx_http_a2a_redis_space_t   *ns;
     ngx_http_a2a_redis_request_t *req;
 
     ngx_queue_init(&redis->in_flight);
 
-    for (i = 0; i < redis->nlanes; i++) {
-        lane = &redis->lanes[i];
-        lane->charge = NULL;
+    for (i = 0; i < redis->nspaces; i++) {
+        ns = &redis->spaces[i];
+        ns->charge = NULL;
 
-        for (q = ngx_queue_head(&lane->requests);
-             q != ngx_queue_sentinel(&lane->requests); q = next)
+        for (q = ngx_queue_head(&ns->requests);
+             q != ngx_queue_sentinel(&ns->requests); q = next)
         {
             next = ngx_queue_next(q);
             req = ngx_queue_data(q, ngx_http_a2a_redis_request_t, queue);
 
-            if (lane->nsent) {
-                lane->nsent--;
+            if (ns->nsent) {
+                ns->nsent--;
                 req->losses++;
             }
 
@@ -117,25 +117,25 @@ ngx_http_a2a_redis_outage(ngx_http_a2a_redis_t *redis)
 {
     redis->down = 1;
 
-    ngx_http_a2a_redis_recall(redis);
+    ngx_http_a2a_redis_requeue(redis);
 }
 
 
 /* how the next batch is to check its rights; see rights.lua */
 
 static const char *
-ngx_http_a2a_redis_check(ngx_http_a2a_redis_t      *redis,
-                         ngx_http_a2a_redis_lane_t *lane)
+ngx_http_a2a_redis_check(ngx_http_a2a_redis_t       *redis,
+                         ngx_http_a2a_redis_space_t *ns)
 {
     if (!redis->script_known || redis->commands.delay) {
-        return "anew";
+        return "first";
     }
 
-    if (ngx_current_msec - lane->checked < NGX_HTTP_A2A_REDIS_CHECK_EVERY) {
+    if (ngx_current_msec - ns->checked < NGX_HTTP_A2A_REDIS_CHECK_EVERY) {
         return "";
     }
 
-    lane->checked = ngx_current_msec;
+    ns->checked = ngx_current_msec;
 
     return "again";
 }
@@ -144,8 +144,8 @@ ngx_http_a2a_redis_check(ngx_http_a2a_redis_t      *redis,
 /* adds the requests from "q" on as one script call; returns how many */
 
 static ngx_uint_t
-ngx_http_a2a_redis_add_batch(ngx_http_a2a_redis_t      *redis,
-                             ngx_http_a2a_redis_lane_t *lane, ngx_queue_t **q)
+ngx_http_a2a_redis_add_batch(ngx_http_a2a_redis_t       *redis,
+                             ngx_http_a2a_redis_space_t *ns, ngx_queue_t **q)
 {
     size_t                        bytes;
     ngx_uint_t                    i, n;
@@ -157,7 +157,7 @@ ngx_http_a2a_redis_add_batch(ngx_http_a2a_redis_t      *redis,
     n = 0;
     bytes = 0;
 
-    for (end = *q; end != ngx_queue_sentinel(&lane->requests)
+    for (end = *q; end != ngx_queue_sentinel(&ns->requests)
                    && n < NGX_HTTP_A2A_REDIS_BATCH_REQUESTS
                    && bytes < NGX_HTTP_A2A_REDIS_BATCH_BYTES;
          end = ngx_queue_next(end))
@@ -167,11 +167,11 @@ ngx_http_a2a_redis_add_batch(ngx_http_a2a_redis_t      *redis,
         n++;
     }
 
-    lane->charge = NULL;
+    ns->charge = NULL;
 
     b = &redis->commands.out;
 
-    check = ngx_http_a2a_redis_check(redis, lane);
+    check = ngx_http_a2a_redis_check(redis, ns);
 
     ngx_http_a2a_buf_printf(b, "*%ui" CRLF, 7 + 2 * n);
 
@@ -187,9 +187,9 @@ ngx_http_a2a_redis_add_batch(ngx_http_a2a_redis_t      *redis,
     }
 
     ngx_http_a2a_buf_literal(b, "$1" CRLF "1" CRLF);
-    ngx_http_a2a_redis_bulk(b, lane->prefix.data, lane->prefix.len);
+    ngx_http_a2a_redis_bulk(b, ns->prefix.data, ns->prefix.len);
     ngx_http_a2a_redis_bulk(b, redis->id, sizeof(redis->id));
-    ngx_http_a2a_redis_bulk(b, "full", lane->full ? 4 : 0);
+    ngx_http_a2a_redis_bulk(b, "full", ns->full ? 4 : 0);
     ngx_http_a2a_redis_bulk(b, check, ngx_strlen(check));
 
     for (i = 0; i < n; i++) {
@@ -206,16 +206,15 @@ ngx_http_a2a_redis_add_batch(ngx_http_a2a_redis_t      *redis,
 static void
 ngx_http_a2a_redis_flush(ngx_event_t *ev)
 {
-    ngx_uint_t                 i, added;
-    ngx_queue_t               *q;
-    ngx_http_a2a_redis_t      *redis;
-    ngx_http_a2a_redis_lane_t *lane;
+    ngx_uint_t                  i, added;
+    ngx_queue_t                *q;
+    ngx_http_a2a_redis_t       *redis;
+    ngx_http_a2a_redis_space_t *ns;
 
     redis = ev->data;
     added = 0;
 
-    /* a script call costs both sides more than an operation; this never sleeps
-     */
+    /* script calls are slow, so a growing batch waits; this never sleeps */
 
     if (redis->flush_serial != redis->serial
         && redis->flush_turns++ < NGX_HTTP_A2A_REDIS_BATCH_TURNS)
@@ -227,14 +226,14 @@ ngx_http_a2a_redis_flush(ngx_event_t *ev)
 
     redis->flush_turns = 0;
 
-    for (i = 0; i < redis->nlanes && redis->commands.ready; i++) {
-        lane = &redis->lanes[i];
+    for (i = 0; i < redis->nspaces && redis->commands.ready; i++) {
+        ns = &redis->spaces[i];
 
-        if (lane->nsent == 0 && !ngx_queue_empty(&lane->requests)) {
-            q = ngx_queue_head(&lane->requests);
-            lane->nsent = ngx_http_a2a_redis_add_batch(redis, lane, &q);
+        if (ns->nsent == 0 && !ngx_queue_empty(&ns->requests)) {
+            q = ngx_queue_head(&ns->requests);
+            ns->nsent = ngx_http_a2a_redis_add_batch(redis, ns, &q);
 
-            ngx_queue_insert_tail(&redis->in_flight, &lane->queue);
+            ngx_queue_insert_tail(&redis->in_flight, &ns->queue);
             added = 1;
         }
     }
@@ -246,8 +245,8 @@ ngx_http_a2a_redis_flush(ngx_event_t *ev)
 
 
 static void
-ngx_http_a2a_redis_refused(ngx_http_a2a_redis_t      *redis,
-                           ngx_http_a2a_redis_lane_t *lane, ngx_uint_t nsent,
+ngx_http_a2a_redis_refused(ngx_http_a2a_redis_t       *redis,
+                           ngx_http_a2a_redis_space_t *ns, ngx_uint_t nsent,
                            ngx_str_t *error)
 {
     ngx_http_a2a_redis_request_t *req;
@@ -255,11 +254,11 @@ ngx_http_a2a_redis_refused(ngx_http_a2a_redis_t      *redis,
     if (ngx_http_a2a_starts(error, "NOSCRIPT")) {
         redis->script_known = 0;
 
-    } else if (ngx_http_a2a_starts(error, "OOM") && !lane->full) {
+    } else if (ngx_http_a2a_starts(error, "OOM") && !ns->full) {
         ngx_http_a2a_redis_warn(
             &redis->commands, "it is out of memory, so new tasks are refused; "
                               "raise maxmemory or lower a2a_task_retention");
-        lane->full = 1;
+        ns->full = 1;
 
     } else if (ngx_http_a2a_starts(error, "ERR")) {
         /* the script broke off, and would do so again */
@@ -267,7 +266,7 @@ ngx_http_a2a_redis_refused(ngx_http_a2a_redis_t      *redis,
         ngx_http_a2a_redis_warn(&redis->commands, "%V", error);
 
         while (nsent--) {
-            req = ngx_http_a2a_redis_first(lane);
+            req = ngx_http_a2a_redis_first(ns);
             req->losses++;
             ngx_http_a2a_redis_finish(redis, req, NGX_HTTP_A2A_STORE_UNSURE);
         }
@@ -275,7 +274,7 @@ ngx_http_a2a_redis_refused(ngx_http_a2a_redis_t      *redis,
     } else {
         /* LOADING, BUSY, READONLY, NOPERM and the like: nothing was applied */
 
-        lane->full = 0;
+        ns->full = 0;
         ngx_http_a2a_redis_fail(&redis->commands, "%V", error);
     }
 }
@@ -288,56 +287,57 @@ ngx_http_a2a_redis_answered(ngx_http_a2a_redis_link_t *link, redisReply *reply)
     ngx_str_t                     text;
     ngx_uint_t                    nsent, result;
     ngx_http_a2a_redis_t         *redis;
-    ngx_http_a2a_redis_lane_t    *lane;
-    ngx_http_a2a_redis_request_t *req, *heir;
+    ngx_http_a2a_redis_space_t   *ns;
+    ngx_http_a2a_redis_request_t *req, *waiter;
 
     redis = link->redis;
 
-    lane = ngx_queue_empty(&redis->in_flight)
-               ? NULL
-               : ngx_queue_data(ngx_queue_head(&redis->in_flight),
-                                ngx_http_a2a_redis_lane_t, queue);
+    ns = ngx_queue_empty(&redis->in_flight)
+             ? NULL
+             : ngx_queue_data(ngx_queue_head(&redis->in_flight),
+                              ngx_http_a2a_redis_space_t, queue);
 
-    if (lane == NULL
+    if (ns == NULL
         || (reply->type != REDIS_REPLY_ERROR
             && (reply->type != REDIS_REPLY_ARRAY || reply->elements < 2
-                || reply->elements - 2 > lane->nsent)))
+                || reply->elements - 2 > ns->nsent)))
     {
         ngx_http_a2a_redis_fail(link, "it sent a reply that was not asked for");
         return;
     }
 
-    nsent = lane->nsent;
-    lane->nsent = 0;
+    nsent = ns->nsent;
+    ns->nsent = 0;
 
-    ngx_queue_remove(&lane->queue);
+    ngx_queue_remove(&ns->queue);
 
     if (ngx_queue_empty(&redis->in_flight)) {
-        ngx_http_a2a_redis_rest(link);
+        ngx_http_a2a_redis_idle(link);
     }
 
     if (reply->type == REDIS_REPLY_ERROR) {
         text = ngx_http_a2a_redis_text(reply, 0);
-        ngx_http_a2a_redis_refused(redis, lane, nsent, &text);
+        ngx_http_a2a_redis_refused(redis, ns, nsent, &text);
 
     } else {
-        lane->full = 0;
+        ns->full = 0;
         link->delay = 0;
-        redis->patience = 0;
+        redis->exit_ticks = 0;
         redis->gave_up &= redis->last_tick;
 
         for (i = 0; i < reply->elements - 2; i++) {
-            req = ngx_http_a2a_redis_first(lane);
+            req = ngx_http_a2a_redis_first(ns);
 
-            /* riders need the result, though the first has been abandoned */
+            /* if this one was abandoned, a merged one gets the result */
 
-            for (heir = req; heir && heir->op == NULL; heir = heir->rider) {
+            for (waiter = req; waiter && waiter->op == NULL;
+                 waiter = waiter->merged) {
                 /* void */
             }
 
-            result = heir ? ngx_http_a2a_redis_result(redis, heir->op,
-                                                      reply->element[i])
-                          : NGX_HTTP_A2A_STORE_OK;
+            result = waiter ? ngx_http_a2a_redis_result(redis, waiter->op,
+                                                        reply->element[i])
+                            : NGX_HTTP_A2A_STORE_OK;
 
             /* if the result is a failure, it is of an operation that ran */
 
@@ -345,7 +345,7 @@ ngx_http_a2a_redis_answered(ngx_http_a2a_redis_link_t *link, redisReply *reply)
             ngx_http_a2a_redis_finish(redis, req, result);
         }
 
-        ngx_http_a2a_redis_notify(lane, ngx_http_a2a_redis_text(reply, i));
+        ngx_http_a2a_redis_notify(ns, ngx_http_a2a_redis_text(reply, i));
 
         text = ngx_http_a2a_redis_text(reply, i + 1);
 
@@ -366,7 +366,7 @@ static void
 ngx_http_a2a_redis_start(ngx_http_a2a_redis_link_t *link)
 {
     if (link->redis->sentinels.nelts) {
-        ngx_http_a2a_redis_seek(link->redis);
+        ngx_http_a2a_redis_find_master(link->redis);
 
     } else {
         ngx_http_a2a_redis_open(link, &link->redis->server);
@@ -414,28 +414,29 @@ ngx_http_a2a_redis_failed(ngx_http_a2a_redis_link_t *link)
      */
 
     if (link->delay == 0) {
-        redis->chances = ngx_max(redis->server.naddrs, 1);
+        redis->attempts_left = ngx_max(redis->server.naddrs, 1);
 
-    } else if (redis->chances) {
-        redis->chances--;
+    } else if (redis->attempts_left) {
+        redis->attempts_left--;
     }
 
-    if (redis->chances == 0 || link->timedout) {
+    if (redis->attempts_left == 0 || link->timedout) {
         redis->down = 1;
     }
 
-    ngx_http_a2a_redis_recall(redis);
+    ngx_http_a2a_redis_requeue(redis);
     ngx_http_a2a_redis_retry(link);
 }
 
 
 static void
-ngx_http_a2a_redis_hold(ngx_event_t *ev)
+ngx_http_a2a_redis_exit_timer(ngx_event_t *ev)
 {
     ngx_http_a2a_redis_t *redis = ev->data;
 
     if (!redis->last_tick
-        && (!ngx_exiting || ++redis->patience < NGX_HTTP_A2A_REDIS_PATIENCE))
+        && (!ngx_exiting
+            || ++redis->exit_ticks < NGX_HTTP_A2A_REDIS_EXIT_TICKS))
     {
         ngx_add_timer(ev, NGX_HTTP_A2A_REDIS_TICK);
         return;
@@ -455,20 +456,21 @@ ngx_http_a2a_redis_hold(ngx_event_t *ev)
 
 
 /*
- * Most charges only add to one row of the ledger, so those of a batch travel as
- * one.  Returns whether "req" now rides on an earlier request.
+ * Most charges only add to one row of the ledger, so those of a batch are sent
+ * as one, which saves Redis 9% of a send's instructions.  Returns whether "req"
+ * was merged into an earlier request.
  */
 
 static ngx_uint_t
-ngx_http_a2a_redis_ride(ngx_http_a2a_redis_lane_t    *lane,
-                        ngx_http_a2a_redis_request_t *req)
+ngx_http_a2a_redis_merge(ngx_http_a2a_redis_space_t   *ns,
+                         ngx_http_a2a_redis_request_t *req)
 {
     ngx_http_a2a_op_t *op = req->op;
 
-    /* it must not see charges that were submitted after it */
+    /* a USAGE must not see charges that were submitted after it */
 
     if (op->type == NGX_HTTP_A2A_OP_USAGE) {
-        lane->charge = NULL;
+        ns->charge = NULL;
     }
 
     if (op->type != NGX_HTTP_A2A_OP_CHARGE || op->charge.usage == NULL
@@ -477,15 +479,15 @@ ngx_http_a2a_redis_ride(ngx_http_a2a_redis_lane_t    *lane,
         return 0;
     }
 
-    if (lane->charge == NULL
-        || ngx_http_a2a_redis_add_charge(lane->charge, req) != NGX_OK)
+    if (ns->charge == NULL
+        || ngx_http_a2a_redis_add_charge(ns->charge, req) != NGX_OK)
     {
-        lane->charge = req;
+        ns->charge = req;
         return 0;
     }
 
-    req->rider = lane->charge->rider;
-    lane->charge->rider = req;
+    req->merged = ns->charge->merged;
+    ns->charge->merged = req;
 
     return 1;
 }
@@ -496,11 +498,11 @@ ngx_http_a2a_redis_submit(ngx_http_a2a_op_t *op)
 {
     ngx_uint_t                    durable;
     ngx_http_a2a_redis_t         *redis;
-    ngx_http_a2a_redis_lane_t    *lane;
+    ngx_http_a2a_redis_space_t   *ns;
     ngx_http_a2a_redis_request_t *req;
 
     redis = op->space->store->data;
-    lane = &redis->lanes[op->space->index];
+    ns = &redis->spaces[op->space->index];
     durable = op->durable && !redis->gave_up;
 
     req = NULL;
@@ -520,14 +522,14 @@ ngx_http_a2a_redis_submit(ngx_http_a2a_op_t *op)
 
     op->pending = req;
 
-    if (ngx_http_a2a_redis_ride(lane, req)) {
+    if (ngx_http_a2a_redis_merge(ns, req)) {
         redis->queued += req->len;
         return;
     }
 
-    ngx_http_a2a_redis_enqueue(redis, lane, req);
+    ngx_http_a2a_redis_enqueue(redis, ns, req);
 
-    if (lane->nsent == 0) {
+    if (ns->nsent == 0) {
         ngx_post_event(&redis->flush, &ngx_posted_events);
     }
 }
@@ -562,8 +564,8 @@ ngx_http_a2a_redis_stop_waiting(ngx_http_a2a_store_t *store)
 
     /* the next tick is the last */
 
-    if (redis->hold.timer_set) {
-        ngx_add_timer(&redis->hold, NGX_HTTP_A2A_REDIS_TICK);
+    if (redis->exit_timer.timer_set) {
+        ngx_add_timer(&redis->exit_timer, NGX_HTTP_A2A_REDIS_TICK);
     }
 }
 
@@ -591,9 +593,9 @@ ngx_http_a2a_redis_init_worker(ngx_cycle_t              *cycle,
     redis->flush.data = redis;
     redis->flush.log = cycle->log;
 
-    redis->hold.handler = ngx_http_a2a_redis_hold;
-    redis->hold.data = redis;
-    redis->hold.log = cycle->log;
+    redis->exit_timer.handler = ngx_http_a2a_redis_exit_timer;
+    redis->exit_timer.data = redis;
+    redis->exit_timer.log = cycle->log;
 
     ngx_http_a2a_redis_link_init(redis, &redis->commands);
 
@@ -602,7 +604,7 @@ ngx_http_a2a_redis_init_worker(ngx_cycle_t              *cycle,
     redis->commands.reply = ngx_http_a2a_redis_answered;
     redis->commands.failed = ngx_http_a2a_redis_failed;
 
-    redis->chances = redis->server.naddrs;
+    redis->attempts_left = redis->server.naddrs;
 
     ngx_http_a2a_redis_notices_init(redis);
 
@@ -620,8 +622,8 @@ ngx_http_a2a_redis_init_worker(ngx_cycle_t              *cycle,
 /* no reply is awaited, so the batches follow each other unanswered */
 
 static void
-ngx_http_a2a_redis_add_farewell(ngx_http_a2a_redis_t      *redis,
-                                ngx_http_a2a_redis_lane_t *lane)
+ngx_http_a2a_redis_add_leave(ngx_http_a2a_redis_t       *redis,
+                             ngx_http_a2a_redis_space_t *ns)
 {
     ngx_uint_t                    i;
     ngx_queue_t                  *q;
@@ -630,17 +632,17 @@ ngx_http_a2a_redis_add_farewell(ngx_http_a2a_redis_t      *redis,
     req = ngx_http_a2a_redis_request(redis, NULL);
 
     if (req) {
-        ngx_http_a2a_redis_enqueue(redis, lane, req);
+        ngx_http_a2a_redis_enqueue(redis, ns, req);
     }
 
-    q = ngx_queue_head(&lane->requests);
+    q = ngx_queue_head(&ns->requests);
 
-    for (i = 0; i < lane->nsent; i++) {
+    for (i = 0; i < ns->nsent; i++) {
         q = ngx_queue_next(q);
     }
 
-    while (q != ngx_queue_sentinel(&lane->requests)) {
-        (void) ngx_http_a2a_redis_add_batch(redis, lane, &q);
+    while (q != ngx_queue_sentinel(&ns->requests)) {
+        (void) ngx_http_a2a_redis_add_batch(redis, ns, &q);
     }
 }
 
@@ -657,8 +659,8 @@ ngx_http_a2a_redis_exit_worker(ngx_http_a2a_store_t *store)
     if (redis->commands.ready) {
         redis->script_known = 0;
 
-        for (i = 0; i < redis->nlanes; i++) {
-            ngx_http_a2a_redis_add_farewell(redis, &redis->lanes[i]);
+        for (i = 0; i < redis->nspaces; i++) {
+            ngx_http_a2a_redis_add_leave(redis, &redis->spaces[i]);
         }
 
         ngx_http_a2a_redis_send(&redis->commands);

@@ -2,11 +2,11 @@
 /*
  * The Redis store, private to this directory.
  *
- *   submit -> request -> lane -> batch -> "commands" link -> batch.lua
- *   notify <------------------------------ "notices" link <- PUBLISH
+ *   submit -> request -> queue -> batch -> "commands" link -> batch.lua
+ *   notify <------------------------------- "notices" link <- PUBLISH
  *                      which server to use: "sentinel" link
  *
- * A lane holds one namespace's requests in order and has one batch, a single
+ * Each namespace queues its requests in order and has one batch, a single
  * script call, in flight.  What is submitted meanwhile makes the next batch, so
  * batches grow with the load, and a refused one can be sent again with nothing
  * having overtaken it.
@@ -76,14 +76,14 @@ struct ngx_http_a2a_redis_link_s {
     size_t             sent;
 
     ngx_event_t timer;
-    ngx_uint_t  greetings; /* replies to the login that are still to come */
-    ngx_uint_t  attempts;  /* picks among a name's addresses */
-    ngx_msec_t  delay;     /* before the next attempt; the owner zeroes it */
+    ngx_uint_t  login_replies; /* replies to the login that are still to come */
+    ngx_uint_t  attempts;      /* picks among a name's addresses */
+    ngx_msec_t  delay; /* before the next attempt; the owner zeroes it */
 
-    /* keeps what nginx says about the connection, as ": TEXT", for our log */
+    /* keeps nginx's last error on the connection, as ": TEXT", for our log */
     ngx_log_t log;
-    ngx_str_t said;
-    u_char    said_text[256];
+    ngx_str_t error;
+    u_char    error_text[256];
 
     time_t     logged;
     ngx_uint_t nlogged;
@@ -106,7 +106,7 @@ struct ngx_http_a2a_redis_request_s {
     ngx_uint_t         losses; /* times that it was sent and not answered */
 
     /* the charges that were added to this one, and end with it */
-    ngx_http_a2a_redis_request_t *rider;
+    ngx_http_a2a_redis_request_t *merged;
 
     unsigned durable:1;
     unsigned writes:1;
@@ -122,7 +122,7 @@ typedef struct {
 
     ngx_queue_t requests;
     ngx_uint_t  nsent; /* how many of the first ones are in flight */
-    ngx_queue_t queue; /* among the lanes in flight */
+    ngx_queue_t queue; /* in "in_flight" */
 
     /* a charge that has never been sent, which later ones may be added to */
     ngx_http_a2a_redis_request_t *charge;
@@ -130,7 +130,7 @@ typedef struct {
     ngx_msec_t checked; /* when a batch last checked its rights */
 
     unsigned full:1; /* Redis refused the last batch for lack of memory */
-} ngx_http_a2a_redis_lane_t;
+} ngx_http_a2a_redis_space_t;
 
 
 struct ngx_http_a2a_redis_s {
@@ -152,40 +152,40 @@ struct ngx_http_a2a_redis_s {
 
     /* a worker's state */
 
-    u_char                     id[NGX_HTTP_A2A_REDIS_ID_LEN];
-    ngx_http_a2a_redis_lane_t *lanes; /* by the namespace's index */
-    ngx_uint_t                 nlanes;
-    ngx_queue_t                in_flight;
-    ngx_http_a2a_buf_t         fields;
-    uint64_t                   serial;
-    size_t                     queued; /* bytes, in all lanes */
+    u_char                      id[NGX_HTTP_A2A_REDIS_ID_LEN];
+    ngx_http_a2a_redis_space_t *spaces; /* by the namespace's index */
+    ngx_uint_t                  nspaces;
+    ngx_queue_t                 in_flight;
+    ngx_http_a2a_buf_t          fields;
+    uint64_t                    serial;
+    size_t                      queued; /* bytes, in all namespaces */
 
     ngx_http_a2a_redis_link_t commands;
     ngx_http_a2a_redis_link_t notices;
     ngx_http_a2a_redis_link_t sentinel;
     ngx_uint_t                next_sentinel;
-    ngx_uint_t                silent_sentinels; /* in a row */
+    ngx_uint_t                failed_sentinels; /* in a row */
 
     ngx_addr_t     master_addr;
     ngx_sockaddr_t master_sockaddr;
     u_char         master_host[NGX_HTTP_A2A_REDIS_HOST_MAX + 1];
     u_char         master_text[NGX_HTTP_A2A_REDIS_HOST_MAX + sizeof(":65535")];
 
-    ngx_uint_t connections; /* that "commands" has had */
-    ngx_uint_t chances;     /* failed attempts to go before it is an outage */
+    ngx_uint_t connections;   /* that "commands" has had */
+    ngx_uint_t attempts_left; /* to connect, before it is an outage */
 
     ngx_event_t flush;
     uint64_t    flush_serial; /* as "flush" last saw it */
     ngx_uint_t  flush_turns;  /* of the event loop, that it has waited */
 
-    ngx_event_t hold;     /* keeps an exiting worker while requests wait */
-    ngx_uint_t  patience; /* ticks of "hold" that it has waited in an outage */
+    ngx_event_t exit_timer; /* keeps an exiting worker while requests wait */
+    ngx_uint_t  exit_ticks; /* of "exit_timer", during an outage */
 
     unsigned down:1; /* only durable requests wait */
     unsigned script_known:1;
-    unsigned seeking:1; /* "commands" waits for a sentinel's answer */
-    unsigned last_tick:1;
-    unsigned gave_up:1; /* nothing is durable any more */
+    unsigned needs_master:1; /* "commands" waits for a sentinel's answer */
+    unsigned last_tick:1;    /* worker_shutdown_timeout has passed */
+    unsigned gave_up:1;      /* nothing is durable any more */
 };
 
 
@@ -224,7 +224,7 @@ void ngx_http_a2a_redis_command(ngx_http_a2a_redis_link_t *link,
 void ngx_http_a2a_redis_send(ngx_http_a2a_redis_link_t *link);
 
 /* no reply is due any more */
-void ngx_http_a2a_redis_rest(ngx_http_a2a_redis_link_t *link);
+void ngx_http_a2a_redis_idle(ngx_http_a2a_redis_link_t *link);
 
 /* takes over a connection that is established, and logs in */
 void ngx_http_a2a_redis_login(ngx_http_a2a_redis_link_t *link);
@@ -243,7 +243,7 @@ void ngx_http_a2a_redis_open(ngx_http_a2a_redis_link_t   *link,
 
 void ngx_http_a2a_redis_notices_init(ngx_http_a2a_redis_t *redis);
 /* passes on packed task ids */
-void ngx_http_a2a_redis_notify(ngx_http_a2a_redis_lane_t *lane, ngx_str_t ids);
+void ngx_http_a2a_redis_notify(ngx_http_a2a_redis_space_t *ns, ngx_str_t ids);
 
 
 /* ngx_http_a2a_redis_sentinel.c */
@@ -251,7 +251,7 @@ void ngx_http_a2a_redis_notify(ngx_http_a2a_redis_lane_t *lane, ngx_str_t ids);
 void ngx_http_a2a_redis_sentinel_init(ngx_http_a2a_redis_t *redis);
 
 /* asks for the primary, then opens "commands" */
-void ngx_http_a2a_redis_seek(ngx_http_a2a_redis_t *redis);
+void ngx_http_a2a_redis_find_master(ngx_http_a2a_redis_t *redis);
 
 
 /* ngx_http_a2a_redis_script.c */
@@ -262,7 +262,7 @@ ngx_int_t ngx_http_a2a_redis_script(ngx_conf_t           *cf,
 
 /* ngx_http_a2a_redis_request.c */
 
-/* for ngx_free(), or NULL.  No "op": leaving */
+/* for ngx_free(), or NULL.  Without "op", it gives up the lease */
 ngx_http_a2a_redis_request_t *ngx_http_a2a_redis_request(
     ngx_http_a2a_redis_t *redis, ngx_http_a2a_op_t *op);
 

@@ -15,7 +15,7 @@
 
 
 static ngx_int_t
-ngx_http_a2a_redis_mistake(ngx_conf_t *cf, const char *text)
+ngx_http_a2a_redis_conf_error(ngx_conf_t *cf, const char *text)
 {
     ngx_conf_log_error(NGX_LOG_EMERG, cf, 0, "\"a2a_store\": %s", text);
 
@@ -95,13 +95,13 @@ ngx_http_a2a_redis_database(ngx_conf_t *cf, ngx_http_a2a_redis_t *redis,
     n = ngx_atoi(p, len);
 
     if (n == NGX_ERROR) {
-        return ngx_http_a2a_redis_mistake(
+        return ngx_http_a2a_redis_conf_error(
             cf, "the database must be a number, as in redis://HOST:PORT/2");
     }
 
     if (redis->database != NGX_CONF_UNSET_UINT
         && redis->database != (ngx_uint_t) n) {
-        return ngx_http_a2a_redis_mistake(cf, "two databases are named");
+        return ngx_http_a2a_redis_conf_error(cf, "two databases are named");
     }
 
     redis->database = n;
@@ -200,8 +200,8 @@ ngx_http_a2a_redis_tls(ngx_conf_t *cf, ngx_http_a2a_redis_t *redis,
     if (ca->len ? ngx_ssl_trusted_certificate(cf, redis->ssl, ca, 10) != NGX_OK
                 : SSL_CTX_set_default_verify_paths(redis->ssl->ctx) != 1)
     {
-        return ngx_http_a2a_redis_mistake(cf,
-                                          "cannot load the CA certificates");
+        return ngx_http_a2a_redis_conf_error(cf,
+                                             "cannot load the CA certificates");
     }
 
     return NGX_OK;
@@ -225,7 +225,7 @@ ngx_http_a2a_redis_servers(ngx_conf_t *cf, ngx_http_a2a_redis_t *redis,
         local = !secure && !ngx_http_a2a_take(&url, "redis://");
 
         if (local && !ngx_http_a2a_starts(&url, "unix:")) {
-            return ngx_http_a2a_redis_mistake(
+            return ngx_http_a2a_redis_conf_error(
                 cf, "an argument is neither a redis://, rediss:// or unix: URL "
                     "nor user=, password=, database=, sentinel=, timeout= or "
                     "ca=");
@@ -250,7 +250,7 @@ ngx_http_a2a_redis_servers(ngx_conf_t *cf, ngx_http_a2a_redis_t *redis,
     }
 
     if (urls->nelts == 0 || (urls->nelts > 1 && redis->master_name.len == 0)) {
-        return ngx_http_a2a_redis_mistake(
+        return ngx_http_a2a_redis_conf_error(
             cf, "give one URL, or the sentinels' URLs and sentinel=NAME");
     }
 
@@ -259,7 +259,7 @@ ngx_http_a2a_redis_servers(ngx_conf_t *cf, ngx_http_a2a_redis_t *redis,
     }
 
     if (nsecure || ca->len) {
-        return ngx_http_a2a_redis_mistake(
+        return ngx_http_a2a_redis_conf_error(
             cf, "for TLS, and for ca=, every URL must be rediss://");
     }
 
@@ -278,7 +278,7 @@ ngx_http_a2a_redis_credential(ngx_conf_t *cf, ngx_str_t *field,
     }
 
     if (field->len) {
-        return ngx_http_a2a_redis_mistake(
+        return ngx_http_a2a_redis_conf_error(
             cf, "a user or password is both in the URL and beside it");
     }
 
@@ -341,7 +341,7 @@ ngx_http_a2a_redis_arguments(ngx_conf_t *cf, ngx_http_a2a_redis_t *redis,
         }
 
         if (value.len == 0) {
-            return ngx_http_a2a_redis_mistake(cf, "an option has no value");
+            return ngx_http_a2a_redis_conf_error(cf, "an option has no value");
         }
     }
 
@@ -391,8 +391,8 @@ ngx_http_a2a_redis_look_up(ngx_conf_t *cf, ngx_http_a2a_redis_t *redis,
 
 
 static ngx_int_t
-ngx_http_a2a_redis_lane(ngx_conf_t *cf, ngx_http_a2a_redis_lane_t *lane,
-                        ngx_http_a2a_space_t *space)
+ngx_http_a2a_redis_space(ngx_conf_t *cf, ngx_http_a2a_redis_space_t *ns,
+                         ngx_http_a2a_space_t *space)
 {
     u_char *p;
 
@@ -402,8 +402,8 @@ ngx_http_a2a_redis_lane(ngx_conf_t *cf, ngx_http_a2a_redis_lane_t *lane,
         return NGX_ERROR;
     }
 
-    lane->space = space;
-    lane->prefix.data = p;
+    ns->space = space;
+    ns->prefix.data = p;
 
     /* no name can close the hash tag */
 
@@ -411,9 +411,9 @@ ngx_http_a2a_redis_lane(ngx_conf_t *cf, ngx_http_a2a_redis_lane_t *lane,
     p = (u_char *) ngx_escape_uri(p, space->name.data, space->name.len,
                                   NGX_ESCAPE_URI_COMPONENT);
 
-    lane->prefix.len = ngx_sprintf(p, "}:") - lane->prefix.data;
+    ns->prefix.len = ngx_sprintf(p, "}:") - ns->prefix.data;
 
-    ngx_queue_init(&lane->requests);
+    ngx_queue_init(&ns->requests);
 
     return NGX_OK;
 }
@@ -452,16 +452,16 @@ ngx_http_a2a_redis_init_conf(ngx_conf_t *cf, ngx_http_a2a_main_conf_t *amcf)
         return NGX_ERROR;
     }
 
-    redis->nlanes = amcf->spaces.nelts;
-    redis->lanes = ngx_pcalloc(
-        cf->pool, redis->nlanes * sizeof(ngx_http_a2a_redis_lane_t));
-    if (redis->lanes == NULL) {
+    redis->nspaces = amcf->spaces.nelts;
+    redis->spaces = ngx_pcalloc(
+        cf->pool, redis->nspaces * sizeof(ngx_http_a2a_redis_space_t));
+    if (redis->spaces == NULL) {
         return NGX_ERROR;
     }
 
-    for (i = 0; i < redis->nlanes; i++) {
-        if (ngx_http_a2a_redis_lane(cf, &redis->lanes[i], spaces[i]) != NGX_OK)
-        {
+    for (i = 0; i < redis->nspaces; i++) {
+        if (ngx_http_a2a_redis_space(cf, &redis->spaces[i], spaces[i])
+            != NGX_OK) {
             return NGX_ERROR;
         }
     }

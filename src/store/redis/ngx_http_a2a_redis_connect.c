@@ -6,7 +6,7 @@
 
 
 static void
-ngx_http_a2a_redis_secured(ngx_connection_t *c)
+ngx_http_a2a_redis_tls_done(ngx_connection_t *c)
 {
     long                       rc;
     ngx_http_a2a_redis_link_t *link;
@@ -15,7 +15,7 @@ ngx_http_a2a_redis_secured(ngx_connection_t *c)
 
     if (!c->ssl->handshaked) {
         ngx_http_a2a_redis_fail(link, "the TLS handshake failed%V",
-                                &link->said);
+                                &link->error);
         return;
     }
 
@@ -38,7 +38,7 @@ ngx_http_a2a_redis_secured(ngx_connection_t *c)
 
 
 static void
-ngx_http_a2a_redis_secure(ngx_http_a2a_redis_link_t *link)
+ngx_http_a2a_redis_tls_start(ngx_http_a2a_redis_link_t *link)
 {
     int               ok;
     SSL              *ssl;
@@ -50,7 +50,7 @@ ngx_http_a2a_redis_secure(ngx_http_a2a_redis_link_t *link)
 
     if (ngx_ssl_create_connection(link->redis->ssl, c, NGX_SSL_CLIENT)
         != NGX_OK) {
-        ngx_http_a2a_redis_fail(link, "cannot start TLS%V", &link->said);
+        ngx_http_a2a_redis_fail(link, "cannot start TLS%V", &link->error);
         return;
     }
 
@@ -74,11 +74,11 @@ ngx_http_a2a_redis_secure(ngx_http_a2a_redis_link_t *link)
     }
 
     if (ngx_ssl_handshake(c) == NGX_AGAIN) {
-        c->ssl->handler = ngx_http_a2a_redis_secured;
+        c->ssl->handler = ngx_http_a2a_redis_tls_done;
         return;
     }
 
-    ngx_http_a2a_redis_secured(c);
+    ngx_http_a2a_redis_tls_done(c);
 }
 
 
@@ -117,10 +117,10 @@ ngx_http_a2a_redis_connected(ngx_event_t *ev)
     }
 
     if (ngx_tcp_nodelay(c) != NGX_OK) {
-        ngx_http_a2a_redis_fail(link, "the connection broke%V", &link->said);
+        ngx_http_a2a_redis_fail(link, "the connection broke%V", &link->error);
 
     } else if (link->redis->ssl) {
-        ngx_http_a2a_redis_secure(link);
+        ngx_http_a2a_redis_tls_start(link);
 
     } else {
         ngx_http_a2a_redis_login(link);
@@ -148,7 +148,7 @@ ngx_http_a2a_redis_connect(ngx_http_a2a_redis_link_t *link,
     rc = ngx_event_connect_peer(&pc);
 
     if (rc != NGX_OK && rc != NGX_AGAIN) {
-        ngx_http_a2a_redis_fail(link, "cannot connect%V", &link->said);
+        ngx_http_a2a_redis_fail(link, "cannot connect%V", &link->error);
         return;
     }
 
@@ -236,7 +236,7 @@ ngx_http_a2a_redis_open(ngx_http_a2a_redis_link_t   *link,
     ngx_http_a2a_redis_close(link);
 
     link->server = server;
-    link->said.len = 0;
+    link->error.len = 0;
     link->waiting = 1;
 
     ngx_add_timer(&link->timer, redis->timeout);

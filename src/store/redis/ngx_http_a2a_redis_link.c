@@ -14,7 +14,7 @@
 /* a larger output buffer is not kept for the next commands */
 #define NGX_HTTP_A2A_REDIS_OUT_KEPT (256 * 1024)
 
-/* hiredis allocates for an array's length on its word; ours are far shorter */
+/* hiredis allocates whatever length an array claims; ours are far shorter */
 #define NGX_HTTP_A2A_REDIS_MAX_ELEMENTS 65536
 
 
@@ -43,11 +43,11 @@ ngx_http_a2a_redis_create_array(const redisReadTask          *task,
 }
 
 
-/* nginx would log each failed attempt, some as critical */
+/* or nginx would log each failed attempt itself, some as critical */
 
 static void
-ngx_http_a2a_redis_overhear(ngx_log_t *log, ngx_uint_t level, u_char *buf,
-                            size_t len)
+ngx_http_a2a_redis_log_writer(ngx_log_t *log, ngx_uint_t level, u_char *buf,
+                              size_t len)
 {
     u_char                    *p;
     ngx_str_t                  text;
@@ -65,10 +65,10 @@ ngx_http_a2a_redis_overhear(ngx_log_t *log, ngx_uint_t level, u_char *buf,
 
     ngx_http_a2a_trim(&text);
 
-    p = ngx_cpymem(link->said_text, ": ", 2);
+    p = ngx_cpymem(link->error_text, ": ", 2);
 
-    link->said.len =
-        2 + ngx_http_a2a_clean(p, sizeof(link->said_text) - 2, &text);
+    link->error.len =
+        2 + ngx_http_a2a_clean(p, sizeof(link->error_text) - 2, &text);
 }
 
 
@@ -85,11 +85,11 @@ ngx_http_a2a_redis_link_init(ngx_http_a2a_redis_t      *redis,
     link->timer.cancelable = 1;
 
     link->log.log_level = NGX_LOG_INFO;
-    link->log.writer = ngx_http_a2a_redis_overhear;
+    link->log.writer = ngx_http_a2a_redis_log_writer;
     link->log.wdata = link;
     link->log.file = ngx_cycle->log->file;
 
-    link->said.data = link->said_text;
+    link->error.data = link->error_text;
 }
 
 
@@ -161,7 +161,7 @@ ngx_http_a2a_redis_log(ngx_http_a2a_redis_link_t *link, const char *fmt,
 
     hash = ngx_murmur_hash2(text.data, text.len);
 
-    /* a new cause is news, but two may take turns */
+    /* a new cause is logged at once, but at most four in one pause */
 
     if (ngx_time() - link->logged >= NGX_HTTP_A2A_REDIS_LOG_PAUSE) {
         link->logged = ngx_time();
@@ -221,7 +221,7 @@ ngx_http_a2a_redis_wait(ngx_http_a2a_redis_link_t *link)
 
 
 void
-ngx_http_a2a_redis_rest(ngx_http_a2a_redis_link_t *link)
+ngx_http_a2a_redis_idle(ngx_http_a2a_redis_link_t *link)
 {
     link->waiting = 0;
 
@@ -296,7 +296,7 @@ ngx_http_a2a_redis_write(ngx_event_t *wev)
 
         if (n == NGX_ERROR) {
             ngx_http_a2a_redis_fail(link, "the connection broke%V",
-                                    &link->said);
+                                    &link->error);
             return;
         }
 
@@ -304,7 +304,7 @@ ngx_http_a2a_redis_write(ngx_event_t *wev)
             break;
         }
 
-        /* a long command is not a silent server */
+        /* progress in sending restarts the timeout */
 
         ngx_http_a2a_redis_wait(link);
 
@@ -322,7 +322,7 @@ ngx_http_a2a_redis_write(ngx_event_t *wev)
     }
 
     if (ngx_handle_write_event(wev, 0) != NGX_OK) {
-        ngx_http_a2a_redis_fail(link, "the connection broke%V", &link->said);
+        ngx_http_a2a_redis_fail(link, "the connection broke%V", &link->error);
     }
 }
 
@@ -367,7 +367,8 @@ ngx_http_a2a_redis_text(redisReply *reply, size_t i)
 /* why the server that sent this answer to HELLO will not do, or NULL */
 
 static const char *
-ngx_http_a2a_redis_unfit(ngx_http_a2a_redis_link_t *link, redisReply *hello)
+ngx_http_a2a_redis_check_hello(ngx_http_a2a_redis_link_t *link,
+                               redisReply                *hello)
 {
     size_t     i;
     ngx_str_t  name, value;
@@ -406,7 +407,8 @@ ngx_http_a2a_redis_unfit(ngx_http_a2a_redis_link_t *link, redisReply *hello)
 
 
 static void
-ngx_http_a2a_redis_greeting(ngx_http_a2a_redis_link_t *link, redisReply *reply)
+ngx_http_a2a_redis_login_reply(ngx_http_a2a_redis_link_t *link,
+                               redisReply                *reply)
 {
     ngx_str_t   text;
     const char *cause;
@@ -414,7 +416,7 @@ ngx_http_a2a_redis_greeting(ngx_http_a2a_redis_link_t *link, redisReply *reply)
     cause = NULL;
 
     if (reply->type == REDIS_REPLY_ARRAY) {
-        cause = ngx_http_a2a_redis_unfit(link, reply);
+        cause = ngx_http_a2a_redis_check_hello(link, reply);
 
     } else if (reply->type == REDIS_REPLY_ERROR) {
         text = ngx_http_a2a_redis_text(reply, 0);
@@ -440,9 +442,9 @@ ngx_http_a2a_redis_greeting(ngx_http_a2a_redis_link_t *link, redisReply *reply)
     if (cause) {
         ngx_http_a2a_redis_fail(link, "%s", cause);
 
-    } else if (--link->greetings == 0) {
+    } else if (--link->login_replies == 0) {
         link->ready = 1;
-        ngx_http_a2a_redis_rest(link);
+        ngx_http_a2a_redis_idle(link);
         link->opened(link);
     }
 }
@@ -473,11 +475,11 @@ ngx_http_a2a_redis_parse(ngx_http_a2a_redis_link_t *link, u_char *p, size_t len)
         link->received = 0;
 
         if (!link->ready) {
-            ngx_http_a2a_redis_greeting(link, reply);
+            ngx_http_a2a_redis_login_reply(link, reply);
 
         } else {
             if (link->subscriber) {
-                ngx_http_a2a_redis_rest(link);
+                ngx_http_a2a_redis_idle(link);
             }
 
             link->reply(link, reply);
@@ -508,8 +510,7 @@ ngx_http_a2a_redis_read(ngx_event_t *rev)
     c = rev->data;
     link = c->data;
 
-    /* set at worker_shutdown_timeout, when final states are still to be stored
-     */
+    /* worker_shutdown_timeout sets these, but final states must be stored */
 
     c->close = 0;
     c->error = 0;
@@ -526,7 +527,7 @@ ngx_http_a2a_redis_read(ngx_event_t *rev)
                                     link->ready || c->ssl
                                         ? ""
                                         : " (if it expects TLS, use rediss://)",
-                                    &link->said);
+                                    &link->error);
             return;
         }
 
@@ -541,7 +542,7 @@ ngx_http_a2a_redis_read(ngx_event_t *rev)
     } while (rev->ready);
 
     if (ngx_handle_read_event(rev, 0) != NGX_OK) {
-        ngx_http_a2a_redis_fail(link, "the connection broke%V", &link->said);
+        ngx_http_a2a_redis_fail(link, "the connection broke%V", &link->error);
     }
 }
 
@@ -587,7 +588,7 @@ ngx_http_a2a_redis_login(ngx_http_a2a_redis_link_t *link)
         link, "HELLO", hello,
         link->server->user.len || link->server->password.len ? 6 : 3);
 
-    link->greetings = 2;
+    link->login_replies = 2;
 
     if (link == &link->redis->commands && link->redis->database) {
         database.data = number;
@@ -595,7 +596,7 @@ ngx_http_a2a_redis_login(ngx_http_a2a_redis_link_t *link)
             ngx_sprintf(number, "%ui", link->redis->database) - number;
 
         ngx_http_a2a_redis_command(link, "SELECT", &database, 1);
-        link->greetings++;
+        link->login_replies++;
     }
 
     /* unlike HELLO, it is refused while Redis is loading or busy */

@@ -1,6 +1,6 @@
 
 /*
- * Hears which tasks other workers have appended to.  Each worker has a channel
+ * Learns which tasks other workers have appended to.  Each worker has a channel
  * named by its random id, so databases and namespaces need none of their own.
  * The link is open only while "commands" is, and to the same server.
  */
@@ -10,23 +10,23 @@
 
 
 void
-ngx_http_a2a_redis_notify(ngx_http_a2a_redis_lane_t *lane, ngx_str_t ids)
+ngx_http_a2a_redis_notify(ngx_http_a2a_redis_space_t *ns, ngx_str_t ids)
 {
     ngx_str_t id;
 
     while (ngx_http_a2a_redis_unpack_string(&ids, &id)) {
-        lane->space->store->notify(lane->space, &id);
+        ns->space->store->notify(ns->space, &id);
     }
 }
 
 
 static void
-ngx_http_a2a_redis_notify_gap(ngx_http_a2a_redis_t *redis)
+ngx_http_a2a_redis_notify_all(ngx_http_a2a_redis_t *redis)
 {
     ngx_uint_t i;
 
-    for (i = 0; i < redis->nlanes; i++) {
-        redis->store.notify(redis->lanes[i].space, NULL);
+    for (i = 0; i < redis->nspaces; i++) {
+        redis->store.notify(redis->spaces[i].space, NULL);
     }
 }
 
@@ -72,29 +72,29 @@ ngx_http_a2a_redis_notices_reply(ngx_http_a2a_redis_link_t *link,
 
     } else if (ngx_http_a2a_is(&kind, "subscribe")) {
         link->delay = 0;
-        ngx_http_a2a_redis_notify_gap(redis);
+        ngx_http_a2a_redis_notify_all(redis);
 
     } else if (ngx_http_a2a_is(&kind, "message")) {
         text = ngx_http_a2a_redis_text(reply, 2);
 
         (void) ngx_http_a2a_redis_unpack_string(&text, &prefix);
 
-        for (i = 0; i < redis->nlanes; i++) {
-            if (ngx_http_a2a_equal(&redis->lanes[i].prefix, &prefix)) {
-                ngx_http_a2a_redis_notify(&redis->lanes[i], text);
+        for (i = 0; i < redis->nspaces; i++) {
+            if (ngx_http_a2a_equal(&redis->spaces[i].prefix, &prefix)) {
+                ngx_http_a2a_redis_notify(&redis->spaces[i], text);
             }
         }
     }
 }
 
 
-/* for as long as subscribing fails, each attempt has tasks read afresh */
+/* while subscribing fails, each attempt has task/ read its tasks again */
 
 static void
 ngx_http_a2a_redis_notices_failed(ngx_http_a2a_redis_link_t *link)
 {
     if (link->delay) {
-        ngx_http_a2a_redis_notify_gap(link->redis);
+        ngx_http_a2a_redis_notify_all(link->redis);
     }
 
     ngx_http_a2a_redis_retry(link);

@@ -169,7 +169,7 @@ ngx_http_a2a_redis_put_labels(ngx_http_a2a_buf_t *b, ngx_str_t *first,
 }
 
 
-/* whose room it is, as room.lua names them */
+/* the payer or else the owner, as room.lua names them */
 
 static void
 ngx_http_a2a_redis_put_payer(ngx_http_a2a_buf_t *b, ngx_str_t *owner,
@@ -475,7 +475,7 @@ ngx_http_a2a_redis_request(ngx_http_a2a_redis_t *redis, ngx_http_a2a_op_t *op)
         ngx_http_a2a_redis_put_op(b, op, &bytes);
     }
 
-    /* what is stored before the bytes: joining strings is dear in Lua */
+    /* the start of the stored value, as joining strings is slow in Lua */
 
     nfields = b->str.len;
 
@@ -519,7 +519,7 @@ ngx_http_a2a_redis_request(ngx_http_a2a_redis_t *redis, ngx_http_a2a_op_t *op)
     req->op = op;
     req->len = p - req->data;
     req->losses = 0;
-    req->rider = NULL;
+    req->merged = NULL;
     req->durable = op && op->durable;
     req->writes = function->writes;
     req->sent = 0;

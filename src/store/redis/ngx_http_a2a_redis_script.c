@@ -8,10 +8,10 @@
 
 
 /* in the order of ngx_http_a2a_redis_sources, after batch.lua */
-static const char *ngx_http_a2a_redis_parts[] = { "budget", "hooks",  "index",
-                                                  "keep",   "ledger", "list",
-                                                  "poll",   "rights", "room",
-                                                  "task",   "values", NULL };
+static const char *ngx_http_a2a_redis_parts[] = { "budget", "hooks",    "index",
+                                                  "ledger", "lifetime", "list",
+                                                  "poll",   "rights",   "room",
+                                                  "task",   "values",   NULL };
 
 /* each ends in a null */
 static const u_char ngx_http_a2a_redis_sources[] = {
@@ -23,9 +23,9 @@ static const u_char ngx_http_a2a_redis_sources[] = {
     0,
 #include "index.lua.inc"
     0,
-#include "keep.lua.inc"
-    0,
 #include "ledger.lua.inc"
+    0,
+#include "lifetime.lua.inc"
     0,
 #include "list.lua.inc"
     0,

@@ -2,7 +2,7 @@
 /*
  * Finds the primary through Sentinel, by its client guidelines: ask one
  * sentinel after another, check the role on connecting, and ask again before
- * each new connection.  The link then stays, to hear of a failover at once.
+ * each new connection.  The link then stays, to learn of a failover at once.
  */
 
 
@@ -134,14 +134,14 @@ ngx_http_a2a_redis_sentinel_named(ngx_http_a2a_redis_link_t *link,
     }
 
     link->delay = 0;
-    redis->silent_sentinels = 0;
+    redis->failed_sentinels = 0;
 
-    if (redis->seeking) {
-        redis->seeking = 0;
+    if (redis->needs_master) {
+        redis->needs_master = 0;
         ngx_http_a2a_redis_open(&redis->commands, &redis->server);
 
     } else if (rc == NGX_OK) {
-        /* this sentinel knows best, so it is the next to be asked */
+        /* other sentinels may not know yet, so this one is asked next */
 
         redis->next_sentinel--;
         redis->commands.delay = 0;
@@ -206,10 +206,10 @@ ngx_http_a2a_redis_sentinel_failed(ngx_http_a2a_redis_link_t *link)
 
     redis = link->redis;
 
-    if (++redis->silent_sentinels < redis->sentinels.nelts) {
+    if (++redis->failed_sentinels < redis->sentinels.nelts) {
         link->delay = 0;
 
-    } else if (redis->seeking) {
+    } else if (redis->needs_master) {
         ngx_http_a2a_redis_outage(redis);
     }
 
@@ -218,9 +218,9 @@ ngx_http_a2a_redis_sentinel_failed(ngx_http_a2a_redis_link_t *link)
 
 
 void
-ngx_http_a2a_redis_seek(ngx_http_a2a_redis_t *redis)
+ngx_http_a2a_redis_find_master(ngx_http_a2a_redis_t *redis)
 {
-    redis->seeking = 1;
+    redis->needs_master = 1;
 
     /* a subscribed connection cannot be asked; any other is about to be */
 
@@ -245,7 +245,7 @@ ngx_http_a2a_redis_sentinel_init(ngx_http_a2a_redis_t *redis)
     link->reply = ngx_http_a2a_redis_sentinel_reply;
     link->failed = ngx_http_a2a_redis_sentinel_failed;
 
-    redis->seeking = 1;
+    redis->needs_master = 1;
 
     ngx_http_a2a_redis_retry(link);
 }

@@ -10,17 +10,17 @@ local batch = ...
 
 local call, prefix, me = redis.call, batch.prefix, batch.me
 local task, index = batch.part("task"), batch.part("index")
-local keep, room = batch.part("keep"), batch.part("room")
+local lifetime, room = batch.part("lifetime"), batch.part("room")
 local leases, due = prefix .. "leases", prefix .. "due"
 local clocks = prefix .. "lease:clock"
 
-local DEADLINE, ORPHAN, HOOK, SUSPECT = "\0", "\1", "\2", "\3"
+local DEADLINE, ORPHAN, HOOK, UNCONFIRMED = "\0", "\1", "\2", "\3"
 local STEP = 200
 
 local poll = {}
 
--- Returns the time up to which leases count as ended.  After a silence, which
--- may be Redis's own, only those that were given up do.
+-- Returns the time up to which leases count as ended.  If nobody has polled for
+-- a while, Redis may have been down, so only leases that were given up count.
 local function renew(now, lease)
     call("ZADD", leases, now + lease, me)
 
@@ -36,8 +36,8 @@ local function renew(now, lease)
     return now >= grace and now or 0
 end
 
--- Returns whether the worker has nothing left.
-local function bury(worker, now)
+-- Hands on a dead worker's tasks and holds; returns whether none is left.
+local function release_worker(worker, now)
     local ids = call("SPOP", prefix .. "runs:" .. worker, STEP)
 
     for _, id in ipairs(ids) do
@@ -75,8 +75,8 @@ end
 
 -- A new connection may be to a server that has lost the ends of some tasks, so
 -- the worker is shown, once, all that are stored as its own.
-local function suspects(connections, limit)
-    local key = prefix .. "lease:" .. me .. ":suspects"
+local function unconfirmed(connections, limit)
+    local key = prefix .. "lease:" .. me .. ":unconfirmed"
 
     if call("SET", prefix .. "lease:" .. me .. ":checked", connections,
             "EX", "86400", "GET") ~= tostring(connections)
@@ -89,13 +89,13 @@ local function suspects(connections, limit)
 end
 
 -- Looks at Redis's settings, and at what an earlier release may have left: once,
--- and again after any worker has gone, as it may have been of that release.
-local function inspect()
+-- and again after any worker has gone, as it may have run that release.
+local function check_server()
     local state = call("HMGET", clocks, "cursor", "searched")
-    local cursor, informed = state[1] or "0", room.survey()
+    local cursor, informed = state[1] or "0", room.refresh()
 
-    if room.danger() ~= "" then
-        batch.warn(room.danger())
+    if room.policy_warning() ~= "" then
+        batch.warn(room.policy_warning())
     end
 
     if cursor == "0" then
@@ -111,7 +111,7 @@ local function inspect()
         end
     end
 
-    call("HSET", clocks, "cursor", keep.adopt(cursor))
+    call("HSET", clocks, "cursor", lifetime.convert_ttls(cursor))
 end
 
 function poll.poll(fields, position)
@@ -121,17 +121,17 @@ function poll.poll(fields, position)
     local now = batch.now()
     local ended = renew(now, lease)
 
-    -- Until its tasks are filed, a worker would seem to have none.
-    local filed = index.file_fresh(lease)
-    local more = not filed
+    -- Until its tasks are indexed, a worker would seem to have none.
+    local indexed = index.catch_up(lease)
+    local more = not indexed
 
-    if filed then
+    if indexed then
         local dead = call("ZRANGEBYSCORE", leases, "-inf", ended, "LIMIT", "0",
                           "8")
         more = #dead == 8
 
         for _, worker in ipairs(dead) do
-            if not bury(worker, now) then
+            if not release_worker(worker, now) then
                 more = true
                 break
             end
@@ -141,10 +141,10 @@ function poll.poll(fields, position)
         end
     end
 
-    inspect()
+    check_server()
 
     more = not index.sweep() or more
-    more = batch.try(keep.sweep) == false or more
+    more = batch.try(lifetime.sweep) == false or more
     more = batch.try(room.sweep) == false or more
 
     local reply = { "" }
@@ -176,14 +176,14 @@ function poll.poll(fields, position)
 
     local left = limit - (#reply - 1) / 3
 
-    if filed and connections > 1 and left > 0 then
-        local ids = suspects(connections, left)
+    if indexed and connections > 1 and left > 0 then
+        local ids = unconfirmed(connections, left)
 
         for _, id in ipairs(ids) do
             local t = batch.try(task.load, id)
 
             if t and t.runner == me then
-                batch.try(add, SUSPECT, t, "")
+                batch.try(add, UNCONFIRMED, t, "")
             end
         end
 

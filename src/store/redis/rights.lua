@@ -21,7 +21,7 @@ local COMMANDS = {
 
 local rights = {}
 
--- Redis 6.2 cannot be asked, so the command is tried on a key of no use.
+-- Redis 6.2 cannot be asked, so the command is tried on a scratch key.
 local function try(command, ...)
     local reply = redis.pcall(command, ...)
     local failure = type(reply) == "table" and reply.err or ""
@@ -36,8 +36,8 @@ local function try(command, ...)
 end
 
 -- The text of an error reply, or nil.  Trying is only for a new connection.
-function rights.lacking(anew)
-    local allowed = redis.acl_check_cmd or anew and try
+function rights.lacking(first)
+    local allowed = redis.acl_check_cmd or first and try
     local keys = { key, key, key }
 
     for i = 1, allowed and #COMMANDS or 0, 2 do

@@ -10,7 +10,7 @@
 -- ids of their finished tasks, by expiry.  The payers of one address differ only
 -- in the last digit.
 --
--- INFO is dear, so "lease:room" has how many bytes may be written before it is
+-- INFO is slow, so "lease:room" has how many bytes may be written before it is
 -- asked again.  Without a limit there is no such key, and nothing is counted.
 
 local batch = ...
@@ -26,7 +26,7 @@ local MINUTE, STEP, SMALL = 60000, 200, 256 * 1024
 local room = {}
 
 local memory
-local added, owners, offered = {}, {}, {}
+local added, owners, payers = {}, {}, {}
 
 -- Redis's limit, what is free of it, and its policy; false if INFO is denied.
 local function measure()
@@ -52,7 +52,7 @@ local function measure()
 end
 
 -- For a poll.  Returns whether INFO is allowed.
-function room.survey()
+function room.refresh()
     if not measure() or memory.limit == 0 then
         batch.allowance = false
         call("DEL", prefix .. "lease:room")
@@ -62,7 +62,7 @@ function room.survey()
 end
 
 -- A sentence, if Redis may evict budgets; else "".
-function room.danger()
+function room.policy_warning()
     if not measure() or not memory.policy:find("^allkeys") then
         return ""
     end
@@ -83,7 +83,7 @@ local function free()
     return measure().free
 end
 
--- The owner with the most, among those that have come here with much.
+-- The owner with the most, among those that refuses() has found heavy.
 local function heaviest(owner)
     local known = call("HGET", clocks, "heaviest")
 
@@ -135,10 +135,10 @@ local function evict(owner)
     return id
 end
 
--- The reply that refuses this write, or nil.  In the last eighth of the memory
--- an owner may have no more than it leaves free, and so may an address in the
--- last 32nd.  Work that is under way leaves half as much, so that what was
--- admitted can finish.  A heavier owner's finished tasks make way first.
+-- The reply that refuses this write, or nil.  A write must leave free as much
+-- as its owner has, up to an eighth of the memory, and as much as its address
+-- has, up to a 32nd.  Work under way need leave only half as much, so that it
+-- can finish.  A heavier owner's finished tasks are evicted before a refusal.
 function room.refuses(owner, bytes, under_way)
     if not measure() or memory.limit == 0 then
         return nil
@@ -190,13 +190,13 @@ function room.count(owner, bytes, time)
 end
 
 -- Lets a finished task be evicted.
-function room.offer(owner, t)
+function room.evictable(owner, t)
     if is_payer(owner) then
-        local z = batch.later("ZADD", "shares:" .. owner)
+        local z = batch.defer("ZADD", "shares:" .. owner)
 
         z[#z + 1] = format("%d", t.deadline)
         z[#z + 1] = t.id
-        offered[owner] = true
+        payers[owner] = true
     end
 end
 
@@ -232,12 +232,12 @@ function room.flush()
     add(shares, ALL, sum)
 
     -- A host of an earlier release may drop the tasks, so these go by time.
-    for owner in pairs(offered) do
+    for owner in pairs(payers) do
         local key, now = shares .. ":" .. owner, batch.now()
         local last = call("ZRANGE", key, "-1", "-1", "WITHSCORES")[2]
 
         call("ZREMRANGEBYSCORE", key, "-inf", format("%d", now))
-        batch.part("keep").last(key, math.max((last or 0) - now, 1))
+        batch.part("lifetime").set(key, math.max((last or 0) - now, 1))
     end
 end
 

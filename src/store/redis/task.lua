@@ -29,7 +29,7 @@ local NOBODY = "----------------"
 local OVERHEAD, SMALL = 1000, 8192
 local HOUR = 3600000
 
--- What changes: state, filed, orphan, watched, hooked, had_runner, size,
+-- What changes: state, indexed, orphan, watched, hooked, had_runner, size,
 -- deadline (the expiry, once terminal; 0 while "fresh" has it), runner, updated.
 -- Then what does not: where the log starts, created, retention, and the labels
 -- of owner, context, skill and idempotency key; perhaps a payer, which readers
@@ -44,7 +44,7 @@ local function decode(id, key, raw)
         error("a task's record is damaged", 0)
     end
 
-    local state, filed, orphan, watched, hooked, had_runner, size, deadline,
+    local state, indexed, orphan, watched, hooked, had_runner, size, deadline,
           runner, updated, start, created, retention = parse(FIXED, raw)
 
     if state >= STATES then
@@ -52,7 +52,7 @@ local function decode(id, key, raw)
     end
 
     return {
-        id = id, key = key, raw = raw, state = state, filed = filed,
+        id = id, key = key, raw = raw, state = state, indexed = indexed,
         orphan = orphan, watched = watched, hooked = hooked,
         had_runner = had_runner, size = size, deadline = deadline,
         runner = runner, updated = updated, start = start, created = created,
@@ -78,7 +78,7 @@ end
 
 local function save(t)
     call("SETRANGE", t.key, "0",
-         pack(CHANGING, t.state, t.filed, t.orphan, t.watched, t.hooked,
+         pack(CHANGING, t.state, t.indexed, t.orphan, t.watched, t.hooked,
               t.had_runner, t.size, t.deadline, t.runner, t.updated))
 end
 
@@ -108,7 +108,7 @@ function task.labels(t)
     return parse(">I4c0I4c0I4c0I4c0", task.head(t), FIXED_SIZE + 1)
 end
 
--- Whose room the task takes; see room.lua.
+-- Whose share the task counts in; see room.lua.
 function task.payer(t)
     local owner, _, _, _, at = task.labels(t)
 
@@ -117,7 +117,7 @@ end
 
 -- The reply that refuses that many more bytes to a task's payer, or false.
 function task.refused(t, bytes, under_way)
-    return batch.tight(bytes)
+    return batch.near_limit(bytes)
            and batch.part("room").refuses(task.payer(t), bytes, under_way)
            or batch.refusing and FULL
 end
@@ -138,22 +138,22 @@ local function count(t, sign)
     room.count(payer, sign * (t.size + OVERHEAD), time)
 
     if sign > 0 and t.state >= TERMINAL then
-        room.offer(payer, t)
+        room.evictable(payer, t)
     end
 end
 
 task.count = count
 
 local function add_fresh(id, deadline)
-    local fresh = batch.later("HSET", "fresh")
+    local fresh = batch.defer("HSET", "fresh")
     local n = #fresh
 
     fresh[n + 1] = id
     fresh[n + 2] = pack(">I6", deadline)
 end
 
--- Whether a task began as "new" does.
-local function began_as(t, new)
+-- Whether "new" is a repeat of the create that made this task.
+local function is_repeat(t, new)
     return t.created == new.created and t.size >= new.size
            and task.head(t):sub(FIXED_SIZE + 1, t.start) .. slice(t, 0, new.size)
                == new.raw:sub(FIXED_SIZE + 1)
@@ -168,7 +168,7 @@ local function taken_by(once, digest, id)
 
         local same = its_id ~= id
                      and (load(its_id) and EXISTS
-                          or batch.part("keep").lasts("once:" .. once) and GONE)
+                          or batch.part("lifetime").get("once:" .. once) and GONE)
 
         if same then
             return (its_digest == digest and same or CONFLICT) .. its_id
@@ -200,7 +200,7 @@ function task.create(fields, at, record)
         local t = load(id)
 
         if t then
-            return began_as(t, decode(id, key, record))
+            return is_repeat(t, decode(id, key, record))
                    and OK .. pack("B", t.hooked) or EXISTS .. id
         end
 
@@ -228,7 +228,7 @@ function task.create(fields, at, record)
         local t = decode(id, key, record)
 
         t.deadline = deadline
-        batch.part("index").file(t)
+        batch.part("index").add(t)
         save(t)
     end
 
@@ -250,7 +250,7 @@ local function outcome(result, t, had_runner)
     return pack(">c1BI6BB", result, t.state, t.size, t.hooked, had_runner)
 end
 
-local function tell_watchers(t, ended)
+local function notify_watchers(t, ended)
     local key = batch.prefix .. "watchers:" .. t.id
 
     for _, worker in ipairs(call("SMEMBERS", key)) do
@@ -265,13 +265,13 @@ local function tell_watchers(t, ended)
 end
 
 -- The bytes count only once the head is saved, so a repeat overwrites them.
-local function extend(t, log, resting)
+local function extend(t, log, compact)
     local length = call("SETRANGE", t.key, format("%d", t.start + t.size), log)
 
     -- Growing doubles a string's room, up to a megabyte.  BITOP makes a copy
     -- that fits, without the bytes passing through Lua, which would hash them
     -- all.  It only saves room, so it may be denied.
-    if resting and length < 2 ^ 20 then
+    if compact and length < 2 ^ 20 then
         redis.pcall("BITOP", "OR", t.key, t.key)
         batch.work = batch.work + t.size / 3000
     end
@@ -356,16 +356,16 @@ function task.append(fields, position, log)
     end
 
     if t.watched == 1 then
-        batch.try(tell_watchers, t, ended)
+        batch.try(notify_watchers, t, ended)
     end
 
     local runner = running == 1 and not ended and me or NOBODY
-    local was_filed = t.filed ~= 0
+    local was_indexed = t.indexed ~= 0
 
-    if was_filed and (state ~= t.state or updated ~= t.updated or timeout > 0
+    if was_indexed and (state ~= t.state or updated ~= t.updated or timeout > 0
                       or runner ~= t.runner or t.orphan == 1)
     then
-        batch.part("index").unfile(t)
+        batch.part("index").remove(t)
 
         if not ended then
             add_fresh(id, t.deadline)
@@ -377,10 +377,10 @@ function task.append(fields, position, log)
 
     if ended then
         t.deadline = batch.now() + t.retention
-        batch.try(batch.part("index").file, t)
+        batch.try(batch.part("index").add, t)
 
-        if not was_filed then
-            local done = batch.later("HDEL", "fresh")
+        if not was_indexed then
+            local done = batch.defer("HDEL", "fresh")
             done[#done + 1] = id
         end
 

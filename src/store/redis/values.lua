@@ -72,7 +72,7 @@ function values.remember(fields, position, text)
     local name, timeout, most, most_bytes, payer =
         parse(">I4c0sI6I6I4c0", fields, position)
 
-    local refused = batch.tight(#text)
+    local refused = batch.near_limit(#text)
                     and batch.part("room").refuses(payer, #text, true)
                     or batch.refusing and FULL
 

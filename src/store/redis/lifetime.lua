@@ -11,10 +11,10 @@ local expiry, days = prefix .. "usage:expiry", prefix .. "usage:days"
 
 local STEP, SCAN_STEP = 200, 1000
 
-local keep = {}
+local lifetime = {}
 
 -- A span of 0 is for ever.
-function keep.last(key, span)
+function lifetime.set(key, span)
     call("PERSIST", key)
 
     if span > 0 then
@@ -23,12 +23,12 @@ function keep.last(key, span)
 end
 
 -- Whether the key of this name, without the prefix, has been given a lifetime.
-function keep.lasts(name)
+function lifetime.get(name)
     return call("ZSCORE", expiry, name)
 end
 
 -- Deletes some of the keys whose time has come; returns whether none is left.
-function keep.sweep()
+function lifetime.sweep()
     local names = call("ZRANGEBYSCORE", expiry, "-inf", batch.now(),
                        "LIMIT", "0", STEP)
 
@@ -44,7 +44,7 @@ end
 
 -- One step of a search for keys that an earlier release gave a TTL, which they
 -- then lose.  Returns the next cursor.
-function keep.adopt(cursor)
+function lifetime.convert_ttls(cursor)
     local found = call("SCAN", cursor, "MATCH", prefix .. "[bu]*",
                        "COUNT", SCAN_STEP)
 
@@ -52,7 +52,7 @@ function keep.adopt(cursor)
         local left = call("PTTL", key)
 
         if left >= 0 then
-            keep.last(key, key == days and 0 or left + 1)
+            lifetime.set(key, key == days and 0 or left + 1)
         end
     end
 
@@ -61,4 +61,4 @@ function keep.adopt(cursor)
     return found[1]
 end
 
-return keep
+return lifetime
