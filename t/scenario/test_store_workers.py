@@ -247,8 +247,8 @@ def leave_dirty_mark(pid, size):
         # The fixed part begins with the mark, a random seed and the clock.
         for place in range(end - 64, end - 65536, -64):
             memory.seek(place)
-            mark, *seed, now = struct.unpack("QQQQ", memory.read(32))
-            if mark < 1 << 24 and min(seed) >> 32 and 0 < now < 1 << 32:
+            _, *seed, now = struct.unpack("QQQQ", memory.read(32))
+            if max(seed) >> 48 and min(seed) >> 24 and 0 < now < 1 << 32:
                 os.pwrite(memory.fileno(), b"\1", place)
                 return
     raise AssertionError("no fixed part in the zone")

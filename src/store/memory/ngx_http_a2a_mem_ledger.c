@@ -392,13 +392,13 @@ ngx_http_a2a_mem_usage(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op)
         for (q = ngx_queue_head(&day->rows); q != &day->rows; q = q->next) {
             row = ngx_http_a2a_mem_queued(q);
 
-            (void) ngx_http_a2a_mem_row_read(&row->item.key, row->figures,
-                                             &its);
 
             /* a row is all zeros if its only booking was taken back */
 
-            if ((op->usage.owner
-                 && !ngx_http_a2a_equal(op->usage.owner, &its.owner))
+            if (ngx_http_a2a_mem_row_read(&row->item.key, row->figures, &its)
+                    != NGX_OK
+                || (op->usage.owner
+                    && !ngx_http_a2a_equal(op->usage.owner, &its.owner))
                 || ngx_http_a2a_mem_is_zero(its.figures))
             {
                 continue;
