@@ -146,6 +146,18 @@ ngx_http_a2a_time_t ngx_http_a2a_time_parse(const ngx_str_t *text);
 /* "0.025", with no trailing zeros */
 u_char *ngx_http_a2a_money_print(u_char *p, ngx_http_a2a_money_t money);
 
+/* the same as a C string, which lasts to the end of the enclosing block */
+#define ngx_http_a2a_dollars(money)                                            \
+    ngx_http_a2a_dollars_text((u_char[NGX_HTTP_A2A_MONEY_LEN + 1]){ 0 }, money)
+
+static ngx_inline u_char *
+ngx_http_a2a_dollars_text(u_char *text, ngx_http_a2a_money_t money)
+{
+    *ngx_http_a2a_money_print(text, money) = '\0';
+
+    return text;
+}
+
 /* both give NGX_HTTP_A2A_UNKNOWN for what is negative, huge or no number */
 ngx_http_a2a_money_t ngx_http_a2a_money_parse(const ngx_str_t *dollars);
 ngx_http_a2a_money_t ngx_http_a2a_money_from(double dollars);

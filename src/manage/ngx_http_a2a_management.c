@@ -23,17 +23,6 @@ typedef struct {
 } ngx_http_a2a_management_route_t;
 
 
-static const ngx_http_a2a_management_route_t *ngx_http_a2a_management_find(
-    ngx_str_t *path, ngx_str_t *segment);
-static ngx_uint_t ngx_http_a2a_management_match(const char *pattern,
-                                                ngx_str_t  *path,
-                                                ngx_str_t  *segment);
-static void       ngx_http_a2a_management_refuse(ngx_http_a2a_ctx_t   *ctx,
-                                                 ngx_http_a2a_error_t *err,
-                                                 const char           *code);
-static ngx_uint_t ngx_http_a2a_management_status(ngx_uint_t kind);
-
-
 /* clang-format off */
 
 static const ngx_http_a2a_management_route_t  ngx_http_a2a_management[] = {
@@ -43,7 +32,7 @@ static const ngx_http_a2a_management_route_t  ngx_http_a2a_management[] = {
     { "/tasks", 0, ngx_http_a2a_tasks_route, ngx_http_a2a_delegate_route },
     { "/tasks/history", 0, ngx_http_a2a_history_route, NULL },
     { "/tasks/*", 0, ngx_http_a2a_task_route, NULL },
-    { "/tasks/*/cancel", 0, NULL, ngx_http_a2a_cancel_route },
+    { "/tasks/*/cancel", 0, NULL, ngx_http_a2a_task_route },
 
     { "/traffic", NGX_HTTP_A2A_IF_ENABLED, ngx_http_a2a_traffic_route, NULL },
     { "/usage", NGX_HTTP_A2A_IF_ENABLED, ngx_http_a2a_usage_route, NULL },
@@ -61,6 +50,83 @@ static const ngx_http_a2a_management_route_t  ngx_http_a2a_management[] = {
 };
 
 /* clang-format on */
+
+
+static ngx_uint_t
+ngx_http_a2a_management_status(ngx_uint_t kind)
+{
+    static const ngx_uint_t statuses[] = {
+        [NGX_HTTP_A2A_ERR_INTERNAL] = NGX_HTTP_INTERNAL_SERVER_ERROR,
+        [NGX_HTTP_A2A_ERR_NOT_FOUND] = NGX_HTTP_NOT_FOUND,
+        [NGX_HTTP_A2A_ERR_CONTENT_TYPE] = NGX_HTTP_UNSUPPORTED_MEDIA_TYPE,
+        [NGX_HTTP_A2A_ERR_CONFLICT] = NGX_HTTP_CONFLICT,
+        [NGX_HTTP_A2A_ERR_TOO_LARGE] = NGX_HTTP_REQUEST_ENTITY_TOO_LARGE,
+        [NGX_HTTP_A2A_ERR_UNAUTHORIZED] = NGX_HTTP_UNAUTHORIZED,
+        [NGX_HTTP_A2A_ERR_FORBIDDEN] = NGX_HTTP_FORBIDDEN,
+        [NGX_HTTP_A2A_ERR_BUSY] = NGX_HTTP_TOO_MANY_REQUESTS,
+        [NGX_HTTP_A2A_ERR_UNAVAILABLE] = NGX_HTTP_SERVICE_UNAVAILABLE,
+        [NGX_HTTP_A2A_ERR_DISABLED] = NGX_HTTP_SERVICE_UNAVAILABLE,
+    };
+
+    return (kind < sizeof(statuses) / sizeof(statuses[0]) && statuses[kind])
+               ? statuses[kind]
+               : NGX_HTTP_BAD_REQUEST;
+}
+
+
+/* OmniRoute's codes and messages; "detail" adds the cause */
+
+static void
+ngx_http_a2a_management_refuse(ngx_http_a2a_ctx_t   *ctx,
+                               ngx_http_a2a_error_t *err, const char *code)
+{
+    ngx_str_t           id, detail;
+    ngx_uint_t          status;
+    ngx_http_request_t *r;
+    ngx_http_a2a_buf_t  b;
+
+    r = ctx->request;
+
+    if (ngx_http_a2a_uuid(r->pool, &id) != NGX_OK
+        || ngx_http_a2a_reply_header(r, "X-Request-Id", &id) != NGX_OK)
+    {
+        ngx_http_a2a_reply_no_memory(ctx);
+        return;
+    }
+
+    detail.data = err->text;
+    detail.len = err->len;
+
+    ngx_log_error(NGX_LOG_INFO, r->connection->log, 0,
+                  "a2a management request %V refused: %V", &id, &detail);
+
+    status = ngx_http_a2a_management_status(err->kind);
+
+    ngx_http_a2a_reply_buf(ctx, &b);
+
+    ngx_http_a2a_json_object(&b, NULL);
+    ngx_http_a2a_json_object(&b, "error");
+    ngx_http_a2a_json_cstring(&b, "code", code);
+    ngx_http_a2a_json_cstring(&b, "message",
+                              status == NGX_HTTP_UNAUTHORIZED
+                                  ? "Authentication required"
+                                  : "Invalid management token");
+    ngx_http_a2a_json_string(&b, "correlation_id", &id);
+    ngx_http_a2a_json_string(&b, "detail", &detail);
+
+    if (status == NGX_HTTP_UNAUTHORIZED
+        && !ngx_http_a2a_knows_callers(ctx->agent->access))
+    {
+        ngx_http_a2a_json_cstring(&b, "hint",
+                                  "This agent has no keys yet. Add an a2a_key "
+                                  "with scope=manage, and reload nginx.");
+    }
+
+    ngx_http_a2a_json_object_end(&b);
+    ngx_http_a2a_json_object_end(&b);
+
+    ngx_http_a2a_reply_json(ctx, status, &b);
+}
 
 
 /* on NGX_ERROR it has replied */
@@ -91,6 +157,45 @@ ngx_http_a2a_management_admit(ngx_http_a2a_ctx_t *ctx)
 }
 
 
+/* a slash at the end of the path makes no difference */
+
+static ngx_uint_t
+ngx_http_a2a_management_match(const char *pattern, ngx_str_t *path,
+                              ngx_str_t *segment)
+{
+    size_t i;
+
+    segment->len = 0;
+
+    for (i = 0; *pattern; pattern++) {
+
+        if (i == path->len) {
+            return 0;
+        }
+
+        if (*pattern != '*') {
+            if (path->data[i++] != (u_char) *pattern) {
+                return 0;
+            }
+
+            continue;
+        }
+
+        segment->data = &path->data[i];
+
+        for (/* void */; i < path->len && path->data[i] != '/'; i++) {
+            segment->len++;
+        }
+
+        if (segment->len == 0) {
+            return 0;
+        }
+    }
+
+    return i == path->len || (i + 1 == path->len && path->data[i] == '/');
+}
+
+
 void
 ngx_http_a2a_management_route(ngx_http_a2a_ctx_t *ctx)
 {
@@ -115,9 +220,14 @@ ngx_http_a2a_management_route(ngx_http_a2a_ctx_t *ctx)
         return;
     }
 
-    route = ngx_http_a2a_management_find(&ctx->path, segment);
+    for (route = ngx_http_a2a_management; route->pattern; route++) {
+        if (ngx_http_a2a_management_match(route->pattern, &ctx->path, segment))
+        {
+            break;
+        }
+    }
 
-    if (route == NULL) {
+    if (route->pattern == NULL) {
         ngx_http_a2a_reply_error(ctx, NGX_HTTP_NOT_FOUND, "Not found");
         return;
     }
@@ -151,60 +261,6 @@ ngx_http_a2a_management_route(ngx_http_a2a_ctx_t *ctx)
     ctx->data = segment->len ? segment : NULL;
 
     handler(ctx);
-}
-
-
-static const ngx_http_a2a_management_route_t *
-ngx_http_a2a_management_find(ngx_str_t *path, ngx_str_t *segment)
-{
-    const ngx_http_a2a_management_route_t *route;
-
-    for (route = ngx_http_a2a_management; route->pattern; route++) {
-        segment->len = 0;
-
-        if (ngx_http_a2a_management_match(route->pattern, path, segment)) {
-            return route;
-        }
-    }
-
-    return NULL;
-}
-
-
-/* a slash at the end of the path makes no difference */
-
-static ngx_uint_t
-ngx_http_a2a_management_match(const char *pattern, ngx_str_t *path,
-                              ngx_str_t *segment)
-{
-    size_t i;
-
-    for (i = 0; *pattern; pattern++) {
-
-        if (i == path->len) {
-            return 0;
-        }
-
-        if (*pattern != '*') {
-            if (path->data[i++] != (u_char) *pattern) {
-                return 0;
-            }
-
-            continue;
-        }
-
-        segment->data = &path->data[i];
-
-        for (/* void */; i < path->len && path->data[i] != '/'; i++) {
-            segment->len++;
-        }
-
-        if (segment->len == 0) {
-            return 0;
-        }
-    }
-
-    return i == path->len || (i + 1 == path->len && path->data[i] == '/');
 }
 
 
@@ -353,99 +409,5 @@ ngx_http_a2a_management_error(ngx_http_a2a_ctx_t   *ctx,
 
     } else {
         ngx_http_a2a_reply_error(ctx, status, "%*s", err->len, err->text);
-    }
-}
-
-
-/* OmniRoute's codes and messages; "detail" adds the cause */
-
-static void
-ngx_http_a2a_management_refuse(ngx_http_a2a_ctx_t   *ctx,
-                               ngx_http_a2a_error_t *err, const char *code)
-{
-    ngx_str_t           id, detail;
-    ngx_uint_t          status;
-    ngx_http_request_t *r;
-    ngx_http_a2a_buf_t  b;
-
-    r = ctx->request;
-
-    if (ngx_http_a2a_uuid(r->pool, &id) != NGX_OK
-        || ngx_http_a2a_reply_header(r, "X-Request-Id", &id) != NGX_OK)
-    {
-        ngx_http_a2a_reply_no_memory(ctx);
-        return;
-    }
-
-    detail.data = err->text;
-    detail.len = err->len;
-
-    ngx_log_error(NGX_LOG_INFO, r->connection->log, 0,
-                  "a2a management request %V refused: %V", &id, &detail);
-
-    status = ngx_http_a2a_management_status(err->kind);
-
-    ngx_http_a2a_reply_buf(ctx, &b);
-
-    ngx_http_a2a_json_object(&b, NULL);
-    ngx_http_a2a_json_object(&b, "error");
-    ngx_http_a2a_json_cstring(&b, "code", code);
-    ngx_http_a2a_json_cstring(&b, "message",
-                              status == NGX_HTTP_UNAUTHORIZED
-                                  ? "Authentication required"
-                                  : "Invalid management token");
-    ngx_http_a2a_json_string(&b, "correlation_id", &id);
-    ngx_http_a2a_json_string(&b, "detail", &detail);
-
-    if (status == NGX_HTTP_UNAUTHORIZED
-        && !ngx_http_a2a_knows_callers(ctx->agent->access))
-    {
-        ngx_http_a2a_json_cstring(&b, "hint",
-                                  "This agent has no keys yet. Add an a2a_key "
-                                  "with scope=manage, and reload nginx.");
-    }
-
-    ngx_http_a2a_json_object_end(&b);
-    ngx_http_a2a_json_object_end(&b);
-
-    ngx_http_a2a_reply_json(ctx, status, &b);
-}
-
-
-static ngx_uint_t
-ngx_http_a2a_management_status(ngx_uint_t kind)
-{
-    switch (kind) {
-
-    case NGX_HTTP_A2A_ERR_INTERNAL:
-        return NGX_HTTP_INTERNAL_SERVER_ERROR;
-
-    case NGX_HTTP_A2A_ERR_NOT_FOUND:
-        return NGX_HTTP_NOT_FOUND;
-
-    case NGX_HTTP_A2A_ERR_CONTENT_TYPE:
-        return NGX_HTTP_UNSUPPORTED_MEDIA_TYPE;
-
-    case NGX_HTTP_A2A_ERR_CONFLICT:
-        return NGX_HTTP_CONFLICT;
-
-    case NGX_HTTP_A2A_ERR_TOO_LARGE:
-        return NGX_HTTP_REQUEST_ENTITY_TOO_LARGE;
-
-    case NGX_HTTP_A2A_ERR_UNAUTHORIZED:
-        return NGX_HTTP_UNAUTHORIZED;
-
-    case NGX_HTTP_A2A_ERR_FORBIDDEN:
-        return NGX_HTTP_FORBIDDEN;
-
-    case NGX_HTTP_A2A_ERR_BUSY:
-        return NGX_HTTP_TOO_MANY_REQUESTS;
-
-    case NGX_HTTP_A2A_ERR_UNAVAILABLE:
-    case NGX_HTTP_A2A_ERR_DISABLED:
-        return NGX_HTTP_SERVICE_UNAVAILABLE;
-
-    default:
-        return NGX_HTTP_BAD_REQUEST;
     }
 }

@@ -40,9 +40,8 @@ void ngx_http_a2a_status_route(ngx_http_a2a_ctx_t *ctx);
 void ngx_http_a2a_tasks_route(ngx_http_a2a_ctx_t *ctx);
 void ngx_http_a2a_history_route(ngx_http_a2a_ctx_t *ctx);
 
-/* ctx->data is the task's id, an ngx_str_t; for a disabled agent too */
+/* get and cancel; ctx->data is the task's id, an ngx_str_t */
 void ngx_http_a2a_task_route(ngx_http_a2a_ctx_t *ctx);
-void ngx_http_a2a_cancel_route(ngx_http_a2a_ctx_t *ctx);
 
 void ngx_http_a2a_traffic_route(ngx_http_a2a_ctx_t *ctx);
 void ngx_http_a2a_usage_route(ngx_http_a2a_ctx_t *ctx);
@@ -54,11 +53,10 @@ void ngx_http_a2a_dashboard_route(ngx_http_a2a_ctx_t *ctx);
 void ngx_http_a2a_dashboard_file_route(ngx_http_a2a_ctx_t *ctx);
 
 
-/* ngx_http_a2a_provider_view_t: the gateway, and what the caller may know of */
+/* ngx_http_a2a_provider_view_t: the gateway, then the permitted providers */
 ngx_array_t *ngx_http_a2a_provider_views(ngx_http_a2a_ctx_t *ctx);
 
-/* the mask of the states that a name stands for, as OmniRoute or A2A spell it
- */
+/* the mask of the states with this name, in OmniRoute's spelling or A2A's */
 ngx_uint_t ngx_http_a2a_states_named(ngx_str_t *name);
 
 /* a parameter of the query string, unescaped; empty if it is absent */
@@ -66,8 +64,8 @@ ngx_int_t ngx_http_a2a_parameter(ngx_http_request_t *r, const char *name,
                                  ngx_str_t *value);
 
 /*
- * A whole number, held within 31 bits either way.  "n" is left alone if the
- * parameter is absent (NGX_OK) or no such number (NGX_DECLINED).
+ * A whole number, clamped to 31 bits and a sign.  "n" is left alone if the
+ * parameter is absent (NGX_OK) or not such a number (NGX_DECLINED).
  */
 ngx_int_t ngx_http_a2a_number_parameter(ngx_http_request_t *r, const char *name,
                                         ngx_int_t *n);

@@ -12,7 +12,7 @@
 #define NGX_HTTP_A2A_USAGE_DAYS_MAX 366
 
 
-/* a list that is made for its total alone */
+/* a list query, of which only the total is used */
 typedef struct {
     ngx_http_a2a_query_t  query;
     ngx_http_a2a_filter_t filter;
@@ -29,63 +29,54 @@ typedef struct {
 } ngx_http_a2a_traffic_t;
 
 
-static void                ngx_http_a2a_status_counted(ngx_http_a2a_op_t *op);
-static void                ngx_http_a2a_status_reply(ngx_http_a2a_ctx_t   *ctx,
-                                                     ngx_uint_t           *counts,
-                                                     ngx_http_a2a_time_t   latest,
-                                                     ngx_http_a2a_error_t *err);
-static void                ngx_http_a2a_status_tasks(ngx_http_a2a_buf_t   *b,
-                                                     ngx_http_a2a_agent_t *agent,
-                                                     ngx_uint_t           *counts,
-                                                     ngx_http_a2a_time_t   latest);
-static ngx_http_a2a_time_t ngx_http_a2a_traffic_step(ngx_msec_t retention);
-static void                ngx_http_a2a_traffic_count(ngx_http_a2a_ctx_t           *ctx,
-                                                      ngx_http_a2a_traffic_count_t *count,
-                                                      ngx_http_a2a_time_t           from,
-                                                      ngx_uint_t                    states);
-static void               ngx_http_a2a_traffic_counted(ngx_http_a2a_query_t *q);
-static void               ngx_http_a2a_usage_reply(ngx_http_a2a_op_t *op);
-static int ngx_libc_cdecl ngx_http_a2a_usage_order(const void *one,
-                                                   const void *two);
-static void ngx_http_a2a_usage_day(ngx_http_a2a_buf_t *b, const char *key,
-                                   ngx_http_a2a_time_t day);
-
-
-void
-ngx_http_a2a_status_route(ngx_http_a2a_ctx_t *ctx)
-{
-    static ngx_uint_t none[NGX_HTTP_A2A_STATES];
-
-    if (!ctx->agent->enabled) {
-        ngx_http_a2a_status_reply(ctx, none, 0, NULL);
-        return;
-    }
-
-    ngx_http_a2a_ask_counts(ctx, ngx_http_a2a_status_counted);
-}
-
-
 static void
-ngx_http_a2a_status_counted(ngx_http_a2a_op_t *op)
+ngx_http_a2a_status_tasks(ngx_http_a2a_buf_t *b, ngx_http_a2a_agent_t *agent,
+                          ngx_uint_t *counts, ngx_http_a2a_time_t latest)
 {
-    ngx_http_a2a_error_t err;
+    ngx_str_t *name;
+    ngx_uint_t i, k, n, states, written, total, streams;
 
-    if (op->result == NGX_HTTP_A2A_STORE_OK) {
-        (void) ngx_http_a2a_error(&err, NGX_HTTP_A2A_ERR_UNAVAILABLE, "%V",
-                                  &op->count.warning);
+    ngx_http_a2a_json_object(b, "tasks");
+    ngx_http_a2a_json_object(b, "counts");
 
-        ngx_http_a2a_status_reply(op->data, op->count.tasks, op->count.updated,
-                                  op->count.warning.len ? &err : NULL);
-        return;
+    written = 0;
+    total = 0;
+
+    for (i = 0; i < NGX_HTTP_A2A_STATES; i++) {
+
+        /* several states may have one name, as "rejected" and "failed" do */
+
+        name = ngx_http_a2a_wire_legacy_state(i);
+        states = ngx_http_a2a_states_named(name) & ~written;
+        written |= states;
+
+        for (n = 0, k = 0; k < NGX_HTTP_A2A_STATES; k++) {
+            n += ((states >> k) & 1) ? counts[k] : 0;
+        }
+
+        /* the states that OmniRoute lacks appear only while in use */
+
+        if (states && (n || !ngx_http_a2a_is_interrupted(i))) {
+            ngx_http_a2a_json_key(b, name);
+            ngx_http_a2a_json_int(b, NULL, n);
+            total += n;
+        }
     }
 
-    (void) ngx_http_a2a_store_error(op, &err);
+    streams =
+        agent->enabled
+            ? ngx_http_a2a_gauge_sum(ngx_http_a2a_streams_key(agent->space))
+            : 0;
 
-    ngx_http_a2a_status_reply(op->data, NULL, 0, &err);
+    ngx_http_a2a_json_object_end(b);
+    ngx_http_a2a_json_int(b, "total", total);
+    ngx_http_a2a_json_int(b, "activeStreams", streams);
+    ngx_http_a2a_json_time(b, "lastTaskAt", latest);
+    ngx_http_a2a_json_object_end(b);
 }
 
 
-/* with counts, an error leaves the agent online */
+/* an error that comes with counts is only a warning */
 
 static void
 ngx_http_a2a_status_reply(ngx_http_a2a_ctx_t *ctx, ngx_uint_t *counts,
@@ -144,49 +135,131 @@ ngx_http_a2a_status_reply(ngx_http_a2a_ctx_t *ctx, ngx_uint_t *counts,
 
 
 static void
-ngx_http_a2a_status_tasks(ngx_http_a2a_buf_t *b, ngx_http_a2a_agent_t *agent,
-                          ngx_uint_t *counts, ngx_http_a2a_time_t latest)
+ngx_http_a2a_status_counted(ngx_http_a2a_op_t *op)
 {
-    ngx_str_t *name;
-    ngx_uint_t i, k, n, states, written, total, streams;
+    ngx_http_a2a_error_t err;
 
-    ngx_http_a2a_json_object(b, "tasks");
-    ngx_http_a2a_json_object(b, "counts");
+    if (op->result == NGX_HTTP_A2A_STORE_OK) {
+        (void) ngx_http_a2a_error(&err, NGX_HTTP_A2A_ERR_UNAVAILABLE, "%V",
+                                  &op->count.warning);
 
-    written = 0;
-    total = 0;
+        ngx_http_a2a_status_reply(op->data, op->count.tasks, op->count.updated,
+                                  op->count.warning.len ? &err : NULL);
+        return;
+    }
 
-    for (i = 0; i < NGX_HTTP_A2A_STATES; i++) {
+    (void) ngx_http_a2a_store_error(op, &err);
 
-        /* several states may have one name, as "rejected" and "failed" do */
+    ngx_http_a2a_status_reply(op->data, NULL, 0, &err);
+}
 
-        name = ngx_http_a2a_wire_legacy_state(i);
-        states = ngx_http_a2a_states_named(name) & ~written;
-        written |= states;
 
-        for (n = 0, k = 0; k < NGX_HTTP_A2A_STATES; k++) {
-            n += ((states >> k) & 1) ? counts[k] : 0;
-        }
+void
+ngx_http_a2a_status_route(ngx_http_a2a_ctx_t *ctx)
+{
+    static ngx_uint_t none[NGX_HTTP_A2A_STATES];
 
-        /* the states that OmniRoute lacks appear only while in use */
+    if (!ctx->agent->enabled) {
+        ngx_http_a2a_status_reply(ctx, none, 0, NULL);
+        return;
+    }
 
-        if (states && (n || !ngx_http_a2a_is_interrupted(i))) {
-            ngx_http_a2a_json_key(b, name);
-            ngx_http_a2a_json_int(b, NULL, n);
-            total += n;
+    ngx_http_a2a_ask_counts(ctx, ngx_http_a2a_status_counted);
+}
+
+
+/* the longest round step that keeps the whole series within the retention */
+
+static ngx_http_a2a_time_t
+ngx_http_a2a_traffic_step(ngx_msec_t retention)
+{
+    const ngx_msec_t *seconds;
+
+    static const ngx_msec_t steps[] = { 3600, 1800, 600, 300, 120, 60,
+                                        30,   15,   10,  5,   2,   1 };
+
+    for (seconds = steps; *seconds > 1; seconds++) {
+        if (*seconds * 1000 <= retention / NGX_HTTP_A2A_TRAFFIC_STEPS) {
+            break;
         }
     }
 
-    streams =
-        agent->enabled
-            ? ngx_http_a2a_gauge_sum(ngx_http_a2a_streams_key(agent->space))
-            : 0;
+    return (ngx_http_a2a_time_t) *seconds * 1000;
+}
 
-    ngx_http_a2a_json_object_end(b);
-    ngx_http_a2a_json_int(b, "total", total);
-    ngx_http_a2a_json_int(b, "activeStreams", streams);
-    ngx_http_a2a_json_time(b, "lastTaskAt", latest);
-    ngx_http_a2a_json_object_end(b);
+
+static void
+ngx_http_a2a_traffic_counted(ngx_http_a2a_query_t *q)
+{
+    ngx_uint_t              i;
+    ngx_http_a2a_buf_t      b;
+    ngx_http_a2a_ctx_t     *ctx;
+    ngx_http_a2a_traffic_t *traffic;
+
+    ctx = q->data;
+    traffic = ctx->data;
+
+    if (q->error.kind) {
+        traffic->error = &q->error;
+    }
+
+    /*
+     * the other queries would still call back, so an error waits for them too
+     */
+
+    if (--traffic->pending) {
+        return;
+    }
+
+    if (traffic->error) {
+        ngx_http_a2a_management_error(ctx, traffic->error, NULL);
+        return;
+    }
+
+    ngx_http_a2a_reply_buf(ctx, &b);
+
+    ngx_http_a2a_json_object(&b, NULL);
+    ngx_http_a2a_json_int(&b, "stepSeconds", traffic->step / 1000);
+    ngx_http_a2a_json_array(&b, "traffic");
+
+    for (i = 0; i < NGX_HTTP_A2A_TRAFFIC_STEPS; i++) {
+        ngx_http_a2a_json_object(&b, NULL);
+        ngx_http_a2a_json_time(&b, "from", traffic->all[i].filter.from);
+        ngx_http_a2a_json_int(&b, "tasks", traffic->all[i].query.total);
+        ngx_http_a2a_json_int(&b, "failed", traffic->failed[i].query.total);
+        ngx_http_a2a_json_object_end(&b);
+    }
+
+    ngx_http_a2a_json_array_end(&b);
+    ngx_http_a2a_json_object_end(&b);
+
+    ngx_http_a2a_reply_json(ctx, NGX_HTTP_OK, &b);
+}
+
+
+static void
+ngx_http_a2a_traffic_count(ngx_http_a2a_ctx_t           *ctx,
+                           ngx_http_a2a_traffic_count_t *count,
+                           ngx_http_a2a_time_t from, ngx_uint_t states)
+{
+    ngx_http_a2a_traffic_t *traffic;
+
+    traffic = ctx->data;
+
+    count->query = ctx->query;
+    count->query.handler = ngx_http_a2a_traffic_counted;
+
+    count->filter.from = from;
+    count->filter.to = from + traffic->step - 1;
+    count->filter.states = states;
+    count->filter.limit = 1;
+
+    if (ngx_http_a2a_task_list(&count->query, &count->filter) != NGX_OK) {
+        traffic->error = &count->query.error;
+        return;
+    }
+
+    traffic->pending++;
 }
 
 
@@ -224,130 +297,45 @@ ngx_http_a2a_traffic_route(ngx_http_a2a_ctx_t *ctx)
 }
 
 
-/* the longest round step that keeps the whole series within the retention */
-
-static ngx_http_a2a_time_t
-ngx_http_a2a_traffic_step(ngx_msec_t retention)
+static int ngx_libc_cdecl
+ngx_http_a2a_usage_order(const void *one, const void *two)
 {
-    const ngx_msec_t *seconds;
+    const ngx_str_t            *x, *y;
+    const ngx_http_a2a_usage_t *a = one, *b = two;
 
-    static const ngx_msec_t steps[] = { 3600, 1800, 600, 300, 120, 60,
-                                        30,   15,   10,  5,   2,   1 };
-
-    for (seconds = steps; *seconds > 1; seconds++) {
-        if (*seconds * 1000 <= retention / NGX_HTTP_A2A_TRAFFIC_STEPS) {
-            break;
-        }
+    if (a->day != b->day) {
+        return a->day < b->day ? -1 : 1;
     }
 
-    return (ngx_http_a2a_time_t) *seconds * 1000;
+    x = &a->provider;
+    y = &b->provider;
+
+    if (ngx_http_a2a_equal(x, y)) {
+        x = &a->model;
+        y = &b->model;
+    }
+
+    if (x->len == 0 || y->len == 0) {
+        return (x->len != 0) - (y->len != 0);
+    }
+
+    return (int) ngx_memn2cmp(x->data, y->data, x->len, y->len);
 }
 
 
 static void
-ngx_http_a2a_traffic_count(ngx_http_a2a_ctx_t           *ctx,
-                           ngx_http_a2a_traffic_count_t *count,
-                           ngx_http_a2a_time_t from, ngx_uint_t states)
+ngx_http_a2a_usage_day(ngx_http_a2a_buf_t *b, const char *key,
+                       ngx_http_a2a_time_t day)
 {
-    ngx_http_a2a_traffic_t *traffic;
+    u_char    time[NGX_HTTP_A2A_TIME_LEN];
+    ngx_str_t date;
 
-    traffic = ctx->data;
+    (void) ngx_http_a2a_time_print(time, day * NGX_HTTP_A2A_DAY);
 
-    count->query = ctx->query;
-    count->query.handler = ngx_http_a2a_traffic_counted;
+    date.data = time;
+    date.len = NGX_HTTP_A2A_DATE_LEN;
 
-    count->filter.from = from;
-    count->filter.to = from + traffic->step - 1;
-    count->filter.states = states;
-    count->filter.limit = 1;
-
-    if (ngx_http_a2a_task_list(&count->query, &count->filter) != NGX_OK) {
-        traffic->error = &count->query.error;
-        return;
-    }
-
-    traffic->pending++;
-}
-
-
-static void
-ngx_http_a2a_traffic_counted(ngx_http_a2a_query_t *q)
-{
-    ngx_uint_t              i;
-    ngx_http_a2a_buf_t      b;
-    ngx_http_a2a_ctx_t     *ctx;
-    ngx_http_a2a_traffic_t *traffic;
-
-    ctx = q->data;
-    traffic = ctx->data;
-
-    if (q->error.kind) {
-        traffic->error = &q->error;
-    }
-
-    /* the pool can outlive a reply, so even an error waits for the rest */
-
-    if (--traffic->pending) {
-        return;
-    }
-
-    if (traffic->error) {
-        ngx_http_a2a_management_error(ctx, traffic->error, NULL);
-        return;
-    }
-
-    ngx_http_a2a_reply_buf(ctx, &b);
-
-    ngx_http_a2a_json_object(&b, NULL);
-    ngx_http_a2a_json_int(&b, "stepSeconds", traffic->step / 1000);
-    ngx_http_a2a_json_array(&b, "traffic");
-
-    for (i = 0; i < NGX_HTTP_A2A_TRAFFIC_STEPS; i++) {
-        ngx_http_a2a_json_object(&b, NULL);
-        ngx_http_a2a_json_time(&b, "from", traffic->all[i].filter.from);
-        ngx_http_a2a_json_int(&b, "tasks", traffic->all[i].query.total);
-        ngx_http_a2a_json_int(&b, "failed", traffic->failed[i].query.total);
-        ngx_http_a2a_json_object_end(&b);
-    }
-
-    ngx_http_a2a_json_array_end(&b);
-    ngx_http_a2a_json_object_end(&b);
-
-    ngx_http_a2a_reply_json(ctx, NGX_HTTP_OK, &b);
-}
-
-
-void
-ngx_http_a2a_usage_route(ngx_http_a2a_ctx_t *ctx)
-{
-    ngx_int_t          rc, days;
-    ngx_http_a2a_op_t *op;
-
-    days = NGX_HTTP_A2A_USAGE_DAYS;
-
-    rc = ngx_http_a2a_number_parameter(ctx->request, "days", &days);
-
-    op = ngx_http_a2a_op(ctx->agent->space, ctx->request->pool,
-                         NGX_HTTP_A2A_OP_USAGE);
-
-    if (rc == NGX_ERROR || op == NULL) {
-        ngx_http_a2a_reply_no_memory(ctx);
-        return;
-    }
-
-    if (rc != NGX_OK || days < 1 || days > NGX_HTTP_A2A_USAGE_DAYS_MAX) {
-        ngx_http_a2a_reply_bad_query(
-            ctx, "usage", "days must be a whole number from 1 to 366");
-        return;
-    }
-
-    op->usage.owner = ctx->caller.reads_all ? NULL : &ctx->caller.owner;
-    op->usage.last_day = ngx_http_a2a_now() / NGX_HTTP_A2A_DAY;
-    op->usage.first_day = op->usage.last_day - days + 1;
-    op->handler = ngx_http_a2a_usage_reply;
-    op->data = ctx;
-
-    ngx_http_a2a_store_submit(op);
+    ngx_http_a2a_json_string(b, key, &date);
 }
 
 
@@ -407,43 +395,35 @@ ngx_http_a2a_usage_reply(ngx_http_a2a_op_t *op)
 }
 
 
-static int ngx_libc_cdecl
-ngx_http_a2a_usage_order(const void *one, const void *two)
+void
+ngx_http_a2a_usage_route(ngx_http_a2a_ctx_t *ctx)
 {
-    const ngx_str_t            *x, *y;
-    const ngx_http_a2a_usage_t *a = one, *b = two;
+    ngx_int_t          rc, days;
+    ngx_http_a2a_op_t *op;
 
-    if (a->day != b->day) {
-        return a->day < b->day ? -1 : 1;
+    days = NGX_HTTP_A2A_USAGE_DAYS;
+
+    rc = ngx_http_a2a_number_parameter(ctx->request, "days", &days);
+
+    op = ngx_http_a2a_op(ctx->agent->space, ctx->request->pool,
+                         NGX_HTTP_A2A_OP_USAGE);
+
+    if (rc == NGX_ERROR || op == NULL) {
+        ngx_http_a2a_reply_no_memory(ctx);
+        return;
     }
 
-    x = &a->provider;
-    y = &b->provider;
-
-    if (ngx_http_a2a_equal(x, y)) {
-        x = &a->model;
-        y = &b->model;
+    if (rc != NGX_OK || days < 1 || days > NGX_HTTP_A2A_USAGE_DAYS_MAX) {
+        ngx_http_a2a_reply_bad_query(
+            ctx, "usage", "days must be a whole number from 1 to 366");
+        return;
     }
 
-    if (x->len == 0 || y->len == 0) {
-        return (x->len != 0) - (y->len != 0);
-    }
+    op->usage.owner = ctx->caller.reads_all ? NULL : &ctx->caller.owner;
+    op->usage.last_day = ngx_http_a2a_now() / NGX_HTTP_A2A_DAY;
+    op->usage.first_day = op->usage.last_day - days + 1;
+    op->handler = ngx_http_a2a_usage_reply;
+    op->data = ctx;
 
-    return (int) ngx_memn2cmp(x->data, y->data, x->len, y->len);
-}
-
-
-static void
-ngx_http_a2a_usage_day(ngx_http_a2a_buf_t *b, const char *key,
-                       ngx_http_a2a_time_t day)
-{
-    u_char    time[NGX_HTTP_A2A_TIME_LEN];
-    ngx_str_t date;
-
-    (void) ngx_http_a2a_time_print(time, day * NGX_HTTP_A2A_DAY);
-
-    date.data = time;
-    date.len = NGX_HTTP_A2A_DATE_LEN;
-
-    ngx_http_a2a_json_string(b, key, &date);
+    ngx_http_a2a_store_submit(op);
 }

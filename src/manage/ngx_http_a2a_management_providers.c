@@ -5,37 +5,22 @@
 #include "manage/ngx_http_a2a_management.h"
 
 
-/* whoever reads everything is not held to the models of their own key */
+/* a caller who may read all tasks sees all models, whatever its key permits */
 #define ngx_http_a2a_viewing_key(ctx)                                          \
     ((ctx)->caller.reads_all ? NULL : (ctx)->caller.key)
-
-
-static ngx_int_t   ngx_http_a2a_provider_view(ngx_array_t             *views,
-                                              ngx_http_a2a_provider_t *provider);
-static void        ngx_http_a2a_providers_item(ngx_http_a2a_buf_t           *b,
-                                               ngx_http_a2a_ctx_t           *ctx,
-                                               ngx_http_a2a_provider_view_t *view);
-static const char *ngx_http_a2a_providers_status(ngx_http_a2a_health_t *health);
-static void        ngx_http_a2a_providers_quotas(ngx_http_a2a_buf_t    *b,
-                                                 ngx_http_a2a_health_t *health);
-static void        ngx_http_a2a_providers_models(ngx_http_a2a_buf_t      *b,
-                                                 ngx_http_a2a_ctx_t      *ctx,
-                                                 ngx_http_a2a_provider_t *provider);
-static void        ngx_http_a2a_providers_figure(ngx_http_a2a_buf_t *b,
-                                                 const char *key, int64_t n);
 
 
 ngx_array_t *
 ngx_http_a2a_provider_views(ngx_http_a2a_ctx_t *ctx)
 {
-    ngx_uint_t                i;
-    ngx_array_t              *views;
-    ngx_http_a2a_agent_t     *agent;
-    ngx_http_a2a_provider_t **providers;
-    ngx_http_a2a_main_conf_t *amcf;
+    ngx_uint_t                    i;
+    ngx_array_t                  *views;
+    ngx_http_a2a_provider_t     **providers;
+    ngx_http_a2a_main_conf_t     *amcf;
+    ngx_http_a2a_provider_view_t *view;
 
-    agent = ctx->agent;
     amcf = ngx_http_get_module_main_conf(ctx->request, ngx_http_a2a_module);
+    providers = amcf->providers.elts;
 
     views = ngx_array_create(ctx->request->pool, amcf->providers.nelts + 1,
                              sizeof(ngx_http_a2a_provider_view_t));
@@ -43,72 +28,108 @@ ngx_http_a2a_provider_views(ngx_http_a2a_ctx_t *ctx)
         return NULL;
     }
 
-    if (agent->gateway
-        && ngx_http_a2a_provider_view(views, agent->gateway) != NGX_OK)
-    {
-        return NULL;
+    view = views->elts;
+
+    if (ctx->agent->gateway) {
+        view[views->nelts++].provider = ctx->agent->gateway;
     }
 
-    providers = amcf->providers.elts;
-
     for (i = 0; i < amcf->providers.nelts; i++) {
-        if (ngx_http_a2a_permits_provider(agent, ngx_http_a2a_viewing_key(ctx),
-                                          providers[i])
-            && ngx_http_a2a_provider_view(views, providers[i]) != NGX_OK)
+        if (ngx_http_a2a_permits_provider(
+                ctx->agent, ngx_http_a2a_viewing_key(ctx), providers[i]))
         {
-            return NULL;
+            view[views->nelts++].provider = providers[i];
         }
+    }
+
+    for (i = 0; i < views->nelts; i++) {
+        ngx_http_a2a_health(view[i].provider, &view[i].health);
     }
 
     return views;
 }
 
 
-static ngx_int_t
-ngx_http_a2a_provider_view(ngx_array_t             *views,
-                           ngx_http_a2a_provider_t *provider)
-{
-    ngx_http_a2a_provider_view_t *view;
+/* the worst status that applies; only an answer makes a provider healthy */
 
-    view = ngx_array_push(views);
-    if (view == NULL) {
-        return NGX_ERROR;
+static const char *
+ngx_http_a2a_providers_status(ngx_http_a2a_health_t *health)
+{
+    if (health->breaker == NGX_HTTP_A2A_BREAKER_OPEN) {
+        return "down";
     }
 
-    view->provider = provider;
-    ngx_http_a2a_health(provider, &view->health);
+    if (health->limited) {
+        return "limited";
+    }
 
-    return NGX_OK;
+    if (health->breaker == NGX_HTTP_A2A_BREAKER_HALF_OPEN) {
+        return "recovering";
+    }
+
+    if (health->failures || health->lockouts) {
+        return "degraded";
+    }
+
+    return health->last_success ? "healthy" : "unknown";
 }
 
 
-void
-ngx_http_a2a_providers_route(ngx_http_a2a_ctx_t *ctx)
+static void
+ngx_http_a2a_providers_quotas(ngx_http_a2a_buf_t    *b,
+                              ngx_http_a2a_health_t *health)
 {
-    ngx_uint_t                    i;
-    ngx_array_t                  *views;
-    ngx_http_a2a_buf_t            b;
-    ngx_http_a2a_provider_view_t *view;
+    ngx_uint_t            i;
+    ngx_http_a2a_quota_t *quota;
 
-    views = ngx_http_a2a_provider_views(ctx);
-    if (views == NULL) {
-        ngx_http_a2a_reply_no_memory(ctx);
-        return;
+    ngx_http_a2a_json_array(b, "quotas");
+
+    for (i = 0, quota = health->quotas; i < health->nquotas; i++, quota++) {
+        ngx_http_a2a_json_object(b, NULL);
+        ngx_http_a2a_json_cstring(b, "unit",
+                                  quota->tokens ? "tokens" : "requests");
+        ngx_http_a2a_json_cstring(b, "source",
+                                  quota->reported ? "reported" : "configured");
+        ngx_http_a2a_json_figure(b, "limit", quota->limit);
+        ngx_http_a2a_json_figure(b, "remaining", quota->remaining);
+        ngx_http_a2a_json_time(b, "resetAt", quota->reset);
+        ngx_http_a2a_json_object_end(b);
     }
 
-    ngx_http_a2a_reply_buf(ctx, &b);
+    ngx_http_a2a_json_array_end(b);
+}
 
-    ngx_http_a2a_json_object(&b, NULL);
-    ngx_http_a2a_json_array(&b, "providers");
 
-    for (i = 0, view = views->elts; i < views->nelts; i++, view++) {
-        ngx_http_a2a_providers_item(&b, ctx, view);
+static void
+ngx_http_a2a_providers_models(ngx_http_a2a_buf_t *b, ngx_http_a2a_ctx_t *ctx,
+                              ngx_http_a2a_provider_t *provider)
+{
+    ngx_uint_t             i;
+    ngx_http_a2a_model_t **models;
+
+    ngx_http_a2a_json_array(b, "models");
+
+    models = provider->models.elts;
+
+    for (i = 0; i < provider->models.nelts; i++) {
+
+        if (!ngx_http_a2a_permits(ctx->agent, ngx_http_a2a_viewing_key(ctx),
+                                  NULL, models[i]))
+        {
+            continue;
+        }
+
+        ngx_http_a2a_json_object(b, NULL);
+        ngx_http_a2a_json_string(b, "name", &models[i]->name);
+        ngx_http_a2a_json_money(b, "inputPrice", models[i]->input_price);
+        ngx_http_a2a_json_money(b, "outputPrice", models[i]->output_price);
+        ngx_http_a2a_json_figure(b, "context", models[i]->context);
+        ngx_http_a2a_json_int(b, "lockedForMs",
+                              ngx_http_a2a_locked_for(models[i]));
+        ngx_http_a2a_json_object_end(b);
     }
 
-    ngx_http_a2a_json_array_end(&b);
-    ngx_http_a2a_json_object_end(&b);
-
-    ngx_http_a2a_reply_json(ctx, NGX_HTTP_OK, &b);
+    ngx_http_a2a_json_array_end(b);
 }
 
 
@@ -167,100 +188,31 @@ ngx_http_a2a_providers_item(ngx_http_a2a_buf_t *b, ngx_http_a2a_ctx_t *ctx,
 }
 
 
-/* the gravest thing that is true; only an answer makes a provider healthy */
-
-static const char *
-ngx_http_a2a_providers_status(ngx_http_a2a_health_t *health)
+void
+ngx_http_a2a_providers_route(ngx_http_a2a_ctx_t *ctx)
 {
-    ngx_http_a2a_quota_t *quota;
+    ngx_uint_t                    i;
+    ngx_array_t                  *views;
+    ngx_http_a2a_buf_t            b;
+    ngx_http_a2a_provider_view_t *view;
 
-    quota = ngx_http_a2a_tightest(health->quotas, health->nquotas);
-
-    if (health->breaker == NGX_HTTP_A2A_BREAKER_OPEN) {
-        return "down";
+    views = ngx_http_a2a_provider_views(ctx);
+    if (views == NULL) {
+        ngx_http_a2a_reply_no_memory(ctx);
+        return;
     }
 
-    if (health->cooling_for || (quota && quota->remaining == 0)) {
-        return "limited";
+    ngx_http_a2a_reply_buf(ctx, &b);
+
+    ngx_http_a2a_json_object(&b, NULL);
+    ngx_http_a2a_json_array(&b, "providers");
+
+    for (i = 0, view = views->elts; i < views->nelts; i++, view++) {
+        ngx_http_a2a_providers_item(&b, ctx, view);
     }
 
-    if (health->breaker == NGX_HTTP_A2A_BREAKER_HALF_OPEN) {
-        return "recovering";
-    }
+    ngx_http_a2a_json_array_end(&b);
+    ngx_http_a2a_json_object_end(&b);
 
-    if (health->failures || health->lockouts) {
-        return "degraded";
-    }
-
-    return health->last_success ? "healthy" : "unknown";
-}
-
-
-static void
-ngx_http_a2a_providers_quotas(ngx_http_a2a_buf_t    *b,
-                              ngx_http_a2a_health_t *health)
-{
-    ngx_uint_t            i;
-    ngx_http_a2a_quota_t *quota;
-
-    ngx_http_a2a_json_array(b, "quotas");
-
-    for (i = 0, quota = health->quotas; i < health->nquotas; i++, quota++) {
-        ngx_http_a2a_json_object(b, NULL);
-        ngx_http_a2a_json_cstring(b, "unit",
-                                  quota->tokens ? "tokens" : "requests");
-        ngx_http_a2a_json_cstring(b, "source",
-                                  quota->reported ? "reported" : "configured");
-        ngx_http_a2a_providers_figure(b, "limit", quota->limit);
-        ngx_http_a2a_providers_figure(b, "remaining", quota->remaining);
-        ngx_http_a2a_json_time(b, "resetAt", quota->reset);
-        ngx_http_a2a_json_object_end(b);
-    }
-
-    ngx_http_a2a_json_array_end(b);
-}
-
-
-static void
-ngx_http_a2a_providers_models(ngx_http_a2a_buf_t *b, ngx_http_a2a_ctx_t *ctx,
-                              ngx_http_a2a_provider_t *provider)
-{
-    ngx_uint_t             i;
-    ngx_http_a2a_model_t **models;
-
-    ngx_http_a2a_json_array(b, "models");
-
-    models = provider->models.elts;
-
-    for (i = 0; i < provider->models.nelts; i++) {
-
-        if (!ngx_http_a2a_permits(ctx->agent, ngx_http_a2a_viewing_key(ctx),
-                                  NULL, models[i]))
-        {
-            continue;
-        }
-
-        ngx_http_a2a_json_object(b, NULL);
-        ngx_http_a2a_json_string(b, "name", &models[i]->name);
-        ngx_http_a2a_json_money(b, "inputPrice", models[i]->input_price);
-        ngx_http_a2a_json_money(b, "outputPrice", models[i]->output_price);
-        ngx_http_a2a_providers_figure(b, "context", models[i]->context);
-        ngx_http_a2a_json_int(b, "lockedForMs",
-                              ngx_http_a2a_locked_for(models[i]));
-        ngx_http_a2a_json_object_end(b);
-    }
-
-    ngx_http_a2a_json_array_end(b);
-}
-
-
-static void
-ngx_http_a2a_providers_figure(ngx_http_a2a_buf_t *b, const char *key, int64_t n)
-{
-    if (n == NGX_HTTP_A2A_UNKNOWN) {
-        ngx_http_a2a_json_null(b, key);
-
-    } else {
-        ngx_http_a2a_json_int(b, key, n);
-    }
+    ngx_http_a2a_reply_json(ctx, NGX_HTTP_OK, &b);
 }

@@ -14,20 +14,14 @@ typedef struct {
     ngx_http_a2a_buf_t buf;
     const char        *family;
 
-    /* the first label of the series being written; NULL: none */
-    const char      *label;
+    /* the skill or provider whose series are being written, as a label */
+    const char      *label; /* NULL: none */
     const ngx_str_t *subject;
+    ngx_uint_t       next; /* the index of the one after it */
 } ngx_http_a2a_metrics_t;
 
 
-typedef void (*ngx_http_a2a_series_pt)(ngx_http_a2a_metrics_t *m, void *of);
-
-typedef struct {
-    const char            *name;
-    const char            *type;
-    const char            *help;
-    ngx_http_a2a_series_pt series;
-} ngx_http_a2a_family_t;
+#define ngx_http_a2a_literal(text) &(ngx_str_t) ngx_string(text)
 
 
 static void
@@ -36,6 +30,7 @@ ngx_http_a2a_metric_family(ngx_http_a2a_metrics_t *m, const char *name,
 {
     m->family = name;
     m->label = NULL;
+    m->next = 0;
 
     ngx_http_a2a_buf_printf(&m->buf, "# HELP a2a_%s %s\n# TYPE a2a_%s %s\n",
                             name, help, name, type);
@@ -46,28 +41,25 @@ static void
 ngx_http_a2a_metric_label(ngx_http_a2a_buf_t *b, char separator,
                           const char *name, const ngx_str_t *value)
 {
-    size_t   n;
-    u_char  *p, *next, *last;
-    uint32_t c;
+    size_t  n;
+    u_char *p, *last;
 
     ngx_http_a2a_buf_printf(b, "%c%s=\"", separator, name);
 
     last = value->data + value->len;
 
     for (p = value->data; p < last; p += n) {
-        next = p;
-        c = (*p < 0x80) ? *next++ : ngx_utf8_decode(&next, last - p);
-        n = next - p;
+        n = ngx_http_a2a_utf8_length(p, last - p);
 
-        if (c > 0x10ffff || (c >= 0xd800 && c <= 0xdfff)) {
+        if (n == 0) {
 
             /* one byte that is not UTF-8 would fail the whole scrape */
 
             ngx_http_a2a_buf_printf(b, "%%%02Xd", (int) *p);
             n = 1;
 
-        } else if (c == '\\' || c == '"' || c == '\n') {
-            ngx_http_a2a_buf_printf(b, "\\%c", c == '\n' ? 'n' : *p);
+        } else if (*p == '\\' || *p == '"' || *p == LF) {
+            ngx_http_a2a_buf_printf(b, "\\%c", *p == LF ? 'n' : *p);
 
         } else {
             ngx_http_a2a_buf_add(b, p, n);
@@ -168,8 +160,6 @@ ngx_http_a2a_metrics_store(ngx_http_a2a_metrics_t *m, ngx_http_a2a_op_t *op)
     ngx_uint_t            i, up, *counts;
     ngx_http_a2a_space_t *space;
 
-    static const ngx_str_t version = ngx_string(NGX_HTTP_A2A_VERSION);
-
     space = op->space;
     up = (op->result == NGX_HTTP_A2A_STORE_OK);
     counts = op->count.tasks;
@@ -177,7 +167,7 @@ ngx_http_a2a_metrics_store(ngx_http_a2a_metrics_t *m, ngx_http_a2a_op_t *op)
     ngx_http_a2a_metric_family(m, "info", "gauge",
                                "The module's version and the kind of store.");
     m->label = "version";
-    m->subject = &version;
+    m->subject = ngx_http_a2a_literal(NGX_HTTP_A2A_VERSION);
     ngx_http_a2a_metric_by(m, "store", &space->store->kind, 1);
 
     ngx_http_a2a_metric_single(m, "store_up", "gauge",
@@ -207,11 +197,6 @@ ngx_http_a2a_metrics_space(ngx_http_a2a_metrics_t *m,
 {
     ngx_http_a2a_stats_t *stats;
 
-    static const ngx_str_t delivered = ngx_string("delivered");
-    static const ngx_str_t retried = ngx_string("retried");
-    static const ngx_str_t abandoned = ngx_string("abandoned");
-    static const ngx_str_t refused = ngx_string("refused");
-
     stats = space->stats;
 
     ngx_http_a2a_metric_single(
@@ -235,233 +220,171 @@ ngx_http_a2a_metrics_space(ngx_http_a2a_metrics_t *m,
 
     ngx_http_a2a_metric_family(m, "webhooks_total", "counter",
                                "Webhook deliveries by outcome.");
-    ngx_http_a2a_metric_by(m, "outcome", &delivered, stats->webhooks_delivered);
-    ngx_http_a2a_metric_by(m, "outcome", &retried, stats->webhooks_retried);
-    ngx_http_a2a_metric_by(m, "outcome", &abandoned, stats->webhooks_abandoned);
-    ngx_http_a2a_metric_by(m, "outcome", &refused, stats->webhooks_refused);
+    ngx_http_a2a_metric_by(m, "outcome", ngx_http_a2a_literal("delivered"),
+                           stats->webhooks_delivered);
+    ngx_http_a2a_metric_by(m, "outcome", ngx_http_a2a_literal("retried"),
+                           stats->webhooks_retried);
+    ngx_http_a2a_metric_by(m, "outcome", ngx_http_a2a_literal("abandoned"),
+                           stats->webhooks_abandoned);
+    ngx_http_a2a_metric_by(m, "outcome", ngx_http_a2a_literal("refused"),
+                           stats->webhooks_refused);
 }
 
 
-static void
-ngx_http_a2a_series_started(ngx_http_a2a_metrics_t *m, void *of)
+/* these go through the subjects of the current family, and then give NULL */
+
+static ngx_http_a2a_skill_stats_t *
+ngx_http_a2a_next_skill(ngx_http_a2a_metrics_t *m, ngx_http_a2a_agent_t *agent)
 {
-    ngx_http_a2a_metric(m, ((ngx_http_a2a_skill_stats_t *) of)->started);
-}
+    ngx_http_a2a_skill_t *skills = agent->skills.elts;
 
-
-static void
-ngx_http_a2a_series_finished(ngx_http_a2a_metrics_t *m, void *of)
-{
-    ngx_http_a2a_skill_stats_t *stats = of;
-
-    ngx_uint_t i;
-
-    for (i = NGX_HTTP_A2A_COMPLETED; i < NGX_HTTP_A2A_STATES; i++) {
-        ngx_http_a2a_metric_by(m, "state", &ngx_http_a2a_state_names[i],
-                               stats->finished[i]);
+    if (m->next == agent->skills.nelts) {
+        return NULL;
     }
+
+    m->label = "skill";
+    m->subject = &skills[m->next].id;
+
+    return skills[m->next++].stats;
 }
 
 
-static void
-ngx_http_a2a_series_duration(ngx_http_a2a_metrics_t *m, void *of)
+static ngx_http_a2a_health_t *
+ngx_http_a2a_next_provider(ngx_http_a2a_metrics_t *m, ngx_array_t *views)
 {
-    ngx_http_a2a_metric_histogram(
-        m, &((ngx_http_a2a_skill_stats_t *) of)->duration);
+    ngx_http_a2a_provider_view_t *view = views->elts;
+
+    if (m->next == views->nelts) {
+        return NULL;
+    }
+
+    m->label = "provider";
+    m->subject = &view[m->next].provider->name;
+
+    return &view[m->next++].health;
 }
-
-
-static void
-ngx_http_a2a_series_first_token(ngx_http_a2a_metrics_t *m, void *of)
-{
-    ngx_http_a2a_metric_histogram(
-        m, &((ngx_http_a2a_skill_stats_t *) of)->first_token);
-}
-
-
-static const ngx_http_a2a_family_t ngx_http_a2a_skill_families[] = {
-
-    { "tasks_started_total", "counter", "Tasks created.",
-      ngx_http_a2a_series_started },
-
-    { "tasks_finished_total", "counter",
-      "Tasks finished, by their final state.", ngx_http_a2a_series_finished },
-
-    { "task_duration_seconds", "histogram",
-      "Time from creation to the final state.", ngx_http_a2a_series_duration },
-
-    { "task_first_token_seconds", "histogram",
-      "Time from a send to its first output.",
-      ngx_http_a2a_series_first_token },
-
-    { NULL, NULL, NULL, NULL }
-};
 
 
 static void
 ngx_http_a2a_metrics_skills(ngx_http_a2a_metrics_t *m,
                             ngx_http_a2a_agent_t   *agent)
 {
-    ngx_uint_t                   i;
-    ngx_http_a2a_skill_t        *skills = agent->skills.elts;
-    const ngx_http_a2a_family_t *family;
+    ngx_uint_t                  i;
+    ngx_http_a2a_skill_stats_t *stats;
 
-    for (family = ngx_http_a2a_skill_families; family->name; family++) {
-        ngx_http_a2a_metric_family(m, family->name, family->type, family->help);
+    ngx_http_a2a_metric_family(m, "tasks_started_total", "counter",
+                               "Tasks created.");
 
-        for (i = 0; i < agent->skills.nelts; i++) {
-            m->label = "skill";
-            m->subject = &skills[i].id;
+    while ((stats = ngx_http_a2a_next_skill(m, agent))) {
+        ngx_http_a2a_metric(m, stats->started);
+    }
 
-            family->series(m, skills[i].stats);
+    ngx_http_a2a_metric_family(m, "tasks_finished_total", "counter",
+                               "Tasks finished, by their final state.");
+
+    while ((stats = ngx_http_a2a_next_skill(m, agent))) {
+        for (i = NGX_HTTP_A2A_COMPLETED; i < NGX_HTTP_A2A_STATES; i++) {
+            ngx_http_a2a_metric_by(m, "state", &ngx_http_a2a_state_names[i],
+                                   stats->finished[i]);
+        }
+    }
+
+    ngx_http_a2a_metric_family(m, "task_duration_seconds", "histogram",
+                               "Time from creation to the final state.");
+
+    while ((stats = ngx_http_a2a_next_skill(m, agent))) {
+        ngx_http_a2a_metric_histogram(m, &stats->duration);
+    }
+
+    ngx_http_a2a_metric_family(m, "task_first_token_seconds", "histogram",
+                               "Time from a send to its first output.");
+
+    while ((stats = ngx_http_a2a_next_skill(m, agent))) {
+        ngx_http_a2a_metric_histogram(m, &stats->first_token);
+    }
+}
+
+
+static void
+ngx_http_a2a_metrics_health(ngx_http_a2a_metrics_t *m, ngx_array_t *views)
+{
+    ngx_uint_t             i;
+    ngx_http_a2a_health_t *health;
+
+    ngx_http_a2a_metric_family(m, "provider_attempts_total", "counter",
+                               "Calls to a provider by outcome.");
+
+    while ((health = ngx_http_a2a_next_provider(m, views))) {
+        for (i = 0; i < NGX_HTTP_A2A_OUTCOMES; i++) {
+            ngx_http_a2a_metric_by(m, "outcome", &ngx_http_a2a_outcome_names[i],
+                                   health->totals.attempts[i]);
+        }
+    }
+
+    ngx_http_a2a_metric_family(m, "provider_duration_seconds", "histogram",
+                               "Time that successful calls took.");
+
+    while ((health = ngx_http_a2a_next_provider(m, views))) {
+        ngx_http_a2a_metric_histogram(m, &health->totals.duration);
+    }
+
+    ngx_http_a2a_metric_family(m, "provider_in_flight", "gauge",
+                               "Calls under way.");
+
+    while ((health = ngx_http_a2a_next_provider(m, views))) {
+        ngx_http_a2a_metric(m, health->in_flight);
+    }
+
+    ngx_http_a2a_metric_family(
+        m, "provider_breaker_state", "gauge",
+        "The circuit breaker: 0 closed, 1 half-open, 2 open.");
+
+    while ((health = ngx_http_a2a_next_provider(m, views))) {
+        ngx_http_a2a_metric(m, health->breaker);
+    }
+
+    ngx_http_a2a_metric_family(m, "provider_quota_remaining_ratio", "gauge",
+                               "The share that is left of the tightest quota.");
+
+    while ((health = ngx_http_a2a_next_provider(m, views))) {
+        if (health->tightest.limit != NGX_HTTP_A2A_UNKNOWN) {
+            ngx_http_a2a_metric_name(m, "", NULL, NULL);
+            ngx_http_a2a_buf_printf(&m->buf, "%.4f\n", health->tightest.share);
         }
     }
 }
 
 
 static void
-ngx_http_a2a_series_attempts(ngx_http_a2a_metrics_t *m, void *of)
+ngx_http_a2a_metrics_spend(ngx_http_a2a_metrics_t *m, ngx_array_t *views)
 {
-    ngx_http_a2a_health_t *health = of;
+    ngx_http_a2a_health_t *health;
 
-    ngx_uint_t i;
+    ngx_http_a2a_metric_family(m, "provider_tokens_total", "counter",
+                               "Tokens sent and received.");
 
-    for (i = 0; i < NGX_HTTP_A2A_OUTCOMES; i++) {
-        ngx_http_a2a_metric_by(m, "outcome", &ngx_http_a2a_outcome_names[i],
-                               health->totals.attempts[i]);
+    while ((health = ngx_http_a2a_next_provider(m, views))) {
+        ngx_http_a2a_metric_by(m, "direction", ngx_http_a2a_literal("input"),
+                               health->totals.input_tokens);
+        ngx_http_a2a_metric_by(m, "direction", ngx_http_a2a_literal("output"),
+                               health->totals.output_tokens);
     }
-}
 
+    ngx_http_a2a_metric_family(
+        m, "provider_cost_dollars_total", "counter",
+        "US dollars spent on calls whose cost is known.");
 
-static void
-ngx_http_a2a_series_latency(ngx_http_a2a_metrics_t *m, void *of)
-{
-    ngx_http_a2a_metric_histogram(
-        m, &((ngx_http_a2a_health_t *) of)->totals.duration);
-}
-
-
-static void
-ngx_http_a2a_series_in_flight(ngx_http_a2a_metrics_t *m, void *of)
-{
-    ngx_http_a2a_metric(m, ((ngx_http_a2a_health_t *) of)->in_flight);
-}
-
-
-static void
-ngx_http_a2a_series_breaker(ngx_http_a2a_metrics_t *m, void *of)
-{
-    ngx_http_a2a_metric(m, ((ngx_http_a2a_health_t *) of)->breaker);
-}
-
-
-static void
-ngx_http_a2a_series_quota(ngx_http_a2a_metrics_t *m, void *of)
-{
-    ngx_http_a2a_health_t *health = of;
-
-    ngx_http_a2a_quota_t *quota;
-
-    quota = ngx_http_a2a_tightest(health->quotas, health->nquotas);
-
-    if (quota && quota->limit != NGX_HTTP_A2A_UNKNOWN) {
+    while ((health = ngx_http_a2a_next_provider(m, views))) {
         ngx_http_a2a_metric_name(m, "", NULL, NULL);
-        ngx_http_a2a_buf_printf(&m->buf, "%.4f\n",
-                                ngx_http_a2a_quota_share(quota));
+        ngx_http_a2a_buf_printf(&m->buf, "%s\n",
+                                ngx_http_a2a_dollars(health->totals.cost));
     }
-}
 
+    ngx_http_a2a_metric_family(m, "provider_unpriced_total", "counter",
+                               "Calls whose cost is unknown.");
 
-static void
-ngx_http_a2a_series_tokens(ngx_http_a2a_metrics_t *m, void *of)
-{
-    ngx_http_a2a_health_t *health = of;
-
-    static const ngx_str_t input = ngx_string("input");
-    static const ngx_str_t output = ngx_string("output");
-
-    ngx_http_a2a_metric_by(m, "direction", &input, health->totals.input_tokens);
-    ngx_http_a2a_metric_by(m, "direction", &output,
-                           health->totals.output_tokens);
-}
-
-
-static void
-ngx_http_a2a_series_cost(ngx_http_a2a_metrics_t *m, void *of)
-{
-    ngx_http_a2a_health_t *health = of;
-
-    u_char text[NGX_HTTP_A2A_MONEY_LEN], *last;
-
-    last = ngx_http_a2a_money_print(text, health->totals.cost);
-
-    ngx_http_a2a_metric_name(m, "", NULL, NULL);
-    ngx_http_a2a_buf_printf(&m->buf, "%*s\n", (size_t) (last - text), text);
-}
-
-
-static void
-ngx_http_a2a_series_unpriced(ngx_http_a2a_metrics_t *m, void *of)
-{
-    ngx_http_a2a_metric(m, ((ngx_http_a2a_health_t *) of)->totals.unpriced);
-}
-
-
-static const ngx_http_a2a_family_t ngx_http_a2a_health_families[] = {
-
-    { "provider_attempts_total", "counter", "Calls to a provider by outcome.",
-      ngx_http_a2a_series_attempts },
-
-    { "provider_duration_seconds", "histogram",
-      "Time that successful calls took.", ngx_http_a2a_series_latency },
-
-    { "provider_in_flight", "gauge", "Calls under way.",
-      ngx_http_a2a_series_in_flight },
-
-    { "provider_breaker_state", "gauge",
-      "The circuit breaker: 0 closed, 1 half-open, 2 open.",
-      ngx_http_a2a_series_breaker },
-
-    { "provider_quota_remaining_ratio", "gauge",
-      "The share that is left of the tightest quota.",
-      ngx_http_a2a_series_quota },
-
-    { NULL, NULL, NULL, NULL }
-};
-
-
-static const ngx_http_a2a_family_t ngx_http_a2a_spend_families[] = {
-
-    { "provider_tokens_total", "counter", "Tokens sent and received.",
-      ngx_http_a2a_series_tokens },
-
-    { "provider_cost_dollars_total", "counter",
-      "US dollars spent on calls whose cost is known.",
-      ngx_http_a2a_series_cost },
-
-    { "provider_unpriced_total", "counter", "Calls whose cost is unknown.",
-      ngx_http_a2a_series_unpriced },
-
-    { NULL, NULL, NULL, NULL }
-};
-
-
-static void
-ngx_http_a2a_metrics_providers(ngx_http_a2a_metrics_t *m, ngx_array_t *views,
-                               const ngx_http_a2a_family_t *family)
-{
-    ngx_uint_t                    i;
-    ngx_http_a2a_provider_view_t *view;
-
-    for (/* void */; family->name; family++) {
-        ngx_http_a2a_metric_family(m, family->name, family->type, family->help);
-
-        for (i = 0, view = views->elts; i < views->nelts; i++, view++) {
-            m->label = "provider";
-            m->subject = &view->provider->name;
-
-            family->series(m, &view->health);
-        }
+    while ((health = ngx_http_a2a_next_provider(m, views))) {
+        ngx_http_a2a_metric(m, health->totals.unpriced);
     }
 }
 
@@ -488,18 +411,18 @@ ngx_http_a2a_metrics_reply(ngx_http_a2a_op_t *op)
     ngx_http_a2a_metrics_store(&m, op);
     ngx_http_a2a_metrics_space(&m, op->space);
     ngx_http_a2a_metrics_skills(&m, ctx->agent);
-    ngx_http_a2a_metrics_providers(&m, views, ngx_http_a2a_health_families);
+    ngx_http_a2a_metrics_health(&m, views);
 
     /*
-     * Everyone's spend is for those who read everyone's tasks, and for an
-     * anonymous scraper where there is no such credential to give it.
+     * Spending is shown to those who may read all tasks and, if the agent has
+     * no keys or identity, to a scraper without a credential.
      */
 
     if (ctx->caller.reads_all
         || (ctx->caller.owner.len == 0
             && !ngx_http_a2a_knows_callers(ctx->agent->access)))
     {
-        ngx_http_a2a_metrics_providers(&m, views, ngx_http_a2a_spend_families);
+        ngx_http_a2a_metrics_spend(&m, views);
     }
 
     if (m.buf.failed) {

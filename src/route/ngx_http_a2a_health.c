@@ -75,7 +75,7 @@ ngx_http_a2a_quotas(ngx_http_a2a_provider_t    *provider,
                     ngx_http_a2a_model_state_t *model, ngx_http_a2a_time_t now,
                     ngx_http_a2a_quota_t *quotas)
 {
-    ngx_uint_t                     i;
+    ngx_uint_t                     i, n;
     ngx_http_a2a_quota_t          *quota;
     ngx_http_a2a_reported_quota_t *report;
     ngx_http_a2a_window_t         *window;
@@ -117,35 +117,31 @@ ngx_http_a2a_quotas(ngx_http_a2a_provider_t    *provider,
         quota++;
     }
 
-    return quota - quotas;
-}
+    n = quota - quotas;
 
-
-double
-ngx_http_a2a_quota_share(ngx_http_a2a_quota_t *quota)
-{
-    if (quota->remaining == 0) {
-        return 0;
+    for (quota = quotas; quota < quotas + n; quota++) {
+        quota->share = quota->remaining < quota->limit
+                           ? (double) quota->remaining / quota->limit
+                           : quota->remaining != 0;
     }
 
-    return quota->remaining < quota->limit
-               ? (double) quota->remaining / quota->limit
-               : 1;
+    return n;
 }
 
 
-ngx_http_a2a_quota_t *
+static ngx_http_a2a_quota_t
 ngx_http_a2a_tightest(ngx_http_a2a_quota_t *quotas, ngx_uint_t n)
 {
-    ngx_uint_t            i;
-    ngx_http_a2a_quota_t *tightest;
+    ngx_http_a2a_quota_t tightest = { .limit = NGX_HTTP_A2A_UNKNOWN,
+                                      .used = NGX_HTTP_A2A_UNKNOWN,
+                                      .remaining = NGX_HTTP_A2A_UNKNOWN,
+                                      .share = 1 };
 
-    tightest = n ? quotas : NULL;
+    /* of equals, the first */
 
-    for (i = 1; i < n; i++) {
-        if (ngx_http_a2a_quota_share(&quotas[i])
-            < ngx_http_a2a_quota_share(tightest)) {
-            tightest = &quotas[i];
+    while (n--) {
+        if (quotas[n].share <= tightest.share) {
+            tightest = quotas[n];
         }
     }
 
@@ -275,6 +271,9 @@ ngx_http_a2a_health(ngx_http_a2a_provider_t *provider,
 
     ngx_http_a2a_host_unlock();
 
+    health->tightest = ngx_http_a2a_tightest(health->quotas, health->nquotas);
+    health->limited = health->cooling_for || health->tightest.remaining == 0;
+
     answers = health->totals.attempts[NGX_HTTP_A2A_OUTCOME_SUCCESS];
 
     ngx_http_a2a_latency(health->samples,
@@ -302,8 +301,8 @@ ngx_http_a2a_rating(ngx_http_a2a_model_t *model, ngx_http_a2a_kind_t kind,
                     ngx_http_a2a_rating_t *rating)
 {
     ngx_http_a2a_time_t            now;
-    ngx_uint_t                     breaker;
-    ngx_http_a2a_quota_t          *tightest, quotas[NGX_HTTP_A2A_QUOTAS];
+    ngx_uint_t                     breaker, n;
+    ngx_http_a2a_quota_t           quotas[NGX_HTTP_A2A_QUOTAS];
     ngx_http_a2a_provider_t       *provider;
     ngx_http_a2a_provider_state_t *state;
 
@@ -333,10 +332,9 @@ ngx_http_a2a_rating(ngx_http_a2a_model_t *model, ngx_http_a2a_kind_t kind,
         rating->health = 1;
     }
 
-    tightest = ngx_http_a2a_tightest(
-        quotas, ngx_http_a2a_quotas(provider, model->state, now, quotas));
+    n = ngx_http_a2a_quotas(provider, model->state, now, quotas);
 
-    rating->quota = tightest ? ngx_http_a2a_quota_share(tightest) : 1;
+    rating->quota = ngx_http_a2a_tightest(quotas, n).share;
     rating->uses = ngx_http_a2a_recent_uses(model->state, now);
     rating->latency = now - model->state->measured < NGX_HTTP_A2A_MEMORY
                           ? model->state->latency

@@ -59,8 +59,9 @@ typedef struct {
     int64_t             limit;
     int64_t             used;
     int64_t             remaining;
-    ngx_http_a2a_time_t reset;    /* 0: unknown, or the period has not begun */
-    ngx_uint_t          tokens;   /* 0: it counts requests */
+    double              share;  /* left, from 0 to 1; without a limit, 0 or 1 */
+    ngx_http_a2a_time_t reset;  /* 0: unknown, or the period has not begun */
+    ngx_uint_t          tokens; /* 0: it counts requests */
     ngx_uint_t          reported; /* by the provider's headers */
 } ngx_http_a2a_quota_t;
 
@@ -99,6 +100,10 @@ typedef struct {
     ngx_http_a2a_quota_t quotas[NGX_HTTP_A2A_QUOTAS];
     ngx_uint_t           nquotas;
 
+    /* the one with the least left; without any, its figures are unknown */
+    ngx_http_a2a_quota_t tightest;
+    ngx_uint_t           limited; /* by that quota or by cooldowns */
+
     ngx_http_a2a_latency_t latency;
     ngx_http_a2a_totals_t  totals;
 
@@ -118,15 +123,15 @@ void ngx_http_a2a_health(ngx_http_a2a_provider_t *provider,
 void ngx_http_a2a_latency(uint32_t *samples, ngx_uint_t n,
                           ngx_http_a2a_latency_t *latency);
 
-/* the quota with the smallest share left, or NULL if there is none */
-ngx_http_a2a_quota_t *ngx_http_a2a_tightest(ngx_http_a2a_quota_t *quotas,
-                                            ngx_uint_t            n);
-
-/* from 0 to 1; without a limit, 1 until nothing remains */
-double ngx_http_a2a_quota_share(ngx_http_a2a_quota_t *quota);
 
 /* how much longer a model is held back by a lockout or a limit, or 0 */
 ngx_msec_t ngx_http_a2a_locked_for(ngx_http_a2a_model_t *model);
+
+
+/* for reports: a figure in JSON, which is null if it is unknown */
+#define ngx_http_a2a_json_figure(b, key, n)                                    \
+    ((n) < 0 ? ngx_http_a2a_json_null(b, key)                                  \
+             : ngx_http_a2a_json_int(b, key, n))
 
 
 /* The rest is for the router. */

@@ -249,18 +249,6 @@ void ngx_http_a2a_plan_forget(ngx_http_a2a_plan_t *plan,
 #define ngx_http_a2a_has_key_budget(route)                                     \
     ((route)->caller->key && (route)->caller->key->budget >= 0)
 
-/* an amount as a C string, which lasts to the end of the enclosing block */
-#define ngx_http_a2a_dollars(money)                                            \
-    ngx_http_a2a_dollars_text((u_char[NGX_HTTP_A2A_MONEY_LEN + 1]){ 0 }, money)
-
-static ngx_inline u_char *
-ngx_http_a2a_dollars_text(u_char *text, ngx_http_a2a_money_t money)
-{
-    *ngx_http_a2a_money_print(text, money) = '\0';
-
-    return text;
-}
-
 /* what the candidate is expected to cost, or NGX_HTTP_A2A_UNKNOWN */
 ngx_http_a2a_money_t ngx_http_a2a_estimate(ngx_http_a2a_route_t *route,
                                            ngx_http_a2a_model_t *model);

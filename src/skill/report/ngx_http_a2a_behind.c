@@ -55,20 +55,6 @@ ngx_http_a2a_behind_add(ngx_http_a2a_report_t *report, ngx_str_t *id)
 }
 
 
-/* what precedes "c", or nothing */
-
-static ngx_str_t
-ngx_http_a2a_before(ngx_str_t s, u_char c)
-{
-    u_char *p;
-
-    p = s.len ? ngx_strlchr(s.data, s.data + s.len, c) : NULL;
-    s.len = p ? (size_t) (p - s.data) : 0;
-
-    return s;
-}
-
-
 static json_t *
 ngx_http_a2a_member(json_t *object, ngx_str_t *name)
 {
@@ -132,7 +118,7 @@ static ngx_int_t
 ngx_http_a2a_behind_model(ngx_http_a2a_report_t *report, json_t *item)
 {
     json_t                *prices;
-    ngx_str_t              name, prefix, owner, parent, id;
+    ngx_str_t              name, prefix, owner, parent, id, rest;
     ngx_http_a2a_run_t    *run = report->run;
     ngx_http_a2a_behind_t *behind;
     ngx_http_a2a_listed_t *listed;
@@ -147,7 +133,10 @@ ngx_http_a2a_behind_model(ngx_http_a2a_report_t *report, json_t *item)
         return NGX_OK;
     }
 
-    prefix = ngx_http_a2a_before(name, '/');
+    if (!ngx_http_a2a_cut(&name, '/', &prefix, &rest) || prefix.len == 0) {
+        prefix.len = 0;
+        rest = name;
+    }
 
     if (owner.len == 0 || owner.len > NGX_HTTP_A2A_ID_MAX) {
         owner = prefix.len ? prefix : run->agent->gateway->name;
@@ -160,19 +149,16 @@ ngx_http_a2a_behind_model(ngx_http_a2a_report_t *report, json_t *item)
 
     behind->exists = 1;
 
-    /* only OmniRoute's items have a root, and so a prefix that is a provider's
-     */
+    /* only OmniRoute's items have a root, and their prefix is the provider's */
 
     if (!ngx_http_a2a_json_text(json_object_get(item, "root"), &id)) {
-        id = name;
-        id.data += prefix.len ? prefix.len + 1 : 0;
-        id.len -= id.data - name.data;
+        id = rest;
 
     } else if (behind->prefix.len == 0 && parent.len == 0) {
         behind->prefix = prefix;
     }
 
-    /* one with a parent is another name of that model */
+    /* an item with a parent is an alias of that model */
 
     if (!ngx_http_a2a_permits_name(run->agent, run->caller.key, &name)
         || (parent.len && !ngx_http_a2a_equal(&parent, &name)
@@ -207,7 +193,7 @@ ngx_http_a2a_behind_model(ngx_http_a2a_report_t *report, json_t *item)
 }
 
 
-/* one model at no cost makes a free tier; it takes every price to deny one */
+/* 1 if any model is free, 0 if all have a price, and else unknown */
 
 static ngx_int_t
 ngx_http_a2a_behind_free(ngx_http_a2a_behind_t *behind)

@@ -6,14 +6,6 @@
 #include "skill/report/ngx_http_a2a_reporting.h"
 
 
-static void ngx_http_a2a_capabilities_start(ngx_http_a2a_run_t *run);
-
-
-const ngx_http_a2a_executor_t ngx_http_a2a_capabilities_executor = {
-    .start = ngx_http_a2a_capabilities_start,
-};
-
-
 static void
 ngx_http_a2a_capabilities_row(ngx_http_a2a_buf_t   *b,
                               ngx_http_a2a_agent_t *agent,
@@ -123,3 +115,8 @@ ngx_http_a2a_capabilities_start(ngx_http_a2a_run_t *run)
 
     ngx_http_a2a_report_end(report);
 }
+
+
+const ngx_http_a2a_executor_t ngx_http_a2a_capabilities_executor = {
+    .start = ngx_http_a2a_capabilities_start,
+};

@@ -55,11 +55,7 @@ ngx_http_a2a_cost_range(ngx_http_a2a_input_t *input)
     ngx_http_a2a_trim(&name);
 
     for (i = 0; i < NGX_HTTP_A2A_RANGES; i++) {
-        if (name.len == ngx_strlen(ngx_http_a2a_ranges[i])
-            && ngx_strncasecmp(name.data, (u_char *) ngx_http_a2a_ranges[i],
-                               name.len)
-                   == 0)
-        {
+        if (ngx_http_a2a_is_word(&name, ngx_http_a2a_ranges[i])) {
             return i;
         }
     }
@@ -122,13 +118,11 @@ ngx_http_a2a_spends_add(ngx_http_a2a_spends_t *spends, ngx_str_t *provider,
     if (model) {
         model = model->len ? model : &unknown;
 
-        id.len = provider->len + 1 + model->len;
-        id.data = ngx_pnalloc(spends->all.pool, id.len);
-        if (id.data == NULL) {
+        if (ngx_http_a2a_format(spends->all.pool, &id, "%V/%V", provider, model)
+            != NGX_OK)
+        {
             return NGX_ERROR;
         }
-
-        ngx_sprintf(id.data, "%V/%V", provider, model);
     }
 
     hash = ngx_murmur_hash2(id.data, id.len);
@@ -424,9 +418,9 @@ ngx_http_a2a_cost_counted(ngx_http_a2a_op_t *op)
         }
     }
 
-    /* a key that may not see the gateway's books still has its calls in ours */
+    /* a key that the gateway refuses may still have calls in our own ledger */
 
-    c->report.stands = c->report.forbidden && c->total.requests;
+    c->report.usable = c->report.forbidden && c->total.requests;
 
     ngx_http_a2a_cost_write(c);
 }

@@ -30,21 +30,6 @@ typedef struct {
 } ngx_http_a2a_discovery_t;
 
 
-static ngx_int_t ngx_http_a2a_discovery_check(ngx_http_a2a_agent_t *agent,
-                                              ngx_http_a2a_skill_t *skill,
-                                              ngx_http_a2a_input_t *input,
-                                              ngx_http_a2a_error_t *err);
-static void      ngx_http_a2a_discovery_start(ngx_http_a2a_run_t *run);
-static void      ngx_http_a2a_discovery_write(ngx_http_a2a_report_t *report,
-                                              json_t                *reply);
-
-
-const ngx_http_a2a_executor_t ngx_http_a2a_discovery_executor = {
-    .check = ngx_http_a2a_discovery_check,
-    .start = ngx_http_a2a_discovery_start,
-};
-
-
 static ngx_str_t ngx_http_a2a_capabilities[] = {
     ngx_string("images"),     ngx_string("video"),  ngx_string("audio"),
     ngx_string("embeddings"), ngx_string("rerank"), ngx_string("search"),
@@ -90,7 +75,7 @@ ngx_http_a2a_discovery_check(ngx_http_a2a_agent_t *agent,
 /* "Vision" and "embedding" become our words for them; others stay */
 
 static void
-ngx_http_a2a_discovery_spell(ngx_str_t *name)
+ngx_http_a2a_discovery_normalize(ngx_str_t *name)
 {
     ngx_uint_t i;
 
@@ -102,278 +87,6 @@ ngx_http_a2a_discovery_spell(ngx_str_t *name)
     if (i + 1 < NGX_HTTP_A2A_CAPABILITIES) {
         *name = ngx_http_a2a_capabilities[i];
     }
-}
-
-
-static void
-ngx_http_a2a_discovery_start(ngx_http_a2a_run_t *run)
-{
-    ngx_http_a2a_discovery_t *d;
-
-    d = ngx_http_a2a_report_begin(run, sizeof(ngx_http_a2a_discovery_t));
-    if (d == NULL) {
-        return;
-    }
-
-    (void) ngx_http_a2a_json_text(
-        ngx_http_a2a_setting(&run->input, "capability"), &d->capability);
-
-    ngx_http_a2a_discovery_spell(&d->capability);
-
-    if (d->capability.len == 0) {
-        d->capability = ngx_http_a2a_capabilities[ngx_http_a2a_topic(
-            &d->report.query, ngx_http_a2a_capability_words,
-            NGX_HTTP_A2A_CAPABILITIES)];
-    }
-
-    ngx_http_a2a_report_ask(
-        &d->report, NGX_HTTP_A2A_SOURCE_MODELS,
-        ngx_http_a2a_extra(HEALTH) | ngx_http_a2a_extra(QUOTA)
-            | ngx_http_a2a_extra(ACCOUNTS) | ngx_http_a2a_extra(PRICES)
-            | ngx_http_a2a_extra(FREE),
-        ngx_http_a2a_discovery_write);
-}
-
-
-static ngx_uint_t
-ngx_http_a2a_found_can(ngx_http_a2a_found_t *found, ngx_str_t *capability)
-{
-    ngx_str_t *has = found->capabilities.elts;
-    ngx_uint_t i;
-
-    for (i = 0; i < found->capabilities.nelts; i++) {
-        if (has[i].len == capability->len
-            && ngx_strncasecmp(has[i].data, capability->data, has[i].len) == 0)
-        {
-            return 1;
-        }
-    }
-
-    return 0;
-}
-
-
-static void
-ngx_http_a2a_found_learn(ngx_http_a2a_found_t *found, ngx_str_t capability)
-{
-    ngx_array_t *has = &found->capabilities;
-
-    ngx_http_a2a_discovery_spell(&capability);
-
-    if (capability.len && capability.len <= NGX_HTTP_A2A_ID_MAX
-        && has->nelts < has->nalloc
-        && !ngx_http_a2a_found_can(found, &capability))
-    {
-        ((ngx_str_t *) has->elts)[has->nelts++] = capability;
-    }
-}
-
-
-static ngx_http_a2a_found_t *
-ngx_http_a2a_discovery_add(ngx_http_a2a_discovery_t *d,
-                           ngx_http_a2a_provider_t *provider, ngx_str_t *id)
-{
-    ngx_http_a2a_found_t *found;
-
-    found = ngx_array_push(&d->found);
-
-    if (found == NULL
-        || ngx_array_init(&found->capabilities, d->found.pool,
-                          NGX_HTTP_A2A_DISCOVERY_TAGS, sizeof(ngx_str_t))
-               != NGX_OK)
-    {
-        return NULL;
-    }
-
-    found->id = *id;
-    found->provider = provider;
-    found->behind = NULL;
-    found->models = 0;
-    found->position = d->found.nelts;
-    found->health = "unknown";
-    found->active = 1;
-    found->rank = 10;
-
-    return found;
-}
-
-
-static void
-ngx_http_a2a_found_judge(ngx_http_a2a_found_t *found, ngx_uint_t breaker,
-                         ngx_uint_t called)
-{
-    if (breaker == NGX_HTTP_A2A_BREAKER_OPEN) {
-        found->health = "down";
-        found->active = 0;
-        found->rank = -100;
-
-    } else if (breaker == NGX_HTTP_A2A_BREAKER_HALF_OPEN) {
-        found->health = "recovering";
-        found->rank = 5;
-
-    } else if (called) {
-        found->health = "healthy";
-        found->rank = 20;
-    }
-}
-
-
-static ngx_int_t
-ngx_http_a2a_discovery_own(ngx_http_a2a_discovery_t *d,
-                           ngx_http_a2a_provider_t  *provider)
-{
-    ngx_uint_t             i, j;
-    ngx_array_t           *declared;
-    ngx_http_a2a_run_t    *run = d->report.run;
-    ngx_http_a2a_found_t  *found;
-    ngx_http_a2a_quota_t  *quota;
-    ngx_http_a2a_health_t  health;
-    ngx_http_a2a_model_t **model = provider->models.elts;
-
-    found = ngx_http_a2a_discovery_add(d, provider, &provider->name);
-    if (found == NULL) {
-        return NGX_ERROR;
-    }
-
-    ngx_http_a2a_health(provider, &health);
-
-    quota = ngx_http_a2a_tightest(health.quotas, health.nquotas);
-
-    found->active = !health.cooling_for && !(quota && quota->remaining == 0);
-
-    if (health.failures && health.breaker == NGX_HTTP_A2A_BREAKER_CLOSED) {
-        health.breaker = NGX_HTTP_A2A_BREAKER_HALF_OPEN;
-    }
-
-    ngx_http_a2a_found_judge(found, health.breaker, health.last_success != 0);
-
-    if (provider->any_model) {
-        ngx_http_a2a_found_learn(found, *ngx_http_a2a_capability_chat);
-    }
-
-    if (provider->target->local) {
-        ngx_http_a2a_found_learn(found, *ngx_http_a2a_capability_local);
-    }
-
-    for (i = 0; i < provider->models.nelts; i++) {
-
-        if (!ngx_http_a2a_permits(run->agent, run->caller.key, NULL, model[i]))
-        {
-            continue;
-        }
-
-        found->models++;
-
-        if (ngx_http_a2a_model_can(model[i], ngx_http_a2a_capability_chat)) {
-            ngx_http_a2a_found_learn(found, *ngx_http_a2a_capability_chat);
-        }
-
-        declared = model[i]->capabilities;
-
-        for (j = 0; declared && j < declared->nelts; j++) {
-            ngx_http_a2a_found_learn(found, ((ngx_str_t *) declared->elts)[j]);
-        }
-    }
-
-    return NGX_OK;
-}
-
-
-static void
-ngx_http_a2a_found_listed(ngx_http_a2a_found_t *found, json_t *model)
-{
-    json_t     *declared, *value;
-    ngx_str_t   word;
-    ngx_uint_t  i;
-    const char *key;
-
-    if (!ngx_http_a2a_json_text(json_object_get(model, "type"), &word)
-        || ngx_http_a2a_is(&word, "model"))
-    {
-        word = *ngx_http_a2a_capability_chat;
-    }
-
-    ngx_http_a2a_found_learn(found, word);
-
-    declared = json_object_get(model, "capabilities");
-
-    for (i = 0; (value = json_array_get(declared, i)); i++) {
-        (void) ngx_http_a2a_json_text(value, &word);
-        ngx_http_a2a_found_learn(found, word);
-    }
-
-    json_object_foreach(declared, key, value)
-    {
-        word.data = (u_char *) key;
-        word.len = json_is_true(value) ? ngx_strlen(key) : 0;
-
-        ngx_http_a2a_found_learn(found, word);
-    }
-}
-
-
-static ngx_int_t
-ngx_http_a2a_discovery_behind(ngx_http_a2a_discovery_t *d,
-                              ngx_http_a2a_behind_t    *behind)
-{
-    ngx_uint_t             i, unlisted;
-    ngx_http_a2a_run_t    *run = d->report.run;
-    ngx_http_a2a_found_t  *found;
-    ngx_http_a2a_listed_t *listed = behind->models.elts;
-
-    /* one with no listed model, such as a local server, that has taken chats */
-
-    unlisted = behind->models.nelts == 0 && behind->exists && behind->breaker
-               && run->agent->models == NULL
-               && (run->caller.key == NULL || run->caller.key->models == NULL);
-
-    if (behind->models.nelts == 0 && !unlisted) {
-        return NGX_OK;
-    }
-
-    found = ngx_http_a2a_discovery_add(d, run->agent->gateway, &behind->id);
-    if (found == NULL) {
-        return NGX_ERROR;
-    }
-
-    found->behind = behind;
-    found->models = behind->models.nelts;
-    found->active = !ngx_http_a2a_is(&behind->token_status, "expired")
-                    && !ngx_http_a2a_behind_is_spent(behind);
-
-    /* with nothing known of them, they go after our own untried providers */
-
-    found->rank = d->report.replies[NGX_HTTP_A2A_SOURCE_HEALTH] ? 10 : 0;
-
-    ngx_http_a2a_found_judge(found, ngx_http_a2a_behind_state(behind),
-                             behind->breaker != NULL);
-
-    if (unlisted) {
-        ngx_http_a2a_found_learn(found, *ngx_http_a2a_capability_chat);
-    }
-
-    for (i = 0; i < behind->models.nelts; i++) {
-        ngx_http_a2a_found_listed(found, listed[i].item);
-    }
-
-    return NGX_OK;
-}
-
-
-static int ngx_libc_cdecl
-ngx_http_a2a_discovery_order(const void *one, const void *two)
-{
-    const ngx_http_a2a_found_t *a = one, *b = two;
-
-    if (a->active != b->active) {
-        return a->active ? -1 : 1;
-    }
-
-    if (a->rank != b->rank) {
-        return a->rank > b->rank ? -1 : 1;
-    }
-
-    return a->position < b->position ? -1 : 1;
 }
 
 
@@ -438,6 +151,245 @@ ngx_http_a2a_discovery_line(ngx_http_a2a_report_t *report,
     }
 
     ngx_http_a2a_json_object_end(meta);
+}
+
+
+static ngx_uint_t
+ngx_http_a2a_found_can(ngx_http_a2a_found_t *found, ngx_str_t *capability)
+{
+    ngx_str_t *has = found->capabilities.elts;
+    ngx_uint_t i;
+
+    for (i = 0; i < found->capabilities.nelts; i++) {
+        if (has[i].len == capability->len
+            && ngx_strncasecmp(has[i].data, capability->data, has[i].len) == 0)
+        {
+            return 1;
+        }
+    }
+
+    return 0;
+}
+
+
+static void
+ngx_http_a2a_found_add(ngx_http_a2a_found_t *found, ngx_str_t capability)
+{
+    ngx_array_t *has = &found->capabilities;
+
+    ngx_http_a2a_discovery_normalize(&capability);
+
+    if (capability.len && capability.len <= NGX_HTTP_A2A_ID_MAX
+        && has->nelts < has->nalloc
+        && !ngx_http_a2a_found_can(found, &capability))
+    {
+        ((ngx_str_t *) has->elts)[has->nelts++] = capability;
+    }
+}
+
+
+static ngx_http_a2a_found_t *
+ngx_http_a2a_discovery_add(ngx_http_a2a_discovery_t *d,
+                           ngx_http_a2a_provider_t *provider, ngx_str_t *id)
+{
+    ngx_http_a2a_found_t *found;
+
+    found = ngx_array_push(&d->found);
+
+    if (found == NULL
+        || ngx_array_init(&found->capabilities, d->found.pool,
+                          NGX_HTTP_A2A_DISCOVERY_TAGS, sizeof(ngx_str_t))
+               != NGX_OK)
+    {
+        return NULL;
+    }
+
+    found->id = *id;
+    found->provider = provider;
+    found->behind = NULL;
+    found->models = 0;
+    found->position = d->found.nelts;
+    found->health = "unknown";
+    found->active = 1;
+    found->rank = 10;
+
+    return found;
+}
+
+
+static void
+ngx_http_a2a_found_rate(ngx_http_a2a_found_t *found, ngx_uint_t breaker,
+                        ngx_uint_t called)
+{
+    if (breaker == NGX_HTTP_A2A_BREAKER_OPEN) {
+        found->health = "down";
+        found->active = 0;
+        found->rank = -100;
+
+    } else if (breaker == NGX_HTTP_A2A_BREAKER_HALF_OPEN) {
+        found->health = "recovering";
+        found->rank = 5;
+
+    } else if (called) {
+        found->health = "healthy";
+        found->rank = 20;
+    }
+}
+
+
+static ngx_int_t
+ngx_http_a2a_discovery_own(ngx_http_a2a_discovery_t *d,
+                           ngx_http_a2a_provider_t  *provider)
+{
+    ngx_uint_t             i, j;
+    ngx_array_t           *declared;
+    ngx_http_a2a_run_t    *run = d->report.run;
+    ngx_http_a2a_found_t  *found;
+    ngx_http_a2a_health_t  health;
+    ngx_http_a2a_model_t **model = provider->models.elts;
+
+    found = ngx_http_a2a_discovery_add(d, provider, &provider->name);
+    if (found == NULL) {
+        return NGX_ERROR;
+    }
+
+    ngx_http_a2a_health(provider, &health);
+
+    found->active = !health.limited;
+
+    if (health.failures && health.breaker == NGX_HTTP_A2A_BREAKER_CLOSED) {
+        health.breaker = NGX_HTTP_A2A_BREAKER_HALF_OPEN;
+    }
+
+    ngx_http_a2a_found_rate(found, health.breaker, health.last_success != 0);
+
+    if (provider->any_model) {
+        ngx_http_a2a_found_add(found, *ngx_http_a2a_capability_chat);
+    }
+
+    if (provider->target->local) {
+        ngx_http_a2a_found_add(found, *ngx_http_a2a_capability_local);
+    }
+
+    for (i = 0; i < provider->models.nelts; i++) {
+
+        if (!ngx_http_a2a_permits(run->agent, run->caller.key, NULL, model[i]))
+        {
+            continue;
+        }
+
+        found->models++;
+
+        if (ngx_http_a2a_model_can(model[i], ngx_http_a2a_capability_chat)) {
+            ngx_http_a2a_found_add(found, *ngx_http_a2a_capability_chat);
+        }
+
+        declared = model[i]->capabilities;
+
+        for (j = 0; declared && j < declared->nelts; j++) {
+            ngx_http_a2a_found_add(found, ((ngx_str_t *) declared->elts)[j]);
+        }
+    }
+
+    return NGX_OK;
+}
+
+
+static void
+ngx_http_a2a_found_listed(ngx_http_a2a_found_t *found, json_t *model)
+{
+    json_t     *declared, *value;
+    ngx_str_t   word;
+    ngx_uint_t  i;
+    const char *key;
+
+    if (!ngx_http_a2a_json_text(json_object_get(model, "type"), &word)
+        || ngx_http_a2a_is(&word, "model"))
+    {
+        word = *ngx_http_a2a_capability_chat;
+    }
+
+    ngx_http_a2a_found_add(found, word);
+
+    declared = json_object_get(model, "capabilities");
+
+    for (i = 0; (value = json_array_get(declared, i)); i++) {
+        (void) ngx_http_a2a_json_text(value, &word);
+        ngx_http_a2a_found_add(found, word);
+    }
+
+    json_object_foreach(declared, key, value)
+    {
+        word.data = (u_char *) key;
+        word.len = json_is_true(value) ? ngx_strlen(key) : 0;
+
+        ngx_http_a2a_found_add(found, word);
+    }
+}
+
+
+static ngx_int_t
+ngx_http_a2a_discovery_behind(ngx_http_a2a_discovery_t *d,
+                              ngx_http_a2a_behind_t    *behind)
+{
+    ngx_uint_t             i, unlisted;
+    ngx_http_a2a_run_t    *run = d->report.run;
+    ngx_http_a2a_found_t  *found;
+    ngx_http_a2a_listed_t *listed = behind->models.elts;
+
+    /* one that lists no model, such as a local server, but has taken chats */
+
+    unlisted = behind->models.nelts == 0 && behind->exists && behind->breaker
+               && run->agent->models == NULL
+               && (run->caller.key == NULL || run->caller.key->models == NULL);
+
+    if (behind->models.nelts == 0 && !unlisted) {
+        return NGX_OK;
+    }
+
+    found = ngx_http_a2a_discovery_add(d, run->agent->gateway, &behind->id);
+    if (found == NULL) {
+        return NGX_ERROR;
+    }
+
+    found->behind = behind;
+    found->models = behind->models.nelts;
+    found->active = !ngx_http_a2a_is(&behind->token_status, "expired")
+                    && !ngx_http_a2a_behind_is_spent(behind);
+
+    /* with nothing known of them, they go after our own untried providers */
+
+    found->rank = d->report.replies[NGX_HTTP_A2A_SOURCE_HEALTH] ? 10 : 0;
+
+    ngx_http_a2a_found_rate(found, ngx_http_a2a_behind_state(behind),
+                            behind->breaker != NULL);
+
+    if (unlisted) {
+        ngx_http_a2a_found_add(found, *ngx_http_a2a_capability_chat);
+    }
+
+    for (i = 0; i < behind->models.nelts; i++) {
+        ngx_http_a2a_found_listed(found, listed[i].item);
+    }
+
+    return NGX_OK;
+}
+
+
+static int ngx_libc_cdecl
+ngx_http_a2a_discovery_order(const void *one, const void *two)
+{
+    const ngx_http_a2a_found_t *a = one, *b = two;
+
+    if (a->active != b->active) {
+        return a->active ? -1 : 1;
+    }
+
+    if (a->rank != b->rank) {
+        return a->rank > b->rank ? -1 : 1;
+    }
+
+    return a->position < b->position ? -1 : 1;
 }
 
 
@@ -535,3 +487,39 @@ ngx_http_a2a_discovery_write(ngx_http_a2a_report_t *report, json_t *reply)
 
     ngx_http_a2a_report_end(report);
 }
+
+
+static void
+ngx_http_a2a_discovery_start(ngx_http_a2a_run_t *run)
+{
+    ngx_http_a2a_discovery_t *d;
+
+    d = ngx_http_a2a_report_begin(run, sizeof(ngx_http_a2a_discovery_t));
+    if (d == NULL) {
+        return;
+    }
+
+    (void) ngx_http_a2a_json_text(
+        ngx_http_a2a_setting(&run->input, "capability"), &d->capability);
+
+    ngx_http_a2a_discovery_normalize(&d->capability);
+
+    if (d->capability.len == 0) {
+        d->capability = ngx_http_a2a_capabilities[ngx_http_a2a_topic(
+            &d->report.query, ngx_http_a2a_capability_words,
+            NGX_HTTP_A2A_CAPABILITIES)];
+    }
+
+    ngx_http_a2a_report_ask(
+        &d->report, NGX_HTTP_A2A_SOURCE_MODELS,
+        ngx_http_a2a_extra(HEALTH) | ngx_http_a2a_extra(QUOTA)
+            | ngx_http_a2a_extra(ACCOUNTS) | ngx_http_a2a_extra(PRICES)
+            | ngx_http_a2a_extra(FREE),
+        ngx_http_a2a_discovery_write);
+}
+
+
+const ngx_http_a2a_executor_t ngx_http_a2a_discovery_executor = {
+    .check = ngx_http_a2a_discovery_check,
+    .start = ngx_http_a2a_discovery_start,
+};

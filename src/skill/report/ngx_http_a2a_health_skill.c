@@ -26,35 +26,6 @@ typedef struct {
 } ngx_http_a2a_health_report_t;
 
 
-static void ngx_http_a2a_health_start(ngx_http_a2a_run_t *run);
-static void ngx_http_a2a_health_write(ngx_http_a2a_report_t *report,
-                                      json_t                *reply);
-
-
-const ngx_http_a2a_executor_t ngx_http_a2a_health_executor = {
-    .start = ngx_http_a2a_health_start,
-};
-
-
-static void
-ngx_http_a2a_health_start(ngx_http_a2a_run_t *run)
-{
-    ngx_http_a2a_report_t *report;
-
-    report =
-        ngx_http_a2a_report_begin(run, sizeof(ngx_http_a2a_health_report_t));
-    if (report == NULL) {
-        return;
-    }
-
-    ngx_http_a2a_report_ask(report, NGX_HTTP_A2A_SOURCE_HEALTH,
-                            ngx_http_a2a_extra(MODELS)
-                                | ngx_http_a2a_extra(TELEMETRY)
-                                | ngx_http_a2a_extra(QUOTA),
-                            ngx_http_a2a_health_write);
-}
-
-
 /* opens the provider's item, for the caller to end after "lastFailure" */
 
 static void
@@ -87,8 +58,8 @@ ngx_http_a2a_health_degraded(ngx_http_a2a_health_report_t *h, ngx_str_t *id,
     ngx_http_a2a_json_string(&h->degraded, "provider", id);
     ngx_http_a2a_json_string(&h->degraded, "name", name);
     ngx_http_a2a_json_string(&h->degraded, "state", state);
-    ngx_http_a2a_report_figure(&h->degraded, "failures", failures);
-    ngx_http_a2a_report_figure(&h->degraded, "retryAfterMs", wait);
+    ngx_http_a2a_json_figure(&h->degraded, "failures", failures);
+    ngx_http_a2a_json_figure(&h->degraded, "retryAfterMs", wait);
 }
 
 
@@ -102,16 +73,16 @@ ngx_http_a2a_health_limited(ngx_http_a2a_health_report_t *h, ngx_str_t *key,
 
     ngx_http_a2a_json_object(&h->limited, NULL);
     ngx_http_a2a_json_string(&h->limited, "key", key);
-    ngx_http_a2a_report_figure(&h->limited, "queued", queued);
-    ngx_http_a2a_report_figure(&h->limited, "running", running);
-    ngx_http_a2a_report_figure(&h->limited, "maxConcurrent", most);
+    ngx_http_a2a_json_figure(&h->limited, "queued", queued);
+    ngx_http_a2a_json_figure(&h->limited, "running", running);
+    ngx_http_a2a_json_figure(&h->limited, "maxConcurrent", most);
     ngx_http_a2a_json_object_end(&h->limited);
 }
 
 
 /*
- * A gateway passes on the errors and waits of its providers.  If it lists them,
- * it is itself counted only for trouble that none of them accounts for.
+ * A gateway passes on the errors and waits of its providers.  So if it lists
+ * them, it counts as degraded itself only when none of them does.
  */
 
 static ngx_int_t
@@ -119,26 +90,22 @@ ngx_http_a2a_health_measured(ngx_http_a2a_health_report_t *h,
                              ngx_http_a2a_provider_t      *provider)
 {
     uint32_t             *samples;
-    ngx_uint_t            i, spent, excused;
-    ngx_http_a2a_quota_t *quota;
+    ngx_uint_t            i, excused;
     ngx_http_a2a_health_t health;
 
     ngx_http_a2a_health(provider, &health);
-
-    quota = ngx_http_a2a_tightest(health.quotas, health.nquotas);
-    spent = health.cooling_for || (quota && quota->remaining == 0);
 
     excused = provider->gateway && h->explained;
 
     /* the wait that comes with an error is no rate limit */
 
-    if (spent && !excused && !(provider->gateway && health.failures)) {
+    if (health.limited && !excused && !(provider->gateway && health.failures)) {
         ngx_http_a2a_health_limited(h, &provider->name, 0, health.in_flight,
                                     NGX_HTTP_A2A_UNKNOWN);
     }
 
     if (!excused
-        && (spent || health.failures || health.lockouts
+        && (health.limited || health.failures || health.lockouts
             || health.breaker != NGX_HTTP_A2A_BREAKER_CLOSED))
     {
         ngx_http_a2a_health_degraded(
@@ -193,7 +160,10 @@ ngx_http_a2a_health_behind(ngx_http_a2a_health_report_t *h)
         breaker = behind->breaker;
         cooling = behind->cooling;
 
-        /* a gateway that gives no count is taken at its list */
+        /*
+         * without the gateway's own count, those that have a breaker are
+         * counted
+         */
 
         if (active < 0 ? breaker == NULL : !behind->exists) {
             continue;
@@ -272,7 +242,7 @@ ngx_http_a2a_health_reported(ngx_http_a2a_health_report_t *h)
 }
 
 
-/* returns whether the gateway's own verdict, or its lack of one, is bad */
+/* returns whether the gateway says that it is unwell, or refused to say */
 
 static ngx_uint_t
 ngx_http_a2a_health_verdict(ngx_http_a2a_health_report_t *h, json_t *reply)
@@ -283,7 +253,7 @@ ngx_http_a2a_health_verdict(ngx_http_a2a_health_report_t *h, json_t *reply)
     (void) ngx_http_a2a_json_text(json_object_get(reply, "status"), &status);
 
     if (status.len && json_object_get(reply, "providerHealth") == NULL) {
-        report->stands = 1;
+        report->usable = 1;
 
         ngx_str_set(&report->refusal,
                     "the gateway gives this key only its overall status "
@@ -448,3 +418,27 @@ failed:
 
     ngx_http_a2a_run_fail(report->run, "out of memory");
 }
+
+
+static void
+ngx_http_a2a_health_start(ngx_http_a2a_run_t *run)
+{
+    ngx_http_a2a_report_t *report;
+
+    report =
+        ngx_http_a2a_report_begin(run, sizeof(ngx_http_a2a_health_report_t));
+    if (report == NULL) {
+        return;
+    }
+
+    ngx_http_a2a_report_ask(report, NGX_HTTP_A2A_SOURCE_HEALTH,
+                            ngx_http_a2a_extra(MODELS)
+                                | ngx_http_a2a_extra(TELEMETRY)
+                                | ngx_http_a2a_extra(QUOTA),
+                            ngx_http_a2a_health_write);
+}
+
+
+const ngx_http_a2a_executor_t ngx_http_a2a_health_executor = {
+    .start = ngx_http_a2a_health_start,
+};

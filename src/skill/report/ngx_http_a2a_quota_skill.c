@@ -29,54 +29,13 @@ typedef struct {
 } ngx_http_a2a_quota_row_t;
 
 
-typedef struct {
-    ngx_http_a2a_report_t report;
-    ngx_uint_t            topic;
-} ngx_http_a2a_quota_report_t;
-
-
-static void ngx_http_a2a_quota_start(ngx_http_a2a_run_t *run);
-static void ngx_http_a2a_quota_free(ngx_http_a2a_report_t *report,
-                                    json_t                *reply);
-static void ngx_http_a2a_quota_left(ngx_http_a2a_report_t *report,
-                                    json_t                *reply);
-
-
-const ngx_http_a2a_executor_t ngx_http_a2a_quota_executor = {
-    .start = ngx_http_a2a_quota_start,
+static const char *const ngx_http_a2a_quota_words[] = {
+    "ranking|most quota|best", "free|suggest"
 };
 
-
-static void
-ngx_http_a2a_quota_start(ngx_http_a2a_run_t *run)
-{
-    ngx_http_a2a_quota_report_t *quota;
-
-    static const char *const keywords[] = { "ranking|most quota|best",
-                                            "free|suggest" };
-
-    quota = ngx_http_a2a_report_begin(run, sizeof(ngx_http_a2a_quota_report_t));
-    if (quota == NULL) {
-        return;
-    }
-
-    quota->topic = ngx_http_a2a_topic(&quota->report.query, keywords,
-                                      NGX_HTTP_A2A_QUOTA_TOPICS);
-
-    if (quota->topic == NGX_HTTP_A2A_QUOTA_FREE) {
-        ngx_http_a2a_report_ask(
-            &quota->report, NGX_HTTP_A2A_SOURCE_COMBOS,
-            ngx_http_a2a_extra(MODELS) | ngx_http_a2a_extra(HEALTH)
-                | ngx_http_a2a_extra(PRICES) | ngx_http_a2a_extra(FREE),
-            ngx_http_a2a_quota_free);
-
-    } else {
-        ngx_http_a2a_report_ask(&quota->report, NGX_HTTP_A2A_SOURCE_QUOTA,
-                                ngx_http_a2a_extra(MODELS)
-                                    | ngx_http_a2a_extra(HEALTH),
-                                ngx_http_a2a_quota_left);
-    }
-}
+#define ngx_http_a2a_quota_topic(report)                                       \
+    ngx_http_a2a_topic(&(report)->query, ngx_http_a2a_quota_words,             \
+                       NGX_HTTP_A2A_QUOTA_TOPICS)
 
 
 static ngx_uint_t
@@ -99,7 +58,7 @@ ngx_http_a2a_named_free(ngx_str_t *name)
 }
 
 
-/* by its name or by its prices, and of use to this caller */
+/* whether a combo is free, by its name or its prices, and usable now */
 
 static ngx_uint_t
 ngx_http_a2a_combo_is_free(ngx_http_a2a_run_t *run, ngx_http_a2a_combo_t *combo)
@@ -214,20 +173,17 @@ static void
 ngx_http_a2a_quota_measured(ngx_http_a2a_quota_row_t *row,
                             ngx_http_a2a_provider_t  *provider)
 {
-    ngx_http_a2a_quota_t *quota;
     ngx_http_a2a_health_t health;
 
     ngx_http_a2a_health(provider, &health);
 
-    quota = ngx_http_a2a_tightest(health.quotas, health.nquotas);
-
     row->id = provider->name;
     row->trouble =
         (health.breaker == NGX_HTTP_A2A_BREAKER_OPEN) ? "it is down" : NULL;
-    row->unit = (quota && quota->tokens) ? "tokens" : "requests";
-    row->used = quota ? quota->used : NGX_HTTP_A2A_UNKNOWN;
-    row->limit = quota ? quota->limit : NGX_HTTP_A2A_UNKNOWN;
-    row->remaining = quota ? quota->remaining : NGX_HTTP_A2A_UNKNOWN;
+    row->unit = health.tightest.tokens ? "tokens" : "requests";
+    row->used = health.tightest.used;
+    row->limit = health.tightest.limit;
+    row->remaining = health.tightest.remaining;
 }
 
 
@@ -332,9 +288,9 @@ ngx_http_a2a_quota_line(ngx_http_a2a_report_t    *report,
     ngx_http_a2a_json_optional(meta, "name", &row->account);
     ngx_http_a2a_json_bool(meta, "available", !row->trouble && row->remaining);
     ngx_http_a2a_json_cstring(meta, "unit", row->unit);
-    ngx_http_a2a_report_figure(meta, "used", row->used);
-    ngx_http_a2a_report_figure(meta, "limit", row->limit);
-    ngx_http_a2a_report_figure(meta, "remaining", row->remaining);
+    ngx_http_a2a_json_figure(meta, "used", row->used);
+    ngx_http_a2a_json_figure(meta, "limit", row->limit);
+    ngx_http_a2a_json_figure(meta, "remaining", row->remaining);
     ngx_http_a2a_json_object_end(meta);
 
     return low;
@@ -348,8 +304,7 @@ ngx_http_a2a_quota_write(ngx_http_a2a_report_t    *report,
     ngx_uint_t          i, ranking, warnings;
     ngx_http_a2a_buf_t *text = &report->text, *meta = &report->metadata;
 
-    ranking = ((ngx_http_a2a_quota_report_t *) report)->topic
-              == NGX_HTTP_A2A_QUOTA_RANKING;
+    ranking = ngx_http_a2a_quota_topic(report) == NGX_HTTP_A2A_QUOTA_RANKING;
 
     ngx_http_a2a_json_cstring(meta, "queryType",
                               ranking ? "ranking" : "summary");
@@ -396,7 +351,7 @@ ngx_http_a2a_quota_left(ngx_http_a2a_report_t *report, json_t *reply)
 
     listed = ngx_http_a2a_report_expect(report, reply, "providers", JSON_ARRAY);
 
-    /* a gateway that is not asked stands for itself, by its headers */
+    /* a gateway that was not asked gets one row, from its replies' headers */
 
     own = report->providers.nelts;
     own += (provider[own] && listed == NULL && report->refusal.len == 0);
@@ -424,3 +379,34 @@ ngx_http_a2a_quota_left(ngx_http_a2a_report_t *report, json_t *reply)
     ngx_http_a2a_quota_write(report, rows, n);
     ngx_http_a2a_report_end(report);
 }
+
+
+static void
+ngx_http_a2a_quota_start(ngx_http_a2a_run_t *run)
+{
+    ngx_http_a2a_report_t *report;
+
+    report = ngx_http_a2a_report_begin(run, sizeof(ngx_http_a2a_report_t));
+    if (report == NULL) {
+        return;
+    }
+
+    if (ngx_http_a2a_quota_topic(report) == NGX_HTTP_A2A_QUOTA_FREE) {
+        ngx_http_a2a_report_ask(
+            report, NGX_HTTP_A2A_SOURCE_COMBOS,
+            ngx_http_a2a_extra(MODELS) | ngx_http_a2a_extra(HEALTH)
+                | ngx_http_a2a_extra(PRICES) | ngx_http_a2a_extra(FREE),
+            ngx_http_a2a_quota_free);
+
+    } else {
+        ngx_http_a2a_report_ask(report, NGX_HTTP_A2A_SOURCE_QUOTA,
+                                ngx_http_a2a_extra(MODELS)
+                                    | ngx_http_a2a_extra(HEALTH),
+                                ngx_http_a2a_quota_left);
+    }
+}
+
+
+const ngx_http_a2a_executor_t ngx_http_a2a_quota_executor = {
+    .start = ngx_http_a2a_quota_start,
+};

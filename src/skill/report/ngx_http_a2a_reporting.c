@@ -7,8 +7,6 @@
 #define NGX_HTTP_A2A_REPORT_TIMEOUT 15000
 #define NGX_HTTP_A2A_EXTRA_TIMEOUT  5000
 
-#define NGX_HTTP_A2A_REFUSAL_MAX 512
-
 
 static void ngx_http_a2a_report_fetched(ngx_http_a2a_call_t *call);
 
@@ -99,7 +97,7 @@ ngx_http_a2a_report_end(ngx_http_a2a_report_t *report)
     ngx_http_a2a_run_t *run = report->run;
 
     if (report->refusal.len) {
-        if (report->providers.nelts == 0 && !report->stands) {
+        if (report->providers.nelts == 0 && !report->usable) {
             ngx_http_a2a_run_fail(run, "%V", &report->refusal);
             return;
         }
@@ -164,7 +162,9 @@ ngx_http_a2a_report_target(ngx_http_a2a_report_t *report, ngx_uint_t source)
         return gateway->target;
     }
 
-    /* the agent's own key sees the whole gateway, as only some callers may */
+    /*
+     * the agent's own key sees all of the gateway, which not every caller may
+     */
 
     if (gateway->key.len && !ngx_http_a2a_passes_key(gateway, caller)
         && !caller->reads_all && !(caller->owner.len == 0 && caller->lists_own))
@@ -179,18 +179,11 @@ ngx_http_a2a_report_target(ngx_http_a2a_report_t *report, ngx_uint_t source)
 static void
 ngx_http_a2a_report_refuse(ngx_http_a2a_report_t *report, const char *fmt, ...)
 {
-    u_char *p, *end;
+    u_char *end, *p = report->refusal_text;
     va_list args;
 
-    p = ngx_pnalloc(report->run->pool, NGX_HTTP_A2A_REFUSAL_MAX);
-
-    if (p == NULL) {
-        ngx_str_set(&report->refusal, "out of memory");
-        return;
-    }
-
     va_start(args, fmt);
-    end = ngx_vslprintf(p, p + NGX_HTTP_A2A_REFUSAL_MAX, fmt, args);
+    end = ngx_vslprintf(p, p + sizeof(report->refusal_text), fmt, args);
     va_end(args);
 
     report->refusal.data = p;
@@ -347,8 +340,8 @@ ngx_http_a2a_report_fetched(ngx_http_a2a_call_t *call)
 
     } else {
         ngx_log_debug2(NGX_LOG_DEBUG_HTTP, report->run->log, 0,
-                       "a2a report does without %V, status %ui", &call->path,
-                       call->status);
+                       "a2a report: continuing without %V, status %ui",
+                       &call->path, call->status);
     }
 
     ngx_http_a2a_report_next(report);
@@ -402,16 +395,4 @@ ngx_http_a2a_report_money(json_t *object, const char *key)
     return json_is_number(value)
                ? ngx_http_a2a_money_from(json_number_value(value))
                : NGX_HTTP_A2A_UNKNOWN;
-}
-
-
-void
-ngx_http_a2a_report_figure(ngx_http_a2a_buf_t *b, const char *key, int64_t n)
-{
-    if (n < 0) {
-        ngx_http_a2a_json_null(b, key);
-
-    } else {
-        ngx_http_a2a_json_int(b, key, n);
-    }
 }

@@ -38,7 +38,7 @@ typedef enum {
 
 typedef struct ngx_http_a2a_report_s ngx_http_a2a_report_t;
 
-/* "reply" is the needed one; if it is NULL, "refusal" says why, if anything */
+/* "reply" is the needed source's; if NULL, "refusal" may say why */
 typedef void (*ngx_http_a2a_fetched_pt)(ngx_http_a2a_report_t *report,
                                         json_t                *reply);
 
@@ -55,47 +55,53 @@ struct ngx_http_a2a_report_s {
     ngx_http_a2a_buf_t text;
     ngx_http_a2a_buf_t metadata; /* an object that is still open */
 
-    /* the gateway's, which belong to the pool; NULL for those it did not give
+    /*
+     * the gateway's replies, owned by the pool; NULL for those it did not give
      */
     json_t     *replies[NGX_HTTP_A2A_SOURCES];
     ngx_array_t behind; /* ngx_http_a2a_behind_t */
 
     ngx_str_t  refusal;
     ngx_uint_t forbidden; /* the refusal is a 403 */
-    ngx_uint_t stands;    /* the report is of use in spite of a refusal */
+    ngx_uint_t usable;    /* the report is of use in spite of a refusal */
 
     ngx_str_t               args; /* for the needed source */
     ngx_uint_t              needed;
     ngx_uint_t              extras;
     ngx_uint_t              asking;
     ngx_http_a2a_fetched_pt fetched;
+
+    u_char refusal_text[512];
 };
 
 
 /* zeroed, of "size" bytes that start with the report; NULL if the run failed */
 void *ngx_http_a2a_report_begin(ngx_http_a2a_run_t *run, size_t size);
 
-/* completes the task, noting a refusal; one with nothing beside it fails it */
+/*
+ * Completes the task, with a note of any refusal by the gateway.  If the report
+ * has nothing else to show, a refusal fails the task.
+ */
 void ngx_http_a2a_report_end(ngx_http_a2a_report_t *report);
 
 /*
- * Of n topics, the first of whose keywords, "a|b|c", the text holds one in any
- * case; else the last, which needs none.
+ * Picks one of n topics.  All but the last have keywords, as in "a|b|c", and
+ * the first whose keyword is in the text, in any case, wins; else the last.
  */
 ngx_uint_t ngx_http_a2a_topic(ngx_str_t *text, const char *const *keywords,
                               ngx_uint_t n);
 
 /*
- * Asks the gateway for the needed source, unless there is none or it would show
- * this caller others' figures.  If that is answered, asks for the "extras",
- * which may fail; if it is forbidden, only for the models, which any key may
- * list.  Then reads "behind" from the replies and calls "fetched".
+ * Asks the gateway for the "needed" source, unless there is no gateway or the
+ * reply would show this caller the figures of others.  After an answer it asks
+ * for the "extras", which may fail; after a 403, only for the models, which any
+ * key may list.  Then it fills "behind" and calls "fetched".
  */
 void ngx_http_a2a_report_ask(ngx_http_a2a_report_t *report, ngx_uint_t needed,
                              ngx_uint_t              extras,
                              ngx_http_a2a_fetched_pt fetched);
 
-/* returns the member, or refuses a reply that has none of that JSON type */
+/* returns the member if it has that JSON type; else notes a refusal */
 json_t *ngx_http_a2a_report_expect(ngx_http_a2a_report_t *report, json_t *reply,
                                    const char *member, json_type type);
 
@@ -104,10 +110,6 @@ int64_t ngx_http_a2a_report_count(json_t *object, const char *key);
 
 /* a member in dollars, likewise */
 ngx_http_a2a_money_t ngx_http_a2a_report_money(json_t *object, const char *key);
-
-/* null if it is unknown */
-void ngx_http_a2a_report_figure(ngx_http_a2a_buf_t *b, const char *key,
-                                int64_t n);
 
 
 extern const ngx_http_a2a_executor_t ngx_http_a2a_quota_executor;
