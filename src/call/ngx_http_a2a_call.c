@@ -291,6 +291,7 @@ ngx_http_a2a_call_prepare(ngx_http_a2a_transfer_t *t)
     ngx_http_a2a_origin_t *origin = t->origin;
 
     static ngx_str_t agent = ngx_string("nginx-a2a/" NGX_HTTP_A2A_VERSION);
+    static ngx_str_t close = ngx_string("close");
 
     host = t->peer ? &t->peer->url.authority : &origin->host;
 
@@ -306,6 +307,12 @@ ngx_http_a2a_call_prepare(ngx_http_a2a_transfer_t *t)
     }
 
     if (t->peer) {
+        if (t->peer->guard
+            && ngx_http_a2a_call_push(t, "Connection", "", &close) != NGX_OK)
+        {
+            return NGX_ERROR;
+        }
+
         return ngx_http_a2a_call_push(t, "Authorization", "Basic ",
                                       &t->peer->basic);
     }

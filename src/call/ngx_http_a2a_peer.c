@@ -418,12 +418,16 @@ ngx_http_a2a_peer_choose(ngx_http_request_t           *r,
     ngx_http_a2a_transfer_t *t = ngx_http_a2a_transfer_of(r);
 
     /*
-     * A kept connection is matched by address alone, so a URL that a caller
-     * names gets none; nor does the retry after a stale one.
+     * A kept connection is matched by address alone, whatever name it was
+     * verified for.  So each configured URL has an upstream of its own, and a
+     * URL that a caller names uses none; nor does the retry after a stale
+     * connection.
      */
 
     if (t && t->peer && !t->peer->guard && !t->retried) {
-        if (t->peer->site->pooled(r, us) != NGX_OK) {
+        us = t->peer->upstream;
+
+        if (us->peer.init(r, us) != NGX_OK) {
             return NGX_ERROR;
         }
 

@@ -1,12 +1,12 @@
 
-/* The upstream and the server that are generated for a URL. */
+/* The servers and upstreams that are generated for calls to URLs. */
 
 
 #include "call/ngx_http_a2a_transfer.h"
 #include "base/ngx_http_a2a_directive.h"
 
 
-#define NGX_HTTP_A2A_SITE_TEXT_MAX (64 * 1024)
+#define NGX_HTTP_A2A_SERVER_TEXT_MAX (64 * 1024)
 
 
 extern ngx_module_t ngx_http_proxy_module;
@@ -14,9 +14,10 @@ extern ngx_module_t ngx_http_proxy_module;
 
 /* the timeouts are long because the call has its own timer */
 
-static const char ngx_http_a2a_site_text[] =
+static const char ngx_http_a2a_server_text[] =
     "proxy_http_version 1.1;"
     "proxy_set_header Host $http_host;"
+    "proxy_set_header Connection $http_connection;"
     "proxy_socket_keepalive on;"
     "proxy_connect_timeout 5s;"
     "proxy_send_timeout 24d;"
@@ -36,22 +37,23 @@ static const char ngx_http_a2a_tls_text[] =
     "proxy_ssl_verify_depth 8;"
     "proxy_ssl_server_name on;"
     "proxy_ssl_name $http_host;"
-    "proxy_ssl_protocols TLSv1.2 TLSv1.3;";
+    "proxy_ssl_protocols TLSv1.2 TLSv1.3;"
+    "proxy_ssl_trusted_certificate ";
 
 
 char *
 ngx_http_a2a_call_server_directive(ngx_conf_t *cf, ngx_command_t *cmd,
                                    void *conf)
 {
-    ngx_http_a2a_site_t      *site;
+    ngx_http_a2a_server_t    *server;
     ngx_http_core_srv_conf_t *cscf;
 
-    site = ngx_http_a2a_calls(cf)->generating;
-    if (site == NULL) {
+    server = ngx_http_a2a_calls(cf)->generating;
+    if (server == NULL) {
         return "is for the module's own use";
     }
 
-    site->server = cf->ctx;
+    server->ctx = cf->ctx;
 
     /* or nginx would have the server listen on port 80 */
 
@@ -62,187 +64,199 @@ ngx_http_a2a_call_server_directive(ngx_conf_t *cf, ngx_command_t *cmd,
 }
 
 
-/* the file of trusted certificates, quoted */
+/* the system's file of trusted certificates */
 
 static ngx_int_t
-ngx_http_a2a_site_ca(ngx_conf_t *cf, ngx_str_t *ca, ngx_str_t *quoted)
+ngx_http_a2a_default_ca(ngx_conf_t *cf, ngx_str_t *ca)
 {
-    ngx_str_t       bundle;
+    char           *bundle;
     ngx_file_info_t fi;
 
-    if (ca->len) {
-        return ngx_http_a2a_conf_quote(cf, ca, quoted);
+    bundle = getenv(X509_get_default_cert_file_env());
+
+    if (bundle == NULL || bundle[0] == '\0') {
+        bundle = (char *) X509_get_default_cert_file();
     }
 
-    bundle.data = (u_char *) getenv(X509_get_default_cert_file_env());
-
-    if (bundle.data == NULL || bundle.data[0] == '\0') {
-        bundle.data = (u_char *) X509_get_default_cert_file();
-    }
-
-    bundle.len = ngx_strlen(bundle.data);
-
-    if (ngx_file_info(bundle.data, &fi) == NGX_FILE_ERROR) {
+    if (ngx_file_info(bundle, &fi) == NGX_FILE_ERROR) {
         return ngx_http_a2a_mistake(
             cf,
-            "the system's CA bundle \"%V\" is missing: install the "
+            "the system's CA bundle \"%s\" is missing: install the "
             "ca-certificates package, or name a file with \"ca\"",
-            &bundle);
+            bundle);
     }
 
-    return ngx_http_a2a_conf_quote(cf, &bundle, quoted);
+    return ngx_http_a2a_format(cf->pool, ca, "%s", bundle);
 }
 
 
-/* parses the text in another context than the directive's, and empties it */
+/* parses the text in the "http" block or, if given, in an upstream's */
 
 static ngx_int_t
-ngx_http_a2a_site_parse(ngx_conf_t *cf, ngx_http_a2a_buf_t *b,
-                        ngx_http_conf_ctx_t *ctx, ngx_uint_t type)
+ngx_http_a2a_server_parse(ngx_conf_t *cf, ngx_str_t *text,
+                          ngx_http_upstream_srv_conf_t *us)
 {
-    ngx_conf_t there;
+    ngx_conf_t          there;
+    ngx_http_conf_ctx_t ctx;
 
     there = *cf;
-    there.ctx = ctx;
-    there.cmd_type = type;
+    there.ctx = cf->cycle->conf_ctx[ngx_http_module.index];
+    there.cmd_type = NGX_HTTP_MAIN_CONF;
 
-    if (b->failed || ngx_http_a2a_conf_generate(&there, &b->str) != NGX_CONF_OK)
-    {
-        return NGX_ERROR;
+    if (us) {
+        ctx = *(ngx_http_conf_ctx_t *) there.ctx;
+        ctx.srv_conf = us->srv_conf;
+
+        there.ctx = &ctx;
+        there.cmd_type = NGX_HTTP_UPS_CONF;
     }
 
-    b->str.len = 0;
-
-    return NGX_OK;
+    return ngx_http_a2a_conf_generate(&there, text) == NGX_CONF_OK ? NGX_OK
+                                                                   : NGX_ERROR;
 }
 
 
-static ngx_int_t
-ngx_http_a2a_site_upstream(ngx_conf_t *cf, ngx_http_a2a_site_t *site,
-                           ngx_http_a2a_buf_t *b, ngx_http_conf_ctx_t *http,
-                           ngx_uint_t number)
+ngx_http_upstream_srv_conf_t *
+ngx_http_a2a_server_upstream(ngx_conf_t *cf, ngx_uint_t keepalive)
 {
-    ngx_http_conf_ctx_t            ctx;
-    ngx_http_upstream_srv_conf_t **all;
+    ngx_str_t                      text;
+    ngx_http_upstream_srv_conf_t  *us, **all;
     ngx_http_upstream_main_conf_t *umcf;
 
     /* nginx wants a server in the block; the balancer never looks at it */
 
-    ngx_http_a2a_buf_printf(b, "upstream a2a~%ui { server 127.0.0.1 down; }",
-                            number);
-
-    if (ngx_http_a2a_site_parse(cf, b, http, NGX_HTTP_MAIN_CONF) != NGX_OK) {
-        return NGX_ERROR;
+    if (ngx_http_a2a_format(cf->temp_pool, &text,
+                            "upstream a2a~%ui { server 127.0.0.1 down; }",
+                            ngx_http_a2a_calls(cf)->upstreams++)
+            != NGX_OK
+        || ngx_http_a2a_server_parse(cf, &text, NULL) != NGX_OK)
+    {
+        return NULL;
     }
 
     umcf = ngx_http_conf_get_module_main_conf(cf, ngx_http_upstream_module);
     all = umcf->upstreams.elts;
 
-    site->upstream = all[umcf->upstreams.nelts - 1];
-    site->upstream->peer.init_upstream = ngx_http_a2a_peer_init_upstream;
+    us = all[umcf->upstreams.nelts - 1];
+    us->peer.init_upstream = ngx_http_a2a_peer_init_upstream;
 
     /* "keepalive" wraps the balancer that it finds, so it comes second */
 
-    ctx = *http;
-    ctx.srv_conf = site->upstream->srv_conf;
+    ngx_str_set(&text, "keepalive 64; keepalive_requests 100000;");
 
-    ngx_http_a2a_buf_literal(b, "keepalive 64; keepalive_requests 100000;");
-
-    return ngx_http_a2a_site_parse(cf, b, &ctx, NGX_HTTP_UPS_CONF);
+    return (!keepalive || ngx_http_a2a_server_parse(cf, &text, us) == NGX_OK)
+               ? us
+               : NULL;
 }
 
 
-ngx_http_a2a_site_t *
-ngx_http_a2a_site(ngx_conf_t *cf, ngx_uint_t tls, ngx_str_t *ca,
-                  const char *connection)
+static ngx_int_t
+ngx_http_a2a_server_generate(ngx_conf_t *cf, ngx_http_a2a_server_t *server)
 {
     void                     **proxy;
     ngx_int_t                  rc;
-    ngx_str_t                  trusted;
-    ngx_uint_t                 number;
+    ngx_str_t                  ca;
     ngx_http_a2a_buf_t         b;
     ngx_http_module_t         *module = ngx_http_proxy_module.ctx;
-    ngx_http_conf_ctx_t       *http;
-    ngx_http_a2a_site_t       *site, **slot;
-    ngx_http_a2a_calls_t      *calls;
     ngx_http_core_loc_conf_t  *clcf;
     ngx_http_location_queue_t *lq;
 
-    calls = ngx_http_a2a_calls(cf);
-    http = (ngx_http_conf_ctx_t *) cf->cycle->conf_ctx[ngx_http_module.index];
-    number = calls->sites.nelts;
-
-    site = ngx_pcalloc(cf->pool, sizeof(ngx_http_a2a_site_t));
-    slot = ngx_array_push(&calls->sites);
-
-    if (site == NULL || slot == NULL) {
-        return NULL;
+    server->upstream = ngx_http_a2a_server_upstream(cf, 0);
+    if (server->upstream == NULL) {
+        return NGX_ERROR;
     }
 
-    *slot = site;
-
-    ngx_http_a2a_buf_init(&b, cf->temp_pool, 2048, NGX_HTTP_A2A_SITE_TEXT_MAX);
-
-    if (ngx_http_a2a_site_upstream(cf, site, &b, http, number) != NGX_OK) {
-        return NULL;
-    }
-
+    ngx_http_a2a_buf_init(&b, cf->temp_pool, 2048,
+                          NGX_HTTP_A2A_SERVER_TEXT_MAX);
     ngx_http_a2a_buf_printf(
         &b,
         "server { a2a_call_server; request_pool_size 11k; location / {"
-        "proxy_pass http%s://a2a~%ui; proxy_set_header Connection \"%s\";",
-        tls ? "s" : "", number, connection);
+        "proxy_pass http%s://%V; %s",
+        server->ca.len ? "s" : "", &server->upstream->host,
+        ngx_http_a2a_server_text);
 
-    ngx_http_a2a_buf_literal(&b, ngx_http_a2a_site_text);
-
-    if (tls) {
-        if (ngx_http_a2a_site_ca(cf, ca, &trusted) != NGX_OK) {
-            return NULL;
+    if (server->ca.len) {
+        if (ngx_http_a2a_conf_quote(cf, &server->ca, &ca) != NGX_OK) {
+            return NGX_ERROR;
         }
 
-        ngx_http_a2a_buf_literal(&b, ngx_http_a2a_tls_text);
-        ngx_http_a2a_buf_printf(&b, "proxy_ssl_trusted_certificate %V;",
-                                &trusted);
+        ngx_http_a2a_buf_printf(&b, "%s%V;", ngx_http_a2a_tls_text, &ca);
     }
 
     ngx_http_a2a_buf_literal(&b, "} }");
 
-    calls->generating = site;
-    rc = ngx_http_a2a_site_parse(cf, &b, http, NGX_HTTP_MAIN_CONF);
-    calls->generating = NULL;
+    ngx_http_a2a_calls(cf)->generating = server;
+    rc = b.failed ? NGX_ERROR : ngx_http_a2a_server_parse(cf, &b.str, NULL);
+    ngx_http_a2a_calls(cf)->generating = NULL;
 
     if (rc != NGX_OK) {
-        return NULL;
+        return NGX_ERROR;
     }
 
-    clcf = site->server->loc_conf[ngx_http_core_module.ctx_index];
+    clcf = server->ctx->loc_conf[ngx_http_core_module.ctx_index];
     lq = (ngx_http_location_queue_t *) ngx_queue_head(clcf->locations);
 
-    site->location = lq->inclusive;
+    server->location = lq->inclusive;
 
     /*
      * No proxy setting of "http" may change a call, and some cannot be unset.
      * So nginx is given a dummy to merge into, and the real settings are merged
-     * with blank ones in ngx_http_a2a_site_finish().
+     * with blank ones in ngx_http_a2a_server_finish().
      */
 
-    proxy = &site->location->loc_conf[ngx_http_proxy_module.ctx_index];
+    proxy = &server->location->loc_conf[ngx_http_proxy_module.ctx_index];
 
-    site->proxy = *proxy;
+    server->proxy = *proxy;
     *proxy = module->create_loc_conf(cf);
 
-    return *proxy ? site : NULL;
+    return *proxy ? NGX_OK : NGX_ERROR;
+}
+
+
+ngx_http_a2a_server_t *
+ngx_http_a2a_server(ngx_conf_t *cf, ngx_uint_t tls, ngx_str_t *ca)
+{
+    ngx_str_t              file = ngx_null_string;
+    ngx_uint_t             i;
+    ngx_array_t           *all = &ngx_http_a2a_calls(cf)->servers;
+    ngx_http_a2a_server_t *server, **slot = all->elts;
+
+    if (tls) {
+        file = *ca;
+
+        if (file.len == 0 && ngx_http_a2a_default_ca(cf, &file) != NGX_OK) {
+            return NULL;
+        }
+    }
+
+    for (i = 0; i < all->nelts; i++) {
+        if (ngx_http_a2a_equal(&slot[i]->ca, &file)) {
+            return slot[i];
+        }
+    }
+
+    server = ngx_pcalloc(cf->pool, sizeof(ngx_http_a2a_server_t));
+    slot = ngx_array_push(all);
+
+    if (server == NULL || slot == NULL) {
+        return NULL;
+    }
+
+    *slot = server;
+    server->ca = file;
+
+    return ngx_http_a2a_server_generate(cf, server) == NGX_OK ? server : NULL;
 }
 
 
 ngx_int_t
-ngx_http_a2a_site_finish(ngx_conf_t *cf, ngx_http_a2a_site_t *site)
+ngx_http_a2a_server_finish(ngx_conf_t *cf, ngx_http_a2a_server_t *server)
 {
     void                    **proxy;
     ngx_http_module_t        *module = ngx_http_proxy_module.ctx;
     ngx_http_upstream_conf_t *blank, *merged;
 
-    proxy = &site->location->loc_conf[ngx_http_proxy_module.ctx_index];
+    proxy = &server->location->loc_conf[ngx_http_proxy_module.ctx_index];
 
     /* the proxy's settings begin with those of its upstream */
 
@@ -257,7 +271,9 @@ ngx_http_a2a_site_finish(ngx_conf_t *cf, ngx_http_a2a_site_t *site)
 
     blank->temp_path = merged->temp_path;
 
-    *proxy = site->proxy;
+    *proxy = server->proxy;
+
+    server->upstream->peer.init = ngx_http_a2a_peer_choose;
 
     return module->merge_loc_conf(cf, blank, *proxy) == NGX_CONF_OK ? NGX_OK
                                                                     : NGX_ERROR;

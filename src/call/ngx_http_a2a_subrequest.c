@@ -137,7 +137,7 @@ ngx_http_a2a_make_connection(ngx_http_a2a_transfer_t *t)
         ngx_str_set(&c->addr_text, "0.0.0.0");
     }
 
-    parent->http.conf_ctx = t->peer ? t->peer->site->server : origin->server;
+    parent->http.conf_ctx = t->peer ? t->peer->server->ctx : origin->server;
     parent->log.connection = c;
 
     t->log.data = &parent->log;
@@ -213,7 +213,7 @@ ngx_http_a2a_make_parent(ngx_http_a2a_transfer_t *t)
     }
 
     if (t->peer) {
-        sr->loc_conf = t->peer->site->location->loc_conf;
+        sr->loc_conf = t->peer->server->location->loc_conf;
         sr->write_event_handler = ngx_http_a2a_proxy;
     }
 

@@ -179,12 +179,13 @@ ngx_http_a2a_target_finish(ngx_conf_t *cf, ngx_http_a2a_target_t *target,
     peer->keyed = keyed;
     peer->core = ngx_http_conf_get_module_loc_conf(cf, ngx_http_core_module);
     peer->line = cf->conf_file->line;
-    peer->site = ngx_http_a2a_site(cf, peer->url.tls, &target->ca, "");
+    peer->server = ngx_http_a2a_server(cf, peer->url.tls, &target->ca);
+    peer->upstream = peer->server ? ngx_http_a2a_server_upstream(cf, 1) : NULL;
 
     slot = ngx_array_push(&ngx_http_a2a_calls(cf)->peers);
     cln = ngx_pool_cleanup_add(cf->pool, 0);
 
-    if (peer->site == NULL || slot == NULL || cln == NULL) {
+    if (peer->upstream == NULL || slot == NULL || cln == NULL) {
         return NGX_ERROR;
     }
 
@@ -211,8 +212,8 @@ ngx_http_a2a_guard(ngx_conf_t *cf, ngx_array_t *allow, ngx_str_t *ca)
     guard->allow = allow;
 
     for (tls = 0; tls < 2; tls++) {
-        guard->sites[tls] = ngx_http_a2a_site(cf, tls, ca, "close");
-        if (guard->sites[tls] == NULL) {
+        guard->servers[tls] = ngx_http_a2a_server(cf, tls, ca);
+        if (guard->servers[tls] == NULL) {
             return NULL;
         }
     }
@@ -241,7 +242,7 @@ ngx_http_a2a_guard_target(ngx_http_a2a_guard_t *guard, ngx_pool_t *pool,
     }
 
     peer->url = *url;
-    peer->site = guard->sites[url->tls];
+    peer->server = guard->servers[url->tls];
     peer->guard = guard;
     peer->core = core;
 
@@ -309,23 +310,20 @@ ngx_int_t
 ngx_http_a2a_call_init_conf(ngx_conf_t *cf)
 {
     ngx_uint_t                i;
-    ngx_http_a2a_site_t     **sites;
+    ngx_http_a2a_server_t   **servers;
     ngx_http_a2a_peer_t     **peers, *peer;
     ngx_http_a2a_calls_t     *calls;
     ngx_http_a2a_main_conf_t *amcf;
 
     amcf = ngx_http_conf_get_module_main_conf(cf, ngx_http_a2a_module);
     calls = amcf->calls;
-    sites = calls->sites.elts;
+    servers = calls->servers.elts;
     peers = calls->peers.elts;
 
-    for (i = 0; i < calls->sites.nelts; i++) {
-        if (ngx_http_a2a_site_finish(cf, sites[i]) != NGX_OK) {
+    for (i = 0; i < calls->servers.nelts; i++) {
+        if (ngx_http_a2a_server_finish(cf, servers[i]) != NGX_OK) {
             return NGX_ERROR;
         }
-
-        sites[i]->pooled = sites[i]->upstream->peer.init;
-        sites[i]->upstream->peer.init = ngx_http_a2a_peer_choose;
     }
 
     for (i = 0; i < calls->peers.nelts; i++) {
@@ -369,7 +367,8 @@ ngx_http_a2a_call_add_variables(ngx_conf_t *cf)
     calls = ngx_pcalloc(cf->pool, sizeof(ngx_http_a2a_calls_t));
 
     if (calls == NULL
-        || ngx_array_init(&calls->sites, cf->pool, 4, sizeof(void *)) != NGX_OK
+        || ngx_array_init(&calls->servers, cf->pool, 4, sizeof(void *))
+               != NGX_OK
         || ngx_array_init(&calls->peers, cf->pool, 4, sizeof(void *)) != NGX_OK)
     {
         return NGX_ERROR;

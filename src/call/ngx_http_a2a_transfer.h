@@ -3,7 +3,7 @@
  * What the files of call/ share.
  *
  *   target.c      reads a TARGET
- *   server.c      generates the nginx server and upstream that proxy to a URL
+ *   server.c      generates the nginx servers and upstreams that proxy to URLs
  *   call.c        builds a request, and sees the call through to its end
  *   peer.c        finds a URL's addresses, and balances among them
  *   request.c     turns the call into the fields of an nginx request
@@ -27,28 +27,36 @@
 #define NGX_HTTP_A2A_TLS_VARIABLES 4
 
 
-/* a generated upstream, and a server with one location that proxies to it */
+/*
+ * A generated server, with one location that proxies calls.  nginx loads the
+ * trusted certificates for each such location, so all URLs with the same ones
+ * share a server.  The host name to verify is the request's, and sessions and
+ * kept connections are the peer's.
+ */
 typedef struct {
-    ngx_http_conf_ctx_t           *server;
-    ngx_http_core_loc_conf_t      *location;
-    ngx_http_upstream_srv_conf_t  *upstream;
-    ngx_http_upstream_init_peer_pt pooled; /* the keepalive module's */
+    ngx_str_t ca; /* the file of trusted certificates; empty: plain HTTP */
+    ngx_http_conf_ctx_t          *ctx;
+    ngx_http_core_loc_conf_t     *location;
+    ngx_http_upstream_srv_conf_t *upstream;
     void *proxy; /* the proxy module's settings, until they are merged */
-} ngx_http_a2a_site_t;
+} ngx_http_a2a_server_t;
 
 
 struct ngx_http_a2a_guard_s {
-    ngx_array_t         *allow;
-    ngx_http_a2a_site_t *sites[2]; /* plain, TLS */
+    ngx_array_t           *allow;
+    ngx_http_a2a_server_t *servers[2]; /* plain, TLS */
 };
 
 
 /* the other end of a URL, as this worker knows it */
 typedef struct {
-    ngx_http_a2a_url_t    url;
-    ngx_http_a2a_site_t  *site;
-    ngx_http_a2a_guard_t *guard; /* NULL if the URL is configured */
-    ngx_str_t             basic; /* the URL's credentials as a header's value */
+    ngx_http_a2a_url_t     url;
+    ngx_http_a2a_server_t *server;
+    ngx_http_a2a_guard_t  *guard; /* NULL if the URL is configured */
+    ngx_str_t basic; /* the URL's credentials as a header's value */
+
+    /* keeps the connections to a configured URL */
+    ngx_http_upstream_srv_conf_t *upstream;
 
     /* has the resolver; NULL if the addresses never change */
     ngx_http_core_loc_conf_t *core;
@@ -71,9 +79,10 @@ typedef struct {
 
 /* the main configuration's "calls" */
 typedef struct {
-    ngx_array_t          sites;      /* ngx_http_a2a_site_t * */
-    ngx_array_t          peers;      /* ngx_http_a2a_peer_t * */
-    ngx_http_a2a_site_t *generating; /* whose text is being parsed */
+    ngx_array_t            servers;    /* ngx_http_a2a_server_t * */
+    ngx_array_t            peers;      /* ngx_http_a2a_peer_t * */
+    ngx_uint_t             upstreams;  /* how many have been generated */
+    ngx_http_a2a_server_t *generating; /* whose text is being parsed */
 
     /* indexes of $scheme, $https, $ssl_protocol and $ssl_client_verify */
     ngx_int_t tls_variables[NGX_HTTP_A2A_TLS_VARIABLES];
@@ -148,12 +157,15 @@ ngx_http_a2a_cancel_event(ngx_event_t *ev)
 
 /* server.c */
 
-/* "connection" is the value of that header; NULL with the cause logged */
-ngx_http_a2a_site_t *ngx_http_a2a_site(ngx_conf_t *cf, ngx_uint_t tls,
-                                       ngx_str_t *ca, const char *connection);
+/* finds or generates one; each gives NULL with the cause logged */
+ngx_http_a2a_server_t *ngx_http_a2a_server(ngx_conf_t *cf, ngx_uint_t tls,
+                                           ngx_str_t *ca);
+ngx_http_upstream_srv_conf_t *ngx_http_a2a_server_upstream(
+    ngx_conf_t *cf, ngx_uint_t keepalive);
 
 /* once nginx has merged the configuration */
-ngx_int_t ngx_http_a2a_site_finish(ngx_conf_t *cf, ngx_http_a2a_site_t *site);
+ngx_int_t ngx_http_a2a_server_finish(ngx_conf_t            *cf,
+                                     ngx_http_a2a_server_t *server);
 
 
 /* call.c */
@@ -208,7 +220,7 @@ ngx_int_t ngx_http_a2a_peer_resolve(ngx_http_a2a_transfer_t *t);
 ngx_int_t ngx_http_a2a_peer_init_upstream(ngx_conf_t                   *cf,
                                           ngx_http_upstream_srv_conf_t *us);
 
-/* the upstream's peer.init: decides whether a kept connection may be used */
+/* a server's peer.init: uses the peer's kept connections, if it may */
 ngx_int_t ngx_http_a2a_peer_choose(ngx_http_request_t           *r,
                                    ngx_http_upstream_srv_conf_t *us);
 

@@ -1,7 +1,9 @@
 """Calls to a URL: names, TLS, keepalive, and the rules for keys."""
 
 import base64
+import os
 import socket
+from threading import Thread
 
 import pytest
 
@@ -47,6 +49,39 @@ def test_tls_is_verified(lab, dns):
     named.drop_connections()
     numbered.drop_connections()
     assert answer(send(ng, "name")) + answer(send(ng, "address")) == "namednumbered"
+
+
+def test_a_bundle_is_loaded_once_for_each_configuration(lab):
+    mock = lab.mock(Reply("ok"), tls=True)
+    bundle = lab.file("bundle.crt", lab.ca.path.read_bytes())
+    server = skills(**{f"s{n}": f"{mock.url}; ca {bundle}" for n in range(3)})
+    ng = lab.nginx(server + f"a2a_push on ca={bundle};", start=False)
+
+    # A pipe can be read only once for each time that it is written.
+    bundle.unlink()
+    os.mkfifo(bundle)
+    Thread(target=bundle.write_bytes, args=[lab.ca.path.read_bytes()], daemon=True).start()
+    ng.start()
+    assert [answer(send(ng, f"s{n}")) for n in range(3)] == ["ok"] * 3
+
+    bundle.unlink()
+    bundle.write_bytes(lab.ca.issue("other.test")[0].read_bytes())
+    ng.reload()
+    ng.disconnect()
+    assert "certificate" in cause(send(ng, "s0"))
+
+
+def test_each_target_resumes_only_its_own_session(lab):
+    mock = lab.mock(lambda request: Reply(request.headers["Reused"]))
+    front = f"""
+        ssl_protocols TLSv1.3;
+        keepalive_timeout 0;
+        location / {{ proxy_pass {mock.url}; proxy_set_header Reused $ssl_session_reused; }}
+    """
+    peer = lab.nginx(front, tls=True)
+    target = f"https://localhost:{peer.port}; ca {lab.ca.path}"
+    ng = lab.nginx(skills(a=target, b=target))
+    assert [answer(send(ng, skill)) for skill in "aabb"] == [".", "r", ".", "r"]
 
 
 def test_the_systems_bundle_is_the_default(lab):
