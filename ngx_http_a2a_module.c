@@ -261,10 +261,10 @@ ngx_http_a2a_init_main_conf(ngx_conf_t *cf, void *conf)
     rc = ngx_http_a2a_create_agents(cf, amcf);
 
     if (rc == NGX_OK) {
-        rc = ngx_http_a2a_claim_paths(cf, amcf);
+        rc = ngx_http_a2a_add_locations(cf, amcf);
     }
 
-    ngx_http_a2a_blame(cf, &end);
+    ngx_http_a2a_conf_move_to(cf, &end);
 
     return rc == NGX_OK ? NGX_CONF_OK : NGX_CONF_ERROR;
 }
@@ -308,7 +308,7 @@ ngx_http_a2a_postconfiguration(ngx_conf_t *cf)
 
     amcf = ngx_http_conf_get_module_main_conf(cf, ngx_http_a2a_module);
 
-    if (ngx_http_a2a_connect_paths(cf, amcf) != NGX_OK) {
+    if (ngx_http_a2a_bind_aliases(cf, amcf) != NGX_OK) {
         return NGX_ERROR;
     }
 

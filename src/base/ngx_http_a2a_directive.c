@@ -49,7 +49,7 @@ ngx_http_a2a_conf_literal(ngx_conf_t *cf, ngx_str_t *arg)
                   "ABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_{}")
                == arg->len - 1)
     {
-        return ngx_http_a2a_mistake(
+        return ngx_http_a2a_conf_error(
             cf, "variables are not expanded in a secret; write "
                 "\"env:NAME\" or \"file:PATH\"");
     }
@@ -57,7 +57,7 @@ ngx_http_a2a_conf_literal(ngx_conf_t *cf, ngx_str_t *arg)
     if (ngx_strncasecmp(arg->data, (u_char *) "env:", 4) == 0
         || ngx_strncasecmp(arg->data, (u_char *) "file:", 5) == 0)
     {
-        return ngx_http_a2a_mistake(
+        return ngx_http_a2a_conf_error(
             cf, "write \"env:\" and \"file:\" in lower case");
     }
 
@@ -72,7 +72,7 @@ ngx_http_a2a_conf_literal(ngx_conf_t *cf, ngx_str_t *arg)
     }
 
     if (ngx_file_info(name.data, &fi) != NGX_FILE_ERROR && ngx_is_file(&fi)) {
-        return ngx_http_a2a_mistake(
+        return ngx_http_a2a_conf_error(
             cf, "the secret is the name of a file; to read that "
                 "file, write \"file:\" before its name");
     }
@@ -159,7 +159,7 @@ ngx_http_a2a_conf_env(ngx_conf_t *cf, ngx_str_t *arg, ngx_str_t *text)
         return NGX_OK;
     }
 
-    return ngx_http_a2a_mistake(
+    return ngx_http_a2a_conf_error(
         cf,
         "the environment variable \"%s\" is not set; set it "
         "where nginx is started, and keep it over a binary "
@@ -177,7 +177,7 @@ ngx_http_a2a_conf_tidy(ngx_conf_t *cf, const char *what, ngx_str_t *name,
     if (ngx_http_a2a_starts(text, "\xff\xfe")
         || ngx_http_a2a_starts(text, "\xfe\xff"))
     {
-        return ngx_http_a2a_mistake(
+        return ngx_http_a2a_conf_error(
             cf, "the %s in %V is saved as UTF-16; save it as UTF-8", what,
             name);
     }
@@ -190,7 +190,7 @@ ngx_http_a2a_conf_tidy(ngx_conf_t *cf, const char *what, ngx_str_t *name,
     ngx_http_a2a_trim(text);
 
     if (text->len == 0) {
-        return ngx_http_a2a_mistake(cf, "the %s in %V is empty", what, name);
+        return ngx_http_a2a_conf_error(cf, "the %s in %V is empty", what, name);
     }
 
     return NGX_OK;
@@ -221,7 +221,7 @@ ngx_http_a2a_conf_text(ngx_conf_t *cf, ngx_str_t *text)
         n = (*p < 0x80) ? 1 : ngx_http_a2a_utf8_length(p, last - p);
 
         if (n == 0 || *p == '\0') {
-            return ngx_http_a2a_mistake(
+            return ngx_http_a2a_conf_error(
                 cf, "the text in %V is not UTF-8 at byte %uz; save it as UTF-8",
                 &name, (size_t) (p - text->data));
         }
@@ -264,7 +264,7 @@ ngx_http_a2a_conf_secret(ngx_conf_t *cf, ngx_str_t *arg, ngx_str_t *secret)
 
     for (i = 0; i < text.len; i++) {
         if (text.data[i] < ' ' || text.data[i] == 0x7f) {
-            return ngx_http_a2a_mistake(
+            return ngx_http_a2a_conf_error(
                 cf,
                 "the secret in %V has a line break or a control character; "
                 "it must be one line of text",
@@ -286,7 +286,7 @@ ngx_http_a2a_conf_time(ngx_conf_t *cf, ngx_str_t *arg, ngx_msec_t *time)
     n = ngx_parse_time(arg, 0);
 
     if (n <= 0) {
-        return ngx_http_a2a_mistake(
+        return ngx_http_a2a_conf_error(
             cf,
             "invalid time \"%V\", it must be above zero, such as 500ms, 30s "
             "or 5m",
@@ -307,7 +307,7 @@ ngx_http_a2a_conf_count(ngx_conf_t *cf, ngx_str_t *arg, ngx_uint_t *n)
     value = ngx_atoi(arg->data, arg->len);
 
     if (value <= 0) {
-        return ngx_http_a2a_mistake(
+        return ngx_http_a2a_conf_error(
             cf, "invalid number \"%V\", it must be digits alone and above zero",
             arg);
     }

@@ -16,7 +16,7 @@
 #define ngx_http_a2a_field(conf, cmd) (void *) ((char *) (conf) + (cmd)->offset)
 
 /* logs an error with the current file and line, and gives NGX_ERROR */
-#define ngx_http_a2a_mistake(cf, ...)                                          \
+#define ngx_http_a2a_conf_error(cf, ...)                                       \
     (ngx_conf_log_error(NGX_LOG_EMERG, cf, 0, __VA_ARGS__), NGX_ERROR)
 
 /* the same for a directive's handler */

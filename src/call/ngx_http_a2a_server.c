@@ -79,7 +79,7 @@ ngx_http_a2a_default_ca(ngx_conf_t *cf, ngx_str_t *ca)
     }
 
     if (ngx_file_info(bundle, &fi) == NGX_FILE_ERROR) {
-        return ngx_http_a2a_mistake(
+        return ngx_http_a2a_conf_error(
             cf,
             "the system's CA bundle \"%s\" is missing: install the "
             "ca-certificates package, or name a file with \"ca\"",

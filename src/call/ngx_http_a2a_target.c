@@ -169,7 +169,7 @@ ngx_http_a2a_target_finish(ngx_conf_t *cf, ngx_http_a2a_target_t *target,
     }
 
     if (keyed && peer->basic.len) {
-        return ngx_http_a2a_mistake(
+        return ngx_http_a2a_conf_error(
             cf,
             "a key is never sent to a URL that holds credentials: "
             "remove the key, or the credentials from \"%V\"",

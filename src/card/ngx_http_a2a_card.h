@@ -78,7 +78,7 @@ struct ngx_http_a2a_card_s {
     ngx_http_a2a_rendered_t variants[NGX_HTTP_A2A_CARD_VARIANTS];
     time_t                  modified;
 
-    ngx_uint_t edition; /* of the skills that it lists */
+    ngx_uint_t skills_version; /* of the skills that it lists */
 };
 
 

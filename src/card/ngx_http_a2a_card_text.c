@@ -346,7 +346,7 @@ ngx_http_a2a_card_render(ngx_http_a2a_agent_t *agent, ngx_log_t *log)
 
     card->pool = pool;
     card->modified = ngx_time();
-    card->edition = ngx_http_a2a_skills_edition(agent);
+    card->skills_version = ngx_http_a2a_skills_version(agent);
     ngx_memcpy(card->variants, variants, sizeof(variants));
 
     return NGX_OK;
@@ -356,7 +356,7 @@ ngx_http_a2a_card_render(ngx_http_a2a_agent_t *agent, ngx_log_t *log)
 ngx_http_a2a_rendered_t *
 ngx_http_a2a_card_variant(ngx_http_a2a_agent_t *agent, ngx_uint_t variant)
 {
-    if (agent->card->edition != ngx_http_a2a_skills_edition(agent)) {
+    if (agent->card->skills_version != ngx_http_a2a_skills_version(agent)) {
         (void) ngx_http_a2a_card_render(agent, ngx_cycle->log);
     }
 

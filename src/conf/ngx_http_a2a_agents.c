@@ -65,7 +65,7 @@ ngx_http_a2a_join_space(ngx_conf_t *cf, ngx_http_a2a_main_conf_t *amcf,
 
     for (i = 0; alcf->space == NULL && i < amcf->mounts.nelts; i++) {
         if (other[i].conf != alcf && other[i].conf->enable) {
-            return ngx_http_a2a_mistake(
+            return ngx_http_a2a_conf_error(
                 cf,
                 "there is another agent at %V:%ui, so each needs an "
                 "\"a2a_namespace\": different names keep their tasks apart "
@@ -123,9 +123,9 @@ ngx_int_t
 ngx_http_a2a_unknown_model(ngx_conf_t *cf, ngx_http_a2a_place_t *place,
                            ngx_str_t *name)
 {
-    ngx_http_a2a_blame(cf, place);
+    ngx_http_a2a_conf_move_to(cf, place);
 
-    return ngx_http_a2a_mistake(
+    return ngx_http_a2a_conf_error(
         cf,
         "unknown model \"%V\"; name an \"a2a_combo\", or PROVIDER/MODEL of an "
         "\"a2a_provider\"",
@@ -247,7 +247,7 @@ ngx_http_a2a_check_guard(ngx_conf_t *cf, ngx_http_a2a_loc_conf_t *alcf)
     }
 
     if (spends) {
-        return ngx_http_a2a_mistake(
+        return ngx_http_a2a_conf_error(
             cf,
             "anyone could spend a stored key or token through this agent; add "
             "\"a2a_key\" or \"a2a_identity\", or say \"a2a_require_key off\" "
@@ -344,7 +344,7 @@ ngx_http_a2a_create_agents(ngx_conf_t *cf, ngx_http_a2a_main_conf_t *amcf)
     mounts = amcf->mounts.elts;
 
     for (i = 0; i < amcf->mounts.nelts; i++) {
-        ngx_http_a2a_blame(cf, &mounts[i].place);
+        ngx_http_a2a_conf_move_to(cf, &mounts[i].place);
 
         if (ngx_http_a2a_create_agent(cf, amcf, &mounts[i]) != NGX_OK) {
             return NGX_ERROR;

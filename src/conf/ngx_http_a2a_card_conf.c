@@ -298,9 +298,9 @@ ngx_http_a2a_init_card(ngx_conf_t *cf, ngx_http_a2a_loc_conf_t *alcf)
     if (card.signer && card.url.len == 0) {
         place.file = card.sign_file;
         place.line = card.sign_line;
-        ngx_http_a2a_blame(cf, &place);
+        ngx_http_a2a_conf_move_to(cf, &place);
 
-        return ngx_http_a2a_mistake(
+        return ngx_http_a2a_conf_error(
             cf,
             "\"sign\" needs \"url\" in \"a2a_card\": without it the card would "
             "vouch for any Host that a client sends");

@@ -110,7 +110,7 @@ typedef struct {
 ngx_http_a2a_place_t ngx_http_a2a_here(ngx_conf_t *cf);
 
 /* makes later messages name this place; for use once parsing is over */
-void ngx_http_a2a_blame(ngx_conf_t *cf, ngx_http_a2a_place_t *place);
+void ngx_http_a2a_conf_move_to(ngx_conf_t *cf, ngx_http_a2a_place_t *place);
 
 /* for names that go into URLs, Redis keys and metrics unescaped */
 ngx_int_t ngx_http_a2a_check_id(ngx_conf_t *cf, const char *what,
@@ -166,10 +166,10 @@ ngx_int_t ngx_http_a2a_choose_paths(ngx_conf_t           *cf,
                                     ngx_http_a2a_mount_t *mount);
 
 /* the first before nginx builds its location trees, the second after */
-ngx_int_t ngx_http_a2a_claim_paths(ngx_conf_t               *cf,
-                                   ngx_http_a2a_main_conf_t *amcf);
-ngx_int_t ngx_http_a2a_connect_paths(ngx_conf_t               *cf,
+ngx_int_t ngx_http_a2a_add_locations(ngx_conf_t               *cf,
                                      ngx_http_a2a_main_conf_t *amcf);
+ngx_int_t ngx_http_a2a_bind_aliases(ngx_conf_t               *cf,
+                                    ngx_http_a2a_main_conf_t *amcf);
 
 
 /* the agent of the request's location, or NULL */

@@ -19,10 +19,10 @@ ngx_http_a2a_parse_scope(ngx_conf_t *cf, ngx_str_t *value, ngx_uint_t *scope)
         return NGX_OK;
     }
 
-    return ngx_http_a2a_mistake(cf,
-                                "unknown scope \"%V\"; use invoke, read or "
-                                "manage",
-                                value);
+    return ngx_http_a2a_conf_error(cf,
+                                   "unknown scope \"%V\"; use invoke, read or "
+                                   "manage",
+                                   value);
 }
 
 
@@ -44,7 +44,7 @@ ngx_http_a2a_parse_budget(ngx_conf_t *cf, ngx_str_t *value,
         return NGX_OK;
     }
 
-    return ngx_http_a2a_mistake(
+    return ngx_http_a2a_conf_error(
         cf,
         "invalid budget \"%V\"; write dollars and a period, as in "
         "budget=2.50/day or budget=100/month",
@@ -64,7 +64,7 @@ ngx_http_a2a_parse_digest(ngx_conf_t *cf, ngx_str_t *hex, u_char *digest)
                    : NGX_ERROR;
 
         if (byte == NGX_ERROR) {
-            return ngx_http_a2a_mistake(
+            return ngx_http_a2a_conf_error(
                 cf, "\"sha256:\" takes 64 hexadecimal digits, as \"printf %%s "
                     "KEY | sha256sum\" prints");
         }
@@ -86,8 +86,9 @@ ngx_http_a2a_parse_secret(ngx_conf_t *cf, ngx_str_t *arg, u_char *digest)
         || ngx_http_a2a_starts(arg, "budget=")
         || ngx_http_a2a_starts(arg, "models="))
     {
-        return ngx_http_a2a_mistake(cf, "\"a2a_key\" takes a name and then a "
-                                        "secret before its parameters");
+        return ngx_http_a2a_conf_error(cf,
+                                       "\"a2a_key\" takes a name and then a "
+                                       "secret before its parameters");
     }
 
     if (ngx_http_a2a_conf_secret(cf, arg, &secret) != NGX_OK) {
@@ -101,7 +102,7 @@ ngx_http_a2a_parse_secret(ngx_conf_t *cf, ngx_str_t *arg, u_char *digest)
 
     for (i = 0; i < secret.len; i++) {
         if (secret.data[i] <= ' ') {
-            return ngx_http_a2a_mistake(
+            return ngx_http_a2a_conf_error(
                 cf,
                 "the key has a space or a line break inside; give the secret "
                 "alone, without \"Bearer\", and one \"a2a_key\" for each");
@@ -135,16 +136,16 @@ ngx_http_a2a_key_option(ngx_conf_t *cf, ngx_uint_t n, ngx_http_a2a_key_t *key)
         }
 
         if (key->models == NULL || key->models->nelts == 0) {
-            return ngx_http_a2a_mistake(cf, "\"models=\" names no model");
+            return ngx_http_a2a_conf_error(cf, "\"models=\" names no model");
         }
 
         return NGX_OK;
     }
 
-    return ngx_http_a2a_mistake(cf,
-                                "invalid parameter %ui of \"a2a_key\"; "
-                                "expected scope=, budget= or models=",
-                                n);
+    return ngx_http_a2a_conf_error(cf,
+                                   "invalid parameter %ui of \"a2a_key\"; "
+                                   "expected scope=, budget= or models=",
+                                   n);
 }
 
 
@@ -158,10 +159,10 @@ ngx_http_a2a_name_key(ngx_conf_t *cf, ngx_str_t *name, ngx_http_a2a_key_t *key)
     }
 
     if (i == 0 || i < name->len || i > NGX_HTTP_A2A_CALLER_MAX) {
-        return ngx_http_a2a_mistake(cf,
-                                    "a key's name must be one line of 1 to "
-                                    "%d bytes",
-                                    NGX_HTTP_A2A_CALLER_MAX);
+        return ngx_http_a2a_conf_error(cf,
+                                       "a key's name must be one line of 1 to "
+                                       "%d bytes",
+                                       NGX_HTTP_A2A_CALLER_MAX);
     }
 
     key->name = *name;

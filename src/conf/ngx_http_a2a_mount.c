@@ -12,7 +12,7 @@
 #include "conf/ngx_http_a2a_conf.h"
 
 
-/* nginx keeps the length of a location's name in one byte */
+/* nginx 1.22 keeps the length of a location's name in one byte */
 #define NGX_HTTP_A2A_PATH_MAX 200
 
 #define NGX_HTTP_A2A_ALIAS_EXACT    1
@@ -173,9 +173,9 @@ ngx_http_a2a_choose_paths(ngx_conf_t *cf, ngx_http_a2a_mount_t *mount)
         && (path->len == agent->endpoint.len
             || agent->endpoint.data[path->len] == '/'))
     {
-        ngx_http_a2a_blame(cf, &given->place);
+        ngx_http_a2a_conf_move_to(cf, &given->place);
 
-        return ngx_http_a2a_mistake(
+        return ngx_http_a2a_conf_error(
             cf,
             "the management path \"%V\" would hide the endpoint \"%V\"; choose "
             "a path beside it or below it",
@@ -220,9 +220,9 @@ ngx_http_a2a_find_location(ngx_queue_t *locations, ngx_str_t *name,
 
 
 /*
- * An alias's settings until it is connected.  Modules before this one have
- * merged already, so it shares the server's settings of those; later modules
- * get blank ones to merge.
+ * An alias's loc_conf until ngx_http_a2a_bind_mount() replaces it.  Earlier
+ * modules have merged already, so it shares the server's confs for them; this
+ * module and later ones get fresh confs to merge.
  */
 
 static void **
@@ -290,7 +290,7 @@ ngx_http_a2a_add_alias(ngx_conf_t *cf, ngx_http_a2a_mount_t *mount,
             return NGX_OK;
         }
 
-        return ngx_http_a2a_mistake(
+        return ngx_http_a2a_conf_error(
             cf,
             "the agent needs the path \"%V\", which is taken at %s:%ui; remove "
             "that location, move \"a2a on\" into a location, or give each "
@@ -358,7 +358,7 @@ ngx_http_a2a_add_card_aliases(ngx_conf_t *cf, ngx_http_a2a_mount_t *mount)
 
 
 static ngx_int_t
-ngx_http_a2a_claim_server(ngx_conf_t *cf, ngx_http_a2a_mount_t *mount)
+ngx_http_a2a_mount_server(ngx_conf_t *cf, ngx_http_a2a_mount_t *mount)
 {
     ngx_str_t *endpoint;
 
@@ -371,7 +371,7 @@ ngx_http_a2a_claim_server(ngx_conf_t *cf, ngx_http_a2a_mount_t *mount)
         return NGX_ERROR;
     }
 
-    /* the user's own "location /a2a" also keeps the paths below it */
+    /* if the user has a "location /a2a", leave the paths below it alone too */
 
     if (mount->aliases.nelts == 0) {
         return NGX_OK;
@@ -382,7 +382,7 @@ ngx_http_a2a_claim_server(ngx_conf_t *cf, ngx_http_a2a_mount_t *mount)
 
 
 static ngx_int_t
-ngx_http_a2a_claim_location(ngx_conf_t *cf, ngx_http_a2a_mount_t *mount)
+ngx_http_a2a_mount_location(ngx_conf_t *cf, ngx_http_a2a_mount_t *mount)
 {
     ngx_queue_t              *q, *inner;
     ngx_http_a2a_agent_t     *agent;
@@ -392,7 +392,7 @@ ngx_http_a2a_claim_location(ngx_conf_t *cf, ngx_http_a2a_mount_t *mount)
     agent = mount->conf->agent;
 
     if (mount->location->handler) {
-        return ngx_http_a2a_mistake(
+        return ngx_http_a2a_conf_error(
             cf,
             "\"a2a on\" shares its location with \"proxy_pass\" or another "
             "directive that answers requests; give each a location of its own");
@@ -430,15 +430,15 @@ ngx_http_a2a_claim_location(ngx_conf_t *cf, ngx_http_a2a_mount_t *mount)
 
 
 static ngx_int_t
-ngx_http_a2a_claim(ngx_conf_t *cf, ngx_http_a2a_mount_t *mount)
+ngx_http_a2a_mount(ngx_conf_t *cf, ngx_http_a2a_mount_t *mount)
 {
     ngx_int_t             rc;
     ngx_http_a2a_agent_t *agent;
 
-    ngx_http_a2a_blame(cf, &mount->place);
+    ngx_http_a2a_conf_move_to(cf, &mount->place);
 
-    rc = mount->server_level ? ngx_http_a2a_claim_server(cf, mount)
-                             : ngx_http_a2a_claim_location(cf, mount);
+    rc = mount->server_level ? ngx_http_a2a_mount_server(cf, mount)
+                             : ngx_http_a2a_mount_location(cf, mount);
 
     if (rc != NGX_OK || ngx_http_a2a_add_card_aliases(cf, mount) != NGX_OK) {
         return NGX_ERROR;
@@ -455,7 +455,7 @@ ngx_http_a2a_claim(ngx_conf_t *cf, ngx_http_a2a_mount_t *mount)
 
 
 ngx_int_t
-ngx_http_a2a_claim_paths(ngx_conf_t *cf, ngx_http_a2a_main_conf_t *amcf)
+ngx_http_a2a_add_locations(ngx_conf_t *cf, ngx_http_a2a_main_conf_t *amcf)
 {
     ngx_uint_t            i, server_level;
     ngx_http_a2a_mount_t *mounts;
@@ -467,7 +467,7 @@ ngx_http_a2a_claim_paths(ngx_conf_t *cf, ngx_http_a2a_main_conf_t *amcf)
     for (server_level = 0; server_level <= 1; server_level++) {
         for (i = 0; i < amcf->mounts.nelts; i++) {
             if (mounts[i].server_level == server_level
-                && ngx_http_a2a_claim(cf, &mounts[i]) != NGX_OK)
+                && ngx_http_a2a_mount(cf, &mounts[i]) != NGX_OK)
             {
                 return NGX_ERROR;
             }
@@ -484,7 +484,7 @@ ngx_http_a2a_claim_paths(ngx_conf_t *cf, ngx_http_a2a_main_conf_t *amcf)
  */
 
 static ngx_int_t
-ngx_http_a2a_connect(ngx_conf_t *cf, ngx_http_a2a_mount_t *mount)
+ngx_http_a2a_bind_mount(ngx_conf_t *cf, ngx_http_a2a_mount_t *mount)
 {
     void                    **loc_conf;
     ngx_uint_t                i;
@@ -525,7 +525,7 @@ ngx_http_a2a_connect(ngx_conf_t *cf, ngx_http_a2a_mount_t *mount)
 
 
 ngx_int_t
-ngx_http_a2a_connect_paths(ngx_conf_t *cf, ngx_http_a2a_main_conf_t *amcf)
+ngx_http_a2a_bind_aliases(ngx_conf_t *cf, ngx_http_a2a_main_conf_t *amcf)
 {
     ngx_uint_t            i, identities;
     ngx_http_a2a_mount_t *mounts;
@@ -534,7 +534,7 @@ ngx_http_a2a_connect_paths(ngx_conf_t *cf, ngx_http_a2a_main_conf_t *amcf)
     identities = 0;
 
     for (i = 0; i < amcf->mounts.nelts; i++) {
-        if (ngx_http_a2a_connect(cf, &mounts[i]) != NGX_OK) {
+        if (ngx_http_a2a_bind_mount(cf, &mounts[i]) != NGX_OK) {
             return NGX_ERROR;
         }
 

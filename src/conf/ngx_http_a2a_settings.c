@@ -23,7 +23,7 @@ ngx_http_a2a_here(ngx_conf_t *cf)
 
 
 void
-ngx_http_a2a_blame(ngx_conf_t *cf, ngx_http_a2a_place_t *place)
+ngx_http_a2a_conf_move_to(ngx_conf_t *cf, ngx_http_a2a_place_t *place)
 {
     cf->conf_file->file.name = place->file;
     cf->conf_file->line = place->line;
@@ -50,7 +50,7 @@ ngx_http_a2a_check_id(ngx_conf_t *cf, const char *what, ngx_str_t *id)
         return NGX_OK;
     }
 
-    return ngx_http_a2a_mistake(
+    return ngx_http_a2a_conf_error(
         cf,
         "invalid %s \"%V\": use up to %d letters, digits, \"-\", \"_\" and "
         "\".\", starting with a letter or a digit",

@@ -263,7 +263,7 @@ ngx_http_a2a_finish_service(ngx_conf_t *cf, ngx_http_a2a_skill_conf_t *scf)
     skill = &scf->skill;
 
     if (skill->prompt.len || skill->model.len) {
-        return ngx_http_a2a_mistake(
+        return ngx_http_a2a_conf_error(
             cf,
             "the skill \"%V\" has \"pass\", for a service, and \"prompt\" or "
             "\"model\", for an LLM; keep one kind",
@@ -275,7 +275,7 @@ ngx_http_a2a_finish_service(ngx_conf_t *cf, ngx_http_a2a_skill_conf_t *scf)
                                   &ngx_http_a2a_bodies[skill->body].name))
     {
         if (++skill->body > NGX_HTTP_A2A_BODY_DATA) {
-            return ngx_http_a2a_mistake(
+            return ngx_http_a2a_conf_error(
                 cf,
                 "unknown body \"%V\" of the skill \"%V\"; use task, text or "
                 "data",
@@ -316,7 +316,7 @@ ngx_http_a2a_finish_llm(ngx_conf_t *cf, ngx_http_a2a_skill_conf_t *scf)
     skill = &scf->skill;
 
     if (skill->prompt.len == 0 && skill->model.len == 0) {
-        return ngx_http_a2a_mistake(
+        return ngx_http_a2a_conf_error(
             cf,
             "the skill \"%V\" does nothing; give it \"pass\" to call a "
             "service, or \"prompt\" to ask an LLM",
@@ -324,7 +324,7 @@ ngx_http_a2a_finish_llm(ngx_conf_t *cf, ngx_http_a2a_skill_conf_t *scf)
     }
 
     if (skill->key.len || scf->body.len || scf->timeout.len || scf->ca.len) {
-        return ngx_http_a2a_mistake(
+        return ngx_http_a2a_conf_error(
             cf,
             "the skill \"%V\" has no \"pass\", which \"key\", \"body\", "
             "\"timeout\" and \"ca\" belong to; for an LLM, set them on the "
@@ -411,12 +411,12 @@ ngx_http_a2a_skill_directive(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
     }
 
     end = ngx_http_a2a_here(cf);
-    ngx_http_a2a_blame(cf, &scf->place);
+    ngx_http_a2a_conf_move_to(cf, &scf->place);
 
     rc = scf->skill.target ? ngx_http_a2a_finish_service(cf, scf)
                            : ngx_http_a2a_finish_llm(cf, scf);
 
-    ngx_http_a2a_blame(cf, &end);
+    ngx_http_a2a_conf_move_to(cf, &end);
 
     return rc == NGX_OK ? NGX_CONF_OK : NGX_CONF_ERROR;
 }

@@ -116,9 +116,9 @@ ngx_http_a2a_offer_own(ngx_conf_t *cf, ngx_http_a2a_agent_t *agent,
             return NGX_OK;
         }
 
-        ngx_http_a2a_blame(cf, &scf->place);
+        ngx_http_a2a_conf_move_to(cf, &scf->place);
 
-        return ngx_http_a2a_mistake(
+        return ngx_http_a2a_conf_error(
             cf,
             "the agent at %V:%ui has no model for the skill \"%V\"; add "
             "\"a2a_gateway\" or \"a2a_provider\"",
@@ -131,9 +131,9 @@ ngx_http_a2a_offer_own(ngx_conf_t *cf, ngx_http_a2a_agent_t *agent,
         }
 
         if (!ngx_http_a2a_route_permits(agent, &skill->model)) {
-            ngx_http_a2a_blame(cf, &scf->place);
+            ngx_http_a2a_conf_move_to(cf, &scf->place);
 
-            return ngx_http_a2a_mistake(
+            return ngx_http_a2a_conf_error(
                 cf,
                 "\"a2a_models\" of the agent at %V:%ui does not permit the "
                 "model \"%V\" of the skill \"%V\"",
@@ -235,9 +235,9 @@ ngx_http_a2a_choose_default(ngx_conf_t *cf, ngx_http_a2a_loc_conf_t *alcf,
             ngx_http_a2a_buf_printf(&known, i ? ", %V" : "%V", &skills[i].id);
         }
 
-        ngx_http_a2a_blame(cf, &named->place);
+        ngx_http_a2a_conf_move_to(cf, &named->place);
 
-        return ngx_http_a2a_mistake(
+        return ngx_http_a2a_conf_error(
             cf,
             "the agent at %V:%ui has no skill \"%V\"; define it with "
             "\"a2a_skill\", add the gateway or provider that it needs, or "

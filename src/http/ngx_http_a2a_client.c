@@ -13,8 +13,7 @@
 #define NGX_HTTP_A2A_UNREAD_MAX   (64 * 1024 * 1024)
 #define NGX_HTTP_A2A_UNREAD_TASKS 8
 
-/* a client that reads nothing for this long may be dropped for a task's result
- */
+/* a client that reads nothing for this long may be dropped to make room */
 #define NGX_HTTP_A2A_STALL 2000
 
 /* a request's own pools and buffers */

@@ -7,37 +7,38 @@
 
 
 /*
- * A read's size is known only when it is over, and large ones hold up all that
- * the worker asks of Redis, so few are under way at once.  Past this many, each
- * caller has one.
+ * A read's size is not known in advance, and a large one delays the worker's
+ * other Redis requests, so few run at once.  At this limit, a caller with no
+ * read under way may still start one.
  */
 #define NGX_HTTP_A2A_READS_AT_ONCE 4
 #define NGX_HTTP_A2A_READ_POOL     4096
 
-/* callers whose reads have been small may have more, to share a round trip */
+/* higher limits (worker, caller) if recent reads were small, to batch them */
 #define NGX_HTTP_A2A_SMALL_READS      256
 #define NGX_HTTP_A2A_SMALL_READS_EACH 64
 
-/* a large read ends that for 1 ms per this many bytes */
-#define NGX_HTTP_A2A_READ_RATE        16384
-#define NGX_HTTP_A2A_READ_PENALTY_MAX 60000
+/* a large read suspends the higher limits for 1 ms per this many bytes */
+#define NGX_HTTP_A2A_PENALTY_BYTES_PER_MS 16384
+#define NGX_HTTP_A2A_READ_PENALTY_MAX     60000
 
-#define NGX_HTTP_A2A_READERS 251
+#define NGX_HTTP_A2A_READ_HISTORIES 251
 
 
-/* a caller's recent reads; not in its share, which goes between requests */
+/* a caller's recent reads; not in its share, which is freed when it is idle */
 typedef struct {
     ngx_rbtree_key_t key;
     ngx_msec_t       time;    /* of its latest read */
-    ngx_msec_t       penalty; /* that was left at that time */
+    ngx_msec_t       penalty; /* ms left at "time" */
 } ngx_http_a2a_read_history_t;
 
 
 static ngx_http_a2a_read_history_t
-    ngx_http_a2a_read_histories[NGX_HTTP_A2A_READERS];
+    ngx_http_a2a_read_histories[NGX_HTTP_A2A_READ_HISTORIES];
 
 #define ngx_http_a2a_read_history(share)                                       \
-    (&ngx_http_a2a_read_histories[(share)->node.key % NGX_HTTP_A2A_READERS])
+    (&ngx_http_a2a_read_histories[(share)->node.key                            \
+                                  % NGX_HTTP_A2A_READ_HISTORIES])
 
 
 /*
@@ -117,7 +118,7 @@ ngx_http_a2a_read_record(ngx_http_a2a_share_t *share, ngx_http_a2a_query_t *q)
               - ngx_min(ngx_current_msec - history->time, history->penalty);
 
     if (size > NGX_HTTP_A2A_SMALL_REPLY) {
-        penalty += size / NGX_HTTP_A2A_READ_RATE;
+        penalty += size / NGX_HTTP_A2A_PENALTY_BYTES_PER_MS;
     }
 
     history->time = ngx_current_msec;
@@ -229,8 +230,8 @@ ngx_http_a2a_read_resume(ngx_event_t *ev)
     }
 
     /*
-     * The memory store has allocated the result already, so the next client is
-     * woken after this one's handler, and results never pile up.
+     * The memory store has already allocated the result and posted its handler.
+     * Waking the next client behind that keeps results from piling up.
      */
 
     ngx_http_a2a_readers_wake(share);
@@ -263,8 +264,7 @@ ngx_http_a2a_client_read(ngx_http_a2a_ctx_t *ctx, size_t size,
         return ngx_http_a2a_read_start(client);
     }
 
-    /* queued clients count as connections; a caller's tasks do not count here
-     */
+    /* apply the connection limit, counting only the caller's queued clients */
 
     if (size == 0 && !ngx_http_a2a_has_read_slot(claim->share)
         && ngx_http_a2a_connections_admit(

@@ -396,8 +396,7 @@ ngx_http_a2a_stream_drop(ngx_http_a2a_stream_t *s, ngx_int_t rc)
 }
 
 
-/* writes until the log ends or the client's socket is full; may end the request
- */
+/* writes until the log ends or the socket is full; may end the request */
 
 static void
 ngx_http_a2a_stream_write(ngx_http_a2a_stream_t *s)
@@ -476,7 +475,7 @@ ngx_http_a2a_stream_write(ngx_http_a2a_stream_t *s)
 
     } else if (ngx_http_a2a_client_unread(
                    s->ctx,
-                   s->out.size + ngx_http_a2a_query_kept(&s->ctx->query))
+                   s->out.size + ngx_http_a2a_query_memory(&s->ctx->query))
                != NGX_OK)
     {
         ngx_http_a2a_stream_end(s, NGX_ERROR);

@@ -38,7 +38,7 @@ ngx_http_a2a_conf_price(ngx_conf_t *cf, ngx_str_t *arg,
     *price = ngx_http_a2a_money_parse(arg);
 
     if (*price < 0 || *price > NGX_HTTP_A2A_MAX_PRICE) {
-        return ngx_http_a2a_mistake(
+        return ngx_http_a2a_conf_error(
             cf,
             "invalid price \"%V\", expected dollars for a "
             "million tokens, such as 0.15",
@@ -63,7 +63,7 @@ ngx_http_a2a_conf_amount(ngx_conf_t *cf, ngx_str_t *arg, int64_t *amount)
     n = ngx_atoof(arg->data, arg->len - (scale > 1));
 
     if (n <= 0 || n > INT64_MAX / 2 / scale) {
-        return ngx_http_a2a_mistake(
+        return ngx_http_a2a_conf_error(
             cf,
             "invalid number \"%V\", expected one above zero, "
             "such as 8192 or 128k",
@@ -94,8 +94,8 @@ ngx_http_a2a_conf_capabilities(ngx_conf_t *cf, ngx_str_t *arg,
     }
 
     if (model->capabilities->nelts == 0) {
-        return ngx_http_a2a_mistake(cf,
-                                    "\"capabilities=\" names no capability");
+        return ngx_http_a2a_conf_error(cf,
+                                       "\"capabilities=\" names no capability");
     }
 
     chats = 0;

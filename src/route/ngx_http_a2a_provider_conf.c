@@ -271,9 +271,9 @@ ngx_http_a2a_bad_parameter(ngx_conf_t *cf, ngx_str_t *arg, const char *expected)
 
     shorten = !ngx_http_a2a_cut(arg, '=', &name, &value) && name.len > 8;
 
-    return ngx_http_a2a_mistake(cf, "invalid parameter \"%*s%s\", expected %s",
-                                shorten ? 8 : name.len, name.data,
-                                shorten ? "..." : "", expected);
+    return ngx_http_a2a_conf_error(
+        cf, "invalid parameter \"%*s%s\", expected %s", shorten ? 8 : name.len,
+        name.data, shorten ? "..." : "", expected);
 }
 
 

@@ -5,7 +5,7 @@
  *
  * A run ends when its executor finishes it, or from outside (cancel, expiry,
  * shutdown, a limit), in which case "stop" is called first.  From then on the
- * functions below do nothing, and a posted event destroys the run's pool with
+ * run_ functions do nothing, and a posted event destroys the run's pool with
  * the calls and store operations in it.  So they are safe inside a call's
  * handlers, and an executor needs only pool cleanups for its timers.
  * They copy their arguments, and a failure in one fails the task by itself.
@@ -26,8 +26,8 @@ typedef struct ngx_http_a2a_area_s   ngx_http_a2a_area_t;
 
 
 /*
- * A cancel that has yet to be stored.  It lives in "pool", which goes if the
- * client leaves, with any call in it.
+ * A cancel that has yet to be stored.  If the client leaves, "pool" is
+ * destroyed, which frees this and closes any call made from that pool.
  */
 struct ngx_http_a2a_cancel_s {
     ngx_pool_t           *pool;
@@ -39,7 +39,7 @@ struct ngx_http_a2a_cancel_s {
 
     /* NGX_OK: store the cancel; NGX_ERROR: refuse it, with "error" */
     void (*done)(ngx_http_a2a_cancel_t *cancel, ngx_int_t rc);
-    void *data; /* task/'s */
+    void *data; /* private to task/ */
 };
 
 
@@ -62,17 +62,17 @@ typedef struct {
      */
     ngx_int_t (*cancel)(ngx_http_a2a_cancel_t *cancel);
 
-    /* the store's key whose value is the task that has this id outside */
+    /* builds the store key that maps an external id to our task's id */
     ngx_int_t (*alias_key)(ngx_pool_t *pool, ngx_str_t *id, ngx_str_t *key);
 
     /*
-     * Skills that appear at run time.  The first gives those that are listed
-     * in place of "skill", which last until the next event, and a number that
-     * grows whenever they change.  The second says whether "skill" runs a send
-     * that names "id", which may be one that it has not listed yet.
+     * Skills that appear at run time.  list_skills returns those to list in
+     * place of "skill", valid until the next nginx event; "version" grows when
+     * they change.  has_skill says whether "skill" handles sends to "id", even
+     * if that is not listed yet.
      */
     ngx_array_t *(*list_skills)(ngx_http_a2a_skill_t *skill,
-                                ngx_uint_t           *edition);
+                                ngx_uint_t           *version);
     ngx_uint_t (*has_skill)(ngx_http_a2a_skill_t *skill, ngx_str_t *id);
 
     /*
@@ -85,20 +85,18 @@ typedef struct {
                              ngx_http_a2a_skill_t *skill);
     void (*exit_worker)(ngx_http_a2a_skill_t *skill);
 
-    /* no a2a_skill may be called "ID" or "ID-...", and "name" says whose it is
-     */
+    /* forbids a2a_skill ids "ID" and "ID-..."; the error cites "name" */
     ngx_str_t reserved_id;
     ngx_str_t name;
 
-    /* for SKILL.md: JSON members that a send's metadata needs; a route's page
-     */
+    /* for SKILL.md: sample metadata members, and a page on its own routes */
     ngx_str_t                  example_metadata;
     const ngx_http_a2a_area_t *area;
 
-    /* it may answer with a bare message, so a stream's first frame waits */
+    /* may answer with a Message, not a Task, so a stream delays its start */
     unsigned may_be_bare:1;
 
-    /* a mode for all text types also admits XML, YAML and their like */
+    /* a wildcard text input mode also accepts XML, YAML and the like */
     unsigned reads_text_formats:1;
 
     /*
@@ -162,7 +160,7 @@ struct ngx_http_a2a_run_s {
     /* likewise: a JSON object, the routing decision for a2a_log */
     ngx_str_t decision;
 
-    /* set in "stop": a JSON object that the task still gets as metadata */
+    /* set in "stop": a JSON object, added to the ended task's metadata */
     ngx_str_t metadata;
 
     /* the send, without its task_id, hook and content */
@@ -176,7 +174,7 @@ struct ngx_http_a2a_run_s {
     ngx_http_a2a_artifact_t *artifacts;
     ngx_uint_t               nartifacts;
 
-    /* the executor's; "stop" is optional and settles what has been used */
+    /* set by the executor; "stop" is optional, and charges for usage so far */
     void (*stop)(ngx_http_a2a_run_t *run);
     void *data;
 
@@ -185,16 +183,16 @@ struct ngx_http_a2a_run_s {
 };
 
 
-/* whole characters, added to this turn's text artifact */
+/* appends to this turn's text artifact; must not split a UTF-8 character */
 void ngx_http_a2a_run_text(ngx_http_a2a_run_t *run, const ngx_str_t *text);
 
 /*
- * A status or an artifact event; absent ids and times are filled in.  A state
- * that is not active finishes the run.
+ * A status or an artifact event.  Absent ids are filled in, and a status's
+ * time is set to now.  A state that is not active finishes the run.
  */
 void ngx_http_a2a_run_emit(ngx_http_a2a_run_t *run, ngx_http_a2a_event_t *ev);
 
-/* "text" is the status message and "metadata" a JSON object; each or NULL */
+/* "text" is the status message and "metadata" a JSON object; both optional */
 void ngx_http_a2a_run_finish(ngx_http_a2a_run_t *run, ngx_uint_t state,
                              const ngx_str_t *text, const ngx_str_t *metadata);
 
@@ -211,7 +209,7 @@ void ngx_http_a2a_run_hand_over(ngx_http_a2a_run_t *run, ngx_msec_t ttl,
                                 const ngx_str_t *metadata);
 
 
-/* An agent's skills as its card lists them, those of this moment included. */
+/* An agent's skills as its card lists them, including run-time ones. */
 
 typedef struct {
     ngx_http_a2a_agent_t *agent;
@@ -219,18 +217,17 @@ typedef struct {
     ngx_uint_t            listed;
 } ngx_http_a2a_skill_iter_t;
 
-/* NULL after the last; a skill is valid until the next event */
+/* NULL after the last; a skill is valid until the next nginx event */
 ngx_http_a2a_skill_t *ngx_http_a2a_skill_next(ngx_http_a2a_skill_iter_t *it);
 
 /* changes whenever they do */
-ngx_uint_t ngx_http_a2a_skills_edition(ngx_http_a2a_agent_t *agent);
+ngx_uint_t ngx_http_a2a_skills_version(ngx_http_a2a_agent_t *agent);
 
 /* the skill that runs a send which names "id", or NULL */
 ngx_http_a2a_skill_t *ngx_http_a2a_skill_find(ngx_http_a2a_agent_t *agent,
                                               ngx_str_t            *id);
 
-/* the one among "executors", which end with NULL, that reserves "id"; or NULL
- */
+/* the one that reserves "id", or NULL; "executors" end with NULL */
 const ngx_http_a2a_executor_t *ngx_http_a2a_executor_reserving(
     const ngx_http_a2a_executor_t *const *executors, ngx_str_t *id);
 

@@ -5,7 +5,7 @@
 #include "task/ngx_http_a2a_live.h"
 
 
-/* of one caller and one task, in one worker */
+/* per caller, task and worker */
 #define NGX_HTTP_A2A_MAX_QUERIES 256
 
 
@@ -57,7 +57,7 @@ ngx_http_a2a_query_end(void *query)
 
 
 size_t
-ngx_http_a2a_query_kept(ngx_http_a2a_query_t *q)
+ngx_http_a2a_query_memory(ngx_http_a2a_query_t *q)
 {
     ngx_http_a2a_live_t *live = q->live;
 
@@ -174,8 +174,8 @@ ngx_http_a2a_follow_probed(ngx_http_a2a_op_t *op)
 
 
 /*
- * The query's read waits behind a write, which does not fail during an outage
- * of the store.  So an extra read finds out, and the query is refused at once.
+ * The query's read is queued behind a write, which waits out a store outage.
+ * A separate read detects the outage, so that the query fails at once.
  */
 
 static void

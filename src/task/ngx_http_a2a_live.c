@@ -202,7 +202,7 @@ ngx_http_a2a_live_wake(ngx_http_a2a_live_t *live)
 void
 ngx_http_a2a_live_retry(ngx_http_a2a_live_t *live)
 {
-    ngx_add_timer(&live->event, NGX_HTTP_A2A_RETRY);
+    ngx_add_timer(&live->event, NGX_HTTP_A2A_RETRY_DELAY);
 }
 
 

@@ -7,15 +7,15 @@
  *                                  other workers ==> ^
  *
  * "events" is the task's log as far as the store has acknowledged it.
- * Listeners are offsets into it, so a slow one costs no copy.  Other code only
- * changes fields and posts "event", whose handler picks the next store
- * operation, and alone frees the task and its run.
+ * Listeners are offsets into it, so a slow one costs no copy.  The handler of
+ * "event" starts the next read or write of the log, except for a turn's input,
+ * which the send submits.  Only that handler frees the task and its run.
  *
  *   State      This worker                    Goes to
  *   FOLLOWING  only reads the task            OPENING, on a send
  *   OPENING    is storing a turn's input;     RUNNING, once that is stored
  *              the run has not started        FOLLOWING, if it is refused
- *   RUNNING    is the store's runner, and     FAILING, if there is no room
+ *   RUNNING    runs the task, and             FAILING, if there is no room
  *              appends the run's output       FOLLOWING, see below
  *   FAILING    has dropped the output, and    FOLLOWING, see below
  *              appends only "failed"
@@ -38,7 +38,7 @@
 #define NGX_HTTP_A2A_EXPIRY_GRACE 2000
 
 /* the pause after a store operation has failed */
-#define NGX_HTTP_A2A_RETRY 500
+#define NGX_HTTP_A2A_RETRY_DELAY 500
 
 
 typedef enum {
@@ -72,13 +72,13 @@ typedef struct {
 } ngx_http_a2a_run_spec_t;
 
 
-/* encoded events, and what they make of the task */
+/* the events of one append, and the task's state after them */
 typedef struct {
     ngx_http_a2a_buf_t  events;
     ngx_uint_t          state;
     ngx_http_a2a_time_t updated; /* 0: there is no status among them */
     ngx_msec_t          timeout;
-    ngx_uint_t          last; /* this worker stops being the runner */
+    ngx_uint_t          ends_run; /* this worker stops being the runner */
 } ngx_http_a2a_batch_t;
 
 
@@ -88,8 +88,8 @@ typedef struct {
     ngx_http_a2a_live_t *live;
 
     ngx_http_a2a_gauge_t *running;
-    ngx_http_a2a_gauge_t *callers;
-    ngx_http_a2a_gauge_t *bearers;
+    ngx_http_a2a_gauge_t *caller_gauge;
+    ngx_http_a2a_gauge_t *bearer_gauge;
 
     ngx_msec_t started;
     ngx_str_t  answer_id;  /* of the text artifact */
@@ -123,17 +123,17 @@ struct ngx_http_a2a_live_s {
     ngx_uint_t  nqueries;
 
     ngx_event_t event; /* posted; or a timer, to try again */
-    ngx_event_t timer; /* the run's TTL; always set, so a worker waits */
+    ngx_event_t timer; /* the run's TTL; always set, to delay a worker's exit */
 
     ngx_http_a2a_op_t *op;
     ngx_pool_t        *read_pool;
     ngx_uint_t         misses; /* reads in a row that found the task lost */
 
-    ngx_http_a2a_turn_t *turn; /* freed by the event after the run's end */
+    ngx_http_a2a_turn_t *turn; /* freed by the handler once the run has ended */
     ngx_http_a2a_buf_t   text;
     ngx_http_a2a_batch_t pending;
     ngx_http_a2a_batch_t sending;
-    size_t stored; /* below the log's size if the store lost some */
+    size_t stored; /* bytes of "events" that the store still has */
 
     /* kept from the last run here, for the variables and a2a_log */
     ngx_http_a2a_skill_t *skill;
@@ -145,7 +145,7 @@ struct ngx_http_a2a_live_s {
     unsigned stale:1;     /* the store may have more than "events" */
     unsigned watching:1;  /* the store tells this worker of appends */
 
-    /* while the store had lost the task, a repeat took its idempotency key */
+    /* the store lost the task, and another send took its idempotency key */
     unsigned key_taken:1;
 };
 
@@ -172,7 +172,7 @@ void ngx_http_a2a_live_retry(ngx_http_a2a_live_t *live);
 void ngx_http_a2a_live_each(ngx_http_a2a_space_t *space,
                             void (*visit)(ngx_http_a2a_live_t *live));
 
-/* gives the task up here, with an error to all who wait for it */
+/* stops running the task; "reading" and "listeners" get the error */
 void ngx_http_a2a_live_abort(ngx_http_a2a_live_t  *live,
                              ngx_http_a2a_error_t *err);
 
@@ -188,7 +188,7 @@ void ngx_http_a2a_live_read(ngx_http_a2a_live_t *live);
 ngx_int_t ngx_http_a2a_live_attach(ngx_http_a2a_live_t *live,
                                    ngx_queue_t *queue, ngx_http_a2a_query_t *q);
 
-/* makes listeners of a queue's queries and calls them; or gives them "err" */
+/* moves the queries to "listeners" and calls them; with "err", ends them */
 void ngx_http_a2a_live_notify_queries(ngx_http_a2a_live_t  *live,
                                       ngx_queue_t          *queue,
                                       ngx_http_a2a_error_t *err);
@@ -212,7 +212,7 @@ void ngx_http_a2a_writer_exit(ngx_http_a2a_live_t *live);
 ngx_http_a2a_op_t *ngx_http_a2a_writer_op(ngx_http_a2a_live_t *live,
                                           ngx_uint_t           type);
 
-/* stops the run of a task that has been ended, and adds its metadata to it */
+/* if the task was ended elsewhere, stops the run and appends its metadata */
 void ngx_http_a2a_writer_amend(ngx_http_a2a_live_t *live, ngx_uint_t state,
                                size_t size);
 
@@ -244,8 +244,8 @@ void ngx_http_a2a_report(ngx_http_a2a_space_t *space, ngx_http_a2a_head_t *head,
 /* query.c */
 
 /*
- * The executor of a stored task's skill, or NULL.  One that reserves the id is
- * found even if the agent does not have it.
+ * The executor of a stored task's skill, or NULL.  If the agent lacks the
+ * skill, it is the executor whose reserved_id matches the skill's id.
  */
 const ngx_http_a2a_executor_t *ngx_http_a2a_task_executor(
     ngx_http_a2a_agent_t *agent, ngx_http_a2a_head_t *head);
@@ -263,7 +263,7 @@ ngx_int_t ngx_http_a2a_hook_prepare(ngx_http_a2a_query_t       *q,
                                     ngx_http_a2a_hook_t        *hook,
                                     ngx_http_a2a_stored_hook_t *stored);
 
-/* finds a task that the caller may read; "step" gets it as the handler would */
+/* reads a task that the caller may see, then calls "step", not q->handler */
 ngx_int_t ngx_http_a2a_query_read(ngx_http_a2a_query_t *q, ngx_str_t *id,
                                   size_t at, ngx_http_a2a_query_pt step);
 

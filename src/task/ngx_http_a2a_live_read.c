@@ -5,7 +5,8 @@
 
 
 /* how long a runner has to put back what the store lost */
-#define NGX_HTTP_A2A_MAX_MISSES (2 * NGX_HTTP_A2A_LEASE / NGX_HTTP_A2A_RETRY)
+#define NGX_HTTP_A2A_MAX_MISSES                                                \
+    (2 * NGX_HTTP_A2A_LEASE / NGX_HTTP_A2A_RETRY_DELAY)
 
 
 static void      ngx_http_a2a_live_read_done(ngx_http_a2a_op_t *op);

@@ -5,7 +5,7 @@
 #include "task/ngx_http_a2a_send.h"
 
 
-/* enough of an opening's end to hold the nonce */
+/* last bytes compared to recognize our opening; they include its nonce */
 #define NGX_HTTP_A2A_OPENING_TAIL 32
 
 
@@ -14,7 +14,7 @@ typedef struct {
     ngx_str_t                  tail;
     ngx_http_a2a_op_append_t   append;
     ngx_http_a2a_status_ctx_t *status;
-} ngx_http_a2a_undo_t;
+} ngx_http_a2a_opening_check_t;
 
 
 static void ngx_http_a2a_opening_stored(ngx_http_a2a_op_t *op);
@@ -65,8 +65,8 @@ ngx_http_a2a_opening_encode(ngx_http_a2a_query_t *q, ngx_http_a2a_run_t *run,
     (void) ngx_http_a2a_status_event(NULL, &ev, batch->state, NULL);
 
     /*
-     * The store takes equal bytes at one offset for a repeated append, so two
-     * equal follow-ups in one millisecond would both run without this nonce.
+     * The store treats the same bytes at the same offset as a retry.  Without a
+     * nonce, two identical follow-ups in one millisecond would both run.
      */
 
     if (q->turn > 1) {
@@ -317,13 +317,13 @@ ngx_http_a2a_opening_stored(ngx_http_a2a_op_t *op)
 
 
 static void
-ngx_http_a2a_opening_undo_read(ngx_http_a2a_op_t *op)
+ngx_http_a2a_opening_checked(ngx_http_a2a_op_t *op)
 {
-    size_t               size;
-    ngx_http_a2a_undo_t *undo = op->data;
+    size_t                        size;
+    ngx_http_a2a_opening_check_t *check = op->data;
 
     if (op->result != NGX_HTTP_A2A_STORE_OK
-        || !ngx_http_a2a_equal(&op->read.log, &undo->tail))
+        || !ngx_http_a2a_equal(&op->read.log, &check->tail))
     {
         return;
     }
@@ -331,11 +331,11 @@ ngx_http_a2a_opening_undo_read(ngx_http_a2a_op_t *op)
     size = op->read.head.size;
 
     op->type = NGX_HTTP_A2A_OP_APPEND;
-    op->append = undo->append;
+    op->append = check->append;
     op->append.at = size;
     op->append.updated = ngx_http_a2a_now();
     op->handler = ngx_http_a2a_status_stored;
-    op->data = undo->status;
+    op->data = check->status;
 
     ngx_http_a2a_store_submit(op);
 }
@@ -348,14 +348,14 @@ ngx_http_a2a_opening_undo_read(ngx_http_a2a_op_t *op)
  */
 
 static void
-ngx_http_a2a_opening_undo(ngx_http_a2a_op_t *sent)
+ngx_http_a2a_opening_fail_if_stored(ngx_http_a2a_op_t *sent)
 {
     size_t    end;
     ngx_str_t tail, cause = ngx_string("the task store did not answer");
-    ngx_http_a2a_op_t   *op;
-    ngx_http_a2a_live_t *live = sent->data;
-    ngx_http_a2a_undo_t *undo;
-    ngx_http_a2a_event_t ev;
+    ngx_http_a2a_op_t            *op;
+    ngx_http_a2a_live_t          *live = sent->data;
+    ngx_http_a2a_opening_check_t *check;
+    ngx_http_a2a_event_t          ev;
 
     (void) ngx_http_a2a_status_event(live->pool, &ev, NGX_HTTP_A2A_FAILED,
                                      &cause);
@@ -374,24 +374,24 @@ ngx_http_a2a_opening_undo(ngx_http_a2a_op_t *sent)
         tail.len = NGX_HTTP_A2A_OPENING_TAIL;
     }
 
-    undo = ngx_palloc(op->pool, sizeof(ngx_http_a2a_undo_t));
+    check = ngx_palloc(op->pool, sizeof(ngx_http_a2a_opening_check_t));
 
-    if (undo == NULL
-        || ngx_http_a2a_copy(op->pool, &undo->tail, &tail) != NGX_OK) {
+    if (check == NULL
+        || ngx_http_a2a_copy(op->pool, &check->tail, &tail) != NGX_OK) {
         ngx_http_a2a_op_free(op);
         return;
     }
 
-    undo->append = op->append;
-    undo->status = op->data;
+    check->append = op->append;
+    check->status = op->data;
 
     ngx_http_a2a_op_reuse(op, NGX_HTTP_A2A_OP_READ);
 
-    op->read.id = undo->append.id;
+    op->read.id = check->append.id;
     op->read.at = end - tail.len;
     op->durable = 1;
-    op->data = undo;
-    op->handler = ngx_http_a2a_opening_undo_read;
+    op->data = check;
+    op->handler = ngx_http_a2a_opening_checked;
 
     ngx_http_a2a_store_submit(op);
 }
@@ -406,7 +406,7 @@ ngx_http_a2a_opening_refused(ngx_http_a2a_op_t *op)
     ngx_http_a2a_query_t *q;
 
     if (op->result == NGX_HTTP_A2A_STORE_UNSURE) {
-        ngx_http_a2a_opening_undo(op);
+        ngx_http_a2a_opening_fail_if_stored(op);
     }
 
     live->turn->run.ended = 1;

@@ -112,10 +112,10 @@ ngx_http_a2a_turn_count(ngx_http_a2a_turn_t     *turn,
     shares = all ^ caller->share;
     owners = caller->bearer_share ? all ^ caller->bearer_share : shares;
 
-    turn->callers = ngx_http_a2a_gauge_add(shares);
+    turn->caller_gauge = ngx_http_a2a_gauge_add(shares);
 
     if (caller->bearer_share) {
-        turn->bearers = ngx_http_a2a_gauge_add(owners);
+        turn->bearer_gauge = ngx_http_a2a_gauge_add(owners);
     }
 
     if (agent->max_tasks_per_caller
@@ -149,8 +149,8 @@ ngx_http_a2a_turn_count(ngx_http_a2a_turn_t     *turn,
 
     /* a gauge is missing if its table was full */
 
-    own.caller = ngx_http_a2a_gauge_sum(shares) - (turn->callers != NULL);
-    own.bearer = turn->bearers ? ngx_http_a2a_gauge_sum(owners) - 1 : 0;
+    own.caller = ngx_http_a2a_gauge_sum(shares) - (turn->caller_gauge != NULL);
+    own.bearer = turn->bearer_gauge ? ngx_http_a2a_gauge_sum(owners) - 1 : 0;
 
     if (ngx_http_a2a_share_fits(agent->max_tasks,
                                 running - (turn->running != NULL), own, 1))
@@ -204,8 +204,8 @@ ngx_http_a2a_turn_cleanup(void *data)
     ngx_http_a2a_turn_t *turn = data;
 
     ngx_http_a2a_gauge_drop(turn->running);
-    ngx_http_a2a_gauge_drop(turn->callers);
-    ngx_http_a2a_gauge_drop(turn->bearers);
+    ngx_http_a2a_gauge_drop(turn->caller_gauge);
+    ngx_http_a2a_gauge_drop(turn->bearer_gauge);
 
     json_decref(turn->run.input.metadata);
     json_decref(turn->run.input.message_metadata);
@@ -307,7 +307,7 @@ ngx_http_a2a_turn_fail(ngx_http_a2a_live_t *live, const char *cause)
 
     ngx_http_a2a_turn_add_pending(live, &ev);
 
-    live->pending.last = 1;
+    live->pending.ends_run = 1;
 }
 
 
@@ -430,7 +430,7 @@ ngx_http_a2a_turn_add(ngx_http_a2a_turn_t *turn, ngx_http_a2a_event_t *ev,
         return;
     }
 
-    live->pending.last = 1;
+    live->pending.ends_run = 1;
 
     live->pending.timeout = ngx_http_a2a_is_interrupted(ev->state)
                                 ? live->agent->input_timeout

@@ -8,7 +8,7 @@
 ngx_http_a2a_skill_t *
 ngx_http_a2a_skill_next(ngx_http_a2a_skill_iter_t *it)
 {
-    ngx_uint_t            edition;
+    ngx_uint_t            version;
     ngx_array_t          *listed;
     ngx_http_a2a_skill_t *skill;
 
@@ -20,7 +20,7 @@ ngx_http_a2a_skill_next(ngx_http_a2a_skill_iter_t *it)
             return skill;
         }
 
-        listed = skill->executor->list_skills(skill, &edition);
+        listed = skill->executor->list_skills(skill, &version);
 
         if (it->listed < listed->nelts) {
             return (ngx_http_a2a_skill_t *) listed->elts + it->listed++;
@@ -34,15 +34,15 @@ ngx_http_a2a_skill_next(ngx_http_a2a_skill_iter_t *it)
 
 
 ngx_uint_t
-ngx_http_a2a_skills_edition(ngx_http_a2a_agent_t *agent)
+ngx_http_a2a_skills_version(ngx_http_a2a_agent_t *agent)
 {
-    ngx_uint_t            i, edition, sum;
+    ngx_uint_t            i, version, sum;
     ngx_http_a2a_skill_t *skill = agent->skills.elts;
 
     for (sum = 0, i = 0; i < agent->skills.nelts; i++, skill++) {
         if (skill->executor->list_skills) {
-            (void) skill->executor->list_skills(skill, &edition);
-            sum += edition;
+            (void) skill->executor->list_skills(skill, &version);
+            sum += version;
         }
     }
 

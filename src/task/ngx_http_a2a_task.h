@@ -99,7 +99,7 @@ ngx_int_t ngx_http_a2a_task_follow(ngx_http_a2a_query_t *q, ngx_str_t *id);
 void ngx_http_a2a_query_end(void *query);
 
 /* the memory that this query keeps: its part of a log that no run needs */
-size_t ngx_http_a2a_query_kept(ngx_http_a2a_query_t *q);
+size_t ngx_http_a2a_query_memory(ngx_http_a2a_query_t *q);
 
 
 /* fills "err" for an operation that failed, and returns NGX_ERROR */

@@ -20,7 +20,7 @@ ngx_http_a2a_batch_reset(ngx_http_a2a_batch_t *batch)
 
     batch->updated = 0;
     batch->timeout = 0;
-    batch->last = 0;
+    batch->ends_run = 0;
 }
 
 
@@ -31,7 +31,7 @@ ngx_http_a2a_batch_load(ngx_http_a2a_batch_t *batch, ngx_http_a2a_op_t *op)
     op->append.state = batch->state;
     op->append.updated = batch->updated;
     op->append.timeout = batch->timeout;
-    op->append.running = !batch->last;
+    op->append.running = !batch->ends_run;
 }
 
 
@@ -128,7 +128,7 @@ ngx_http_a2a_writer_flush(ngx_http_a2a_live_t *live)
         return NGX_DECLINED;
     }
 
-    /* room is taken now, as adding what is acknowledged must not fail */
+    /* reserve now, so that the copy after the store's reply cannot fail */
 
     if (ngx_http_a2a_buf_reserve(&live->events, sending->events.str.len)
         == NULL) {
@@ -137,7 +137,7 @@ ngx_http_a2a_writer_flush(ngx_http_a2a_live_t *live)
         return NGX_OK;
     }
 
-    /* this cannot fail: the opening has made the operation */
+    /* cannot fail: live->op was allocated when the turn was opened */
 
     op = ngx_http_a2a_writer_op(live, live->stored ? NGX_HTTP_A2A_OP_APPEND
                                                    : NGX_HTTP_A2A_OP_CREATE);
@@ -184,7 +184,7 @@ ngx_http_a2a_writer_exit(ngx_http_a2a_live_t *live)
     ngx_http_a2a_op_t    *op;
     ngx_http_a2a_batch_t *ahead;
 
-    if (!live->pending.last || live->pending.events.failed) {
+    if (!live->pending.ends_run || live->pending.events.failed) {
         return;
     }
 
@@ -309,7 +309,7 @@ ngx_http_a2a_writer_stored(ngx_http_a2a_live_t *live)
                    "a2a task: %V stored %uz bytes, %V", &live->head.id,
                    live->stored, &ngx_http_a2a_state_names[live->head.state]);
 
-    if (sending->last) {
+    if (sending->ends_run) {
         ngx_http_a2a_writer_stop(live, live->head.state);
 
     } else {
@@ -346,12 +346,11 @@ ngx_http_a2a_writer_drop_output(ngx_http_a2a_live_t *live)
 
     live->pending.state = ev.state;
     live->pending.updated = ev.time;
-    live->pending.last = 1;
+    live->pending.ends_run = 1;
 }
 
 
-/* a run that finished while its task was canceled has not stored its metadata
- */
+/* recovers the metadata of a final status that lost the race with a cancel */
 
 static void
 ngx_http_a2a_batch_metadata(ngx_http_a2a_live_t  *live,
@@ -362,7 +361,7 @@ ngx_http_a2a_batch_metadata(ngx_http_a2a_live_t  *live,
 
     rest = batch->events.str;
 
-    while (batch->last && !batch->events.failed
+    while (batch->ends_run && !batch->events.failed
            && ngx_http_a2a_event_decode(live->pool, &rest, &ev) == NGX_OK)
     {
         live->metadata = ev.metadata;

@@ -31,11 +31,11 @@ static void ngx_http_a2a_fleet_fetched(ngx_http_a2a_call_t *call);
 
 
 ngx_array_t *
-ngx_http_a2a_fleet_skills(ngx_http_a2a_skill_t *skill, ngx_uint_t *edition)
+ngx_http_a2a_fleet_skills(ngx_http_a2a_skill_t *skill, ngx_uint_t *version)
 {
     ngx_http_a2a_hub_t *hub = skill->data;
 
-    *edition = hub->edition;
+    *version = hub->version;
 
     return hub->fleet ? hub->fleet : &hub->base;
 }
@@ -398,7 +398,7 @@ ngx_http_a2a_fleet_fetched(ngx_http_a2a_call_t *call)
     pool = ngx_create_pool(2048, hub->refresh.log);
     fleet = pool ? ngx_http_a2a_fleet_read(hub, call, pool) : NULL;
 
-    hub->edition += !ngx_http_a2a_fleet_same(
+    hub->version += !ngx_http_a2a_fleet_same(
         hub->fleet ? hub->fleet : &hub->base, fleet ? fleet : &hub->base);
 
     if (hub->fleet_pool) {

@@ -31,7 +31,7 @@ typedef struct {
     /* a worker's own, from here on */
 
     ngx_array_t *fleet; /* ngx_http_a2a_skill_t; in fleet_pool; or NULL */
-    ngx_uint_t   edition;
+    ngx_uint_t   version;
 
     ngx_pool_t *fleet_pool;
     ngx_pool_t *fetch_pool;
@@ -85,7 +85,7 @@ ngx_int_t    ngx_http_a2a_delegation_check(ngx_http_a2a_agent_t *agent,
 void         ngx_http_a2a_delegation_start(ngx_http_a2a_run_t *run);
 ngx_int_t    ngx_http_a2a_delegation_cancel(ngx_http_a2a_cancel_t *cancel);
 ngx_array_t *ngx_http_a2a_fleet_skills(ngx_http_a2a_skill_t *skill,
-                                       ngx_uint_t           *edition);
+                                       ngx_uint_t           *version);
 
 void ngx_http_a2a_fleet_start(ngx_http_a2a_hub_t *hub);
 void ngx_http_a2a_fleet_stop(ngx_http_a2a_hub_t *hub);

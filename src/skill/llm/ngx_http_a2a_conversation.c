@@ -121,8 +121,7 @@ ngx_http_a2a_conversation_say(ngx_array_t *messages, ngx_uint_t from_agent,
 }
 
 
-/* every API and template takes pairs of a question and an answer, neither blank
- */
+/* every API takes pairs of a question and an answer, neither of them blank */
 
 ngx_int_t
 ngx_http_a2a_conversation_read(ngx_http_a2a_op_t *op, ngx_array_t *messages)
