@@ -453,6 +453,8 @@ ngx_http_a2a_mem_submit(ngx_http_a2a_op_t *op)
                       m, NGX_HTTP_A2A_MEM_TASK, ngx_http_a2a_op_task_id(op))
                                    : NULL;
 
+        m->pinned = (ngx_http_a2a_mem_item_t *) m->task;
+
         result = command->on_task && m->task == NULL
                      ? NGX_HTTP_A2A_STORE_NOT_FOUND
                      : command->handler(m, op);

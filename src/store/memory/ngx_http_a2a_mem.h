@@ -338,7 +338,7 @@ typedef struct {
     ngx_uint_t         no_memory;   /* for its outputs, so it ends as DOWN */
     ngx_http_a2a_mem_task_t  *task; /* if the operation needs one that exists */
     ngx_http_a2a_mem_space_t *space;
-    ngx_http_a2a_mem_item_t  *pinned;
+    ngx_http_a2a_mem_item_t  *pinned; /* its task or conversation */
     ngx_http_a2a_mem_share_t
               *payer; /* the share to charge; not freed while empty */
     ngx_uint_t need;
@@ -467,7 +467,7 @@ void ngx_http_a2a_mem_bytes_free(ngx_http_a2a_mem_t       *m,
 uint64_t ngx_http_a2a_mem_hash(ngx_http_a2a_mem_t *m, ngx_uint_t kind,
                                ngx_str_t *key);
 
-/* pins what it finds; an expired item is not found */
+/* an expired item is not found */
 void *ngx_http_a2a_mem_find(ngx_http_a2a_mem_t *m, ngx_uint_t kind,
                             ngx_str_t *key);
 

@@ -105,9 +105,6 @@ ngx_http_a2a_mem_find(ngx_http_a2a_mem_t *m, ngx_uint_t kind, ngx_str_t *key)
         return NULL;
     }
 
-    if (item) {
-        m->pinned = item;
-    }
 
     return item;
 }
@@ -170,9 +167,6 @@ ngx_http_a2a_mem_item_free(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_item_t *item)
 
     *link = item->next;
 
-    if (m->pinned == item) {
-        m->pinned = NULL;
-    }
 
     ngx_http_a2a_mem_expire(m, item, 0);
     ngx_queue_remove(&item->queue);

@@ -39,20 +39,6 @@ ngx_http_a2a_mem_payer_name(u_char *buf, uint64_t payer)
 }
 
 
-static ngx_http_a2a_mem_share_t *
-ngx_http_a2a_mem_share_find(ngx_http_a2a_mem_t *m, ngx_str_t *name)
-{
-    ngx_http_a2a_mem_item_t  *pinned;
-    ngx_http_a2a_mem_share_t *share;
-
-    pinned = m->pinned;
-    share = ngx_http_a2a_mem_find(m, NGX_HTTP_A2A_MEM_SHARE, name);
-    m->pinned = pinned;
-
-    return share;
-}
-
-
 ngx_http_a2a_mem_share_t *
 ngx_http_a2a_mem_share(ngx_http_a2a_mem_t *m, ngx_str_t *owner, uint64_t payer)
 {
@@ -62,7 +48,7 @@ ngx_http_a2a_mem_share(ngx_http_a2a_mem_t *m, ngx_str_t *owner, uint64_t payer)
 
     name = payer ? ngx_http_a2a_mem_payer_name(buf, payer) : *owner;
 
-    share = ngx_http_a2a_mem_share_find(m, &name);
+    share = ngx_http_a2a_mem_find(m, NGX_HTTP_A2A_MEM_SHARE, &name);
 
     if (share == NULL) {
         share = ngx_http_a2a_mem_item_add(m, NGX_HTTP_A2A_MEM_SHARE, &name,
@@ -313,7 +299,7 @@ ngx_http_a2a_mem_address_size(ngx_http_a2a_mem_t       *m,
 
     for (n = 0; n < 16; n++) {
         name = ngx_http_a2a_mem_payer_name(buf, payer >> 4 << 4 | n);
-        share = ngx_http_a2a_mem_share_find(m, &name);
+        share = ngx_http_a2a_mem_find(m, NGX_HTTP_A2A_MEM_SHARE, &name);
 
         if (share) {
             sum += ngx_http_a2a_mem_unevictable(m, share);

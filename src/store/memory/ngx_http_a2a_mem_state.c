@@ -28,7 +28,6 @@ ngx_http_a2a_mem_change(ngx_http_a2a_mem_t *m, ngx_uint_t kind, ngx_str_t *key,
                         int64_t *figures, int64_t expires)
 {
     ngx_uint_t                 i, need;
-    ngx_http_a2a_mem_item_t   *pinned;
     ngx_http_a2a_mem_change_t *change;
 
     /* once the file has been read, the first write is of every figure */
@@ -37,7 +36,6 @@ ngx_http_a2a_mem_change(ngx_http_a2a_mem_t *m, ngx_uint_t kind, ngx_str_t *key,
         return;
     }
 
-    pinned = m->pinned;
     need = m->need;
     m->need = NGX_HTTP_A2A_MEM_TRANSIENT;
 
@@ -47,7 +45,6 @@ ngx_http_a2a_mem_change(ngx_http_a2a_mem_t *m, ngx_uint_t kind, ngx_str_t *key,
         change = ngx_http_a2a_mem_item_add(m, kind, key, sizeof(*change), 0);
     }
 
-    m->pinned = pinned;
     m->need = need;
 
     if (change == NULL) {

@@ -166,6 +166,7 @@ ngx_http_a2a_mem_conversation(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op)
                                  &op->remember.key);
 
     if (conv) {
+        m->pinned = &conv->item;
         ngx_http_a2a_mem_set_payer(m, conv->use.share);
         return conv;
     }
