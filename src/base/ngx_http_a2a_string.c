@@ -189,6 +189,13 @@ ngx_http_a2a_key_length(u_char *p, size_t len, ngx_uint_t word_start,
     u_char *piece;
 
     n = ngx_min(key->len, NGX_HTTP_A2A_KEY_PIECE);
+
+    /* a text that was cut may end in the start of the key */
+
+    if (len > 3 && len < n && ngx_memcmp(p, key->data, len) == 0) {
+        return len;
+    }
+
     piece = n && n <= len ? memmem(key->data, key->len, p, n) : NULL;
     longest = 0;
 

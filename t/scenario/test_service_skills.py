@@ -273,10 +273,10 @@ def test_a_bad_reply_fails_the_task_with_its_cause(agent, replying, reply, why, 
 
 def test_a_refusal_is_detailed_in_the_log_only_and_without_the_key(agent, replying):
     ng, _ = agent
-    body = f"bad key {KEY}\n[alert] forged".ljust(500, ".") + KEY
+    body = f"bad key {KEY}\n[alert] forged".ljust(504, ".") + KEY
     ng.expect("bad key")
     assert cause(replying(Reply(body, 401))) == "The service answered HTTP 401"
-    ng.wait_log(r"got HTTP 401 .*bad key \*+.*forged")
+    ng.wait_log(r"got HTTP 401 .*bad key \[key\].*forged\.+\[key\]")
     assert KEY[:8] not in ng.log()
 
 

@@ -487,28 +487,16 @@ static void
 ngx_http_a2a_answer_refusal(ngx_http_a2a_output_t *a)
 {
     u_char              line[NGX_HTTP_A2A_DETAIL];
-    size_t              i, n;
-    ngx_str_t          *body = &a->text.str, *key;
+    size_t              len;
     ngx_http_a2a_run_t *run = a->run;
 
-    /* services echo the key that they refuse, and the cut may fall inside it */
-
-    key = &run->skill->key;
-
-    for (i = 0; key->len && i < body->len; i++) {
-        n = ngx_min(key->len, body->len - i);
-
-        if ((n == key->len || body->len == NGX_HTTP_A2A_DETAIL)
-            && ngx_memcmp(body->data + i, key->data, n) == 0)
-        {
-            ngx_memset(body->data + i, '*', n);
-        }
-    }
+    len =
+        ngx_http_a2a_redact(line, sizeof(line), &a->text.str, &run->skill->key);
 
     ngx_log_error(NGX_LOG_ERR, run->log, 0,
                   "a2a skill \"%V\" got HTTP %ui from \"%V\": \"%*s\"",
                   &run->skill->id, a->call->status, &run->skill->target->text,
-                  ngx_http_a2a_clean(line, sizeof(line), body), line);
+                  len, line);
 
     ngx_http_a2a_run_fail(run, "The service answered HTTP %ui%s",
                           a->call->status,

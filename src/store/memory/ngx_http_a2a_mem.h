@@ -4,8 +4,8 @@
  *
  *   zone:  | slab: items, chunks, workers | table | tree roots | shared |
  *
- * Whatever has a name is an item in the one hash table.  Bytes of any length
- * are chains of chunks no larger than a page, so they need no free neighbours.
+ * Every keyed object is an item in one hash table.  Byte strings are chains of
+ * chunks no larger than a page, so they need no contiguous free pages.
  * Lists come from the indexes of ngx_http_a2a_mem_index.c.
  *
  * One lock covers the zone; these functions expect it held unless they say
@@ -27,9 +27,9 @@
 #define NGX_HTTP_A2A_MEM_NOTICES  80
 
 
-/* a final append below this size must succeed, and takes at most that much */
-#define NGX_HTTP_A2A_MEM_ENDING  4096
-#define NGX_HTTP_A2A_MEM_RESERVE 4608
+/* a task's last append must succeed if this small; it uses up to RESERVE */
+#define NGX_HTTP_A2A_MEM_FINAL_APPEND 4096
+#define NGX_HTTP_A2A_MEM_RESERVE      4608
 
 
 typedef enum {
@@ -47,14 +47,14 @@ typedef enum {
     /* not items */
     NGX_HTTP_A2A_MEM_HOOK,
     NGX_HTTP_A2A_MEM_SPACE,
-    NGX_HTTP_A2A_MEM_TAG /* and the next two */
+    NGX_HTTP_A2A_MEM_TAG /* first of MEM_TAGS values, one per tag */
 } ngx_http_a2a_mem_kind_e;
 
 
-/* how much of the reserve an allocation may use when nothing can be freed */
+/* how much of the headroom an allocation may use when nothing can be freed */
 typedef enum {
     NGX_HTTP_A2A_MEM_ORDINARY = 0,
-    NGX_HTTP_A2A_MEM_ESSENTIAL, /* most: money, and workers' records */
+    NGX_HTTP_A2A_MEM_ESSENTIAL, /* most: budgets, usage, worker records */
     NGX_HTTP_A2A_MEM_TRANSIENT, /* the same, and evicts nothing */
     NGX_HTTP_A2A_MEM_FINAL      /* all: for the append that ends a task */
 } ngx_http_a2a_mem_need_e;
@@ -95,7 +95,7 @@ struct ngx_http_a2a_mem_item_s {
     uint64_t                  hash;
     ngx_http_a2a_mem_space_t *space;
     ngx_str_t                 key;
-    ngx_queue_t               queue; /* each kind says what it is for */
+    ngx_queue_t               queue; /* its use depends on the kind */
 };
 
 #define ngx_http_a2a_mem_kind(item) (item)->timer.node.data
@@ -104,7 +104,7 @@ struct ngx_http_a2a_mem_item_s {
     ((void *) ngx_queue_data(q, ngx_http_a2a_mem_item_t, queue))
 
 
-/* the bytes of one owner or payer, who is its key; in "heavy" while large */
+/* memory used by one owner or payer (the key); in sh->heavy while large */
 typedef struct {
     ngx_http_a2a_mem_item_t item;
     size_t                  size;
@@ -154,7 +154,7 @@ typedef struct {
 } ngx_http_a2a_mem_tree_t;
 
 
-/* queued with its runner, or among the evictable once finished */
+/* item.queue is in its runner's "tasks", or in sh->evictable once finished */
 typedef struct {
     ngx_http_a2a_mem_item_t    item;
     ngx_http_a2a_mem_bytes_t   log;
@@ -166,7 +166,7 @@ typedef struct {
 
 
     uint32_t priority;
-    u_char   initial; /* of the id */
+    u_char   initial; /* the id's first byte */
     unsigned state:8;
     unsigned indexed:1;
     unsigned orphan:1;
@@ -189,7 +189,7 @@ typedef struct {
 } ngx_http_a2a_mem_task_t;
 
 
-/* queued with its namespace */
+/* a budget's account; item.queue is in its namespace's "accounts" */
 typedef struct {
     ngx_http_a2a_mem_item_t item;
     ngx_queue_t             holds;
@@ -198,7 +198,7 @@ typedef struct {
 } ngx_http_a2a_mem_account_t;
 
 
-/* of the ledger */
+/* one day of the usage ledger */
 typedef struct {
     ngx_queue_t queue;
     ngx_queue_t rows;
@@ -207,7 +207,7 @@ typedef struct {
 } ngx_http_a2a_mem_day_t;
 
 
-/* queued with its day */
+/* a row of the ledger; item.queue is in its day's "rows" */
 typedef struct {
     ngx_http_a2a_mem_item_t item;
     uint64_t                owner; /* a hash, for counting an owner's rows */
@@ -258,15 +258,15 @@ typedef struct {
 /* what the zone knows of its state file; see ngx_http_a2a_mem_state.h */
 typedef struct {
     uint64_t    file;   /* a hash of its path; 0: there is none */
-    uint64_t    writer; /* marks this zone's frames; changes with a reset */
-    uint64_t    series; /* as in its header; 0 until it has been read */
+    uint64_t    writer; /* tags this zone's writes; changes with a reset */
+    uint64_t    series; /* the file's id, from its header; 0 until read */
     uint64_t    generation;
-    uint64_t    read; /* how many of its bytes are in the figures */
+    uint64_t    read; /* bytes of the file applied to the zone */
     int64_t     next_commit;
-    int64_t     trusted; /* until then, failed writes stop no budget */
+    int64_t     trusted; /* failed writes are tolerated until this time */
     ngx_queue_t changes;
     ngx_uint_t  incomplete; /* a change was not recorded */
-    ngx_uint_t  writing;    /* changes were taken, and may not have arrived */
+    ngx_uint_t  writing;    /* dequeued changes may not be on disk yet */
     ngx_uint_t  fault;
 } ngx_http_a2a_mem_state_t;
 
@@ -335,14 +335,14 @@ typedef struct {
 
     /* of the operation under way */
     ngx_http_a2a_op_t *op;
-    ngx_uint_t         no_memory;   /* for its outputs, so it ends as DOWN */
-    ngx_http_a2a_mem_task_t  *task; /* if the operation needs one that exists */
+    ngx_uint_t         no_memory;   /* its pool failed: the result is DOWN */
+    ngx_http_a2a_mem_task_t  *task; /* looked up first, if it must exist */
     ngx_http_a2a_mem_space_t *space;
     ngx_http_a2a_mem_item_t  *pinned; /* its task or conversation */
     ngx_http_a2a_mem_share_t
               *payer; /* the share to charge; not freed while empty */
     ngx_uint_t need;
-    ngx_uint_t replaying; /* applying the state file, so not a change */
+    ngx_uint_t replaying; /* applying the state file: record no changes */
     ngx_uint_t wake_self;
     ngx_uint_t nwakeups;
     ngx_fd_t   wakeups[NGX_HTTP_A2A_MEM_EVENTFDS];
@@ -386,7 +386,7 @@ ngx_str_t ngx_http_a2a_mem_output_string(ngx_http_a2a_mem_t *m, ngx_str_t *s);
 /* zeroed, or NULL */
 void *ngx_http_a2a_mem_alloc(ngx_http_a2a_mem_t *m, size_t size);
 
-/* takes about *size bytes, a power of two, and says how many it was */
+/* allocates *size bytes, a power of two, or fewer if short; updates *size */
 void *ngx_http_a2a_mem_alloc_any(ngx_http_a2a_mem_t *m, size_t *size);
 
 #define ngx_http_a2a_mem_free(m, p) ngx_slab_free_locked((m)->shpool, p)
@@ -412,7 +412,7 @@ ngx_http_a2a_mem_share_t *ngx_http_a2a_mem_share(ngx_http_a2a_mem_t *m,
                                                  ngx_str_t          *owner,
                                                  uint64_t            payer);
 
-/* sets m->payer, which may be NULL, and frees the last one if it is empty */
+/* sets m->payer, which may be NULL, and frees the previous one if empty */
 void ngx_http_a2a_mem_set_payer(ngx_http_a2a_mem_t       *m,
                                 ngx_http_a2a_mem_share_t *share);
 
@@ -448,7 +448,7 @@ ngx_int_t ngx_http_a2a_mem_bytes_add(ngx_http_a2a_mem_t       *m,
 ngx_int_t ngx_http_a2a_mem_bytes_set(ngx_http_a2a_mem_t       *m,
                                      ngx_http_a2a_mem_bytes_t *b, ngx_str_t *s);
 
-/* outputs the bytes from "at" to the end */
+/* copies the bytes from "at" on to the operation's pool */
 ngx_str_t ngx_http_a2a_mem_bytes_get(ngx_http_a2a_mem_t       *m,
                                      ngx_http_a2a_mem_bytes_t *b, size_t at);
 
@@ -545,7 +545,7 @@ ngx_http_a2a_mem_op_t ngx_http_a2a_mem_append;
 ngx_http_a2a_mem_op_t ngx_http_a2a_mem_read;
 ngx_http_a2a_mem_op_t ngx_http_a2a_mem_poll;
 
-/* outputs the head */
+/* copies the head, with its strings, to the operation's pool */
 void ngx_http_a2a_mem_task_head(ngx_http_a2a_mem_t      *m,
                                 ngx_http_a2a_mem_task_t *task,
                                 ngx_http_a2a_head_t     *head);
@@ -635,7 +635,7 @@ void ngx_http_a2a_mem_hook_claim(ngx_http_a2a_mem_t      *m,
                                  ngx_http_a2a_mem_hook_t *hook,
                                  ngx_http_a2a_due_t      *due);
 
-/* makes due the idle ones that have something to deliver */
+/* schedules the task's idle webhooks that have events to deliver */
 void ngx_http_a2a_mem_hooks_wake(ngx_http_a2a_mem_t      *m,
                                  ngx_http_a2a_mem_task_t *task);
 void ngx_http_a2a_mem_hooks_drop(ngx_http_a2a_mem_t      *m,
@@ -673,14 +673,14 @@ void ngx_http_a2a_mem_account_drop(ngx_http_a2a_mem_t      *m,
 void ngx_http_a2a_mem_hold_book(ngx_http_a2a_mem_t      *m,
                                 ngx_http_a2a_mem_item_t *item);
 
-/* has the state file count every open hold as booked, or none */
+/* records all open holds in the state file as spent; 0 reverses that */
 void ngx_http_a2a_mem_holds_save(ngx_http_a2a_mem_t *m, ngx_uint_t saved);
 
 /* records a row, times "sign", for the state file, and not in the ledger */
 void ngx_http_a2a_mem_ledger_change(ngx_http_a2a_mem_t   *m,
                                     ngx_http_a2a_usage_t *usage, int64_t sign);
 
-/* the names point into the key; NGX_ERROR if it is no row's */
+/* parses a row's key into "usage", which points into it; or NGX_ERROR */
 ngx_int_t ngx_http_a2a_mem_row_read(ngx_str_t *key, int64_t *figures,
                                     ngx_http_a2a_usage_t *usage);
 
@@ -700,7 +700,7 @@ void      ngx_http_a2a_mem_saver_prepare(ngx_http_a2a_mem_t *m);
 ngx_int_t ngx_http_a2a_mem_saver_start(ngx_http_a2a_mem_t *m);
 void      ngx_http_a2a_mem_saver_stop(ngx_http_a2a_mem_t *m);
 
-/* a sentence that says why budgets cannot be kept, or empty if they can */
+/* a message that says why budgets cannot be saved, or empty if they can */
 ngx_str_t ngx_http_a2a_mem_state_fault(ngx_http_a2a_mem_t *m);
 
 /* records a change to an account or a row, for the file; evicts nothing */
@@ -728,7 +728,7 @@ ngx_http_a2a_mem_copy(u_char *p, ngx_str_t *s)
 }
 
 
-/* figures from outside may be absurd, and must not wrap */
+/* saturating addition, as amounts from outside may be huge */
 
 static ngx_inline int64_t
 ngx_http_a2a_mem_sum(int64_t a, int64_t b)

@@ -3,8 +3,8 @@
  * Finding room: the headroom, expiry and eviction.
  *
  * A slab page serves one size until all of it is free, and a few long-lived
- * tasks can pin most pages.  So room is looked for in the holes of used pages
- * first, and evicting one task usually makes room for one more.
+ * tasks can pin most pages.  So free slots ("holes") in used pages are tried
+ * before evicting, and evicting one task usually makes room for one more.
  */
 
 
@@ -16,8 +16,8 @@
 #define NGX_HTTP_A2A_MEM_SWEEP          256
 
 
-static void      *ngx_http_a2a_mem_obtain(ngx_http_a2a_mem_t *m, size_t *size,
-                                          ngx_uint_t any);
+static void      *ngx_http_a2a_mem_alloc_evicting(ngx_http_a2a_mem_t *m,
+                                                  size_t *size, ngx_uint_t any);
 static void      *ngx_http_a2a_mem_take(ngx_http_a2a_mem_t *m, size_t *size,
                                         ngx_uint_t any, ngx_uint_t keep);
 static ngx_uint_t ngx_http_a2a_mem_headroom(ngx_http_a2a_mem_t *m,
@@ -33,7 +33,7 @@ ngx_http_a2a_mem_alloc(ngx_http_a2a_mem_t *m, size_t size)
 {
     void *p;
 
-    p = ngx_http_a2a_mem_obtain(m, &size, 0);
+    p = ngx_http_a2a_mem_alloc_evicting(m, &size, 0);
 
     if (p) {
         ngx_memzero(p, size);
@@ -46,12 +46,13 @@ ngx_http_a2a_mem_alloc(ngx_http_a2a_mem_t *m, size_t size)
 void *
 ngx_http_a2a_mem_alloc_any(ngx_http_a2a_mem_t *m, size_t *size)
 {
-    return ngx_http_a2a_mem_obtain(m, size, 1);
+    return ngx_http_a2a_mem_alloc_evicting(m, size, 1);
 }
 
 
 static void *
-ngx_http_a2a_mem_obtain(ngx_http_a2a_mem_t *m, size_t *size, ngx_uint_t any)
+ngx_http_a2a_mem_alloc_evicting(ngx_http_a2a_mem_t *m, size_t *size,
+                                ngx_uint_t any)
 {
     void      *p;
     ngx_uint_t keep;
@@ -123,9 +124,9 @@ ngx_http_a2a_mem_take(ngx_http_a2a_mem_t *m, size_t *size, ngx_uint_t any,
 
 
 /*
- * The pages that must stay free.  With full=evict, a fixed number lets every
- * task end, as each one that has ended can be evicted for the next.  With
- * full=refuse, each unfinished task needs a reserve of its own.
+ * Pages kept free so that every task can store its final status.  With
+ * full=evict a fixed number is enough, as an ended task can be evicted for the
+ * next.  With full=refuse, each unfinished task needs a reserve of its own.
  */
 
 static ngx_uint_t
@@ -264,12 +265,6 @@ ngx_http_a2a_mem_evict_one(ngx_http_a2a_mem_t *m)
 
     return 1;
 }
-
-
-/*
- * The oldest items are the coldest, so those to go next are fetched ahead: the
- * second itself, and what the first, fetched the last time, points to.
- */
 
 
 void

@@ -346,9 +346,6 @@ ngx_http_a2a_mem_sync_now(ngx_http_a2a_mem_saver_t *saver)
 }
 
 
-/* waits until the time is up or "flag" is set; returns whether to go on */
-
-
 static void *
 ngx_http_a2a_mem_saver_run(void *data)
 {

@@ -288,7 +288,7 @@ ngx_http_a2a_mem_grow(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_task_t *task,
 {
     ngx_http_a2a_mem_set_payer(m, task->use.share);
 
-    if (last && log->len < NGX_HTTP_A2A_MEM_ENDING) {
+    if (last && log->len < NGX_HTTP_A2A_MEM_FINAL_APPEND) {
         m->need = NGX_HTTP_A2A_MEM_FINAL;
 
     } else if (ngx_http_a2a_mem_admit(m, log->len, 1) != NGX_OK) {

@@ -5,7 +5,7 @@
 #include "store/redis/ngx_http_a2a_redis.h"
 
 
-/* a batch ends at either; its first request may be larger */
+/* a batch ends at either limit; its last request may overshoot the bytes */
 #define NGX_HTTP_A2A_REDIS_BATCH_REQUESTS 128
 #define NGX_HTTP_A2A_REDIS_BATCH_BYTES    (1024 * 1024)
 
@@ -16,7 +16,7 @@
  */
 #define NGX_HTTP_A2A_REDIS_BATCH_TURNS 4
 
-/* checking a batch's rights costs Redis as much as a task does */
+/* ms between ACL checks, as one costs Redis as much as a task does */
 #define NGX_HTTP_A2A_REDIS_CHECK_EVERY 10
 
 /* the most that a worker queues; durable requests get twice as much */
@@ -55,8 +55,8 @@ ngx_http_a2a_redis_finish(ngx_http_a2a_redis_t         *redis,
 
     if (result == NGX_HTTP_A2A_STORE_DOWN
         || result == NGX_HTTP_A2A_STORE_UNSURE) {
-        result = req->writes && req->losses ? NGX_HTTP_A2A_STORE_UNSURE
-                                            : NGX_HTTP_A2A_STORE_DOWN;
+        result = req->writes && req->maybe_applied ? NGX_HTTP_A2A_STORE_UNSURE
+                                                   : NGX_HTTP_A2A_STORE_DOWN;
     }
 
     for (/* void */; req; req = next) {
@@ -104,11 +104,12 @@ ngx_http_a2a_redis_requeue(ngx_http_a2a_redis_t *redis)
 
             if (ns->nsent) {
                 ns->nsent--;
-                req->losses++;
+                req->maybe_applied++;
             }
 
-            if ((redis->down || req->losses > 1)
-                && (!req->durable || redis->gave_up)) {
+            if ((redis->down || req->maybe_applied > 1)
+                && (!req->durable || redis->gave_up))
+            {
                 ngx_http_a2a_redis_finish(redis, req, NGX_HTTP_A2A_STORE_DOWN);
             }
         }
@@ -125,7 +126,7 @@ ngx_http_a2a_redis_outage(ngx_http_a2a_redis_t *redis)
 }
 
 
-/* how the next batch is to check its rights; see rights.lua */
+/* which ACL check the next batch makes, if any; see rights.lua */
 
 static const char *
 ngx_http_a2a_redis_check(ngx_http_a2a_redis_t       *redis,
@@ -218,7 +219,7 @@ ngx_http_a2a_redis_flush(ngx_event_t *ev)
     redis = ev->data;
     added = 0;
 
-    /* script calls are slow, so a growing batch waits; this never sleeps */
+    /* script calls are costly: while requests keep coming, wait a loop turn */
 
     if (redis->flush_serial != redis->serial
         && redis->flush_turns++ < NGX_HTTP_A2A_REDIS_BATCH_TURNS)
@@ -265,13 +266,13 @@ ngx_http_a2a_redis_refused(ngx_http_a2a_redis_t       *redis,
         ns->full = 1;
 
     } else if (ngx_http_a2a_starts(error, "ERR")) {
-        /* the script broke off, and would do so again */
+        /* the script failed midway, and a retry would fail too */
 
         ngx_http_a2a_redis_warn(&redis->commands, "%V", error);
 
         while (nsent--) {
             req = ngx_http_a2a_redis_first(ns);
-            req->losses++;
+            req->maybe_applied++;
             ngx_http_a2a_redis_finish(redis, req, NGX_HTTP_A2A_STORE_UNSURE);
         }
 
@@ -343,9 +344,9 @@ ngx_http_a2a_redis_answered(ngx_http_a2a_redis_link_t *link, redisReply *reply)
                                                         reply->element[i])
                             : NGX_HTTP_A2A_STORE_OK;
 
-            /* if the result is a failure, it is of an operation that ran */
+            /* it ran, so a failed write must be reported as UNSURE, not DOWN */
 
-            req->losses++;
+            req->maybe_applied++;
             ngx_http_a2a_redis_finish(redis, req, result);
         }
 
@@ -394,7 +395,7 @@ ngx_http_a2a_redis_opened(ngx_http_a2a_redis_link_t *link)
     redis->down = 0;
     redis->script_known = 0;
 
-    /* subscribing ends in a notice that anything may have changed */
+    /* resubscribing makes live tasks reread, which covers missed notices */
 
     redis->notices.delay = 0;
     ngx_http_a2a_redis_retry(&redis->notices);
@@ -623,7 +624,7 @@ ngx_http_a2a_redis_init_worker(ngx_cycle_t              *cycle,
 }
 
 
-/* no reply is awaited, so the batches follow each other unanswered */
+/* at exit: pipelines all unsent requests, then this worker's deregistration */
 
 static void
 ngx_http_a2a_redis_add_leave(ngx_http_a2a_redis_t       *redis,

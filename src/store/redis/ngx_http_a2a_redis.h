@@ -103,7 +103,7 @@ struct ngx_http_a2a_redis_request_s {
     ngx_http_a2a_op_t *op; /* NULL once abandoned */
     size_t             len;
     size_t             fields; /* where those after the serial number start */
-    ngx_uint_t         losses; /* times that it was sent and not answered */
+    ngx_uint_t maybe_applied;  /* times that it was sent and not answered */
 
     /* the charges that were added to this one, and end with it */
     ngx_http_a2a_redis_request_t *merged;

@@ -518,7 +518,7 @@ ngx_http_a2a_redis_request(ngx_http_a2a_redis_t *redis, ngx_http_a2a_op_t *op)
 
     req->op = op;
     req->len = p - req->data;
-    req->losses = 0;
+    req->maybe_applied = 0;
     req->merged = NULL;
     req->durable = op && op->durable;
     req->writes = function->writes;
