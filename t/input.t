@@ -87,15 +87,13 @@ post({ %{ call('message/send', say_to('hi', skill => undef, metadata => undef, m
 answer('echo: hi')
 
 
-=== TEST 9: numbers in the metadata keep their digits
+=== TEST 9: numbers keep their digits, in the id, the metadata and data
 --- request
 POST /a2a
-{"jsonrpc":"2.0","id":1,"method":"message/send","params":{"messages":[{"content":"hi"}],"metadata":{"n":[19.99,0.1,-0.5,9007199254740993]}}}
---- then eval
-sub {
-    holds(rpc('tasks/get', { taskId => shift->{result}{task}{id} })->{result}{task}{metadata},
-        { n => [ 19.99, 0.1, -0.5, 9007199254740993 ] }, 'the stored metadata');
-}
+{"jsonrpc":"2.0","id":1.10E+2,"method":"SendMessage","params":{"message":{"messageId":"1","role":"ROLE_USER",
+"metadata":{"n":[19.99, 12345678901234567890.25, 1e400, -0]},"parts":[{"text":"hi"},{"data":1e-400}]}}}
+--- response_body_like eval
+qr/"id":1\.10E\+2,.*\{"data":1e-400\}\],"metadata":\{"n":\[19\.99,12345678901234567890\.25,1e400,-0\]\}/
 
 
 === TEST 10: nesting below the limit
@@ -137,3 +135,40 @@ a client request body is buffered to a temporary file
 send_text('hi')
 --- json eval
 answer('echo: hi')
+
+
+=== TEST 14: half an emoji becomes U+FFFD, and a key may hold U+0000
+--- request
+POST /a2a
+{"jsonrpc":"2.0","id":1,"method":"SendMessage","params":{"message":{"messageId":"1","role":"ROLE_USER",
+"metadata":{"a\u0000b":"\udc00"},"parts":[{"text":"cut \ud83d"}]}}}
+--- json eval
++{ result => { task => { history => [ { parts => [ { text => "cut \x{fffd}" } ], metadata => { "a\0b" => "\x{fffd}" } } ] } } }
+--- gateway eval
++{ body => { messages => [ { content => "cut \x{fffd}" } ] } }
+
+
+=== TEST 15: a repeated key is read and passed on once, with its last value
+--- request
+POST /a2a
+{"jsonrpc":"2.0","id":1,"method":"SendMessage","params":{"message":{"messageId":"1","role":"ROLE_USER",
+"metadata":{"model":"first","x":{"k":1,"k":2},"mod\u0065l":"last"},"parts":[{"text":"no","text":"yes"}]}}}
+--- response_body_like eval
+qr/"parts":\[\{"text":"yes"\}\],"metadata":\{"model":"last","x":\{"k":2\}\}/
+--- gateway eval
++{ body => { model => 'last', messages => [ { content => 'yes' } ] } }
+
+
+=== TEST 16: indented metadata stays on one line of a frame, with U+2028 escaped
+--- request eval
+post(JSON::PP->new->utf8->pretty->encode(call('SendStreamingMessage', { message =>
+    { messageId => '1', role => 'ROLE_USER', parts => [ { text => 'hi' } ], metadata => { x => [ "\x{2028}", {} ] } } })))
+--- response_body_like eval
+qr/^data: .*"metadata":\{"x":\["\\u2028",\{\}\]\}/m
+
+
+=== TEST 17: 10,000 messages and parts, and one more
+--- request eval
+[ map { post(call('message/send', { messages => [ { content => [ ('a') x $_ ] } ] })) } 9_999, 10_000 ]
+--- json eval
+[ { result => { task => { state => 'completed' } } }, failure(-32602, qr/messages\[0\] .*10000 messages and parts/) ]

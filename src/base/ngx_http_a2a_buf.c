@@ -53,12 +53,12 @@ ngx_http_a2a_buf_grow(ngx_http_a2a_buf_t *b, size_t n)
         return b->str.data + b->str.len;
     }
 
-    /* the slack spares a large write a copy for the few bytes that follow */
+    /* the slack spares a large write a copy for its escapes and what follows */
 
     size = b->size ? b->size * 2 : b->first;
 
     if (size < b->str.len + n) {
-        size = b->str.len + n + ngx_min(n / 4, 2048);
+        size = b->str.len + n + n / 16 + ngx_min(n / 4, 2048);
     }
 
     size = ngx_min(size, b->max);

@@ -69,6 +69,13 @@ ngx_http_a2a_buf_add(ngx_http_a2a_buf_t *b, const void *data, size_t len)
 }
 
 
+static ngx_inline void
+ngx_http_a2a_buf_byte(ngx_http_a2a_buf_t *b, u_char c)
+{
+    ngx_http_a2a_buf_add(b, &c, 1);
+}
+
+
 #define ngx_http_a2a_buf_str(b, s)     ngx_http_a2a_buf_add(b, (s)->data, (s)->len)
 #define ngx_http_a2a_buf_literal(b, s) ngx_http_a2a_buf_add(b, s, sizeof(s) - 1)
 

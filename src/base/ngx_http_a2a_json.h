@@ -1,42 +1,27 @@
 
-/* JSON input, by jansson, and JSON output, straight into a buffer. */
+/* JSON output, straight into a buffer, and jansson's values. */
 
 
 #ifndef _NGX_HTTP_A2A_JSON_H_INCLUDED_
 #define _NGX_HTTP_A2A_JSON_H_INCLUDED_
 
 
-#include "base/ngx_http_a2a_buf.h"
+#include "base/ngx_http_a2a_span.h"
 
 
-#define NGX_HTTP_A2A_JSON_DEPTH 128
-
-/* the first byte of a string that stands for a number; it is never UTF-8 */
-#define NGX_HTTP_A2A_JSON_NUMBER 0xff
+#define NGX_HTTP_A2A_REAL_LEN 32
 
 
 /*
- * Parses any JSON value; a BOM is skipped.  Returns NULL with the cause in
- * "why" (128 bytes at most, valid until the next call), which may be NULL.
- * The caller owns the value, unless "pool" is given: then the pool does.
- *
- * A number that jansson cannot hold becomes a marked string, for which
- * ngx_http_a2a_json_is_text() is false and which is written back unchanged.
+ * Parses a text into values that the pool owns, or returns NULL.  This is for
+ * documents that are changed or seldom read, and never for a caller's: it is
+ * many times as costly as spans.  Numbers are rounded to what jansson holds,
+ * and members with a NUL in their key are left out.
  */
-json_t *ngx_http_a2a_json_parse(ngx_pool_t *pool, ngx_str_t *text,
-                                ngx_str_t *why);
-
-/*
- * The same, and cheaper, for a value that is only read: it may lie in the pool
- * itself, so no part of it may be changed, released or kept past the pool.
- */
-json_t *ngx_http_a2a_json_view(ngx_pool_t *pool, ngx_str_t *text,
-                               ngx_str_t *why);
+json_t *ngx_http_a2a_json_parse(ngx_pool_t *pool, ngx_str_t *text);
 
 /* whether the last parse failed for lack of memory, whatever the text was */
 extern ngx_uint_t ngx_http_a2a_json_no_memory;
-
-ngx_uint_t ngx_http_a2a_json_is_text(json_t *value);
 
 /* points "s" into a string value; returns 0 and empties "s" for any other */
 ngx_uint_t ngx_http_a2a_json_text(json_t *value, ngx_str_t *s);
@@ -55,6 +40,10 @@ ngx_int_t ngx_http_a2a_json_dump(ngx_pool_t *pool, json_t *value,
  * unless the buffer is empty or ends in one of "{[:", a space or a newline.
  * Bytes that are not UTF-8 become U+FFFD.
  */
+
+/* the comma, the member's name, and "text" as the start of its value */
+void ngx_http_a2a_json_put(ngx_http_a2a_buf_t *b, const char *key,
+                           const void *text, size_t len);
 
 void ngx_http_a2a_json_object(ngx_http_a2a_buf_t *b, const char *key);
 void ngx_http_a2a_json_array(ngx_http_a2a_buf_t *b, const char *key);
@@ -94,8 +83,6 @@ void ngx_http_a2a_json_null(ngx_http_a2a_buf_t *b, const char *key);
 void ngx_http_a2a_json_value(ngx_http_a2a_buf_t *b, const char *key,
                              json_t *value);
 
-/* the same with the members of every object in the order of their names */
-void ngx_http_a2a_json_sorted(ngx_http_a2a_buf_t *b, json_t *value);
 
 /* ISO 8601 with milliseconds; null for 0 */
 void ngx_http_a2a_json_time(ngx_http_a2a_buf_t *b, const char *key,
@@ -104,6 +91,12 @@ void ngx_http_a2a_json_time(ngx_http_a2a_buf_t *b, const char *key,
 /* exact dollars; null if unknown */
 void ngx_http_a2a_json_money(ngx_http_a2a_buf_t *b, const char *key,
                              ngx_http_a2a_money_t money);
+
+/* a finite double, in the fewest digits that read back as it */
+u_char *ngx_http_a2a_real_print(u_char *p, double d);
+
+/* a string with no comma before it */
+void ngx_http_a2a_json_quote(ngx_http_a2a_buf_t *b, const ngx_str_t *s);
 
 /* the inside of a string, for one that is written in pieces */
 void ngx_http_a2a_json_escape(ngx_http_a2a_buf_t *b, const ngx_str_t *s);

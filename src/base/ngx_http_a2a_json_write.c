@@ -1,20 +1,12 @@
 
+#include "base/ngx_http_a2a_bytes.h"
 #include "base/ngx_http_a2a_json.h"
 #include "base/ngx_http_a2a_util.h"
 
 #include <float.h>
 
 
-#define NGX_HTTP_A2A_EACH_BYTE(c) (UINT64_C(0x0101010101010101) * (c))
-
-
-static void ngx_http_a2a_json_put(ngx_http_a2a_buf_t *b, const char *key,
-                                  const void *text, size_t len);
-
-
-/* writes the comma, the member's name and the start of its value */
-
-static void
+void
 ngx_http_a2a_json_put(ngx_http_a2a_buf_t *b, const char *key, const void *text,
                       size_t len)
 {
@@ -71,94 +63,87 @@ ngx_http_a2a_json_key(ngx_http_a2a_buf_t *b, const ngx_str_t *key)
 }
 
 
-/* whether eight bytes are all ASCII that needs no escape */
-
-static ngx_inline ngx_uint_t
-ngx_http_a2a_json_plain(const u_char *p)
-{
-    uint64_t w, found;
-
-    ngx_memcpy(&w, p, 8);
-
-    /* a byte below what is subtracted borrows, which sets its top bit */
-
-    found = w | (w - NGX_HTTP_A2A_EACH_BYTE(' '))
-            | ((w ^ NGX_HTTP_A2A_EACH_BYTE('"')) - NGX_HTTP_A2A_EACH_BYTE(1))
-            | ((w ^ NGX_HTTP_A2A_EACH_BYTE('\\')) - NGX_HTTP_A2A_EACH_BYTE(1));
-
-    return (found & NGX_HTTP_A2A_EACH_BYTE(0x80)) == 0;
-}
-
-
 void
 ngx_http_a2a_json_escape(ngx_http_a2a_buf_t *b, const ngx_str_t *s)
 {
-    size_t  n;
-    u_char *p, *last, *run, c, escape[6];
+    size_t  n, spare;
+    u_char *p, *last, *out, c;
 
-    if (s->len == 0) {
+    static const u_char letters[128] = {
+        ['"'] = '"',  ['\\'] = '\\', ['\n'] = 'n', ['\r'] = 'r',
+        ['\t'] = 't', ['\b'] = 'b',  ['\f'] = 'f',
+    };
+
+    out = s->len ? ngx_http_a2a_buf_reserve(b, s->len) : NULL;
+    if (out == NULL) {
         return;
     }
 
     p = s->data;
     last = p + s->len;
-    run = p;
 
-    while (p < last) {
+    /* there is always room for the rest as it is, and for "spare" bytes more */
 
-        if (last - p >= 8 && ngx_http_a2a_json_plain(p)) {
-            p += 8;
-            continue;
+    spare = b->size - b->str.len - s->len;
+
+    for (;;) {
+        n = ngx_http_a2a_plain_bytes(out, p, last);
+        p += n;
+        out += n;
+
+        if (p == last) {
+            break;
         }
 
         c = *p;
 
-        if (c >= ' ' && c != '"' && c != '\\') {
-            n = (c < 0x80) ? 1 : ngx_http_a2a_utf8_length(p, last - p);
-
-            if (n) {
-                p += n;
-                continue;
-            }
+        if (c >= 0x80 && (n = ngx_http_a2a_multibyte_run(out, p, last))) {
+            p += n;
+            out += n;
+            continue;
         }
 
-        ngx_http_a2a_buf_add(b, run, p - run);
-        run = ++p;
+        /* how much longer the byte becomes */
 
-        switch (c) {
+        n = (c >= 0x80) ? 2 : letters[c] ? 1 : 5;
 
-        case '"':
-            ngx_http_a2a_buf_literal(b, "\\\"");
-            break;
+        if (spare < n) {
+            b->str.len = out - b->str.data;
 
-        case '\\':
-            ngx_http_a2a_buf_literal(b, "\\\\");
-            break;
-
-        case '\n':
-            ngx_http_a2a_buf_literal(b, "\\n");
-            break;
-
-        case '\r':
-            ngx_http_a2a_buf_literal(b, "\\r");
-            break;
-
-        case '\t':
-            ngx_http_a2a_buf_literal(b, "\\t");
-            break;
-
-        default:
-            if (c >= 0x80) {
-                ngx_http_a2a_buf_literal(b, "\xef\xbf\xbd");
-                break;
+            out = ngx_http_a2a_buf_reserve(b, last - p + n);
+            if (out == NULL) {
+                return;
             }
 
-            ngx_hex_dump(ngx_cpymem(escape, "\\u00", 4), &c, 1);
-            ngx_http_a2a_buf_add(b, escape, sizeof(escape));
+            spare = b->size - b->str.len - (last - p);
         }
+
+        spare -= n;
+
+        if (n == 1) {
+            *out++ = '\\';
+            *out++ = letters[c];
+
+        } else if (n == 2) {
+            out = ngx_cpymem(out, NGX_HTTP_A2A_REPLACEMENT, 3);
+
+        } else {
+            out = ngx_hex_dump(ngx_cpymem(out, "\\u00", 4), p, 1);
+        }
+
+        p++;
     }
 
-    ngx_http_a2a_buf_add(b, run, p - run);
+    b->str.len = out - b->str.data;
+}
+
+
+void
+ngx_http_a2a_json_quote(ngx_http_a2a_buf_t *b, const ngx_str_t *s)
+{
+    ngx_http_a2a_buf_byte(b, '"');
+    ngx_http_a2a_json_escape(b, s);
+    ngx_http_a2a_buf_byte(b, '"');
 }
 
 
@@ -181,25 +166,26 @@ ngx_http_a2a_json_break(const u_char *text, size_t i)
 void
 ngx_http_a2a_json_escape_breaks(ngx_http_a2a_buf_t *b)
 {
-    size_t   i, n, more;
-    u_char  *text, *p;
-    uint64_t w;
+    size_t  i, n, more;
+    u_char *text, *p, *last;
+
+    if (b->str.len == 0) {
+        return;
+    }
 
     text = b->str.data;
+    last = text + b->str.len;
     more = 0;
 
-    for (i = 0; i < b->str.len; i++) {
-        if (b->str.len - i >= 8) {
-            ngx_memcpy(&w, text + i, 8);
+    /* by their first bytes: 0xc2 for the one of two, and 0xe2 for the others */
 
-            if ((w & NGX_HTTP_A2A_EACH_BYTE(0x80)) == 0) {
-                i += 7;
-                continue;
+    for (n = 2; n <= 3; n++) {
+        for (p = text; (p = memchr(p, n == 2 ? 0xc2 : 0xe2, last - p)); p++) {
+            if ((size_t) (last - p) >= n
+                && ngx_http_a2a_json_break(p, n - 1) == n) {
+                more += 6 - n;
             }
         }
-
-        n = ngx_http_a2a_json_break(text, i);
-        more += n ? 6 - n : 0;
     }
 
     if (more == 0 || ngx_http_a2a_buf_reserve(b, more) == NULL) {
@@ -314,30 +300,36 @@ ngx_http_a2a_json_int(ngx_http_a2a_buf_t *b, const char *key, int64_t n)
 }
 
 
-void
-ngx_http_a2a_json_real(ngx_http_a2a_buf_t *b, const char *key, double d)
+u_char *
+ngx_http_a2a_real_print(u_char *p, double d)
 {
-    int  n, digits;
-    char text[32];
-
-    if (!(d >= -DBL_MAX && d <= DBL_MAX)) {
-        ngx_http_a2a_json_null(b, key);
-        return;
-    }
+    int   n, digits;
+    char *text = (char *) p;
 
     /* %g drops trailing zeros, so only subnormals can need fewer than 15 */
 
     digits = (d > -DBL_MIN && d < DBL_MIN) ? 1 : 15;
 
     do {
-        n = snprintf(text, sizeof(text), "%.*g", digits, d);
+        n = snprintf(text, NGX_HTTP_A2A_REAL_LEN, "%.*g", digits, d);
     } while (++digits <= 17 && strtod(text, NULL) != d);
 
-    ngx_http_a2a_json_put(b, key, text, n);
+    return strpbrk(text, ".e") ? p + n : ngx_cpymem(p + n, ".0", 2);
+}
 
-    if (strpbrk(text, ".e") == NULL) {
-        ngx_http_a2a_buf_literal(b, ".0");
+
+void
+ngx_http_a2a_json_real(ngx_http_a2a_buf_t *b, const char *key, double d)
+{
+    u_char text[NGX_HTTP_A2A_REAL_LEN];
+
+    if (!(d >= -DBL_MAX && d <= DBL_MAX)) {
+        ngx_http_a2a_json_null(b, key);
+        return;
     }
+
+    ngx_http_a2a_json_put(b, key, text,
+                          ngx_http_a2a_real_print(text, d) - text);
 }
 
 
@@ -391,13 +383,8 @@ ngx_http_a2a_json_value(ngx_http_a2a_buf_t *b, const char *key, json_t *value)
         break;
 
     case JSON_STRING:
-        if (ngx_http_a2a_json_text(value, &s)) {
-            ngx_http_a2a_json_string(b, key, &s);
-
-        } else {
-            ngx_http_a2a_json_put(b, key, json_string_value(value) + 1,
-                                  json_string_length(value) - 1);
-        }
+        (void) ngx_http_a2a_json_text(value, &s);
+        ngx_http_a2a_json_string(b, key, &s);
 
         break;
 
@@ -416,63 +403,6 @@ ngx_http_a2a_json_value(ngx_http_a2a_buf_t *b, const char *key, json_t *value)
     default:
         ngx_http_a2a_json_bool(b, key, json_is_true(value));
     }
-}
-
-
-static int ngx_libc_cdecl
-ngx_http_a2a_json_by_name(const void *one, const void *two)
-{
-    return ngx_strcmp(json_object_iter_key(*(void *const *) one),
-                      json_object_iter_key(*(void *const *) two));
-}
-
-
-void
-ngx_http_a2a_json_sorted(ngx_http_a2a_buf_t *b, json_t *value)
-{
-    void **members;
-    size_t i, n;
-
-    if (json_is_array(value)) {
-        ngx_http_a2a_json_array(b, NULL);
-
-        for (i = 0; i < json_array_size(value); i++) {
-            ngx_http_a2a_json_sorted(b, json_array_get(value, i));
-        }
-
-        ngx_http_a2a_json_array_end(b);
-        return;
-    }
-
-    n = json_object_size(value);
-
-    if (n == 0) {
-        ngx_http_a2a_json_value(b, NULL, value);
-        return;
-    }
-
-    members = ngx_palloc(b->pool, n * sizeof(void *));
-    if (members == NULL) {
-        b->failed = NGX_HTTP_A2A_BUF_NO_MEMORY;
-        return;
-    }
-
-    for (i = 0; i < n; i++) {
-        members[i] = i ? json_object_iter_next(value, members[i - 1])
-                       : json_object_iter(value);
-    }
-
-    ngx_qsort(members, n, sizeof(void *), ngx_http_a2a_json_by_name);
-
-    ngx_http_a2a_json_object(b, NULL);
-
-    for (i = 0; i < n; i++) {
-        ngx_http_a2a_json_cstring(b, NULL, json_object_iter_key(members[i]));
-        ngx_http_a2a_buf_literal(b, ":");
-        ngx_http_a2a_json_sorted(b, json_object_iter_value(members[i]));
-    }
-
-    ngx_http_a2a_json_object_end(b);
 }
 
 

@@ -13,7 +13,7 @@
 #define _NGX_HTTP_A2A_MODEL_H_INCLUDED_
 
 
-#include "base/ngx_http_a2a_buf.h"
+#include "base/ngx_http_a2a_span.h"
 
 
 /* the values of these enumerations are stored: never renumber them */
@@ -182,6 +182,14 @@ typedef struct {
 } ngx_http_a2a_hook_t;
 
 
+/* a member of the metadata; an array or an object has only its compact JSON */
+
+typedef struct {
+    const char         *name;
+    ngx_http_a2a_span_t value;
+} ngx_http_a2a_setting_t;
+
+
 /* a send, as the caller made it */
 typedef struct {
     ngx_str_t               skill;
@@ -190,13 +198,18 @@ typedef struct {
     ngx_http_a2a_message_t *messages; /* one at least; ids may be absent */
     ngx_uint_t              nmessages;
 
-    /* objects, or NULL; ngx_http_a2a_setting() reads both */
-    json_t *metadata;
-    json_t *message_metadata;
+    ngx_str_t metadata; /* JSON, the request's */
+
+    /* see ngx_http_a2a_setting() */
+    ngx_http_a2a_setting_t *settings;
+    ngx_uint_t              nsettings;
 
     ngx_http_a2a_hook_t *hook;
 
-    json_t *content; /* what a repeated send must repeat: the parameters */
+    /* set before the send is decoded, which then gives the digests; or NULL */
+    ngx_str_t *idempotency_key;
+    ngx_http_a2a_digests_t
+        *digests; /* of the parameters, which a repeat must match */
 
     /*
      * The messages came as a chat API's, and the metadata of each holds that
@@ -204,7 +217,7 @@ typedef struct {
      */
     unsigned chat_form:1;
 
-    unsigned hides_context:1; /* the reply will not tell the context's id */
+    unsigned hides_context:1; /* the reply will not have the context's id */
     unsigned stream:1;        /* somebody may watch the output arrive */
 } ngx_http_a2a_input_t;
 
@@ -212,8 +225,28 @@ typedef struct {
 /* "input-required", "canceled" and so on, for logs, variables and metrics */
 extern ngx_str_t ngx_http_a2a_state_names[NGX_HTTP_A2A_STATES];
 
-/* a member of the request's metadata, else of the message's, else NULL */
-json_t *ngx_http_a2a_setting(ngx_http_a2a_input_t *input, const char *key);
+/*
+ * A member of the request's metadata, else of the message's, else NULL.  Only
+ * the names that are listed in ngx_http_a2a_model.c are kept.
+ */
+ngx_http_a2a_span_t *ngx_http_a2a_setting(ngx_http_a2a_input_t *input,
+                                          const char           *name);
+
+/* the text to scan for the inside of an array or an object; else empty */
+ngx_str_t ngx_http_a2a_setting_json(ngx_http_a2a_span_t *setting);
+
+/* takes the settings in an object, or NULL, in place of those it repeats */
+ngx_int_t ngx_http_a2a_settings_add(ngx_pool_t           *pool,
+                                    ngx_http_a2a_input_t *input,
+                                    ngx_http_a2a_span_t  *metadata);
+
+/* gives "to" its own copy of them */
+ngx_int_t ngx_http_a2a_settings_copy(ngx_pool_t *pool, ngx_http_a2a_input_t *to,
+                                     ngx_http_a2a_input_t *from);
+
+/* the first of a webhook's schemes; empty if it has none */
+ngx_int_t ngx_http_a2a_hook_scheme(ngx_pool_t *pool, ngx_http_a2a_hook_t *hook,
+                                   ngx_str_t *scheme);
 
 /* the text parts of a message or an artifact, joined by newlines */
 ngx_int_t ngx_http_a2a_parts_text(ngx_pool_t *pool, ngx_http_a2a_part_t *parts,

@@ -111,13 +111,6 @@ static const ngx_http_a2a_layout_t ngx_http_a2a_hook_layout = {
 
 
 static void
-ngx_http_a2a_put_byte(ngx_http_a2a_buf_t *b, u_char c)
-{
-    ngx_http_a2a_buf_add(b, &c, 1);
-}
-
-
-static void
 ngx_http_a2a_put_field(ngx_http_a2a_buf_t *b, ngx_uint_t tag, u_char *data,
                        size_t len)
 {
@@ -200,7 +193,7 @@ ngx_http_a2a_event_encode(ngx_http_a2a_buf_t *b, ngx_http_a2a_event_t *ev)
     ngx_uint_t              i;
     ngx_http_a2a_message_t *m;
 
-    ngx_http_a2a_put_byte(b, NGX_HTTP_A2A_FORMAT << 4 | ev->type);
+    ngx_http_a2a_buf_byte(b, NGX_HTTP_A2A_FORMAT << 4 | ev->type);
 
     ngx_http_a2a_put_number(
         b, NGX_HTTP_A2A_TAG_FLAGS,
@@ -227,19 +220,19 @@ ngx_http_a2a_event_encode(ngx_http_a2a_buf_t *b, ngx_http_a2a_event_t *ev)
         ngx_http_a2a_put_parts(b, m->parts, m->nparts);
     }
 
-    ngx_http_a2a_put_byte(b, NGX_HTTP_A2A_TAG_END);
+    ngx_http_a2a_buf_byte(b, NGX_HTTP_A2A_TAG_END);
 }
 
 
 void
 ngx_http_a2a_hook_encode(ngx_http_a2a_buf_t *b, ngx_http_a2a_hook_t *hook)
 {
-    ngx_http_a2a_put_byte(b,
+    ngx_http_a2a_buf_byte(b,
                           NGX_HTTP_A2A_FORMAT << 4 | NGX_HTTP_A2A_RECORD_HOOK);
     ngx_http_a2a_put_number(b, NGX_HTTP_A2A_TAG_VERSION, hook->version);
     ngx_http_a2a_put_number(b, NGX_HTTP_A2A_TAG_SHARE, hook->share);
     ngx_http_a2a_put_strings(b, &ngx_http_a2a_hook_layout, hook);
-    ngx_http_a2a_put_byte(b, NGX_HTTP_A2A_TAG_END);
+    ngx_http_a2a_buf_byte(b, NGX_HTTP_A2A_TAG_END);
 }
 
 

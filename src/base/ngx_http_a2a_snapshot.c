@@ -1,7 +1,7 @@
 
 /* Adds up a task's events, in time and memory linear in the log. */
 
-#include "base/ngx_http_a2a_json.h"
+
 #include "base/ngx_http_a2a_model.h"
 #include "base/ngx_http_a2a_util.h"
 
@@ -15,7 +15,7 @@ struct ngx_http_a2a_joined_s {
     ngx_array_t    parts;
     size_t         room; /* allocated for the last part's text; 0: the log's */
 
-    json_t                *metadata; /* once there are two to merge */
+    ngx_http_a2a_buf_t    *metadata; /* once there are two to merge */
     ngx_http_a2a_joined_t *next;
 };
 
@@ -26,7 +26,7 @@ typedef struct {
     ngx_rbtree_t             artifacts;
     ngx_rbtree_node_t        sentinel;
     ngx_http_a2a_joined_t   *joined;
-    json_t                  *metadata; /* once there are two to merge */
+    ngx_http_a2a_buf_t      *metadata; /* once there are two to merge */
     ngx_uint_t               inputs;
 } ngx_http_a2a_fold_t;
 
@@ -39,7 +39,10 @@ static ngx_int_t ngx_http_a2a_fold_text(ngx_pool_t            *pool,
                                         ngx_http_a2a_joined_t *joined,
                                         ngx_http_a2a_part_t   *part);
 static ngx_int_t ngx_http_a2a_fold_metadata(ngx_pool_t *pool, ngx_str_t *first,
-                                            json_t **merged, ngx_str_t *more);
+                                            ngx_http_a2a_buf_t **merged,
+                                            ngx_str_t           *more);
+static ngx_int_t ngx_http_a2a_fold_merged(ngx_http_a2a_buf_t *merged,
+                                          ngx_str_t          *json);
 
 
 ngx_int_t
@@ -104,19 +107,13 @@ ngx_http_a2a_snapshot(ngx_pool_t *pool, ngx_http_a2a_head_t *head,
     for (joined = fold.joined; joined; joined = joined->next) {
         a = (ngx_http_a2a_artifact_t *) task->artifacts.elts + joined->index;
 
-        if (joined->metadata
-            && ngx_http_a2a_json_dump(pool, joined->metadata, &a->metadata)
-                   != NGX_OK)
+        if (ngx_http_a2a_fold_merged(joined->metadata, &a->metadata) != NGX_OK)
         {
             return NGX_ERROR;
         }
     }
 
-    if (fold.metadata) {
-        return ngx_http_a2a_json_dump(pool, fold.metadata, &task->metadata);
-    }
-
-    return NGX_OK;
+    return ngx_http_a2a_fold_merged(fold.metadata, &task->metadata);
 }
 
 
@@ -352,12 +349,9 @@ ngx_http_a2a_fold_text(ngx_pool_t *pool, ngx_http_a2a_joined_t *joined,
 /* one object stays text, in "first"; from the second on they are "merged" */
 
 static ngx_int_t
-ngx_http_a2a_fold_metadata(ngx_pool_t *pool, ngx_str_t *first, json_t **merged,
-                           ngx_str_t *more)
+ngx_http_a2a_fold_metadata(ngx_pool_t *pool, ngx_str_t *first,
+                           ngx_http_a2a_buf_t **merged, ngx_str_t *more)
 {
-    int     rc;
-    json_t *update;
-
     if (more->len == 0) {
         return NGX_OK;
     }
@@ -368,16 +362,37 @@ ngx_http_a2a_fold_metadata(ngx_pool_t *pool, ngx_str_t *first, json_t **merged,
     }
 
     if (*merged == NULL) {
-        *merged = ngx_http_a2a_json_parse(pool, first, NULL);
+        *merged = ngx_palloc(pool, sizeof(ngx_http_a2a_buf_t));
         if (*merged == NULL) {
             return NGX_ERROR;
         }
+
+        /* the log has its own cap */
+
+        ngx_http_a2a_buf_init(*merged, pool, first->len + more->len,
+                              NGX_MAX_INT32_VALUE);
+        ngx_http_a2a_merge_add(*merged, first);
     }
 
-    update = ngx_http_a2a_json_parse(NULL, more, NULL);
-    rc = json_object_update(*merged, update);
+    ngx_http_a2a_merge_add(*merged, more);
 
-    json_decref(update);
+    return NGX_OK;
+}
 
-    return (rc == 0) ? NGX_OK : NGX_ERROR;
+
+static ngx_int_t
+ngx_http_a2a_fold_merged(ngx_http_a2a_buf_t *merged, ngx_str_t *json)
+{
+    ngx_http_a2a_buf_t b;
+
+    if (merged == NULL) {
+        return NGX_OK;
+    }
+
+    ngx_http_a2a_buf_init(&b, merged->pool, merged->str.len + 1, merged->max);
+    ngx_http_a2a_merge_write(&b, NULL, merged);
+
+    *json = b.str;
+
+    return b.failed ? NGX_ERROR : NGX_OK;
 }

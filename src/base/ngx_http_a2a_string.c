@@ -1,6 +1,7 @@
 
 /* The text helpers of ngx_http_a2a_util.h. */
 
+#include "base/ngx_http_a2a_bytes.h"
 #include "base/ngx_http_a2a_error.h"
 #include "base/ngx_http_a2a_util.h"
 
@@ -100,33 +101,23 @@ ngx_http_a2a_trim(ngx_str_t *s)
 size_t
 ngx_http_a2a_utf8_length(const u_char *p, size_t len)
 {
-    u_char  *next;
-    uint32_t c;
+    return (*p < 0x80) ? 1 : ngx_http_a2a_multibyte(p, len);
+}
 
-    if (*p < 0x80) {
-        return 1;
-    }
 
-    /* ngx_utf8_decode() accepts these first bytes, and surrogates */
+ngx_uint_t
+ngx_http_a2a_is_utf8(const ngx_str_t *s)
+{
+    size_t i, n;
 
-    if (*p < 0xc2 || *p > 0xf4) {
-        return 0;
-    }
-
-    next = (u_char *) p;
-    c = ngx_utf8_decode(&next, len);
-
-    if (c > 0x10ffff || (c >= 0xd800 && c <= 0xdfff)) {
-        return 0;
-    }
-
-    for (len = 1; p + len < next; len++) {
-        if ((p[len] & 0xc0) != 0x80) {
+    for (i = 0; i < s->len; i += n) {
+        n = ngx_http_a2a_utf8_length(s->data + i, s->len - i);
+        if (n == 0) {
             return 0;
         }
     }
 
-    return len;
+    return 1;
 }
 
 

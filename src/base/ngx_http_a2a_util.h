@@ -101,6 +101,8 @@ void ngx_http_a2a_trim(ngx_str_t *s);
 /* the length of the well-formed character at "p", or 0 */
 size_t ngx_http_a2a_utf8_length(const u_char *p, size_t len);
 
+ngx_uint_t ngx_http_a2a_is_utf8(const ngx_str_t *s);
+
 /* how many of the bytes can be taken without splitting a UTF-8 character */
 size_t ngx_http_a2a_utf8_whole(const u_char *p, size_t len);
 

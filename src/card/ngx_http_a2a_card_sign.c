@@ -493,7 +493,7 @@ ngx_http_a2a_sign_card(ngx_http_a2a_buf_t *b, ngx_http_a2a_card_conf_t *conf,
     json_t   *card;
     ngx_str_t last = ngx_null_string;
 
-    card = ngx_http_a2a_json_parse(b->pool, &b->str, NULL);
+    card = ngx_http_a2a_json_parse(b->pool, &b->str);
 
     if (card == NULL) {
         b->failed = NGX_HTTP_A2A_BUF_NO_MEMORY;

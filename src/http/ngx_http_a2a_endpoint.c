@@ -114,6 +114,9 @@ ngx_http_a2a_endpoint_admit(ngx_http_a2a_ctx_t     *ctx,
         return NGX_ERROR;
     }
 
+    req->input.idempotency_key = ngx_http_a2a_header(
+        &ctx->request->headers_in.headers, "idempotency-key");
+
     rc = ngx_http_a2a_wire_decode(req, &ctx->body, err);
 
     ctx->vars.method = req->method;

@@ -195,7 +195,5 @@ ngx_http_a2a_client_send(ngx_http_a2a_ctx_t *ctx, ngx_http_a2a_input_t *input)
         return ngx_http_a2a_no_memory(&ctx->query.error);
     }
 
-    return ngx_http_a2a_task_send(
-        &ctx->query, input, origin,
-        ngx_http_a2a_header(&r->headers_in.headers, "idempotency-key"));
+    return ngx_http_a2a_task_send(&ctx->query, input, origin);
 }

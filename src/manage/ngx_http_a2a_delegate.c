@@ -33,8 +33,7 @@ ngx_http_a2a_delegate_route(ngx_http_a2a_ctx_t *ctx)
 static ngx_int_t
 ngx_http_a2a_delegate_start(ngx_http_a2a_ctx_t *ctx)
 {
-    json_t               *params;
-    ngx_str_t             why;
+
     ngx_http_request_t   *r = ctx->request;
     ngx_http_a2a_error_t *err = &ctx->query.error;
     ngx_http_a2a_input_t *input;
@@ -44,18 +43,16 @@ ngx_http_a2a_delegate_start(ngx_http_a2a_ctx_t *ctx)
                                   "Content-Type must be application/json");
     }
 
-    params = ngx_http_a2a_json_parse(r->pool, &ctx->body, &why);
-    if (params == NULL) {
-        return ngx_http_a2a_error(err, NGX_HTTP_A2A_ERR_PARSE,
-                                  "Invalid JSON body: %V", &why);
-    }
-
     input = ngx_pcalloc(r->pool, sizeof(ngx_http_a2a_input_t));
     if (input == NULL) {
         return ngx_http_a2a_no_memory(err);
     }
 
-    if (ngx_http_a2a_wire_legacy_input(r->pool, params, input, err) != NGX_OK) {
+    input->idempotency_key =
+        ngx_http_a2a_header(&r->headers_in.headers, "idempotency-key");
+
+    if (ngx_http_a2a_wire_legacy_input(r->pool, &ctx->body, input, err)
+        != NGX_OK) {
         return NGX_ERROR;
     }
 

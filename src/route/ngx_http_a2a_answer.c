@@ -77,24 +77,25 @@ ngx_http_a2a_answer_keep(ngx_http_a2a_answer_t *reply, ngx_str_t *name,
 
 void
 ngx_http_a2a_answer_name(ngx_http_a2a_answer_t *reply, ngx_str_t *name,
-                         json_t *value)
+                         ngx_http_a2a_span_t *value)
 {
     ngx_str_t s;
 
-    if (value && name->len == 0 && ngx_http_a2a_json_text(value, &s)) {
+    if (value && name->len == 0 && ngx_http_a2a_span_text(value, &s)) {
         ngx_http_a2a_answer_keep(reply, name, &s);
     }
 }
 
 
 int64_t
-ngx_http_a2a_answer_count(json_t *object, const char *key)
+ngx_http_a2a_answer_count(ngx_http_a2a_span_t *object, const char *key)
 {
-    double  n;
-    json_t *value;
+    double               n;
+    ngx_http_a2a_span_t *value;
 
-    value = json_object_get(object, key);
-    n = json_is_number(value) ? json_number_value(value) : -1;
+    value = ngx_http_a2a_span_member(object, key);
+    n = ngx_http_a2a_span_is_number(value) ? ngx_http_a2a_span_number(value)
+                                           : -1;
 
     return n >= 0 && n <= NGX_HTTP_A2A_MAX_TOKENS ? (int64_t) n
                                                   : NGX_HTTP_A2A_UNKNOWN;
@@ -102,22 +103,24 @@ ngx_http_a2a_answer_count(json_t *object, const char *key)
 
 
 void
-ngx_http_a2a_answer_unseen(ngx_http_a2a_answer_t *reply, json_t *value)
+ngx_http_a2a_answer_unseen(ngx_http_a2a_answer_t *reply,
+                           ngx_http_a2a_span_t   *value)
 {
     ngx_str_t s;
 
-    if (value && ngx_http_a2a_json_text(value, &s)) {
+    if (value && ngx_http_a2a_span_text(value, &s)) {
         reply->seen_tokens += ngx_http_a2a_text_tokens(&s);
     }
 }
 
 
 void
-ngx_http_a2a_answer_finish(ngx_http_a2a_answer_t *reply, json_t *reason)
+ngx_http_a2a_answer_finish(ngx_http_a2a_answer_t *reply,
+                           ngx_http_a2a_span_t   *reason)
 {
     ngx_str_t s;
 
-    if (reason && ngx_http_a2a_json_text(reason, &s) && s.len
+    if (reason && ngx_http_a2a_span_text(reason, &s) && s.len
         && (reply->finish_reason.len == 0
             || ngx_http_a2a_is(&reply->finish_reason, "stop"))
         && !ngx_http_a2a_is(&s, "null"))
@@ -130,11 +133,12 @@ ngx_http_a2a_answer_finish(ngx_http_a2a_answer_t *reply, json_t *reason)
 
 
 void
-ngx_http_a2a_answer_refusal(ngx_http_a2a_answer_t *reply, json_t *value)
+ngx_http_a2a_answer_refusal(ngx_http_a2a_answer_t *reply,
+                            ngx_http_a2a_span_t   *value)
 {
     ngx_str_t s;
 
-    if (value && ngx_http_a2a_json_text(value, &s)) {
+    if (value && ngx_http_a2a_span_text(value, &s)) {
         reply->seen_tokens += ngx_http_a2a_text_tokens(&s);
 
         s.len =
@@ -144,19 +148,12 @@ ngx_http_a2a_answer_refusal(ngx_http_a2a_answer_t *reply, json_t *value)
 }
 
 
-ngx_int_t
-ngx_http_a2a_answer_text(ngx_http_a2a_answer_t *reply, json_t *value,
-                         size_t skip)
+static ngx_int_t
+ngx_http_a2a_answer_append(ngx_http_a2a_answer_t *reply, ngx_str_t text)
 {
-    ngx_str_t text;
-
-    if (value == NULL || !ngx_http_a2a_json_text(value, &text)
-        || text.len <= skip) {
+    if (text.len == 0) {
         return NGX_OK;
     }
-
-    text.data += skip;
-    text.len -= skip;
 
     reply->seen_tokens += ngx_http_a2a_text_tokens(&text);
     reply->text_bytes += text.len;
@@ -178,11 +175,66 @@ ngx_http_a2a_answer_text(ngx_http_a2a_answer_t *reply, json_t *value,
 
 
 ngx_int_t
-ngx_http_a2a_answer_image(ngx_http_a2a_answer_t *reply, json_t *url)
+ngx_http_a2a_answer_text(ngx_http_a2a_answer_t *reply,
+                         ngx_http_a2a_span_t *value, size_t skip)
+{
+    ngx_str_t text[2];
+
+    if (!ngx_http_a2a_span_text(value, &text[1]) || text[1].len <= skip) {
+        return NGX_OK;
+    }
+
+    /* a text that starts over has the character that was cut */
+
+    if (skip) {
+        reply->pieces.high = 0;
+    }
+
+    ngx_http_a2a_span_piece(value, &reply->pieces, text);
+
+    skip = ngx_min(skip, text[1].len);
+    text[1].data += skip;
+    text[1].len -= skip;
+
+    return ngx_http_a2a_answer_append(reply, text[0]) == NGX_OK
+               ? ngx_http_a2a_answer_append(reply, text[1])
+               : NGX_ERROR;
+}
+
+
+/* a character that was begun and never ended becomes U+FFFD */
+
+static void
+ngx_http_a2a_answer_end_pieces(ngx_http_a2a_answer_t *reply)
+{
+    ngx_uint_t                i;
+    ngx_http_a2a_tool_call_t *call;
+
+    static ngx_str_t replacement = ngx_string(NGX_HTTP_A2A_REPLACEMENT);
+
+    for (i = 0; reply->tool_calls && i < reply->tool_calls->nelts; i++) {
+        call = (ngx_http_a2a_tool_call_t *) reply->tool_calls->elts + i;
+
+        if (call->pieces.high) {
+            ngx_http_a2a_buf_str(&call->arguments, &replacement);
+            (void) ngx_http_a2a_answer_check(reply, &call->arguments,
+                                             "the tool calls are too large");
+        }
+    }
+
+    if (reply->pieces.high) {
+        (void) ngx_http_a2a_answer_append(reply, replacement);
+    }
+}
+
+
+ngx_int_t
+ngx_http_a2a_answer_image(ngx_http_a2a_answer_t *reply,
+                          ngx_http_a2a_span_t   *url)
 {
     ngx_str_t s, *image;
 
-    if (!ngx_http_a2a_json_text(url, &s) || s.len == 0) {
+    if (!ngx_http_a2a_span_text(url, &s) || s.len == 0) {
         return NGX_OK;
     }
 
@@ -212,8 +264,8 @@ ngx_http_a2a_answer_image(ngx_http_a2a_answer_t *reply, json_t *url)
 /* Gemini gives every call the same index, and tells them apart by their ids */
 
 static ngx_http_a2a_tool_call_t *
-ngx_http_a2a_answer_tool_call(ngx_http_a2a_answer_t *reply, json_int_t index,
-                              json_t *id)
+ngx_http_a2a_answer_tool_call(ngx_http_a2a_answer_t *reply, int64_t index,
+                              ngx_http_a2a_span_t *id)
 {
     ngx_str_t                 s;
     ngx_uint_t                i;
@@ -227,7 +279,7 @@ ngx_http_a2a_answer_tool_call(ngx_http_a2a_answer_t *reply, json_int_t index,
         }
     }
 
-    (void) ngx_http_a2a_json_text(id, &s);
+    (void) ngx_http_a2a_span_text(id, &s);
 
     for (i = reply->tool_calls->nelts; i; i--) {
         call = (ngx_http_a2a_tool_call_t *) reply->tool_calls->elts + i - 1;
@@ -258,11 +310,12 @@ ngx_http_a2a_answer_tool_call(ngx_http_a2a_answer_t *reply, json_int_t index,
 
 
 ngx_int_t
-ngx_http_a2a_answer_tool(ngx_http_a2a_answer_t *reply, json_int_t index,
-                         json_t *id, json_t *name, json_t *arguments)
+ngx_http_a2a_answer_tool(ngx_http_a2a_answer_t *reply, int64_t index,
+                         ngx_http_a2a_span_t *id, ngx_http_a2a_span_t *name,
+                         ngx_http_a2a_span_t *arguments)
 {
     size_t                    before;
-    ngx_str_t                 s;
+    ngx_str_t                 text[2];
     ngx_http_a2a_tool_call_t *call;
 
     call = ngx_http_a2a_answer_tool_call(reply, index, id);
@@ -280,11 +333,13 @@ ngx_http_a2a_answer_tool(ngx_http_a2a_answer_t *reply, json_int_t index,
 
     before = call->arguments.str.len;
 
-    if (ngx_http_a2a_json_text(arguments, &s)) {
-        ngx_http_a2a_buf_str(&call->arguments, &s);
+    if (ngx_http_a2a_span_is(arguments, STRING)) {
+        ngx_http_a2a_span_piece(arguments, &call->pieces, text);
+        ngx_http_a2a_buf_str(&call->arguments, &text[0]);
+        ngx_http_a2a_buf_str(&call->arguments, &text[1]);
 
-    } else if (json_is_object(arguments)) {
-        ngx_http_a2a_json_value(&call->arguments, NULL, arguments);
+    } else if (ngx_http_a2a_span_is(arguments, OBJECT)) {
+        ngx_http_a2a_json_span(&call->arguments, NULL, arguments);
     }
 
     reply->other_bytes += call->arguments.str.len - before;
@@ -298,28 +353,35 @@ ngx_http_a2a_answer_tool(ngx_http_a2a_answer_t *reply, json_int_t index,
 
 
 static ngx_int_t
-ngx_http_a2a_answer_json(ngx_http_a2a_answer_t *reply, ngx_pool_t *pool,
-                         ngx_str_t *text)
+ngx_http_a2a_answer_json(ngx_http_a2a_answer_t *reply, ngx_str_t *text)
 {
-    json_t *root;
+    ngx_int_t            rc;
+    ngx_http_a2a_scan_t  scan;
+    ngx_http_a2a_span_t *root;
 
-    root = ngx_http_a2a_json_view(pool, text, NULL);
+    root = ngx_http_a2a_scan(&scan, NULL, text);
+
     if (root == NULL) {
-        return ngx_http_a2a_json_no_memory
-                   ? ngx_http_a2a_answer_no_memory(reply)
-                   : ngx_http_a2a_answer_fault(reply,
-                                               "the reply is not valid JSON");
+        return scan.no_memory ? ngx_http_a2a_answer_no_memory(reply)
+                              : ngx_http_a2a_answer_fault(
+                                  reply, "the reply is not valid JSON");
     }
 
     /* Google may wrap an error in an array */
 
-    if (ngx_http_a2a_json_get(json_array_get(root, 0), "error")) {
-        return ngx_http_a2a_answer_error(reply, root);
+    if (ngx_http_a2a_span_get(ngx_http_a2a_span_first(root), "error")) {
+        rc = ngx_http_a2a_answer_error(reply, root);
+
+    } else if (reply->api == NGX_HTTP_A2A_API_ANTHROPIC) {
+        rc = ngx_http_a2a_anthropic_read(reply, root);
+
+    } else {
+        rc = ngx_http_a2a_openai_read(reply, root);
     }
 
-    return reply->api == NGX_HTTP_A2A_API_ANTHROPIC
-               ? ngx_http_a2a_anthropic_read(reply, root)
-               : ngx_http_a2a_openai_read(reply, root);
+    ngx_http_a2a_scan_free(&scan);
+
+    return rc;
 }
 
 
@@ -327,9 +389,7 @@ static ngx_int_t
 ngx_http_a2a_answer_event(ngx_http_a2a_sse_t *sse, ngx_str_t *name,
                           ngx_str_t *data)
 {
-    ngx_int_t              rc;
     ngx_str_t              text;
-    ngx_pool_t            *pool;
     ngx_http_a2a_answer_t *reply;
 
     reply = sse->data;
@@ -362,18 +422,8 @@ ngx_http_a2a_answer_event(ngx_http_a2a_sse_t *sse, ngx_str_t *name,
         return NGX_OK;
     }
 
-    /* a stream has no end of events, so each has a pool of its own */
-
-    pool = ngx_create_pool(NGX_DEFAULT_POOL_SIZE / 4, reply->pool->log);
-    if (pool == NULL) {
-        return ngx_http_a2a_answer_no_memory(reply);
-    }
-
-    rc = ngx_http_a2a_answer_json(reply, pool, &text);
-
-    ngx_destroy_pool(pool);
-
-    return (rc == NGX_ERROR) ? NGX_ERROR : NGX_OK;
+    return ngx_http_a2a_answer_json(reply, &text) == NGX_ERROR ? NGX_ERROR
+                                                               : NGX_OK;
 }
 
 
@@ -563,11 +613,14 @@ ngx_http_a2a_answer_end(ngx_http_a2a_answer_t *reply, ngx_uint_t whole)
         reply->finished = 1;
         reply->counted = 1;
 
-        if (ngx_http_a2a_answer_json(reply, reply->pool, &reply->body.str)
-            != NGX_OK) {
+        if (ngx_http_a2a_answer_json(reply, &reply->body.str) != NGX_OK) {
             (void) ngx_http_a2a_answer_fault(
                 reply, "the reply is not a chat completion");
         }
+    }
+
+    if (reply->finished && !reply->failed) {
+        ngx_http_a2a_answer_end_pieces(reply);
     }
 
     reply->priced = reply->cost >= 0 && reply->finished && reply->counted;

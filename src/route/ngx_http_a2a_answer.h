@@ -15,10 +15,11 @@
 
 
 typedef struct {
-    ngx_str_t          id;
-    ngx_str_t          name;
-    ngx_http_a2a_buf_t arguments;
-    json_int_t         index;
+    ngx_str_t             id;
+    ngx_str_t             name;
+    ngx_http_a2a_buf_t    arguments;
+    ngx_http_a2a_pieces_t pieces; /* of the arguments */
+    int64_t               index;
 } ngx_http_a2a_tool_call_t;
 
 
@@ -70,7 +71,7 @@ struct ngx_http_a2a_answer_s {
     int64_t               seen_tokens; /* an estimate, reasoning included */
     ngx_http_a2a_money_t  cost;
 
-    /* what a gateway tells of its own routing */
+    /* what a gateway reports of its own routing */
     ngx_str_t                   provider;
     ngx_str_t                   combo;
     int64_t                     fallbacks;
@@ -92,13 +93,14 @@ struct ngx_http_a2a_answer_s {
     unsigned estimated:1; /* the counts are the provider's guess */
 
     /* private */
-    unsigned           labeled_stream:1;
-    unsigned           sniffed:1;
-    unsigned           deltas:1;
-    size_t             other_bytes; /* of tool calls and images */
-    ngx_http_a2a_buf_t body;
-    ngx_http_a2a_sse_t sse;
-    u_char             finish_text[64];
+    unsigned              labeled_stream:1;
+    unsigned              sniffed:1;
+    unsigned              deltas:1;
+    size_t                other_bytes; /* of tool calls and images */
+    ngx_http_a2a_pieces_t pieces;      /* of the text */
+    ngx_http_a2a_buf_t    body;
+    ngx_http_a2a_sse_t    sse;
+    u_char                finish_text[64];
 };
 
 
@@ -129,9 +131,10 @@ void ngx_http_a2a_answer_end(ngx_http_a2a_answer_t *reply, ngx_uint_t whole);
 /* Between the files that read a reply. */
 
 /* each takes a whole reply or one event; NGX_DECLINED if it is neither */
-ngx_int_t ngx_http_a2a_openai_read(ngx_http_a2a_answer_t *reply, json_t *root);
+ngx_int_t ngx_http_a2a_openai_read(ngx_http_a2a_answer_t *reply,
+                                   ngx_http_a2a_span_t   *root);
 ngx_int_t ngx_http_a2a_anthropic_read(ngx_http_a2a_answer_t *reply,
-                                      json_t                *root);
+                                      ngx_http_a2a_span_t   *root);
 
 /* each fails the answer and returns NGX_ERROR */
 ngx_int_t ngx_http_a2a_answer_fault(ngx_http_a2a_answer_t *reply,
@@ -139,7 +142,8 @@ ngx_int_t ngx_http_a2a_answer_fault(ngx_http_a2a_answer_t *reply,
 ngx_int_t ngx_http_a2a_answer_no_memory(ngx_http_a2a_answer_t *reply);
 
 /* likewise, for what has or is an error, and for text of any form that is */
-ngx_int_t ngx_http_a2a_answer_error(ngx_http_a2a_answer_t *reply, json_t *root);
+ngx_int_t ngx_http_a2a_answer_error(ngx_http_a2a_answer_t *reply,
+                                    ngx_http_a2a_span_t   *root);
 ngx_int_t ngx_http_a2a_answer_error_text(ngx_http_a2a_answer_t *reply,
                                          ngx_str_t             *text);
 
@@ -148,26 +152,31 @@ void ngx_http_a2a_answer_keep(ngx_http_a2a_answer_t *reply, ngx_str_t *name,
                               ngx_str_t *value);
 
 /* these ignore a value that is not a string, or is empty */
-ngx_int_t ngx_http_a2a_answer_image(ngx_http_a2a_answer_t *reply, json_t *url);
-void ngx_http_a2a_answer_refusal(ngx_http_a2a_answer_t *reply, json_t *value);
-void ngx_http_a2a_answer_unseen(ngx_http_a2a_answer_t *reply, json_t *value);
+ngx_int_t ngx_http_a2a_answer_image(ngx_http_a2a_answer_t *reply,
+                                    ngx_http_a2a_span_t   *url);
+void      ngx_http_a2a_answer_refusal(ngx_http_a2a_answer_t *reply,
+                                      ngx_http_a2a_span_t   *value);
+void      ngx_http_a2a_answer_unseen(ngx_http_a2a_answer_t *reply,
+                                     ngx_http_a2a_span_t   *value);
 void ngx_http_a2a_answer_name(ngx_http_a2a_answer_t *reply, ngx_str_t *name,
-                              json_t *value);
+                              ngx_http_a2a_span_t *value);
 
 /* likewise; a later reason replaces "stop", and no other */
-void ngx_http_a2a_answer_finish(ngx_http_a2a_answer_t *reply, json_t *reason);
+void ngx_http_a2a_answer_finish(ngx_http_a2a_answer_t *reply,
+                                ngx_http_a2a_span_t   *reason);
 
 /* likewise; the text's first "skip" bytes have come before */
-ngx_int_t ngx_http_a2a_answer_text(ngx_http_a2a_answer_t *reply, json_t *value,
-                                   size_t skip);
+ngx_int_t ngx_http_a2a_answer_text(ngx_http_a2a_answer_t *reply,
+                                   ngx_http_a2a_span_t *value, size_t skip);
 
 /* a piece of a tool call; any of the three may be NULL */
-ngx_int_t ngx_http_a2a_answer_tool(ngx_http_a2a_answer_t *reply,
-                                   json_int_t index, json_t *id, json_t *name,
-                                   json_t *arguments);
+ngx_int_t ngx_http_a2a_answer_tool(ngx_http_a2a_answer_t *reply, int64_t index,
+                                   ngx_http_a2a_span_t *id,
+                                   ngx_http_a2a_span_t *name,
+                                   ngx_http_a2a_span_t *arguments);
 
 /* a member that is a count of tokens, or NGX_HTTP_A2A_UNKNOWN */
-int64_t ngx_http_a2a_answer_count(json_t *object, const char *key);
+int64_t ngx_http_a2a_answer_count(ngx_http_a2a_span_t *object, const char *key);
 
 /* take what a gateway says, and at the end let it correct the figures */
 void ngx_http_a2a_gateway_headers(ngx_http_a2a_answer_t *reply,

@@ -39,14 +39,15 @@ ngx_http_a2a_error_add(ngx_http_a2a_buf_t *b, const char *separator,
 
 
 static void
-ngx_http_a2a_error_code(ngx_http_a2a_error_reader_t *rd, json_t *value)
+ngx_http_a2a_error_code(ngx_http_a2a_error_reader_t *rd,
+                        ngx_http_a2a_span_t         *value)
 {
-    ngx_str_t  text;
-    json_int_t status;
+    ngx_str_t text;
+    int64_t   status;
 
-    status = json_integer_value(value);
+    status = ngx_http_a2a_span_integer(value);
 
-    if (ngx_http_a2a_json_text(value, &text)) {
+    if (ngx_http_a2a_span_text(value, &text)) {
         status = ngx_atoi(text.data, text.len);
 
         if (status == NGX_ERROR) {
@@ -61,11 +62,12 @@ ngx_http_a2a_error_code(ngx_http_a2a_error_reader_t *rd, json_t *value)
 
 
 static void
-ngx_http_a2a_error_wait(ngx_http_a2a_api_error_t *error, json_t *value)
+ngx_http_a2a_error_wait(ngx_http_a2a_api_error_t *error,
+                        ngx_http_a2a_span_t      *value)
 {
     ngx_str_t text;
 
-    if (error->retry_after < 0 && ngx_http_a2a_json_text(value, &text)) {
+    if (error->retry_after < 0 && ngx_http_a2a_span_text(value, &text)) {
         error->retry_after = ngx_http_a2a_wait_parse(&text, ngx_http_a2a_now());
     }
 }
@@ -74,67 +76,71 @@ ngx_http_a2a_error_wait(ngx_http_a2a_api_error_t *error, json_t *value)
 /* what an error object says besides its message */
 
 static void
-ngx_http_a2a_error_members(ngx_http_a2a_error_reader_t *rd, json_t *error)
+ngx_http_a2a_error_members(ngx_http_a2a_error_reader_t *rd,
+                           ngx_http_a2a_span_t         *error)
 {
-    size_t                    i;
-    json_t                   *details, *metadata;
+    ngx_http_a2a_span_t      *details, *detail, *metadata;
     ngx_http_a2a_api_error_t *read = &rd->reply->error;
 
     static ngx_str_t flagged = ngx_string("content_filter");
 
-    details = json_object_get(error, "details");
-    metadata = json_object_get(error, "metadata");
+    details = ngx_http_a2a_span_member(error, "details");
+    metadata = ngx_http_a2a_span_member(error, "metadata");
 
-    ngx_http_a2a_error_code(rd, json_object_get(error, "type"));
-    ngx_http_a2a_error_code(rd, json_object_get(error, "code"));
-    ngx_http_a2a_error_code(rd, json_object_get(error, "status"));
-    ngx_http_a2a_error_code(rd, json_object_get(details, "error_code"));
-    ngx_http_a2a_error_code(rd, json_object_get(metadata, "error_type"));
+    ngx_http_a2a_error_code(rd, ngx_http_a2a_span_member(error, "type"));
+    ngx_http_a2a_error_code(rd, ngx_http_a2a_span_member(error, "code"));
+    ngx_http_a2a_error_code(rd, ngx_http_a2a_span_member(error, "status"));
+    ngx_http_a2a_error_code(rd,
+                            ngx_http_a2a_span_member(details, "error_code"));
+    ngx_http_a2a_error_code(rd,
+                            ngx_http_a2a_span_member(metadata, "error_type"));
 
     /* OpenRouter's moderation has no code of its own */
 
-    if (json_object_get(metadata, "flagged_input")) {
+    if (ngx_http_a2a_span_member(metadata, "flagged_input")) {
         ngx_http_a2a_error_add(&rd->codes, " ", &flagged);
     }
 
     ngx_http_a2a_answer_name(rd->reply, &read->param,
-                             json_object_get(error, "param"));
+                             ngx_http_a2a_span_member(error, "param"));
 
-    for (i = 0; i < json_array_size(details); i++) {
-        ngx_http_a2a_error_code(
-            rd, json_object_get(json_array_get(details, i), "reason"));
-        ngx_http_a2a_error_wait(
-            read, json_object_get(json_array_get(details, i), "retryDelay"));
+    ngx_http_a2a_each_element (detail, details) {
+        ngx_http_a2a_error_code(rd, ngx_http_a2a_span_member(detail, "reason"));
+        ngx_http_a2a_error_wait(read,
+                                ngx_http_a2a_span_member(detail, "retryDelay"));
     }
 
     ngx_http_a2a_error_wait(
-        read, json_object_get(json_object_get(metadata, "headers"),
-                              "X-RateLimit-Reset"));
+        read,
+        ngx_http_a2a_span_member(ngx_http_a2a_span_member(metadata, "headers"),
+                                 "X-RateLimit-Reset"));
 }
 
 
 /* one finding of a validator, such as FastAPI's; its "input" is the caller's */
 
 static void
-ngx_http_a2a_error_finding(ngx_http_a2a_error_reader_t *rd, json_t *place,
-                           json_t *message)
+ngx_http_a2a_error_finding(ngx_http_a2a_error_reader_t *rd,
+                           ngx_http_a2a_span_t         *place,
+                           ngx_http_a2a_span_t         *message)
 {
-    size_t      i;
-    ngx_str_t   text;
-    const char *separator;
+    ngx_str_t            text;
+    const char          *separator;
+    ngx_http_a2a_span_t *step;
 
     separator = "; ";
 
-    for (i = 0; i < json_array_size(place); i++) {
-        if (ngx_http_a2a_json_text(json_array_get(place, i), &text)
-            && !(i == 0 && ngx_http_a2a_is(&text, "body")))
+    ngx_http_a2a_each_element (step, place) {
+        if (ngx_http_a2a_span_text(step, &text)
+            && !(step == ngx_http_a2a_span_first(place)
+                 && ngx_http_a2a_is(&text, "body")))
         {
             ngx_http_a2a_error_add(&rd->message, separator, &text);
             separator = ".";
         }
     }
 
-    (void) ngx_http_a2a_json_text(message, &text);
+    (void) ngx_http_a2a_span_text(message, &text);
 
     ngx_http_a2a_error_add(&rd->message, *separator == '.' ? ": " : separator,
                            &text);
@@ -142,27 +148,29 @@ ngx_http_a2a_error_finding(ngx_http_a2a_error_reader_t *rd, json_t *place,
 
 
 static void
-ngx_http_a2a_error_read(ngx_http_a2a_error_reader_t *rd, json_t *value,
-                        ngx_uint_t depth)
+ngx_http_a2a_error_read(ngx_http_a2a_error_reader_t *rd,
+                        ngx_http_a2a_span_t *value, ngx_uint_t depth)
 {
-    size_t    i;
-    json_t   *inner, *message;
-    ngx_str_t text;
+    size_t               i;
+    ngx_http_a2a_span_t *inner, *message;
+    ngx_str_t            text;
+    ngx_http_a2a_scan_t  scan;
 
     if (value == NULL || depth++ == NGX_HTTP_A2A_ERROR_DEPTH) {
         return;
     }
 
-    if (ngx_http_a2a_json_text(value, &text)) {
+    if (ngx_http_a2a_span_text(value, &text)) {
         ngx_http_a2a_trim(&text);
 
         inner = text.len && text.len < 4 * NGX_HTTP_A2A_ERROR_MESSAGE
                         && (text.data[0] == '{' || text.data[0] == '[')
-                    ? ngx_http_a2a_json_parse(rd->reply->pool, &text, NULL)
+                    ? ngx_http_a2a_scan(&scan, NULL, &text)
                     : NULL;
 
         if (inner) {
             ngx_http_a2a_error_read(rd, inner, depth);
+            ngx_http_a2a_scan_free(&scan);
 
         } else {
             ngx_http_a2a_error_add(&rd->message, ": ", &text);
@@ -171,20 +179,23 @@ ngx_http_a2a_error_read(ngx_http_a2a_error_reader_t *rd, json_t *value,
         return;
     }
 
-    for (i = 0; i < json_array_size(value) && i < 16; i++) {
-        ngx_http_a2a_error_read(rd, json_array_get(value, i), depth);
+    inner = ngx_http_a2a_span_first(value);
+
+    for (i = 0; inner && i < 16; i++) {
+        ngx_http_a2a_error_read(rd, inner, depth);
+        inner = ngx_http_a2a_span_next(value, inner);
     }
 
-    if (json_object_get(value, "msg")) {
-        ngx_http_a2a_error_finding(rd, json_object_get(value, "loc"),
-                                   json_object_get(value, "msg"));
+    if (ngx_http_a2a_span_member(value, "msg")) {
+        ngx_http_a2a_error_finding(rd, ngx_http_a2a_span_member(value, "loc"),
+                                   ngx_http_a2a_span_member(value, "msg"));
         return;
     }
 
-    inner = ngx_http_a2a_json_get(value, "error");
-    message = ngx_http_a2a_json_get(value, "message");
+    inner = ngx_http_a2a_span_get(value, "error");
+    message = ngx_http_a2a_span_get(value, "message");
 
-    if (json_is_object(inner)) {
+    if (ngx_http_a2a_span_is(inner, OBJECT)) {
         ngx_http_a2a_error_read(rd, inner, depth);
         return;
     }
@@ -194,10 +205,13 @@ ngx_http_a2a_error_read(ngx_http_a2a_error_reader_t *rd, json_t *value,
     ngx_http_a2a_error_read(rd,
                             message ? message
                             : inner ? inner
-                                    : json_object_get(value, "detail"),
+                                    : ngx_http_a2a_span_member(value, "detail"),
                             depth);
     ngx_http_a2a_error_read(
-        rd, json_object_get(json_object_get(value, "metadata"), "raw"), depth);
+        rd,
+        ngx_http_a2a_span_member(ngx_http_a2a_span_member(value, "metadata"),
+                                 "raw"),
+        depth);
 }
 
 
@@ -244,7 +258,8 @@ ngx_http_a2a_error_wait_in_words(ngx_str_t *message)
 
 
 ngx_int_t
-ngx_http_a2a_answer_error(ngx_http_a2a_answer_t *reply, json_t *root)
+ngx_http_a2a_answer_error(ngx_http_a2a_answer_t *reply,
+                          ngx_http_a2a_span_t   *root)
 {
     ngx_http_a2a_error_reader_t rd;
 
@@ -278,12 +293,16 @@ ngx_http_a2a_answer_error(ngx_http_a2a_answer_t *reply, json_t *root)
 ngx_int_t
 ngx_http_a2a_answer_error_text(ngx_http_a2a_answer_t *reply, ngx_str_t *text)
 {
-    json_t   *root;
-    ngx_str_t words;
+    ngx_int_t            rc;
+    ngx_str_t            words;
+    ngx_http_a2a_scan_t  scan;
+    ngx_http_a2a_span_t *root;
 
-    root = ngx_http_a2a_json_parse(reply->pool, text, NULL);
+    root = ngx_http_a2a_scan(&scan, NULL, text);
     if (root) {
-        return ngx_http_a2a_answer_error(reply, root);
+        rc = ngx_http_a2a_answer_error(reply, root);
+        ngx_http_a2a_scan_free(&scan);
+        return rc;
     }
 
     words = *text;

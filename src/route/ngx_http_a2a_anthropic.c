@@ -29,24 +29,27 @@ ngx_http_a2a_anthropic_image(ngx_http_a2a_buf_t *b, ngx_http_a2a_part_t *part)
 static void
 ngx_http_a2a_anthropic_tools(ngx_http_a2a_buf_t *b, ngx_http_a2a_chat_t *chat)
 {
-    size_t    i;
-    json_t   *function, *schema, *choice;
-    ngx_str_t mode;
+    ngx_http_a2a_scan_t  scan;
+    ngx_http_a2a_span_t *tools, *tool, *function, *schema, *choice;
+    ngx_str_t            mode;
 
     static ngx_str_t no_parameters = ngx_string("{\"type\":\"object\"}");
 
     ngx_http_a2a_json_array(b, "tools");
 
-    for (i = 0; i < json_array_size(chat->tools); i++) {
-        function = json_object_get(json_array_get(chat->tools, i), "function");
-        schema = ngx_http_a2a_json_get(function, "parameters");
+    tools = ngx_http_a2a_chat_scan(b, &scan,
+                                   ngx_http_a2a_setting_json(chat->tools));
+
+    ngx_http_a2a_each_element (tool, tools) {
+        function = ngx_http_a2a_span_member(tool, "function");
+        schema = ngx_http_a2a_span_get(function, "parameters");
 
         ngx_http_a2a_json_object(b, NULL);
         ngx_http_a2a_chat_member(b, "name", function, "name");
         ngx_http_a2a_chat_member(b, "description", function, "description");
 
         if (schema) {
-            ngx_http_a2a_json_value(b, "input_schema", schema);
+            ngx_http_a2a_json_span(b, "input_schema", schema);
 
         } else {
             ngx_http_a2a_json_raw(b, "input_schema", &no_parameters);
@@ -55,6 +58,7 @@ ngx_http_a2a_anthropic_tools(ngx_http_a2a_buf_t *b, ngx_http_a2a_chat_t *chat)
         ngx_http_a2a_json_object_end(b);
     }
 
+    ngx_http_a2a_scan_free(&scan);
     ngx_http_a2a_json_array_end(b);
 
     choice = ngx_http_a2a_setting(chat->input, "tool_choice");
@@ -62,7 +66,7 @@ ngx_http_a2a_anthropic_tools(ngx_http_a2a_buf_t *b, ngx_http_a2a_chat_t *chat)
         return;
     }
 
-    if (!ngx_http_a2a_json_text(choice, &mode)) {
+    if (!ngx_http_a2a_span_text(choice, &mode)) {
         ngx_str_set(&mode, "tool");
 
     } else if (ngx_http_a2a_is(&mode, "required")) {
@@ -71,36 +75,46 @@ ngx_http_a2a_anthropic_tools(ngx_http_a2a_buf_t *b, ngx_http_a2a_chat_t *chat)
 
     ngx_http_a2a_json_object(b, "tool_choice");
     ngx_http_a2a_json_string(b, "type", &mode);
-    ngx_http_a2a_chat_member(b, "name", json_object_get(choice, "function"),
-                             "name");
+    ngx_http_a2a_chat_member(
+        b, "name",
+        ngx_http_a2a_span_member(
+            ngx_http_a2a_chat_scan(b, &scan, ngx_http_a2a_setting_json(choice)),
+            "function"),
+        "name");
+    ngx_http_a2a_scan_free(&scan);
     ngx_http_a2a_json_object_end(b);
 }
 
 
 static void
-ngx_http_a2a_anthropic_tool_use(ngx_http_a2a_buf_t *b, json_t *call)
+ngx_http_a2a_anthropic_tool_use(ngx_http_a2a_buf_t  *b,
+                                ngx_http_a2a_span_t *call)
 {
-    json_t   *function, *input;
-    ngx_str_t arguments;
+    ngx_http_a2a_span_t *function, *input, *scanned;
+    ngx_str_t            arguments;
+    ngx_http_a2a_scan_t  scan;
 
-    function = json_object_get(call, "function");
-    input = json_object_get(function, "arguments");
+    function = ngx_http_a2a_span_member(call, "function");
+    input = ngx_http_a2a_span_member(function, "arguments");
 
-    if (ngx_http_a2a_json_text(input, &arguments)) {
-        input = ngx_http_a2a_json_parse(b->pool, &arguments, NULL);
-    }
+    (void) ngx_http_a2a_span_text(input, &arguments);
+
+    scanned = ngx_http_a2a_chat_scan(b, &scan, arguments);
+    input = scanned ? scanned : input;
 
     ngx_http_a2a_json_object(b, NULL);
     ngx_http_a2a_json_cstring(b, "type", "tool_use");
     ngx_http_a2a_chat_member(b, "id", call, "id");
     ngx_http_a2a_chat_member(b, "name", function, "name");
 
-    if (json_is_object(input)) {
-        ngx_http_a2a_json_value(b, "input", input);
+    if (ngx_http_a2a_span_is(input, OBJECT)) {
+        ngx_http_a2a_json_span(b, "input", input);
 
     } else {
         ngx_http_a2a_buf_literal(b, ",\"input\":{}");
     }
+
+    ngx_http_a2a_scan_free(&scan);
 
     ngx_http_a2a_json_object_end(b);
 }
@@ -110,26 +124,26 @@ ngx_http_a2a_anthropic_tool_use(ngx_http_a2a_buf_t *b, json_t *call)
 
 static void
 ngx_http_a2a_anthropic_content(ngx_http_a2a_buf_t *b, ngx_http_a2a_chat_t *chat,
-                               ngx_http_a2a_message_t *message, json_t *extras)
+                               ngx_http_a2a_message_t *message,
+                               ngx_http_a2a_span_t    *extras)
 {
-    size_t  i;
-    json_t *calls;
+    ngx_http_a2a_span_t *calls, *call;
 
-    calls = json_object_get(extras, "tool_calls");
+    calls = ngx_http_a2a_span_member(extras, "tool_calls");
 
-    if (ngx_http_a2a_json_get(extras, "tool_call_id")) {
+    if (ngx_http_a2a_span_get(extras, "tool_call_id")) {
         ngx_http_a2a_buf_literal(b, ",\"content\":[{\"type\":\"tool_result\"");
         ngx_http_a2a_chat_member(b, "tool_use_id", extras, "tool_call_id");
         ngx_http_a2a_chat_content(b, chat, message,
                                   ngx_http_a2a_anthropic_image);
         ngx_http_a2a_buf_literal(b, "}]");
 
-    } else if (json_array_size(calls)) {
+    } else if (ngx_http_a2a_span_first(calls)) {
         ngx_http_a2a_json_array(b, "content");
         ngx_http_a2a_chat_blocks(b, message, ngx_http_a2a_anthropic_image);
 
-        for (i = 0; i < json_array_size(calls); i++) {
-            ngx_http_a2a_anthropic_tool_use(b, json_array_get(calls, i));
+        ngx_http_a2a_each_element (call, calls) {
+            ngx_http_a2a_anthropic_tool_use(b, call);
         }
 
         ngx_http_a2a_json_array_end(b);
@@ -147,17 +161,22 @@ static void
 ngx_http_a2a_anthropic_instructions(ngx_http_a2a_buf_t  *b,
                                     ngx_http_a2a_chat_t *chat)
 {
-    json_t   *format, *schema;
-    ngx_str_t type;
+    ngx_http_a2a_span_t *format, *schema;
+    ngx_http_a2a_scan_t  scan;
+    ngx_str_t            type;
 
     static ngx_str_t json =
         ngx_string("Answer with one JSON object and nothing else.");
 
-    format = ngx_http_a2a_chat_option(chat, NGX_HTTP_A2A_RESPONSE_FORMAT);
-    schema =
-        ngx_http_a2a_json_get(json_object_get(format, "json_schema"), "schema");
+    format = ngx_http_a2a_chat_scan(
+        b, &scan,
+        ngx_http_a2a_setting_json(
+            ngx_http_a2a_chat_option(chat, NGX_HTTP_A2A_RESPONSE_FORMAT)));
+    schema = ngx_http_a2a_span_get(
+        ngx_http_a2a_span_member(format, "json_schema"), "schema");
 
-    (void) ngx_http_a2a_json_text(json_object_get(format, "type"), &type);
+    (void) ngx_http_a2a_span_text(ngx_http_a2a_span_member(format, "type"),
+                                  &type);
 
     ngx_http_a2a_chat_system(
         b, chat,
@@ -167,16 +186,19 @@ ngx_http_a2a_anthropic_instructions(ngx_http_a2a_buf_t  *b,
     if (schema) {
         ngx_http_a2a_buf_literal(
             b, ",\"output_config\":{\"format\":{\"type\":\"json_schema\"");
-        ngx_http_a2a_json_value(b, "schema", schema);
+        ngx_http_a2a_json_span(b, "schema", schema);
         ngx_http_a2a_buf_literal(b, "}}");
     }
+
+    ngx_http_a2a_scan_free(&scan);
 }
 
 
 void
 ngx_http_a2a_anthropic_write(ngx_http_a2a_buf_t *b, ngx_http_a2a_chat_t *chat)
 {
-    json_t                 *value, *extras;
+    ngx_http_a2a_span_t    *value, *extras;
+    ngx_http_a2a_scan_t     scan;
     ngx_uint_t              i;
     ngx_http_a2a_message_t *message;
 
@@ -185,16 +207,18 @@ ngx_http_a2a_anthropic_write(ngx_http_a2a_buf_t *b, ngx_http_a2a_chat_t *chat)
 
     for (i = 0; i < chat->nmessages; i++) {
         message = &chat->messages[i];
-        extras = ngx_http_a2a_chat_extras(b, chat, message);
+        extras = ngx_http_a2a_chat_extras(b, &scan, chat, message);
 
         /* blank messages are refused; the last is left for the API to judge */
 
         if (ngx_http_a2a_is_system(message)
             || (i + 1 < chat->nmessages
                 && ngx_http_a2a_message_is_blank(message)
-                && !ngx_http_a2a_json_get(extras, "tool_call_id")
-                && !json_array_size(json_object_get(extras, "tool_calls"))))
+                && !ngx_http_a2a_span_get(extras, "tool_call_id")
+                && !ngx_http_a2a_span_first(
+                    ngx_http_a2a_span_member(extras, "tool_calls"))))
         {
+            ngx_http_a2a_scan_free(&scan);
             continue;
         }
 
@@ -204,6 +228,8 @@ ngx_http_a2a_anthropic_write(ngx_http_a2a_buf_t *b, ngx_http_a2a_chat_t *chat)
             ngx_http_a2a_is_assistant(message) ? "assistant" : "user");
         ngx_http_a2a_anthropic_content(b, chat, message, extras);
         ngx_http_a2a_json_object_end(b);
+
+        ngx_http_a2a_scan_free(&scan);
     }
 
     ngx_http_a2a_json_array_end(b);
@@ -212,18 +238,18 @@ ngx_http_a2a_anthropic_write(ngx_http_a2a_buf_t *b, ngx_http_a2a_chat_t *chat)
 
     if (value) {
         ngx_http_a2a_json_real(b, "temperature",
-                               ngx_min(json_number_value(value), 1));
+                               ngx_min(ngx_http_a2a_span_number(value), 1));
     }
 
     value = ngx_http_a2a_chat_option(chat, NGX_HTTP_A2A_STOP);
 
-    if (json_is_string(value)) {
+    if (ngx_http_a2a_span_is(value, STRING)) {
         ngx_http_a2a_json_array(b, "stop_sequences");
-        ngx_http_a2a_json_value(b, NULL, value);
+        ngx_http_a2a_json_span(b, NULL, value);
         ngx_http_a2a_json_array_end(b);
 
     } else if (value) {
-        ngx_http_a2a_json_value(b, "stop_sequences", value);
+        ngx_http_a2a_json_span(b, "stop_sequences", value);
     }
 
     if (chat->tools) {
@@ -232,11 +258,11 @@ ngx_http_a2a_anthropic_write(ngx_http_a2a_buf_t *b, ngx_http_a2a_chat_t *chat)
 }
 
 
-/* "final" is false for message_start, whose count of output is a stand-in */
+/* "final" is false for message_start, whose count of output is not yet real */
 
 static void
-ngx_http_a2a_anthropic_usage(ngx_http_a2a_answer_t *reply, json_t *usage,
-                             ngx_uint_t final)
+ngx_http_a2a_anthropic_usage(ngx_http_a2a_answer_t *reply,
+                             ngx_http_a2a_span_t *usage, ngx_uint_t final)
 {
     int64_t input, written, read, output;
 
@@ -265,100 +291,109 @@ ngx_http_a2a_anthropic_usage(ngx_http_a2a_answer_t *reply, json_t *usage,
 /* a content block, or a delta of one */
 
 static ngx_int_t
-ngx_http_a2a_anthropic_block(ngx_http_a2a_answer_t *reply, json_int_t index,
-                             json_t *block, ngx_uint_t whole)
+ngx_http_a2a_anthropic_block(ngx_http_a2a_answer_t *reply, int64_t index,
+                             ngx_http_a2a_span_t *block, ngx_uint_t whole)
 {
-    json_t   *arguments;
-    ngx_str_t type;
+    ngx_http_a2a_span_t *arguments;
+    ngx_str_t            type;
 
-    (void) ngx_http_a2a_json_text(json_object_get(block, "type"), &type);
+    (void) ngx_http_a2a_span_text(ngx_http_a2a_span_member(block, "type"),
+                                  &type);
 
     if (ngx_http_a2a_is(&type, "tool_use")
         || ngx_http_a2a_is(&type, "input_json_delta"))
     {
-        arguments = json_object_get(block, whole ? "input" : "partial_json");
+        arguments =
+            ngx_http_a2a_span_member(block, whole ? "input" : "partial_json");
 
         return ngx_http_a2a_answer_tool(
-            reply, index, json_object_get(block, "id"),
-            json_object_get(block, "name"), arguments);
+            reply, index, ngx_http_a2a_span_member(block, "id"),
+            ngx_http_a2a_span_member(block, "name"), arguments);
     }
 
-    ngx_http_a2a_answer_unseen(reply, json_object_get(block, "thinking"));
+    ngx_http_a2a_answer_unseen(reply,
+                               ngx_http_a2a_span_member(block, "thinking"));
 
-    return ngx_http_a2a_answer_text(reply, json_object_get(block, "text"), 0);
+    return ngx_http_a2a_answer_text(reply,
+                                    ngx_http_a2a_span_member(block, "text"), 0);
 }
 
 
 static void
-ngx_http_a2a_anthropic_stop(ngx_http_a2a_answer_t *reply, json_t *object)
+ngx_http_a2a_anthropic_stop(ngx_http_a2a_answer_t *reply,
+                            ngx_http_a2a_span_t   *object)
 {
-    ngx_http_a2a_answer_finish(reply, json_object_get(object, "stop_reason"));
+    ngx_http_a2a_answer_finish(reply,
+                               ngx_http_a2a_span_member(object, "stop_reason"));
 
     if (ngx_http_a2a_is(&reply->finish_reason, "refusal")) {
         ngx_http_a2a_answer_refusal(
-            reply, json_object_get(json_object_get(object, "stop_details"),
-                                   "explanation"));
+            reply, ngx_http_a2a_span_member(
+                       ngx_http_a2a_span_member(object, "stop_details"),
+                       "explanation"));
     }
 }
 
 
 static ngx_int_t
-ngx_http_a2a_anthropic_message(ngx_http_a2a_answer_t *reply, json_t *message,
-                               ngx_uint_t whole)
+ngx_http_a2a_anthropic_message(ngx_http_a2a_answer_t *reply,
+                               ngx_http_a2a_span_t *message, ngx_uint_t whole)
 {
-    size_t  i;
-    json_t *content;
+    int64_t              i = 0;
+    ngx_http_a2a_span_t *content, *block;
 
     ngx_http_a2a_answer_name(reply, &reply->model,
-                             json_object_get(message, "model"));
+                             ngx_http_a2a_span_member(message, "model"));
     ngx_http_a2a_anthropic_stop(reply, message);
-    ngx_http_a2a_anthropic_usage(reply, json_object_get(message, "usage"),
-                                 whole);
+    ngx_http_a2a_anthropic_usage(
+        reply, ngx_http_a2a_span_member(message, "usage"), whole);
 
-    content = json_object_get(message, "content");
+    content = ngx_http_a2a_span_member(message, "content");
 
-    for (i = 0; i < json_array_size(content); i++) {
-        if (ngx_http_a2a_anthropic_block(reply, i, json_array_get(content, i),
-                                         1)
-            != NGX_OK)
-        {
+    ngx_http_a2a_each_element (block, content) {
+        if (ngx_http_a2a_anthropic_block(reply, i++, block, 1) != NGX_OK) {
             return NGX_ERROR;
         }
     }
 
-    return json_is_array(content) || reply->finish_reason.len ? NGX_OK
-                                                              : NGX_DECLINED;
+    return ngx_http_a2a_span_is(content, ARRAY) || reply->finish_reason.len
+               ? NGX_OK
+               : NGX_DECLINED;
 }
 
 
 ngx_int_t
-ngx_http_a2a_anthropic_read(ngx_http_a2a_answer_t *reply, json_t *root)
+ngx_http_a2a_anthropic_read(ngx_http_a2a_answer_t *reply,
+                            ngx_http_a2a_span_t   *root)
 {
-    json_t   *delta;
-    ngx_str_t type;
+    ngx_http_a2a_span_t *delta;
+    ngx_str_t            type;
 
-    (void) ngx_http_a2a_json_text(json_object_get(root, "type"), &type);
+    (void) ngx_http_a2a_span_text(ngx_http_a2a_span_member(root, "type"),
+                                  &type);
 
-    delta = json_object_get(root, "delta");
+    delta = ngx_http_a2a_span_member(root, "delta");
 
     if (ngx_http_a2a_starts(&type, "content_block_")) {
         return ngx_http_a2a_anthropic_block(
-            reply, json_integer_value(json_object_get(root, "index")),
-            delta ? delta : json_object_get(root, "content_block"), 0);
+            reply,
+            ngx_http_a2a_span_integer(ngx_http_a2a_span_member(root, "index")),
+            delta ? delta : ngx_http_a2a_span_member(root, "content_block"), 0);
     }
 
-    if (ngx_http_a2a_json_get(root, "error")) {
+    if (ngx_http_a2a_span_get(root, "error")) {
         return ngx_http_a2a_answer_error(reply, root);
     }
 
     if (ngx_http_a2a_is(&type, "message_start")) {
         return ngx_http_a2a_anthropic_message(
-            reply, json_object_get(root, "message"), 0);
+            reply, ngx_http_a2a_span_member(root, "message"), 0);
     }
 
     if (ngx_http_a2a_is(&type, "message_delta")) {
         ngx_http_a2a_anthropic_stop(reply, delta);
-        ngx_http_a2a_anthropic_usage(reply, json_object_get(root, "usage"), 1);
+        ngx_http_a2a_anthropic_usage(
+            reply, ngx_http_a2a_span_member(root, "usage"), 1);
 
         return NGX_OK;
     }

@@ -8,14 +8,14 @@
 /* the largest whole number that every JSON client can write exactly */
 #define NGX_HTTP_A2A_EXACT 9007199254740992.0
 
-#define NGX_HTTP_A2A_WHOLE (1 << JSON_INTEGER)
-#define NGX_HTTP_A2A_REAL  (1 << JSON_REAL)
+#define NGX_HTTP_A2A_WHOLE (1 << NGX_HTTP_A2A_JSON_INTEGER)
+#define NGX_HTTP_A2A_REAL  (1 << NGX_HTTP_A2A_JSON_REAL)
 
 
 typedef struct {
     const char *name;
     const char *expected;
-    ngx_uint_t  types; /* a mask of 1 << json_type; numbers go by their value */
+    ngx_uint_t  types; /* a mask of 1 << type; numbers go by their value */
     double      min;
     double      max;
     ngx_uint_t  portable; /* Anthropic's API takes it as it is */
@@ -33,15 +33,15 @@ static const ngx_http_a2a_option_t ngx_http_a2a_options[] = {
       0 },
     { "seed", "a whole number", NGX_HTTP_A2A_WHOLE, -1e19, 1e19, 0 },
     { "stop", "a string or an array of strings",
-      1 << JSON_STRING | 1 << JSON_ARRAY, 0, 0, 0 },
-    { "response_format", "an object", 1 << JSON_OBJECT, 0, 0, 0 },
-    { "logit_bias", "an object", 1 << JSON_OBJECT, 0, 0, 0 },
-    { "reasoning_effort", "a string", 1 << JSON_STRING, 0, 0, 0 },
-    { "tools", "an array", 1 << JSON_ARRAY, 0, 0, 0 },
+      1 << NGX_HTTP_A2A_JSON_STRING | 1 << NGX_HTTP_A2A_JSON_ARRAY, 0, 0, 0 },
+    { "response_format", "an object", 1 << NGX_HTTP_A2A_JSON_OBJECT, 0, 0, 0 },
+    { "logit_bias", "an object", 1 << NGX_HTTP_A2A_JSON_OBJECT, 0, 0, 0 },
+    { "reasoning_effort", "a string", 1 << NGX_HTTP_A2A_JSON_STRING, 0, 0, 0 },
+    { "tools", "an array", 1 << NGX_HTTP_A2A_JSON_ARRAY, 0, 0, 0 },
     { "tool_choice", "a string or an object",
-      1 << JSON_STRING | 1 << JSON_OBJECT, 0, 0, 0 },
-    { "parallel_tool_calls", "true or false", 1 << JSON_TRUE | 1 << JSON_FALSE,
-      0, 0, 0 },
+      1 << NGX_HTTP_A2A_JSON_STRING | 1 << NGX_HTTP_A2A_JSON_OBJECT, 0, 0, 0 },
+    { "parallel_tool_calls", "true or false",
+      1 << NGX_HTTP_A2A_JSON_TRUE | 1 << NGX_HTTP_A2A_JSON_FALSE, 0, 0, 0 },
     { NULL, NULL, 0, 0, 0, 0 }
 };
 
@@ -49,31 +49,31 @@ static const ngx_http_a2a_option_t ngx_http_a2a_options[] = {
 /* clients built on protobuf write 100 as 100.0 */
 
 static ngx_uint_t
-ngx_http_a2a_is_whole(json_t *value)
+ngx_http_a2a_is_whole(ngx_http_a2a_span_t *value)
 {
     double n;
 
-    n = json_number_value(value);
+    n = ngx_http_a2a_span_number(value);
 
-    return json_is_integer(value)
-           || (json_is_real(value) && n >= -NGX_HTTP_A2A_EXACT
+    return ngx_http_a2a_span_is(value, INTEGER)
+           || (ngx_http_a2a_span_is(value, REAL) && n >= -NGX_HTTP_A2A_EXACT
                && n <= NGX_HTTP_A2A_EXACT && n == (double) (int64_t) n);
 }
 
 
 static ngx_uint_t
-ngx_http_a2a_option_fits(const ngx_http_a2a_option_t *option, json_t *value)
+ngx_http_a2a_option_fits(const ngx_http_a2a_option_t *option,
+                         ngx_http_a2a_span_t         *value)
 {
-    if (json_is_number(value)) {
-        return json_number_value(value) >= option->min
-               && json_number_value(value) <= option->max
+    if (ngx_http_a2a_span_is_number(value)) {
+        return ngx_http_a2a_span_number(value) >= option->min
+               && ngx_http_a2a_span_number(value) <= option->max
                && (option->types == NGX_HTTP_A2A_REAL
                    || (option->types == NGX_HTTP_A2A_WHOLE
                        && ngx_http_a2a_is_whole(value)));
     }
 
-    return (option->types & 1 << json_typeof(value))
-           && (!json_is_string(value) || ngx_http_a2a_json_is_text(value));
+    return (option->types >> value->type) & 1;
 }
 
 
@@ -81,15 +81,15 @@ static ngx_int_t
 ngx_http_a2a_read_name(ngx_http_a2a_input_t *input, const char *key,
                        ngx_str_t *name, ngx_http_a2a_error_t *err)
 {
-    size_t  i;
-    json_t *value;
+    size_t               i;
+    ngx_http_a2a_span_t *value;
 
     value = ngx_http_a2a_setting(input, key);
     if (value == NULL) {
         return NGX_OK;
     }
 
-    if (ngx_http_a2a_json_text(value, name)) {
+    if (ngx_http_a2a_span_text(value, name)) {
         ngx_http_a2a_trim(name);
     }
 
@@ -114,22 +114,22 @@ static ngx_int_t
 ngx_http_a2a_read_max_tokens(ngx_http_a2a_chat_t *chat, const char *key,
                              ngx_http_a2a_error_t *err)
 {
-    json_t *value;
+    ngx_http_a2a_span_t *value;
 
     value = ngx_http_a2a_setting(chat->input, key);
     if (value == NULL) {
         return NGX_OK;
     }
 
-    if (!ngx_http_a2a_is_whole(value) || json_number_value(value) < 1
-        || json_number_value(value) > NGX_HTTP_A2A_MAX_TOKENS)
+    if (!ngx_http_a2a_is_whole(value) || ngx_http_a2a_span_number(value) < 1
+        || ngx_http_a2a_span_number(value) > NGX_HTTP_A2A_MAX_TOKENS)
     {
         return ngx_http_a2a_error(err, NGX_HTTP_A2A_ERR_PARAMS,
                                   "%s must be a whole number from 1 to %d", key,
                                   NGX_HTTP_A2A_MAX_TOKENS);
     }
 
-    chat->max_tokens = (int64_t) json_number_value(value);
+    chat->max_tokens = (int64_t) ngx_http_a2a_span_number(value);
 
     return NGX_OK;
 }
@@ -139,8 +139,8 @@ ngx_int_t
 ngx_http_a2a_chat_read(ngx_http_a2a_input_t *input, ngx_http_a2a_chat_t *chat,
                        ngx_http_a2a_error_t *err)
 {
-    size_t                       members;
-    json_t                      *value;
+
+    ngx_http_a2a_span_t         *value;
     const ngx_http_a2a_option_t *option;
 
     ngx_memzero(chat, sizeof(ngx_http_a2a_chat_t));
@@ -148,26 +148,13 @@ ngx_http_a2a_chat_read(ngx_http_a2a_input_t *input, ngx_http_a2a_chat_t *chat,
     chat->input = input;
     chat->budget = NGX_HTTP_A2A_UNKNOWN;
 
-    /* most sends set nothing, or only a name, and are spared the look-ups */
-
-    members = json_object_size(input->metadata)
-              + json_object_size(input->message_metadata);
-
-    if (members == 0) {
+    if (input->nsettings == 0) {
         return NGX_OK;
     }
 
     if (ngx_http_a2a_read_name(input, "combo", &chat->combo, err) != NGX_OK
-        || ngx_http_a2a_read_name(input, "model", &chat->model, err) != NGX_OK)
-    {
-        return NGX_ERROR;
-    }
-
-    if (members == (size_t) (chat->combo.len != 0) + (chat->model.len != 0)) {
-        return NGX_OK;
-    }
-
-    if (ngx_http_a2a_read_max_tokens(chat, "max_tokens", err) != NGX_OK
+        || ngx_http_a2a_read_name(input, "model", &chat->model, err) != NGX_OK
+        || ngx_http_a2a_read_max_tokens(chat, "max_tokens", err) != NGX_OK
         || ngx_http_a2a_read_max_tokens(chat, "max_completion_tokens", err)
                != NGX_OK)
     {
@@ -177,14 +164,15 @@ ngx_http_a2a_chat_read(ngx_http_a2a_input_t *input, ngx_http_a2a_chat_t *chat,
     value = ngx_http_a2a_setting(input, "budget");
 
     if (value) {
-        if (!json_is_number(value) || json_number_value(value) < 0) {
+        if (!ngx_http_a2a_span_is_number(value)
+            || ngx_http_a2a_span_number(value) < 0) {
             return ngx_http_a2a_error(
                 err, NGX_HTTP_A2A_ERR_PARAMS,
                 "budget must be a number of US dollars, 0 or more");
         }
 
-        chat->budget =
-            ngx_http_a2a_money_from(ngx_min(json_number_value(value), 1e6));
+        chat->budget = ngx_http_a2a_money_from(
+            ngx_min(ngx_http_a2a_span_number(value), 1e6));
     }
 
     for (option = ngx_http_a2a_options; option->name; option++) {
@@ -200,11 +188,11 @@ ngx_http_a2a_chat_read(ngx_http_a2a_input_t *input, ngx_http_a2a_chat_t *chat,
                          << (option - ngx_http_a2a_options);
     }
 
-    (void) ngx_http_a2a_json_text(ngx_http_a2a_setting(input, "role"),
+    (void) ngx_http_a2a_span_text(ngx_http_a2a_setting(input, "role"),
                                   &chat->role);
 
     value = ngx_http_a2a_setting(input, "tools");
-    chat->tools = json_array_size(value) ? value : NULL;
+    chat->tools = value && !ngx_http_a2a_is(value, "[]") ? value : NULL;
 
     /* providers refuse an empty list, and settings for tools without any */
 
@@ -219,11 +207,10 @@ ngx_http_a2a_chat_read(ngx_http_a2a_input_t *input, ngx_http_a2a_chat_t *chat,
 
 
 int64_t
-ngx_http_a2a_chat_tokens(ngx_http_a2a_chat_t *chat, ngx_pool_t *pool)
+ngx_http_a2a_chat_tokens(ngx_http_a2a_chat_t *chat)
 {
     size_t                       json;
-    json_t                      *value;
-    ngx_str_t                    text;
+    ngx_http_a2a_span_t         *value;
     ngx_uint_t                   i;
     const ngx_http_a2a_option_t *option;
 
@@ -234,13 +221,9 @@ ngx_http_a2a_chat_tokens(ngx_http_a2a_chat_t *chat, ngx_pool_t *pool)
     {
         value = ngx_http_a2a_setting(chat->input, option->name);
 
-        if (json_is_object(value) || json_is_array(value)) {
-            if (ngx_http_a2a_json_dump(pool, value, &text) != NGX_OK) {
-                return NGX_ERROR;
-            }
-
-            json += text.len;
-            (void) ngx_pfree(pool, text.data);
+        if (ngx_http_a2a_span_is(value, OBJECT)
+            || ngx_http_a2a_span_is(value, ARRAY)) {
+            json += value->len;
         }
     }
 
@@ -292,7 +275,7 @@ ngx_http_a2a_chat_members(ngx_http_a2a_chat_t *chat, ngx_uint_t api)
 }
 
 
-json_t *
+ngx_http_a2a_span_t *
 ngx_http_a2a_chat_option(ngx_http_a2a_chat_t *chat, ngx_uint_t member)
 {
     return (chat->options & ~chat->omitted) >> member & 1
@@ -321,7 +304,7 @@ static void
 ngx_http_a2a_write_options(ngx_http_a2a_buf_t *b, ngx_http_a2a_chat_t *chat,
                            ngx_uint_t api)
 {
-    json_t                      *value;
+    ngx_http_a2a_span_t         *value;
     const ngx_http_a2a_option_t *option;
 
     for (option = ngx_http_a2a_options; option->name; option++) {
@@ -332,12 +315,13 @@ ngx_http_a2a_write_options(ngx_http_a2a_buf_t *b, ngx_http_a2a_chat_t *chat,
             continue;
         }
 
-        if (option->types == NGX_HTTP_A2A_WHOLE && json_is_real(value)) {
+        if (option->types == NGX_HTTP_A2A_WHOLE
+            && ngx_http_a2a_span_is(value, REAL)) {
             ngx_http_a2a_json_int(b, option->name,
-                                  (int64_t) json_real_value(value));
+                                  (int64_t) ngx_http_a2a_span_number(value));
 
         } else {
-            ngx_http_a2a_json_value(b, option->name, value);
+            ngx_http_a2a_json_span(b, option->name, value);
         }
     }
 }

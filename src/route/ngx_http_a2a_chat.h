@@ -47,8 +47,8 @@ typedef struct {
     ngx_str_t             role;
     ngx_http_a2a_money_t  budget;     /* or NGX_HTTP_A2A_UNKNOWN */
     int64_t               max_tokens; /* or 0 */
-    json_t               *tools;
-    ngx_uint_t            options; /* the bits of those that are set */
+    ngx_http_a2a_span_t  *tools;      /* unless there are none */
+    ngx_uint_t            options;    /* the bits of those that are set */
 
     /* every file in these is an image */
     ngx_str_t               prompt;
@@ -92,8 +92,8 @@ ngx_uint_t ngx_http_a2a_chat_members(ngx_http_a2a_chat_t *chat, ngx_uint_t api);
 const ngx_str_t *ngx_http_a2a_chat_limit_name(
     ngx_http_a2a_chat_t *chat, ngx_http_a2a_provider_t *provider);
 
-/* an estimate of all that a model will read, or NGX_ERROR */
-int64_t ngx_http_a2a_chat_tokens(ngx_http_a2a_chat_t *chat, ngx_pool_t *pool);
+/* an estimate of all that a model will read */
+int64_t ngx_http_a2a_chat_tokens(ngx_http_a2a_chat_t *chat);
 
 /* the body of the request; "max_tokens" is 0 for no limit */
 void ngx_http_a2a_chat_write(ngx_http_a2a_buf_t *b, ngx_http_a2a_chat_t *chat,
@@ -107,20 +107,27 @@ void ngx_http_a2a_openai_write(ngx_http_a2a_buf_t  *b,
 void ngx_http_a2a_anthropic_write(ngx_http_a2a_buf_t  *b,
                                   ngx_http_a2a_chat_t *chat);
 
+/* NULL if it is not JSON, or with "b" failed; free the scan in any case */
+ngx_http_a2a_span_t *ngx_http_a2a_chat_scan(ngx_http_a2a_buf_t  *b,
+                                            ngx_http_a2a_scan_t *scan,
+                                            ngx_str_t            json);
+
 /*
- * The "name", "tool_calls" and "tool_call_id" that a message in OmniRoute's
- * dialect may carry, as an object in the buffer's pool, or NULL.
+ * Likewise, the object with the "name", "tool_calls" and "tool_call_id" that a
+ * message in OmniRoute's dialect may carry.
  */
-json_t *ngx_http_a2a_chat_extras(ngx_http_a2a_buf_t     *b,
-                                 ngx_http_a2a_chat_t    *chat,
-                                 ngx_http_a2a_message_t *message);
+ngx_http_a2a_span_t *ngx_http_a2a_chat_extras(ngx_http_a2a_buf_t     *b,
+                                              ngx_http_a2a_scan_t    *scan,
+                                              ngx_http_a2a_chat_t    *chat,
+                                              ngx_http_a2a_message_t *message);
 
 /* a member of "object", unless it is absent or null, under the name "as" */
 void ngx_http_a2a_chat_member(ngx_http_a2a_buf_t *b, const char *as,
-                              json_t *object, const char *key);
+                              ngx_http_a2a_span_t *object, const char *key);
 
 /* the value of an option, or NULL if it is not set or is left out */
-json_t *ngx_http_a2a_chat_option(ngx_http_a2a_chat_t *chat, ngx_uint_t member);
+ngx_http_a2a_span_t *ngx_http_a2a_chat_option(ngx_http_a2a_chat_t *chat,
+                                              ngx_uint_t           member);
 
 /* the prompt, every system message and "more" as one string, if not blank */
 void ngx_http_a2a_chat_system(ngx_http_a2a_buf_t *b, ngx_http_a2a_chat_t *chat,

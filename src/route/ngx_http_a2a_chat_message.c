@@ -148,25 +148,43 @@ ngx_http_a2a_chat_content(ngx_http_a2a_buf_t *b, ngx_http_a2a_chat_t *chat,
 }
 
 
-json_t *
-ngx_http_a2a_chat_extras(ngx_http_a2a_buf_t *b, ngx_http_a2a_chat_t *chat,
+ngx_http_a2a_span_t *
+ngx_http_a2a_chat_scan(ngx_http_a2a_buf_t *b, ngx_http_a2a_scan_t *scan,
+                       ngx_str_t json)
+{
+    ngx_http_a2a_span_t *value;
+
+    value = ngx_http_a2a_scan(scan, NULL, &json);
+
+    if (scan->no_memory) {
+        b->failed = NGX_HTTP_A2A_BUF_NO_MEMORY;
+    }
+
+    return value;
+}
+
+
+ngx_http_a2a_span_t *
+ngx_http_a2a_chat_extras(ngx_http_a2a_buf_t *b, ngx_http_a2a_scan_t *scan,
+                         ngx_http_a2a_chat_t    *chat,
                          ngx_http_a2a_message_t *message)
 {
-    return chat->input->chat_form && message->metadata.len
-               ? ngx_http_a2a_json_parse(b->pool, &message->metadata, NULL)
-               : NULL;
+    static ngx_str_t none;
+
+    return ngx_http_a2a_chat_scan(
+        b, scan, chat->input->chat_form ? message->metadata : none);
 }
 
 
 void
-ngx_http_a2a_chat_member(ngx_http_a2a_buf_t *b, const char *as, json_t *object,
-                         const char *key)
+ngx_http_a2a_chat_member(ngx_http_a2a_buf_t *b, const char *as,
+                         ngx_http_a2a_span_t *object, const char *key)
 {
-    json_t *value;
+    ngx_http_a2a_span_t *value;
 
-    value = ngx_http_a2a_json_get(object, key);
+    value = ngx_http_a2a_span_get(object, key);
 
     if (value) {
-        ngx_http_a2a_json_value(b, as, value);
+        ngx_http_a2a_json_span(b, as, value);
     }
 }

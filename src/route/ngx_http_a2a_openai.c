@@ -26,7 +26,8 @@ ngx_http_a2a_openai_image(ngx_http_a2a_buf_t *b, ngx_http_a2a_part_t *part)
 void
 ngx_http_a2a_openai_write(ngx_http_a2a_buf_t *b, ngx_http_a2a_chat_t *chat)
 {
-    json_t                 *extras;
+    ngx_http_a2a_scan_t     scan;
+    ngx_http_a2a_span_t    *extras;
     ngx_uint_t              i, merged;
     ngx_http_a2a_message_t *message;
 
@@ -64,13 +65,15 @@ ngx_http_a2a_openai_write(ngx_http_a2a_buf_t *b, ngx_http_a2a_chat_t *chat)
 
         ngx_http_a2a_chat_content(b, chat, message, ngx_http_a2a_openai_image);
 
-        extras = ngx_http_a2a_chat_extras(b, chat, message);
+        extras = ngx_http_a2a_chat_extras(b, &scan, chat, message);
 
         if (extras) {
             ngx_http_a2a_chat_member(b, "name", extras, "name");
             ngx_http_a2a_chat_member(b, "tool_calls", extras, "tool_calls");
             ngx_http_a2a_chat_member(b, "tool_call_id", extras, "tool_call_id");
         }
+
+        ngx_http_a2a_scan_free(&scan);
 
         ngx_http_a2a_json_object_end(b);
     }
@@ -86,31 +89,32 @@ ngx_http_a2a_openai_write(ngx_http_a2a_buf_t *b, ngx_http_a2a_chat_t *chat)
 
 
 static ngx_http_a2a_money_t
-ngx_http_a2a_openai_money(json_t *value)
+ngx_http_a2a_openai_money(ngx_http_a2a_span_t *value)
 {
     ngx_str_t text;
 
-    if (json_is_object(value)) {
-        value = json_object_get(value, "total_cost");
+    if (ngx_http_a2a_span_is(value, OBJECT)) {
+        value = ngx_http_a2a_span_member(value, "total_cost");
     }
 
-    if (json_is_number(value)) {
-        return ngx_http_a2a_money_from(json_number_value(value));
+    if (ngx_http_a2a_span_is_number(value)) {
+        return ngx_http_a2a_money_from(ngx_http_a2a_span_number(value));
     }
 
-    return ngx_http_a2a_json_text(value, &text)
+    return ngx_http_a2a_span_text(value, &text)
                ? ngx_http_a2a_money_parse(&text)
                : NGX_HTTP_A2A_UNKNOWN;
 }
 
 
 static void
-ngx_http_a2a_openai_cost(ngx_http_a2a_answer_t *reply, json_t *object)
+ngx_http_a2a_openai_cost(ngx_http_a2a_answer_t *reply,
+                         ngx_http_a2a_span_t   *object)
 {
-    json_t              *value;
+    ngx_http_a2a_span_t *value;
     ngx_http_a2a_money_t cost, upstream;
 
-    value = json_object_get(object, "cost");
+    value = ngx_http_a2a_span_member(object, "cost");
     if (value == NULL) {
         return;
     }
@@ -119,10 +123,11 @@ ngx_http_a2a_openai_cost(ngx_http_a2a_answer_t *reply, json_t *object)
 
     /* with the account's own key for the provider, "cost" is only a fee */
 
-    if (json_is_true(json_object_get(object, "is_byok"))) {
-        upstream = ngx_http_a2a_openai_money(
-            json_object_get(json_object_get(object, "cost_details"),
-                            "upstream_inference_cost"));
+    if (ngx_http_a2a_span_is(ngx_http_a2a_span_member(object, "is_byok"), TRUE))
+    {
+        upstream = ngx_http_a2a_openai_money(ngx_http_a2a_span_member(
+            ngx_http_a2a_span_member(object, "cost_details"),
+            "upstream_inference_cost"));
 
         cost = upstream < 0 ? upstream : upstream + ngx_max(cost, 0);
     }
@@ -137,11 +142,12 @@ ngx_http_a2a_openai_cost(ngx_http_a2a_answer_t *reply, json_t *object)
 /* each count goes by several names, of which a reply may use more than one */
 
 static void
-ngx_http_a2a_openai_cached(ngx_http_a2a_tokens_t *tokens, json_t *usage)
+ngx_http_a2a_openai_cached(ngx_http_a2a_tokens_t *tokens,
+                           ngx_http_a2a_span_t   *usage)
 {
-    json_t    *details;
-    int64_t    n, *count;
-    ngx_uint_t i;
+    ngx_http_a2a_span_t *details;
+    int64_t              n, *count;
+    ngx_uint_t           i;
 
     static const struct {
         const char *name;
@@ -155,7 +161,7 @@ ngx_http_a2a_openai_cached(ngx_http_a2a_tokens_t *tokens, json_t *usage)
         { "cache_creation_input_tokens", 0, 1 },
     };
 
-    details = json_object_get(usage, "prompt_tokens_details");
+    details = ngx_http_a2a_span_member(usage, "prompt_tokens_details");
 
     for (i = 0; i < sizeof(names) / sizeof(names[0]); i++) {
         n = ngx_http_a2a_answer_count(names[i].in_details ? details : usage,
@@ -170,11 +176,12 @@ ngx_http_a2a_openai_cached(ngx_http_a2a_tokens_t *tokens, json_t *usage)
 /* some servers repeat the running totals on every chunk: the last one holds */
 
 static void
-ngx_http_a2a_openai_usage(ngx_http_a2a_answer_t *reply, json_t *usage)
+ngx_http_a2a_openai_usage(ngx_http_a2a_answer_t *reply,
+                          ngx_http_a2a_span_t   *usage)
 {
     int64_t input, output, total;
 
-    if (!json_is_object(usage)) {
+    if (!ngx_http_a2a_span_is(usage, OBJECT)) {
         return;
     }
 
@@ -202,8 +209,9 @@ ngx_http_a2a_openai_usage(ngx_http_a2a_answer_t *reply, json_t *usage)
 
     /* most have the three counts alone */
 
-    if (json_object_size(usage) > 3 || total < 0) {
-        reply->estimated = json_is_true(json_object_get(usage, "estimated"));
+    if (ngx_http_a2a_span_members(usage) > 3 || total < 0) {
+        reply->estimated = ngx_http_a2a_span_is(
+            ngx_http_a2a_span_member(usage, "estimated"), TRUE);
 
         ngx_http_a2a_openai_cached(&reply->tokens, usage);
         ngx_http_a2a_openai_cost(reply, usage);
@@ -212,24 +220,27 @@ ngx_http_a2a_openai_usage(ngx_http_a2a_answer_t *reply, json_t *usage)
 
 
 static ngx_int_t
-ngx_http_a2a_openai_tools(ngx_http_a2a_answer_t *reply, json_t *calls)
+ngx_http_a2a_openai_tools(ngx_http_a2a_answer_t *reply,
+                          ngx_http_a2a_span_t   *calls)
 {
-    size_t  i;
-    json_t *call, *index, *function;
+    int64_t              i = 0;
+    ngx_http_a2a_span_t *call, *index, *function;
 
-    for (i = 0; i < json_array_size(calls); i++) {
-        call = json_array_get(calls, i);
-        index = json_object_get(call, "index");
-        function = json_object_get(call, "function");
+    ngx_http_a2a_each_element (call, calls) {
+        index = ngx_http_a2a_span_member(call, "index");
+        function = ngx_http_a2a_span_member(call, "function");
 
         if (ngx_http_a2a_answer_tool(
-                reply, index ? json_integer_value(index) : (json_int_t) i,
-                json_object_get(call, "id"), json_object_get(function, "name"),
-                json_object_get(function, "arguments"))
+                reply, index ? ngx_http_a2a_span_integer(index) : i,
+                ngx_http_a2a_span_member(call, "id"),
+                ngx_http_a2a_span_member(function, "name"),
+                ngx_http_a2a_span_member(function, "arguments"))
             != NGX_OK)
         {
             return NGX_ERROR;
         }
+
+        i++;
     }
 
     return NGX_OK;
@@ -239,25 +250,27 @@ ngx_http_a2a_openai_tools(ngx_http_a2a_answer_t *reply, json_t *calls)
 /* the items of "content" or "images" */
 
 static ngx_int_t
-ngx_http_a2a_openai_parts(ngx_http_a2a_answer_t *reply, json_t *parts)
+ngx_http_a2a_openai_parts(ngx_http_a2a_answer_t *reply,
+                          ngx_http_a2a_span_t   *parts)
 {
-    size_t  i;
-    json_t *part, *image;
+    ngx_http_a2a_span_t *part, *image;
 
-    for (i = 0; i < json_array_size(parts); i++) {
-        part = json_array_get(parts, i);
-        image = json_object_get(part, "image_url");
+    ngx_http_a2a_each_element (part, parts) {
+        image = ngx_http_a2a_span_member(part, "image_url");
 
         ngx_http_a2a_answer_unseen(
-            reply,
-            json_object_get(
-                json_array_get(json_object_get(part, "thinking"), 0), "text"));
+            reply, ngx_http_a2a_span_member(
+                       ngx_http_a2a_span_first(
+                           ngx_http_a2a_span_member(part, "thinking")),
+                       "text"));
 
-        if (ngx_http_a2a_answer_text(reply, json_object_get(part, "text"), 0)
+        if (ngx_http_a2a_answer_text(reply,
+                                     ngx_http_a2a_span_member(part, "text"), 0)
                 != NGX_OK
             || ngx_http_a2a_answer_image(
-                   reply, json_is_object(image) ? json_object_get(image, "url")
-                                                : image)
+                   reply, ngx_http_a2a_span_is(image, OBJECT)
+                              ? ngx_http_a2a_span_member(image, "url")
+                              : image)
                    != NGX_OK)
         {
             return NGX_ERROR;
@@ -274,12 +287,13 @@ ngx_http_a2a_openai_parts(ngx_http_a2a_answer_t *reply, json_t *parts)
  */
 
 static size_t
-ngx_http_a2a_openai_repeated(ngx_http_a2a_answer_t *reply, json_t *content)
+ngx_http_a2a_openai_repeated(ngx_http_a2a_answer_t *reply,
+                             ngx_http_a2a_span_t   *content)
 {
     uint32_t  crc;
     ngx_str_t text;
 
-    (void) ngx_http_a2a_json_text(content, &text);
+    (void) ngx_http_a2a_span_text(content, &text);
 
     if (text.len > reply->text_bytes
         || (text.len == reply->text_bytes && reply->finish_reason.len))
@@ -296,15 +310,16 @@ ngx_http_a2a_openai_repeated(ngx_http_a2a_answer_t *reply, json_t *content)
 }
 
 
-/* a message or a delta; a "recap" repeats the deltas, and may add to them */
+/* a delta, or a message: "after_deltas" it repeats them and may add more */
 
 static ngx_int_t
-ngx_http_a2a_openai_message(ngx_http_a2a_answer_t *reply, json_t *message,
-                            size_t repeated, ngx_uint_t recap)
+ngx_http_a2a_openai_message(ngx_http_a2a_answer_t *reply,
+                            ngx_http_a2a_span_t *message, size_t repeated,
+                            ngx_uint_t after_deltas)
 {
-    json_t *content, *reasoning;
+    ngx_http_a2a_span_t *content, *reasoning;
 
-    content = json_object_get(message, "content");
+    content = ngx_http_a2a_span_member(message, "content");
 
     if (ngx_http_a2a_answer_text(reply, content, repeated) != NGX_OK) {
         return NGX_ERROR;
@@ -312,54 +327,60 @@ ngx_http_a2a_openai_message(ngx_http_a2a_answer_t *reply, json_t *message,
 
     /* nearly every chunk of a stream ends here */
 
-    if (json_is_string(content) && json_object_size(message) == 1) {
+    if (ngx_http_a2a_span_is(content, STRING)
+        && ngx_http_a2a_span_members(message) == 1)
+    {
         return NGX_OK;
     }
 
-    if (!recap) {
-        reasoning = ngx_http_a2a_json_get(message, "reasoning");
+    if (!after_deltas) {
+        reasoning = ngx_http_a2a_span_get(message, "reasoning");
 
         ngx_http_a2a_answer_unseen(
-            reply, reasoning ? reasoning
-                             : json_object_get(message, "reasoning_content"));
+            reply,
+            reasoning ? reasoning
+                      : ngx_http_a2a_span_member(message, "reasoning_content"));
     }
 
-    if (!(recap && reply->refusal.str.len)) {
-        ngx_http_a2a_answer_refusal(reply, json_object_get(message, "refusal"));
+    if (!(after_deltas && reply->refusal.str.len)) {
+        ngx_http_a2a_answer_refusal(
+            reply, ngx_http_a2a_span_member(message, "refusal"));
     }
 
-    if (!(recap && (reply->text_bytes || reply->images))
+    if (!(after_deltas && (reply->text_bytes || reply->images))
         && ngx_http_a2a_openai_parts(reply, content) != NGX_OK)
     {
         return NGX_ERROR;
     }
 
-    if (!(recap && reply->images)
-        && ngx_http_a2a_openai_parts(reply, json_object_get(message, "images"))
+    if (!(after_deltas && reply->images)
+        && ngx_http_a2a_openai_parts(
+               reply, ngx_http_a2a_span_member(message, "images"))
                != NGX_OK)
     {
         return NGX_ERROR;
     }
 
-    return recap && reply->tool_calls
+    return after_deltas && reply->tool_calls
                ? NGX_OK
                : ngx_http_a2a_openai_tools(
-                   reply, json_object_get(message, "tool_calls"));
+                   reply, ngx_http_a2a_span_member(message, "tool_calls"));
 }
 
 
 /* NGX_DECLINED if it has neither a message nor an end */
 
 static ngx_int_t
-ngx_http_a2a_openai_choice(ngx_http_a2a_answer_t *reply, json_t *choice)
+ngx_http_a2a_openai_choice(ngx_http_a2a_answer_t *reply,
+                           ngx_http_a2a_span_t   *choice)
 {
-    size_t  before;
-    json_t *delta, *message;
+    size_t               before;
+    ngx_http_a2a_span_t *delta, *message;
 
-    delta = json_object_get(choice, "delta");
-    message = json_object_get(choice, "message");
+    delta = ngx_http_a2a_span_member(choice, "delta");
+    message = ngx_http_a2a_span_member(choice, "message");
 
-    if (json_is_object(delta)) {
+    if (ngx_http_a2a_span_is(delta, OBJECT)) {
         before = reply->text_bytes;
         reply->deltas = 1;
 
@@ -374,75 +395,81 @@ ngx_http_a2a_openai_choice(ngx_http_a2a_answer_t *reply, json_t *choice)
         }
     }
 
-    ngx_http_a2a_answer_finish(reply, json_object_get(choice, "finish_reason"));
+    ngx_http_a2a_answer_finish(
+        reply, ngx_http_a2a_span_member(choice, "finish_reason"));
 
-    if (json_is_object(message)) {
+    if (ngx_http_a2a_span_is(message, OBJECT)) {
         return ngx_http_a2a_openai_message(
             reply, message,
-            ngx_http_a2a_openai_repeated(reply,
-                                         json_object_get(message, "content")),
+            ngx_http_a2a_openai_repeated(
+                reply, ngx_http_a2a_span_member(message, "content")),
             reply->deltas);
     }
 
-    return json_is_object(delta) || reply->finish_reason.len ? NGX_OK
-                                                             : NGX_DECLINED;
+    return ngx_http_a2a_span_is(delta, OBJECT) || reply->finish_reason.len
+               ? NGX_OK
+               : NGX_DECLINED;
 }
 
 
 /* what OpenRouter, Groq and gateways add; returns Groq's object, if any */
 
-static json_t *
-ngx_http_a2a_openai_extras(ngx_http_a2a_answer_t *reply, json_t *root)
+static ngx_http_a2a_span_t *
+ngx_http_a2a_openai_extras(ngx_http_a2a_answer_t *reply,
+                           ngx_http_a2a_span_t   *root)
 {
-    json_t *groq, *fallbacks;
+    ngx_http_a2a_span_t *groq, *fallbacks;
 
     ngx_http_a2a_answer_name(reply, &reply->provider,
-                             json_object_get(root, "provider"));
+                             ngx_http_a2a_span_member(root, "provider"));
     ngx_http_a2a_answer_name(reply, &reply->combo,
-                             json_object_get(root, "combo"));
+                             ngx_http_a2a_span_member(root, "combo"));
     ngx_http_a2a_openai_cost(reply, root);
 
-    fallbacks = json_object_get(root, "fallbacksTriggered");
+    fallbacks = ngx_http_a2a_span_member(root, "fallbacksTriggered");
 
     if (fallbacks) {
-        reply->fallbacks =
-            json_is_true(fallbacks) ? 1 : json_integer_value(fallbacks);
+        reply->fallbacks = ngx_http_a2a_span_is(fallbacks, TRUE)
+                               ? 1
+                               : ngx_http_a2a_span_integer(fallbacks);
     }
 
-    groq = json_object_get(root, "x_groq");
+    groq = ngx_http_a2a_span_member(root, "x_groq");
 
-    ngx_http_a2a_openai_usage(reply, json_object_get(groq, "usage"));
+    ngx_http_a2a_openai_usage(reply, ngx_http_a2a_span_member(groq, "usage"));
 
     return groq;
 }
 
 
 ngx_int_t
-ngx_http_a2a_openai_read(ngx_http_a2a_answer_t *reply, json_t *root)
+ngx_http_a2a_openai_read(ngx_http_a2a_answer_t *reply,
+                         ngx_http_a2a_span_t   *root)
 {
-    size_t    progress;
-    json_t   *groq, *choice;
-    ngx_int_t rc;
-    ngx_str_t object;
+    size_t               progress;
+    ngx_http_a2a_span_t *groq, *choice;
+    ngx_int_t            rc;
+    ngx_str_t            object;
 
     groq = ngx_http_a2a_openai_extras(reply, root);
-    ngx_http_a2a_openai_usage(reply, json_object_get(root, "usage"));
+    ngx_http_a2a_openai_usage(reply, ngx_http_a2a_span_member(root, "usage"));
 
-    choice = json_array_get(json_object_get(root, "choices"), 0);
+    choice = ngx_http_a2a_span_first(ngx_http_a2a_span_member(root, "choices"));
 
-    if (ngx_http_a2a_json_get(root, "error")
+    if (ngx_http_a2a_span_get(root, "error")
         || (choice == NULL
-            && ngx_http_a2a_json_text(json_object_get(root, "object"), &object)
+            && ngx_http_a2a_span_text(ngx_http_a2a_span_member(root, "object"),
+                                      &object)
             && ngx_http_a2a_is(&object, "error")))
     {
         return ngx_http_a2a_answer_error(reply, root);
     }
 
-    if (ngx_http_a2a_json_get(groq, "error")) {
+    if (ngx_http_a2a_span_get(groq, "error")) {
         return ngx_http_a2a_answer_error(reply, groq);
     }
 
-    if (ngx_http_a2a_json_get(choice, "error")) {
+    if (ngx_http_a2a_span_get(choice, "error")) {
         return ngx_http_a2a_answer_error(reply, choice);
     }
 
@@ -458,14 +485,14 @@ ngx_http_a2a_openai_read(ngx_http_a2a_answer_t *reply, json_t *root)
         reply->counted = 0;
     }
 
-    /* a chunk that only keeps the stream alive may name a stand-in */
+    /* a chunk that only keeps the stream alive may name a dummy model */
 
     if (reply->model.len == 0
         && (!reply->streamed || ngx_http_a2a_answer_progress(reply)
             || reply->finish_reason.len))
     {
         ngx_http_a2a_answer_name(reply, &reply->model,
-                                 json_object_get(root, "model"));
+                                 ngx_http_a2a_span_member(root, "model"));
     }
 
     return rc;

@@ -492,10 +492,7 @@ ngx_http_a2a_plan(ngx_http_a2a_route_t *route)
         return NGX_ERROR;
     }
 
-    plan->input_tokens = ngx_http_a2a_chat_tokens(&route->chat, route->pool);
-    if (plan->input_tokens == NGX_ERROR) {
-        return NGX_ERROR;
-    }
+    plan->input_tokens = ngx_http_a2a_chat_tokens(&route->chat);
 
     if (route->chat.nearlier) {
         ngx_http_a2a_plan_forget(

@@ -2,6 +2,7 @@
 /* Finding, calling and pricing a provider's models. */
 
 
+#include "base/ngx_http_a2a_bytes.h"
 #include "route/ngx_http_a2a_provider.h"
 #include "base/ngx_http_a2a_host.h"
 
@@ -221,15 +222,8 @@ ngx_http_a2a_provider_call(ngx_pool_t *owner, ngx_http_a2a_provider_t *provider,
 int64_t
 ngx_http_a2a_text_tokens(const ngx_str_t *text)
 {
-    size_t i, weight;
-
-    weight = text->len;
-
-    for (i = 0; i < text->len; i++) {
-        weight += text->data[i] >> 7;
-    }
-
-    return (weight + 3) / 4;
+    return (text->len + ngx_http_a2a_count_non_ascii(text->data, text->len) + 3)
+           / 4;
 }
 
 

@@ -165,10 +165,10 @@ static ngx_uint_t
 ngx_http_a2a_may_mislead(ngx_http_a2a_route_t     *route,
                          ngx_http_a2a_api_error_t *error, ngx_uint_t members)
 {
-    json_t    *value;
-    ngx_str_t  text;
-    ngx_uint_t member, other;
-    u_char     word[NGX_HTTP_A2A_NAME_MAX + 1];
+    ngx_http_a2a_span_t *value;
+    ngx_str_t            text;
+    ngx_uint_t           member, other;
+    u_char               word[NGX_HTTP_A2A_NAME_MAX + 1];
 
     for (member = 0; member < NGX_HTTP_A2A_STREAM_OPTIONS; member++) {
         value = members >> member & 1
@@ -179,7 +179,7 @@ ngx_http_a2a_may_mislead(ngx_http_a2a_route_t     *route,
             continue;
         }
 
-        if (ngx_http_a2a_json_dump(route->pool, value, &text) != NGX_OK
+        if (ngx_http_a2a_span_json(route->pool, value, &text) != NGX_OK
             || text.len > NGX_HTTP_A2A_NAME_MAX
             || ngx_http_a2a_contains_any(&text, ngx_http_a2a_unsupported_words)
             || ngx_http_a2a_contains_any(&text, ngx_http_a2a_other_names))
@@ -187,8 +187,8 @@ ngx_http_a2a_may_mislead(ngx_http_a2a_route_t     *route,
             return 1;
         }
 
-        if (ngx_http_a2a_json_is_text(value)) {
-            (void) ngx_http_a2a_json_text(value, &text);
+        if (ngx_http_a2a_span_is(value, STRING)) {
+            (void) ngx_http_a2a_span_text(value, &text);
         }
 
         (void) ngx_sprintf(word, "%V%Z", &text);

@@ -203,9 +203,10 @@ ngx_http_a2a_entry_routes(ngx_http_a2a_buf_t *b, ngx_http_a2a_agent_t *agent,
 static void
 ngx_http_a2a_page_part(ngx_http_a2a_buf_t *b, ngx_http_a2a_skill_t *skill)
 {
-    json_t    *value;
-    ngx_str_t *examples, *modes;
-    ngx_uint_t i, n, text, data;
+    ngx_http_a2a_scan_t  scan;
+    ngx_http_a2a_span_t *value;
+    ngx_str_t           *examples, *modes;
+    ngx_uint_t           i, n, text, data, found;
 
     static ngx_str_t plain = ngx_string("text/plain");
     static ngx_str_t json = ngx_string("application/json");
@@ -222,16 +223,19 @@ ngx_http_a2a_page_part(ngx_http_a2a_buf_t *b, ngx_http_a2a_skill_t *skill)
     examples = n ? skill->examples->elts : &hello;
 
     if (skill->body == NGX_HTTP_A2A_BODY_DATA || (data && !text)) {
-        for (value = NULL, i = 0;
-             i < n && !json_is_object(value) && !json_is_array(value); i++)
-        {
-            value = ngx_http_a2a_json_parse(b->pool, &examples[i], NULL);
+        for (found = 0, i = 0; i < n && !found; i++) {
+            value = ngx_http_a2a_scan(&scan, NULL, &examples[i]);
+            found = ngx_http_a2a_span_is(value, OBJECT)
+                    || ngx_http_a2a_span_is(value, ARRAY);
+
+            if (found) {
+                ngx_http_a2a_json_span(b, "data", value);
+            }
+
+            ngx_http_a2a_scan_free(&scan);
         }
 
-        if (json_is_object(value) || json_is_array(value)) {
-            ngx_http_a2a_json_value(b, "data", value);
-
-        } else {
+        if (!found) {
             ngx_http_a2a_buf_literal(b, "\"data\":{}");
         }
 

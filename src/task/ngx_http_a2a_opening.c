@@ -43,13 +43,7 @@ ngx_http_a2a_opening_encode(ngx_http_a2a_query_t *q, ngx_http_a2a_run_t *run,
     ev.digest = send->digest;
     ev.sorted_digest = send->sorted_digest;
 
-    if (send->spec.input->metadata
-        && ngx_http_a2a_json_dump(q->pool, send->spec.input->metadata,
-                                  &ev.metadata)
-               != NGX_OK)
-    {
-        return NGX_ERROR;
-    }
+    ev.metadata = send->spec.input->metadata;
 
     ngx_http_a2a_event_encode(&batch->events, &ev);
 
@@ -152,13 +146,10 @@ ngx_http_a2a_opening_prepare(ngx_http_a2a_query_t *q, ngx_http_a2a_turn_t *turn,
 
     run->input.messages = ev.messages;
     run->input.nmessages = ev.nmessages;
-    run->input.metadata = json_deep_copy(send->spec.input->metadata);
-    run->input.message_metadata =
-        json_deep_copy(send->spec.input->message_metadata);
+    run->input.metadata = ev.metadata;
 
-    if ((send->spec.input->metadata && run->input.metadata == NULL)
-        || (send->spec.input->message_metadata
-            && run->input.message_metadata == NULL))
+    if (ngx_http_a2a_settings_copy(run->pool, &run->input, send->spec.input)
+        != NGX_OK)
     {
         return NGX_ERROR;
     }

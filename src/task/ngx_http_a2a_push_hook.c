@@ -150,16 +150,10 @@ static ngx_int_t
 ngx_http_a2a_push_authorization(ngx_pool_t *pool, ngx_http_a2a_hook_t *hook,
                                 ngx_str_t *value, ngx_http_a2a_error_t *err)
 {
-    json_t   *schemes;
-    ngx_str_t scheme = ngx_null_string;
+    ngx_str_t scheme;
 
-    if (hook->schemes.len) {
-        schemes = ngx_http_a2a_json_parse(pool, &hook->schemes, NULL);
-        if (schemes == NULL) {
-            return ngx_http_a2a_no_memory(err);
-        }
-
-        ngx_http_a2a_json_text(json_array_get(schemes, 0), &scheme);
+    if (ngx_http_a2a_hook_scheme(pool, hook, &scheme) != NGX_OK) {
+        return ngx_http_a2a_no_memory(err);
     }
 
     if (scheme.len == 0) {

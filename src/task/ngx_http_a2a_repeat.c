@@ -12,19 +12,15 @@
 
 
 static ngx_int_t
-ngx_http_a2a_repeat_hex(ngx_pool_t *pool, ngx_str_t *parts, ngx_uint_t n,
-                        ngx_str_t *hex)
+ngx_http_a2a_repeat_hex(ngx_pool_t *pool, u_char *digest, ngx_str_t *hex)
 {
-    u_char digest[NGX_HTTP_A2A_DIGEST_LEN];
-
-    hex->data = ngx_pnalloc(pool, 2 * sizeof(digest));
+    hex->len = 2 * NGX_HTTP_A2A_DIGEST_LEN;
+    hex->data = ngx_pnalloc(pool, hex->len);
     if (hex->data == NULL) {
         return NGX_ERROR;
     }
 
-    ngx_http_a2a_digest(digest, parts, n);
-
-    hex->len = ngx_hex_dump(hex->data, digest, sizeof(digest)) - hex->data;
+    (void) ngx_hex_dump(hex->data, digest, NGX_HTTP_A2A_DIGEST_LEN);
 
     return NGX_OK;
 }
@@ -33,8 +29,8 @@ ngx_http_a2a_repeat_hex(ngx_pool_t *pool, ngx_str_t *parts, ngx_uint_t n,
 ngx_int_t
 ngx_http_a2a_send_digest(ngx_http_a2a_query_t *q, ngx_str_t *key)
 {
+    u_char               digest[NGX_HTTP_A2A_DIGEST_LEN];
     ngx_str_t            parts[2];
-    ngx_http_a2a_buf_t   b;
     ngx_http_a2a_send_t *send = q->state;
 
     if (key == NULL || !ngx_http_a2a_may_name(q->caller, key)) {
@@ -44,28 +40,18 @@ ngx_http_a2a_send_digest(ngx_http_a2a_query_t *q, ngx_str_t *key)
     parts[0] = q->caller->owner;
     parts[1] = *key;
 
-    ngx_http_a2a_buf_init(&b, q->pool, 256, NGX_MAX_INT32_VALUE);
-    ngx_http_a2a_json_value(&b, NULL, send->spec.input->content);
+    ngx_http_a2a_digest(digest, parts, 2);
 
-    if (b.failed
-        || ngx_http_a2a_repeat_hex(q->pool, parts, 2, &send->key) != NGX_OK
-        || ngx_http_a2a_repeat_hex(q->pool, &b.str, 1, &send->digest) != NGX_OK)
-    {
-        return ngx_http_a2a_no_memory(&q->error);
-    }
-
-    b.str.len = 0;
-
-    ngx_http_a2a_json_sorted(&b, send->spec.input->content);
-
-    if (b.failed
-        || ngx_http_a2a_repeat_hex(q->pool, &b.str, 1, &send->sorted_digest)
+    if (ngx_http_a2a_repeat_hex(q->pool, digest, &send->key) != NGX_OK
+        || ngx_http_a2a_repeat_hex(q->pool, send->spec.input->digests->in_order,
+                                   &send->digest)
+               != NGX_OK
+        || ngx_http_a2a_repeat_hex(q->pool, send->spec.input->digests->sorted,
+                                   &send->sorted_digest)
                != NGX_OK)
     {
         return ngx_http_a2a_no_memory(&q->error);
     }
-
-    ngx_http_a2a_buf_reset(&b);
 
     return NGX_OK;
 }

@@ -207,8 +207,6 @@ ngx_http_a2a_turn_cleanup(void *data)
     ngx_http_a2a_gauge_drop(turn->caller_gauge);
     ngx_http_a2a_gauge_drop(turn->bearer_gauge);
 
-    json_decref(turn->run.input.metadata);
-    json_decref(turn->run.input.message_metadata);
 }
 
 

@@ -10,7 +10,7 @@ static ngx_int_t ngx_http_a2a_send_first(ngx_http_a2a_query_t *q);
 
 ngx_int_t
 ngx_http_a2a_task_send(ngx_http_a2a_query_t *q, ngx_http_a2a_input_t *input,
-                       ngx_http_a2a_origin_t *origin, ngx_str_t *key)
+                       ngx_http_a2a_origin_t *origin)
 {
     ngx_uint_t           i;
     ngx_http_a2a_send_t *send;
@@ -36,7 +36,7 @@ ngx_http_a2a_task_send(ngx_http_a2a_query_t *q, ngx_http_a2a_input_t *input,
 
     q->state = send;
 
-    if (ngx_http_a2a_send_digest(q, key) != NGX_OK) {
+    if (ngx_http_a2a_send_digest(q, input->idempotency_key) != NGX_OK) {
         return NGX_ERROR;
     }
 
@@ -68,8 +68,10 @@ ngx_http_a2a_task_send(ngx_http_a2a_query_t *q, ngx_http_a2a_input_t *input,
 static ngx_int_t
 ngx_http_a2a_send_as_data(ngx_http_a2a_query_t *q, ngx_http_a2a_skill_t *skill)
 {
-    json_t               *value;
-    ngx_str_t             why;
+    ngx_int_t             rc;
+    ngx_http_a2a_scan_t   scan;
+    ngx_http_a2a_span_t  *value;
+    ngx_str_t             other = ngx_string("it is another kind of value");
     ngx_http_a2a_part_t  *part;
     ngx_http_a2a_send_t  *send = q->state;
     ngx_http_a2a_input_t *input = send->spec.input;
@@ -82,33 +84,31 @@ ngx_http_a2a_send_as_data(ngx_http_a2a_query_t *q, ngx_http_a2a_skill_t *skill)
         return NGX_DECLINED;
     }
 
-    ngx_str_set(&why, "it is another kind of value");
+    value = ngx_http_a2a_scan(&scan, NULL, &part->value);
 
-    value = part->value.len
-                ? ngx_http_a2a_json_parse(q->pool, &part->value, &why)
-                : NULL;
-
-    if (json_is_object(value)) {
+    if (ngx_http_a2a_span_is(value, OBJECT)) {
         send->data.kind = NGX_HTTP_A2A_PART_DATA;
 
         /* whichever type the skill gives its data, this is of that type */
 
         send->data.media_type = *(ngx_str_t *) skill->input_modes->elts;
 
-        return ngx_http_a2a_json_dump(q->pool, value, &send->data.value)
-                       == NGX_OK
-                   ? NGX_OK
-                   : ngx_http_a2a_no_memory(&q->error);
+        rc = ngx_http_a2a_span_json(q->pool, value, &send->data.value);
+        ngx_http_a2a_scan_free(&scan);
+
+        return rc == NGX_OK ? NGX_OK : ngx_http_a2a_no_memory(&q->error);
     }
 
-    if (part->value.len && ngx_http_a2a_json_no_memory) {
+    ngx_http_a2a_scan_free(&scan);
+
+    if (scan.no_memory) {
         return ngx_http_a2a_no_memory(&q->error);
     }
 
     return ngx_http_a2a_error(&q->error, NGX_HTTP_A2A_ERR_MEDIA_TYPE,
                               "Skill %V takes one data part, or text that is a "
                               "JSON object; this text is not: %V",
-                              &skill->id, &why);
+                              &skill->id, value ? &other : &scan.why);
 }
 
 

@@ -89,10 +89,10 @@ ngx_int_t ngx_http_a2a_task_hooks(ngx_http_a2a_query_t *q, ngx_str_t *id,
  * "log" stay current, but the log's bytes move between events.
  */
 
-/* "key" is an idempotency key, or NULL; all must last as long as the query */
+/* the input and the origin must last as long as the query */
 ngx_int_t ngx_http_a2a_task_send(ngx_http_a2a_query_t  *q,
                                  ngx_http_a2a_input_t  *input,
-                                 ngx_http_a2a_origin_t *origin, ngx_str_t *key);
+                                 ngx_http_a2a_origin_t *origin);
 ngx_int_t ngx_http_a2a_task_follow(ngx_http_a2a_query_t *q, ngx_str_t *id);
 
 /* stops those calls sooner; "head" and "log" last until the handler returns */

@@ -86,8 +86,7 @@ void ngx_http_a2a_view_task(ngx_http_a2a_buf_t *b, ngx_http_a2a_request_t *req,
                             ngx_pool_t *pool, ngx_http_a2a_snapshot_t *task);
 
 /* adapts a later event, and returns whether anything of it is left to send */
-ngx_uint_t ngx_http_a2a_view_event(ngx_http_a2a_buf_t     *b,
-                                   ngx_http_a2a_request_t *req,
+ngx_uint_t ngx_http_a2a_view_event(ngx_http_a2a_request_t *req,
                                    ngx_http_a2a_event_t   *ev);
 
 

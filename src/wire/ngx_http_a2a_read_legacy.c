@@ -10,28 +10,42 @@
 
 
 static ngx_uint_t ngx_http_a2a_legacy_message(ngx_http_a2a_reader_t  *rd,
-                                              json_t                 *object,
+                                              ngx_http_a2a_span_t    *object,
                                               ngx_http_a2a_message_t *message);
-static void ngx_http_a2a_legacy_role(ngx_http_a2a_reader_t *rd, json_t *object,
-                                     ngx_http_a2a_message_t *message);
+static void       ngx_http_a2a_legacy_role(ngx_http_a2a_reader_t  *rd,
+                                           ngx_http_a2a_span_t    *object,
+                                           ngx_http_a2a_message_t *message);
 static ngx_uint_t ngx_http_a2a_legacy_tools(ngx_http_a2a_reader_t  *rd,
-                                            json_t                 *object,
+                                            ngx_http_a2a_span_t    *object,
                                             ngx_http_a2a_message_t *message);
-static void ngx_http_a2a_legacy_parts(ngx_http_a2a_reader_t *rd, json_t *object,
-                                      const char             *key,
-                                      ngx_http_a2a_message_t *message);
-static void ngx_http_a2a_legacy_part(ngx_http_a2a_reader_t *rd, json_t *value,
-                                     ngx_http_a2a_part_t *part);
-static void ngx_http_a2a_legacy_image(ngx_http_a2a_reader_t *rd, json_t *image,
-                                      ngx_http_a2a_part_t *part);
+static void       ngx_http_a2a_legacy_parts(ngx_http_a2a_reader_t  *rd,
+                                            ngx_http_a2a_span_t    *object,
+                                            const char             *key,
+                                            ngx_http_a2a_message_t *message);
+static void       ngx_http_a2a_legacy_part(ngx_http_a2a_reader_t *rd,
+                                           ngx_http_a2a_span_t   *value,
+                                           ngx_http_a2a_part_t   *part);
+static void       ngx_http_a2a_legacy_image(ngx_http_a2a_reader_t *rd,
+                                            ngx_http_a2a_span_t   *image,
+                                            ngx_http_a2a_part_t   *part);
 
 
 ngx_int_t
-ngx_http_a2a_wire_legacy_input(ngx_pool_t *pool, json_t *params,
+ngx_http_a2a_wire_legacy_input(ngx_pool_t *pool, ngx_str_t *body,
                                ngx_http_a2a_input_t *input,
                                ngx_http_a2a_error_t *err)
 {
+    ngx_http_a2a_scan_t   scan;
+    ngx_http_a2a_span_t  *params;
     ngx_http_a2a_reader_t rd;
+
+    params = ngx_http_a2a_scan(&scan, pool, body);
+    if (params == NULL) {
+        return scan.no_memory
+                   ? ngx_http_a2a_no_memory(err)
+                   : ngx_http_a2a_error(err, NGX_HTTP_A2A_ERR_PARSE,
+                                        "Invalid JSON body: %V", &scan.why);
+    }
 
     ngx_http_a2a_reader_init(&rd, pool, NGX_HTTP_A2A_OMNIROUTE, err);
 
@@ -40,37 +54,46 @@ ngx_http_a2a_wire_legacy_input(ngx_pool_t *pool, json_t *params,
 
     ngx_http_a2a_read_legacy_messages(&rd, params, input);
     ngx_http_a2a_read_addressing(&rd, params, input);
+    ngx_http_a2a_read_digests(&rd, params, input);
+
+    ngx_http_a2a_scan_free(&scan);
 
     return ngx_http_a2a_reader_result(&rd);
 }
 
 
 void
-ngx_http_a2a_read_legacy_messages(ngx_http_a2a_reader_t *rd, json_t *params,
-                                  ngx_http_a2a_input_t *input)
+ngx_http_a2a_read_legacy_messages(ngx_http_a2a_reader_t *rd,
+                                  ngx_http_a2a_span_t   *params,
+                                  ngx_http_a2a_input_t  *input)
 {
-    size_t                  i, n;
-    json_t                 *array, *entry;
+    size_t                  i, n, size;
+    ngx_http_a2a_span_t    *array, *entry;
     ngx_http_a2a_message_t *messages;
 
-    array = ngx_http_a2a_enter(rd, params, "messages", JSON_ARRAY);
+    array = ngx_http_a2a_enter(rd, params, "messages", NGX_HTTP_A2A_JSON_ARRAY);
 
-    messages =
-        ngx_http_a2a_reader_alloc(rd, ngx_max(json_array_size(array), 1)
-                                          * sizeof(ngx_http_a2a_message_t));
+    size = ngx_http_a2a_count_entries(rd, array);
+
+    messages = ngx_http_a2a_reader_alloc(
+        rd, ngx_max(size, 1) * sizeof(ngx_http_a2a_message_t));
 
     n = 0;
 
-    for (i = 0; i < json_array_size(array) && messages && !rd->failed; i++) {
-        entry = ngx_http_a2a_enter_element(rd, array, i);
+    entry = ngx_http_a2a_span_first(array);
 
-        if (json_is_object(entry)) {
+    for (i = 0; i < size && messages && !rd->failed; i++) {
+        ngx_http_a2a_enter_element(rd, i);
+
+        if (ngx_http_a2a_span_is(entry, OBJECT)) {
             n += ngx_http_a2a_legacy_message(rd, entry, &messages[n]);
 
-        } else if (!json_is_null(entry)) {
+        } else if (!ngx_http_a2a_span_is(entry, NULL)) {
             ngx_http_a2a_refuse(rd, NULL,
                                 "must be an object with role and content");
         }
+
+        entry = ngx_http_a2a_span_next(array, entry);
 
         ngx_http_a2a_leave(rd);
     }
@@ -78,7 +101,8 @@ ngx_http_a2a_read_legacy_messages(ngx_http_a2a_reader_t *rd, json_t *params,
     ngx_http_a2a_leave(rd);
 
     if (n == 0 && messages) {
-        entry = ngx_http_a2a_enter(rd, params, "message", JSON_OBJECT);
+        entry =
+            ngx_http_a2a_enter(rd, params, "message", NGX_HTTP_A2A_JSON_OBJECT);
         n = ngx_http_a2a_legacy_message(rd, entry, messages);
         ngx_http_a2a_leave(rd);
     }
@@ -96,20 +120,22 @@ ngx_http_a2a_read_legacy_messages(ngx_http_a2a_reader_t *rd, json_t *params,
 /* returns 0 for an empty one */
 
 static ngx_uint_t
-ngx_http_a2a_legacy_message(ngx_http_a2a_reader_t *rd, json_t *object,
+ngx_http_a2a_legacy_message(ngx_http_a2a_reader_t  *rd,
+                            ngx_http_a2a_span_t    *object,
                             ngx_http_a2a_message_t *message)
 {
-    size_t     room;
-    json_t    *content;
-    ngx_str_t  text;
-    ngx_uint_t tools;
+    size_t               room;
+    ngx_http_a2a_span_t *content;
+    ngx_str_t            text;
+    ngx_uint_t           tools;
 
     ngx_memzero(message, sizeof(ngx_http_a2a_message_t));
 
     content = ngx_http_a2a_member(object, "content");
 
-    room = 1 + json_array_size(content)
-           + json_array_size(json_object_get(object, "parts"));
+    room = 1 + ngx_http_a2a_count_entries(rd, content)
+           + ngx_http_a2a_count_entries(
+               rd, ngx_http_a2a_span_member(object, "parts"));
 
     message->parts =
         ngx_http_a2a_reader_alloc(rd, room * sizeof(ngx_http_a2a_part_t));
@@ -119,11 +145,11 @@ ngx_http_a2a_legacy_message(ngx_http_a2a_reader_t *rd, json_t *object,
 
     ngx_http_a2a_legacy_role(rd, object, message);
 
-    if (ngx_http_a2a_json_text(content, &text)) {
+    if (ngx_http_a2a_span_text(content, &text)) {
         message->parts->value = text;
         message->nparts = (text.len != 0);
 
-    } else if (json_is_array(content)) {
+    } else if (ngx_http_a2a_span_is(content, ARRAY)) {
         ngx_http_a2a_legacy_parts(rd, object, "content", message);
 
     } else if (content) {
@@ -133,8 +159,9 @@ ngx_http_a2a_legacy_message(ngx_http_a2a_reader_t *rd, json_t *object,
 
     /* most entries of a chat have nothing more */
 
-    if (content && json_object_size(object) == 2
-        && json_object_get(object, "role")) {
+    if (content && ngx_http_a2a_span_members(object) == 2
+        && ngx_http_a2a_span_member(object, "role"))
+    {
         return message->nparts != 0;
     }
 
@@ -162,7 +189,7 @@ ngx_http_a2a_legacy_message(ngx_http_a2a_reader_t *rd, json_t *object,
 
 
 static void
-ngx_http_a2a_legacy_role(ngx_http_a2a_reader_t *rd, json_t *object,
+ngx_http_a2a_legacy_role(ngx_http_a2a_reader_t *rd, ngx_http_a2a_span_t *object,
                          ngx_http_a2a_message_t *message)
 {
     ngx_str_t role;
@@ -192,21 +219,22 @@ ngx_http_a2a_legacy_role(ngx_http_a2a_reader_t *rd, json_t *object,
  */
 
 static ngx_uint_t
-ngx_http_a2a_legacy_tools(ngx_http_a2a_reader_t *rd, json_t *object,
+ngx_http_a2a_legacy_tools(ngx_http_a2a_reader_t  *rd,
+                          ngx_http_a2a_span_t    *object,
                           ngx_http_a2a_message_t *message)
 {
-    json_t            *value;
-    ngx_uint_t         i, tools;
-    ngx_http_a2a_buf_t b;
+    ngx_http_a2a_span_t *value;
+    ngx_uint_t           i, tools;
+    ngx_http_a2a_buf_t   b;
 
     static const char *keys[] = { "name", "tool_call_id", "tool_calls", NULL };
 
-    ngx_http_a2a_buf_init(&b, rd->pool, 128, NGX_MAX_INT32_VALUE);
+    ngx_http_a2a_buf_init(&b, rd->pool, 64, NGX_MAX_INT32_VALUE);
 
     tools = 0;
 
     for (i = 0; keys[i]; i++) {
-        value = ngx_http_a2a_json_get(object, keys[i]);
+        value = ngx_http_a2a_span_get(object, keys[i]);
 
         if (value == NULL) {
             continue;
@@ -216,7 +244,7 @@ ngx_http_a2a_legacy_tools(ngx_http_a2a_reader_t *rd, json_t *object,
             ngx_http_a2a_json_object(&b, NULL);
         }
 
-        ngx_http_a2a_json_value(&b, keys[i], value);
+        ngx_http_a2a_json_span(&b, keys[i], value);
         tools = i;
     }
 
@@ -234,23 +262,25 @@ ngx_http_a2a_legacy_tools(ngx_http_a2a_reader_t *rd, json_t *object,
 
 
 static void
-ngx_http_a2a_legacy_parts(ngx_http_a2a_reader_t *rd, json_t *object,
-                          const char *key, ngx_http_a2a_message_t *message)
+ngx_http_a2a_legacy_parts(ngx_http_a2a_reader_t *rd,
+                          ngx_http_a2a_span_t *object, const char *key,
+                          ngx_http_a2a_message_t *message)
 {
-    size_t               i, n;
-    json_t              *array;
+    size_t               i;
+    ngx_http_a2a_span_t *array, *element;
     ngx_str_t            text;
     ngx_http_a2a_part_t *part;
 
-    array = ngx_http_a2a_enter(rd, object, key, JSON_ARRAY);
-    n = json_array_size(array);
+    array = ngx_http_a2a_enter(rd, object, key, NGX_HTTP_A2A_JSON_ARRAY);
+    element = ngx_http_a2a_span_first(array);
 
-    for (i = 0; i < n && !rd->failed; i++) {
+    for (i = 0; element && !rd->failed; i++) {
         part = &message->parts[message->nparts];
         ngx_memzero(part, sizeof(ngx_http_a2a_part_t));
 
-        ngx_http_a2a_legacy_part(rd, ngx_http_a2a_enter_element(rd, array, i),
-                                 part);
+        ngx_http_a2a_enter_element(rd, i);
+        ngx_http_a2a_legacy_part(rd, element, part);
+        element = ngx_http_a2a_span_next(array, element);
         ngx_http_a2a_leave(rd);
 
         text = part->value;
@@ -268,13 +298,15 @@ ngx_http_a2a_legacy_parts(ngx_http_a2a_reader_t *rd, json_t *object,
 /* leaves an empty text for an empty entry */
 
 static void
-ngx_http_a2a_legacy_part(ngx_http_a2a_reader_t *rd, json_t *value,
+ngx_http_a2a_legacy_part(ngx_http_a2a_reader_t *rd, ngx_http_a2a_span_t *value,
                          ngx_http_a2a_part_t *part)
 {
-    json_t *image;
+    ngx_http_a2a_span_t *image;
 
-    if (ngx_http_a2a_json_text(value, &part->value) || json_is_null(value)
-        || (json_is_object(value) && json_object_size(value) == 0))
+    if (ngx_http_a2a_span_text(value, &part->value)
+        || ngx_http_a2a_span_is(value, NULL)
+        || (ngx_http_a2a_span_is(value, OBJECT)
+            && ngx_http_a2a_span_first_key(value) == NULL))
     {
         return;
     }
@@ -297,17 +329,17 @@ ngx_http_a2a_legacy_part(ngx_http_a2a_reader_t *rd, json_t *value,
 
 
 static void
-ngx_http_a2a_legacy_image(ngx_http_a2a_reader_t *rd, json_t *image,
+ngx_http_a2a_legacy_image(ngx_http_a2a_reader_t *rd, ngx_http_a2a_span_t *image,
                           ngx_http_a2a_part_t *part)
 {
     u_char   *comma;
     ngx_str_t url, *type;
 
-    if (json_is_object(image)) {
+    if (ngx_http_a2a_span_is(image, OBJECT)) {
         image = ngx_http_a2a_member(image, "url");
     }
 
-    if (!ngx_http_a2a_json_text(image, &url) || url.len == 0) {
+    if (!ngx_http_a2a_span_text(image, &url) || url.len == 0) {
         ngx_http_a2a_refuse(rd, "image_url.url", "must be a URL");
         return;
     }

@@ -9,37 +9,43 @@
 #include "wire/ngx_http_a2a_reader.h"
 
 
-static ngx_uint_t ngx_http_a2a_read_file(ngx_http_a2a_reader_t        *rd,
-                                         json_t                       *object,
-                                         const ngx_http_a2a_dialect_t *d,
-                                         ngx_http_a2a_part_t          *part);
-static void ngx_http_a2a_read_data(ngx_http_a2a_reader_t *rd, json_t *object,
-                                   ngx_http_a2a_part_t *part);
+static ngx_uint_t            ngx_http_a2a_read_file(ngx_http_a2a_reader_t        *rd,
+                                                    ngx_http_a2a_span_t          *object,
+                                                    const ngx_http_a2a_dialect_t *d,
+                                                    ngx_http_a2a_part_t          *part);
+static void                  ngx_http_a2a_read_data(ngx_http_a2a_reader_t *rd,
+                                                    ngx_http_a2a_span_t   *object,
+                                                    ngx_http_a2a_part_t   *part);
 static ngx_http_a2a_part_t  *ngx_http_a2a_read_parts(ngx_http_a2a_reader_t *rd,
-                                                     json_t     *object,
-                                                     const char *key,
+                                                     ngx_http_a2a_span_t *object,
+                                                     const char          *key,
                                                      ngx_uint_t *nparts);
 static ngx_uint_t            ngx_http_a2a_read_role(ngx_http_a2a_reader_t *rd,
-                                                    json_t                *object);
+                                                    ngx_http_a2a_span_t   *object);
 static ngx_http_a2a_event_t *ngx_http_a2a_add_event(ngx_http_a2a_reader_t *rd,
                                                     ngx_array_t *events,
                                                     ngx_uint_t   type);
 static ngx_http_a2a_event_t *ngx_http_a2a_read_artifact(
-    ngx_http_a2a_reader_t *rd, json_t *object, ngx_array_t *events);
+    ngx_http_a2a_reader_t *rd, ngx_http_a2a_span_t *object,
+    ngx_array_t *events);
 
-static void ngx_http_a2a_item_task(ngx_http_a2a_reader_t *rd, json_t *object,
-                                   ngx_array_t *events);
-static void ngx_http_a2a_item_message(ngx_http_a2a_reader_t *rd, json_t *object,
-                                      ngx_array_t *events);
-static void ngx_http_a2a_item_status(ngx_http_a2a_reader_t *rd, json_t *object,
-                                     ngx_array_t *events);
+static void ngx_http_a2a_item_task(ngx_http_a2a_reader_t *rd,
+                                   ngx_http_a2a_span_t   *object,
+                                   ngx_array_t           *events);
+static void ngx_http_a2a_item_message(ngx_http_a2a_reader_t *rd,
+                                      ngx_http_a2a_span_t   *object,
+                                      ngx_array_t           *events);
+static void ngx_http_a2a_item_status(ngx_http_a2a_reader_t *rd,
+                                     ngx_http_a2a_span_t   *object,
+                                     ngx_array_t           *events);
 static void ngx_http_a2a_item_artifact(ngx_http_a2a_reader_t *rd,
-                                       json_t *object, ngx_array_t *events);
+                                       ngx_http_a2a_span_t   *object,
+                                       ngx_array_t           *events);
 
 
 static const struct {
     const char *key;
-    void (*read)(ngx_http_a2a_reader_t *rd, json_t *object,
+    void (*read)(ngx_http_a2a_reader_t *rd, ngx_http_a2a_span_t *object,
                  ngx_array_t *events);
 } ngx_http_a2a_items[] = {
     { "artifactUpdate", ngx_http_a2a_item_artifact },
@@ -102,18 +108,18 @@ ngx_http_a2a_read_base64(ngx_http_a2a_reader_t *rd, const char *key,
 
 
 void
-ngx_http_a2a_read_part(ngx_http_a2a_reader_t *rd, json_t *object,
+ngx_http_a2a_read_part(ngx_http_a2a_reader_t *rd, ngx_http_a2a_span_t *object,
                        ngx_http_a2a_part_t *part)
 {
-    json_t     *file, *data;
-    ngx_str_t   kind;
-    ngx_uint_t  n, dialect;
-    const char *tag;
+    ngx_http_a2a_span_t *file, *data;
+    ngx_str_t            kind;
+    ngx_uint_t           n, dialect;
+    const char          *tag;
 
     static ngx_str_t kinds[] = { ngx_string("text"), ngx_string("file"),
                                  ngx_string("file"), ngx_string("data") };
 
-    if (!json_is_object(object)) {
+    if (!ngx_http_a2a_span_is(object, OBJECT)) {
         ngx_http_a2a_refuse(rd, NULL, "must be an object");
         return;
     }
@@ -123,7 +129,7 @@ ngx_http_a2a_read_part(ngx_http_a2a_reader_t *rd, json_t *object,
     n = ngx_http_a2a_read_string(rd, object, "text", &part->value);
     n += ngx_http_a2a_read_file(rd, object, ngx_http_a2a_dialect_v1, part);
 
-    file = ngx_http_a2a_enter(rd, object, "file", JSON_OBJECT);
+    file = ngx_http_a2a_enter(rd, object, "file", NGX_HTTP_A2A_JSON_OBJECT);
 
     if (file) {
         for (dialect = NGX_HTTP_A2A_RPC_03; dialect <= NGX_HTTP_A2A_REST_03;
@@ -144,9 +150,10 @@ ngx_http_a2a_read_part(ngx_http_a2a_reader_t *rd, json_t *object,
 
     /* in 1.0 null is a value, if the part has no other */
 
-    data = json_object_get(object, "data");
+    data = ngx_http_a2a_span_member(object, "data");
 
-    if (data && (!json_is_null(data) || (n == 0 && rd->dialect->v1))) {
+    if (data
+        && (!ngx_http_a2a_span_is(data, NULL) || (n == 0 && rd->dialect->v1))) {
         ngx_http_a2a_read_data(rd, object, part);
         n++;
     }
@@ -182,7 +189,7 @@ ngx_http_a2a_read_part(ngx_http_a2a_reader_t *rd, json_t *object,
 /* returns how many contents the object has, in the names of this encoding */
 
 static ngx_uint_t
-ngx_http_a2a_read_file(ngx_http_a2a_reader_t *rd, json_t *object,
+ngx_http_a2a_read_file(ngx_http_a2a_reader_t *rd, ngx_http_a2a_span_t *object,
                        const ngx_http_a2a_dialect_t *d,
                        ngx_http_a2a_part_t          *part)
 {
@@ -212,25 +219,62 @@ ngx_http_a2a_read_file(ngx_http_a2a_reader_t *rd, json_t *object,
 }
 
 
+/* a part's metadata without the mark of wrapped data, unless that is all */
+
 static void
-ngx_http_a2a_read_data(ngx_http_a2a_reader_t *rd, json_t *object,
+ngx_http_a2a_read_unmarked(ngx_http_a2a_reader_t *rd,
+                           ngx_http_a2a_span_t *metadata, ngx_str_t *json)
+{
+    ngx_str_t            name;
+    ngx_http_a2a_buf_t   b;
+    ngx_http_a2a_span_t *key;
+
+    if (ngx_http_a2a_span_members(metadata) == 1) {
+        return;
+    }
+
+    ngx_http_a2a_buf_init(&b, rd->pool, metadata->len, NGX_MAX_INT32_VALUE);
+    ngx_http_a2a_json_object(&b, NULL);
+
+    ngx_http_a2a_each_key (key, metadata) {
+        (void) ngx_http_a2a_span_text(key, &name);
+
+        if (!ngx_http_a2a_is(&name, NGX_HTTP_A2A_WRAPPED_DATA)) {
+            ngx_http_a2a_json_key(&b, &name);
+            ngx_http_a2a_json_span(&b, NULL, ngx_http_a2a_span_value(key));
+        }
+    }
+
+    ngx_http_a2a_json_object_end(&b);
+
+    if (b.failed) {
+        ngx_http_a2a_reader_no_memory(rd);
+    }
+
+    *json = b.str;
+}
+
+
+static void
+ngx_http_a2a_read_data(ngx_http_a2a_reader_t *rd, ngx_http_a2a_span_t *object,
                        ngx_http_a2a_part_t *part)
 {
-    json_t *data, *metadata, *value;
+    ngx_http_a2a_span_t *data, *metadata, *value;
 
     part->kind = NGX_HTTP_A2A_PART_DATA;
 
     if (rd->dialect->v1) {
-        ngx_http_a2a_read_json(rd, json_object_get(object, "data"),
+        ngx_http_a2a_read_json(rd, ngx_http_a2a_span_member(object, "data"),
                                &part->value);
         ngx_http_a2a_read_metadata(rd, object, &part->metadata);
         return;
     }
 
-    data = ngx_http_a2a_enter(rd, object, "data", JSON_OBJECT);
+    data = ngx_http_a2a_enter(rd, object, "data", NGX_HTTP_A2A_JSON_OBJECT);
 
-    if (!rd->dialect->tagged && json_object_size(data)) {
-        data = ngx_http_a2a_member_of(rd, data, "data", JSON_OBJECT);
+    if (!rd->dialect->tagged && ngx_http_a2a_span_first_key(data)) {
+        data =
+            ngx_http_a2a_member_of(rd, data, "data", NGX_HTTP_A2A_JSON_OBJECT);
 
         if (data == NULL) {
             ngx_http_a2a_refuse(rd, "data", "is required");
@@ -239,26 +283,17 @@ ngx_http_a2a_read_data(ngx_http_a2a_reader_t *rd, json_t *object,
 
     ngx_http_a2a_leave(rd);
 
-    metadata = json_object_get(object, "metadata");
-    value = json_object_get(data, "value");
+    metadata = ngx_http_a2a_span_member(object, "metadata");
+    value = ngx_http_a2a_span_member(data, "value");
 
-    if (value && json_object_size(data) == 1
-        && json_is_true(json_object_get(metadata, NGX_HTTP_A2A_WRAPPED_DATA)))
+    if (value && ngx_http_a2a_span_members(data) == 1
+        && ngx_http_a2a_span_is(
+            ngx_http_a2a_span_member(metadata, NGX_HTTP_A2A_WRAPPED_DATA),
+            TRUE))
     {
         data = value;
 
-        /* the mark goes with the wrapper; the request itself is read-only */
-
-        metadata = json_copy(metadata);
-
-        if (json_object_del(metadata, NGX_HTTP_A2A_WRAPPED_DATA) != 0) {
-            ngx_http_a2a_reader_no_memory(rd);
-
-        } else if (json_object_size(metadata)) {
-            ngx_http_a2a_read_json(rd, metadata, &part->metadata);
-        }
-
-        json_decref(metadata);
+        ngx_http_a2a_read_unmarked(rd, metadata, &part->metadata);
 
     } else {
         ngx_http_a2a_read_metadata(rd, object, &part->metadata);
@@ -269,15 +304,15 @@ ngx_http_a2a_read_data(ngx_http_a2a_reader_t *rd, json_t *object,
 
 
 static ngx_http_a2a_part_t *
-ngx_http_a2a_read_parts(ngx_http_a2a_reader_t *rd, json_t *object,
+ngx_http_a2a_read_parts(ngx_http_a2a_reader_t *rd, ngx_http_a2a_span_t *object,
                         const char *key, ngx_uint_t *nparts)
 {
     size_t               i, n;
-    json_t              *array;
+    ngx_http_a2a_span_t *array, *element;
     ngx_http_a2a_part_t *parts;
 
-    array = ngx_http_a2a_enter(rd, object, key, JSON_ARRAY);
-    n = json_array_size(array);
+    array = ngx_http_a2a_enter(rd, object, key, NGX_HTTP_A2A_JSON_ARRAY);
+    n = ngx_http_a2a_count_entries(rd, array);
 
     if (n == 0) {
         ngx_http_a2a_refuse(rd, NULL, "must have at least one part");
@@ -285,9 +320,12 @@ ngx_http_a2a_read_parts(ngx_http_a2a_reader_t *rd, json_t *object,
 
     parts = ngx_http_a2a_reader_alloc(rd, n * sizeof(ngx_http_a2a_part_t));
 
+    element = ngx_http_a2a_span_first(array);
+
     for (i = 0; i < n && parts && !rd->failed; i++) {
-        ngx_http_a2a_read_part(rd, ngx_http_a2a_enter_element(rd, array, i),
-                               &parts[i]);
+        ngx_http_a2a_enter_element(rd, i);
+        ngx_http_a2a_read_part(rd, element, &parts[i]);
+        element = ngx_http_a2a_span_next(array, element);
         ngx_http_a2a_leave(rd);
     }
 
@@ -302,22 +340,22 @@ ngx_http_a2a_read_parts(ngx_http_a2a_reader_t *rd, json_t *object,
 /* returns whether it is the agent's */
 
 static ngx_uint_t
-ngx_http_a2a_read_role(ngx_http_a2a_reader_t *rd, json_t *object)
+ngx_http_a2a_read_role(ngx_http_a2a_reader_t *rd, ngx_http_a2a_span_t *object)
 {
-    json_t    *role;
-    ngx_str_t  s;
-    ngx_uint_t agent;
+    ngx_http_a2a_span_t *role;
+    ngx_str_t            s;
+    ngx_uint_t           agent;
 
     role = ngx_http_a2a_member(object, "role");
 
-    ngx_http_a2a_json_text(role, &s);
+    ngx_http_a2a_span_text(role, &s);
 
     for (agent = 0; agent < 2; agent++) {
         if (ngx_http_a2a_equal(&s, &ngx_http_a2a_dialect_v1->roles[agent])
             || ngx_http_a2a_equal(
                 &s, &ngx_http_a2a_dialects[NGX_HTTP_A2A_RPC_03].roles[agent])
             || (!rd->dialect->tagged
-                && json_integer_value(role) == (json_int_t) agent + 1))
+                && ngx_http_a2a_span_integer(role) == (int64_t) agent + 1))
         {
             return agent;
         }
@@ -332,7 +370,8 @@ ngx_http_a2a_read_role(ngx_http_a2a_reader_t *rd, json_t *object)
 
 
 void
-ngx_http_a2a_read_message_details(ngx_http_a2a_reader_t *rd, json_t *object,
+ngx_http_a2a_read_message_details(ngx_http_a2a_reader_t  *rd,
+                                  ngx_http_a2a_span_t    *object,
                                   ngx_http_a2a_message_t *message)
 {
     ngx_http_a2a_read_id(rd, object, "messageId", &message->id);
@@ -349,7 +388,8 @@ ngx_http_a2a_read_message_details(ngx_http_a2a_reader_t *rd, json_t *object,
 
 
 ngx_http_a2a_message_t *
-ngx_http_a2a_read_message(ngx_http_a2a_reader_t *rd, json_t *object)
+ngx_http_a2a_read_message(ngx_http_a2a_reader_t *rd,
+                          ngx_http_a2a_span_t   *object)
 {
     const char             *key, *other;
     ngx_http_a2a_message_t *message;
@@ -375,7 +415,7 @@ ngx_http_a2a_read_message(ngx_http_a2a_reader_t *rd, json_t *object)
     key = rd->dialect->parts;
     other = ngx_strcmp(key, "parts") ? "parts" : "content";
 
-    if (json_array_size(json_object_get(object, other))) {
+    if (ngx_http_a2a_span_first(ngx_http_a2a_span_member(object, other))) {
         if (ngx_http_a2a_member(object, key)) {
             ngx_http_a2a_refuse(rd, NULL,
                                 "must not have both parts and content");
@@ -394,15 +434,15 @@ ngx_int_t
 ngx_http_a2a_wire_item(ngx_pool_t *pool, ngx_str_t *json, ngx_array_t *events,
                        ngx_http_a2a_error_t *err)
 {
-    json_t               *item, *object;
-    ngx_str_t             why;
+    ngx_http_a2a_span_t  *item, *object;
+    ngx_http_a2a_scan_t   scan;
     ngx_uint_t            i, found, before;
     ngx_http_a2a_reader_t rd;
 
-    item = ngx_http_a2a_json_parse(pool, json, &why);
+    item = ngx_http_a2a_scan(&scan, pool, json);
     if (item == NULL) {
         return ngx_http_a2a_error(err, NGX_HTTP_A2A_ERR_PARSE,
-                                  "invalid JSON: %V", &why);
+                                  "invalid JSON: %V", &scan.why);
     }
 
     ngx_http_a2a_reader_init(&rd, pool, NGX_HTTP_A2A_REST_10, err);
@@ -415,7 +455,7 @@ ngx_http_a2a_wire_item(ngx_pool_t *pool, ngx_str_t *json, ngx_array_t *events,
 
     for (i = 0; ngx_http_a2a_items[i].key; i++) {
         object = ngx_http_a2a_enter(&rd, item, ngx_http_a2a_items[i].key,
-                                    JSON_OBJECT);
+                                    NGX_HTTP_A2A_JSON_OBJECT);
 
         if (object && found++ == 0) {
             ngx_http_a2a_items[i].read(&rd, object, events);
@@ -423,6 +463,8 @@ ngx_http_a2a_wire_item(ngx_pool_t *pool, ngx_str_t *json, ngx_array_t *events,
 
         ngx_http_a2a_leave(&rd);
     }
+
+    ngx_http_a2a_scan_free(&scan);
 
     if (found != 1) {
         ngx_http_a2a_refuse(&rd, NULL,
@@ -458,13 +500,13 @@ ngx_http_a2a_add_event(ngx_http_a2a_reader_t *rd, ngx_array_t *events,
 
 
 static ngx_http_a2a_event_t *
-ngx_http_a2a_read_artifact(ngx_http_a2a_reader_t *rd, json_t *object,
-                           ngx_array_t *events)
+ngx_http_a2a_read_artifact(ngx_http_a2a_reader_t *rd,
+                           ngx_http_a2a_span_t *object, ngx_array_t *events)
 {
     ngx_http_a2a_event_t    *ev;
     ngx_http_a2a_artifact_t *a;
 
-    if (!json_is_object(object)) {
+    if (!ngx_http_a2a_span_is(object, OBJECT)) {
         ngx_http_a2a_refuse(rd, NULL, "must be an object");
         return NULL;
     }
@@ -491,18 +533,21 @@ ngx_http_a2a_read_artifact(ngx_http_a2a_reader_t *rd, json_t *object,
 
 
 static void
-ngx_http_a2a_item_task(ngx_http_a2a_reader_t *rd, json_t *object,
+ngx_http_a2a_item_task(ngx_http_a2a_reader_t *rd, ngx_http_a2a_span_t *object,
                        ngx_array_t *events)
 {
-    size_t                i;
-    json_t               *artifacts;
+    size_t                i = 0;
+    ngx_http_a2a_span_t  *artifacts, *element;
     ngx_http_a2a_event_t *ev;
 
-    artifacts = ngx_http_a2a_enter(rd, object, "artifacts", JSON_ARRAY);
+    artifacts =
+        ngx_http_a2a_enter(rd, object, "artifacts", NGX_HTTP_A2A_JSON_ARRAY);
 
-    for (i = 0; i < json_array_size(artifacts) && !rd->failed; i++) {
-        ev = ngx_http_a2a_read_artifact(
-            rd, ngx_http_a2a_enter_element(rd, artifacts, i), events);
+    ngx_http_a2a_each_element (element, artifacts) {
+        ngx_http_a2a_enter_element(rd, i++);
+
+        ev =
+            rd->failed ? NULL : ngx_http_a2a_read_artifact(rd, element, events);
 
         if (ev) {
             ev->last = 1;
@@ -518,8 +563,8 @@ ngx_http_a2a_item_task(ngx_http_a2a_reader_t *rd, json_t *object,
 
 
 static void
-ngx_http_a2a_item_message(ngx_http_a2a_reader_t *rd, json_t *object,
-                          ngx_array_t *events)
+ngx_http_a2a_item_message(ngx_http_a2a_reader_t *rd,
+                          ngx_http_a2a_span_t *object, ngx_array_t *events)
 {
     ngx_http_a2a_event_t *ev;
 
@@ -537,10 +582,10 @@ ngx_http_a2a_item_message(ngx_http_a2a_reader_t *rd, json_t *object,
 
 
 static void
-ngx_http_a2a_item_status(ngx_http_a2a_reader_t *rd, json_t *object,
+ngx_http_a2a_item_status(ngx_http_a2a_reader_t *rd, ngx_http_a2a_span_t *object,
                          ngx_array_t *events)
 {
-    json_t               *status, *message;
+    ngx_http_a2a_span_t  *status, *message;
     ngx_http_a2a_event_t *ev;
 
     ev = ngx_http_a2a_add_event(rd, events, NGX_HTTP_A2A_EVENT_STATUS);
@@ -553,13 +598,14 @@ ngx_http_a2a_item_status(ngx_http_a2a_reader_t *rd, json_t *object,
 
     ngx_http_a2a_read_metadata(rd, object, &ev->metadata);
 
-    status = ngx_http_a2a_enter(rd, object, "status", JSON_OBJECT);
+    status = ngx_http_a2a_enter(rd, object, "status", NGX_HTTP_A2A_JSON_OBJECT);
 
     if (!ngx_http_a2a_read_state(rd, status, "state", &ev->state)) {
         ngx_http_a2a_refuse(rd, "state", "is required");
     }
 
-    message = ngx_http_a2a_enter(rd, status, "message", JSON_OBJECT);
+    message =
+        ngx_http_a2a_enter(rd, status, "message", NGX_HTTP_A2A_JSON_OBJECT);
 
     if (message) {
         ev->messages = ngx_http_a2a_read_message(rd, message);
@@ -572,14 +618,16 @@ ngx_http_a2a_item_status(ngx_http_a2a_reader_t *rd, json_t *object,
 
 
 static void
-ngx_http_a2a_item_artifact(ngx_http_a2a_reader_t *rd, json_t *object,
-                           ngx_array_t *events)
+ngx_http_a2a_item_artifact(ngx_http_a2a_reader_t *rd,
+                           ngx_http_a2a_span_t *object, ngx_array_t *events)
 {
     ngx_uint_t            on;
     ngx_http_a2a_event_t *ev;
 
     ev = ngx_http_a2a_read_artifact(
-        rd, ngx_http_a2a_enter(rd, object, "artifact", JSON_OBJECT), events);
+        rd,
+        ngx_http_a2a_enter(rd, object, "artifact", NGX_HTTP_A2A_JSON_OBJECT),
+        events);
 
     ngx_http_a2a_leave(rd);
 

@@ -12,26 +12,30 @@
 #define NGX_HTTP_A2A_PAGE_SIZE_MAX 100
 
 
-static void ngx_http_a2a_read_send(ngx_http_a2a_reader_t *rd, json_t *params,
-                                   ngx_http_a2a_request_t *req);
-static void ngx_http_a2a_read_configuration(ngx_http_a2a_reader_t *rd,
-                                            json_t *configuration,
-                                            ngx_http_a2a_request_t *req);
-static void ngx_http_a2a_read_list(ngx_http_a2a_reader_t *rd, json_t *params,
-                                   ngx_http_a2a_request_t *req);
+static void      ngx_http_a2a_read_send(ngx_http_a2a_reader_t  *rd,
+                                        ngx_http_a2a_span_t    *params,
+                                        ngx_http_a2a_request_t *req);
+static void      ngx_http_a2a_read_configuration(ngx_http_a2a_reader_t *rd,
+                                                 ngx_http_a2a_span_t *configuration,
+                                                 ngx_http_a2a_request_t *req);
+static void      ngx_http_a2a_read_list(ngx_http_a2a_reader_t  *rd,
+                                        ngx_http_a2a_span_t    *params,
+                                        ngx_http_a2a_request_t *req);
 static ngx_int_t ngx_http_a2a_read_page_token(ngx_str_t              *token,
                                               ngx_http_a2a_request_t *req);
-static void ngx_http_a2a_read_task_id(ngx_http_a2a_reader_t *rd, json_t *params,
-                                      ngx_http_a2a_request_t *req);
-static void ngx_http_a2a_read_hook_set(ngx_http_a2a_reader_t *rd,
-                                       json_t                *params,
-                                       ngx_http_a2a_hook_t   *hook);
-static void ngx_http_a2a_read_hook(ngx_http_a2a_reader_t *rd, json_t *object,
-                                   ngx_http_a2a_hook_t *hook);
+static void      ngx_http_a2a_read_task_id(ngx_http_a2a_reader_t  *rd,
+                                           ngx_http_a2a_span_t    *params,
+                                           ngx_http_a2a_request_t *req);
+static void      ngx_http_a2a_read_hook_set(ngx_http_a2a_reader_t *rd,
+                                            ngx_http_a2a_span_t   *params,
+                                            ngx_http_a2a_hook_t   *hook);
+static void      ngx_http_a2a_read_hook(ngx_http_a2a_reader_t *rd,
+                                        ngx_http_a2a_span_t   *object,
+                                        ngx_http_a2a_hook_t   *hook);
 
 
 void
-ngx_http_a2a_read_params(ngx_http_a2a_reader_t *rd, json_t *params,
+ngx_http_a2a_read_params(ngx_http_a2a_reader_t *rd, ngx_http_a2a_span_t *params,
                          ngx_http_a2a_request_t *req)
 {
     const char *key;
@@ -91,7 +95,7 @@ ngx_http_a2a_read_params(ngx_http_a2a_reader_t *rd, json_t *params,
 
 
 static void
-ngx_http_a2a_read_send(ngx_http_a2a_reader_t *rd, json_t *params,
+ngx_http_a2a_read_send(ngx_http_a2a_reader_t *rd, ngx_http_a2a_span_t *params,
                        ngx_http_a2a_request_t *req)
 {
     ngx_uint_t            chat;
@@ -103,7 +107,8 @@ ngx_http_a2a_read_send(ngx_http_a2a_reader_t *rd, json_t *params,
 
     if (req->dialect != NGX_HTTP_A2A_OMNIROUTE) {
         input->messages = ngx_http_a2a_read_message(
-            rd, ngx_http_a2a_enter(rd, params, "message", JSON_OBJECT));
+            rd, ngx_http_a2a_enter(rd, params, "message",
+                                   NGX_HTTP_A2A_JSON_OBJECT));
         input->nmessages = 1;
 
         ngx_http_a2a_leave(rd);
@@ -117,6 +122,7 @@ ngx_http_a2a_read_send(ngx_http_a2a_reader_t *rd, json_t *params,
 
     if (chat) {
         rd->failed = 0;
+        rd->entries = 0;
         rd->err->kind = NGX_HTTP_A2A_ERR_NONE;
 
         ngx_http_a2a_read_legacy_messages(rd, params, input);
@@ -128,19 +134,65 @@ ngx_http_a2a_read_send(ngx_http_a2a_reader_t *rd, json_t *params,
     input->hides_context = chat && !req->unversioned;
 
     ngx_http_a2a_read_configuration(
-        rd, ngx_http_a2a_enter(rd, params, "configuration", JSON_OBJECT), req);
-
+        rd,
+        ngx_http_a2a_enter(rd, params, "configuration",
+                           NGX_HTTP_A2A_JSON_OBJECT),
+        req);
     ngx_http_a2a_leave(rd);
+
+    ngx_http_a2a_read_digests(rd, params, input);
 }
 
 
 void
-ngx_http_a2a_read_addressing(ngx_http_a2a_reader_t *rd, json_t *params,
-                             ngx_http_a2a_input_t *input)
+ngx_http_a2a_read_digests(ngx_http_a2a_reader_t *rd,
+                          ngx_http_a2a_span_t   *params,
+                          ngx_http_a2a_input_t  *input)
 {
-    json_t *message;
+    if (input->idempotency_key == NULL || rd->failed) {
+        return;
+    }
 
-    input->content = params;
+    input->digests =
+        ngx_http_a2a_reader_alloc(rd, sizeof(ngx_http_a2a_digests_t));
+
+    if (input->digests
+        && ngx_http_a2a_span_digests(params, input->digests) != NGX_OK)
+    {
+        ngx_http_a2a_reader_no_memory(rd);
+    }
+}
+
+
+/* takes the skill and the settings in an object's metadata, and returns that */
+
+static ngx_http_a2a_span_t *
+ngx_http_a2a_read_settings(ngx_http_a2a_reader_t *rd,
+                           ngx_http_a2a_span_t   *object,
+                           ngx_http_a2a_input_t  *input)
+{
+    ngx_http_a2a_span_t *metadata;
+
+    metadata =
+        ngx_http_a2a_enter(rd, object, "metadata", NGX_HTTP_A2A_JSON_OBJECT);
+    ngx_http_a2a_read_id(rd, metadata, "skill", &input->skill);
+    ngx_http_a2a_leave(rd);
+
+    if (ngx_http_a2a_settings_add(rd->pool, input, metadata) != NGX_OK) {
+        ngx_http_a2a_reader_no_memory(rd);
+    }
+
+    return metadata;
+}
+
+
+void
+ngx_http_a2a_read_addressing(ngx_http_a2a_reader_t *rd,
+                             ngx_http_a2a_span_t   *params,
+                             ngx_http_a2a_input_t  *input)
+{
+    ngx_http_a2a_span_t *message, *metadata;
+
 
     /* from the weakest place to the strongest */
 
@@ -149,22 +201,17 @@ ngx_http_a2a_read_addressing(ngx_http_a2a_reader_t *rd, json_t *params,
         ngx_http_a2a_read_id(rd, params, "contextId", &input->context_id);
     }
 
-    message = ngx_http_a2a_enter(rd, params, "message", JSON_OBJECT);
+    message =
+        ngx_http_a2a_enter(rd, params, "message", NGX_HTTP_A2A_JSON_OBJECT);
 
     ngx_http_a2a_read_id(rd, message, "taskId", &input->task_id);
     ngx_http_a2a_read_id(rd, message, "contextId", &input->context_id);
 
-    input->message_metadata =
-        ngx_http_a2a_enter(rd, message, "metadata", JSON_OBJECT);
-    ngx_http_a2a_read_id(rd, input->message_metadata, "skill", &input->skill);
-
-    ngx_http_a2a_leave(rd);
+    (void) ngx_http_a2a_read_settings(rd, message, input);
     ngx_http_a2a_leave(rd);
 
-    input->metadata = ngx_http_a2a_enter(rd, params, "metadata", JSON_OBJECT);
-    ngx_http_a2a_read_id(rd, input->metadata, "skill", &input->skill);
-
-    ngx_http_a2a_leave(rd);
+    metadata = ngx_http_a2a_read_settings(rd, params, input);
+    ngx_http_a2a_read_json(rd, metadata, &input->metadata);
 
     ngx_http_a2a_read_id(rd, params, "skill", &input->skill);
 }
@@ -172,11 +219,11 @@ ngx_http_a2a_read_addressing(ngx_http_a2a_reader_t *rd, json_t *params,
 
 static void
 ngx_http_a2a_read_configuration(ngx_http_a2a_reader_t  *rd,
-                                json_t                 *configuration,
+                                ngx_http_a2a_span_t    *configuration,
                                 ngx_http_a2a_request_t *req)
 {
-    json_t    *hook;
-    ngx_uint_t i, on;
+    ngx_http_a2a_span_t *hook;
+    ngx_uint_t           i, on;
 
     static const char *hooks[] = { "taskPushNotificationConfig",
                                    "pushNotificationConfig", "pushNotification",
@@ -213,11 +260,12 @@ ngx_http_a2a_read_configuration(ngx_http_a2a_reader_t  *rd,
     ngx_http_a2a_read_strings(rd, configuration, "acceptedOutputModes");
 
     for (i = 0; hooks[i] && req->input.hook == NULL; i++) {
-        hook = ngx_http_a2a_enter(rd, configuration, hooks[i], JSON_OBJECT);
+        hook = ngx_http_a2a_enter(rd, configuration, hooks[i],
+                                  NGX_HTTP_A2A_JSON_OBJECT);
 
         /* Python 0.3 sends an empty one on HTTP+JSON when it has none */
 
-        if (json_object_size(hook)) {
+        if (ngx_http_a2a_span_first_key(hook)) {
             ngx_http_a2a_read_hook(rd, hook, &req->hook);
             req->input.hook = &req->hook;
         }
@@ -228,7 +276,7 @@ ngx_http_a2a_read_configuration(ngx_http_a2a_reader_t  *rd,
 
 
 static void
-ngx_http_a2a_read_list(ngx_http_a2a_reader_t *rd, json_t *params,
+ngx_http_a2a_read_list(ngx_http_a2a_reader_t *rd, ngx_http_a2a_span_t *params,
                        ngx_http_a2a_request_t *req)
 {
     ngx_int_t  size;
@@ -300,7 +348,8 @@ ngx_http_a2a_read_page_token(ngx_str_t *token, ngx_http_a2a_request_t *req)
 
 
 static void
-ngx_http_a2a_read_task_id(ngx_http_a2a_reader_t *rd, json_t *params,
+ngx_http_a2a_read_task_id(ngx_http_a2a_reader_t  *rd,
+                          ngx_http_a2a_span_t    *params,
                           ngx_http_a2a_request_t *req)
 {
     const char *key;
@@ -328,8 +377,9 @@ ngx_http_a2a_read_task_id(ngx_http_a2a_reader_t *rd, json_t *params,
 
 
 static void
-ngx_http_a2a_read_hook_set(ngx_http_a2a_reader_t *rd, json_t *params,
-                           ngx_http_a2a_hook_t *hook)
+ngx_http_a2a_read_hook_set(ngx_http_a2a_reader_t *rd,
+                           ngx_http_a2a_span_t   *params,
+                           ngx_http_a2a_hook_t   *hook)
 {
     ngx_uint_t depth;
 
@@ -341,11 +391,12 @@ ngx_http_a2a_read_hook_set(ngx_http_a2a_reader_t *rd, json_t *params,
 
         if (ngx_http_a2a_member(params, "config")) {
             ngx_http_a2a_read_id(rd, params, "configId", &hook->id);
-            params = ngx_http_a2a_enter(rd, params, "config", JSON_OBJECT);
+            params = ngx_http_a2a_enter(rd, params, "config",
+                                        NGX_HTTP_A2A_JSON_OBJECT);
         }
 
         params = ngx_http_a2a_enter(rd, params, "pushNotificationConfig",
-                                    JSON_OBJECT);
+                                    NGX_HTTP_A2A_JSON_OBJECT);
     }
 
     ngx_http_a2a_read_hook(rd, params, hook);
@@ -355,12 +406,12 @@ ngx_http_a2a_read_hook_set(ngx_http_a2a_reader_t *rd, json_t *params,
 
 
 static void
-ngx_http_a2a_read_hook(ngx_http_a2a_reader_t *rd, json_t *object,
+ngx_http_a2a_read_hook(ngx_http_a2a_reader_t *rd, ngx_http_a2a_span_t *object,
                        ngx_http_a2a_hook_t *hook)
 {
-    json_t            *authentication;
-    ngx_str_t          scheme;
-    ngx_http_a2a_buf_t b;
+    ngx_http_a2a_span_t *authentication;
+    ngx_str_t            scheme;
+    ngx_http_a2a_buf_t   b;
 
     hook->version = rd->dialect->v1 ? 10 : 3;
 
@@ -376,8 +427,8 @@ ngx_http_a2a_read_hook(ngx_http_a2a_reader_t *rd, json_t *object,
         ngx_str_set(&hook->id, "default");
     }
 
-    authentication =
-        ngx_http_a2a_enter(rd, object, "authentication", JSON_OBJECT);
+    authentication = ngx_http_a2a_enter(rd, object, "authentication",
+                                        NGX_HTTP_A2A_JSON_OBJECT);
 
     ngx_http_a2a_read_string(rd, authentication, "credentials",
                              &hook->credentials);

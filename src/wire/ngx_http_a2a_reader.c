@@ -80,16 +80,41 @@ ngx_http_a2a_reader_alloc(ngx_http_a2a_reader_t *rd, size_t size)
 }
 
 
-json_t *
-ngx_http_a2a_member(json_t *object, const char *key)
+size_t
+ngx_http_a2a_count_entries(ngx_http_a2a_reader_t *rd,
+                           ngx_http_a2a_span_t   *array)
 {
-    char       *p, snake[48];
-    json_t     *value;
-    const char *k;
+    size_t n;
 
-    value = ngx_http_a2a_json_get(object, key);
+    n = ngx_http_a2a_span_elements(array);
+    rd->entries += n;
 
-    if (value || object == NULL) {
+    if (rd->entries > NGX_HTTP_A2A_ENTRIES_MAX && !rd->service) {
+        ngx_http_a2a_refuse(
+            rd, NULL,
+            "goes past the limit of " ngx_value(
+                NGX_HTTP_A2A_ENTRIES_MAX) " messages and parts in one send");
+        return 0;
+    }
+
+    return n;
+}
+
+
+ngx_http_a2a_span_t *
+ngx_http_a2a_member(ngx_http_a2a_span_t *object, const char *key)
+{
+    char                *p, snake[48];
+    ngx_http_a2a_span_t *value;
+    const char          *k;
+
+    if (object == NULL) {
+        return NULL;
+    }
+
+    value = ngx_http_a2a_span_get(object, key);
+
+    if (value) {
         return value;
     }
 
@@ -103,22 +128,23 @@ ngx_http_a2a_member(json_t *object, const char *key)
 
     *p = '\0';
 
-    return (p - snake == k - key) ? NULL : ngx_http_a2a_json_get(object, snake);
+    return (p - snake == k - key) ? NULL : ngx_http_a2a_span_get(object, snake);
 }
 
 
-json_t *
-ngx_http_a2a_member_of(ngx_http_a2a_reader_t *rd, json_t *object,
-                       const char *key, json_type type)
+ngx_http_a2a_span_t *
+ngx_http_a2a_member_of(ngx_http_a2a_reader_t *rd, ngx_http_a2a_span_t *object,
+                       const char *key, ngx_uint_t type)
 {
-    json_t *value;
+    ngx_http_a2a_span_t *value;
 
     value = ngx_http_a2a_member(object, key);
 
-    if (value && json_typeof(value) != type) {
+    if (value && value->type != type) {
         ngx_http_a2a_refuse(rd, key,
-                            type == JSON_OBJECT ? "must be an object"
-                                                : "must be an array");
+                            type == NGX_HTTP_A2A_JSON_OBJECT
+                                ? "must be an object"
+                                : "must be an array");
         return NULL;
     }
 
@@ -126,11 +152,11 @@ ngx_http_a2a_member_of(ngx_http_a2a_reader_t *rd, json_t *object,
 }
 
 
-json_t *
-ngx_http_a2a_enter(ngx_http_a2a_reader_t *rd, json_t *object, const char *key,
-                   json_type type)
+ngx_http_a2a_span_t *
+ngx_http_a2a_enter(ngx_http_a2a_reader_t *rd, ngx_http_a2a_span_t *object,
+                   const char *key, ngx_uint_t type)
 {
-    json_t *value;
+    ngx_http_a2a_span_t *value;
 
     value = ngx_http_a2a_member_of(rd, object, key, type);
 
@@ -140,13 +166,10 @@ ngx_http_a2a_enter(ngx_http_a2a_reader_t *rd, json_t *object, const char *key,
 }
 
 
-json_t *
-ngx_http_a2a_enter_element(ngx_http_a2a_reader_t *rd, json_t *array,
-                           size_t index)
+void
+ngx_http_a2a_enter_element(ngx_http_a2a_reader_t *rd, size_t index)
 {
     ngx_http_a2a_step(rd, NULL, index);
-
-    return json_array_get(array, index);
 }
 
 
@@ -163,10 +186,10 @@ ngx_http_a2a_step(ngx_http_a2a_reader_t *rd, const char *key, size_t index)
 
 
 ngx_uint_t
-ngx_http_a2a_read_string(ngx_http_a2a_reader_t *rd, json_t *object,
+ngx_http_a2a_read_string(ngx_http_a2a_reader_t *rd, ngx_http_a2a_span_t *object,
                          const char *key, ngx_str_t *s)
 {
-    json_t *value;
+    ngx_http_a2a_span_t *value;
 
     value = ngx_http_a2a_member(object, key);
 
@@ -174,7 +197,7 @@ ngx_http_a2a_read_string(ngx_http_a2a_reader_t *rd, json_t *object,
         return 0;
     }
 
-    if (!ngx_http_a2a_json_text(value, s)) {
+    if (!ngx_http_a2a_span_text(value, s)) {
         ngx_http_a2a_refuse(rd, key, "must be a string");
         return 0;
     }
@@ -184,8 +207,8 @@ ngx_http_a2a_read_string(ngx_http_a2a_reader_t *rd, json_t *object,
 
 
 ngx_uint_t
-ngx_http_a2a_read_id(ngx_http_a2a_reader_t *rd, json_t *object, const char *key,
-                     ngx_str_t *id)
+ngx_http_a2a_read_id(ngx_http_a2a_reader_t *rd, ngx_http_a2a_span_t *object,
+                     const char *key, ngx_str_t *id)
 {
     ngx_str_t s;
 
@@ -207,12 +230,12 @@ ngx_http_a2a_read_id(ngx_http_a2a_reader_t *rd, json_t *object, const char *key,
 
 
 ngx_uint_t
-ngx_http_a2a_read_count(ngx_http_a2a_reader_t *rd, json_t *object,
+ngx_http_a2a_read_count(ngx_http_a2a_reader_t *rd, ngx_http_a2a_span_t *object,
                         const char *key, ngx_int_t *n)
 {
-    double    number;
-    json_t   *value;
-    ngx_str_t s;
+    double               number;
+    ngx_http_a2a_span_t *value;
+    ngx_str_t            s;
 
     value = ngx_http_a2a_member(object, key);
 
@@ -222,10 +245,10 @@ ngx_http_a2a_read_count(ngx_http_a2a_reader_t *rd, json_t *object,
 
     number = -1;
 
-    if (json_is_number(value)) {
-        number = json_number_value(value);
+    if (ngx_http_a2a_span_is_number(value)) {
+        number = ngx_http_a2a_span_number(value);
 
-    } else if (!rd->dialect->tagged && ngx_http_a2a_json_text(value, &s)) {
+    } else if (!rd->dialect->tagged && ngx_http_a2a_span_text(value, &s)) {
         /* protobuf's JSON may quote a number */
         number = (double) ngx_atoi(s.data, s.len);
     }
@@ -245,11 +268,11 @@ ngx_http_a2a_read_count(ngx_http_a2a_reader_t *rd, json_t *object,
 
 
 ngx_uint_t
-ngx_http_a2a_read_flag(ngx_http_a2a_reader_t *rd, json_t *object,
+ngx_http_a2a_read_flag(ngx_http_a2a_reader_t *rd, ngx_http_a2a_span_t *object,
                        const char *key, ngx_uint_t *on)
 {
-    json_t   *value;
-    ngx_str_t s;
+    ngx_http_a2a_span_t *value;
+    ngx_str_t            s;
 
     value = ngx_http_a2a_member(object, key);
 
@@ -257,17 +280,18 @@ ngx_http_a2a_read_flag(ngx_http_a2a_reader_t *rd, json_t *object,
         return 0;
     }
 
-    if (json_is_boolean(value)) {
-        *on = json_is_true(value);
+    if (ngx_http_a2a_span_is(value, TRUE) || ngx_http_a2a_span_is(value, FALSE))
+    {
+        *on = ngx_http_a2a_span_is(value, TRUE);
         return 1;
     }
 
     /* Python writes its own "True" into a query */
 
-    if (rd->query && ngx_http_a2a_json_text(value, &s)) {
-        *on = (ngx_strcasecmp(s.data, (u_char *) "true") == 0);
+    if (rd->query && ngx_http_a2a_span_text(value, &s)) {
+        *on = ngx_http_a2a_is_word(&s, "true");
 
-        if (*on || ngx_strcasecmp(s.data, (u_char *) "false") == 0) {
+        if (*on || ngx_http_a2a_is_word(&s, "false")) {
             return 1;
         }
     }
@@ -279,13 +303,13 @@ ngx_http_a2a_read_flag(ngx_http_a2a_reader_t *rd, json_t *object,
 
 
 ngx_uint_t
-ngx_http_a2a_read_state(ngx_http_a2a_reader_t *rd, json_t *object,
+ngx_http_a2a_read_state(ngx_http_a2a_reader_t *rd, ngx_http_a2a_span_t *object,
                         const char *key, ngx_uint_t *state)
 {
-    json_t    *value;
-    ngx_int_t  number;
-    ngx_str_t  s;
-    ngx_uint_t d, i;
+    ngx_http_a2a_span_t *value;
+    ngx_int_t            number;
+    ngx_str_t            s;
+    ngx_uint_t           d, i;
 
     /* protobuf's numbers for them, from 1 */
     static const u_char numbered[NGX_HTTP_A2A_STATES] = {
@@ -301,7 +325,7 @@ ngx_http_a2a_read_state(ngx_http_a2a_reader_t *rd, json_t *object,
         return 0;
     }
 
-    ngx_http_a2a_json_text(value, &s);
+    ngx_http_a2a_span_text(value, &s);
 
     for (d = 0; d <= NGX_HTTP_A2A_RPC_10; d++) {
         for (i = 0; i < NGX_HTTP_A2A_STATES; i++) {
@@ -312,8 +336,7 @@ ngx_http_a2a_read_state(ngx_http_a2a_reader_t *rd, json_t *object,
         }
     }
 
-    number = json_is_integer(value) ? (ngx_int_t) json_integer_value(value)
-                                    : ngx_atoi(s.data, s.len);
+    number = ngx_atoi(value->data, value->len);
 
     if (number >= 1 && number <= NGX_HTTP_A2A_STATES) {
         *state = numbered[number - 1];
@@ -329,45 +352,45 @@ ngx_http_a2a_read_state(ngx_http_a2a_reader_t *rd, json_t *object,
 }
 
 
-json_t *
-ngx_http_a2a_read_strings(ngx_http_a2a_reader_t *rd, json_t *object,
-                          const char *key)
+ngx_http_a2a_span_t *
+ngx_http_a2a_read_strings(ngx_http_a2a_reader_t *rd,
+                          ngx_http_a2a_span_t *object, const char *key)
 {
-    size_t  i;
-    json_t *array;
+    ngx_http_a2a_span_t *array, *element;
 
-    array = ngx_http_a2a_member_of(rd, object, key, JSON_ARRAY);
+    array = ngx_http_a2a_member_of(rd, object, key, NGX_HTTP_A2A_JSON_ARRAY);
 
-    for (i = 0; i < json_array_size(array); i++) {
-        if (!ngx_http_a2a_json_is_text(json_array_get(array, i))) {
+    ngx_http_a2a_each_element (element, array) {
+        if (!ngx_http_a2a_span_is(element, STRING)) {
             ngx_http_a2a_refuse(rd, key, "must hold only strings");
             return NULL;
         }
     }
 
-    return i ? array : NULL;
+    return ngx_http_a2a_span_first(array) ? array : NULL;
 }
 
 
 void
-ngx_http_a2a_read_json(ngx_http_a2a_reader_t *rd, json_t *value,
+ngx_http_a2a_read_json(ngx_http_a2a_reader_t *rd, ngx_http_a2a_span_t *value,
                        ngx_str_t *json)
 {
-    if (value && ngx_http_a2a_json_dump(rd->pool, value, json) != NGX_OK) {
+    if (value && ngx_http_a2a_span_json(rd->pool, value, json) != NGX_OK) {
         ngx_http_a2a_reader_no_memory(rd);
     }
 }
 
 
 void
-ngx_http_a2a_read_metadata(ngx_http_a2a_reader_t *rd, json_t *object,
-                           ngx_str_t *json)
+ngx_http_a2a_read_metadata(ngx_http_a2a_reader_t *rd,
+                           ngx_http_a2a_span_t *object, ngx_str_t *json)
 {
-    json_t *metadata;
+    ngx_http_a2a_span_t *metadata;
 
-    metadata = ngx_http_a2a_member_of(rd, object, "metadata", JSON_OBJECT);
+    metadata = ngx_http_a2a_member_of(rd, object, "metadata",
+                                      NGX_HTTP_A2A_JSON_OBJECT);
 
-    if (json_object_size(metadata)) {
+    if (ngx_http_a2a_span_first_key(metadata)) {
         ngx_http_a2a_read_json(rd, metadata, json);
     }
 }

@@ -31,20 +31,26 @@ static ngx_uint_t ngx_http_a2a_version_is(ngx_str_t *version, const char *name);
 static ngx_int_t  ngx_http_a2a_check_version(ngx_http_a2a_request_t *req,
                                              ngx_http_a2a_error_t   *err);
 static ngx_int_t  ngx_http_a2a_decode_rpc(ngx_http_a2a_request_t *req,
-                                          ngx_str_t              *body,
+                                          ngx_http_a2a_span_t    *root,
                                           ngx_http_a2a_error_t   *err);
-static void       ngx_http_a2a_tell_dialect(ngx_http_a2a_request_t *req,
-                                            ngx_str_t *method, json_t *params,
-                                            ngx_uint_t well_formed);
-static ngx_uint_t ngx_http_a2a_is_legacy(ngx_uint_t operation, json_t *params);
+static void       ngx_http_a2a_find_dialect(ngx_http_a2a_request_t *req,
+                                            ngx_str_t              *method,
+                                            ngx_http_a2a_span_t    *params,
+                                            ngx_uint_t              well_formed);
+static ngx_uint_t ngx_http_a2a_is_legacy(ngx_uint_t           operation,
+                                         ngx_http_a2a_span_t *params);
 static ngx_int_t  ngx_http_a2a_decode_rest(ngx_http_a2a_request_t *req,
                                            ngx_str_t              *body,
                                            ngx_http_a2a_error_t   *err);
-static json_t    *ngx_http_a2a_parse_body(ngx_http_a2a_request_t *req,
-                                          ngx_str_t              *body,
+static ngx_http_a2a_span_t *ngx_http_a2a_scan_body(ngx_http_a2a_scan_t    *scan,
+                                                   ngx_http_a2a_request_t *req,
+                                                   ngx_str_t              *body,
+                                                   ngx_http_a2a_error_t   *err);
+static ngx_uint_t ngx_http_a2a_next_arg(ngx_str_t *args, ngx_str_t *name,
+                                        ngx_str_t *value);
+static ngx_int_t  ngx_http_a2a_query_json(ngx_http_a2a_request_t *req,
+                                          ngx_str_t              *json,
                                           ngx_http_a2a_error_t   *err);
-static json_t    *ngx_http_a2a_parse_query(ngx_http_a2a_request_t *req,
-                                           ngx_http_a2a_error_t   *err);
 
 
 /* clang-format off */
@@ -154,7 +160,7 @@ ngx_http_a2a_wire_begin(ngx_http_a2a_request_t *req, ngx_str_t *allow)
     }
 
     req->dialect = v1 ? NGX_HTTP_A2A_REST_10 : NGX_HTTP_A2A_REST_03;
-    req->told = 1;
+    req->dialect_known = 1;
 
     for (route = ngx_http_a2a_rest_routes; route->pattern; route++) {
 
@@ -232,26 +238,14 @@ ngx_http_a2a_match_route(const char *pattern, ngx_str_t *path,
 static void
 ngx_http_a2a_find_version(ngx_http_a2a_request_t *req)
 {
-    u_char *p, *last, *end;
+    ngx_str_t args, name, value;
 
-    static u_char name[] = "a2a-version=";
+    args = req->args;
 
-    if (req->version.len || req->args.len == 0) {
-        return;
-    }
-
-    last = req->args.data + req->args.len;
-
-    for (p = req->args.data; p < last; p = end + 1) {
-        end = ngx_strlchr(p, last, '&');
-        end = end ? end : last;
-
-        if ((size_t) (end - p) >= sizeof(name)
-            && ngx_strncasecmp(p, name, sizeof(name) - 1) == 0)
-        {
-            req->version.data = p + sizeof(name) - 1;
-            req->version.len = end - req->version.data;
-            return;
+    while (req->version.len == 0 && ngx_http_a2a_next_arg(&args, &name, &value))
+    {
+        if (ngx_http_a2a_is_word(&name, "a2a-version")) {
+            req->version = value;
         }
     }
 }
@@ -287,41 +281,52 @@ ngx_int_t
 ngx_http_a2a_wire_decode(ngx_http_a2a_request_t *req, ngx_str_t *body,
                          ngx_http_a2a_error_t *err)
 {
-    return ngx_http_a2a_dialect(req)->rpc
-               ? ngx_http_a2a_decode_rpc(req, body, err)
-               : ngx_http_a2a_decode_rest(req, body, err);
-}
+    ngx_int_t            rc;
+    ngx_http_a2a_scan_t  scan;
+    ngx_http_a2a_span_t *root;
 
+    if (!ngx_http_a2a_dialect(req)->rpc) {
+        return ngx_http_a2a_decode_rest(req, body, err);
+    }
 
-static ngx_int_t
-ngx_http_a2a_decode_rpc(ngx_http_a2a_request_t *req, ngx_str_t *body,
-                        ngx_http_a2a_error_t *err)
-{
-    json_t               *root, *id, *params;
-    ngx_str_t             version, method;
-    ngx_uint_t            well_formed;
-    ngx_http_a2a_reader_t rd;
-
-    root = ngx_http_a2a_parse_body(req, body, err);
+    root = ngx_http_a2a_scan_body(&scan, req, body, err);
     if (root == NULL) {
         return NGX_ERROR;
     }
 
-    id = json_object_get(root, "id");
-    params = ngx_http_a2a_json_get(root, "params");
+    rc = ngx_http_a2a_decode_rpc(req, root, err);
 
-    ngx_http_a2a_json_text(json_object_get(root, "jsonrpc"), &version);
-    ngx_http_a2a_json_text(json_object_get(root, "method"), &method);
+    ngx_http_a2a_scan_free(&scan);
+
+    return rc;
+}
+
+
+static ngx_int_t
+ngx_http_a2a_decode_rpc(ngx_http_a2a_request_t *req, ngx_http_a2a_span_t *root,
+                        ngx_http_a2a_error_t *err)
+{
+    ngx_http_a2a_span_t  *id, *params;
+    ngx_str_t             version, method;
+    ngx_uint_t            well_formed;
+    ngx_http_a2a_reader_t rd;
+
+    id = ngx_http_a2a_span_member(root, "id");
+    params = ngx_http_a2a_span_get(root, "params");
+
+    ngx_http_a2a_span_text(ngx_http_a2a_span_member(root, "jsonrpc"), &version);
+    ngx_http_a2a_span_text(ngx_http_a2a_span_member(root, "method"), &method);
 
     well_formed = ngx_http_a2a_is(&version, "2.0") && method.len;
 
-    ngx_http_a2a_tell_dialect(req, &method, params, well_formed);
+    ngx_http_a2a_find_dialect(req, &method, params, well_formed);
 
     /* OmniRoute echoes any id, but it takes parameters to show its dialect */
 
-    if ((json_is_object(id) || json_is_array(id) || json_is_boolean(id))
+    if ((ngx_http_a2a_span_is(id, OBJECT) || ngx_http_a2a_span_is(id, ARRAY)
+         || ngx_http_a2a_span_is(id, TRUE) || ngx_http_a2a_span_is(id, FALSE))
         && (req->dialect != NGX_HTTP_A2A_OMNIROUTE
-            || json_object_size(params) == 0))
+            || ngx_http_a2a_span_first_key(params) == NULL))
     {
         req->dialect = ngx_max(req->dialect, NGX_HTTP_A2A_RPC_03);
 
@@ -330,8 +335,8 @@ ngx_http_a2a_decode_rpc(ngx_http_a2a_request_t *req, ngx_str_t *body,
             "Invalid request: id must be a string, a number or null");
     }
 
-    if (id && ngx_http_a2a_json_dump(req->pool, id, &req->rpc_id) != NGX_OK) {
-        ngx_str_null(&req->rpc_id);
+    if (id && ngx_http_a2a_span_json(req->pool, id, &req->rpc_id) != NGX_OK) {
+
         return ngx_http_a2a_no_memory(err);
     }
 
@@ -361,7 +366,8 @@ ngx_http_a2a_decode_rpc(ngx_http_a2a_request_t *req, ngx_str_t *body,
 
     ngx_http_a2a_reader_init(&rd, req->pool, req->dialect, err);
 
-    params = ngx_http_a2a_member_of(&rd, root, "params", JSON_OBJECT);
+    params =
+        ngx_http_a2a_member_of(&rd, root, "params", NGX_HTTP_A2A_JSON_OBJECT);
 
     ngx_http_a2a_read_params(&rd, params, req);
 
@@ -372,8 +378,8 @@ ngx_http_a2a_decode_rpc(ngx_http_a2a_request_t *req, ngx_str_t *body,
 /* the method's name and the shape of the parameters decide, not the version */
 
 static void
-ngx_http_a2a_tell_dialect(ngx_http_a2a_request_t *req, ngx_str_t *method,
-                          json_t *params, ngx_uint_t well_formed)
+ngx_http_a2a_find_dialect(ngx_http_a2a_request_t *req, ngx_str_t *method,
+                          ngx_http_a2a_span_t *params, ngx_uint_t well_formed)
 {
     ngx_uint_t op, v1;
 
@@ -390,7 +396,7 @@ ngx_http_a2a_tell_dialect(ngx_http_a2a_request_t *req, ngx_str_t *method,
 
             req->operation = op;
             req->method = ngx_http_a2a_methods[op][v1];
-            req->told = 1;
+            req->dialect_known = 1;
 
             if (v1) {
                 req->dialect = NGX_HTTP_A2A_RPC_10;
@@ -409,35 +415,36 @@ ngx_http_a2a_tell_dialect(ngx_http_a2a_request_t *req, ngx_str_t *method,
 
     /* a broken request is OmniRoute's only by members that no other has */
 
-    if (ngx_http_a2a_json_get(params, "messages")
-        || ngx_http_a2a_json_get(params, "skill"))
+    if (ngx_http_a2a_span_get(params, "messages")
+        || ngx_http_a2a_span_get(params, "skill"))
     {
         req->dialect = NGX_HTTP_A2A_OMNIROUTE;
-        req->told = well_formed;
+        req->dialect_known = well_formed;
     }
 }
 
 
 static ngx_uint_t
-ngx_http_a2a_is_legacy(ngx_uint_t operation, json_t *params)
+ngx_http_a2a_is_legacy(ngx_uint_t operation, ngx_http_a2a_span_t *params)
 {
-    json_t *message;
+    ngx_http_a2a_span_t *message;
 
     switch (operation) {
 
     case NGX_HTTP_A2A_SEND:
     case NGX_HTTP_A2A_STREAM:
-        message = ngx_http_a2a_json_get(params, "message");
+        message = ngx_http_a2a_span_get(params, "message");
 
-        return ngx_http_a2a_json_get(params, "messages")
-               || ngx_http_a2a_json_get(params, "skill")
-               || json_is_string(json_object_get(message, "content"))
+        return ngx_http_a2a_span_get(params, "messages")
+               || ngx_http_a2a_span_get(params, "skill")
+               || ngx_http_a2a_span_is(
+                   ngx_http_a2a_span_member(message, "content"), STRING)
                || (ngx_http_a2a_member(message, "messageId") == NULL
                    && ngx_http_a2a_member(message, "kind") == NULL);
 
     case NGX_HTTP_A2A_GET:
     case NGX_HTTP_A2A_CANCEL:
-        return ngx_http_a2a_json_get(params, "id") == NULL;
+        return ngx_http_a2a_span_get(params, "id") == NULL;
 
     default:
         return 0;
@@ -449,7 +456,9 @@ static ngx_int_t
 ngx_http_a2a_decode_rest(ngx_http_a2a_request_t *req, ngx_str_t *body,
                          ngx_http_a2a_error_t *err)
 {
-    json_t               *params;
+    ngx_str_t             query;
+    ngx_http_a2a_scan_t   scan;
+    ngx_http_a2a_span_t  *params;
     ngx_http_a2a_reader_t rd;
 
     if (ngx_http_a2a_check_version(req, err) != NGX_OK) {
@@ -470,28 +479,31 @@ ngx_http_a2a_decode_rest(ngx_http_a2a_request_t *req, ngx_str_t *body,
     if (req->operation <= NGX_HTTP_A2A_STREAM
         || req->operation == NGX_HTTP_A2A_HOOK_SET)
     {
-        params = ngx_http_a2a_parse_body(req, body, err);
-        if (params == NULL) {
-            return NGX_ERROR;
-        }
+        /* the parameters are the body */
 
-        if (!json_is_object(params)) {
-            ngx_http_a2a_refuse(&rd, NULL, "the body must be a JSON object");
-        }
+    } else if (req->args.len == 0) {
+        ngx_http_a2a_read_params(&rd, NULL, req);
+        return ngx_http_a2a_reader_result(&rd);
 
-    } else if (req->args.len) {
-        params = ngx_http_a2a_parse_query(req, err);
-        if (params == NULL) {
-            return NGX_ERROR;
-        }
-
+    } else if (ngx_http_a2a_query_json(req, &query, err) == NGX_OK) {
+        body = &query;
         rd.query = 1;
 
     } else {
-        params = NULL;
+        return NGX_ERROR;
+    }
+
+    params = ngx_http_a2a_scan_body(&scan, req, body, err);
+    if (params == NULL) {
+        return NGX_ERROR;
+    }
+
+    if (!ngx_http_a2a_span_is(params, OBJECT)) {
+        ngx_http_a2a_refuse(&rd, NULL, "the body must be a JSON object");
     }
 
     ngx_http_a2a_read_params(&rd, params, req);
+    ngx_http_a2a_scan_free(&scan);
 
     return ngx_http_a2a_reader_result(&rd);
 }
@@ -500,13 +512,13 @@ ngx_http_a2a_decode_rest(ngx_http_a2a_request_t *req, ngx_str_t *body,
 /* for the ways in which shells and their tools spoil a body */
 
 static const char *
-ngx_http_a2a_parse_advice(ngx_str_t *body, ngx_str_t *why)
+ngx_http_a2a_parse_advice(ngx_str_t *body, ngx_http_a2a_scan_t *scan)
 {
     if (body->len == 0) {
         return "; the body is empty";
     }
 
-    if (ngx_http_a2a_starts(why, "unable to decode")
+    if (scan->not_utf8
         || ngx_strlchr(body->data, body->data + ngx_min(body->len, 2), '\0'))
     {
         return "; the body must be in UTF-8";
@@ -523,81 +535,103 @@ ngx_http_a2a_parse_advice(ngx_str_t *body, ngx_str_t *why)
 }
 
 
-static json_t *
-ngx_http_a2a_parse_body(ngx_http_a2a_request_t *req, ngx_str_t *body,
-                        ngx_http_a2a_error_t *err)
+static ngx_http_a2a_span_t *
+ngx_http_a2a_scan_body(ngx_http_a2a_scan_t *scan, ngx_http_a2a_request_t *req,
+                       ngx_str_t *body, ngx_http_a2a_error_t *err)
 {
-    json_t   *root;
-    ngx_str_t why;
+    ngx_http_a2a_span_t *root;
 
-    root = ngx_http_a2a_json_view(req->pool, body, &why);
+    root = ngx_http_a2a_scan(scan, req->pool, body);
 
-    if (root == NULL && ngx_http_a2a_json_no_memory) {
+    if (root == NULL && scan->no_memory) {
         ngx_http_a2a_no_memory(err);
 
     } else if (root == NULL) {
         ngx_http_a2a_error(err, NGX_HTTP_A2A_ERR_PARSE,
-                           NGX_HTTP_A2A_BAD_JSON ": %V%s", &why,
-                           ngx_http_a2a_parse_advice(body, &why));
+                           NGX_HTTP_A2A_BAD_JSON ": %V%s", &scan->why,
+                           ngx_http_a2a_parse_advice(body, scan));
     }
 
     return root;
 }
 
 
-/* an object of strings, so that one reader serves both bindings */
+/* takes the next argument that has a value off a query string, still escaped */
 
-static json_t *
-ngx_http_a2a_parse_query(ngx_http_a2a_request_t *req, ngx_http_a2a_error_t *err)
+static ngx_uint_t
+ngx_http_a2a_next_arg(ngx_str_t *args, ngx_str_t *name, ngx_str_t *value)
 {
-    u_char *p, *last, *end, *value, *src, *dst, *c;
-    json_t *object, *string;
+    u_char *last, *end, *equals;
 
-    static ngx_str_t empty = ngx_string("{}");
+    while (args->len) {
+        last = args->data + args->len;
+        end = ngx_strlchr(args->data, last, '&');
+        end = end ? end : last;
+        equals = ngx_strlchr(args->data, end, '=');
 
-    object = ngx_http_a2a_json_parse(req->pool, &empty, NULL);
-    p = ngx_pnalloc(req->pool, req->args.len);
+        name->data = args->data;
+        args->data = end + (end < last);
+        args->len = last - args->data;
 
-    if (object == NULL || p == NULL) {
-        ngx_http_a2a_no_memory(err);
-        return NULL;
+        if (equals && equals + 1 < end) {
+            name->len = equals - name->data;
+            value->data = equals + 1;
+            value->len = end - value->data;
+            return 1;
+        }
     }
 
-    last = ngx_cpymem(p, req->args.data, req->args.len);
+    return 0;
+}
 
-    for (/* void */; p < last; p = end + 1) {
-        end = ngx_strlchr(p, last, '&');
-        end = end ? end : last;
 
-        value = ngx_strlchr(p, end, '=');
+/* an object of strings, so that one reader serves both bindings */
 
-        if (value == NULL || value + 1 == end) {
-            continue;
-        }
+static ngx_int_t
+ngx_http_a2a_query_json(ngx_http_a2a_request_t *req, ngx_str_t *json,
+                        ngx_http_a2a_error_t *err)
+{
+    size_t             i;
+    u_char            *src, *dst;
+    ngx_str_t          args, name, value;
+    ngx_http_a2a_buf_t b;
 
-        *value++ = '\0';
+    if (ngx_http_a2a_copy(req->pool, &args, &req->args) != NGX_OK) {
+        return ngx_http_a2a_no_memory(err);
+    }
+
+    ngx_http_a2a_buf_init(&b, req->pool, 2 * args.len, NGX_MAX_INT32_VALUE);
+    ngx_http_a2a_json_object(&b, NULL);
+
+    while (ngx_http_a2a_next_arg(&args, &name, &value)) {
 
         /* a plus is a space, but for the one typed in a timestamp's offset */
 
-        for (c = value; c < end; c++) {
-            if (*c == '+' && ngx_strncmp(p, "status", 6) != 0) {
-                *c = ' ';
+        for (i = 0; i < value.len; i++) {
+            if (value.data[i] == '+' && !ngx_http_a2a_starts(&name, "status")) {
+                value.data[i] = ' ';
             }
         }
 
-        src = value;
-        dst = value;
+        src = value.data;
+        dst = value.data;
 
-        ngx_unescape_uri(&dst, &src, end - value, 0);
+        ngx_unescape_uri(&dst, &src, value.len, 0);
+        value.len = dst - value.data;
 
-        string = json_stringn((char *) value, dst - value);
-
-        if (json_object_set_new(object, (char *) p, string) != 0) {
-            ngx_http_a2a_error(err, NGX_HTTP_A2A_ERR_PARAMS,
-                               "Invalid params: %s must be UTF-8", p);
-            return NULL;
+        if (!ngx_http_a2a_is_utf8(&name) || !ngx_http_a2a_is_utf8(&value)) {
+            return ngx_http_a2a_error(err, NGX_HTTP_A2A_ERR_PARAMS,
+                                      "Invalid params: %V must be UTF-8",
+                                      &name);
         }
+
+        ngx_http_a2a_json_key(&b, &name);
+        ngx_http_a2a_json_string(&b, NULL, &value);
     }
 
-    return object;
+    ngx_http_a2a_json_object_end(&b);
+
+    *json = b.str;
+
+    return b.failed ? ngx_http_a2a_no_memory(err) : NGX_OK;
 }

@@ -16,38 +16,14 @@
 /* "adk_" starts the keys by which ADK knows its own kinds of part */
 
 static ngx_uint_t
-ngx_http_a2a_has_adk_key(ngx_http_a2a_buf_t *b, ngx_http_a2a_part_t *part,
-                         const char *also)
+ngx_http_a2a_has_adk_key(ngx_http_a2a_part_t *part)
 {
-    json_t     *metadata, *value;
-    ngx_uint_t  found;
-    const char *key;
-
-    if (part->metadata.len == 0) {
-        return 0;
-    }
-
-    metadata = ngx_http_a2a_json_parse(NULL, &part->metadata, NULL);
-
-    if (ngx_http_a2a_json_no_memory) {
-        b->failed = NGX_HTTP_A2A_BUF_NO_MEMORY;
-    }
-
-    found = also && json_object_get(metadata, also);
-
-    json_object_foreach(metadata, key, value)
-    {
-        found |= ngx_strncmp(key, "adk_", 4) == 0;
-    }
-
-    json_decref(metadata);
-
-    return found;
+    return ngx_http_a2a_json_has_key(&part->metadata, "\"adk_");
 }
 
 
 static ngx_uint_t
-ngx_http_a2a_is_from_adk(ngx_http_a2a_buf_t *b, ngx_http_a2a_message_t *m)
+ngx_http_a2a_is_from_adk(ngx_http_a2a_message_t *m)
 {
     ngx_uint_t i;
 
@@ -66,7 +42,10 @@ ngx_http_a2a_is_from_adk(ngx_http_a2a_buf_t *b, ngx_http_a2a_message_t *m)
     }
 
     for (i = 0; i < m->nparts; i++) {
-        if (ngx_http_a2a_has_adk_key(b, &m->parts[i], "is_user_input")) {
+        if (ngx_http_a2a_has_adk_key(&m->parts[i])
+            || ngx_http_a2a_json_has_key(&m->parts[i].metadata,
+                                         "\"is_user_input\""))
+        {
             return 1;
         }
     }
@@ -76,14 +55,13 @@ ngx_http_a2a_is_from_adk(ngx_http_a2a_buf_t *b, ngx_http_a2a_message_t *m)
 
 
 static void
-ngx_http_a2a_data_to_text(ngx_http_a2a_buf_t *b, ngx_http_a2a_part_t *parts,
-                          ngx_uint_t n)
+ngx_http_a2a_data_to_text(ngx_http_a2a_part_t *parts, ngx_uint_t n)
 {
     ngx_uint_t i;
 
     for (i = 0; i < n; i++) {
         if (parts[i].kind == NGX_HTTP_A2A_PART_DATA
-            && !ngx_http_a2a_has_adk_key(b, &parts[i], NULL))
+            && !ngx_http_a2a_has_adk_key(&parts[i]))
         {
             parts[i].kind = NGX_HTTP_A2A_PART_TEXT;
         }
@@ -127,23 +105,23 @@ ngx_http_a2a_add_data(ngx_http_a2a_buf_t *text, ngx_http_a2a_part_t *parts,
 /* gives a completed task that has data and no text a status message of both */
 
 static void
-ngx_http_a2a_spell_out(ngx_http_a2a_buf_t *b, ngx_pool_t *pool,
-                       ngx_http_a2a_snapshot_t *task)
+ngx_http_a2a_data_as_message(ngx_http_a2a_buf_t *b, ngx_pool_t *pool,
+                             ngx_http_a2a_snapshot_t *task)
 {
     ngx_uint_t               i, kinds;
     ngx_http_a2a_buf_t       text;
     ngx_http_a2a_part_t     *parts;
-    ngx_http_a2a_message_t  *m, said;
+    ngx_http_a2a_message_t  *m, status;
     ngx_http_a2a_artifact_t *artifacts = task->artifacts.elts;
 
     if (task->head.state != NGX_HTTP_A2A_COMPLETED) {
         return;
     }
 
-    said = task->message ? *task->message
-                         : (ngx_http_a2a_message_t){ .from_agent = 1 };
+    status = task->message ? *task->message
+                           : (ngx_http_a2a_message_t){ .from_agent = 1 };
 
-    kinds = ngx_http_a2a_kinds(said.parts, said.nparts);
+    kinds = ngx_http_a2a_kinds(status.parts, status.nparts);
 
     for (i = 0; i < task->artifacts.nelts; i++) {
         kinds |= ngx_http_a2a_kinds(artifacts[i].parts, artifacts[i].nparts);
@@ -160,23 +138,24 @@ ngx_http_a2a_spell_out(ngx_http_a2a_buf_t *b, ngx_pool_t *pool,
         ngx_http_a2a_add_data(&text, artifacts[i].parts, artifacts[i].nparts);
     }
 
-    ngx_http_a2a_add_data(&text, said.parts, said.nparts);
+    ngx_http_a2a_add_data(&text, status.parts, status.nparts);
 
     m = ngx_palloc(pool, sizeof(ngx_http_a2a_message_t));
-    parts = ngx_pcalloc(pool, (said.nparts + 1) * sizeof(ngx_http_a2a_part_t));
+    parts =
+        ngx_pcalloc(pool, (status.nparts + 1) * sizeof(ngx_http_a2a_part_t));
 
     if (m == NULL || parts == NULL || text.failed) {
         b->failed = NGX_HTTP_A2A_BUF_NO_MEMORY;
         return;
     }
 
-    for (i = 0; i < said.nparts; i++) {
-        parts[i] = said.parts[i];
+    for (i = 0; i < status.nparts; i++) {
+        parts[i] = status.parts[i];
     }
 
     parts[i].value = text.str;
 
-    *m = said;
+    *m = status;
     m->parts = parts;
     m->nparts++;
 
@@ -185,16 +164,16 @@ ngx_http_a2a_spell_out(ngx_http_a2a_buf_t *b, ngx_pool_t *pool,
 
 
 static ngx_uint_t
-ngx_http_a2a_view_choose(ngx_http_a2a_buf_t *b, ngx_http_a2a_request_t *req,
+ngx_http_a2a_view_choose(ngx_http_a2a_request_t  *req,
                          ngx_http_a2a_snapshot_t *task)
 {
     ngx_uint_t              i, sent;
     ngx_http_a2a_message_t *history = task->history.elts;
 
-    /* the task tells, as a subscription or an answer to a question does not */
+    /* the history decides, as a subscription or a follow-up may show nothing */
 
     for (sent = 0, i = 0; i < task->history.nelts; i++) {
-        if (ngx_http_a2a_is_from_adk(b, &history[i])) {
+        if (ngx_http_a2a_is_from_adk(&history[i])) {
             return NGX_HTTP_A2A_VIEW_ADK;
         }
 
@@ -219,15 +198,15 @@ ngx_http_a2a_view_apply(ngx_http_a2a_buf_t *b, ngx_http_a2a_request_t *req,
     ngx_http_a2a_artifact_t *a = task->artifacts.elts;
 
     if (req->view == NGX_HTTP_A2A_VIEW_TEXT) {
-        ngx_http_a2a_spell_out(b, pool, task);
+        ngx_http_a2a_data_as_message(b, pool, task);
 
     } else if (req->view == NGX_HTTP_A2A_VIEW_ADK) {
         for (i = 0; i < task->artifacts.nelts; i++) {
-            ngx_http_a2a_data_to_text(b, a[i].parts, a[i].nparts);
+            ngx_http_a2a_data_to_text(a[i].parts, a[i].nparts);
         }
 
         if (task->message) {
-            ngx_http_a2a_data_to_text(b, task->message->parts,
+            ngx_http_a2a_data_to_text(task->message->parts,
                                       task->message->nparts);
         }
     }
@@ -238,28 +217,28 @@ void
 ngx_http_a2a_view_task(ngx_http_a2a_buf_t *b, ngx_http_a2a_request_t *req,
                        ngx_pool_t *pool, ngx_http_a2a_snapshot_t *task)
 {
-    req->view = ngx_http_a2a_view_choose(b, req, task);
+    req->view = ngx_http_a2a_view_choose(req, task);
 
-    /* the artifacts of turns that are over have had their ending */
+    /* the artifacts of turns that are over have been sent whole already */
 
     req->since =
         ngx_http_a2a_is_active(task->head.state) ? task->turn : task->sequence;
 
     req->opened = task->sequence;
-    req->recaps = req->view != NGX_HTTP_A2A_VIEW_PLAIN && task->artifacts.nelts;
+    req->may_resend =
+        req->view != NGX_HTTP_A2A_VIEW_PLAIN && task->artifacts.nelts;
 
     ngx_http_a2a_view_apply(b, req, pool, task);
 }
 
 
 ngx_uint_t
-ngx_http_a2a_view_event(ngx_http_a2a_buf_t *b, ngx_http_a2a_request_t *req,
-                        ngx_http_a2a_event_t *ev)
+ngx_http_a2a_view_event(ngx_http_a2a_request_t *req, ngx_http_a2a_event_t *ev)
 {
     ngx_http_a2a_artifact_t *a = &ev->artifact;
 
     if (req->view == NGX_HTTP_A2A_VIEW_TEXT) {
-        req->recaps |= ngx_http_a2a_has_kind(
+        req->may_resend |= ngx_http_a2a_has_kind(
             ngx_http_a2a_kinds(a->parts, a->nparts), DATA);
     }
 
@@ -268,10 +247,10 @@ ngx_http_a2a_view_event(ngx_http_a2a_buf_t *b, ngx_http_a2a_request_t *req,
     }
 
     if (ev->nmessages) {
-        ngx_http_a2a_data_to_text(b, ev->messages->parts, ev->messages->nparts);
+        ngx_http_a2a_data_to_text(ev->messages->parts, ev->messages->nparts);
     }
 
-    ngx_http_a2a_data_to_text(b, a->parts, a->nparts);
+    ngx_http_a2a_data_to_text(a->parts, a->nparts);
 
     if (ev->type != NGX_HTTP_A2A_EVENT_ARTIFACT || (ev->last && !ev->append)) {
         return 1;
@@ -279,7 +258,7 @@ ngx_http_a2a_view_event(ngx_http_a2a_buf_t *b, ngx_http_a2a_request_t *req,
 
     /* one pass over the log, at the end, then serves every artifact */
 
-    req->recaps = 1;
+    req->may_resend = 1;
     ev->last = 0;
 
     return !ev->append || ev->metadata.len
@@ -293,12 +272,12 @@ ngx_http_a2a_wire_needs_task(ngx_http_a2a_request_t *req,
 {
     if (req->view == NGX_HTTP_A2A_VIEW_TEXT) {
         return ev->state == NGX_HTTP_A2A_COMPLETED
-               && (req->recaps || ev->nmessages);
+               && (req->may_resend || ev->nmessages);
     }
 
     /* an answer that broke off has no last chunk */
 
-    return req->recaps
+    return req->may_resend
            && (ev->state == NGX_HTTP_A2A_COMPLETED
                || ngx_http_a2a_is_interrupted(ev->state));
 }
@@ -315,7 +294,7 @@ ngx_http_a2a_wire_frame_ending(ngx_http_a2a_buf_t     *b,
     ngx_http_a2a_artifact_t *a = task->artifacts.elts;
 
     if (req->view == NGX_HTTP_A2A_VIEW_TEXT) {
-        ngx_http_a2a_spell_out(b, pool, task);
+        ngx_http_a2a_data_as_message(b, pool, task);
 
         ev->messages = task->message;
         ev->nmessages = (task->message != NULL);

@@ -1,7 +1,8 @@
 
 /*
  * The dialects.  Nothing outside wire/ knows how any of them spells anything,
- * and wire/ knows only the model.  What is decoded lives in the pool given.
+ * and wire/ knows only the model.  What is decoded points into the
+ * text that was decoded, or into the pool given.
  */
 
 
@@ -15,7 +16,7 @@
 
 typedef enum {
     NGX_HTTP_A2A_OMNIROUTE = 0,
-    NGX_HTTP_A2A_RPC_03, /* also a request too broken to tell */
+    NGX_HTTP_A2A_RPC_03, /* also a request too broken to identify */
     NGX_HTTP_A2A_REST_03,
     NGX_HTTP_A2A_RPC_10,
     NGX_HTTP_A2A_REST_10
@@ -71,15 +72,17 @@ typedef struct {
     unsigned may_be_finished:1;
 
     /* private to wire/ */
-    unsigned told:1;        /* the request has shown its dialect */
-    unsigned unversioned:1; /* a 1.0 send as OmniRoute's callers make it */
-    unsigned answered:1;    /* OmniRoute's stream has carried some output */
-    json_t  *gathered;      /* the metadata for that stream's last frame */
+    unsigned dialect_known:1; /* the request itself shows it */
+    unsigned unversioned:1;   /* a 1.0 send as OmniRoute's callers make it */
+    unsigned answered:1;      /* OmniRoute's stream has carried some output */
+
+    /* the metadata of that stream's events, for its last frame; or NULL */
+    ngx_http_a2a_buf_t *metadata;
 
     ngx_uint_t view;   /* how the answer is adapted to its client */
-    ngx_uint_t since;  /* the stream sums up only artifacts after this event */
+    ngx_uint_t since;  /* only artifacts after this event are sent again */
     ngx_uint_t opened; /* the last event in its opening Task */
-    unsigned   recaps:1; /* there may be some to sum up */
+    unsigned   may_resend:1; /* there may be some to send again at the end */
 } ngx_http_a2a_request_t;
 
 
@@ -164,7 +167,7 @@ void ngx_http_a2a_wire_frame_event(ngx_http_a2a_buf_t     *b,
                                    ngx_uint_t sequence, ngx_uint_t final);
 
 /*
- * Some clients need the answer summed up.  If the first says so of the event
+ * Some clients need the whole answer again.  If the first says so of the event
  * that ends a stream, the second comes before that event's frame, with the
  * task as of that event.  It may change the event.
  */
@@ -192,7 +195,7 @@ void       ngx_http_a2a_wire_legacy_task(ngx_http_a2a_buf_t *b, const char *key,
 ngx_str_t *ngx_http_a2a_wire_legacy_state(ngx_uint_t state);
 
 /* the parameters of OmniRoute's send, for the delegation route */
-ngx_int_t ngx_http_a2a_wire_legacy_input(ngx_pool_t *pool, json_t *params,
+ngx_int_t ngx_http_a2a_wire_legacy_input(ngx_pool_t *pool, ngx_str_t *body,
                                          ngx_http_a2a_input_t *input,
                                          ngx_http_a2a_error_t *err);
 

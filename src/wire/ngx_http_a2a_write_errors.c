@@ -297,7 +297,7 @@ ngx_http_a2a_write_error_text(ngx_http_a2a_buf_t     *b,
     text.len = err->len;
 
     if (req->dialect == NGX_HTTP_A2A_OMNIROUTE
-        || (req->dialect == NGX_HTTP_A2A_RPC_03 && !req->told))
+        || (req->dialect == NGX_HTTP_A2A_RPC_03 && !req->dialect_known))
     {
         switch (err->kind) {
 

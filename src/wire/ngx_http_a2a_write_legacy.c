@@ -24,9 +24,9 @@ static void ngx_http_a2a_legacy_open_frame(ngx_http_a2a_buf_t *b, ngx_str_t *id,
 static void ngx_http_a2a_legacy_chunks(ngx_http_a2a_buf_t *b, ngx_str_t *id,
                                        ngx_http_a2a_part_t *parts,
                                        ngx_uint_t           nparts);
-static void ngx_http_a2a_legacy_gather(ngx_http_a2a_buf_t     *b,
-                                       ngx_http_a2a_request_t *req,
-                                       ngx_str_t              *metadata);
+static void ngx_http_a2a_legacy_collect(ngx_http_a2a_buf_t     *b,
+                                        ngx_http_a2a_request_t *req,
+                                        ngx_str_t              *metadata);
 
 
 #define ngx_http_a2a_legacy_failed(state)                                      \
@@ -40,8 +40,6 @@ static void ngx_http_a2a_legacy_gather(ngx_http_a2a_buf_t     *b,
 #define ngx_http_a2a_legacy_metadata(b, key, json)                             \
     ngx_http_a2a_write_merged(b, key, json, &ngx_http_a2a_no_members)
 
-/* takes back the quote or brace that closed the last value */
-#define ngx_http_a2a_legacy_reopen(b) ((b)->str.len -= !(b)->failed)
 
 #define ngx_http_a2a_legacy_close_frame(b) ngx_http_a2a_buf_literal(b, "}}\n\n")
 
@@ -177,7 +175,10 @@ ngx_http_a2a_legacy_text(ngx_http_a2a_buf_t *b, const char *key,
     ngx_uint_t i, n;
 
     ngx_http_a2a_json_cstring(b, key, prefix);
-    ngx_http_a2a_legacy_reopen(b);
+
+    /* takes back the closing quote */
+
+    b->str.len -= !b->failed;
 
     for (n = 0, i = 0; i < message->nparts; i++) {
 
@@ -381,6 +382,7 @@ ngx_http_a2a_legacy_frame_event(ngx_http_a2a_buf_t     *b,
                                 ngx_http_a2a_event_t *ev, ngx_uint_t final)
 {
     ngx_uint_t              failed;
+    ngx_http_a2a_buf_t      error;
     ngx_http_a2a_message_t *message;
 
     if (ev->type == NGX_HTTP_A2A_EVENT_ARTIFACT) {
@@ -391,7 +393,7 @@ ngx_http_a2a_legacy_frame_event(ngx_http_a2a_buf_t     *b,
     }
 
     if (!final) {
-        ngx_http_a2a_legacy_gather(b, req, &ev->metadata);
+        ngx_http_a2a_legacy_collect(b, req, &ev->metadata);
         return;
     }
 
@@ -405,31 +407,32 @@ ngx_http_a2a_legacy_frame_event(ngx_http_a2a_buf_t     *b,
 
     ngx_http_a2a_legacy_open_frame(b, &head->id, ev->state);
 
-    if (req->gathered == NULL && !failed) {
+    if (req->metadata == NULL && !failed) {
         ngx_http_a2a_legacy_metadata(b, "metadata", &ev->metadata);
         ngx_http_a2a_legacy_close_frame(b);
         return;
     }
 
-    ngx_http_a2a_legacy_gather(b, req, &ev->metadata);
+    ngx_http_a2a_legacy_collect(b, req, &ev->metadata);
 
     if (failed) {
-        json_object_del(req->gathered, "error");
+        ngx_http_a2a_buf_init(&error, req->pool, 128, b->max);
+        ngx_http_a2a_json_object(&error, NULL);
+        ngx_http_a2a_legacy_cause(&error, "error", "", message);
+        ngx_http_a2a_json_object_end(&error);
+
+        if (error.failed) {
+            b->failed = error.failed;
+            return;
+        }
+
+        ngx_http_a2a_legacy_collect(b, req, &error.str);
     }
 
-    if (json_object_size(req->gathered)) {
-        ngx_http_a2a_json_value(b, "metadata", req->gathered);
-        ngx_http_a2a_legacy_reopen(b);
-
-    } else {
-        ngx_http_a2a_json_object(b, "metadata");
+    if (req->metadata) {
+        ngx_http_a2a_merge_write(b, "metadata", req->metadata);
     }
 
-    if (failed) {
-        ngx_http_a2a_legacy_cause(b, "error", "", message);
-    }
-
-    ngx_http_a2a_json_object_end(b);
     ngx_http_a2a_legacy_close_frame(b);
 }
 
@@ -437,30 +440,25 @@ ngx_http_a2a_legacy_frame_event(ngx_http_a2a_buf_t     *b,
 /* only the last frame has metadata, so that of earlier events waits for it */
 
 static void
-ngx_http_a2a_legacy_gather(ngx_http_a2a_buf_t *b, ngx_http_a2a_request_t *req,
-                           ngx_str_t *metadata)
+ngx_http_a2a_legacy_collect(ngx_http_a2a_buf_t *b, ngx_http_a2a_request_t *req,
+                            ngx_str_t *metadata)
 {
-    json_t *more;
-
     if (metadata->len == 0) {
         return;
     }
 
-    if (req->gathered == NULL) {
-        req->gathered = ngx_http_a2a_json_parse(req->pool, metadata, NULL);
-
-        if (req->gathered == NULL) {
+    if (req->metadata == NULL) {
+        req->metadata = ngx_palloc(req->pool, sizeof(ngx_http_a2a_buf_t));
+        if (req->metadata == NULL) {
             b->failed = NGX_HTTP_A2A_BUF_NO_MEMORY;
+            return;
         }
 
-        return;
+        /* the task's log has its own cap */
+
+        ngx_http_a2a_buf_init(req->metadata, req->pool, 256,
+                              NGX_MAX_INT32_VALUE);
     }
 
-    more = ngx_http_a2a_json_parse(NULL, metadata, NULL);
-
-    if (json_object_update(req->gathered, more) != 0) {
-        b->failed = NGX_HTTP_A2A_BUF_NO_MEMORY;
-    }
-
-    json_decref(more);
+    ngx_http_a2a_merge_add(req->metadata, metadata);
 }

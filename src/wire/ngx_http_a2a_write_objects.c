@@ -33,7 +33,7 @@ void
 ngx_http_a2a_write_merged(ngx_http_a2a_buf_t *b, const char *key,
                           ngx_str_t *base, ngx_str_t *over)
 {
-    json_t *object, *more;
+    ngx_http_a2a_buf_t both;
 
     static ngx_str_t empty = ngx_string("{}");
 
@@ -45,18 +45,14 @@ ngx_http_a2a_write_merged(ngx_http_a2a_buf_t *b, const char *key,
         return;
     }
 
-    object = ngx_http_a2a_json_parse(NULL, base, NULL);
-    more = ngx_http_a2a_json_parse(NULL, over, NULL);
+    ngx_http_a2a_buf_init(&both, b->pool, base->len + over->len,
+                          NGX_MAX_INT32_VALUE);
 
-    if (json_object_update(object, more) == 0) {
-        ngx_http_a2a_json_value(b, key, object);
+    ngx_http_a2a_merge_add(&both, base);
+    ngx_http_a2a_merge_add(&both, over);
+    ngx_http_a2a_merge_write(b, key, &both);
 
-    } else {
-        b->failed = NGX_HTTP_A2A_BUF_NO_MEMORY;
-    }
-
-    json_decref(object);
-    json_decref(more);
+    ngx_http_a2a_buf_reset(&both);
 }
 
 

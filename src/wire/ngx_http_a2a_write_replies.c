@@ -39,7 +39,7 @@ ngx_http_a2a_write_envelope(ngx_http_a2a_buf_t *b, ngx_http_a2a_request_t *req)
     if (req->rpc_id.len) {
         ngx_http_a2a_json_raw(b, "id", &req->rpc_id);
 
-    } else if (req->dialect != NGX_HTTP_A2A_OMNIROUTE || !req->told) {
+    } else if (req->dialect != NGX_HTTP_A2A_OMNIROUTE || !req->dialect_known) {
         ngx_http_a2a_json_null(b, "id");
     }
 }
@@ -283,7 +283,6 @@ ngx_http_a2a_write_authentication(ngx_http_a2a_buf_t     *b,
                                   ngx_http_a2a_request_t *req,
                                   ngx_http_a2a_hook_t    *hook)
 {
-    json_t   *schemes;
     ngx_str_t scheme;
 
     static ngx_str_t none = ngx_string("[]");
@@ -295,13 +294,12 @@ ngx_http_a2a_write_authentication(ngx_http_a2a_buf_t     *b,
                               hook->schemes.len ? &hook->schemes : &none);
 
     } else if (hook->schemes.len) {
-        schemes = ngx_http_a2a_json_parse(req->pool, &hook->schemes, NULL);
-        if (schemes == NULL) {
+        if (ngx_http_a2a_hook_scheme(req->pool, hook, &scheme) != NGX_OK) {
             b->failed = NGX_HTTP_A2A_BUF_NO_MEMORY;
             return;
         }
 
-        ngx_http_a2a_json_text(json_array_get(schemes, 0), &scheme);
+
         ngx_http_a2a_json_string(b, "scheme", &scheme);
     }
 
@@ -398,7 +396,7 @@ ngx_http_a2a_wire_frame_event(ngx_http_a2a_buf_t     *b,
         return;
     }
 
-    if (!ngx_http_a2a_view_event(b, req, ev)) {
+    if (!ngx_http_a2a_view_event(req, ev)) {
         return;
     }
 

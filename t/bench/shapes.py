@@ -2,10 +2,12 @@
 
 import random
 import re
+from base64 import b64encode
 from functools import partial
 
 from harness import wait_for
 from load import KEY, cpu, interleave, peak_memory, sleeping
+from prose import prose
 from report import Row
 from rig import ANSWER
 
@@ -23,6 +25,15 @@ def repeat(item, head="", tail="", separator=","):
         return head + separator.join([item] * count) + tail
 
     return fill
+
+
+def fit(item, count=10_000):
+    """The same with so many copies, each with text in place of its @."""
+    return lambda room: ",".join([item.replace("@", "a" * (room // count - len(item)))] * count)
+
+
+def base64(room):
+    return b64encode(prose(room).encode()[: room // 4 * 3 - 9].decode(errors="ignore").encode()).decode()
 
 
 def array(item):
@@ -46,6 +57,7 @@ STRINGS = {
     "a string of \\n": r"\n",
     "a string of \\u0001": r"\u0001",
     "a string of escaped emoji": r"\ud83d\ude42",
+    "a string of \\b": r"\b",
     "a string of é": "é",
     "a string of U+2028": "\u2028",
 }
@@ -56,7 +68,11 @@ MEMBERS = {
     "an array of []": array("[]"),
     "an array of 0": array("0"),
     "an array of 1e308": array("1e308"),
+    "an array of 1e14": array("1e14"),
+    "an array of 0 and spaces": array("0 "),
+    "an array of 17-digit reals": array("0.12345678901234567"),
     "many keys": keys(""),
+    "many long keys": keys("k" * 20),
     "many escaped keys": keys(r"\n"),
     "duplicate keys": repeat('"":0'),
     "many deep arrays": array("[" * DEPTH + "]" * DEPTH),
@@ -88,6 +104,7 @@ PLACES = {
     "the message's metadata": standard(message=',"metadata":{@}'),
     "both metadata": standard(message=',"metadata":{@}', params=',"metadata":{@}'),
     "a data part": standard('{"data":{@}}'),
+    "a part's metadata": standard('{"text":"hi","metadata":{@}}'),
     "unknown members": standard(params=",@"),
 }
 
@@ -112,6 +129,10 @@ def bodies():
         )
 
     yield "many text parts", standard("@"), repeat('{"text":"a"}')
+    yield "as many parts as are allowed", standard("@"), fit('{"text":"@"}')
+    yield "as many messages as are allowed", omniroute("@"), fit('{"content":"@"}')
+    yield "an image", standard('{"mediaType":"image/png","raw":"@"}'), base64
+    yield "a text file", standard('{"mediaType":"text/plain","raw":"@"}'), base64
     yield "many data parts", standard("@"), repeat('{"data":{}}')
     yield "many OmniRoute messages", omniroute("@"), repeat('{"role":"user","content":"a"}')
     yield (

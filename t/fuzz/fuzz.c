@@ -74,8 +74,8 @@ fuzz_buf(void)
 
 
 /*
- * Changing bytes mostly breaks JSON, which tests only jansson.  So one time in
- * three, a string or a flat array or object becomes a value of another type.
+ * Changing bytes mostly breaks JSON, which tests only the scanner.  So one time
+ * in three, a string or a flat array or object becomes a value of another type.
  */
 
 FUZZ_EXPORT size_t

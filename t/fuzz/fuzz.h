@@ -57,6 +57,9 @@ ngx_str_t  fuzz_line(ngx_str_t *input);
 /* empty, and with no cap that an input can reach */
 ngx_http_a2a_buf_t *fuzz_buf(void);
 
+/* whether jansson has stopped at something that JSON allows */
+ngx_uint_t fuzz_is_beyond_jansson(json_error_t *error);
+
 /* the value, which the text must be; it may be nested past the usual limit */
 json_t *fuzz_json(ngx_str_t *text);
 

@@ -18,18 +18,24 @@ static ngx_str_t record_seeds[] = {
 static ngx_uint_t
 fuzz_is_sound(ngx_str_t *text, const char *starts)
 {
-    json_t   *value;
-    ngx_str_t compact;
+    ngx_str_t            compact;
+    ngx_uint_t           sound;
+    ngx_http_a2a_scan_t  scan;
+    ngx_http_a2a_span_t *value;
 
     if (text->len == 0) {
         return starts != NULL;
     }
 
-    value = ngx_http_a2a_json_parse(unit_pool, text, NULL);
+    value = ngx_http_a2a_scan(&scan, unit_pool, text);
 
-    return value && (starts == NULL || *text->data == (u_char) *starts)
-           && ngx_http_a2a_json_dump(unit_pool, value, &compact) == NGX_OK
-           && ngx_http_a2a_equal(&compact, text);
+    sound = value && (starts == NULL || *text->data == (u_char) *starts)
+            && ngx_http_a2a_span_json(unit_pool, value, &compact) == NGX_OK
+            && ngx_http_a2a_equal(&compact, text);
+
+    ngx_http_a2a_scan_free(&scan);
+
+    return sound;
 }
 
 

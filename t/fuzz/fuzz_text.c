@@ -9,61 +9,117 @@ static ngx_str_t json_seeds[] = {
     SEED("\xef\xbb\xbf{\"a\":[null,true,-0.0,19.99,1e-320,\"\\u0000\\n€\"]}"),
     SEED("[123456789012345678901234567890,\"\\\"99999999999999999999\"]"),
     SEED("{\"id\":-9223372036854775809,\"n\":9223372036854775807}"),
+    SEED("{\"b\":1, "
+         "\"a\":{\"\\u0062\":[],\"b\":2.50E+1},\"b\":\"\\ud83d\\ude00\"}"),
+    SEED("[1e400,\"\\ude00\\ud83d\",{\"\\u0000\":0.000012345678901234567}]"),
+    SEED("[-0,100000000000000.0,1e15,0.0001,1e-5,9.99e307,2.3e-308,1e-400]"),
 };
+
+
+/* the normal form is the writer's of jansson's values, less \b and \f */
+
+static void
+fuzz_check_digest(u_char *got, json_t *value, size_t flags)
+{
+    char               *text;
+    u_char              want[NGX_HTTP_A2A_DIGEST_LEN];
+    u_char             *p, *last;
+    ngx_http_a2a_buf_t *b = fuzz_buf(), *normal = fuzz_buf();
+
+    text = json_dumps(value, JSON_ENCODE_ANY | flags);
+    value = json_loads(text, JSON_DECODE_ANY | JSON_ALLOW_NUL, NULL);
+
+    ngx_http_a2a_json_value(b, NULL, value);
+
+    for (p = b->str.data, last = p + b->str.len; p < last; p++) {
+        ngx_http_a2a_buf_byte(normal, *p);
+
+        if (*p != '\\') {
+            continue;
+        }
+
+        if (*++p == 'b' || *p == 'f') {
+            ngx_http_a2a_buf_printf(normal, "u000%c", *p == 'b' ? '8' : 'c');
+
+        } else {
+            ngx_http_a2a_buf_byte(normal, *p);
+        }
+    }
+
+    ngx_http_a2a_digest(want, &normal->str, 1);
+
+    json_decref(value);
+    free(text);
+
+    CHECK(ngx_memcmp(got, want, sizeof(want)) == 0);
+}
 
 
 FUZZ(json)
 {
-    json_t             *value, *plain;
-    ngx_str_t           text, again;
-    ngx_uint_t          taken;
-    json_error_t        error;
-    ngx_http_a2a_buf_t *b = fuzz_buf();
+    ngx_http_a2a_digests_t digests;
+    json_t                *theirs, *ours;
+    ngx_str_t              text, again;
+    json_error_t           error;
+    ngx_http_a2a_buf_t    *b = fuzz_buf();
+    ngx_http_a2a_scan_t    scan;
+    ngx_http_a2a_span_t   *value;
 
     /* any bytes make a string, and UTF-8 comes back as it was */
 
     ngx_http_a2a_json_string(b, NULL, &input);
     CHECK(ngx_http_a2a_json_text(fuzz_json(&b->str), &text));
 
-    plain = json_stringn((char *) input.data, input.len);
-    CHECK_INT(ngx_http_a2a_equal(&text, &input), plain != NULL);
-    json_decref(plain);
+    theirs = json_stringn((char *) input.data, input.len);
+    CHECK_INT(ngx_http_a2a_equal(&text, &input), theirs != NULL);
+    json_decref(theirs);
 
-    plain = ngx_http_a2a_json_view(unit_pool, &input, NULL);
-    value = ngx_http_a2a_json_parse(unit_pool, &input, &text);
+    text = input;
+    (void) ngx_http_a2a_take(&text, "\xef\xbb\xbf");
 
-    CHECK(value ? json_equal(value, plain) : plain == NULL);
+    theirs = json_loadb((char *) text.data, text.len,
+                        JSON_DECODE_ANY | JSON_ALLOW_NUL, &error);
+    value = ngx_http_a2a_scan(&scan, NULL, &input);
 
-    /* long integers make no text valid or invalid */
-
-    plain = json_loadb(
-        (char *) input.data, input.len,
-        JSON_DECODE_ANY | JSON_ALLOW_NUL | JSON_DECODE_INT_AS_REAL, &error);
-    taken = (plain != NULL);
-    json_decref(plain);
+    /* jansson overlooks a NUL byte after a number or a literal */
 
     if (value == NULL) {
-        CHECK(!taken || ngx_http_a2a_starts(&text, "nested deeper"));
+        CHECK(theirs == NULL || ngx_http_a2a_starts(&scan.why, "nested deeper")
+              || memchr(input.data, '\0', input.len));
+        json_decref(theirs);
         return;
     }
 
-    CHECK(taken || *input.data == 0xef
-          || json_error_code(&error) == json_error_numeric_overflow);
+    CHECK(theirs || fuzz_is_beyond_jansson(&error)
+          || ngx_strstr(error.text, "invalid Unicode"));
 
-    CHECK_INT(ngx_http_a2a_json_dump(unit_pool, value, &text), NGX_OK);
-    CHECK_INT(ngx_http_a2a_json_dump(unit_pool, fuzz_json(&text), &again),
-              NGX_OK);
+
+    /* the compact form is JSON, has each key once, and is its own */
+
+    CHECK_INT(ngx_http_a2a_span_json(unit_pool, value, &text), NGX_OK);
+    CHECK_INT(ngx_http_a2a_copy(unit_pool, &text, &text), NGX_OK);
+    CHECK_INT(ngx_http_a2a_span_digests(value, &digests), NGX_OK);
+    ngx_http_a2a_scan_free(&scan);
+
+    value = ngx_http_a2a_scan(&scan, NULL, &text);
+    CHECK(value != NULL);
+    CHECK_INT(ngx_http_a2a_span_json(unit_pool, value, &again), NGX_OK);
     CHECK_BYTES(again, text);
+    ngx_http_a2a_scan_free(&scan);
 
-    /* but for integers of 19 digits, which are marked only beside longer ones
-     */
+    ours = json_loadb((char *) text.data, text.len,
+                      JSON_DECODE_ANY | JSON_ALLOW_NUL | JSON_REJECT_DUPLICATES,
+                      &error);
+    CHECK(ours || fuzz_is_beyond_jansson(&error));
 
-    plain = json_loadb((char *) input.data, input.len,
-                       JSON_DECODE_ANY | JSON_ALLOW_NUL, NULL);
-    taken = (plain == NULL || json_equal(plain, fuzz_json(&text)));
-    json_decref(plain);
+    if (theirs) {
+        CHECK(json_equal(ours, theirs));
+        fuzz_check_digest(digests.in_order, theirs, 0);
+        fuzz_check_digest(digests.sorted, theirs, JSON_SORT_KEYS);
+    }
 
-    CHECK(taken);
+    json_decref(ours);
+    json_decref(theirs);
 }
 
 

@@ -34,11 +34,7 @@ fuzz_sent(ngx_http_a2a_input_t *input)
     ev.nmessages = input->nmessages;
     ev.chat_form = input->chat_form;
 
-    if (input->metadata) {
-        CHECK_INT(
-            ngx_http_a2a_json_dump(unit_pool, input->metadata, &ev.metadata),
-            NGX_OK);
-    }
+    ev.metadata = input->metadata;
 
     ngx_http_a2a_event_encode(b, &ev);
     fuzz_render(b->str, 1);

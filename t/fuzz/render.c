@@ -11,25 +11,34 @@ fuzz_release(void *data)
 }
 
 
+ngx_uint_t
+fuzz_is_beyond_jansson(json_error_t *error)
+{
+    return json_error_code(error) == json_error_numeric_overflow
+           || json_error_code(error) == json_error_null_byte_in_key;
+}
+
+
 json_t *
 fuzz_json(ngx_str_t *text)
 {
-    json_t             *value;
-    ngx_str_t           why;
+    json_t *value;
+
     ngx_pool_cleanup_t *cln;
+    json_error_t        error;
 
-    value = ngx_http_a2a_json_parse(unit_pool, text, &why);
-    if (value) {
-        return value;
-    }
+    /* jansson judges, but for what only we can hold */
 
-    /* a caller's value at the limit is deeper inside a reply */
-
-    value = json_loadb((char *) text->data, text->len,
-                       JSON_ALLOW_NUL | JSON_DECODE_INT_AS_REAL, NULL);
+    value = json_loadb(
+        (char *) text->data, text->len,
+        JSON_DECODE_ANY | JSON_ALLOW_NUL | JSON_DECODE_INT_AS_REAL, &error);
 
     if (value == NULL) {
-        FAIL("not JSON (%V): %V", &why, text);
+        if (!fuzz_is_beyond_jansson(&error)) {
+            FAIL("not JSON (%s): %V", error.text, text);
+        }
+
+        return ngx_http_a2a_json_parse(unit_pool, text);
     }
 
     cln = ngx_pool_cleanup_add(unit_pool, 0);

@@ -20,7 +20,7 @@ from hub import Hub
 MODULE = os.environ.get("TEST_A2A_FAULTY_MODULE", ROOT / "build/release/t/faults/module.so")
 LONG = "TEST_A2A_LONG" in os.environ
 
-PROMPT = "A question that is longer than jansson's first buffer"
+PROMPT = 'A "question" with escapes, which the scanner needs memory for'
 CHAT = {"messages": [{"role": "user", "content": PROMPT}]}
 API = "/api/a2a"
 

@@ -220,8 +220,8 @@ def test_text_that_is_a_json_object_is_a_data_skills_data(agent, mock, skill):
 @pytest.mark.parametrize(
     "parts, cause",
     [
-        (["Two bolts"], "line 1, column 3"),
-        (['{"n": 1} and more'], "line 1, column 12"),
+        (["Two bolts"], "line 1, column 1"),
+        (['{"n": 1} and more'], "line 1, column 10"),
         (["[1]"], "another kind of value"),
         (["{}", "{}"], "text/plain"),
     ],

@@ -1,6 +1,5 @@
 
-/* What providers really send, each cut in two at every byte and byte by byte.
- */
+/* What providers really send: cut in two at every byte, and byte by byte. */
 
 #include "unit.h"
 #include "route/ngx_http_a2a_route.h"
@@ -251,6 +250,20 @@ TEST(whole_replies)
     anthropic("{\"type\":\"message\",\"content\":[{\"type\":\"thinking\","
               "\"thinking\":\"hm\"},{\"type\":\"text\",\"text\":\"a\"}],"
               "\"usage\":{\"input_tokens\":3,\"output_tokens\":1}}", "[a] 3+1");
+}
+
+
+TEST(a_surrogate_pair_may_be_split_between_chunks)
+{
+    openai(TEXT("a\\ud83d") TEXT("") TEXT("\\ude00b") DONE, "[a😀b]");
+    openai(TEXT("\\ud83d") TEXT("a") TEXT("\\ud83d") DONE,
+           "[\xef\xbf\xbd" "a\xef\xbf\xbd]");
+    openai(DELTA("\"tool_calls\":[{\"id\":\"t\",\"function\":{\"name\":\"f\","
+                 "\"arguments\":\"\\ud83d\"}}]")
+           DELTA("\"tool_calls\":[{\"function\":{\"arguments\":\"\\ude00\"}}]")
+           DONE, "[] t:f(😀)");
+    openai("{\"choices\":[{\"message\":{\"content\":\"a\\ud83d\"}}]}",
+           "[a\xef\xbf\xbd]");
 }
 
 

@@ -1,8 +1,10 @@
-/* The JSON writer, and what the reader adds to jansson. */
+/* The JSON scanner and writer. */
 
 #include "unit.h"
 #include "random.h"
+#include "base/ngx_http_a2a_bytes.h"
 #include "base/ngx_http_a2a_json.h"
+#include "base/ngx_http_a2a_util.h"
 
 #include <float.h>
 #include <math.h>
@@ -46,19 +48,42 @@ escaped(ngx_str_t s)
 static ngx_str_t
 again(ngx_str_t text)
 {
-    json_t   *value;
-    ngx_str_t result;
+    ngx_http_a2a_scan_t  scan;
+    ngx_http_a2a_span_t *value;
 
-    value = ngx_http_a2a_json_parse(unit_pool, &text, &result);
-
-    if (value) {
-        CHECK_INT(ngx_http_a2a_json_dump(unit_pool, value, &result), NGX_OK);
+    value = ngx_http_a2a_scan(&scan, NULL, &text);
+    if (value == NULL) {
+        return unit_bytes(scan.why.data, scan.why.len);
     }
 
-    return result;
+    ngx_http_a2a_json_span(fresh(), NULL, value);
+    ngx_http_a2a_scan_free(&scan);
+
+    return out.str;
 }
 
-#define CHECK_KEPT(text) CHECK_STR(again(unit_str(text)), text)
+
+static void
+check_digests(ngx_str_t text, ngx_str_t normal, ngx_str_t sorted)
+{
+    ngx_http_a2a_scan_t    scan;
+    ngx_http_a2a_digests_t got, want;
+
+    CHECK_INT(
+        ngx_http_a2a_span_digests(ngx_http_a2a_scan(&scan, NULL, &text), &got),
+        NGX_OK);
+    ngx_http_a2a_scan_free(&scan);
+
+    ngx_http_a2a_digest(want.in_order, &normal, 1);
+    ngx_http_a2a_digest(want.sorted, &sorted, 1);
+
+    if (ngx_memcmp(&got, &want, sizeof(got)) != 0) {
+        FAIL("the digests of %V are not those of %V", &text, &normal);
+    }
+}
+
+#define CHECK_AGAIN(text, want) CHECK_STR(again(unit_str(text)), want)
+#define CHECK_KEPT(text)        CHECK_STR(again(unit_str(text)), text)
 
 
 TEST(commas_go_between_members_and_items)
@@ -120,8 +145,7 @@ TEST(any_real_reads_back_the_same)
 
         if (isfinite(d)) {
             text = real(d);
-            value = ngx_http_a2a_json_parse(unit_pool, &text, NULL);
-
+            value = ngx_http_a2a_json_parse(unit_pool, &text);
             CHECK(json_is_real(value) && json_real_value(value) == d);
         }
     }
@@ -173,16 +197,83 @@ TEST(line_breaks_are_escaped_at_any_place)
 }
 
 
-TEST(sorted_output_orders_members_and_not_elements)
+/* stores hold these digests, so the texts here must never change */
+
+TEST(digests_are_of_the_normal_form)
 {
-    ngx_str_t text =
-        ngx_string("{\"b\":[2,1,{\"y\":{},\"x\":[]}],\"\":1.5,\"a\\n\":null}");
+    check_digests(unit_str("{\"b\":0, "
+                           "\"\":1.50,\"a\\u000a\":\"\\/"
+                           "\\b\",\"b\":[2,-0,{\"y\":{},\"x\":1E2}]}"),
+                  unit_str("{\"b\":[2,0,{\"y\":{},\"x\":100.0}],\"\":1.5,"
+                           "\"a\\n\":\"/\\u0008\"}"),
+                  unit_str("{\"\":1.5,\"a\\n\":\"/"
+                           "\\u0008\",\"b\":[2,0,{\"x\":100.0,\"y\":{}}]}"));
 
-    ngx_http_a2a_json_sorted(fresh(),
-                             ngx_http_a2a_json_parse(unit_pool, &text, NULL));
+    check_digests(unit_str("{\"12345678é\":1,\"12345678z\":2,\"12345678\":3}"),
+                  unit_str("{\"12345678é\":1,\"12345678z\":2,\"12345678\":3}"),
+                  unit_str("{\"12345678\":3,\"12345678z\":2,\"12345678é\":1}"));
+}
 
-    CHECK_STR(out.str,
-              "{\"\":1.5,\"a\\n\":null,\"b\":[2,1,{\"x\":[],\"y\":{}}]}");
+
+TEST(many_keys_are_sorted_as_jansson_sorts_them)
+{
+    char       key[16], *sorted;
+    json_t    *object;
+    ngx_str_t  text, want;
+    ngx_uint_t i, n, round;
+
+    for (round = 0; round < 40; round++) {
+        object = json_object();
+
+        for (i = 0; i < round * round; i++) {
+            n = random_below(sizeof(key));
+            key[n] = '\0';
+
+            while (n--) {
+                key[n] =
+                    n < round % 4 ? 'p' : 'a' + random_below(2 + round % 20);
+            }
+
+            json_object_set_new(object, key, json_integer(i));
+        }
+
+        CHECK_INT(ngx_http_a2a_json_dump(unit_pool, object, &text), NGX_OK);
+
+        sorted = json_dumps(object, JSON_COMPACT | JSON_SORT_KEYS);
+        want = unit_str(sorted);
+
+        free(sorted);
+        json_decref(object);
+
+        check_digests(text, text, want);
+    }
+}
+
+
+TEST(a_real_is_digested_as_its_double_is_written)
+{
+    u_char     text[96], *p;
+    double     d;
+    ngx_str_t  normal;
+    ngx_uint_t i, n;
+
+    for (i = 0; i < 20000; i++) {
+        p = ngx_sprintf(text, "%s%uL.", i % 2 ? "-" : "",
+                        i % 3 ? random_bits() >> random_below(64) : 0);
+
+        for (n = 1 + random_below(20); n; n--) {
+            *p++ = '0' + (random_below(2) ? random_below(10) : 0);
+        }
+
+        n = i % 5 ? 20 : 345;
+        p = ngx_sprintf(p, "e%i%Z", (ngx_int_t) (random_below(2 * n) - n));
+        d = strtod((char *) text, NULL);
+
+        if (isfinite(d)) {
+            normal = real(d);
+            check_digests(unit_str((char *) text), normal, normal);
+        }
+    }
 }
 
 
@@ -199,11 +290,11 @@ TEST(bad_utf8_is_replaced)
 }
 
 
-/* the writer looks at eight bytes at a time */
+/* the writer looks at up to sixteen bytes at a time */
 
 TEST(a_byte_is_written_alike_at_any_place)
 {
-    u_char             c, line[24];
+    u_char             c, line[45];
     ngx_str_t          alone;
     ngx_uint_t         n, at;
     ngx_http_a2a_buf_t want;
@@ -212,7 +303,7 @@ TEST(a_byte_is_written_alike_at_any_place)
         c = n;
         alone = escaped(unit_bytes(&c, 1));
 
-        for (at = 0; at < 17; at++) {
+        for (at = 0; at < sizeof(line); at++) {
             ngx_memset(line, 'x', sizeof(line));
 
             ngx_http_a2a_buf_init(&want, unit_pool, 32, 64);
@@ -226,29 +317,185 @@ TEST(a_byte_is_written_alike_at_any_place)
 }
 
 
-TEST(long_integers_pass_unchanged_and_are_not_text)
+TEST(numbers_keep_their_digits)
 {
-    json_t   *value;
-    ngx_str_t text = unit_str("[18446744073709551616,\"1\"]");
-
     CHECK_KEPT("123456789012345678901234567890");
-    CHECK_KEPT("{\"a\":[-9223372036854775809,1.5,7],"
-               "\"\\\"\":\"99999999999999999999\"}");
+    CHECK_AGAIN("[12345678901234567890.25, 1e400,-0,1.0E+02,0.10]",
+                "[12345678901234567890.25,1e400,-0,1.0E+02,0.10]");
+}
 
-    value = ngx_http_a2a_json_parse(unit_pool, &text, NULL);
 
-    CHECK(value && !ngx_http_a2a_json_is_text(json_array_get(value, 0)));
-    CHECK(ngx_http_a2a_json_is_text(json_array_get(value, 1)));
+TEST(a_lone_surrogate_is_replaced)
+{
+    CHECK_AGAIN("[\"\\ud83d\",\"a\\ude00\\ud83d\\ud83d\\uDE00\\ud83d\\u0041\"]",
+                "[\"" BAD "\",\"a" BAD BAD "😀" BAD "A\"]");
+}
 
-    text = unit_str("[99999999999999999999,{99999999999999999999:1}]");
-    CHECK(ngx_http_a2a_json_parse(unit_pool, &text, NULL) == NULL);
+
+TEST(a_surrogate_pair_is_joined_across_strings)
+{
+    ngx_str_t             text[2], json;
+    ngx_http_a2a_scan_t   scan;
+    ngx_http_a2a_span_t  *array, *string;
+    ngx_http_a2a_pieces_t pieces = { 0 };
+
+    json = unit_str("[\"a\\ud83d\",\"\",\"\\ude00\\ud83d\",\"\\ude42b\\ud83d\","
+                    "\"c\",\"\\ude00\"]");
+    array = ngx_http_a2a_scan(&scan, NULL, &json);
+
+    (void) fresh();
+
+    ngx_http_a2a_each_element (string, array) {
+        ngx_http_a2a_span_piece(string, &pieces, text);
+        ngx_http_a2a_buf_printf(&out, "%V%V|", &text[0], &text[1]);
+    }
+
+    CHECK_STR(out.str, "a||😀|🙂b|" BAD "c|" BAD "|");
+}
+
+
+TEST(a_repeated_key_has_its_first_place_and_last_value)
+{
+    ngx_uint_t         i;
+    ngx_http_a2a_buf_t text, want;
+
+    CHECK_AGAIN(
+        "[{\"a\":[1],\"b\":2,\"\\u0061\":{\"\":3,\"\":4},\"c\":5,\"b\":6}]",
+        "[{\"a\":{\"\":4},\"b\":6,\"c\":5}]");
+
+    ngx_http_a2a_buf_init(&text, unit_pool, 1, 1 << 20);
+    ngx_http_a2a_buf_init(&want, unit_pool, 1, 1 << 20);
+
+    for (i = 0; i < 9000; i++) {
+        ngx_http_a2a_buf_printf(&text, "%c\"%ui\":%ui", i ? ',' : '{', i % 3000,
+                                i);
+
+        if (i < 3000) {
+            ngx_http_a2a_buf_printf(&want, "%c\"%ui\":%ui", i ? ',' : '{', i,
+                                    i + 6000);
+        }
+    }
+
+    ngx_http_a2a_json_object_end(&text);
+    ngx_http_a2a_json_object_end(&want);
+
+    CHECK_BYTES(again(text.str), want.str);
+}
+
+
+TEST(merged_objects_keep_the_last_value_of_a_key)
+{
+    ngx_uint_t         i;
+    ngx_http_a2a_buf_t objects;
+
+    static ngx_str_t texts[] = { ngx_string("{}"),
+                                 ngx_string("{\"a\":{\"x\":1},\"b\":1e400}"),
+                                 ngx_null_string,
+                                 ngx_string("{\"c\":3,\"a\":{\"y\":2}}") };
+
+    ngx_http_a2a_buf_init(&objects, unit_pool, 1, 256);
+
+    for (i = 0; i < 4; i++) {
+        ngx_http_a2a_merge_add(&objects, &texts[i]);
+    }
+
+    ngx_http_a2a_merge_write(fresh(), "m", &objects);
+    CHECK_STR(out.str, "\"m\":{\"a\":{\"y\":2},\"b\":1e400,\"c\":3}");
+}
+
+
+TEST(only_an_objects_own_keys_are_found_in_its_text)
+{
+    ngx_str_t text = unit_str(
+        "{\"a\":\"b\",\"c\\\"{\":[\"d\",{\"e\":1}],\"fg\":\",\\\"h\"}");
+
+    CHECK(ngx_http_a2a_json_has_key(&text, "\"a\""));
+    CHECK(ngx_http_a2a_json_has_key(&text, "\"f"));
+    CHECK(!ngx_http_a2a_json_has_key(&text, "\"f\""));
+    CHECK(!ngx_http_a2a_json_has_key(&text, "\"b"));
+    CHECK(!ngx_http_a2a_json_has_key(&text, "\"d"));
+    CHECK(!ngx_http_a2a_json_has_key(&text, "\"e"));
+    CHECK(!ngx_http_a2a_json_has_key(&text, "\"h"));
+}
+
+
+TEST(a_mistake_is_named_with_its_line_and_column)
+{
+    CHECK_AGAIN("{\n \"é\":x}", "value expected at line 2, column 6");
+    CHECK_AGAIN("[1,]", "value expected at line 1, column 4");
+    CHECK_AGAIN("[01]", "',' or ']' expected at line 1, column 3");
+    CHECK_AGAIN("{\"a\":1]", "',' or '}' expected at line 1, column 7");
+    CHECK_AGAIN("{\"a\":1,}",
+                "key in double quotes expected at line 1, column 8");
+    CHECK_AGAIN("{\"a\" 1}", "':' expected at line 1, column 6");
+    CHECK_AGAIN("[1.e1]", "digit expected at line 1, column 4");
+    CHECK_AGAIN("\"\\u12g4\"", "invalid escape at line 1, column 2");
+    CHECK_AGAIN("\"\t\"", "unescaped control character at line 1, column 2");
+    CHECK_AGAIN("\"\\n\xed\xa0\x80\"", "invalid UTF-8 at line 1, column 4");
+    CHECK_AGAIN("\"a\\", "unexpected end of the text at line 1, column 4");
+    CHECK_AGAIN("1 2", "end of the text expected at line 1, column 3");
+}
+
+
+TEST(a_text_that_is_cut_anywhere_is_refused)
+{
+    size_t              len;
+    ngx_str_t           whole, cut;
+    ngx_http_a2a_scan_t scan;
+
+    whole = unit_str("{\"a\":[null,false,-1.5e+3,\"é😀 and sixteen "
+                     "bytes\\n\\ud83d\\ude00€\"]}");
+
+    for (len = 0; len < whole.len; len++) {
+        cut = unit_bytes(whole.data, len);
+        CHECK(ngx_http_a2a_scan(&scan, NULL, &cut) == NULL);
+    }
+}
+
+
+TEST(a_byte_is_scanned_alike_at_any_place)
+{
+    u_char     line[45];
+    ngx_str_t  got, text;
+    ngx_uint_t c, at, escape;
+
+    for (escape = 0; escape < 2; escape++) {
+        for (c = 0; c < 256; c++) {
+            for (at = 3; at < sizeof(line) - 1; at++) {
+                ngx_memset(line, 'x', sizeof(line));
+                ngx_memcpy(line, escape ? "\"\\n" : "\"xx", 3);
+                line[at] = c;
+                line[sizeof(line) - 1] = '"';
+
+                text = unit_bytes(line, sizeof(line));
+                got = again(text);
+
+                CHECK_INT(ngx_http_a2a_equal(&got, &text),
+                          c >= ' ' && c < 0x80 && c != '"' && c != '\\');
+            }
+        }
+    }
+}
+
+
+TEST(bytes_past_ascii_are_counted_at_any_length)
+{
+    size_t len, n;
+    u_char text[9000];
+
+    for (n = 0, len = 0; len < sizeof(text); len++) {
+        CHECK_INT(ngx_http_a2a_count_non_ascii(text, len), n);
+
+        text[len] = len < 4200 ? 0xff : random_below(256);
+        n += text[len] >> 7;
+    }
 }
 
 
 TEST(a_bom_is_skipped_and_a_nul_kept)
 {
     CHECK_STR(again(unit_str("\xef\xbb\xbf [ 1 ]\r\n")), "[1]");
-    CHECK_KEPT("\"a\\u0000b\"");
+    CHECK_KEPT("{\"a\\u0000b\":\"\\u0000\",\"a\\u0000c\":1}");
 }
 
 
@@ -264,7 +511,7 @@ TEST(nesting_has_a_limit)
 
     CHECK_BYTES(again(allowed), allowed);
     CHECK_STR(again(unit_bytes(deep, sizeof(deep))),
-              "nested deeper than 128 levels");
+              "nested deeper than 128 levels at line 1, column 129");
 }
 
 
@@ -277,33 +524,29 @@ failing_malloc(size_t size)
 }
 
 
-TEST(a_failed_allocation_never_changes_a_text)
+TEST(a_failed_allocation_never_changes_a_tree)
 {
-    ngx_str_t  got, text;
+    json_t    *value;
+    ngx_str_t  text = unit_str("[\"a\",1,2.5,{\"k\":{\"l\":[\"b\"]}}]");
     ngx_uint_t n;
-
-    /* the second string's quote is the byte for which the buffer grows */
-
-    text = unit_str("[\"a\",\"12345678901234\",{\"k\":"
-                    "\"the buffer grows twice more for the sake of this one,"
-                    " which is why it is long\"}]");
 
     json_set_alloc_funcs(failing_malloc, free);
 
     for (n = 1; /* void */; n++) {
         countdown = n;
-        got = again(text);
+        value = ngx_http_a2a_json_parse(unit_pool, &text);
 
         if (countdown) {
             break;
         }
 
-        CHECK_STR(got, "out of memory");
-        CHECK(ngx_http_a2a_json_no_memory);
+        CHECK(value == NULL && ngx_http_a2a_json_no_memory);
     }
 
     countdown = 0;
 
     CHECK(n > 10 && !ngx_http_a2a_json_no_memory);
-    CHECK_BYTES(got, text);
+
+    ngx_http_a2a_json_value(fresh(), NULL, value);
+    CHECK_BYTES(out.str, text);
 }

@@ -309,8 +309,8 @@ ngx_http_a2a_hub_metadata(ngx_pool_t *pool, ngx_str_t *metadata)
         return NULL;
     }
 
-    conductor = json_object_get(ngx_http_a2a_json_parse(pool, metadata, NULL),
-                                "conductor");
+    conductor =
+        json_object_get(ngx_http_a2a_json_parse(pool, metadata), "conductor");
 
     return json_is_object(conductor) ? conductor : NULL;
 }

@@ -21,32 +21,35 @@ static void ngx_http_a2a_delegation_mapped(ngx_http_a2a_op_t *op);
     ngx_http_a2a_starts(&(input)->skill, "conductor-")
 
 
-ngx_int_t
-ngx_http_a2a_delegation_check(ngx_http_a2a_agent_t *agent,
-                              ngx_http_a2a_skill_t *skill,
-                              ngx_http_a2a_input_t *input,
-                              ngx_http_a2a_error_t *err)
+/* scans metadata.conductor; the scan is to be freed even after NULL */
+
+static ngx_http_a2a_span_t *
+ngx_http_a2a_delegation_options(ngx_http_a2a_scan_t  *scan,
+                                ngx_http_a2a_input_t *input)
 {
-    json_t             *options, *repo, *value;
-    ngx_str_t           url;
-    ngx_uint_t          i;
-    const char         *dot;
-    ngx_http_a2a_hub_t *hub = skill->data;
+    ngx_str_t json =
+        ngx_http_a2a_setting_json(ngx_http_a2a_setting(input, "conductor"));
+
+    return ngx_http_a2a_scan(scan, NULL, &json);
+}
+
+
+static ngx_int_t
+ngx_http_a2a_delegation_check_options(ngx_http_a2a_span_t  *options,
+                                      ngx_http_a2a_error_t *err)
+{
+    ngx_http_a2a_span_t *repo, *value;
+    ngx_str_t            url;
+    ngx_uint_t           i;
+    const char          *dot;
 
     static const char *names[] = { "mode", "model", "cli", "repo.url",
                                    "repo.base_ref" };
 
-    if (ngx_http_a2a_names_fleet(input) && hub->fleet
-        && !ngx_http_a2a_fleet_has(hub->fleet, &input->skill))
-    {
-        return ngx_http_a2a_error(err, NGX_HTTP_A2A_ERR_UNKNOWN_SKILL,
-                                  "Unknown skill: %V", &input->skill);
-    }
 
-    options = ngx_http_a2a_setting(input, "conductor");
-    repo = json_object_get(options, "repo");
+    repo = ngx_http_a2a_span_member(options, "repo");
 
-    (void) ngx_http_a2a_json_text(json_object_get(repo, "url"), &url);
+    (void) ngx_http_a2a_span_text(ngx_http_a2a_span_member(repo, "url"), &url);
     ngx_http_a2a_trim(&url);
 
     if (url.len == 0) {
@@ -57,12 +60,12 @@ ngx_http_a2a_delegation_check(ngx_http_a2a_agent_t *agent,
 
     for (i = 0; i < sizeof(names) / sizeof(names[0]); i++) {
         dot = strchr(names[i], '.');
-        value = dot ? ngx_http_a2a_json_get(repo, dot + 1)
-                    : ngx_http_a2a_json_get(options, names[i]);
+        value = dot ? ngx_http_a2a_span_get(repo, dot + 1)
+                    : ngx_http_a2a_span_get(options, names[i]);
 
         if (value
-            && (!ngx_http_a2a_json_is_text(value)
-                || json_string_length(value) > NGX_HTTP_A2A_OPTION_MAX))
+            && (!ngx_http_a2a_span_is(value, STRING)
+                || value->len > NGX_HTTP_A2A_OPTION_MAX))
         {
             return ngx_http_a2a_error(err, NGX_HTTP_A2A_ERR_PARAMS,
                                       "Invalid params: metadata.conductor.%s "
@@ -75,11 +78,40 @@ ngx_http_a2a_delegation_check(ngx_http_a2a_agent_t *agent,
 }
 
 
+ngx_int_t
+ngx_http_a2a_delegation_check(ngx_http_a2a_agent_t *agent,
+                              ngx_http_a2a_skill_t *skill,
+                              ngx_http_a2a_input_t *input,
+                              ngx_http_a2a_error_t *err)
+{
+    ngx_int_t            rc;
+    ngx_http_a2a_scan_t  scan;
+    ngx_http_a2a_span_t *options;
+    ngx_http_a2a_hub_t  *hub = skill->data;
+
+    if (ngx_http_a2a_names_fleet(input) && hub->fleet
+        && !ngx_http_a2a_fleet_has(hub->fleet, &input->skill))
+    {
+        return ngx_http_a2a_error(err, NGX_HTTP_A2A_ERR_UNKNOWN_SKILL,
+                                  "Unknown skill: %V", &input->skill);
+    }
+
+    options = ngx_http_a2a_delegation_options(&scan, input);
+
+    rc = scan.no_memory ? ngx_http_a2a_no_memory(err)
+                        : ngx_http_a2a_delegation_check_options(options, err);
+
+    ngx_http_a2a_scan_free(&scan);
+
+    return rc;
+}
+
+
 static void
-ngx_http_a2a_delegation_option(json_t *object, const char *key,
+ngx_http_a2a_delegation_option(ngx_http_a2a_span_t *object, const char *key,
                                const char *fallback, ngx_str_t *value)
 {
-    (void) ngx_http_a2a_json_text(json_object_get(object, key), value);
+    (void) ngx_http_a2a_span_text(ngx_http_a2a_span_member(object, key), value);
     ngx_http_a2a_trim(value);
 
     if (value->len == 0) {
@@ -92,12 +124,13 @@ ngx_http_a2a_delegation_option(json_t *object, const char *key,
 /* the members that the job and the task's metadata have in common */
 
 static void
-ngx_http_a2a_delegation_where(ngx_http_a2a_buf_t *b, json_t *options)
+ngx_http_a2a_delegation_where(ngx_http_a2a_buf_t  *b,
+                              ngx_http_a2a_span_t *options)
 {
-    json_t   *repo;
-    ngx_str_t s;
+    ngx_http_a2a_span_t *repo;
+    ngx_str_t            s;
 
-    repo = json_object_get(options, "repo");
+    repo = ngx_http_a2a_span_member(options, "repo");
 
     ngx_http_a2a_json_object(b, "repo");
     ngx_http_a2a_delegation_option(repo, "url", "", &s);
@@ -135,8 +168,8 @@ ngx_http_a2a_delegation_prompt(ngx_http_a2a_run_t *run, ngx_str_t *prompt)
 
 
 static void
-ngx_http_a2a_delegation_needs(ngx_http_a2a_buf_t *b, json_t *options,
-                              ngx_str_t *id)
+ngx_http_a2a_delegation_needs(ngx_http_a2a_buf_t  *b,
+                              ngx_http_a2a_span_t *options, ngx_str_t *id)
 {
     ngx_str_t cli, model, skill = ngx_null_string;
 
@@ -226,7 +259,8 @@ ngx_http_a2a_delegation_listed(ngx_http_a2a_call_t *call)
 static void
 ngx_http_a2a_delegation_post(ngx_http_a2a_run_t *run)
 {
-    json_t              *options;
+    ngx_http_a2a_scan_t  scan;
+    ngx_http_a2a_span_t *options;
     ngx_str_t            prompt;
     ngx_http_a2a_buf_t   b;
     ngx_http_a2a_call_t *call;
@@ -240,7 +274,7 @@ ngx_http_a2a_delegation_post(ngx_http_a2a_run_t *run)
         return;
     }
 
-    options = ngx_http_a2a_setting(&run->input, "conductor");
+    options = ngx_http_a2a_delegation_options(&scan, &run->input);
 
     /* the input has its own cap */
 
@@ -252,9 +286,10 @@ ngx_http_a2a_delegation_post(ngx_http_a2a_run_t *run)
     ngx_http_a2a_json_string(&b, "prompt", &prompt);
     ngx_http_a2a_json_object_end(&b);
     ngx_http_a2a_delegation_needs(&b, options, &run->input.skill);
+    ngx_http_a2a_scan_free(&scan);
     ngx_http_a2a_json_object_end(&b);
 
-    if (b.failed) {
+    if (options == NULL || b.failed) {
         ngx_http_a2a_run_fail(run, "out of memory");
         return;
     }
@@ -313,7 +348,7 @@ ngx_http_a2a_delegation_answered(ngx_http_a2a_call_t *call)
         return;
     }
 
-    reply = ngx_http_a2a_json_parse(run->pool, &call->reply.str, NULL);
+    reply = ngx_http_a2a_json_parse(run->pool, &call->reply.str);
     run->data = json_object_get(reply, "id");
 
     if (!ngx_http_a2a_json_text(run->data, &hub_id) || hub_id.len == 0
@@ -349,6 +384,7 @@ ngx_http_a2a_delegation_mapped(ngx_http_a2a_op_t *op)
     ngx_str_t           hub_id;
     ngx_http_a2a_buf_t  b;
     ngx_http_a2a_run_t *run = op->data;
+    ngx_http_a2a_scan_t scan;
     ngx_http_a2a_hub_t *hub = run->skill->data;
 
     (void) ngx_http_a2a_json_text(run->data, &hub_id);
@@ -359,12 +395,13 @@ ngx_http_a2a_delegation_mapped(ngx_http_a2a_op_t *op)
     ngx_http_a2a_json_object(&b, "conductor");
     ngx_http_a2a_json_string(&b, "task_id", &hub_id);
     ngx_http_a2a_delegation_where(
-        &b, ngx_http_a2a_setting(&run->input, "conductor"));
+        &b, ngx_http_a2a_delegation_options(&scan, &run->input));
+    ngx_http_a2a_scan_free(&scan);
     ngx_http_a2a_json_optional(&b, "skill", &run->input.skill);
     ngx_http_a2a_json_object_end(&b);
     ngx_http_a2a_json_object_end(&b);
 
-    if (op->result != NGX_HTTP_A2A_STORE_OK || b.failed) {
+    if (op->result != NGX_HTTP_A2A_STORE_OK || b.failed || scan.no_memory) {
         ngx_http_a2a_run_fail(
             run, "Conductor hub has the job, but its id could not be stored");
         return;

@@ -366,7 +366,7 @@ ngx_http_a2a_fleet_read(ngx_http_a2a_hub_t *hub, ngx_http_a2a_call_t *call,
 
     runners =
         (call->result == NGX_HTTP_A2A_CALL_OK && call->status == NGX_HTTP_OK)
-            ? ngx_http_a2a_json_parse(call->pool, &call->reply.str, NULL)
+            ? ngx_http_a2a_json_parse(call->pool, &call->reply.str)
             : NULL;
 
     fleet = json_is_array(runners)

@@ -415,7 +415,7 @@ ngx_http_a2a_follower_event(ngx_http_a2a_sse_t *sse, ngx_str_t *name,
     }
 
     event = ngx_pcalloc(pool, sizeof(ngx_http_a2a_hub_event_t));
-    json = ngx_http_a2a_json_parse(pool, data, NULL);
+    json = ngx_http_a2a_json_parse(pool, data);
     id = json_object_get(json, "id");
 
     if (event == NULL || ngx_http_a2a_json_no_memory

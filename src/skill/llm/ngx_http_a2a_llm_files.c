@@ -92,8 +92,7 @@ ngx_http_a2a_llm_image(ngx_http_a2a_part_t *part)
         part->value.len = s.data + s.len - part->value.data;
     }
 
-    /* providers refuse a type that the bytes contradict, or that is misspelled
-     */
+    /* providers refuse a type that is misspelled or contradicts the bytes */
 
     for (i = 0; i < sizeof(formats) / sizeof(formats[0]); i++) {
         if (part->value.len >= 8
@@ -199,14 +198,7 @@ ngx_http_a2a_to_utf8(ngx_pool_t *pool, const char *charset, ngx_str_t *text)
     const char *const *name;
 
     if (ngx_strcmp(charset, "utf-8") == 0) {
-        for (left = text->len; left; left -= n) {
-            n = ngx_http_a2a_utf8_length(text->data + text->len - left, left);
-            if (n == 0) {
-                return NGX_DECLINED;
-            }
-        }
-
-        return NGX_OK;
+        return ngx_http_a2a_is_utf8(text) ? NGX_OK : NGX_DECLINED;
     }
 
     name = ngx_http_a2a_charsets;
@@ -286,8 +278,8 @@ ngx_http_a2a_llm_text_file(ngx_pool_t *pool, ngx_http_a2a_part_t *part,
         return ngx_http_a2a_error(
             err, NGX_HTTP_A2A_ERR_MEDIA_TYPE,
             "parts[%ui] cannot be read as text in the charset %s: send UTF-8, "
-            "or "
-            "name the right charset, as in \"text/csv; charset=windows-1252\"",
+            "or name the right charset, as in \"text/csv; "
+            "charset=windows-1252\"",
             index, charset);
     }
 

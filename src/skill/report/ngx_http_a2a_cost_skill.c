@@ -42,16 +42,16 @@ static const char *const ngx_http_a2a_range_words[] = {
 static ngx_int_t
 ngx_http_a2a_cost_range(ngx_http_a2a_input_t *input)
 {
-    json_t   *value;
-    ngx_int_t i;
-    ngx_str_t name;
+    ngx_http_a2a_span_t *value;
+    ngx_int_t            i;
+    ngx_str_t            name;
 
     value = ngx_http_a2a_setting(input, "range");
     if (value == NULL) {
         return NGX_DECLINED;
     }
 
-    (void) ngx_http_a2a_json_text(value, &name);
+    (void) ngx_http_a2a_span_text(value, &name);
     ngx_http_a2a_trim(&name);
 
     for (i = 0; i < NGX_HTTP_A2A_RANGES; i++) {

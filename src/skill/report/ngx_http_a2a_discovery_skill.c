@@ -54,13 +54,13 @@ ngx_http_a2a_discovery_check(ngx_http_a2a_agent_t *agent,
                              ngx_http_a2a_input_t *input,
                              ngx_http_a2a_error_t *err)
 {
-    json_t *value;
+    ngx_http_a2a_span_t *value;
 
     value = ngx_http_a2a_setting(input, "capability");
 
     if (value
-        && (!ngx_http_a2a_json_is_text(value)
-            || json_string_length(value) > NGX_HTTP_A2A_ID_MAX))
+        && (!ngx_http_a2a_span_is(value, STRING)
+            || value->len > NGX_HTTP_A2A_ID_MAX))
     {
         return ngx_http_a2a_error(
             err, NGX_HTTP_A2A_ERR_PARAMS,
@@ -499,7 +499,7 @@ ngx_http_a2a_discovery_start(ngx_http_a2a_run_t *run)
         return;
     }
 
-    (void) ngx_http_a2a_json_text(
+    (void) ngx_http_a2a_span_text(
         ngx_http_a2a_setting(&run->input, "capability"), &d->capability);
 
     ngx_http_a2a_discovery_normalize(&d->capability);

@@ -328,7 +328,7 @@ ngx_http_a2a_report_fetched(ngx_http_a2a_call_t *call)
     json_t                *reply;
     ngx_http_a2a_report_t *report = call->data;
 
-    reply = ngx_http_a2a_json_parse(report->run->pool, &call->reply.str, NULL);
+    reply = ngx_http_a2a_json_parse(report->run->pool, &call->reply.str);
 
     if (call->result == NGX_HTTP_A2A_CALL_OK && call->status / 100 == 2
         && json_is_object(reply))

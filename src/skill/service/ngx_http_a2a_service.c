@@ -123,8 +123,8 @@ ngx_http_a2a_service_task(ngx_http_a2a_buf_t *b, ngx_http_a2a_run_t *run)
 
     ngx_http_a2a_json_array_end(b);
 
-    if (run->input.metadata) {
-        ngx_http_a2a_json_value(b, "metadata", run->input.metadata);
+    if (run->input.metadata.len) {
+        ngx_http_a2a_json_raw(b, "metadata", &run->input.metadata);
 
     } else {
         ngx_http_a2a_json_object(b, "metadata");

@@ -214,16 +214,18 @@ ngx_http_a2a_answer_part(ngx_http_a2a_output_t *a, ngx_http_a2a_part_t *part)
 static void
 ngx_http_a2a_answer_data(ngx_http_a2a_output_t *a)
 {
-    json_t             *value;
-    ngx_str_t           why;
-    ngx_http_a2a_part_t part;
+    ngx_int_t            rc;
+    ngx_http_a2a_scan_t  scan;
+    ngx_http_a2a_span_t *value;
+    ngx_http_a2a_part_t  part;
 
-    value = ngx_http_a2a_json_parse(a->call->pool, &a->call->reply.str, &why);
+    value = ngx_http_a2a_scan(&scan, a->call->pool, &a->call->reply.str);
 
     if (value == NULL) {
         ngx_log_error(NGX_LOG_ERR, a->run->log, 0,
                       "a2a skill \"%V\" got invalid JSON from \"%V\": %V",
-                      &a->run->skill->id, &a->run->skill->target->text, &why);
+                      &a->run->skill->id, &a->run->skill->target->text,
+                      &scan.why);
 
         ngx_http_a2a_run_fail(a->run, "The service's reply is not valid JSON");
         return;
@@ -233,7 +235,11 @@ ngx_http_a2a_answer_data(ngx_http_a2a_output_t *a)
 
     part.kind = NGX_HTTP_A2A_PART_DATA;
 
-    if (ngx_http_a2a_json_dump(a->call->pool, value, &part.value) != NGX_OK) {
+    rc = ngx_http_a2a_span_json(a->call->pool, value, &part.value);
+
+    ngx_http_a2a_scan_free(&scan);
+
+    if (rc != NGX_OK) {
         ngx_http_a2a_run_fail(a->run, "Out of memory");
         return;
     }
