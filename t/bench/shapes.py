@@ -33,7 +33,9 @@ def fit(item, count=10_000):
 
 
 def base64(room):
-    return b64encode(prose(room).encode()[: room // 4 * 3 - 9].decode(errors="ignore").encode()).decode()
+    return b64encode(
+        prose(room).encode()[: room // 4 * 3 - 9].decode(errors="ignore").encode()
+    ).decode()
 
 
 def array(item):
@@ -71,6 +73,8 @@ MEMBERS = {
     "an array of 1e14": array("1e14"),
     "an array of 0 and spaces": array("0 "),
     "an array of 17-digit reals": array("0.12345678901234567"),
+    "an array of subnormal reals": array("5e-324"),
+    "an array of small 17-digit reals": array("1.2345678901234567e-300"),
     "many keys": keys(""),
     "many long keys": keys("k" * 20),
     "many escaped keys": keys(r"\n"),
