@@ -76,7 +76,8 @@ ngx_http_a2a_buf_byte(ngx_http_a2a_buf_t *b, u_char c)
 }
 
 
-#define ngx_http_a2a_buf_str(b, s)     ngx_http_a2a_buf_add(b, (s)->data, (s)->len)
+#define ngx_http_a2a_buf_str(b, s) ngx_http_a2a_buf_add(b, (s)->data, (s)->len)
+
 #define ngx_http_a2a_buf_literal(b, s) ngx_http_a2a_buf_add(b, s, sizeof(s) - 1)
 
 

@@ -654,7 +654,7 @@ ngx_http_a2a_scan(ngx_http_a2a_scan_t *scan, ngx_pool_t *pool,
     *s = *text;
 
     if (s->len == 0) {
-        ngx_str_set(&scan->why, "the text is empty");
+        ngx_str_set(&scan->why, "unexpected end of the text");
         return NULL;
     }
 

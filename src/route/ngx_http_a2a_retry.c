@@ -314,8 +314,7 @@ ngx_http_a2a_retry(ngx_http_a2a_route_t *route, ngx_http_a2a_answer_t *answer)
         members |= ngx_http_a2a_bit(LIMIT_NAME);
     }
 
-    /* ours may only be quoted from the caller's, and without it no usage comes
-     */
+    /* the error may be quoting the caller, and without ours no usage comes */
 
     if (members & NGX_HTTP_A2A_TEXT_MEMBERS) {
         members &= ~NGX_HTTP_A2A_OWN_MEMBERS;

@@ -206,7 +206,6 @@ ngx_http_a2a_turn_cleanup(void *data)
     ngx_http_a2a_gauge_drop(turn->running);
     ngx_http_a2a_gauge_drop(turn->caller_gauge);
     ngx_http_a2a_gauge_drop(turn->bearer_gauge);
-
 }
 
 

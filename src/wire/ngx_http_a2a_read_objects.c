@@ -9,19 +9,23 @@
 #include "wire/ngx_http_a2a_reader.h"
 
 
-static ngx_uint_t            ngx_http_a2a_read_file(ngx_http_a2a_reader_t        *rd,
-                                                    ngx_http_a2a_span_t          *object,
-                                                    const ngx_http_a2a_dialect_t *d,
-                                                    ngx_http_a2a_part_t          *part);
-static void                  ngx_http_a2a_read_data(ngx_http_a2a_reader_t *rd,
-                                                    ngx_http_a2a_span_t   *object,
-                                                    ngx_http_a2a_part_t   *part);
-static ngx_http_a2a_part_t  *ngx_http_a2a_read_parts(ngx_http_a2a_reader_t *rd,
-                                                     ngx_http_a2a_span_t *object,
-                                                     const char          *key,
-                                                     ngx_uint_t *nparts);
-static ngx_uint_t            ngx_http_a2a_read_role(ngx_http_a2a_reader_t *rd,
-                                                    ngx_http_a2a_span_t   *object);
+static ngx_uint_t ngx_http_a2a_read_file(ngx_http_a2a_reader_t        *rd,
+                                         ngx_http_a2a_span_t          *object,
+                                         const ngx_http_a2a_dialect_t *d,
+                                         ngx_http_a2a_part_t          *part);
+
+static void ngx_http_a2a_read_data(ngx_http_a2a_reader_t *rd,
+                                   ngx_http_a2a_span_t   *object,
+                                   ngx_http_a2a_part_t   *part);
+
+static ngx_http_a2a_part_t *ngx_http_a2a_read_parts(ngx_http_a2a_reader_t *rd,
+                                                    ngx_http_a2a_span_t *object,
+                                                    const char          *key,
+                                                    ngx_uint_t *nparts);
+
+static ngx_uint_t ngx_http_a2a_read_role(ngx_http_a2a_reader_t *rd,
+                                         ngx_http_a2a_span_t   *object);
+
 static ngx_http_a2a_event_t *ngx_http_a2a_add_event(ngx_http_a2a_reader_t *rd,
                                                     ngx_array_t *events,
                                                     ngx_uint_t   type);

@@ -12,26 +12,28 @@
 #define NGX_HTTP_A2A_PAGE_SIZE_MAX 100
 
 
-static void      ngx_http_a2a_read_send(ngx_http_a2a_reader_t  *rd,
-                                        ngx_http_a2a_span_t    *params,
-                                        ngx_http_a2a_request_t *req);
-static void      ngx_http_a2a_read_configuration(ngx_http_a2a_reader_t *rd,
-                                                 ngx_http_a2a_span_t *configuration,
-                                                 ngx_http_a2a_request_t *req);
-static void      ngx_http_a2a_read_list(ngx_http_a2a_reader_t  *rd,
-                                        ngx_http_a2a_span_t    *params,
-                                        ngx_http_a2a_request_t *req);
+static void ngx_http_a2a_read_send(ngx_http_a2a_reader_t  *rd,
+                                   ngx_http_a2a_span_t    *params,
+                                   ngx_http_a2a_request_t *req);
+static void ngx_http_a2a_read_configuration(ngx_http_a2a_reader_t *rd,
+                                            ngx_http_a2a_span_t *configuration,
+                                            ngx_http_a2a_request_t *req);
+static void ngx_http_a2a_read_list(ngx_http_a2a_reader_t  *rd,
+                                   ngx_http_a2a_span_t    *params,
+                                   ngx_http_a2a_request_t *req);
+
 static ngx_int_t ngx_http_a2a_read_page_token(ngx_str_t              *token,
                                               ngx_http_a2a_request_t *req);
-static void      ngx_http_a2a_read_task_id(ngx_http_a2a_reader_t  *rd,
-                                           ngx_http_a2a_span_t    *params,
-                                           ngx_http_a2a_request_t *req);
-static void      ngx_http_a2a_read_hook_set(ngx_http_a2a_reader_t *rd,
-                                            ngx_http_a2a_span_t   *params,
-                                            ngx_http_a2a_hook_t   *hook);
-static void      ngx_http_a2a_read_hook(ngx_http_a2a_reader_t *rd,
-                                        ngx_http_a2a_span_t   *object,
-                                        ngx_http_a2a_hook_t   *hook);
+
+static void ngx_http_a2a_read_task_id(ngx_http_a2a_reader_t  *rd,
+                                      ngx_http_a2a_span_t    *params,
+                                      ngx_http_a2a_request_t *req);
+static void ngx_http_a2a_read_hook_set(ngx_http_a2a_reader_t *rd,
+                                       ngx_http_a2a_span_t   *params,
+                                       ngx_http_a2a_hook_t   *hook);
+static void ngx_http_a2a_read_hook(ngx_http_a2a_reader_t *rd,
+                                   ngx_http_a2a_span_t   *object,
+                                   ngx_http_a2a_hook_t   *hook);
 
 
 void

@@ -33,19 +33,23 @@ static ngx_int_t  ngx_http_a2a_check_version(ngx_http_a2a_request_t *req,
 static ngx_int_t  ngx_http_a2a_decode_rpc(ngx_http_a2a_request_t *req,
                                           ngx_http_a2a_span_t    *root,
                                           ngx_http_a2a_error_t   *err);
-static void       ngx_http_a2a_find_dialect(ngx_http_a2a_request_t *req,
-                                            ngx_str_t              *method,
-                                            ngx_http_a2a_span_t    *params,
-                                            ngx_uint_t              well_formed);
+
+static void ngx_http_a2a_find_dialect(ngx_http_a2a_request_t *req,
+                                      ngx_str_t              *method,
+                                      ngx_http_a2a_span_t    *params,
+                                      ngx_uint_t              well_formed);
+
 static ngx_uint_t ngx_http_a2a_is_legacy(ngx_uint_t           operation,
                                          ngx_http_a2a_span_t *params);
 static ngx_int_t  ngx_http_a2a_decode_rest(ngx_http_a2a_request_t *req,
                                            ngx_str_t              *body,
                                            ngx_http_a2a_error_t   *err);
+
 static ngx_http_a2a_span_t *ngx_http_a2a_scan_body(ngx_http_a2a_scan_t    *scan,
                                                    ngx_http_a2a_request_t *req,
                                                    ngx_str_t              *body,
                                                    ngx_http_a2a_error_t   *err);
+
 static ngx_uint_t ngx_http_a2a_next_arg(ngx_str_t *args, ngx_str_t *name,
                                         ngx_str_t *value);
 static ngx_int_t  ngx_http_a2a_query_json(ngx_http_a2a_request_t *req,
@@ -456,7 +460,7 @@ static ngx_int_t
 ngx_http_a2a_decode_rest(ngx_http_a2a_request_t *req, ngx_str_t *body,
                          ngx_http_a2a_error_t *err)
 {
-    ngx_str_t             query;
+    ngx_str_t             query = ngx_null_string;
     ngx_http_a2a_scan_t   scan;
     ngx_http_a2a_span_t  *params;
     ngx_http_a2a_reader_t rd;

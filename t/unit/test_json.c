@@ -266,7 +266,7 @@ TEST(a_real_is_digested_as_its_double_is_written)
         }
 
         n = i % 5 ? 20 : 345;
-        p = ngx_sprintf(p, "e%i%Z", (ngx_int_t) (random_below(2 * n) - n));
+        (void) ngx_sprintf(p, "e%i%Z", (ngx_int_t) (random_below(2 * n) - n));
         d = strtod((char *) text, NULL);
 
         if (isfinite(d)) {
