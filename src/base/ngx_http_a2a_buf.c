@@ -58,7 +58,7 @@ ngx_http_a2a_buf_grow(ngx_http_a2a_buf_t *b, size_t n)
     size = b->size ? b->size * 2 : b->first;
 
     if (size < b->str.len + n) {
-        size = b->str.len + n + n / 16 + ngx_min(n / 4, 2048);
+        size = b->str.len + n + ngx_min(n / 4, 2048) + ngx_min(n / 16, 32768);
     }
 
     size = ngx_min(size, b->max);
