@@ -423,9 +423,6 @@ ngx_http_a2a_mem_usage(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op)
 }
 
 
-/* copies the row, unless it is another owner's or was taken back */
-
-
 void
 ngx_http_a2a_mem_usage_merge(ngx_http_a2a_op_t *op)
 {

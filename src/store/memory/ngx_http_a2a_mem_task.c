@@ -134,9 +134,6 @@ ngx_http_a2a_mem_create(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op)
 }
 
 
-/* NOT_FOUND if neither the id nor the idempotency key is taken */
-
-
 ngx_uint_t
 ngx_http_a2a_mem_key_find(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op)
 {
