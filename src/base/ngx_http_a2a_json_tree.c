@@ -48,6 +48,7 @@ ngx_http_a2a_json_build(ngx_http_a2a_span_t *span)
     int                  rc;
     double               d;
     json_t              *value;
+    json_int_t           n;
     ngx_http_a2a_span_t *item;
 
     switch (span->type) {
@@ -60,12 +61,19 @@ ngx_http_a2a_json_build(ngx_http_a2a_span_t *span)
         return json_boolean(span->type == NGX_HTTP_A2A_JSON_TRUE);
 
     case NGX_HTTP_A2A_JSON_INTEGER:
+        ngx_set_errno(0);
+        n = strtoll((char *) span->data, NULL, 10);
+
+        if (ngx_errno != ERANGE) {
+            return json_integer(n);
+        }
+
+        /* fall through */
+
     case NGX_HTTP_A2A_JSON_REAL:
         d = ngx_http_a2a_span_number(span);
 
-        return span->type == NGX_HTTP_A2A_JSON_INTEGER && ngx_abs(d) < 0x1p63
-                   ? json_integer(strtoll((char *) span->data, NULL, 10))
-                   : json_real(ngx_max(ngx_min(d, DBL_MAX), -DBL_MAX));
+        return json_real(ngx_max(ngx_min(d, DBL_MAX), -DBL_MAX));
 
     case NGX_HTTP_A2A_JSON_STRING:
         return json_stringn_nocheck((char *) span->data, span->len);

@@ -152,6 +152,18 @@ TEST(any_real_reads_back_the_same)
 }
 
 
+TEST(a_tree_holds_every_integer_of_64_bits)
+{
+    ngx_str_t text = unit_str("[9223372036854775807,-9223372036854775808,"
+                              "9223372036854775808]");
+
+    ngx_http_a2a_json_value(fresh(), NULL,
+                            ngx_http_a2a_json_parse(unit_pool, &text));
+    CHECK_STR(out.str, "[9223372036854775807,-9223372036854775808,"
+                       "9.223372036854776e+18]");
+}
+
+
 TEST(controls_are_escaped_and_other_characters_kept)
 {
     CHECK_STR(escaped(unit_bytes("\"\\/\n\r\t\0\x1f\x7f", 9)),
