@@ -340,6 +340,11 @@ ngx_http_a2a_answer_tool(ngx_http_a2a_answer_t *reply, int64_t index,
 
     } else if (ngx_http_a2a_span_is(arguments, OBJECT)) {
         ngx_http_a2a_json_span(&call->arguments, NULL, arguments);
+
+        text[0].data = arguments->data;
+        text[0].len = arguments->len;
+
+        reply->seen_tokens += ngx_http_a2a_text_tokens(&text[0]);
     }
 
     reply->other_bytes += call->arguments.str.len - before;

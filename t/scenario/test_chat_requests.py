@@ -302,3 +302,11 @@ def test_true_costs(agent, model, usage, cost):
     if usage is CACHE:
         counts = {"input_tokens": 1000, "cache_read_tokens": 800, "cache_write_tokens": 100}
         assert counts.items() <= task.meta["usage"].items()
+
+
+def test_a_tool_call_without_usage_is_counted_by_its_arguments(agent):
+    ng, mock = agent
+    call = {"type": "tool_use", "id": "c1", "name": "f", "input": {"text": "a" * 4000}}
+    mock.queue(Reply({"content": [call], "stop_reason": "tool_use"}))
+    usage = ask(ng, model="a/m").meta["usage"]
+    assert usage["estimated"] and 1000 <= usage["output_tokens"] <= 1010
