@@ -17,6 +17,7 @@ ngx_http_a2a_buf_init(ngx_http_a2a_buf_t *b, ngx_pool_t *pool, size_t first,
     b->max = max;
     b->pool = pool;
     b->failed = 0;
+    b->pinned = 0;
 }
 
 
@@ -72,13 +73,14 @@ ngx_http_a2a_buf_grow(ngx_http_a2a_buf_t *b, size_t n)
     if (b->str.data) {
         ngx_memcpy(p, b->str.data, b->str.len);
 
-        if (b->size > b->pool->max) {
+        if (b->size > b->pool->max && !b->pinned) {
             (void) ngx_pfree(b->pool, b->str.data);
         }
     }
 
     b->str.data = p;
     b->size = size;
+    b->pinned = 0;
 
     return p + b->str.len;
 }

@@ -25,7 +25,10 @@ typedef struct {
     size_t      first;
     size_t      max;
     ngx_pool_t *pool;
-    ngx_uint_t  failed;
+    unsigned    failed:2;
+
+    /* set by whoever keeps pointers: growth leaves this block in the pool */
+    unsigned pinned:1;
 } ngx_http_a2a_buf_t;
 
 

@@ -39,6 +39,7 @@ ngx_http_a2a_sse_skip(ngx_http_a2a_sse_t *sse, ngx_int_t rc, ngx_uint_t in_line)
     ngx_http_a2a_buf_reset(&sse->name);
     ngx_http_a2a_buf_reset(&sse->text);
 
+    sse->first.len = 0;
     sse->state &= ~NGX_HTTP_A2A_SSE_HAS_DATA;
     sse->state |= NGX_HTTP_A2A_SSE_SKIPPING | in_line;
 
@@ -59,14 +60,29 @@ ngx_http_a2a_sse_add(ngx_http_a2a_buf_t *b, const void *p, size_t len)
 }
 
 
+/* an event of one line that comes in one piece is never copied */
+
+static ngx_int_t
+ngx_http_a2a_sse_keep_first(ngx_http_a2a_sse_t *sse)
+{
+    size_t len = sse->first.len;
+
+    sse->first.len = 0;
+
+    return len ? ngx_http_a2a_sse_add(&sse->text, sse->first.data, len)
+               : NGX_OK;
+}
+
+
 static ngx_int_t
 ngx_http_a2a_sse_dispatch(ngx_http_a2a_sse_t *sse)
 {
     ngx_str_t name, text;
 
     name = sse->name.str;
-    text = sse->text.str;
+    text = sse->first.len ? sse->first : sse->text.str;
 
+    sse->first.len = 0;
     sse->name.str.len = 0;
     sse->text.str.len = 0;
     sse->state &= ~NGX_HTTP_A2A_SSE_HAS_DATA;
@@ -105,11 +121,15 @@ ngx_http_a2a_sse_line(ngx_http_a2a_sse_t *sse, ngx_str_t line)
     }
 
     if (ngx_http_a2a_is(&name, "data")) {
-        if (sse->state & NGX_HTTP_A2A_SSE_HAS_DATA) {
-            ngx_http_a2a_buf_literal(&sse->text, "\n");
+        if (!(sse->state & NGX_HTTP_A2A_SSE_HAS_DATA)) {
+            sse->state |= NGX_HTTP_A2A_SSE_HAS_DATA;
+            sse->first = value;
+
+            return NGX_OK;
         }
 
-        sse->state |= NGX_HTTP_A2A_SSE_HAS_DATA;
+        (void) ngx_http_a2a_sse_keep_first(sse);
+        ngx_http_a2a_buf_literal(&sse->text, "\n");
 
         return ngx_http_a2a_sse_add(&sse->text, value.data, value.len);
     }
@@ -144,9 +164,7 @@ ngx_http_a2a_sse_feed(ngx_http_a2a_sse_t *sse, u_char *p, size_t len)
             }
         }
 
-        /*
-         * remembering the next LF keeps lines that end in CR from costing n^2
-         */
+        /* the next LF is kept, or lines that end in CR would cost n^2 */
 
         if (lf == NULL || lf < p) {
             lf = memchr(p, LF, last - p);
@@ -164,6 +182,9 @@ ngx_http_a2a_sse_feed(ngx_http_a2a_sse_t *sse, u_char *p, size_t len)
         } else if (sse->state & NGX_HTTP_A2A_SSE_SKIPPING) {
             sse->state |= NGX_HTTP_A2A_SSE_IN_LINE;
             return NGX_OK;
+
+        } else if (ngx_http_a2a_sse_keep_first(sse) != NGX_OK) {
+            return NGX_ERROR;
 
         } else {
             return ngx_http_a2a_sse_skip(
@@ -197,7 +218,7 @@ ngx_http_a2a_sse_feed(ngx_http_a2a_sse_t *sse, u_char *p, size_t len)
         }
     }
 
-    return NGX_OK;
+    return ngx_http_a2a_sse_keep_first(sse);
 }
 
 

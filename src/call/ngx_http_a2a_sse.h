@@ -30,7 +30,8 @@ struct ngx_http_a2a_sse_s {
     ngx_http_a2a_buf_t line;
     ngx_http_a2a_buf_t name;
     ngx_http_a2a_buf_t text;
-    ngx_uint_t         state;
+    ngx_str_t  first; /* the first line of data, until it has to be copied */
+    ngx_uint_t state;
 };
 
 

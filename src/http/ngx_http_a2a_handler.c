@@ -185,15 +185,11 @@ ngx_http_a2a_body_is_json(ngx_http_a2a_ctx_t *ctx)
 ngx_int_t
 ngx_http_a2a_client_send(ngx_http_a2a_ctx_t *ctx, ngx_http_a2a_input_t *input)
 {
-    ngx_http_request_t    *r = ctx->request;
-    ngx_http_a2a_origin_t *origin;
+    ngx_http_a2a_origin_t origin;
 
-    origin = ngx_palloc(r->pool, sizeof(ngx_http_a2a_origin_t));
-
-    if (origin == NULL
-        || ngx_http_a2a_origin(r, &ctx->caller, origin) != NGX_OK) {
+    if (ngx_http_a2a_origin(ctx->request, &ctx->caller, &origin) != NGX_OK) {
         return ngx_http_a2a_no_memory(&ctx->query.error);
     }
 
-    return ngx_http_a2a_task_send(&ctx->query, input, origin);
+    return ngx_http_a2a_task_send(&ctx->query, input, &origin);
 }

@@ -13,6 +13,10 @@
 
 #define NGX_HTTP_A2A_STREAM_BATCH 12288
 
+/* small enough for malloc's fastest path, and large enough for a chunk */
+#define NGX_HTTP_A2A_STREAM_POOL  1000
+#define NGX_HTTP_A2A_STREAM_FIRST 768
+
 /*
  * How long the first frame waits to see if a bare message is the answer: a
  * small part of the silence that the agent's clients put up with.
@@ -34,6 +38,7 @@ typedef struct {
 
     ngx_uint_t resume; /* Last-Event-ID, or 0 */
 
+    ngx_pool_t *pool; /* of "out", only until the client has taken that */
     ngx_http_a2a_buf_t out;
     ngx_buf_t          buf;
     ngx_event_t        timer;
@@ -79,7 +84,7 @@ ngx_http_a2a_stream(ngx_http_a2a_ctx_t *ctx, ngx_http_a2a_request_t *req)
     s->timer.log = r->connection->log;
 
     ngx_http_a2a_reply_buf(ctx, &s->out);
-    s->out.first = 768;
+    s->out.first = NGX_HTTP_A2A_STREAM_FIRST;
 
     ctx->data = s;
     ctx->query.handler = ngx_http_a2a_stream_changed;
@@ -102,10 +107,44 @@ ngx_http_a2a_stream(ngx_http_a2a_ctx_t *ctx, ngx_http_a2a_request_t *req)
 }
 
 
-static void
-ngx_http_a2a_stream_cleanup(void *data)
+/* readies the buffer for a write, which fails if this does */
+
+static ngx_http_a2a_buf_t *
+ngx_http_a2a_stream_out(ngx_http_a2a_stream_t *s)
 {
-    ngx_http_a2a_stream_t *s = data;
+    if (s->pool) {
+        return &s->out;
+    }
+
+    s->pool = ngx_create_pool(NGX_HTTP_A2A_STREAM_POOL, s->timer.log);
+
+    if (s->pool) {
+        s->out.pool = s->pool;
+
+    } else {
+        s->out.failed = NGX_HTTP_A2A_BUF_NO_MEMORY;
+    }
+
+    return &s->out;
+}
+
+
+static void
+ngx_http_a2a_stream_free_out(ngx_http_a2a_stream_t *s)
+{
+    if (s->pool) {
+        ngx_destroy_pool(s->pool);
+        s->pool = NULL;
+    }
+
+    ngx_http_a2a_buf_init(&s->out, s->ctx->request->pool,
+                          NGX_HTTP_A2A_STREAM_FIRST, s->out.max);
+}
+
+
+static void
+ngx_http_a2a_stream_stop(ngx_http_a2a_stream_t *s)
+{
 
     ngx_http_a2a_gauge_drop(s->gauge);
     s->gauge = NULL;
@@ -117,9 +156,17 @@ ngx_http_a2a_stream_cleanup(void *data)
 
 
 static void
+ngx_http_a2a_stream_cleanup(void *data)
+{
+    ngx_http_a2a_stream_stop(data);
+    ngx_http_a2a_stream_free_out(data);
+}
+
+
+static void
 ngx_http_a2a_stream_end(ngx_http_a2a_stream_t *s, ngx_int_t rc)
 {
-    ngx_http_a2a_stream_cleanup(s);
+    ngx_http_a2a_stream_stop(s);
     ngx_http_a2a_finalize(s->ctx, rc);
 }
 
@@ -174,7 +221,8 @@ ngx_http_a2a_stream_first_frame(ngx_http_a2a_stream_t *s, ngx_pool_t *pool)
         }
 
         if (task.bare) {
-            ngx_http_a2a_wire_frame_bare(&s->out, s->req, pool, &task);
+            ngx_http_a2a_wire_frame_bare(ngx_http_a2a_stream_out(s), s->req,
+                                         pool, &task);
             s->ending = 1;
             return NGX_OK;
         }
@@ -210,7 +258,8 @@ ngx_http_a2a_stream_first_frame(ngx_http_a2a_stream_t *s, ngx_pool_t *pool)
     s->sequence = task.sequence;
     s->offset = task.head.size;
 
-    ngx_http_a2a_wire_frame_task(&s->out, s->req, pool, &task, s->ending);
+    ngx_http_a2a_wire_frame_task(ngx_http_a2a_stream_out(s), s->req, pool,
+                                 &task, s->ending);
 
     return NGX_OK;
 
@@ -310,7 +359,8 @@ ngx_http_a2a_stream_sum_up(ngx_http_a2a_stream_t *s, ngx_pool_t *pool,
         return ngx_http_a2a_no_memory(&q->error);
     }
 
-    ngx_http_a2a_wire_frame_ending(&s->out, s->req, pool, &task, ev);
+    ngx_http_a2a_wire_frame_ending(ngx_http_a2a_stream_out(s), s->req, pool,
+                                   &task, ev);
 
     return NGX_OK;
 }
@@ -332,7 +382,9 @@ ngx_http_a2a_stream_render(ngx_http_a2a_stream_t *s)
         return;
     }
 
-    pool = q->error.kind ? NULL : ngx_create_pool(1000, s->timer.log);
+    pool = q->error.kind
+               ? NULL
+               : ngx_create_pool(NGX_HTTP_A2A_STREAM_POOL, s->timer.log);
 
     while (pool && !s->ending && s->offset < q->log->len
            && s->out.str.len < NGX_HTTP_A2A_STREAM_BATCH && !s->out.failed)
@@ -370,8 +422,8 @@ ngx_http_a2a_stream_render(ngx_http_a2a_stream_t *s)
             break;
         }
 
-        ngx_http_a2a_wire_frame_event(&s->out, s->req, pool, &s->head, &ev,
-                                      ++s->sequence, s->ending);
+        ngx_http_a2a_wire_frame_event(ngx_http_a2a_stream_out(s), s->req, pool,
+                                      &s->head, &ev, ++s->sequence, s->ending);
     }
 
     if (pool) {
@@ -382,7 +434,8 @@ ngx_http_a2a_stream_render(ngx_http_a2a_stream_t *s)
     }
 
     if (q->error.kind) {
-        ngx_http_a2a_wire_frame_error(&s->out, s->req, &s->head, &q->error);
+        ngx_http_a2a_wire_frame_error(ngx_http_a2a_stream_out(s), s->req,
+                                      &s->head, &q->error);
         s->ending = 1;
     }
 }
@@ -412,13 +465,7 @@ ngx_http_a2a_stream_write(ngx_http_a2a_stream_t *s)
 
         if (b->start) {
             ngx_memzero(b, sizeof(ngx_buf_t));
-            ngx_http_a2a_buf_reset(&s->out);
-
-            /* growing again from small blocks would leave those in the pool */
-
-            if (s->out.size == 0) {
-                s->out.first = r->pool->max + 1;
-            }
+            ngx_http_a2a_stream_free_out(s);
         }
 
         if (!s->ending) {
@@ -461,7 +508,7 @@ ngx_http_a2a_stream_write(ngx_http_a2a_stream_t *s)
         /* a lingering close keeps the pool for as long as the client likes */
 
         if (rc == NGX_OK && s->ending && b->pos == b->last) {
-            ngx_http_a2a_buf_reset(&s->out);
+            ngx_http_a2a_stream_free_out(s);
         }
 
         if (rc == NGX_ERROR || s->ending) {
@@ -559,7 +606,7 @@ ngx_http_a2a_stream_timer(ngx_event_t *ev)
     /* an idle stream's buffer has been taken and emptied */
 
     if (s->buf.start == NULL) {
-        ngx_http_a2a_wire_heartbeat(&s->out, s->req);
+        ngx_http_a2a_wire_heartbeat(ngx_http_a2a_stream_out(s), s->req);
     }
 
     ngx_http_a2a_stream_write(s);

@@ -4,7 +4,7 @@
 #include "task/ngx_http_a2a_live.h"
 
 
-#define NGX_HTTP_A2A_LIVE_POOL  3072
+#define NGX_HTTP_A2A_LIVE_POOL  2048
 #define NGX_HTTP_A2A_IDLE_TIMER 3600000
 
 
@@ -78,6 +78,10 @@ ngx_http_a2a_live_create(ngx_http_a2a_agent_t *agent, ngx_str_t *id)
         ngx_destroy_pool(pool);
         return NULL;
     }
+
+    /* the buffers' larger blocks are then freed as they are outgrown */
+
+    pool->max = 511;
 
     live->pool = pool;
     live->agent = agent;

@@ -95,8 +95,10 @@ typedef struct {
     ngx_str_t  answer_id;  /* of the text artifact */
     ngx_str_t  unnamed_id; /* given to the last artifact that had none */
 
-    /* the input, in the run's pool, which must stay until the store answers */
-    ngx_http_a2a_batch_t opening;
+    /* the first events, which lie past the end of "events" until stored */
+    size_t              opening_size;
+    ngx_uint_t          opening_state;
+    ngx_http_a2a_time_t opening_time;
 
     unsigned has_output:1;
     unsigned has_text:1;    /* "text" is to be written, even if empty */

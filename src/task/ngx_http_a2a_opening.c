@@ -21,13 +21,13 @@ static void ngx_http_a2a_opening_stored(ngx_http_a2a_op_t *op);
 static void ngx_http_a2a_opening_refused(ngx_http_a2a_op_t *op);
 
 
-/* the events that open a turn */
+/* adds the events that open a turn to the log */
 
 static ngx_int_t
-ngx_http_a2a_opening_encode(ngx_http_a2a_query_t *q, ngx_http_a2a_run_t *run,
-                            ngx_http_a2a_batch_t *batch)
+ngx_http_a2a_opening_encode(ngx_http_a2a_query_t *q, ngx_http_a2a_turn_t *turn)
 {
     u_char               nonce[8];
+    ngx_http_a2a_buf_t  *log = &turn->live->events;
     ngx_http_a2a_send_t *send = q->state;
     ngx_http_a2a_event_t ev;
 
@@ -38,25 +38,24 @@ ngx_http_a2a_opening_encode(ngx_http_a2a_query_t *q, ngx_http_a2a_run_t *run,
     ev.expires = ev.time + q->agent->task_ttl;
     ev.messages = send->spec.input->messages;
     ev.nmessages = send->spec.input->nmessages;
+    ev.metadata = send->spec.input->metadata;
     ev.chat_form = send->spec.input->chat_form;
     ev.unique = send->key;
     ev.digest = send->digest;
     ev.sorted_digest = send->sorted_digest;
 
-    ev.metadata = send->spec.input->metadata;
+    ngx_http_a2a_event_encode(log, &ev);
 
-    ngx_http_a2a_event_encode(&batch->events, &ev);
+    turn->opening_state = NGX_HTTP_A2A_SUBMITTED;
+    turn->opening_time = ev.time;
 
-    batch->state = NGX_HTTP_A2A_SUBMITTED;
-    batch->updated = ev.time;
-
-    if (run->skill->executor->delegates) {
-        return batch->events.failed ? NGX_ERROR : NGX_OK;
+    if (turn->run.skill->executor->delegates) {
+        return log->failed ? NGX_ERROR : NGX_OK;
     }
 
-    batch->state = NGX_HTTP_A2A_WORKING;
+    turn->opening_state = NGX_HTTP_A2A_WORKING;
 
-    (void) ngx_http_a2a_status_event(NULL, &ev, batch->state, NULL);
+    (void) ngx_http_a2a_status_event(NULL, &ev, NGX_HTTP_A2A_WORKING, NULL);
 
     /*
      * The store treats the same bytes at the same offset as a retry.  Without a
@@ -72,19 +71,33 @@ ngx_http_a2a_opening_encode(ngx_http_a2a_query_t *q, ngx_http_a2a_run_t *run,
         ev.unique.len = sizeof(nonce);
     }
 
-    ngx_http_a2a_event_encode(&batch->events, &ev);
+    ngx_http_a2a_event_encode(log, &ev);
 
-    return batch->events.failed ? NGX_ERROR : NGX_OK;
+    return log->failed ? NGX_ERROR : NGX_OK;
 }
 
 
-/* gives the run its own copy of all that it needs, as the client may leave */
+static ngx_str_t
+ngx_http_a2a_opening_bytes(ngx_http_a2a_live_t *live, ngx_http_a2a_turn_t *turn)
+{
+    ngx_str_t bytes = { turn->opening_size,
+                        live->events.str.data + live->events.str.len };
+
+    return bytes;
+}
+
+
+/*
+ * Makes the run's input point into the task's log, as the client may leave.
+ * NGX_DECLINED: the task would be too large.
+ */
 
 static ngx_int_t
-ngx_http_a2a_opening_prepare(ngx_http_a2a_query_t *q, ngx_http_a2a_turn_t *turn,
-                             ngx_http_a2a_batch_t *batch)
+ngx_http_a2a_opening_prepare(ngx_http_a2a_query_t *q, ngx_http_a2a_turn_t *turn)
 {
+    size_t                  size;
     u_char                 *p;
+    ngx_int_t               rc;
     ngx_str_t               log;
     ngx_http_a2a_run_t     *run = &turn->run;
     ngx_http_a2a_send_t    *send = q->state;
@@ -94,12 +107,15 @@ ngx_http_a2a_opening_prepare(ngx_http_a2a_query_t *q, ngx_http_a2a_turn_t *turn,
 
     ngx_str_set(&turn->answer_id, "answer");
 
-    if (live->events.str.len) {
+    size = live->events.str.len;
+
+    if (size) {
+        live->events.pinned = 1;
         p = ngx_pnalloc(run->pool, sizeof("answer-") + NGX_INT_T_LEN);
 
         if (p == NULL
-            || ngx_http_a2a_copy(run->pool, &log, &live->events.str) != NGX_OK
-            || ngx_http_a2a_snapshot(run->pool, &live->head, &log, 0, &task)
+            || ngx_http_a2a_snapshot(run->pool, &live->head, &live->events.str,
+                                     0, &task)
                    != NGX_OK)
         {
             return NGX_ERROR;
@@ -116,20 +132,29 @@ ngx_http_a2a_opening_prepare(ngx_http_a2a_query_t *q, ngx_http_a2a_turn_t *turn,
         turn->answer_id.len = ngx_sprintf(p, "answer-%ui", q->turn) - p;
     }
 
-    if (ngx_http_a2a_opening_encode(q, run, batch) != NGX_OK) {
+    rc = ngx_http_a2a_opening_encode(q, turn);
+
+    turn->opening_size = live->events.str.len - size;
+
+    live->events.str.len = size;
+    live->events.failed = 0;
+    live->events.pinned = 1;
+
+    if (rc != NGX_OK) {
         return NGX_ERROR;
     }
 
-    log = batch->events.str;
+    if (size + turn->opening_size > q->agent->task_max_size) {
+        return NGX_DECLINED;
+    }
+
+    log = ngx_http_a2a_opening_bytes(live, turn);
 
     if (ngx_http_a2a_event_decode(run->pool, &log, &ev) != NGX_OK
         || ngx_http_a2a_copy(run->pool, &run->input.skill,
                              &send->spec.input->skill)
-               != NGX_OK
-        || ngx_http_a2a_buf_reserve(&live->events, batch->events.str.len)
-               == NULL)
+               != NGX_OK)
     {
-        live->events.failed = 0;
         return NGX_ERROR;
     }
 
@@ -156,7 +181,6 @@ ngx_http_a2a_opening_prepare(ngx_http_a2a_query_t *q, ngx_http_a2a_turn_t *turn,
 
     run->input.chat_form = send->spec.input->chat_form;
     run->input.stream = send->spec.input->stream;
-
     run->input.hides_context = send->spec.input->hides_context;
 
     if (send->spec.input->context_id.len) {
@@ -170,11 +194,11 @@ ngx_http_a2a_opening_prepare(ngx_http_a2a_query_t *q, ngx_http_a2a_turn_t *turn,
 ngx_int_t
 ngx_http_a2a_send_turn(ngx_http_a2a_query_t *q, ngx_http_a2a_live_t *live)
 {
+    ngx_int_t            rc;
     ngx_uint_t           first;
     ngx_http_a2a_op_t   *op;
     ngx_http_a2a_send_t *send = q->state;
     ngx_http_a2a_turn_t *turn;
-    ngx_http_a2a_batch_t batch;
 
     turn = ngx_http_a2a_turn_create(&send->spec, live, &q->error);
     if (turn == NULL) {
@@ -186,15 +210,12 @@ ngx_http_a2a_send_turn(ngx_http_a2a_query_t *q, ngx_http_a2a_live_t *live)
 
     live->agent = q->agent;
 
-    ngx_http_a2a_buf_init(
-        &batch.events, turn->run.pool, 384,
-        q->agent->task_max_size
-            - ngx_min(q->agent->task_max_size, live->events.str.len));
-
     op = ngx_http_a2a_writer_op(live, first ? NGX_HTTP_A2A_OP_CREATE
                                             : NGX_HTTP_A2A_OP_APPEND);
 
-    if (op == NULL || ngx_http_a2a_opening_prepare(q, turn, &batch) != NGX_OK) {
+    rc = op ? ngx_http_a2a_opening_prepare(q, turn) : NGX_ERROR;
+
+    if (rc != NGX_OK) {
         goto failed;
     }
 
@@ -222,20 +243,18 @@ ngx_http_a2a_send_turn(ngx_http_a2a_query_t *q, ngx_http_a2a_live_t *live)
     q->may_be_bare = first && turn->run.skill->executor->may_be_bare;
 
     if (first) {
-        op->create.head.state = batch.state;
-        op->create.head.updated = batch.updated;
-        op->create.log = batch.events.str;
+        op->create.head.state = turn->opening_state;
+        op->create.head.updated = turn->opening_time;
+        op->create.log = ngx_http_a2a_opening_bytes(live, turn);
 
     } else {
         op->append.at = live->events.str.len;
-        op->append.log = batch.events.str;
-        op->append.state = batch.state;
-        op->append.updated = batch.updated;
+        op->append.log = ngx_http_a2a_opening_bytes(live, turn);
+        op->append.state = turn->opening_state;
+        op->append.updated = turn->opening_time;
     }
 
     op->handler = ngx_http_a2a_opening_stored;
-
-    turn->opening = batch;
 
     live->turn = turn;
     live->io = NGX_HTTP_A2A_IO_WRITING;
@@ -252,7 +271,7 @@ failed:
 
     ngx_destroy_pool(turn->run.pool);
 
-    if (batch.events.failed == NGX_HTTP_A2A_BUF_TOO_LARGE) {
+    if (rc == NGX_DECLINED) {
         return ngx_http_a2a_error(
             &q->error, NGX_HTTP_A2A_ERR_TOO_LARGE,
             "The task would be larger than %uz bytes (a2a_task_max_size)",
@@ -278,12 +297,11 @@ ngx_http_a2a_opening_stored(ngx_http_a2a_op_t *op)
         return;
     }
 
-    ngx_http_a2a_buf_str(&live->events, &turn->opening.events.str);
-
+    live->events.str.len += turn->opening_size;
     live->stored = live->events.str.len;
     live->head.size = live->stored;
-    live->head.state = turn->opening.state;
-    live->head.updated = turn->opening.updated;
+    live->head.state = turn->opening_state;
+    live->head.updated = turn->opening_time;
     ngx_http_a2a_live_set_state(live, NGX_HTTP_A2A_LIVE_RUNNING);
 
     if (op->type == NGX_HTTP_A2A_OP_CREATE) {
@@ -356,7 +374,7 @@ ngx_http_a2a_opening_fail_if_stored(ngx_http_a2a_op_t *sent)
         return;
     }
 
-    tail = live->turn->opening.events.str;
+    tail = ngx_http_a2a_opening_bytes(live, live->turn);
 
     end = live->events.str.len + tail.len;
 

@@ -5,7 +5,7 @@
 #include "task/ngx_http_a2a_live.h"
 
 
-#define NGX_HTTP_A2A_RUN_POOL 4096
+#define NGX_HTTP_A2A_RUN_POOL 3328
 
 /* a status that ends a task may pass the task's size limit by this much */
 #define NGX_HTTP_A2A_FINAL_STATUS_ROOM 65536

@@ -54,7 +54,18 @@ ngx_http_a2a_task_send(ngx_http_a2a_query_t *q, ngx_http_a2a_input_t *input,
         }
     }
 
+    /* a first send makes its run at once, and a follow-up after a read */
+
     if (input->task_id.len) {
+        send->spec.origin = ngx_palloc(q->pool, sizeof(ngx_http_a2a_origin_t));
+
+        if (send->spec.origin == NULL
+            || ngx_http_a2a_origin_copy(q->pool, send->spec.origin, origin)
+                   != NGX_OK)
+        {
+            return ngx_http_a2a_no_memory(&q->error);
+        }
+
         return ngx_http_a2a_follow_up(q);
     }
 

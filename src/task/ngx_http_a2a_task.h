@@ -89,7 +89,7 @@ ngx_int_t ngx_http_a2a_task_hooks(ngx_http_a2a_query_t *q, ngx_str_t *id,
  * "log" stay current, but the log's bytes move between events.
  */
 
-/* the input and the origin must last as long as the query */
+/* the input must last as long as the query; the origin is copied */
 ngx_int_t ngx_http_a2a_task_send(ngx_http_a2a_query_t  *q,
                                  ngx_http_a2a_input_t  *input,
                                  ngx_http_a2a_origin_t *origin);

@@ -181,8 +181,8 @@ ngx_http_a2a_writer_flush(ngx_http_a2a_live_t *live)
 void
 ngx_http_a2a_writer_exit(ngx_http_a2a_live_t *live)
 {
-    ngx_http_a2a_op_t    *op;
-    ngx_http_a2a_batch_t *ahead;
+    size_t             ahead;
+    ngx_http_a2a_op_t *op;
 
     if (!live->pending.ends_run || live->pending.events.failed) {
         return;
@@ -194,11 +194,12 @@ ngx_http_a2a_writer_exit(ngx_http_a2a_live_t *live)
         return;
     }
 
-    ahead = live->state == NGX_HTTP_A2A_LIVE_OPENING ? &live->turn->opening
-                                                     : &live->sending;
+    ahead = live->state == NGX_HTTP_A2A_LIVE_OPENING
+                ? live->turn->opening_size
+                : live->sending.events.str.len;
 
     op->append.id = live->head.id;
-    op->append.at = live->events.str.len + ahead->events.str.len;
+    op->append.at = live->events.str.len + ahead;
 
     ngx_http_a2a_batch_load(&live->pending, op);
     ngx_http_a2a_store_submit(op);
