@@ -1,175 +1,149 @@
 
 /*
- * Digests of JSON that do not depend on its spelling.  The normal form is
- * compact; it has reals as ngx_http_a2a_real_print() writes their doubles, and
- * escapes only quotes, backslashes and control characters, of which \n, \r and
- * \t go by their letters.
+ * Digests of JSON that do not depend on its spelling.
+ *
+ * One is the SHA-256 of the normal form.  That is compact; it has reals as
+ * ngx_http_a2a_real_print() writes their doubles, and escapes only quotes,
+ * backslashes and control characters, of which \n, \r and \t go by their
+ * letters.
+ *
+ * The other comes from a hash of 64 bits that runs through the same text, but
+ * adds up the members of an object, so their order does not count.  It is not
+ * proof against a collision made on purpose, but it only compares sends with
+ * the same caller and key: such a caller would get its own earlier task.
  */
+
+/* as in ngx_http_a2a_crypto.c */
+#define OPENSSL_SUPPRESS_DEPRECATED
 
 #include "base/ngx_http_a2a_bytes.h"
 #include "base/ngx_http_a2a_json.h"
 
-#include <float.h>
+#include <openssl/sha.h>
 
 
-/* up to this many keys are sorted by insertion */
-#define NGX_HTTP_A2A_FEW_KEYS 16
+/* the normal form is hashed whenever this much of it is written */
+#define NGX_HTTP_A2A_NORMAL_BLOCK 4096
 
-/* a key's byte plus 1, or 0 past its end */
-#define ngx_http_a2a_key_byte(key, at)                                         \
-    ((at) < (key)->len ? (key)->data[at] + 1 : 0)
+/* a long value is written in pieces of this size, which \u0000 makes sixfold */
+#define NGX_HTTP_A2A_NORMAL_PIECE 512
 
-/* how much longer than a span its normal form can be: a byte takes \u0000 */
-#define NGX_HTTP_A2A_NORMAL_GROWTH 6
+/* 2^64 divided by the golden ratio: odd, and with no pattern in its bits */
+#define NGX_HTTP_A2A_SPREAD UINT64_C(0x9e3779b97f4a7c15)
 
 
 typedef struct {
-    u_char  *data;
-    uint32_t len;
-    uint32_t key_json; /* how far before the value's JSON the key's starts */
-    ngx_http_a2a_span_t *value;
-} ngx_http_a2a_sort_key_t;
+    SHA256_CTX sha;
+    uint64_t   hash;
+    u_char    *hashed; /* how far "hash" has taken the text */
+    u_char     text[NGX_HTTP_A2A_NORMAL_BLOCK + 8 * NGX_HTTP_A2A_NORMAL_PIECE];
+} ngx_http_a2a_normal_t;
 
 
-/*
- * A real of up to 15 digits, in the range of normal doubles, is printed with
- * the digits that it has, so it needs no conversion.  Returns NULL for others.
- */
+/* an array or an object that is being written */
 
-static u_char *
-ngx_http_a2a_short_real(u_char *out, ngx_http_a2a_span_t *real)
+typedef struct {
+    ngx_http_a2a_span_t *span;
+    ngx_http_a2a_span_t *key;   /* of the current member; NULL in an array */
+    uint64_t             start; /* the hash that each member starts from */
+    uint64_t             sum;   /* of the hashes that members ended with */
+} ngx_http_a2a_normal_level_t;
+
+
+/* one to one, and each bit of the result depends on all of "h" */
+
+static ngx_inline uint64_t
+ngx_http_a2a_mix(uint64_t h)
 {
-    u_char   *p, *last, digits[DBL_DIG];
-    ngx_int_t i, n, zeros, exponent, written, fraction;
+    h = (h ^ h >> 32) * NGX_HTTP_A2A_SPREAD;
+    h = (h ^ h >> 29) * NGX_HTTP_A2A_SPREAD;
 
-    p = real->data;
-    last = p + real->len;
+    return h ^ h >> 32;
+}
 
-    if (*p == '-') {
-        *out++ = *p++;
+
+/* the result is the same for either byte order of the machine */
+
+static ngx_inline uint64_t
+ngx_http_a2a_word(const u_char *p)
+{
+    uint64_t w;
+
+    ngx_memcpy(&w, p, 8);
+
+#if !(NGX_HAVE_LITTLE_ENDIAN)
+    w = __builtin_bswap64(w);
+#endif
+
+    return w;
+}
+
+
+static ngx_inline void
+ngx_http_a2a_hash_words(ngx_http_a2a_normal_t *normal, u_char *out)
+{
+    for (/* void */; out - normal->hashed >= 8; normal->hashed += 8) {
+        normal->hash =
+            ngx_http_a2a_mix(normal->hash ^ ngx_http_a2a_word(normal->hashed));
+    }
+}
+
+
+/* the hash of all up to "out"; the text has no zero byte, so that can pad it */
+
+static ngx_inline uint64_t
+ngx_http_a2a_hash_rest(ngx_http_a2a_normal_t *normal, u_char *out)
+{
+    u_char  *p;
+    uint64_t w = 0;
+
+    ngx_http_a2a_hash_words(normal, out);
+
+    for (p = normal->hashed; p < out; p++) {
+        w = w << 8 | *p;
     }
 
-    n = 0;
-    zeros = 0;
-    exponent = -1;
-    fraction = 0;
+    normal->hashed = out;
 
-    for (/* void */; p < last && (*p | 0x20) != 'e'; p++) {
-        if (*p == '.') {
-            fraction = 1;
-
-        } else if (*p == '0') {
-            zeros += (n != 0);
-            exponent += n ? !fraction : -fraction;
-
-        } else if (n + zeros >= DBL_DIG) {
-            return NULL;
-
-        } else {
-            for (/* void */; zeros; zeros--) {
-                digits[n++] = '0';
-            }
-
-            digits[n++] = *p;
-            exponent += !fraction;
-        }
-    }
-
-    if (p < last) {
-        for (written = 0, i = 1 + (p[1] < '0'); p + i < last; i++) {
-            written = ngx_min(written * 10 + p[i] - '0', 100000000);
-        }
-
-        if (written == 100000000) {
-            return NULL;
-        }
-
-        exponent += (p[1] == '-') ? -written : written;
-    }
-
-    /* what is too small for a double is zero */
-
-    if (n == 0 || exponent < -324) {
-        return ngx_cpymem(out, "0.0", 3);
-    }
-
-    if (exponent < DBL_MIN_10_EXP || exponent > DBL_MAX_10_EXP) {
-        return NULL;
-    }
-
-    /* as "%.15g" lays it out */
-
-    if (exponent < -4 || exponent >= DBL_DIG) {
-        for (i = 0; i < n; i++) {
-            if (i == 1) {
-                *out++ = '.';
-            }
-
-            *out++ = digits[i];
-        }
-
-        *out++ = 'e';
-        *out++ = (exponent < 0) ? '-' : '+';
-        exponent = ngx_abs(exponent);
-
-        if (exponent >= 100) {
-            *out++ = '0' + exponent / 100;
-        }
-
-        *out++ = '0' + exponent / 10 % 10;
-        *out++ = '0' + exponent % 10;
-
-        return out;
-    }
-
-    /* "i" is the power of ten of each place */
-
-    for (i = ngx_max(exponent, 0); i >= ngx_min(exponent - n + 1, -1); i--) {
-        if (i == -1) {
-            *out++ = '.';
-        }
-
-        *out++ =
-            (i <= exponent && exponent - i < n) ? digits[exponent - i] : '0';
-    }
-
-    return out;
+    return ngx_http_a2a_mix((normal->hash ^ w) + NGX_HTTP_A2A_SPREAD);
 }
 
 
 static u_char *
-ngx_http_a2a_normal_real(u_char *out, ngx_http_a2a_span_t *real)
+ngx_http_a2a_normal_flush(ngx_http_a2a_normal_t *normal, u_char *out)
 {
-    double  d;
-    u_char *end;
+    size_t rest;
 
-    end = ngx_http_a2a_short_real(out, real);
-    if (end) {
-        return end;
-    }
+    ngx_http_a2a_hash_words(normal, out);
 
-    d = ngx_http_a2a_span_number(real);
+    SHA256_Update(&normal->sha, normal->text, normal->hashed - normal->text);
 
-    /* what is too large for a double stays as it came */
+    rest = out - normal->hashed;
+    ngx_memcpy(normal->text, normal->hashed, rest);
+    normal->hashed = normal->text;
 
-    return ngx_abs(d) > DBL_MAX ? ngx_cpymem(out, real->data, real->len)
-                                : ngx_http_a2a_real_print(out, d);
+    return normal->text + rest;
 }
 
 
-static u_char *
-ngx_http_a2a_normal_string(u_char *out, ngx_http_a2a_span_t *string)
+/* makes room for a piece, and for the brackets of the deepest nesting */
+
+#define ngx_http_a2a_normal_room(normal, out)                                  \
+    ((out) < (normal)->text + NGX_HTTP_A2A_NORMAL_BLOCK                        \
+         ? (out)                                                               \
+         : ngx_http_a2a_normal_flush(normal, out))
+
+
+static ngx_inline u_char *
+ngx_http_a2a_normal_escape(u_char *out, u_char *p, u_char *last)
 {
-    size_t  n;
-    u_char *p, *last;
+    size_t n;
 
     static const u_char letters[256] = {
         ['"'] = '"', ['\\'] = '\\', ['\n'] = 'n', ['\r'] = 'r', ['\t'] = 't',
     };
 
-    *out++ = '"';
-
-    for (p = string->data, last = p + string->len; p < last; p += n) {
+    for (/* void */; p < last; p += n) {
         n = 1;
 
         if (letters[*p]) {
@@ -180,7 +154,7 @@ ngx_http_a2a_normal_string(u_char *out, ngx_http_a2a_span_t *string)
             out = ngx_cpymem(out, *p < 0x10 ? "\\u000" : "\\u001", 5);
             *out++ = "0123456789abcdef"[*p & 0xf];
 
-        } else if (*p >= 0x80) {
+        } else if (*p >= 0x80 || last - p < 16) {
             *out++ = *p;
 
         } else {
@@ -189,270 +163,153 @@ ngx_http_a2a_normal_string(u_char *out, ngx_http_a2a_span_t *string)
         }
     }
 
-    *out++ = '"';
-
-    return out;
-}
-
-
-static u_char *ngx_http_a2a_normal_container(u_char              *out,
-                                             ngx_http_a2a_span_t *value,
-                                             size_t              *keys);
-
-
-/*
- * Writes the normal form, and counts the keys.  Each value's span is moved to
- * what was written, and is "irregular" if sorting could change that.
- */
-
-static ngx_inline u_char *
-ngx_http_a2a_normal_value(u_char *out, ngx_http_a2a_span_t *value, size_t *keys)
-{
-    size_t  i;
-    u_char *start = out;
-
-    if (value->type >= NGX_HTTP_A2A_JSON_ARRAY) {
-        out = ngx_http_a2a_normal_container(out, value, keys);
-
-    } else if (value->type == NGX_HTTP_A2A_JSON_STRING) {
-        out = ngx_http_a2a_normal_string(out, value);
-        value->irregular = 0;
-
-    } else if (value->type == NGX_HTTP_A2A_JSON_REAL) {
-        out = ngx_http_a2a_normal_real(out, value);
-
-    } else {
-        for (i = ngx_http_a2a_is(value, "-0"); i < value->len; i++) {
-            *out++ = value->data[i];
-        }
-    }
-
-    value->data = start;
-    value->len = out - start;
-
     return out;
 }
 
 
 static u_char *
-ngx_http_a2a_normal_container(u_char *out, ngx_http_a2a_span_t *value,
-                              size_t *keys)
+ngx_http_a2a_normal_text(ngx_http_a2a_normal_t *normal, u_char *out,
+                         ngx_http_a2a_span_t *value)
 {
-    ngx_uint_t           irregular = 0;
-    ngx_http_a2a_span_t *item;
+    u_char *p, *end, *last = value->data + value->len;
 
-    *out++ = value->data[0];
-
-    ngx_http_a2a_each_element (item, value) {
-        out = ngx_http_a2a_normal_value(out, item, keys);
-        *out++ = ',';
-        irregular |= item->irregular;
+    for (p = value->data; p < last; p = end) {
+        end = p + ngx_min(last - p, NGX_HTTP_A2A_NORMAL_PIECE);
+        out = ngx_http_a2a_normal_escape(ngx_http_a2a_normal_room(normal, out),
+                                         p, end);
     }
-
-    ngx_http_a2a_each_key (item, value) {
-        out = ngx_http_a2a_normal_string(out, item);
-        *out++ = ':';
-        out =
-            ngx_http_a2a_normal_value(out, ngx_http_a2a_span_value(item), keys);
-        *out++ = ',';
-        irregular |=
-            item != value + 1 || ngx_http_a2a_span_value(item)->irregular;
-        (*keys)++;
-    }
-
-    /* in place of the last comma */
-
-    out -= (value->size > 1);
-    *out++ = value->data[value->len - 1];
-
-    value->irregular = irregular;
 
     return out;
 }
 
 
-static ngx_inline ngx_uint_t
-ngx_http_a2a_key_before(ngx_http_a2a_sort_key_t *a, ngx_http_a2a_sort_key_t *b,
-                        size_t at)
+static ngx_inline u_char *
+ngx_http_a2a_normal_scalar(ngx_http_a2a_normal_t *normal, u_char *out,
+                           ngx_http_a2a_span_t *value)
 {
-    while (at < a->len && at < b->len && a->data[at] == b->data[at]) {
-        at++;
+    u_char *end;
+
+    if (value->type == NGX_HTTP_A2A_JSON_STRING) {
+        *out++ = '"';
+        out = ngx_http_a2a_normal_text(normal, out, value);
+        *out++ = '"';
+
+        return out;
     }
 
-    return ngx_http_a2a_key_byte(a, at) < ngx_http_a2a_key_byte(b, at);
+    /* a digit or "-0": nothing else fits as many values in a text */
+
+    if (value->len == 1 || ngx_http_a2a_is(value, "-0")) {
+        *out++ = value->data[value->len - 1];
+        return out;
+    }
+
+    /* a real that is too large for a double stays as it came */
+
+    end = (value->type == NGX_HTTP_A2A_JSON_REAL)
+              ? ngx_http_a2a_real_normal(out, value)
+              : NULL;
+
+    return end ? end : ngx_http_a2a_normal_text(normal, out, value);
 }
 
 
-/*
- * Sorts distinct keys that agree in their first "at" bytes; "spare" has room
- * for as many.  qsort() would stall the worker on a megabyte of them, so this
- * is a radix sort.  It recurses into all but the largest group: log n deep.
- */
+/* each turn writes a value or opens one, and closes those that end with it */
 
-static void
-ngx_http_a2a_sort_keys(ngx_http_a2a_sort_key_t *keys, size_t n, size_t at,
-                       ngx_http_a2a_sort_key_t *spare)
+static u_char *
+ngx_http_a2a_normal_values(ngx_http_a2a_normal_t *normal,
+                           ngx_http_a2a_span_t   *value)
 {
-    size_t                  i, k;
-    uint32_t                ends[258];
-    ngx_uint_t              c, largest;
-    ngx_http_a2a_sort_key_t key;
+    u_char                      *out = normal->text;
+    ngx_http_a2a_normal_level_t *level, levels[1 + NGX_HTTP_A2A_JSON_DEPTH];
 
-    for (/* void */; n > NGX_HTTP_A2A_FEW_KEYS; at++) {
+    level = levels;
+    level->key = NULL;
 
-        for (i = 1; i < n
-                    && ngx_http_a2a_key_byte(&keys[i], at)
-                           == ngx_http_a2a_key_byte(&keys[0], at);
-             i++)
-        {
-            /* void */
+    for (;;) {
+        if (level->key) {
+            out = ngx_http_a2a_normal_scalar(normal, out, level->key);
+            *out++ = ':';
+            value = ngx_http_a2a_span_value(level->key);
         }
 
-        if (i == n) {
+        out = ngx_http_a2a_normal_room(normal, out);
+
+        if (value->type < NGX_HTTP_A2A_JSON_ARRAY) {
+            out = ngx_http_a2a_normal_scalar(normal, out, value);
+
+        } else if (value->size == 1) {
+            out = ngx_cpymem(out, value->data[0] == '[' ? "[]" : "{}", 2);
+
+        } else {
+            *out++ = value->data[0];
+
+            (++level)->span = value;
+            level->key = ngx_http_a2a_span_first_key(value++);
+
+            if (level->key) {
+                level->start = ngx_http_a2a_hash_rest(normal, out);
+                level->sum = 0;
+                normal->hash = level->start;
+            }
+
             continue;
         }
 
-        ngx_memzero(ends, sizeof(ends));
+        for (/* void */; level > levels; value = (level--)->span) {
 
-        for (i = 0; i < n; i++) {
-            spare[i] = keys[i];
-            ends[ngx_http_a2a_key_byte(&keys[i], at) + 1]++;
-        }
+            if (level->key == NULL) {
+                value = ngx_http_a2a_span_next(level->span, value);
+                *out++ = value ? ',' : ']';
 
-        /* from the sizes to the starts, which the keys then move to the ends */
+                if (value) {
+                    break;
+                }
 
-        for (largest = 0, k = 0, c = 0; c < 257; c++) {
-            if (ends[c + 1] > k) {
-                k = ends[c + 1];
-                largest = c;
+                continue;
             }
 
-            ends[c + 1] += ends[c];
-        }
+            level->sum += ngx_http_a2a_hash_rest(normal, out);
+            level->key = ngx_http_a2a_span_next_key(level->span, level->key);
 
-        for (i = 0; i < n; i++) {
-            keys[ends[ngx_http_a2a_key_byte(&spare[i], at)]++] = spare[i];
-        }
+            /* the hash skips this byte, which depends on the order */
 
-        for (i = 0; i < n; i = ends[c]) {
-            c = ngx_http_a2a_key_byte(&keys[i], at);
+            *out++ = level->key ? ',' : '}';
+            normal->hashed = out;
+            normal->hash = level->key ? level->start : level->sum;
 
-            if (c != largest) {
-                ngx_http_a2a_sort_keys(keys + i, ends[c] - i, at + 1, spare);
+            if (level->key) {
+                break;
             }
         }
 
-        keys += ends[largest] - k;
-        n = k;
-    }
-
-    for (i = 1; i < n; i++) {
-        key = keys[i];
-
-        for (k = i; k && ngx_http_a2a_key_before(&key, &keys[k - 1], at); k--) {
-            keys[k] = keys[k - 1];
+        if (level == levels) {
+            return out;
         }
-
-        keys[k] = key;
     }
 }
 
 
-/* copies the normal form with sorted keys; "keys" has room for all, twice */
-
-static u_char *
-ngx_http_a2a_write_sorted(u_char *out, ngx_http_a2a_span_t *value,
-                          ngx_http_a2a_sort_key_t *keys)
-{
-    size_t               i, n;
-    u_char              *from;
-    ngx_http_a2a_span_t *item, *member;
-
-    if (!value->irregular) {
-        return ngx_cpymem(out, value->data, value->len);
-    }
-
-    /* all up to "from" has been taken */
-
-    from = value->data;
-
-    ngx_http_a2a_each_element (item, value) {
-        if (item->irregular) {
-            out = ngx_cpymem(out, from, item->data - from);
-            out = ngx_http_a2a_write_sorted(out, item, keys);
-            from = item->data + item->len;
-        }
-    }
-
-    if (value->type == NGX_HTTP_A2A_JSON_ARRAY) {
-        return ngx_cpymem(out, from, value->data + value->len - from);
-    }
-
-    n = 0;
-
-    ngx_http_a2a_each_key (item, value) {
-        member = ngx_http_a2a_span_value(item);
-        keys[n++] =
-            (ngx_http_a2a_sort_key_t){ item->data, item->len,
-                                       member->data - (from + 1), member };
-        from = member->data + member->len;
-    }
-
-    ngx_http_a2a_sort_keys(keys, n, 0, keys + n);
-
-    for (i = 0; i < n; i++) {
-        member = keys[i].value;
-
-        *out++ = i ? ',' : '{';
-        out =
-            ngx_cpymem(out, member->data - keys[i].key_json, keys[i].key_json);
-        out = ngx_http_a2a_write_sorted(out, member, keys + n);
-    }
-
-    *out++ = '}';
-
-    return out;
-}
-
-
-ngx_int_t
+void
 ngx_http_a2a_span_digests(ngx_http_a2a_span_t    *value,
                           ngx_http_a2a_digests_t *digests)
 {
-    size_t                   n;
-    u_char                  *normal;
-    ngx_str_t                text;
-    ngx_http_a2a_sort_key_t *keys;
+    u_char               *end;
+    ngx_str_t             hash;
+    ngx_http_a2a_normal_t normal;
 
+    SHA256_Init(&normal.sha);
+    normal.hash = 0;
+    normal.hashed = normal.text;
 
-    normal = ngx_alloc(NGX_HTTP_A2A_NORMAL_GROWTH * (size_t) value->len
-                           + NGX_HTTP_A2A_REAL_LEN,
-                       ngx_cycle->log);
-    if (normal == NULL) {
-        return NGX_ERROR;
-    }
+    end = ngx_http_a2a_normal_values(&normal, value);
+    normal.hash = ngx_http_a2a_hash_rest(&normal, end);
 
-    n = 0;
+    SHA256_Update(&normal.sha, normal.text, end - normal.text);
+    SHA256_Final(digests->in_order, &normal.sha);
 
-    text.data = normal;
-    text.len = ngx_http_a2a_normal_value(normal, value, &n) - normal;
+    hash.data = normal.text;
+    hash.len = ngx_sprintf(hash.data, "%016xL", normal.hash) - hash.data;
 
-    ngx_http_a2a_digest(digests->in_order, &text, 1);
-
-    keys = ngx_alloc(2 * n * sizeof(*keys) + text.len, ngx_cycle->log);
-
-    if (keys == NULL) {
-        ngx_free(normal);
-        return NGX_ERROR;
-    }
-
-    text.data = (u_char *) (keys + 2 * n);
-    (void) ngx_http_a2a_write_sorted(text.data, value, keys);
-
-    ngx_http_a2a_digest(digests->sorted, &text, 1);
-
-    ngx_free(keys);
-    ngx_free(normal);
-
-    return NGX_OK;
+    ngx_http_a2a_digest(digests->sorted, &hash, 1);
 }

@@ -249,16 +249,22 @@ void ngx_http_a2a_merge_write(ngx_http_a2a_buf_t *b, const char *key,
                               ngx_http_a2a_buf_t *objects);
 
 
-/* SHA-256 of a value's normal form; they are stored, so that never changes */
+/*
+ * Writes a real as ngx_http_a2a_real_print() writes its double, and needs as
+ * much room.  Returns the end, or NULL if it is too large for a double.
+ */
+u_char *ngx_http_a2a_real_normal(u_char *out, const ngx_http_a2a_span_t *real);
+
+
+/* these are stored, so the way they are computed never changes */
 
 typedef struct {
     u_char in_order[NGX_HTTP_A2A_DIGEST_LEN];
-    u_char sorted[NGX_HTTP_A2A_DIGEST_LEN]; /* by the keys of every object */
+    u_char sorted[NGX_HTTP_A2A_DIGEST_LEN]; /* equal for any order of members */
 } ngx_http_a2a_digests_t;
 
-/* this changes the value's spans, which must not be read afterwards */
-ngx_int_t ngx_http_a2a_span_digests(ngx_http_a2a_span_t    *value,
-                                    ngx_http_a2a_digests_t *digests);
+void ngx_http_a2a_span_digests(ngx_http_a2a_span_t    *value,
+                               ngx_http_a2a_digests_t *digests);
 
 
 #endif /* _NGX_HTTP_A2A_SPAN_H_INCLUDED_ */

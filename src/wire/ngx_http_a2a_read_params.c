@@ -158,10 +158,8 @@ ngx_http_a2a_read_digests(ngx_http_a2a_reader_t *rd,
     input->digests =
         ngx_http_a2a_reader_alloc(rd, sizeof(ngx_http_a2a_digests_t));
 
-    if (input->digests
-        && ngx_http_a2a_span_digests(params, input->digests) != NGX_OK)
-    {
-        ngx_http_a2a_reader_no_memory(rd);
+    if (input->digests) {
+        ngx_http_a2a_span_digests(params, input->digests);
     }
 }
 

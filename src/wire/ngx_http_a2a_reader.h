@@ -150,7 +150,7 @@ void ngx_http_a2a_read_addressing(ngx_http_a2a_reader_t *rd,
                                   ngx_http_a2a_span_t   *params,
                                   ngx_http_a2a_input_t  *input);
 
-/* the last step of a send: the parameters cannot be read after it */
+/* of a send that has an idempotency key */
 void ngx_http_a2a_read_digests(ngx_http_a2a_reader_t *rd,
                                ngx_http_a2a_span_t   *params,
                                ngx_http_a2a_input_t  *input);

@@ -19,15 +19,11 @@ static ngx_str_t json_seeds[] = {
 /* the normal form is the writer's of jansson's values, less \b and \f */
 
 static void
-fuzz_check_digest(u_char *got, json_t *value, size_t flags)
+fuzz_check_digest(u_char *got, json_t *value)
 {
-    char               *text;
     u_char              want[NGX_HTTP_A2A_DIGEST_LEN];
     u_char             *p, *last;
     ngx_http_a2a_buf_t *b = fuzz_buf(), *normal = fuzz_buf();
-
-    text = json_dumps(value, JSON_ENCODE_ANY | flags);
-    value = json_loads(text, JSON_DECODE_ANY | JSON_ALLOW_NUL, NULL);
 
     ngx_http_a2a_json_value(b, NULL, value);
 
@@ -48,10 +44,26 @@ fuzz_check_digest(u_char *got, json_t *value, size_t flags)
 
     ngx_http_a2a_digest(want, &normal->str, 1);
 
-    json_decref(value);
-    free(text);
-
     CHECK(ngx_memcmp(got, want, sizeof(want)) == 0);
+}
+
+
+static void
+fuzz_check_sorted(u_char *got, json_t *value)
+{
+    char                  *dump;
+    ngx_str_t              text;
+    ngx_http_a2a_scan_t    scan;
+    ngx_http_a2a_digests_t want;
+
+    dump = json_dumps(value, JSON_ENCODE_ANY | JSON_SORT_KEYS);
+    text = unit_str(dump);
+    free(dump);
+
+    ngx_http_a2a_span_digests(ngx_http_a2a_scan(&scan, NULL, &text), &want);
+    ngx_http_a2a_scan_free(&scan);
+
+    CHECK(ngx_memcmp(got, want.sorted, sizeof(want.sorted)) == 0);
 }
 
 
@@ -98,7 +110,7 @@ FUZZ(json)
 
     CHECK_INT(ngx_http_a2a_span_json(unit_pool, value, &text), NGX_OK);
     CHECK_INT(ngx_http_a2a_copy(unit_pool, &text, &text), NGX_OK);
-    CHECK_INT(ngx_http_a2a_span_digests(value, &digests), NGX_OK);
+    ngx_http_a2a_span_digests(value, &digests);
     ngx_http_a2a_scan_free(&scan);
 
     value = ngx_http_a2a_scan(&scan, NULL, &text);
@@ -114,8 +126,8 @@ FUZZ(json)
 
     if (theirs) {
         CHECK(json_equal(ours, theirs));
-        fuzz_check_digest(digests.in_order, theirs, 0);
-        fuzz_check_digest(digests.sorted, theirs, JSON_SORT_KEYS);
+        fuzz_check_digest(digests.in_order, theirs);
+        fuzz_check_sorted(digests.sorted, theirs);
     }
 
     json_decref(ours);

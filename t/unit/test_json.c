@@ -10,6 +10,12 @@
 #include <math.h>
 
 
+/* for a long run, define a larger one in CFLAGS */
+#ifndef REAL_ROUNDS
+#define REAL_ROUNDS 20000
+#endif
+
+
 #define BAD "\xef\xbf\xbd"
 
 
@@ -63,19 +69,29 @@ again(ngx_str_t text)
 }
 
 
-static void
-check_digests(ngx_str_t text, ngx_str_t normal, ngx_str_t sorted)
+static ngx_http_a2a_digests_t
+digests(ngx_str_t text)
 {
     ngx_http_a2a_scan_t    scan;
-    ngx_http_a2a_digests_t got, want;
+    ngx_http_a2a_span_t   *value;
+    ngx_http_a2a_digests_t got;
 
-    CHECK_INT(
-        ngx_http_a2a_span_digests(ngx_http_a2a_scan(&scan, NULL, &text), &got),
-        NGX_OK);
+    value = ngx_http_a2a_scan(&scan, NULL, &text);
+    CHECK(value != NULL);
+
+    ngx_http_a2a_span_digests(value, &got);
     ngx_http_a2a_scan_free(&scan);
 
+    return got;
+}
+
+
+static void
+check_digests(ngx_str_t text, ngx_str_t normal, ngx_str_t reordered)
+{
+    ngx_http_a2a_digests_t got = digests(text), want = digests(reordered);
+
     ngx_http_a2a_digest(want.in_order, &normal, 1);
-    ngx_http_a2a_digest(want.sorted, &sorted, 1);
 
     if (ngx_memcmp(&got, &want, sizeof(got)) != 0) {
         FAIL("the digests of %V are not those of %V", &text, &normal);
@@ -227,7 +243,7 @@ TEST(digests_are_of_the_normal_form)
 }
 
 
-TEST(many_keys_are_sorted_as_jansson_sorts_them)
+TEST(many_keys_have_one_digest_in_any_order)
 {
     char       key[16], *sorted;
     json_t    *object;
@@ -262,14 +278,199 @@ TEST(many_keys_are_sorted_as_jansson_sorts_them)
 }
 
 
-TEST(a_real_is_digested_as_its_double_is_written)
+TEST(the_digest_for_any_order_never_changes)
+{
+    u_char                 hex[16];
+    ngx_http_a2a_digests_t got;
+
+    got =
+        digests(unit_str("{\"a long key\":[1,2.50,null],\"b\":{\"\":\"é\"}}"));
+    (void) ngx_hex_dump(hex, got.sorted, sizeof(hex) / 2);
+
+    CHECK_STR(unit_bytes(hex, sizeof(hex)), "3b450ca020047f06");
+}
+
+
+TEST(other_values_have_other_digests_for_any_order)
+{
+    ngx_uint_t             i, k;
+    ngx_http_a2a_digests_t got[64];
+
+    /* clang-format off */
+    static const char *texts[] = {
+        "[]", "{}", "[[]]", "[{}]", "[[],[]]", "[[[]]]", "[1,2]", "[2,1]",
+        "[12]", "[[1],2]", "[1,[2]]", "[[1,2]]", "1", "1.0", "\"1\"", "null",
+        "\"null\"", "\"\"", "\"\\u0000\"", "[\"a\",\"b\"]", "{\"a\":\"b\"}",
+        "{\"b\":\"a\"}", "{\"a\":1,\"b\":2}", "{\"a\":2,\"b\":1}",
+        "{\"a\":{\"x\":1},\"b\":{\"y\":2}}", "{\"a\":{\"y\":2},\"b\":{\"x\":1}}",
+        "{\"a\":{\"x\":1,\"y\":2},\"b\":{}}", "[{\"a\":1},{\"b\":2}]",
+        "[{\"b\":2},{\"a\":1}]", "[1,{\"a\":1}]", "[2,{\"a\":1}]",
+        "[{\"a\":1},1]", "[{\"a\":1},2]", "{\"a\":{\"a\":1}}",
+        "\"12345678abcdefgh\"", "\"abcdefgh12345678\"",
+        NULL
+    };
+    /* clang-format on */
+
+    for (i = 0; texts[i]; i++) {
+        got[i] = digests(unit_str(texts[i]));
+
+        for (k = 0; k < i; k++) {
+            if (!ngx_memcmp(got[i].sorted, got[k].sorted, sizeof(got->sorted)))
+            {
+                FAIL("%s and %s have one digest", texts[i], texts[k]);
+            }
+        }
+    }
+}
+
+
+TEST(long_members_have_one_digest_in_any_order)
+{
+    ngx_str_t  a, b, text, reordered;
+    ngx_uint_t i;
+
+    /* so that the blocks of the normal form end at any place in them */
+
+    for (i = 4080; i < 4112; i++) {
+        CHECK_INT(ngx_http_a2a_format(unit_pool, &a, "\"a\":[\"%*s\",{}]", i,
+                                      memset(ngx_palloc(unit_pool, i), 'x', i)),
+                  NGX_OK);
+        b = unit_str("\"b\":[1,{\"c\":\"a few more words\"}]");
+
+        CHECK_INT(ngx_http_a2a_format(unit_pool, &text, "{%V,%V}", &a, &b),
+                  NGX_OK);
+        CHECK_INT(ngx_http_a2a_format(unit_pool, &reordered, "{%V,%V}", &b, &a),
+                  NGX_OK);
+
+        check_digests(text, text, reordered);
+    }
+}
+
+
+TEST(long_values_are_digested_whole)
+{
+    ngx_uint_t         i, k;
+    ngx_http_a2a_buf_t b;
+
+    /* before, within and after the run of each */
+    static const char *runs[][3] = { { "[\"", "\\u0001", "\"]" },
+                                     { "[\"", "words and é\\n", "\"]" },
+                                     { "[1", "0", "]" },
+                                     { "[1", "0", ".50e400]" },
+                                     { "[", "[[1.5,{}]],", "0]" } };
+
+    for (i = 0; i < sizeof(runs) / sizeof(runs[0]); i++) {
+        ngx_http_a2a_buf_init(&b, unit_pool, 64, 1000000);
+
+        for (k = 0; k <= 10000; k++) {
+            ngx_http_a2a_buf_printf(&b, "%s", runs[i][(k > 0) + k / 10000]);
+        }
+
+        check_digests(b.str, b.str, b.str);
+    }
+}
+
+
+/* the reference is libc, through ngx_http_a2a_real_print() */
+
+static void
+check_real(const char *text)
+{
+    u_char              got[NGX_HTTP_A2A_REAL_LEN], want[sizeof(got)], *end;
+    size_t              len;
+    double              d = strtod(text, NULL);
+    ngx_http_a2a_span_t span = { (u_char *) text, ngx_strlen(text),
+                                 NGX_HTTP_A2A_JSON_REAL, 0, 1 };
+
+    end = ngx_http_a2a_real_normal(got, &span);
+
+    if (!isfinite(d)) {
+        CHECK(end == NULL);
+        return;
+    }
+
+    len = ngx_http_a2a_real_print(want, d) - want;
+
+    if (end != got + len || ngx_memcmp(got, want, len) != 0) {
+        FAIL("%s is not written as %*s", text, len, want);
+    }
+}
+
+
+/* a double, and the point halfway to the next, each cut to several lengths */
+
+static void
+check_around(double d)
+{
+    char        text[64];
+    uint64_t    bits;
+    double      next;
+    ngx_uint_t  i;
+    long double half;
+
+    static const int places[] = { 15, 16, 18, 19, 21, 40 };
+
+    ngx_memcpy(&bits, &d, sizeof(d));
+    bits++;
+    ngx_memcpy(&next, &bits, sizeof(d));
+
+    half = ((long double) d + next) / 2;
+
+    for (i = 0; i < sizeof(places) / sizeof(int) && isfinite(next); i++) {
+        snprintf(text, sizeof(text), "%.*e", places[i], d);
+        check_real(text);
+        snprintf(text, sizeof(text), "%.*Le", places[i], half);
+        check_real(text);
+    }
+}
+
+
+TEST(reals_at_the_edges_are_written_as_libc_writes_them)
+{
+    char      text[64];
+    double    d;
+    ngx_int_t i;
+
+    /* clang-format off */
+    static const char *texts[] = {
+        "0e999", "-0.0", "1e-999999999999", "1e999999999999", "1e309", "2e308",
+        "1.7976931348623157e308", "1.7976931348623158e308",
+        "1.7976931348623159e308", "2.2250738585072011e-308", "1e-324", "2e-324",
+        "3e-324", "2.4703282292062327e-324", "2.4703282292062328e-324", "1e23",
+        "9007199254740993.0", "9007199254740993.00000000001", NULL
+    };
+    /* clang-format on */
+
+    for (i = 0; texts[i]; i++) {
+        check_real(texts[i]);
+    }
+
+    /* of all doubles, only these scale to within 2^-63 of a whole number */
+
+    check_around(0x1.f92bacb3cb40cp+717);
+    check_around(0x1.3de005bd620dfp+216);
+
+    for (d = 0x1p-1074; isfinite(d); d *= 2) {
+        check_around(d);
+        check_around(d * (1 - DBL_EPSILON / 2));
+    }
+
+    for (i = -324; i <= 308; i++) {
+        snprintf(text, sizeof(text), "1e%d", (int) i);
+        check_around(strtod(text, NULL));
+        check_around(strtod(text, NULL) * (1 - DBL_EPSILON / 2));
+    }
+}
+
+
+TEST(random_reals_are_written_as_libc_writes_them)
 {
     u_char     text[96], *p;
     double     d;
-    ngx_str_t  normal;
+    uint64_t   bits;
     ngx_uint_t i, n;
 
-    for (i = 0; i < 20000; i++) {
+    for (i = 0; i < REAL_ROUNDS; i++) {
         p = ngx_sprintf(text, "%s%uL.", i % 2 ? "-" : "",
                         i % 3 ? random_bits() >> random_below(64) : 0);
 
@@ -279,12 +480,19 @@ TEST(a_real_is_digested_as_its_double_is_written)
 
         n = i % 5 ? 20 : 345;
         (void) ngx_sprintf(p, "e%i%Z", (ngx_int_t) (random_below(2 * n) - n));
-        d = strtod((char *) text, NULL);
+        check_real((char *) text);
 
-        if (isfinite(d)) {
-            normal = real(d);
-            check_digests(unit_str((char *) text), normal, normal);
+        /* any double, a subnormal one, and one whose digits can end in a tie */
+
+        bits = random_bits() >> (i % 3 ? 1 : 12 + random_below(52));
+        ngx_memcpy(&d, &bits, sizeof(d));
+
+        if (i % 3 == 2) {
+            d = (double) (bits >> random_below(40)) / 0x1p30
+                * (double) (UINT64_C(1) << random_below(50));
         }
+
+        check_around(d);
     }
 }
 

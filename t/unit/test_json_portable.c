@@ -1,10 +1,12 @@
 
-/* The same tests, on the loops for processors that have no SSE2. */
+/* The same tests, for machines without SSE2 or integers of 128 bits. */
 
-#define NGX_HTTP_A2A_NO_SSE2 1
+#define NGX_HTTP_A2A_NO_SSE2   1
+#define NGX_HTTP_A2A_NO_INT128 1
 
 /* NOLINTBEGIN(bugprone-suspicious-include) */
 #include "base/ngx_http_a2a_json_write.c"
+#include "base/ngx_http_a2a_real.c"
 #include "base/ngx_http_a2a_scan.c"
 #include "test_json.c"
 /* NOLINTEND(bugprone-suspicious-include) */
