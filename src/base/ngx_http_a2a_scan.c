@@ -11,6 +11,9 @@
 /* every value takes two bytes, so the sizes of spans then fit their 28 bits */
 #define NGX_HTTP_A2A_SCAN_MAX (500 * 1024 * 1024)
 
+/* pages are mapped for so many spans at once */
+#define NGX_HTTP_A2A_SCAN_STEP 16384
+
 #define ngx_http_a2a_is_digit(c) ((u_char) ((c) - '0') < 10)
 #define ngx_http_a2a_is_high(u)  (((u) & ~0x3ff) == 0xd800)
 #define ngx_http_a2a_is_low(u)   (((u) & ~0x3ff) == 0xdc00)
@@ -474,9 +477,9 @@ ngx_http_a2a_scan_repeats(ngx_http_a2a_scan_t *scan,
 }
 
 
-/* moves "n" spans to a larger block, and returns its size, or 0 */
+/* moves "n" spans to a larger block */
 
-static size_t
+static ngx_int_t
 ngx_http_a2a_scan_grow(ngx_http_a2a_scan_t *scan, size_t n, size_t left)
 {
     size_t               size;
@@ -486,7 +489,7 @@ ngx_http_a2a_scan_grow(ngx_http_a2a_scan_t *scan, size_t n, size_t left)
 
     spans = ngx_http_a2a_scan_alloc(scan, NULL, size * sizeof(*spans));
     if (spans == NULL) {
-        return 0;
+        return NGX_ERROR;
     }
 
     ngx_memcpy(spans, scan->spans, n * sizeof(*spans));
@@ -496,8 +499,38 @@ ngx_http_a2a_scan_grow(ngx_http_a2a_scan_t *scan, size_t n, size_t left)
     }
 
     scan->spans = spans;
+    scan->size = size;
 
-    return size;
+    return NGX_OK;
+}
+
+
+/* makes room after "n" spans, and returns for how many in all, or 0 */
+
+static size_t
+ngx_http_a2a_scan_room(ngx_http_a2a_scan_t *scan, size_t n, size_t left)
+{
+    size_t more;
+
+    if (n + 2 > scan->size && ngx_http_a2a_scan_grow(scan, n, left) != NGX_OK) {
+        return 0;
+    }
+
+    more = ngx_min(scan->size - n, NGX_HTTP_A2A_SCAN_STEP);
+
+#ifdef MADV_POPULATE_WRITE
+
+    /* a fault for each page would take as long as the scan itself */
+
+    if (n >= NGX_HTTP_A2A_SCAN_STEP) {
+        (void) madvise(
+            (void *) ((uintptr_t) (scan->spans + n) & ~(ngx_pagesize - 1)),
+            more * sizeof(ngx_http_a2a_span_t), MADV_POPULATE_WRITE);
+    }
+
+#endif
+
+    return n + more;
 }
 
 
@@ -545,14 +578,14 @@ ngx_http_a2a_scan_values(ngx_http_a2a_scan_t *scan, u_char *p, u_char *last)
     ngx_http_a2a_level_t *level, levels[1 + NGX_HTTP_A2A_JSON_DEPTH];
 
     n = 0;
-    size = sizeof(scan->first_spans) / sizeof(ngx_http_a2a_span_t);
+    size = scan->size;
 
     level = levels;
     level->close = '\0';
 
     for (;;) {
         if (n + 2 > size) {
-            size = ngx_http_a2a_scan_grow(scan, n, last - p);
+            size = ngx_http_a2a_scan_room(scan, n, last - p);
             if (size == 0) {
                 return NULL;
             }
@@ -650,6 +683,7 @@ ngx_http_a2a_scan(ngx_http_a2a_scan_t *scan, ngx_pool_t *pool,
 
     scan->pool = pool;
     scan->spans = scan->first_spans;
+    scan->size = sizeof(scan->first_spans) / sizeof(ngx_http_a2a_span_t);
 
     *s = *text;
 

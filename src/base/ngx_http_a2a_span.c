@@ -93,23 +93,37 @@ ngx_http_a2a_span_number(const ngx_http_a2a_span_t *value)
 }
 
 
-/* the recursion is bounded by the scanner's limit on depth */
+static void ngx_http_a2a_span_rewrite(ngx_http_a2a_buf_t  *b,
+                                      ngx_http_a2a_span_t *value);
 
-static void
+
+static ngx_inline void
 ngx_http_a2a_span_write(ngx_http_a2a_buf_t *b, ngx_http_a2a_span_t *value)
 {
-    ngx_str_t            s;
-    ngx_http_a2a_span_t *item;
+    ngx_str_t s;
 
     if (ngx_http_a2a_span_text(value, &s)) {
         ngx_http_a2a_json_quote(b, &s);
-        return;
-    }
 
-    if (!value->irregular) {
+    } else if (value->len == 1) {
+        /* a call of memcpy() would double the time for an array of digits */
+        ngx_http_a2a_buf_byte(b, value->data[0]);
+
+    } else if (value->irregular) {
+        ngx_http_a2a_span_rewrite(b, value);
+
+    } else {
         ngx_http_a2a_buf_add(b, value->data, value->len);
-        return;
     }
+}
+
+
+/* the recursion is bounded by the scanner's limit on depth */
+
+static void
+ngx_http_a2a_span_rewrite(ngx_http_a2a_buf_t *b, ngx_http_a2a_span_t *value)
+{
+    ngx_http_a2a_span_t *item;
 
     ngx_http_a2a_buf_byte(b, value->data[0]);
 
@@ -176,32 +190,51 @@ ngx_http_a2a_span_json(ngx_pool_t *pool, ngx_http_a2a_span_t *value,
 }
 
 
-/* needs no memory, unlike a scan */
+/* "rest" starts with the brace or the comma before the member */
+
+ngx_uint_t
+ngx_http_a2a_json_next_member(ngx_str_t *rest, ngx_str_t *member)
+{
+    size_t    i, len = rest->len;
+    u_char   *p = rest->data;
+    ngx_int_t depth = 0;
+
+    static const signed char nesting[256] = {
+        ['{'] = 1, ['['] = 1, ['}'] = -1, [']'] = -1
+    };
+
+    if (len <= 2) {
+        return 0;
+    }
+
+    for (i = 1; i < len - 1 && (depth || p[i] != ','); i++) {
+        depth += nesting[p[i]];
+
+        if (p[i] == '"') {
+            for (i++; i < len - 1 && p[i] != '"'; i++) {
+                i += (p[i] == '\\');
+            }
+        }
+    }
+
+    i = ngx_min(i, len - 1);
+
+    *member = (ngx_str_t){ i - 1, p + 1 };
+    *rest = (ngx_str_t){ len - i, p + i };
+
+    return 1;
+}
+
 
 ngx_uint_t
 ngx_http_a2a_json_has_key(const ngx_str_t *object, const char *start)
 {
-    size_t    i, len;
-    u_char   *p = object->data;
-    ngx_int_t depth;
+    size_t    len = ngx_strlen(start);
+    ngx_str_t member, rest = *object;
 
-    len = ngx_strlen(start);
-    depth = 0;
-
-    for (i = 0; i + len <= object->len; i++) {
-        if (p[i] != '"') {
-            depth +=
-                (p[i] == '{' || p[i] == '[') - (p[i] == '}' || p[i] == ']');
-            continue;
-        }
-
-        if (depth == 1 && p[i - 1] != ':' && ngx_memcmp(p + i, start, len) == 0)
-        {
+    while (ngx_http_a2a_json_next_member(&rest, &member)) {
+        if (member.len >= len && ngx_memcmp(member.data, start, len) == 0) {
             return 1;
-        }
-
-        for (i++; i < object->len && p[i] != '"'; i++) {
-            i += (p[i] == '\\');
         }
     }
 

@@ -75,6 +75,7 @@ typedef struct {
     ngx_pool_t          *pool;
     ngx_str_t            text;
     ngx_http_a2a_span_t *spans;
+    size_t               size; /* of their block */
     u_char              *strings;
     u_char              *strings_end;
     ngx_uint_t           irregular; /* counts the causes */
@@ -233,6 +234,12 @@ void ngx_http_a2a_json_span(ngx_http_a2a_buf_t *b, const char *key,
 /* the value's own bytes if they are that already, else a text in the pool */
 ngx_int_t ngx_http_a2a_span_json(ngx_pool_t *pool, ngx_http_a2a_span_t *value,
                                  ngx_str_t *json);
+
+/*
+ * Takes the next "key":value off a compact object, or an empty text, and
+ * returns 0 if there is none.  Unlike a scan, it needs no memory.
+ */
+ngx_uint_t ngx_http_a2a_json_next_member(ngx_str_t *rest, ngx_str_t *member);
 
 /* whether a compact object has a key whose JSON starts so, quote included */
 ngx_uint_t ngx_http_a2a_json_has_key(const ngx_str_t *object,

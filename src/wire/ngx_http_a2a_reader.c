@@ -105,10 +105,18 @@ ngx_http_a2a_span_t *
 ngx_http_a2a_member(ngx_http_a2a_span_t *object, const char *key)
 {
     char                *p, snake[48];
-    ngx_http_a2a_span_t *value;
+    ngx_http_a2a_span_t *name, *value;
     const char          *k;
 
-    if (object == NULL) {
+    /* most members are absent, which the first letters show for any spelling */
+
+    ngx_http_a2a_each_key (name, object) {
+        if (name->len && name->data[0] == (u_char) key[0]) {
+            break;
+        }
+    }
+
+    if (name == NULL) {
         return NULL;
     }
 

@@ -624,6 +624,25 @@ TEST(merged_objects_keep_the_last_value_of_a_key)
 }
 
 
+TEST(members_are_taken_off_a_compact_object)
+{
+    ngx_str_t member, rest;
+
+    rest = unit_str("{\"a,\\\"\":[1,{\"b\":\"]\"}],\"\":\"\\\\\",\"c\":0}");
+
+    CHECK(ngx_http_a2a_json_next_member(&rest, &member));
+    CHECK_STR(member, "\"a,\\\"\":[1,{\"b\":\"]\"}]");
+    CHECK(ngx_http_a2a_json_next_member(&rest, &member));
+    CHECK_STR(member, "\"\":\"\\\\\"");
+    CHECK(ngx_http_a2a_json_next_member(&rest, &member));
+    CHECK_STR(member, "\"c\":0");
+    CHECK(!ngx_http_a2a_json_next_member(&rest, &member));
+
+    rest = unit_str("{}");
+    CHECK(!ngx_http_a2a_json_next_member(&rest, &member));
+}
+
+
 TEST(only_an_objects_own_keys_are_found_in_its_text)
 {
     ngx_str_t text = unit_str(
