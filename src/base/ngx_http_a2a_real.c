@@ -419,7 +419,9 @@ ngx_http_a2a_real_normal(u_char *out, const ngx_http_a2a_span_t *real)
         return NULL;
     }
 
-    digits = ngx_http_a2a_to_decimal(binary, &decimal);
+    digits = (digits <= DBL_DIG && binary.mantissa >= NGX_HTTP_A2A_NORMAL)
+                 ? DBL_DIG
+                 : ngx_http_a2a_to_decimal(binary, &decimal);
 
     return ngx_http_a2a_decimal_print(out, decimal, digits);
 }

@@ -118,34 +118,66 @@ ngx_http_a2a_span_write(ngx_http_a2a_buf_t *b, ngx_http_a2a_span_t *value)
 }
 
 
+/* arrays nest at two bytes a level, so they take a loop and not a call each */
+
+static void
+ngx_http_a2a_span_rewrite_array(ngx_http_a2a_buf_t  *b,
+                                ngx_http_a2a_span_t *value)
+{
+    ngx_uint_t           depth = 0;
+    ngx_http_a2a_span_t *ends[NGX_HTTP_A2A_JSON_DEPTH];
+
+    do {
+        if (value->type == NGX_HTTP_A2A_JSON_ARRAY && value->irregular) {
+            ngx_http_a2a_buf_byte(b, '[');
+            ends[depth++] = value + value->size;
+
+            if (value++->size > 1) {
+                continue;
+            }
+
+        } else {
+            ngx_http_a2a_span_write(b, value);
+            value += value->size;
+        }
+
+        for (/* void */; depth && value == ends[depth - 1]; depth--) {
+            ngx_http_a2a_buf_byte(b, ']');
+        }
+
+        if (depth) {
+            ngx_http_a2a_buf_byte(b, ',');
+        }
+
+    } while (depth);
+}
+
+
 /* the recursion is bounded by the scanner's limit on depth */
 
 static void
 ngx_http_a2a_span_rewrite(ngx_http_a2a_buf_t *b, ngx_http_a2a_span_t *value)
 {
-    ngx_http_a2a_span_t *item;
+    ngx_http_a2a_span_t *key;
 
-    ngx_http_a2a_buf_byte(b, value->data[0]);
-
-    ngx_http_a2a_each_element (item, value) {
-        if (item != value + 1) {
-            ngx_http_a2a_buf_byte(b, ',');
-        }
-
-        ngx_http_a2a_span_write(b, item);
+    if (value->type == NGX_HTTP_A2A_JSON_ARRAY) {
+        ngx_http_a2a_span_rewrite_array(b, value);
+        return;
     }
 
-    ngx_http_a2a_each_key (item, value) {
-        if (item != value + 1) {
+    ngx_http_a2a_buf_byte(b, '{');
+
+    ngx_http_a2a_each_key (key, value) {
+        if (key != value + 1) {
             ngx_http_a2a_buf_byte(b, ',');
         }
 
-        ngx_http_a2a_span_write(b, item);
+        ngx_http_a2a_span_write(b, key);
         ngx_http_a2a_buf_byte(b, ':');
-        ngx_http_a2a_span_write(b, ngx_http_a2a_span_value(item));
+        ngx_http_a2a_span_write(b, ngx_http_a2a_span_value(key));
     }
 
-    ngx_http_a2a_buf_byte(b, value->data[value->len - 1]);
+    ngx_http_a2a_buf_byte(b, '}');
 }
 
 

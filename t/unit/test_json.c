@@ -402,13 +402,13 @@ check_real(const char *text)
 static void
 check_around(double d)
 {
-    char        text[64];
+    char        text[1024];
     uint64_t    bits;
     double      next;
     ngx_uint_t  i;
     long double half;
 
-    static const int places[] = { 15, 16, 18, 19, 21, 40 };
+    static const int places[] = { 15, 16, 18, 19, 21, 40, 800 };
 
     ngx_memcpy(&bits, &d, sizeof(d));
     bits++;
@@ -420,6 +420,13 @@ check_around(double d)
         snprintf(text, sizeof(text), "%.*e", places[i], d);
         check_real(text);
         snprintf(text, sizeof(text), "%.*Le", places[i], half);
+        check_real(text);
+    }
+
+    /* just past the tie, by a digit that comes after all of its own */
+
+    if (isfinite(next)) {
+        strchr(text, 'e')[-1] = '1';
         check_real(text);
     }
 }
@@ -437,6 +444,7 @@ TEST(reals_at_the_edges_are_written_as_libc_writes_them)
         "1.7976931348623157e308", "1.7976931348623158e308",
         "1.7976931348623159e308", "2.2250738585072011e-308", "1e-324", "2e-324",
         "3e-324", "2.4703282292062327e-324", "2.4703282292062328e-324", "1e23",
+        "2.22507385850720e-308", "2.22507385850721e-308", "1.79769313486231e308",
         "9007199254740993.0", "9007199254740993.00000000001", NULL
     };
     /* clang-format on */
