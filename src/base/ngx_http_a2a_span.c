@@ -264,6 +264,12 @@ ngx_http_a2a_json_has_key(const ngx_str_t *object, const char *start)
     size_t    len = ngx_strlen(start);
     ngx_str_t member, rest = *object;
 
+    /* a search is many times as fast as the walk */
+
+    if (rest.len == 0 || memmem(rest.data, rest.len, start, len) == NULL) {
+        return 0;
+    }
+
     while (ngx_http_a2a_json_next_member(&rest, &member)) {
         if (member.len >= len && ngx_memcmp(member.data, start, len) == 0) {
             return 1;

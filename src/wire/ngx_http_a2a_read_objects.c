@@ -67,6 +67,16 @@ ngx_http_a2a_read_base64(ngx_http_a2a_reader_t *rd, const char *key,
     u_char c, *out;
     size_t i, len, padding;
 
+    /* comparisons would be mispredicted for every few digits */
+    static u_char standard[256] = { ['-'] = '+', ['_'] = '/' };
+
+    static const u_char digits[] =
+        "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
+
+    for (i = 0; standard['/'] == 0; i++) {
+        standard[digits[i]] = digits[i];
+    }
+
     out = ngx_pnalloc(rd->pool, s->len + 3);
     if (out == NULL) {
         ngx_http_a2a_reader_no_memory(rd);
@@ -78,16 +88,13 @@ ngx_http_a2a_read_base64(ngx_http_a2a_reader_t *rd, const char *key,
 
     for (i = 0; i < s->len; i++) {
         c = s->data[i];
-        c = (c == '-') ? '+' : (c == '_') ? '/' : c;
 
-        if (((c | 0x20) >= 'a' && (c | 0x20) <= 'z') || (c >= '/' && c <= '9')
-            || c == '+')
-        {
+        if (standard[c]) {
             if (padding) {
                 break;
             }
 
-            out[len++] = c;
+            out[len++] = standard[c];
 
         } else if (c == '=') {
             padding++;
