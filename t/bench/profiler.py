@@ -47,9 +47,9 @@ def chunks(rig):
 
 @contextmanager
 def large_requests(rig):
-    nginx = rig.agent()
-    requests = [(make(), keyed) for make, keyed in shapes.shapes(rig.shapes).values()]
-    requests *= 1 if rig.wrapper else rig.rounds
+    nginx = shapes.agents(rig)()
+    cases = list(shapes.shapes(rig.shapes).values()) * (1 if rig.wrapper else rig.rounds)
+    requests = [(shapes.prepare(nginx, make()), keyed) for make, keyed in cases]
 
     def work():
         for number, (data, keyed) in enumerate(requests):
