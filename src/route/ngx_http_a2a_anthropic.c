@@ -56,6 +56,12 @@ ngx_http_a2a_anthropic_tools(ngx_http_a2a_buf_t *b, ngx_http_a2a_chat_t *chat)
         }
 
         ngx_http_a2a_json_object_end(b);
+
+        /* the API refuses this one, and each more would be 17 times its size */
+
+        if (function == NULL) {
+            break;
+        }
     }
 
     ngx_http_a2a_scan_free(&scan);
@@ -144,6 +150,12 @@ ngx_http_a2a_anthropic_content(ngx_http_a2a_buf_t *b, ngx_http_a2a_chat_t *chat,
 
         ngx_http_a2a_each_element (call, calls) {
             ngx_http_a2a_anthropic_tool_use(b, call);
+
+            /* as for a tool that has no function */
+
+            if (ngx_http_a2a_span_member(call, "function") == NULL) {
+                break;
+            }
         }
 
         ngx_http_a2a_json_array_end(b);

@@ -121,6 +121,11 @@ ngx_http_a2a_span_t *ngx_http_a2a_chat_extras(ngx_http_a2a_buf_t     *b,
                                               ngx_http_a2a_chat_t    *chat,
                                               ngx_http_a2a_message_t *message);
 
+/* writes those of the three that are not null, as they are */
+void ngx_http_a2a_chat_copy_extras(ngx_http_a2a_buf_t     *b,
+                                   ngx_http_a2a_chat_t    *chat,
+                                   ngx_http_a2a_message_t *message);
+
 /* a member of "object", unless it is absent or null, under the name "as" */
 void ngx_http_a2a_chat_member(ngx_http_a2a_buf_t *b, const char *as,
                               ngx_http_a2a_span_t *object, const char *key);

@@ -177,6 +177,25 @@ ngx_http_a2a_chat_extras(ngx_http_a2a_buf_t *b, ngx_http_a2a_scan_t *scan,
 
 
 void
+ngx_http_a2a_chat_copy_extras(ngx_http_a2a_buf_t *b, ngx_http_a2a_chat_t *chat,
+                              ngx_http_a2a_message_t *message)
+{
+    ngx_str_t member, rest = message->metadata;
+
+    while (chat->input->chat_form
+           && ngx_http_a2a_json_next_member(&rest, &member)) {
+        if ((ngx_http_a2a_starts(&member, "\"name\":")
+             || ngx_http_a2a_starts(&member, "\"tool_calls\":")
+             || ngx_http_a2a_starts(&member, "\"tool_call_id\":"))
+            && ngx_memcmp(member.data + member.len - 5, ":null", 5) != 0)
+        {
+            ngx_http_a2a_json_raw(b, NULL, &member);
+        }
+    }
+}
+
+
+void
 ngx_http_a2a_chat_member(ngx_http_a2a_buf_t *b, const char *as,
                          ngx_http_a2a_span_t *object, const char *key)
 {

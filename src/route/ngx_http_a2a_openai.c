@@ -26,8 +26,6 @@ ngx_http_a2a_openai_image(ngx_http_a2a_buf_t *b, ngx_http_a2a_part_t *part)
 void
 ngx_http_a2a_openai_write(ngx_http_a2a_buf_t *b, ngx_http_a2a_chat_t *chat)
 {
-    ngx_http_a2a_scan_t     scan;
-    ngx_http_a2a_span_t    *extras;
     ngx_uint_t              i, merged;
     ngx_http_a2a_message_t *message;
 
@@ -64,16 +62,7 @@ ngx_http_a2a_openai_write(ngx_http_a2a_buf_t *b, ngx_http_a2a_chat_t *chat)
         }
 
         ngx_http_a2a_chat_content(b, chat, message, ngx_http_a2a_openai_image);
-
-        extras = ngx_http_a2a_chat_extras(b, &scan, chat, message);
-
-        if (extras) {
-            ngx_http_a2a_chat_member(b, "name", extras, "name");
-            ngx_http_a2a_chat_member(b, "tool_calls", extras, "tool_calls");
-            ngx_http_a2a_chat_member(b, "tool_call_id", extras, "tool_call_id");
-        }
-
-        ngx_http_a2a_scan_free(&scan);
+        ngx_http_a2a_chat_copy_extras(b, chat, message);
 
         ngx_http_a2a_json_object_end(b);
     }
