@@ -17,6 +17,7 @@
 
 /* changed tasks wait in a queue, so one that ends soon is indexed only once */
 #define NGX_HTTP_A2A_MEM_MAX_UNINDEXED 256
+#define NGX_HTTP_A2A_MEM_INDEX_BATCH   32
 
 /* the slab aligns a task to its size, which is more than this */
 #define NGX_HTTP_A2A_MEM_REF_SHIFT 8
@@ -146,60 +147,65 @@ ngx_http_a2a_mem_join_halves(ngx_http_a2a_mem_tree_t *t, uint32_t *place,
 }
 
 
-/* puts a task in all its trees or, if it is in them, takes it out */
-static void
-ngx_http_a2a_mem_update_trees(ngx_http_a2a_mem_t      *m,
-                              ngx_http_a2a_mem_task_t *task)
+/*
+ * Finds the task's place in each of its trees, and adds "change" to the sizes
+ * above it.  Each step waits for memory, so the trees take theirs in turn.
+ */
+static ngx_inline void
+ngx_http_a2a_mem_descend(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_task_t *task,
+                         int change, ngx_http_a2a_mem_tree_t *trees,
+                         uint32_t **places)
 {
-    int                      change;
-    uint32_t                *place;
-    ngx_uint_t               i, side;
-    ngx_http_a2a_mem_link_t *link;
+    ngx_uint_t               i, side, moved;
     ngx_http_a2a_mem_task_t *node;
-    ngx_http_a2a_mem_tree_t *t, trees[NGX_HTTP_A2A_MEM_INDEXES];
+    ngx_http_a2a_mem_tree_t *t;
 
-    change = task->indexed ? -1 : 1;
-
-    /* prefetching the roots saves a tenth of the time that storing takes */
-
-    for (i = 0, t = trees; i < NGX_HTTP_A2A_MEM_INDEXES; i++, t++) {
-        ngx_http_a2a_mem_tree(m, t, i, &task->tags);
-
-        node = ngx_http_a2a_mem_at(t, *t->root);
-
-        __builtin_prefetch(&node->priority);
-        __builtin_prefetch(&node->links[i]);
+    for (i = 0; i < NGX_HTTP_A2A_MEM_INDEXES; i++) {
+        ngx_http_a2a_mem_tree(m, &trees[i], i, &task->tags);
+        places[i] = trees[i].root;
     }
 
-    for (i = 0, t = trees; i < NGX_HTTP_A2A_MEM_INDEXES; i++, t++) {
+    do {
+        moved = 0;
 
-        for (place = t->root; *place; place = &node->links[i].child[side]) {
-            node = ngx_http_a2a_mem_at(t, *place);
+        for (i = 0, t = trees; i < NGX_HTTP_A2A_MEM_INDEXES; i++, t++) {
+            node = ngx_http_a2a_mem_at(t, *places[i]);
 
-            if (node == task || node->priority < task->priority) {
-                break;
+            if (*places[i] == 0 || node == task
+                || node->priority < task->priority) {
+                continue;
             }
 
             node->links[i].size += change;
 
             side = ngx_http_a2a_mem_side(t, task->time[t->by_update],
                                          &task->item.key, node);
+
+            places[i] = &node->links[i].child[side];
+            moved = 1;
         }
 
-        link = &task->links[i];
+    } while (moved);
+}
 
-        if (task->indexed) {
-            ngx_http_a2a_mem_join_halves(t, place, link->child);
 
-        } else {
-            link->size = ngx_http_a2a_mem_size(t, *place) + 1;
+static void
+ngx_http_a2a_mem_insert(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_task_t *task)
+{
+    uint32_t                *places[NGX_HTTP_A2A_MEM_INDEXES];
+    ngx_uint_t               i;
+    ngx_http_a2a_mem_tree_t *t, trees[NGX_HTTP_A2A_MEM_INDEXES];
 
-            ngx_http_a2a_mem_split(t, *place, task, link->child);
-            *place = ((u_char *) task - t->base) >> NGX_HTTP_A2A_MEM_REF_SHIFT;
-        }
+    ngx_http_a2a_mem_descend(m, task, 1, trees, places);
+
+    for (i = 0, t = trees; i < NGX_HTTP_A2A_MEM_INDEXES; i++, t++) {
+        task->links[i].size = ngx_http_a2a_mem_size(t, *places[i]) + 1;
+
+        ngx_http_a2a_mem_split(t, *places[i], task, task->links[i].child);
+        *places[i] = ((u_char *) task - t->base) >> NGX_HTTP_A2A_MEM_REF_SHIFT;
     }
 
-    task->indexed = !task->indexed;
+    task->indexed = 1;
 }
 
 
@@ -213,7 +219,7 @@ ngx_http_a2a_mem_index_flush(ngx_http_a2a_mem_t *m, ngx_uint_t keep)
                               ngx_http_a2a_mem_task_t, unindexed);
 
         ngx_http_a2a_mem_index_remove(m, task);
-        ngx_http_a2a_mem_update_trees(m, task);
+        ngx_http_a2a_mem_insert(m, task);
     }
 }
 
@@ -231,7 +237,12 @@ ngx_http_a2a_mem_index_add(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_task_t *task,
     ngx_queue_insert_tail(&m->sh->unindexed, &task->unindexed);
     m->sh->nunindexed++;
 
-    ngx_http_a2a_mem_index_flush(m, NGX_HTTP_A2A_MEM_MAX_UNINDEXED);
+    /* many at once, so that the trees' upper nodes stay in the cache */
+
+    if (m->sh->nunindexed > NGX_HTTP_A2A_MEM_MAX_UNINDEXED) {
+        ngx_http_a2a_mem_index_flush(m, NGX_HTTP_A2A_MEM_MAX_UNINDEXED
+                                            - NGX_HTTP_A2A_MEM_INDEX_BATCH);
+    }
 }
 
 
@@ -239,13 +250,24 @@ void
 ngx_http_a2a_mem_index_remove(ngx_http_a2a_mem_t      *m,
                               ngx_http_a2a_mem_task_t *task)
 {
-    if (task->indexed) {
-        ngx_http_a2a_mem_update_trees(m, task);
+    uint32_t               *places[NGX_HTTP_A2A_MEM_INDEXES];
+    ngx_uint_t              i;
+    ngx_http_a2a_mem_tree_t trees[NGX_HTTP_A2A_MEM_INDEXES];
 
-    } else {
+    if (!task->indexed) {
         ngx_queue_remove(&task->unindexed);
         m->sh->nunindexed--;
+        return;
     }
+
+    ngx_http_a2a_mem_descend(m, task, -1, trees, places);
+
+    for (i = 0; i < NGX_HTTP_A2A_MEM_INDEXES; i++) {
+        ngx_http_a2a_mem_join_halves(&trees[i], places[i],
+                                     task->links[i].child);
+    }
+
+    task->indexed = 0;
 }
 
 
