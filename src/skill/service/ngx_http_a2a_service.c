@@ -138,9 +138,16 @@ ngx_http_a2a_service_task(ngx_http_a2a_buf_t *b, ngx_http_a2a_run_t *run)
 static ngx_int_t
 ngx_http_a2a_service_request(ngx_http_a2a_run_t *run, ngx_http_a2a_call_t *call)
 {
+    size_t             size;
     ngx_http_a2a_buf_t b;
 
-    ngx_http_a2a_buf_init(&b, call->pool, 512, ngx_http_a2a_service_max(run));
+    /* a message is longer as JSON than in the log */
+
+    size = run->skill->body == NGX_HTTP_A2A_BODY_TASK ? run->stored.len / 2 * 3
+                                                      : 0;
+
+    ngx_http_a2a_buf_init(&b, call->pool, size + 512,
+                          ngx_http_a2a_service_max(run));
     ngx_str_set(&call->content_type, "application/json");
 
     switch (run->skill->body) {
