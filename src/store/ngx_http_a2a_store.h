@@ -346,6 +346,17 @@ typedef struct {
     /* past either, the oldest turns go; 0: no limit */
     ngx_uint_t max_turns;
     size_t     max_bytes;
+
+    /*
+     * Optional: a task whose log may hold a run of the turn's bytes, so that a
+     * store can keep them once.  "len" is 0 if there is none.
+     */
+    struct {
+        ngx_str_t task_id;
+        size_t    in_log;
+        size_t    in_turn;
+        size_t    len;
+    } common;
 } ngx_http_a2a_op_remember_t;
 
 

@@ -166,6 +166,9 @@ struct ngx_http_a2a_run_s {
     /* the send, without its task_id, hook and content */
     ngx_http_a2a_input_t input;
 
+    /* the task's log up to this turn's input, which points into it */
+    ngx_str_t stored;
+
     /* of a follow-up: the task's messages before this turn */
     ngx_http_a2a_message_t *history;
     ngx_uint_t              nhistory;

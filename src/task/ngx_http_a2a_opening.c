@@ -148,6 +148,9 @@ ngx_http_a2a_opening_prepare(ngx_http_a2a_query_t *q, ngx_http_a2a_turn_t *turn)
         return NGX_DECLINED;
     }
 
+    run->stored.data = live->events.str.data;
+    run->stored.len = size + turn->opening_size;
+
     log = ngx_http_a2a_opening_bytes(live, turn);
 
     if (ngx_http_a2a_event_decode(run->pool, &log, &ev) != NGX_OK

@@ -77,6 +77,12 @@ def finish(task, **fields):
     return op("append", id=task, **(usual | fields))
 
 
+def remember_prompt(task, key, prompt, **fields):
+    """The turn "<prompt>", of a task whose log has the prompt at offset 3."""
+    usual = {"value": f"<{prompt}>", "timeout": HOUR, "in_log": 3, "in_turn": 1}
+    return op("remember", id=task, key=key, common=len(prompt), **(usual | fields))
+
+
 class Worker:
     """One worker's view of one namespace: worker.read(id=...) runs a READ."""
 

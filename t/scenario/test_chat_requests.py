@@ -149,6 +149,17 @@ def test_a_blank_answer_does_not_spoil_a_conversation(agent):
     assert sent(mock) == [("user", "one"), ("assistant", "[no text]"), ("user", "two")]
 
 
+def test_long_prompts_are_remembered_exactly(agent):
+    ng, mock = agent
+    mock.handler = chat("ok")
+    context = str(uuid.uuid4())
+    prompts = ["".join(f'{n} "é{i}"\n' for i in range(n)) for n in (1000, 4000, 3)]
+    ask(ng, prompts[0], context)
+    ask(ng, [{"text": "see"}, {"text": prompts[1]}], context)
+    ask(ng, prompts[2], context)
+    assert [text for _, text in sent(mock)[::2]] == [prompts[0], "see\n" + prompts[1], prompts[2]]
+
+
 def test_remembered_turns_alternate(agent):
     ng, mock = agent
     calls = [{"id": "c", "function": {"name": "f", "arguments": "{}"}}]

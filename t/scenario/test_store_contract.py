@@ -28,6 +28,7 @@ from store_probe import (
     finish,
     new_id,
     op,
+    remember_prompt,
 )
 
 EVERY_BYTE = "".join(map(chr, range(256)))
@@ -436,6 +437,38 @@ def test_a_conversation_keeps_its_latest_turns(one):
     assert [remember(turn) for turn in "abcd"][-2:] == [["a", "b", "c"], ["b", "c", "d"]]
     assert remember("123456789") == ["d", "123456789"]
     assert remember("ef") == ["ef"]
+
+
+@pytest.mark.parametrize("size", [100, 8193, 12_000, 70_000])
+def test_a_turn_is_whole_whatever_becomes_of_its_task(one, size):
+    prompt, other = (random.Random(seed).randbytes(size).decode("latin-1") for seed in (1, 2))
+    task = one.add(log="log" + prompt, retention=1)
+    turns = [
+        remember_prompt(task, "c", prompt),
+        remember_prompt(task, "c", prompt),
+        remember_prompt(task, "c", prompt[: size * 3 // 4]),
+        remember_prompt(task, "c", other),
+        remember_prompt(task, "c", prompt, in_log=4),
+        remember_prompt(new_id(), "c", prompt),
+    ]
+    assert {r.result for r in one.run(turns)} == {OK}
+    assert one.append(id=task, at=ANY, log=other, state=WORKING).result == OK
+    assert one.read(id=task).log == "log" + prompt + other
+
+    one.finish(task)
+    wait_for(lambda: one.poll() and one.read(id=task).result == NOT_FOUND, "the task to expire")
+    one.add(log=other * 2)
+
+    assert [row.value for row in one.recall(key="c").rows] == [turn["value"] for turn in turns]
+
+
+def test_a_log_is_whole_after_its_turn_is_gone(one):
+    prompt = random.Random(1).randbytes(50_000).decode("latin-1")
+    task = one.add(log="log" + prompt)
+    one.run([remember_prompt(task, "c", prompt), op("remember", key="c", value="v", limit=1)])
+    one.add(log="x" * 100_000)
+
+    assert one.read(id=task).log == "log" + prompt
 
 
 def test_a_budget_counts_spending_and_holds(workers):

@@ -12,6 +12,7 @@ import pytest
 from harness import wait_for
 from store_probe import (
     ANY,
+    COMPLETED,
     FULL,
     HOUR,
     INPUT_REQUIRED,
@@ -24,6 +25,7 @@ from store_probe import (
     finish,
     new_id,
     op,
+    remember_prompt,
 )
 
 DAY = 20_000
@@ -279,6 +281,34 @@ def test_a_refusing_zone_recovers_all_its_room(lab):
             wait_for(lambda: one.poll() and one.list(filter={}).total == 0, "expiry")
 
         assert rounds[0] > 200 and rounds == [rounds[0]] * 3
+
+
+def test_a_long_prompt_is_kept_once_and_freed_by_its_last_user(lab):
+    prompt = "p" * 40_000
+
+    def sends(one, retention, timeout):
+        for count in range(200):
+            task = new_id()
+            results = one.run(
+                [
+                    create(task, log="log" + prompt, retention=retention, state=COMPLETED),
+                    remember_prompt(task, task, prompt, timeout=timeout),
+                ]
+            )
+            if {r.result for r in results} != {OK}:
+                return count
+        raise AssertionError("the zone never filled")
+
+    with Rig(lab, options="size=4m full=refuse", workers=1) as rig:
+        (one,) = rig.workers()
+        rounds = []
+        for lifetimes in [(HOUR, 3 * HOUR), (3 * HOUR, HOUR)] * 2:
+            rounds.append(sends(one, *lifetimes))
+            for _ in range(2):
+                audit(one, later=2 * HOUR)
+                one.poll()
+
+        assert rounds[0] > (4 << 20) // (2 * len(prompt)) and rounds == [rounds[0]] * 4
 
 
 def test_a_large_task_fits_in_a_zone_whose_pages_are_pinned(lab):

@@ -98,7 +98,11 @@ static const probe_field_t *probe_inputs[NGX_HTTP_A2A_OP_USAGE + 1] = {
         OP(NUMBER, "payer", remember.payer),
         OP(NUMBER, "timeout", remember.ttl),
         OP(NUMBER, "limit", remember.max_turns),
-        OP(NUMBER, "at", remember.max_bytes)),
+        OP(NUMBER, "at", remember.max_bytes),
+        OP(STRING, "id", remember.common.task_id),
+        OP(NUMBER, "in_log", remember.common.in_log),
+        OP(NUMBER, "in_turn", remember.common.in_turn),
+        OP(NUMBER, "common", remember.common.len)),
     [NGX_HTTP_A2A_OP_RECALL] = FIELDS(
         OP(STRING, "key", recall.key)),
     [NGX_HTTP_A2A_OP_RESERVE] = FIELDS(

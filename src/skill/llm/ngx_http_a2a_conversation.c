@@ -207,8 +207,46 @@ ngx_http_a2a_conversation_shorten(ngx_pool_t *pool, ngx_http_a2a_event_t *ev)
 }
 
 
+/* tells the store of the turn's longest part that the task's log has too */
+
 static ngx_int_t
-ngx_http_a2a_conversation_encode(ngx_http_a2a_op_t      *op,
+ngx_http_a2a_conversation_common(ngx_http_a2a_run_t *run, ngx_http_a2a_op_t *op,
+                                 ngx_http_a2a_event_t *ev)
+{
+    size_t                      at;
+    ngx_str_t                   turn, *value;
+    ngx_uint_t                  i, k;
+    ngx_http_a2a_event_t        encoded;
+    ngx_http_a2a_op_remember_t *remember = &op->remember;
+
+    turn = remember->turn;
+
+    if (ngx_http_a2a_event_decode(op->pool, &turn, &encoded) != NGX_OK) {
+        return NGX_ERROR;
+    }
+
+    for (i = 0; i < ev->nmessages; i++) {
+        for (k = 0; k < ev->messages[i].nparts; k++) {
+            value = &ev->messages[i].parts[k].value;
+            at = (uintptr_t) value->data - (uintptr_t) run->stored.data;
+
+            if (at < run->stored.len && value->len > remember->common.len) {
+                remember->common.in_log = at;
+                remember->common.in_turn =
+                    encoded.messages[i].parts[k].value.data
+                    - remember->turn.data;
+                remember->common.len = value->len;
+            }
+        }
+    }
+
+    return ngx_http_a2a_copy(op->pool, &remember->common.task_id,
+                             &run->vars.task_id);
+}
+
+
+static ngx_int_t
+ngx_http_a2a_conversation_encode(ngx_http_a2a_run_t *run, ngx_http_a2a_op_t *op,
                                  ngx_http_a2a_message_t *messages, ngx_uint_t n,
                                  ngx_str_t *answer)
 {
@@ -272,7 +310,13 @@ ngx_http_a2a_conversation_encode(ngx_http_a2a_op_t      *op,
 
     op->remember.turn = b.str;
 
-    return b.failed ? NGX_ERROR : NGX_OK;
+    if (b.failed) {
+        return NGX_ERROR;
+    }
+
+    return b.str.len > ngx_pagesize
+               ? ngx_http_a2a_conversation_common(run, op, &ev)
+               : NGX_OK;
 }
 
 
@@ -292,7 +336,8 @@ ngx_http_a2a_conversation_add(ngx_http_a2a_run_t     *run,
             != NGX_OK
         || ngx_http_a2a_copy(op->pool, &op->remember.owner, &run->caller.owner)
                != NGX_OK
-        || ngx_http_a2a_conversation_encode(op, messages, n, answer) != NGX_OK)
+        || ngx_http_a2a_conversation_encode(run, op, messages, n, answer)
+               != NGX_OK)
     {
         ngx_http_a2a_op_free(op);
         return;

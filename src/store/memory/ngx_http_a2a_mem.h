@@ -448,7 +448,18 @@ ngx_int_t ngx_http_a2a_mem_bytes_add(ngx_http_a2a_mem_t       *m,
 ngx_int_t ngx_http_a2a_mem_bytes_set(ngx_http_a2a_mem_t       *m,
                                      ngx_http_a2a_mem_bytes_t *b, ngx_str_t *s);
 
-/* copies the bytes from "at" on to the operation's pool */
+/*
+ * Makes "to", which is empty, a beginning of "from" that has from "least" to
+ * "most" bytes, with no copy; or leaves it empty.  Either may be freed first,
+ * and only "from" may grow.
+ */
+void ngx_http_a2a_mem_bytes_share(ngx_http_a2a_mem_bytes_t *to,
+                                  ngx_http_a2a_mem_bytes_t *from, size_t least,
+                                  size_t most);
+
+/* these copy the bytes from "at" on, the second to the operation's pool */
+void      ngx_http_a2a_mem_bytes_copy(u_char *p, ngx_http_a2a_mem_bytes_t *b,
+                                      size_t at);
 ngx_str_t ngx_http_a2a_mem_bytes_get(ngx_http_a2a_mem_t       *m,
                                      ngx_http_a2a_mem_bytes_t *b, size_t at);
 

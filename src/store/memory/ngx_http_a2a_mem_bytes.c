@@ -1,7 +1,8 @@
 
 /*
  * Bytes as a chain of chunks.  The chain runs backwards, because both appends
- * and a subscriber's reads are at the end.
+ * and a subscriber's reads are at the end.  So two chains can also share their
+ * beginning.
  */
 
 
@@ -20,7 +21,8 @@
 
 struct ngx_http_a2a_mem_chunk_s {
     ngx_http_a2a_mem_chunk_t *prev;
-    int32_t  ahead; /* the offset of an earlier chunk, in 4 kB; only a hint */
+    signed   ahead:31; /* the offset of an earlier chunk, in 4 kB; a hint */
+    unsigned shared:1; /* two chains lead here, and the last frees it */
     uint16_t len;
     uint16_t room;
     u_char   data[];
@@ -68,6 +70,7 @@ ngx_http_a2a_mem_bytes_add(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_bytes_t *b,
         *ahead = chunk;
 
         chunk->prev = last;
+        chunk->shared = 0;
         chunk->len = ngx_min(size, s->len - done);
         chunk->room = size - chunk->len;
         ngx_memcpy(chunk->data, s->data + done, chunk->len);
@@ -127,31 +130,62 @@ ngx_http_a2a_mem_bytes_set(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_bytes_t *b,
 }
 
 
-ngx_str_t
-ngx_http_a2a_mem_bytes_get(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_bytes_t *b,
-                           size_t at)
+void
+ngx_http_a2a_mem_bytes_copy(u_char *p, ngx_http_a2a_mem_bytes_t *b, size_t at)
 {
     size_t                    left, n;
-    u_char                   *p;
-    ngx_str_t                 s = ngx_string("");
     ngx_http_a2a_mem_chunk_t *chunk;
 
-    p = at < b->len ? ngx_http_a2a_mem_output(m, b->len - at) : NULL;
-    if (p == NULL) {
-        return s;
-    }
-
-    s.data = p;
-    s.len = b->len - at;
-
-    for (left = s.len, chunk = b->last; left; chunk = chunk->prev) {
+    for (left = b->len - at, chunk = b->last; left; chunk = chunk->prev) {
         n = ngx_min(left, chunk->len);
         left -= n;
 
         ngx_memcpy(p + left, chunk->data + chunk->len - n, n);
     }
+}
+
+
+ngx_str_t
+ngx_http_a2a_mem_bytes_get(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_bytes_t *b,
+                           size_t at)
+{
+    u_char   *p;
+    ngx_str_t s = ngx_string("");
+
+    p = at < b->len ? ngx_http_a2a_mem_output(m, b->len - at) : NULL;
+
+    if (p) {
+        s.data = p;
+        s.len = b->len - at;
+
+        ngx_http_a2a_mem_bytes_copy(p, b, at);
+    }
 
     return s;
+}
+
+
+void
+ngx_http_a2a_mem_bytes_share(ngx_http_a2a_mem_bytes_t *to,
+                             ngx_http_a2a_mem_bytes_t *from, size_t least,
+                             size_t most)
+{
+    size_t                    len = from->len;
+    ngx_http_a2a_mem_chunk_t *chunk = from->last;
+
+    /* a chunk that has room may still change */
+
+    while (chunk && (len > most || chunk->room)) {
+        len -= chunk->len;
+        chunk = chunk->prev;
+    }
+
+    if (chunk && len >= least && !chunk->shared) {
+        chunk->shared = 1;
+
+        to->last = chunk;
+        to->len = len;
+    }
 }
 
 
@@ -202,6 +236,11 @@ ngx_http_a2a_mem_chunks_free(ngx_http_a2a_mem_t       *m,
     ngx_http_a2a_mem_chunk_t *prev;
 
     for (/* void */; chunk != until; chunk = prev) {
+        if (chunk->shared) {
+            chunk->shared = 0;
+            return;
+        }
+
         __builtin_prefetch((u_char *) chunk + (ssize_t) chunk->ahead * 4096);
 
         prev = chunk->prev;

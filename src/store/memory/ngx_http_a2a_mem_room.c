@@ -50,6 +50,31 @@ ngx_http_a2a_mem_alloc_any(ngx_http_a2a_mem_t *m, size_t *size)
 }
 
 
+/*
+ * A long log that fills small holes is slow to write and to free, and leaves as
+ * many behind.  So it evicts for whole pages until the holes are worth having.
+ */
+
+static ngx_uint_t
+ngx_http_a2a_mem_may_split(ngx_http_a2a_mem_t *m, size_t size)
+{
+    size_t     holes = 0;
+    ngx_uint_t shift;
+
+    if (size < ngx_pagesize) {
+        return 1;
+    }
+
+    for (shift = NGX_HTTP_A2A_MEM_SMALLEST_SHIFT; shift < ngx_pagesize_shift;
+         shift++)
+    {
+        holes += ngx_http_a2a_mem_holes(m->shpool, shift) << shift;
+    }
+
+    return holes > m->size / 64;
+}
+
+
 static void *
 ngx_http_a2a_mem_alloc_evicting(ngx_http_a2a_mem_t *m, size_t *size,
                                 ngx_uint_t any)
@@ -66,7 +91,8 @@ ngx_http_a2a_mem_alloc_evicting(ngx_http_a2a_mem_t *m, size_t *size,
     keep = ngx_http_a2a_mem_headroom(m, NGX_HTTP_A2A_MEM_ORDINARY);
 
     do {
-        p = ngx_http_a2a_mem_take(m, size, any, keep);
+        p = ngx_http_a2a_mem_take(
+            m, size, any && ngx_http_a2a_mem_may_split(m, *size), keep);
         if (p) {
             return p;
         }

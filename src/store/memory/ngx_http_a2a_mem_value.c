@@ -21,10 +21,20 @@ typedef struct {
 } ngx_http_a2a_mem_conversation_t;
 
 
+/*
+ * A long prompt is in its task's log too, and is then kept once: the turn is
+ * "bytes" with what "log" has from "in_log" on inserted at "in_turn".
+ */
 typedef struct {
     ngx_queue_t              queue;
     ngx_http_a2a_mem_bytes_t bytes;
+    ngx_http_a2a_mem_bytes_t log;
+    size_t                   in_log;
+    size_t                   in_turn;
 } ngx_http_a2a_mem_turn_t;
+
+#define ngx_http_a2a_mem_turn_len(turn)                                        \
+    ((turn)->bytes.len + (turn)->log.len - (turn)->in_log)
 
 
 static ngx_http_a2a_mem_conversation_t *ngx_http_a2a_mem_conversation(
@@ -104,6 +114,86 @@ ngx_http_a2a_mem_value_drop(ngx_http_a2a_mem_t      *m,
 }
 
 
+static void
+ngx_http_a2a_mem_turn_free(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_turn_t *turn)
+{
+    ngx_http_a2a_mem_bytes_free(m, &turn->bytes);
+    ngx_http_a2a_mem_bytes_free(m, &turn->log);
+    ngx_http_a2a_mem_free(m, turn);
+}
+
+
+static ngx_http_a2a_mem_turn_t *
+ngx_http_a2a_mem_turn(ngx_http_a2a_mem_t         *m,
+                      ngx_http_a2a_op_remember_t *remember)
+{
+    size_t                   at = remember->common.in_log;
+    ngx_str_t                common, head, tail;
+    ngx_http_a2a_mem_task_t *task;
+    ngx_http_a2a_mem_turn_t *turn;
+
+    turn = ngx_http_a2a_mem_alloc(m, sizeof(ngx_http_a2a_mem_turn_t));
+    if (turn == NULL) {
+        return NULL;
+    }
+
+    common.data = remember->turn.data + remember->common.in_turn;
+    common.len = remember->common.len;
+
+    /* what comes before in the log is kept too, so it must be short */
+
+    if (common.len > 2 * ngx_pagesize && at < common.len / 16) {
+        task = ngx_http_a2a_mem_find(m, NGX_HTTP_A2A_MEM_TASK,
+                                     &remember->common.task_id);
+
+        if (task && ngx_http_a2a_mem_bytes_match(&task->log, at, &common)) {
+            ngx_http_a2a_mem_bytes_share(&turn->log, &task->log, at + 1,
+                                         at + common.len);
+        }
+    }
+
+    if (turn->log.len) {
+        turn->in_log = at;
+        turn->in_turn = remember->common.in_turn;
+    }
+
+    head.data = remember->turn.data;
+    head.len = turn->in_turn;
+
+    tail.data = head.data + head.len + (turn->log.len - turn->in_log);
+    tail.len = head.data + remember->turn.len - tail.data;
+
+    if (ngx_http_a2a_mem_bytes_add(m, &turn->bytes, &head, 0) != NGX_OK
+        || ngx_http_a2a_mem_bytes_add(m, &turn->bytes, &tail, 0) != NGX_OK)
+    {
+        ngx_http_a2a_mem_turn_free(m, turn);
+        return NULL;
+    }
+
+    return turn;
+}
+
+
+static ngx_str_t
+ngx_http_a2a_mem_turn_get(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_turn_t *turn)
+{
+    size_t    common = turn->log.len - turn->in_log;
+    ngx_str_t s;
+
+    s.len = ngx_http_a2a_mem_turn_len(turn);
+    s.data = ngx_http_a2a_mem_output(m, s.len);
+
+    if (s.data) {
+        ngx_http_a2a_mem_bytes_copy(s.data + common, &turn->bytes, 0);
+        ngx_memmove(s.data, s.data + common, turn->in_turn);
+        ngx_http_a2a_mem_bytes_copy(s.data + turn->in_turn, &turn->log,
+                                    turn->in_log);
+    }
+
+    return s;
+}
+
+
 ngx_uint_t
 ngx_http_a2a_mem_remember(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op)
 {
@@ -120,13 +210,10 @@ ngx_http_a2a_mem_remember(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op)
     first = (conv->count == 0);
 
     turn = ngx_http_a2a_mem_admit(m, op->remember.turn.len, 1) == NGX_OK
-               ? ngx_http_a2a_mem_alloc(m, sizeof(ngx_http_a2a_mem_turn_t))
+               ? ngx_http_a2a_mem_turn(m, &op->remember)
                : NULL;
 
-    if (turn
-        && ngx_http_a2a_mem_bytes_set(m, &turn->bytes, &op->remember.turn)
-               == NGX_OK)
-    {
+    if (turn) {
         ngx_queue_insert_tail(&conv->turns, &turn->queue);
 
         conv->count++;
@@ -144,9 +231,6 @@ ngx_http_a2a_mem_remember(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op)
         ngx_http_a2a_mem_use_evictable(m, &conv->use, first);
 
         result = NGX_HTTP_A2A_STORE_OK;
-
-    } else if (turn) {
-        ngx_http_a2a_mem_free(m, turn);
     }
 
     if (conv->count == 0) {
@@ -217,7 +301,7 @@ ngx_http_a2a_mem_recall(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op)
     for (i = 0; i < conv->count; i++, q = ngx_queue_next(q)) {
         turn = ngx_queue_data(q, ngx_http_a2a_mem_turn_t, queue);
 
-        items[i] = ngx_http_a2a_mem_bytes_get(m, &turn->bytes, 0);
+        items[i] = ngx_http_a2a_mem_turn_get(m, turn);
     }
 
     op->recall.turns = items;
@@ -237,12 +321,12 @@ ngx_http_a2a_mem_turn_drop(ngx_http_a2a_mem_t              *m,
                           queue);
 
     conv->count--;
-    conv->size -= turn->bytes.len;
-    ngx_http_a2a_mem_use_add(m, &conv->use, -(ssize_t) turn->bytes.len);
+    conv->size -= ngx_http_a2a_mem_turn_len(turn);
+    ngx_http_a2a_mem_use_add(m, &conv->use,
+                             -(ssize_t) ngx_http_a2a_mem_turn_len(turn));
 
     ngx_queue_remove(&turn->queue);
-    ngx_http_a2a_mem_bytes_free(m, &turn->bytes);
-    ngx_http_a2a_mem_free(m, turn);
+    ngx_http_a2a_mem_turn_free(m, turn);
 }
 
 
