@@ -72,7 +72,7 @@ ngx_int_t ngx_http_a2a_early_name(ngx_http_request_t   *r,
                                   ngx_http_a2a_agent_t *agent, ngx_str_t *name);
 
 /*
- * Fills "caller", from the request's pool, or refuses as UNAUTHORIZED or
+ * Fills "out", from the request's pool, or refuses as UNAUTHORIZED or
  * FORBIDDEN; a cross-site request that relies on an identity is refused too.
  * Whether the caller may do the operation is left to those who know which it
  * is.
@@ -80,7 +80,7 @@ ngx_int_t ngx_http_a2a_early_name(ngx_http_request_t   *r,
 ngx_int_t ngx_http_a2a_authenticate(ngx_http_request_t    *r,
                                     ngx_http_a2a_agent_t  *agent,
                                     ngx_uint_t             surface,
-                                    ngx_http_a2a_caller_t *caller,
+                                    ngx_http_a2a_caller_t *out,
                                     ngx_http_a2a_error_t  *err);
 
 
