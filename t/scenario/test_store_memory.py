@@ -20,6 +20,7 @@ from store_probe import (
     NOT_FOUND,
     OK,
     ORPHAN,
+    WORKING,
     Rig,
     create,
     finish,
@@ -309,6 +310,37 @@ def test_a_long_prompt_is_kept_once_and_freed_by_its_last_user(lab):
                 one.poll()
 
         assert rounds[0] > (4 << 20) // (2 * len(prompt)) and rounds == [rounds[0]] * 4
+
+
+def test_a_write_that_cannot_fit_beside_shared_prompts_evicts_nothing(lab):
+    prompt = "p" * 40_000
+    with Rig(lab, options="size=4m", workers=1) as rig:
+        (one,) = rig.workers()
+        for _ in range(80):
+            task = one.add(log="log" + prompt, state=COMPLETED)
+            assert one.run([remember_prompt(task, task, prompt)])[0].result == OK
+
+        assert one.run([create(new_id(), log="x" * 4_500_000)])[0].result == FULL
+        assert one.evictions == 0
+
+
+@pytest.mark.parametrize(
+    "fields", [{"log": "x" * 5000}, {"log": "x" * 5360}, {"log": "x", "owner": "o" * 100}]
+)
+def test_a_write_evicts_little_where_no_page_can_be_freed(lab, fields):
+    with Rig(lab, options="size=16m", workers=1) as rig:
+        (one,) = rig.workers()
+        while not one.evictions:
+            states = [COMPLETED, WORKING, WORKING, WORKING] * 50
+            one.run(
+                create(new_id(), log="x" * 400, owner=str(n), state=state)
+                for n, state in enumerate(states)
+            )
+        before = one.evictions
+
+        one.add(**fields)
+
+        assert one.evictions - before < 20
 
 
 def test_a_large_task_fits_in_a_zone_whose_pages_are_pinned(lab):

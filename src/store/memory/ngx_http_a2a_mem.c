@@ -334,6 +334,7 @@ ngx_http_a2a_mem_lock(ngx_http_a2a_mem_t *m)
     }
 
     m->pinned = NULL;
+    m->holes_made = 0;
     m->need = NGX_HTTP_A2A_MEM_ORDINARY;
 }
 

@@ -171,6 +171,7 @@ typedef struct {
     unsigned indexed:1;
     unsigned orphan:1;
     unsigned has_payer:1;
+    unsigned log_shared:1; /* with a turn, which happens once at most */
 
     ngx_http_a2a_mem_link_t links[NGX_HTTP_A2A_MEM_INDEXES];
 
@@ -342,7 +343,8 @@ typedef struct {
     ngx_http_a2a_mem_share_t
               *payer; /* the share to charge; not freed while empty */
     ngx_uint_t need;
-    ngx_uint_t replaying; /* applying the state file: record no changes */
+    ngx_uint_t holes_made; /* items dropped for room that freed no page */
+    ngx_uint_t replaying;  /* applying the state file: record no changes */
     ngx_uint_t wake_self;
     ngx_uint_t nwakeups;
     ngx_fd_t   wakeups[NGX_HTTP_A2A_MEM_EVENTFDS];
@@ -451,11 +453,14 @@ ngx_int_t ngx_http_a2a_mem_bytes_set(ngx_http_a2a_mem_t       *m,
 /*
  * Makes "to", which is empty, a beginning of "from" that has from "least" to
  * "most" bytes, with no copy; or leaves it empty.  Either may be freed first,
- * and only "from" may grow.
+ * only "from" may grow, and neither may be shared again.
  */
 void ngx_http_a2a_mem_bytes_share(ngx_http_a2a_mem_bytes_t *to,
                                   ngx_http_a2a_mem_bytes_t *from, size_t least,
                                   size_t most);
+
+/* of such a "to": whether "from" is still there */
+ngx_uint_t ngx_http_a2a_mem_bytes_is_shared(ngx_http_a2a_mem_bytes_t *b);
 
 /* these copy the bytes from "at" on, the second to the operation's pool */
 void      ngx_http_a2a_mem_bytes_copy(u_char *p, ngx_http_a2a_mem_bytes_t *b,
@@ -591,6 +596,10 @@ void ngx_http_a2a_mem_index_remove(ngx_http_a2a_mem_t      *m,
 
 /* puts added tasks in their trees, until no more than "keep" are waiting */
 void ngx_http_a2a_mem_index_flush(ngx_http_a2a_mem_t *m, ngx_uint_t keep);
+
+/* for a task that will soon be added or removed */
+void ngx_http_a2a_mem_index_prefetch(ngx_http_a2a_mem_t      *m,
+                                     ngx_http_a2a_mem_task_t *task);
 
 /* finds the partition with these tags; there must be an index for them */
 void ngx_http_a2a_mem_index_find(ngx_http_a2a_mem_t      *m,

@@ -180,12 +180,19 @@ ngx_http_a2a_mem_bytes_share(ngx_http_a2a_mem_bytes_t *to,
         chunk = chunk->prev;
     }
 
-    if (chunk && len >= least && !chunk->shared) {
+    if (chunk && len >= least) {
         chunk->shared = 1;
 
         to->last = chunk;
         to->len = len;
     }
+}
+
+
+ngx_uint_t
+ngx_http_a2a_mem_bytes_is_shared(ngx_http_a2a_mem_bytes_t *b)
+{
+    return b->last && b->last->shared;
 }
 
 

@@ -209,10 +209,36 @@ ngx_http_a2a_mem_insert(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_task_t *task)
 }
 
 
+/* a context's trees, the last two, are seldom in the cache */
+void
+ngx_http_a2a_mem_index_prefetch(ngx_http_a2a_mem_t      *m,
+                                ngx_http_a2a_mem_task_t *task)
+{
+    ngx_http_a2a_mem_tree_t t;
+
+    ngx_http_a2a_mem_tree(m, &t, NGX_HTTP_A2A_MEM_INDEXES - 1, &task->tags);
+
+    __builtin_prefetch(&ngx_http_a2a_mem_at(&t, *t.root)->tags);
+    __builtin_prefetch(ngx_http_a2a_mem_link(&t, *t.root));
+
+    /* or gcc finds that a call has no effect, and drops it */
+    __asm__ volatile("");
+}
+
+
 void
 ngx_http_a2a_mem_index_flush(ngx_http_a2a_mem_t *m, ngx_uint_t keep)
 {
+    ngx_uint_t               n;
+    ngx_queue_t             *q;
     ngx_http_a2a_mem_task_t *task;
+
+    q = ngx_queue_head(&m->sh->unindexed);
+
+    for (n = keep; n < m->sh->nunindexed; n++, q = ngx_queue_next(q)) {
+        ngx_http_a2a_mem_index_prefetch(
+            m, ngx_queue_data(q, ngx_http_a2a_mem_task_t, unindexed));
+    }
 
     while (m->sh->nunindexed > keep) {
         task = ngx_queue_data(ngx_queue_head(&m->sh->unindexed),

@@ -15,6 +15,9 @@
 #define NGX_HTTP_A2A_MEM_SMALLEST_SHIFT 6
 #define NGX_HTTP_A2A_MEM_SWEEP          256
 
+/* so many drops that free no page show that the pages are pinned */
+#define ngx_http_a2a_mem_is_fragmented(m) ((m)->holes_made >= 16)
+
 
 static void      *ngx_http_a2a_mem_alloc_evicting(ngx_http_a2a_mem_t *m,
                                                   size_t *size, ngx_uint_t any);
@@ -56,13 +59,13 @@ ngx_http_a2a_mem_alloc_any(ngx_http_a2a_mem_t *m, size_t *size)
  */
 
 static ngx_uint_t
-ngx_http_a2a_mem_may_split(ngx_http_a2a_mem_t *m, size_t size)
+ngx_http_a2a_mem_wants_page(ngx_http_a2a_mem_t *m, size_t size)
 {
     size_t     holes = 0;
     ngx_uint_t shift;
 
-    if (size < ngx_pagesize) {
-        return 1;
+    if (size < ngx_pagesize || ngx_http_a2a_mem_is_fragmented(m)) {
+        return 0;
     }
 
     for (shift = NGX_HTTP_A2A_MEM_SMALLEST_SHIFT; shift < ngx_pagesize_shift;
@@ -71,7 +74,7 @@ ngx_http_a2a_mem_may_split(ngx_http_a2a_mem_t *m, size_t size)
         holes += ngx_http_a2a_mem_holes(m->shpool, shift) << shift;
     }
 
-    return holes > m->size / 64;
+    return holes <= m->size / 64;
 }
 
 
@@ -80,7 +83,7 @@ ngx_http_a2a_mem_alloc_evicting(ngx_http_a2a_mem_t *m, size_t *size,
                                 ngx_uint_t any)
 {
     void      *p;
-    ngx_uint_t keep;
+    ngx_uint_t keep, pages;
 
     if (m->need == NGX_HTTP_A2A_MEM_TRANSIENT) {
         keep = ngx_http_a2a_mem_headroom(m, NGX_HTTP_A2A_MEM_ESSENTIAL);
@@ -90,14 +93,21 @@ ngx_http_a2a_mem_alloc_evicting(ngx_http_a2a_mem_t *m, size_t *size,
 
     keep = ngx_http_a2a_mem_headroom(m, NGX_HTTP_A2A_MEM_ORDINARY);
 
-    do {
+    for (;;) {
         p = ngx_http_a2a_mem_take(
-            m, size, any && ngx_http_a2a_mem_may_split(m, *size), keep);
+            m, size, any && !ngx_http_a2a_mem_wants_page(m, *size), keep);
         if (p) {
             return p;
         }
 
-    } while (ngx_http_a2a_mem_expire_one(m) || ngx_http_a2a_mem_evict_one(m));
+        pages = m->shpool->pfree;
+
+        if (!ngx_http_a2a_mem_expire_one(m) && !ngx_http_a2a_mem_evict_one(m)) {
+            break;
+        }
+
+        m->holes_made += (m->shpool->pfree == pages);
+    }
 
     keep = ngx_http_a2a_mem_headroom(m, m->need);
 
@@ -115,7 +125,7 @@ static void *
 ngx_http_a2a_mem_take(ngx_http_a2a_mem_t *m, size_t *size, ngx_uint_t any,
                       ngx_uint_t keep)
 {
-    ngx_uint_t       shift;
+    ngx_uint_t       shift, other;
     ngx_slab_pool_t *shpool;
 
     shpool = m->shpool;
@@ -138,10 +148,20 @@ ngx_http_a2a_mem_take(ngx_http_a2a_mem_t *m, size_t *size, ngx_uint_t any,
         return ngx_slab_alloc_locked(shpool, *size);
     }
 
-    while (any && --shift >= NGX_HTTP_A2A_MEM_SMALLEST_SHIFT) {
-        if (ngx_http_a2a_mem_holes(shpool, shift)) {
-            *size = (size_t) 1 << shift;
+    for (other = shift - 1; any && other >= NGX_HTTP_A2A_MEM_SMALLEST_SHIFT;
+         other--)
+    {
+        if (ngx_http_a2a_mem_holes(shpool, other)) {
+            *size = (size_t) 1 << other;
             return ngx_slab_alloc_locked(shpool, *size);
+        }
+    }
+
+    /* wasteful, but evicting may never make a hole of the right size */
+
+    while (ngx_http_a2a_mem_is_fragmented(m) && ++shift < ngx_pagesize_shift) {
+        if (ngx_http_a2a_mem_holes(shpool, shift)) {
+            return ngx_slab_alloc_locked(shpool, (size_t) 1 << shift);
         }
     }
 
@@ -288,6 +308,15 @@ ngx_http_a2a_mem_evict_one(ngx_http_a2a_mem_t *m)
 
     ngx_http_a2a_mem_drop(m, item);
 
+    /* the oldest usually goes next */
+
+    item = ngx_http_a2a_mem_queued(ngx_queue_head(&m->sh->evictable));
+
+    if (!ngx_queue_empty(&m->sh->evictable)
+        && ngx_http_a2a_mem_kind(item) == NGX_HTTP_A2A_MEM_TASK)
+    {
+        ngx_http_a2a_mem_index_prefetch(m, (ngx_http_a2a_mem_task_t *) item);
+    }
 
     return 1;
 }

@@ -23,14 +23,16 @@ typedef struct {
 
 /*
  * A long prompt is in its task's log too, and is then kept once: the turn is
- * "bytes" with what "log" has from "in_log" on inserted at "in_turn".
+ * "bytes" with what "log" has from "in_log" on inserted at "in_turn".  It
+ * is also counted once, as the turn's.
  */
 typedef struct {
     ngx_queue_t              queue;
     ngx_http_a2a_mem_bytes_t bytes;
     ngx_http_a2a_mem_bytes_t log;
-    size_t                   in_log;
-    size_t                   in_turn;
+    ngx_http_a2a_mem_task_t *task; /* valid while "log" is shared */
+    uint32_t                 in_log;
+    uint32_t                 in_turn;
 } ngx_http_a2a_mem_turn_t;
 
 #define ngx_http_a2a_mem_turn_len(turn)                                        \
@@ -117,6 +119,11 @@ ngx_http_a2a_mem_value_drop(ngx_http_a2a_mem_t      *m,
 static void
 ngx_http_a2a_mem_turn_free(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_turn_t *turn)
 {
+    if (ngx_http_a2a_mem_bytes_is_shared(&turn->log)) {
+        ngx_http_a2a_mem_use_add(m, &turn->task->use,
+                                 turn->log.len - turn->in_log);
+    }
+
     ngx_http_a2a_mem_bytes_free(m, &turn->bytes);
     ngx_http_a2a_mem_bytes_free(m, &turn->log);
     ngx_http_a2a_mem_free(m, turn);
@@ -146,15 +153,22 @@ ngx_http_a2a_mem_turn(ngx_http_a2a_mem_t         *m,
         task = ngx_http_a2a_mem_find(m, NGX_HTTP_A2A_MEM_TASK,
                                      &remember->common.task_id);
 
-        if (task && ngx_http_a2a_mem_bytes_match(&task->log, at, &common)) {
+        if (task && !task->log_shared
+            && ngx_http_a2a_mem_bytes_match(&task->log, at, &common))
+        {
             ngx_http_a2a_mem_bytes_share(&turn->log, &task->log, at + 1,
                                          at + common.len);
         }
-    }
 
-    if (turn->log.len) {
-        turn->in_log = at;
-        turn->in_turn = remember->common.in_turn;
+        if (turn->log.len) {
+            turn->task = task;
+            turn->in_log = at;
+            turn->in_turn = remember->common.in_turn;
+
+            task->log_shared = 1;
+            ngx_http_a2a_mem_use_add(m, &task->use,
+                                     -(ssize_t) (turn->log.len - at));
+        }
     }
 
     head.data = remember->turn.data;
