@@ -149,7 +149,6 @@ typedef struct {
     uint32_t  *root;
     ngx_uint_t index;
     ngx_uint_t by_update;
-    uint64_t   mask[NGX_HTTP_A2A_MEM_TAGS]; /* 0 for a tag that it lacks */
     uint64_t   partition;
 } ngx_http_a2a_mem_tree_t;
 

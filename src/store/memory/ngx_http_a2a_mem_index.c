@@ -46,50 +46,48 @@ static const struct {
 
 
 static ngx_inline uint64_t
-ngx_http_a2a_mem_partition(ngx_http_a2a_mem_tree_t *t,
-                           ngx_http_a2a_mem_tags_t *tags)
+ngx_http_a2a_mem_partition(ngx_uint_t index, ngx_http_a2a_mem_tags_t *tags)
 {
-    return tags->state + (tags->hash[0] & t->mask[0])
-           + (tags->hash[1] & t->mask[1]) + (tags->hash[2] & t->mask[2]);
+    const u_char *has = ngx_http_a2a_mem_indexes[index].tags;
+
+    return tags->state + has[0] * tags->hash[0] + has[1] * tags->hash[1]
+           + has[2] * tags->hash[2];
 }
 
 
-/* 1 if this time and id, in the tree's partition, come after the node */
+/* 1 if this partition, time and id come after the node */
 static ngx_inline ngx_uint_t
-ngx_http_a2a_mem_side(ngx_http_a2a_mem_tree_t *t, ngx_http_a2a_time_t time,
-                      ngx_str_t *id, ngx_http_a2a_mem_task_t *node)
+ngx_http_a2a_mem_side(ngx_uint_t index, uint64_t partition,
+                      ngx_http_a2a_time_t time, ngx_str_t *id,
+                      ngx_http_a2a_mem_task_t *node)
 {
-    uint64_t partition;
+    uint64_t other = ngx_http_a2a_mem_partition(index, &node->tags);
 
-    partition = ngx_http_a2a_mem_partition(t, &node->tags);
-
-    if (t->partition != partition) {
-        return t->partition > partition;
+    if (partition != other) {
+        return partition > other;
     }
 
-    return ngx_http_a2a_mem_is_later(t->by_update, time, id, node);
+    return ngx_http_a2a_mem_is_later(ngx_http_a2a_mem_indexes[index].by_update,
+                                     time, id, node);
 }
 
 
-static void
+static ngx_inline void
 ngx_http_a2a_mem_tree(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_tree_t *t,
                       ngx_uint_t index, ngx_http_a2a_mem_tags_t *tags)
 {
-    uint64_t   bucket;
-    ngx_uint_t i;
-
-    for (i = 0; i < NGX_HTTP_A2A_MEM_TAGS; i++) {
-        t->mask[i] = -(uint64_t) ngx_http_a2a_mem_indexes[index].tags[i];
-    }
+    uint64_t bucket;
 
     t->base = (u_char *) m->shpool;
     t->index = index;
     t->by_update = ngx_http_a2a_mem_indexes[index].by_update;
-    t->partition = ngx_http_a2a_mem_partition(t, tags);
+    t->partition = ngx_http_a2a_mem_partition(index, tags);
 
     /* the two indexes of a context share their cache misses */
 
-    bucket = t->mask[2] ? tags->state + tags->hash[2] : t->partition;
+    bucket = ngx_http_a2a_mem_indexes[index].tags[2]
+                 ? tags->state + tags->hash[2]
+                 : t->partition;
 
     t->root =
         &m->sh->roots[(bucket & m->sh->roots_mask) * NGX_HTTP_A2A_MEM_INDEXES
@@ -112,8 +110,9 @@ ngx_http_a2a_mem_split(ngx_http_a2a_mem_tree_t *t, uint32_t ref,
     }
 
     link = ngx_http_a2a_mem_link(t, ref);
-    side = ngx_http_a2a_mem_side(t, task->time[t->by_update], &task->item.key,
-                                 ngx_http_a2a_mem_at(t, ref));
+    side =
+        ngx_http_a2a_mem_side(t->index, t->partition, task->time[t->by_update],
+                              &task->item.key, ngx_http_a2a_mem_at(t, ref));
 
     ngx_http_a2a_mem_split(t, link->child[side], task, halves);
 
@@ -168,6 +167,9 @@ ngx_http_a2a_mem_descend(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_task_t *task,
     do {
         moved = 0;
 
+        /* unrolled, each tree adds up only the tags that it has */
+
+#pragma GCC unroll 8
         for (i = 0, t = trees; i < NGX_HTTP_A2A_MEM_INDEXES; i++, t++) {
             node = ngx_http_a2a_mem_at(t, *places[i]);
 
@@ -178,8 +180,9 @@ ngx_http_a2a_mem_descend(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_task_t *task,
 
             node->links[i].size += change;
 
-            side = ngx_http_a2a_mem_side(t, task->time[t->by_update],
-                                         &task->item.key, node);
+            side =
+                ngx_http_a2a_mem_side(i, t->partition, task->time[t->by_update],
+                                      &task->item.key, node);
 
             places[i] = &node->links[i].child[side];
             moved = 1;
@@ -345,7 +348,8 @@ ngx_http_a2a_mem_rank(ngx_http_a2a_mem_tree_t *t, ngx_http_a2a_time_t time,
 
     for (rank = 0, ref = *t->root; ref; ref = link->child[side]) {
         link = ngx_http_a2a_mem_link(t, ref);
-        side = ngx_http_a2a_mem_side(t, time, id, ngx_http_a2a_mem_at(t, ref));
+        side = ngx_http_a2a_mem_side(t->index, t->partition, time, id,
+                                     ngx_http_a2a_mem_at(t, ref));
 
         if (side) {
             rank += ngx_http_a2a_mem_size(t, link->child[0]) + 1;
