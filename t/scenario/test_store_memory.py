@@ -53,6 +53,16 @@ def fill(worker, **fields):
     raise AssertionError("the zone never filled")
 
 
+def pin_every_page(worker):
+    """Fills the zone with tasks of one size, a quarter of them finished."""
+    while not worker.evictions:
+        states = [COMPLETED, WORKING, WORKING, WORKING] * 50
+        worker.run(
+            create(new_id(), log="x" * 400, owner=str(n), state=state)
+            for n, state in enumerate(states)
+        )
+
+
 def stored(worker, tasks):
     results = worker.run([op("read", id=task, at=ANY) for task in tasks])
     return [r.result == OK for r in results]
@@ -330,17 +340,25 @@ def test_a_write_that_cannot_fit_beside_shared_prompts_evicts_nothing(lab):
 def test_a_write_evicts_little_where_no_page_can_be_freed(lab, fields):
     with Rig(lab, options="size=16m", workers=1) as rig:
         (one,) = rig.workers()
-        while not one.evictions:
-            states = [COMPLETED, WORKING, WORKING, WORKING] * 50
-            one.run(
-                create(new_id(), log="x" * 400, owner=str(n), state=state)
-                for n, state in enumerate(states)
-            )
+        pin_every_page(one)
         before = one.evictions
 
         one.add(**fields)
 
         assert one.evictions - before < 20
+
+
+def test_a_reload_evicts_little_where_no_page_can_be_freed(lab):
+    with Rig(lab, options="size=16m", workers=1) as rig:
+        (old,) = rig.workers()
+        pin_every_page(old)
+        before = old.list(filter={}).total
+
+        for _ in range(3):
+            (new,) = rig.reload("size=16m")
+            new.add()
+
+        assert before - new.list(filter={}).total < 100
 
 
 def test_a_large_task_fits_in_a_zone_whose_pages_are_pinned(lab):

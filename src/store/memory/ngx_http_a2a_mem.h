@@ -342,7 +342,7 @@ typedef struct {
     ngx_http_a2a_mem_share_t
               *payer; /* the share to charge; not freed while empty */
     ngx_uint_t need;
-    ngx_uint_t holes_made; /* items dropped for room that freed no page */
+    ngx_uint_t holes_made; /* evictions that freed no page */
     ngx_uint_t replaying;  /* applying the state file: record no changes */
     ngx_uint_t wake_self;
     ngx_uint_t nwakeups;

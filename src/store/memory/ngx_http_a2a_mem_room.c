@@ -15,7 +15,7 @@
 #define NGX_HTTP_A2A_MEM_SMALLEST_SHIFT 6
 #define NGX_HTTP_A2A_MEM_SWEEP          256
 
-/* so many drops that free no page show that the pages are pinned */
+/* so many evictions that free no page show that the pages are pinned */
 #define ngx_http_a2a_mem_is_fragmented(m) ((m)->holes_made >= 16)
 
 
@@ -83,7 +83,7 @@ ngx_http_a2a_mem_alloc_evicting(ngx_http_a2a_mem_t *m, size_t *size,
                                 ngx_uint_t any)
 {
     void      *p;
-    ngx_uint_t keep, pages;
+    ngx_uint_t keep, least, pages;
 
     if (m->need == NGX_HTTP_A2A_MEM_TRANSIENT) {
         keep = ngx_http_a2a_mem_headroom(m, NGX_HTTP_A2A_MEM_ESSENTIAL);
@@ -92,6 +92,7 @@ ngx_http_a2a_mem_alloc_evicting(ngx_http_a2a_mem_t *m, size_t *size,
     }
 
     keep = ngx_http_a2a_mem_headroom(m, NGX_HTTP_A2A_MEM_ORDINARY);
+    least = ngx_http_a2a_mem_headroom(m, m->need);
 
     for (;;) {
         p = ngx_http_a2a_mem_take(
@@ -100,25 +101,32 @@ ngx_http_a2a_mem_alloc_evicting(ngx_http_a2a_mem_t *m, size_t *size,
             return p;
         }
 
+        if (ngx_http_a2a_mem_expire_one(m)) {
+            continue;
+        }
+
+        if (ngx_http_a2a_mem_is_fragmented(m) && least < keep) {
+            p = ngx_http_a2a_mem_take(m, size, any, least);
+            if (p) {
+                return p;
+            }
+        }
+
         pages = m->shpool->pfree;
 
-        if (!ngx_http_a2a_mem_expire_one(m) && !ngx_http_a2a_mem_evict_one(m)) {
-            break;
+        if (!ngx_http_a2a_mem_evict_one(m)) {
+            return ngx_http_a2a_mem_take(m, size, any, least);
         }
 
         m->holes_made += (m->shpool->pfree == pages);
     }
-
-    keep = ngx_http_a2a_mem_headroom(m, m->need);
-
-    return ngx_http_a2a_mem_take(m, size, any, keep);
 }
 
 
 /*
  * Allocates without going below "keep" free pages.  While there are fewer, even
  * holes in used pages are refused, as filling them would keep those pages from
- * becoming free.
+ * becoming free, until evictions have shown that none will.
  */
 
 static void *
@@ -130,11 +138,12 @@ ngx_http_a2a_mem_take(ngx_http_a2a_mem_t *m, size_t *size, ngx_uint_t any,
 
     shpool = m->shpool;
 
-    if (shpool->pfree < keep) {
+    if (shpool->pfree < keep && !ngx_http_a2a_mem_is_fragmented(m)) {
         return NULL;
     }
 
-    if (*size <= (shpool->pfree - keep) << ngx_pagesize_shift) {
+    if (*size + (keep << ngx_pagesize_shift) <= shpool->pfree
+                                                    << ngx_pagesize_shift) {
         return ngx_slab_alloc_locked(shpool, *size);
     }
 
