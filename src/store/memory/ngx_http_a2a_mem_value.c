@@ -130,13 +130,53 @@ ngx_http_a2a_mem_turn_free(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_turn_t *turn)
 }
 
 
+static void
+ngx_http_a2a_mem_turn_share(ngx_http_a2a_mem_t         *m,
+                            ngx_http_a2a_mem_turn_t    *turn,
+                            ngx_http_a2a_op_remember_t *remember)
+{
+    size_t                   at = remember->common.in_log;
+    ngx_str_t                common;
+    ngx_http_a2a_mem_task_t *task;
+
+    common.data = remember->turn.data + remember->common.in_turn;
+    common.len = remember->common.len;
+
+    /* what comes before in the log is kept too, so it must be short */
+
+    if (common.len <= 2 * ngx_pagesize || at >= common.len / 16) {
+        return;
+    }
+
+    task = ngx_http_a2a_mem_find(m, NGX_HTTP_A2A_MEM_TASK,
+                                 &remember->common.task_id);
+
+    if (task == NULL || task->log_shared
+        || !ngx_http_a2a_mem_bytes_match(&task->log, at, &common))
+    {
+        return;
+    }
+
+    ngx_http_a2a_mem_bytes_share(&turn->log, &task->log, at + 1,
+                                 at + common.len);
+
+    if (turn->log.len) {
+        turn->task = task;
+        turn->in_log = at;
+        turn->in_turn = remember->common.in_turn;
+
+        task->log_shared = 1;
+        ngx_http_a2a_mem_use_add(m, &task->use,
+                                 -(ssize_t) (turn->log.len - at));
+    }
+}
+
+
 static ngx_http_a2a_mem_turn_t *
 ngx_http_a2a_mem_turn(ngx_http_a2a_mem_t         *m,
                       ngx_http_a2a_op_remember_t *remember)
 {
-    size_t                   at = remember->common.in_log;
-    ngx_str_t                common, head, tail;
-    ngx_http_a2a_mem_task_t *task;
+    ngx_str_t                head, tail;
     ngx_http_a2a_mem_turn_t *turn;
 
     turn = ngx_http_a2a_mem_alloc(m, sizeof(ngx_http_a2a_mem_turn_t));
@@ -144,32 +184,7 @@ ngx_http_a2a_mem_turn(ngx_http_a2a_mem_t         *m,
         return NULL;
     }
 
-    common.data = remember->turn.data + remember->common.in_turn;
-    common.len = remember->common.len;
-
-    /* what comes before in the log is kept too, so it must be short */
-
-    if (common.len > 2 * ngx_pagesize && at < common.len / 16) {
-        task = ngx_http_a2a_mem_find(m, NGX_HTTP_A2A_MEM_TASK,
-                                     &remember->common.task_id);
-
-        if (task && !task->log_shared
-            && ngx_http_a2a_mem_bytes_match(&task->log, at, &common))
-        {
-            ngx_http_a2a_mem_bytes_share(&turn->log, &task->log, at + 1,
-                                         at + common.len);
-        }
-
-        if (turn->log.len) {
-            turn->task = task;
-            turn->in_log = at;
-            turn->in_turn = remember->common.in_turn;
-
-            task->log_shared = 1;
-            ngx_http_a2a_mem_use_add(m, &task->use,
-                                     -(ssize_t) (turn->log.len - at));
-        }
-    }
+    ngx_http_a2a_mem_turn_share(m, turn, remember);
 
     head.data = remember->turn.data;
     head.len = turn->in_turn;
