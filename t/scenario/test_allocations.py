@@ -110,7 +110,9 @@ def rig(module_lab, store):
     yield rig
 
     # A delivery that could not even be put off is made when its claim lapses.
-    wait_for(lambda: rig.hooked <= told(rig), "every webhook to hear of the end")
+    wait_for(lambda: all(is_gone(ng, id) for id in rig.hooked - told(rig)), "every webhook's end")
+    # A failure in the zone evicts one task, with what it has not yet delivered.
+    assert len(rig.hooked - told(rig)) <= ng.log().count("failing ngx_slab_alloc_locked")
     hub.mock.drop_connections()
     ng.disconnect()
     ng.stop()
@@ -283,6 +285,10 @@ def told(rig):
     """The tasks of whose end the webhook has heard."""
     updates = (request.json.get("statusUpdate") for request in rig.receiver.requests)
     return {u["taskId"] for u in updates if u and state(u) in ("completed", "failed")}
+
+
+def is_gone(ng, id):
+    return ng.get(f"{API}/tasks/{id}").status == 404
 
 
 def webhook(rig):
