@@ -27,6 +27,7 @@ static ngx_uint_t ngx_http_a2a_mem_headroom(ngx_http_a2a_mem_t *m,
                                             ngx_uint_t          need);
 static ngx_uint_t ngx_http_a2a_mem_holes(ngx_slab_pool_t *shpool,
                                          ngx_uint_t       shift);
+static size_t     ngx_http_a2a_mem_holes_size(ngx_slab_pool_t *shpool);
 static ngx_uint_t ngx_http_a2a_mem_expire_one(ngx_http_a2a_mem_t *m);
 static ngx_uint_t ngx_http_a2a_mem_evict_one(ngx_http_a2a_mem_t *m);
 
@@ -61,20 +62,8 @@ ngx_http_a2a_mem_alloc_any(ngx_http_a2a_mem_t *m, size_t *size)
 static ngx_uint_t
 ngx_http_a2a_mem_wants_page(ngx_http_a2a_mem_t *m, size_t size)
 {
-    size_t     holes = 0;
-    ngx_uint_t shift;
-
-    if (size < ngx_pagesize || ngx_http_a2a_mem_is_fragmented(m)) {
-        return 0;
-    }
-
-    for (shift = NGX_HTTP_A2A_MEM_SMALLEST_SHIFT; shift < ngx_pagesize_shift;
-         shift++)
-    {
-        holes += ngx_http_a2a_mem_holes(m->shpool, shift) << shift;
-    }
-
-    return holes <= m->size / 64;
+    return size >= ngx_pagesize && !ngx_http_a2a_mem_is_fragmented(m)
+           && ngx_http_a2a_mem_holes_size(m->shpool) <= m->size / 64;
 }
 
 
@@ -222,23 +211,32 @@ ngx_http_a2a_mem_holes(ngx_slab_pool_t *shpool, ngx_uint_t shift)
 }
 
 
+static size_t
+ngx_http_a2a_mem_holes_size(ngx_slab_pool_t *shpool)
+{
+    size_t     size = 0;
+    ngx_uint_t shift;
+
+    for (shift = NGX_HTTP_A2A_MEM_SMALLEST_SHIFT; shift < ngx_pagesize_shift;
+         shift++)
+    {
+        size += ngx_http_a2a_mem_holes(shpool, shift) << shift;
+    }
+
+    return size;
+}
+
+
 static ngx_uint_t
 ngx_http_a2a_mem_has_room(ngx_http_a2a_mem_t *m, size_t size, size_t room)
 {
-    ngx_uint_t shift;
-
     size += size / 128;
     size += ngx_http_a2a_mem_headroom(m, m->need) << ngx_pagesize_shift;
 
     room += m->shpool->pfree << ngx_pagesize_shift;
 
-    for (shift = NGX_HTTP_A2A_MEM_SMALLEST_SHIFT;
-         room < size && shift < ngx_pagesize_shift; shift++)
-    {
-        room += ngx_http_a2a_mem_holes(m->shpool, shift) << shift;
-    }
-
-    return size <= room;
+    return size <= room
+           || size - room <= ngx_http_a2a_mem_holes_size(m->shpool);
 }
 
 
