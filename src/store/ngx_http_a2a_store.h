@@ -34,6 +34,9 @@
 #define NGX_HTTP_A2A_TASK_CLAIM 3000
 #define NGX_HTTP_A2A_HOOK_CLAIM 15000
 
+/* a turn and a log are worth keeping once only for a run longer than this */
+#define NGX_HTTP_A2A_SHORT_RUN (2 * ngx_pagesize)
+
 #define NGX_HTTP_A2A_MAX_HOOKS     10
 #define NGX_HTTP_A2A_USAGE_FIGURES 8
 #define NGX_HTTP_A2A_ANY_SIZE      ((size_t) -1)

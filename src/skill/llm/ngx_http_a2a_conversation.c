@@ -314,7 +314,7 @@ ngx_http_a2a_conversation_encode(ngx_http_a2a_run_t *run, ngx_http_a2a_op_t *op,
         return NGX_ERROR;
     }
 
-    return b.str.len > ngx_pagesize
+    return b.str.len > NGX_HTTP_A2A_SHORT_RUN
                ? ngx_http_a2a_conversation_common(run, op, &ev)
                : NGX_OK;
 }
