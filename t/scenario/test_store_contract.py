@@ -443,13 +443,14 @@ def test_a_conversation_keeps_its_latest_turns(one):
 def test_a_turn_is_whole_whatever_becomes_of_its_task(one, size):
     prompt, other = (random.Random(seed).randbytes(size).decode("latin-1") for seed in (1, 2))
     task = one.add(log="log" + prompt, retention=1)
+    # The wrong hints come first, as a log is shared only once.
     turns = [
-        remember_prompt(task, "c", prompt),
-        remember_prompt(task, "c", prompt),
-        remember_prompt(task, "c", prompt[: size * 3 // 4]),
         remember_prompt(task, "c", other),
         remember_prompt(task, "c", prompt, in_log=4),
         remember_prompt(new_id(), "c", prompt),
+        remember_prompt(task, "c", prompt),
+        remember_prompt(task, "c", prompt),
+        remember_prompt(task, "c", prompt[: size * 3 // 4]),
     ]
     assert {r.result for r in one.run(turns)} == {OK}
     assert one.append(id=task, at=ANY, log=other, state=WORKING).result == OK
