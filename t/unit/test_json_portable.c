@@ -8,5 +8,7 @@
 #include "base/ngx_http_a2a_json_write.c"
 #include "base/ngx_http_a2a_real.c"
 #include "base/ngx_http_a2a_scan.c"
+#include "test_digest.c"
 #include "test_json.c"
+#include "test_real.c"
 /* NOLINTEND(bugprone-suspicious-include) */
