@@ -144,6 +144,9 @@ static ngx_command_t  ngx_http_a2a_commands[] = {
     ngx_http_a2a_command("a2a_max_tasks", NGX_CONF_TAKE12,
                          ngx_http_a2a_max_tasks_directive, max_tasks),
 
+    ngx_http_a2a_command("a2a_takeover", NGX_CONF_TAKE1,
+                         ngx_http_a2a_takeover_directive, takeovers),
+
     ngx_http_a2a_command("a2a_push", NGX_CONF_1MORE,
                          ngx_http_a2a_push_directive, push),
 

@@ -183,6 +183,7 @@ struct ngx_http_a2a_agent_s {
     ngx_msec_t context_ttl;
     ngx_msec_t heartbeat;
     size_t     task_max_size;
+    ngx_uint_t takeovers; /* of one task, at most */
     ngx_uint_t max_tasks;
     ngx_uint_t max_tasks_per_caller; /* 0: no limit of its own */
 

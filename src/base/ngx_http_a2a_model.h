@@ -109,6 +109,12 @@ typedef struct {
     /* status: the executor's private state, replacing any earlier one */
     ngx_str_t checkpoint;
 
+    /* input or status: who sent the turn, for a takeover; see task/sender.c */
+    ngx_str_t sender;
+
+    /* status: how many takeovers the task has had, if this is the latest */
+    ngx_uint_t epoch;
+
     /* input: when the turn times out, and what tells it from any other send */
     ngx_http_a2a_time_t expires;
     ngx_str_t           unique;
@@ -119,7 +125,12 @@ typedef struct {
     unsigned last:1;      /* artifact: its last chunk */
     unsigned bare:1;      /* status: the message is the whole answer */
     unsigned chat_form:1; /* input: as in ngx_http_a2a_input_t */
-    unsigned amendment:1; /* status: only adds metadata to an ended task */
+
+    /*
+     * Status: no step of the task, and sent to no client.  It adds metadata to
+     * an ended task, or holds a checkpoint or an epoch.
+     */
+    unsigned amendment:1;
 } ngx_http_a2a_event_t;
 
 
@@ -199,6 +210,10 @@ typedef struct {
     ngx_uint_t              nmessages;
 
     ngx_str_t metadata; /* JSON, the request's */
+
+    /* not stored, so a run has neither after a takeover */
+    ngx_str_t extensions;   /* those asked for, as a header's value */
+    ngx_str_t output_modes; /* JSON, the media types that are accepted */
 
     /* see ngx_http_a2a_setting() */
     ngx_http_a2a_setting_t *settings;

@@ -32,6 +32,7 @@ typedef enum {
     NGX_HTTP_A2A_TAG_VERSION = 5,
     NGX_HTTP_A2A_TAG_MESSAGE = 6, /* its number says "from the agent" */
     NGX_HTTP_A2A_TAG_SHARE = 7,
+    NGX_HTTP_A2A_TAG_EPOCH = 8,
 
     /* the strings of a structure: the tag plus the index in its table */
     NGX_HTTP_A2A_TAG_EVENT_TEXT = 16,
@@ -52,7 +53,7 @@ typedef enum {
 typedef struct {
     ngx_uint_t tag;
     ngx_uint_t n;
-    size_t     offsets[10];
+    size_t     offsets[11];
 } ngx_http_a2a_layout_t;
 
 
@@ -60,7 +61,7 @@ typedef struct {
 
 static const ngx_http_a2a_layout_t ngx_http_a2a_event_layout = {
     NGX_HTTP_A2A_TAG_EVENT_TEXT,
-    10,
+    11,
     {
         offsetof(ngx_http_a2a_event_t, metadata),
         offsetof(ngx_http_a2a_event_t, unique),
@@ -72,6 +73,7 @@ static const ngx_http_a2a_layout_t ngx_http_a2a_event_layout = {
         offsetof(ngx_http_a2a_event_t, artifact.extensions),
         offsetof(ngx_http_a2a_event_t, sorted_digest),
         offsetof(ngx_http_a2a_event_t, checkpoint),
+        offsetof(ngx_http_a2a_event_t, sender),
     },
 };
 
@@ -206,6 +208,7 @@ ngx_http_a2a_event_encode(ngx_http_a2a_buf_t *b, ngx_http_a2a_event_t *ev)
     ngx_http_a2a_put_number(b, NGX_HTTP_A2A_TAG_STATE, ev->state);
     ngx_http_a2a_put_number(b, NGX_HTTP_A2A_TAG_TIME, ev->time);
     ngx_http_a2a_put_number(b, NGX_HTTP_A2A_TAG_EXPIRES, ev->expires);
+    ngx_http_a2a_put_number(b, NGX_HTTP_A2A_TAG_EPOCH, ev->epoch);
     ngx_http_a2a_put_strings(b, &ngx_http_a2a_event_layout, ev);
 
     /* parts that come before any message are the artifact's */
@@ -390,6 +393,10 @@ ngx_http_a2a_event_decode(ngx_pool_t *pool, ngx_str_t *log,
 
         case NGX_HTTP_A2A_TAG_EXPIRES:
             ev->expires = ngx_http_a2a_number(&value);
+            break;
+
+        case NGX_HTTP_A2A_TAG_EPOCH:
+            ev->epoch = ngx_http_a2a_number(&value);
             break;
 
         case NGX_HTTP_A2A_TAG_MESSAGE:

@@ -125,6 +125,10 @@ ngx_http_a2a_fold_event(ngx_http_a2a_fold_t *fold, ngx_http_a2a_event_t *ev)
     ngx_http_a2a_message_t  *m;
     ngx_http_a2a_snapshot_t *task = fold->task;
 
+    if (ev->checkpoint.len) {
+        task->checkpoint = ev->checkpoint;
+    }
+
     if (ev->amendment && ev->type == NGX_HTTP_A2A_EVENT_STATUS) {
         return ngx_http_a2a_fold_metadata(fold->pool, &task->metadata,
                                           &fold->metadata, &ev->metadata);
@@ -178,10 +182,6 @@ ngx_http_a2a_fold_event(ngx_http_a2a_fold_t *fold, ngx_http_a2a_event_t *ev)
         status->time = ev->time;
         status->state = ev->state;
         status->message = task->message;
-    }
-
-    if (ev->checkpoint.len) {
-        task->checkpoint = ev->checkpoint;
     }
 
     if (ev->expires) {

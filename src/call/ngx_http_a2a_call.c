@@ -244,7 +244,7 @@ ngx_http_a2a_call_uri(ngx_http_a2a_transfer_t *t)
     ngx_str_t            base, query;
     ngx_http_a2a_call_t *call = &t->call;
 
-    base = t->target->path;
+    base = call->uri.len ? call->uri : t->target->path;
 
     p = ngx_pnalloc(call->pool, base.len + call->path.len + call->args.len + 2);
     if (p == NULL) {
@@ -358,7 +358,7 @@ ngx_http_a2a_call_debug_start(ngx_http_a2a_transfer_t *t)
 
     ngx_log_debug5(NGX_LOG_DEBUG_HTTP, &t->log, 0,
                    "a2a call: start %s \"%V%V\", task: %V, call: %p",
-                   t->call.method == NGX_HTTP_GET ? "GET" : "POST", &target,
+                   ngx_http_a2a_method_name(t->call.method), &target,
                    &t->call.path, t->call.vars ? &t->call.vars->task_id : &task,
                    t);
 #endif

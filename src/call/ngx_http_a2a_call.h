@@ -50,8 +50,9 @@ struct ngx_http_a2a_call_s {
 
     /* the request; strings must last as long as the call */
 
-    ngx_uint_t method; /* NGX_HTTP_POST at first, or NGX_HTTP_GET */
-    ngx_str_t  path;   /* added to the target's, already escaped */
+    ngx_uint_t method; /* NGX_HTTP_POST at first; GET, PUT, PATCH or DELETE */
+    ngx_str_t  uri;    /* in place of the target's path and query, escaped */
+    ngx_str_t  path;   /* added to the path, already escaped */
     ngx_str_t  args;
     ngx_str_t  content_type;
     ngx_str_t  content;
@@ -111,6 +112,9 @@ ngx_int_t             ngx_http_a2a_guard_target(ngx_http_a2a_guard_t *guard,
                                                 ngx_pool_t *pool, ngx_http_a2a_url_t *url,
                                                 ngx_http_core_loc_conf_t *core,
                                                 ngx_http_a2a_target_t    *target);
+
+/* of a method that a call can have */
+const char *ngx_http_a2a_method_name(ngx_uint_t method);
 
 /* the host and port as the client gave them; empty if it did not */
 void ngx_http_a2a_request_host(ngx_http_request_t *r, ngx_str_t *host);

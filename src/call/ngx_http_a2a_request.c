@@ -176,7 +176,7 @@ ngx_http_a2a_fill_local(ngx_http_a2a_transfer_t *t, ngx_http_request_t *r)
     size_t len;
 #endif
 
-    p = ngx_pnalloc(r->pool, 2 * t->uri.len + sizeof("POST  HTTP/1.1"));
+    p = ngx_pnalloc(r->pool, 2 * t->uri.len + sizeof("DELETE  HTTP/1.1"));
     if (p == NULL) {
         return NGX_ERROR;
     }
@@ -219,6 +219,29 @@ ngx_http_a2a_fill_local(ngx_http_a2a_transfer_t *t, ngx_http_request_t *r)
 }
 
 
+const char *
+ngx_http_a2a_method_name(ngx_uint_t method)
+{
+    switch (method) {
+
+    case NGX_HTTP_GET:
+        return "GET";
+
+    case NGX_HTTP_PUT:
+        return "PUT";
+
+    case NGX_HTTP_PATCH:
+        return "PATCH";
+
+    case NGX_HTTP_DELETE:
+        return "DELETE";
+
+    default:
+        return "POST";
+    }
+}
+
+
 ngx_int_t
 ngx_http_a2a_request_fill(ngx_http_a2a_transfer_t *t, ngx_http_request_t *r)
 {
@@ -229,11 +252,10 @@ ngx_http_a2a_request_fill(ngx_http_a2a_transfer_t *t, ngx_http_request_t *r)
 
     ngx_str_set(&r->http_protocol, "HTTP/1.1");
 
-    if (r->method == NGX_HTTP_GET) {
-        ngx_str_set(&r->method_name, "GET");
+    r->method_name.data = (u_char *) ngx_http_a2a_method_name(r->method);
+    r->method_name.len = ngx_strlen(r->method_name.data);
 
-    } else {
-        ngx_str_set(&r->method_name, "POST");
+    if (!(r->method & (NGX_HTTP_GET | NGX_HTTP_DELETE))) {
         r->headers_in.content_length_n = t->call.content.len;
     }
 

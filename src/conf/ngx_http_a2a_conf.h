@@ -43,6 +43,11 @@ typedef struct {
     ngx_str_t body;
     ngx_str_t timeout;
     ngx_str_t ca;
+
+    /* the arguments of a service's lines, or NULL */
+    ngx_http_a2a_words_t *method;
+    ngx_http_a2a_words_t *schema;
+    ngx_http_a2a_words_t *poll;
 } ngx_http_a2a_skill_conf_t;
 
 
@@ -85,6 +90,7 @@ typedef struct {
     ngx_msec_t context_ttl;
     ngx_msec_t heartbeat;
     size_t     task_max_size;
+    ngx_uint_t takeovers;
     ngx_uint_t max_tasks;
     ngx_uint_t max_tasks_per_caller;
 } ngx_http_a2a_loc_conf_t;
@@ -139,6 +145,8 @@ char *ngx_http_a2a_max_size_directive(ngx_conf_t *cf, ngx_command_t *cmd,
                                       void *conf);
 char *ngx_http_a2a_max_tasks_directive(ngx_conf_t *cf, ngx_command_t *cmd,
                                        void *conf);
+char *ngx_http_a2a_takeover_directive(ngx_conf_t *cf, ngx_command_t *cmd,
+                                      void *conf);
 char *ngx_http_a2a_log_directive(ngx_conf_t *cf, ngx_command_t *cmd,
                                  void *conf);
 
@@ -217,6 +225,15 @@ ngx_http_a2a_skill_t *ngx_http_a2a_skill_named(ngx_array_t     *skills,
                                                const ngx_str_t *id);
 
 extern const ngx_str_t ngx_http_a2a_text_mode;
+
+
+/* service_conf.c */
+
+char *ngx_http_a2a_pass_line(ngx_conf_t *cf, ngx_command_t *cmd, void *conf);
+
+/* at the end of a block that has "pass" */
+ngx_int_t ngx_http_a2a_finish_service(ngx_conf_t                *cf,
+                                      ngx_http_a2a_skill_conf_t *scf);
 
 
 /* skills.c */

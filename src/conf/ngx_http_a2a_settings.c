@@ -92,6 +92,7 @@ ngx_http_a2a_create_loc_conf(ngx_conf_t *cf)
     conf->context_ttl = NGX_CONF_UNSET_MSEC;
     conf->heartbeat = NGX_CONF_UNSET_MSEC;
     conf->task_max_size = NGX_CONF_UNSET_SIZE;
+    conf->takeovers = NGX_CONF_UNSET_UINT;
     conf->max_tasks = NGX_CONF_UNSET_UINT;
     conf->max_tasks_per_caller = NGX_CONF_UNSET_UINT;
 
@@ -135,6 +136,7 @@ ngx_http_a2a_merge(ngx_http_a2a_loc_conf_t *conf, ngx_http_a2a_loc_conf_t *prev)
     ngx_conf_merge_msec_value(conf->heartbeat, prev->heartbeat, 3000);
     ngx_conf_merge_size_value(conf->task_max_size, prev->task_max_size,
                               (size_t) 8 * 1024 * 1024);
+    ngx_conf_merge_uint_value(conf->takeovers, prev->takeovers, 3);
     ngx_conf_merge_uint_value(conf->max_tasks, prev->max_tasks, 20000);
     ngx_conf_merge_uint_value(conf->max_tasks_per_caller,
                               prev->max_tasks_per_caller, 0);
@@ -393,6 +395,34 @@ ngx_http_a2a_max_tasks_directive(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
         != NGX_OK) {
         return NGX_CONF_ERROR;
     }
+
+    return NGX_CONF_OK;
+}
+
+
+char *
+ngx_http_a2a_takeover_directive(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
+{
+    ngx_http_a2a_loc_conf_t *alcf = conf;
+
+    ngx_int_t  n;
+    ngx_str_t *value;
+
+    if (alcf->takeovers != NGX_CONF_UNSET_UINT) {
+        return "is duplicate";
+    }
+
+    value = cf->args->elts;
+
+    n = ngx_http_a2a_is_word(&value[1], "off")
+            ? 0
+            : ngx_atoi(value[1].data, value[1].len);
+
+    if (n == NGX_ERROR) {
+        return "takes a number of tries, or \"off\"";
+    }
+
+    alcf->takeovers = n;
 
     return NGX_CONF_OK;
 }

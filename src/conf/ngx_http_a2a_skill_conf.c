@@ -16,7 +16,9 @@ static char *ngx_http_a2a_skill_example(ngx_conf_t *cf, ngx_command_t *cmd,
                                         void *conf);
 static char *ngx_http_a2a_skill_modes(ngx_conf_t *cf, ngx_command_t *cmd,
                                       void *conf);
-static char *ngx_http_a2a_skill_pass(ngx_conf_t *cf, ngx_command_t *cmd,
+static char *ngx_http_a2a_skill_line(ngx_conf_t *cf, ngx_command_t *cmd,
+                                     void *conf);
+static char *ngx_http_a2a_skill_flag(ngx_conf_t *cf, ngx_command_t *cmd,
                                      void *conf);
 static char *ngx_http_a2a_skill_key(ngx_conf_t *cf, ngx_command_t *cmd,
                                     void *conf);
@@ -37,7 +39,7 @@ static ngx_command_t ngx_http_a2a_skill_commands[] = {
                              ngx_http_a2a_skill_modes, skill.input_modes),
     ngx_http_a2a_skill_field("output_modes", NGX_CONF_1MORE,
                              ngx_http_a2a_skill_modes, skill.output_modes),
-    ngx_http_a2a_skill_field("pass", NGX_CONF_1MORE, ngx_http_a2a_skill_pass,
+    ngx_http_a2a_skill_field("pass", NGX_CONF_1MORE, ngx_http_a2a_pass_line,
                              skill.target),
     ngx_http_a2a_skill_field("timeout", NGX_CONF_TAKE1,
                              ngx_http_a2a_text_directive, timeout),
@@ -47,6 +49,14 @@ static ngx_command_t ngx_http_a2a_skill_commands[] = {
                              skill.key),
     ngx_http_a2a_skill_field("body", NGX_CONF_TAKE1,
                              ngx_http_a2a_text_directive, body),
+    ngx_http_a2a_skill_field("method", NGX_CONF_TAKE1, ngx_http_a2a_skill_line,
+                             method),
+    ngx_http_a2a_skill_field("schema", NGX_CONF_TAKE1, ngx_http_a2a_skill_line,
+                             schema),
+    ngx_http_a2a_skill_field("poll", NGX_CONF_ANY, ngx_http_a2a_skill_line,
+                             poll),
+    ngx_http_a2a_skill_field("idempotent", NGX_CONF_NOARGS,
+                             ngx_http_a2a_skill_flag, skill.idempotent),
     ngx_http_a2a_skill_field("prompt", NGX_CONF_TAKE1,
                              ngx_http_a2a_skill_prompt, skill.prompt),
     ngx_http_a2a_skill_field("model", NGX_CONF_TAKE1,
@@ -55,22 +65,10 @@ static ngx_command_t ngx_http_a2a_skill_commands[] = {
 };
 
 
-/* by ngx_http_a2a_body_e */
-static const struct {
-    ngx_str_t name;
-    ngx_str_t input_modes;
-} ngx_http_a2a_bodies[] = {
-    { ngx_string("task"), ngx_string("*/*") },
-    { ngx_string("text"), ngx_string("text/*") },
-    { ngx_string("data"), ngx_string("application/json") },
-};
-
 const ngx_str_t ngx_http_a2a_text_mode = ngx_string("text/plain");
 
 static const ngx_str_t ngx_http_a2a_llm_input =
     ngx_string("text/*,image/*,application/json");
-static const ngx_str_t ngx_http_a2a_service_output =
-    ngx_string("text/plain,application/json");
 
 
 ngx_int_t
@@ -152,40 +150,47 @@ ngx_http_a2a_skill_modes(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
 }
 
 
+/* keeps a line's arguments, whose meaning depends on the rest of the block */
+
 static char *
-ngx_http_a2a_skill_pass(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
+ngx_http_a2a_skill_line(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
 {
-    ngx_http_a2a_skill_conf_t *scf = conf;
+    ngx_str_t             *value;
+    ngx_http_a2a_words_t **field, *line;
 
-    ngx_int_t  rc;
-    ngx_str_t *value;
-    ngx_uint_t i;
-
-    if (scf->skill.target) {
-        return ngx_http_a2a_reject(cf, "\"pass\" is duplicate");
-    }
-
+    field = ngx_http_a2a_field(conf, cmd);
     value = cf->args->elts;
 
-    scf->skill.target = ngx_http_a2a_target(cf, &value[1]);
-    if (scf->skill.target == NULL) {
+    if (*field) {
+        return ngx_http_a2a_reject(cf, "\"%V\" is duplicate", &value[0]);
+    }
+
+    line = ngx_palloc(cf->pool, sizeof(ngx_http_a2a_words_t));
+    if (line == NULL) {
         return NGX_CONF_ERROR;
     }
 
-    for (i = 2; i < cf->args->nelts; i++) {
-        rc = ngx_http_a2a_target_option(cf, scf->skill.target, &value[i]);
+    line->place = ngx_http_a2a_here(cf);
 
-        if (rc == NGX_DECLINED) {
-            return ngx_http_a2a_reject(cf,
-                                       "invalid parameter %ui of \"pass\"; "
-                                       "expected timeout= or ca=",
-                                       i);
-        }
-
-        if (rc != NGX_OK) {
-            return NGX_CONF_ERROR;
-        }
+    line->list = ngx_array_create(cf->pool, cf->args->nelts, sizeof(ngx_str_t));
+    if (line->list == NULL) {
+        return NGX_CONF_ERROR;
     }
+
+    line->list->nelts = cf->args->nelts - 1;
+    ngx_memcpy(line->list->elts, &value[1],
+               line->list->nelts * sizeof(ngx_str_t));
+
+    *field = line;
+
+    return NGX_CONF_OK;
+}
+
+
+static char *
+ngx_http_a2a_skill_flag(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
+{
+    *(ngx_flag_t *) ngx_http_a2a_field(conf, cmd) = 1;
 
     return NGX_CONF_OK;
 }
@@ -256,59 +261,6 @@ ngx_http_a2a_skill_defaults(ngx_conf_t *cf, ngx_http_a2a_skill_t *skill,
 
 
 static ngx_int_t
-ngx_http_a2a_finish_service(ngx_conf_t *cf, ngx_http_a2a_skill_conf_t *scf)
-{
-    ngx_http_a2a_skill_t *skill;
-
-    skill = &scf->skill;
-
-    if (skill->prompt.len || skill->model.len) {
-        return ngx_http_a2a_conf_error(
-            cf,
-            "the skill \"%V\" has \"pass\", for a service, and \"prompt\" or "
-            "\"model\", for an LLM; keep one kind",
-            &skill->id);
-    }
-
-    while (scf->body.len
-           && !ngx_http_a2a_equal(&scf->body,
-                                  &ngx_http_a2a_bodies[skill->body].name))
-    {
-        if (++skill->body > NGX_HTTP_A2A_BODY_DATA) {
-            return ngx_http_a2a_conf_error(
-                cf,
-                "unknown body \"%V\" of the skill \"%V\"; use task, text or "
-                "data",
-                &scf->body, &skill->id);
-        }
-    }
-
-    if (scf->timeout.len
-        && ngx_http_a2a_conf_time(cf, &scf->timeout, &skill->target->timeout)
-               != NGX_OK)
-    {
-        return NGX_ERROR;
-    }
-
-    if (scf->ca.len) {
-        skill->target->ca = scf->ca;
-    }
-
-    if (ngx_http_a2a_target_finish(cf, skill->target, skill->key.len != 0)
-        != NGX_OK)
-    {
-        return NGX_ERROR;
-    }
-
-    skill->executor = &ngx_http_a2a_service_executor;
-
-    return ngx_http_a2a_skill_defaults(
-        cf, skill, skill->id, ngx_http_a2a_bodies[skill->body].input_modes,
-        ngx_http_a2a_service_output);
-}
-
-
-static ngx_int_t
 ngx_http_a2a_finish_llm(ngx_conf_t *cf, ngx_http_a2a_skill_conf_t *scf)
 {
     ngx_http_a2a_skill_t *skill;
@@ -323,11 +275,14 @@ ngx_http_a2a_finish_llm(ngx_conf_t *cf, ngx_http_a2a_skill_conf_t *scf)
             &skill->id);
     }
 
-    if (skill->key.len || scf->body.len || scf->timeout.len || scf->ca.len) {
+    if (skill->key.len || scf->body.len || scf->timeout.len || scf->ca.len
+        || scf->method || scf->schema || scf->poll)
+    {
         return ngx_http_a2a_conf_error(
             cf,
             "the skill \"%V\" has no \"pass\", which \"key\", \"body\", "
-            "\"timeout\" and \"ca\" belong to; for an LLM, set them on the "
+            "\"method\", \"schema\", \"poll\", \"timeout\" and \"ca\" belong "
+            "to; for an LLM, set them on the "
             "gateway or the provider",
             &skill->id);
     }

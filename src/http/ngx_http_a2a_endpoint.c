@@ -448,7 +448,12 @@ ngx_http_a2a_endpoint_answer(ngx_http_a2a_query_t *q)
     ngx_http_a2a_ctx_t     *ctx = q->data;
     ngx_http_a2a_request_t *req = ctx->data;
 
-    if (q->error.kind) {
+    /* an error would invite a second send, so the client gets the task */
+
+    if (q->moved) {
+        req->blocking = 0;
+
+    } else if (q->error.kind) {
         ngx_http_a2a_endpoint_error(ctx, req, &q->error);
         return;
     }

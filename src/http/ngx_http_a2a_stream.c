@@ -400,7 +400,7 @@ ngx_http_a2a_stream_render(ngx_http_a2a_stream_t *s)
 
         end = q->log->len - rest.len;
 
-        last = ev.type == NGX_HTTP_A2A_EVENT_STATUS
+        last = ev.type == NGX_HTTP_A2A_EVENT_STATUS && !ev.amendment
                && (ngx_http_a2a_is_terminal(ev.state)
                    || (ngx_http_a2a_is_interrupted(ev.state)
                        && end >= s->replayed));

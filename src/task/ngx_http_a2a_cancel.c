@@ -111,6 +111,7 @@ ngx_http_a2a_cancel_outside(ngx_http_a2a_query_t *q)
 
     cancel->pool = q->pool;
     cancel->agent = q->agent;
+    cancel->origin = &q->agent->origin;
     cancel->skill = ngx_http_a2a_skill_find(q->agent, &q->head->skill);
     cancel->error = &q->error;
     cancel->done = ngx_http_a2a_cancel_outside_done;
@@ -178,11 +179,12 @@ ngx_http_a2a_cancel_store(ngx_http_a2a_query_t *q)
 static void
 ngx_http_a2a_cancel_stored(ngx_http_a2a_op_t *op)
 {
-    ngx_int_t             rc;
-    ngx_uint_t            finished;
-    ngx_http_a2a_live_t  *live;
-    ngx_http_a2a_query_t *q = ngx_http_a2a_status_data(op);
-    ngx_pool_cleanup_t   *cln = q->state;
+    ngx_int_t                      rc;
+    ngx_uint_t                     finished;
+    ngx_http_a2a_live_t           *live;
+    ngx_http_a2a_query_t          *q = ngx_http_a2a_status_data(op);
+    ngx_pool_cleanup_t            *cln = q->state;
+    const ngx_http_a2a_executor_t *executor;
 
     cln->handler = NULL;
 
@@ -200,11 +202,13 @@ ngx_http_a2a_cancel_stored(ngx_http_a2a_op_t *op)
 
     finished = (op->result == NGX_HTTP_A2A_STORE_FINISHED);
 
-    /* whoever follows delegated work may have stored this cancel first */
+    /* whoever follows work outside nginx may have stored this cancel first */
+
+    executor = ngx_http_a2a_task_executor(q->agent, q->head);
 
     if (op->result == NGX_HTTP_A2A_STORE_OK
         || (finished && op->append.stored_state == NGX_HTTP_A2A_CANCELED
-            && q->head->delegated))
+            && executor && executor->cancel))
     {
         rc = ngx_http_a2a_task_get(q, &q->head->id);
 

@@ -35,12 +35,25 @@ struct ngx_http_a2a_cancel_s {
     ngx_http_a2a_skill_t
         *skill; /* NULL if only another agent of the namespace has it */
     ngx_http_a2a_snapshot_t task;
+    ngx_http_a2a_origin_t  *origin; /* for its calls */
     ngx_http_a2a_error_t   *error;
 
     /* NGX_OK: store the cancel; NGX_ERROR: refuse it, with "error" */
     void (*done)(ngx_http_a2a_cancel_t *cancel, ngx_int_t rc);
     void *data; /* private to task/ */
 };
+
+
+/* how far a turn has got, by what is stored of it */
+typedef struct {
+    ngx_http_a2a_agent_t  *agent;
+    ngx_http_a2a_skill_t  *skill;
+    ngx_http_a2a_caller_t *caller;
+    ngx_str_t              checkpoint; /* the latest of this turn, or empty */
+
+    unsigned has_output:1; /* an artifact of this turn */
+    unsigned had_bearer:1; /* the caller presented a secret, which is gone */
+} ngx_http_a2a_progress_t;
 
 
 /* all but "start" is optional */
@@ -52,8 +65,15 @@ typedef struct {
     ngx_int_t (*check)(ngx_http_a2a_agent_t *agent, ngx_http_a2a_skill_t *skill,
                        ngx_http_a2a_input_t *input, ngx_http_a2a_error_t *err);
 
-    /* called once the turn's input is stored */
+    /* called once the turn's input is stored, and again after a takeover */
     void (*start)(ngx_http_a2a_run_t *run);
+
+    /*
+     * NULL if another worker may carry on the turn from here, else why not,
+     * as a clause for the failed task's message.  It may be asked at any time.
+     * Without this member, the answer is always no.
+     */
+    const char *(*cannot_resume)(ngx_http_a2a_progress_t *progress);
 
     /*
      * Stops work that goes on outside nginx, before the task is canceled.  It
@@ -104,6 +124,19 @@ typedef struct {
      * first, and only a caller with "may_delegate" can start one.
      */
     unsigned delegates:1;
+
+    /*
+     * After a takeover it adds to the turn's artifacts.  Else it produces them
+     * again: the first event of each replaces it, and at completion those that
+     * got none are emptied.
+     */
+    unsigned keeps_output:1;
+
+    /*
+     * Its run goes on in "auth-required", which the work may leave by itself.
+     * A follow-up, the TTL or a shutdown then stops the run, with "goes_on".
+     */
+    unsigned watches_auth:1;
 } ngx_http_a2a_executor_t;
 
 
@@ -130,7 +163,12 @@ struct ngx_http_a2a_skill_s {
 
     ngx_str_t key; /* the secret that its calls carry, if any */
 
-    /* a service skill */
+    ngx_str_t schema; /* JSON, of its input; or empty */
+
+    /* a step may be repeated after a takeover */
+    ngx_flag_t idempotent;
+
+    /* a service skill, or a remote agent */
     ngx_http_a2a_target_t *target;
     ngx_uint_t             body;
 
@@ -166,14 +204,20 @@ struct ngx_http_a2a_run_s {
     /* the send, without its task_id, hook and content */
     ngx_http_a2a_input_t input;
 
-    /* the task's log up to this turn's input, which points into it */
+    /* the task's log when the run began; the input points into it */
     ngx_str_t stored;
+
+    /* the latest in that log, which is of an earlier turn unless "resumed" */
+    ngx_str_t checkpoint;
+
+    ngx_uint_t turn; /* the number of its input event; no takeover moves it */
+    ngx_msec_t deadline; /* when the task expires, as ngx_current_msec */
 
     /* of a follow-up: the task's messages before this turn */
     ngx_http_a2a_message_t *history;
     ngx_uint_t              nhistory;
 
-    /* and its artifacts */
+    /* and its artifacts; those of this turn too, if the run keeps them */
     ngx_http_a2a_artifact_t *artifacts;
     ngx_uint_t               nartifacts;
 
@@ -183,6 +227,10 @@ struct ngx_http_a2a_run_s {
 
     unsigned ended:1;
     unsigned expired:1; /* by the task's TTL */
+    unsigned resumed:1; /* another worker began this turn */
+
+    /* in "stop": the task has not ended, so work outside nginx must go on */
+    unsigned goes_on:1;
 };
 
 
@@ -194,6 +242,18 @@ void ngx_http_a2a_run_text(ngx_http_a2a_run_t *run, const ngx_str_t *text);
  * time is set to now.  A state that is not active finishes the run.
  */
 void ngx_http_a2a_run_emit(ngx_http_a2a_run_t *run, ngx_http_a2a_event_t *ev);
+
+/*
+ * Stores private state, in order with the run's output, for a later turn, a
+ * cancel or a takeover.  No reply shows it.  Calls that start after this wait
+ * until it is stored, so a takeover knows of every step that may have begun.
+ */
+void ngx_http_a2a_run_checkpoint(ngx_http_a2a_run_t *run,
+                                 const ngx_str_t    *checkpoint);
+
+/* the extensions that are active, as a header's value, for the send's reply */
+void ngx_http_a2a_run_extensions(ngx_http_a2a_run_t *run,
+                                 const ngx_str_t    *uris);
 
 /* "text" is the status message and "metadata" a JSON object; both optional */
 void ngx_http_a2a_run_finish(ngx_http_a2a_run_t *run, ngx_uint_t state,

@@ -104,6 +104,13 @@ ngx_http_a2a_query_update(ngx_http_a2a_live_t *live, ngx_http_a2a_query_t *q)
         return NGX_ERROR;
     }
 
+    if (q->turn && q->extensions.len == 0 && live->extensions.len
+        && ngx_http_a2a_copy(q->pool, &q->extensions, &live->extensions)
+               != NGX_OK)
+    {
+        return ngx_http_a2a_no_memory(&q->error);
+    }
+
     if (vars && !ngx_http_a2a_is_runner(live)
         && outcome->provider.len + outcome->model.len
         && (ngx_http_a2a_copy(q->pool, &vars->provider, &outcome->provider)

@@ -141,6 +141,7 @@ struct ngx_http_a2a_live_s {
     ngx_http_a2a_skill_t *skill;
     ngx_http_a2a_vars_t   outcome;
     ngx_str_t             decision;
+    ngx_str_t             extensions;
     ngx_str_t metadata; /* of a run that was stopped, until it is written */
 
     unsigned read_last:1; /* the latest operation was a read */

@@ -125,12 +125,16 @@ ngx_http_a2a_opening_prepare(ngx_http_a2a_query_t *q, ngx_http_a2a_turn_t *turn)
         run->nhistory = task.history.nelts;
         run->artifacts = task.artifacts.elts;
         run->nartifacts = task.artifacts.nelts;
+        run->checkpoint = task.checkpoint;
 
         q->turn = task.sequence + 1;
 
         turn->answer_id.data = p;
         turn->answer_id.len = ngx_sprintf(p, "answer-%ui", q->turn) - p;
     }
+
+    run->turn = q->turn;
+    run->deadline = ngx_current_msec + q->agent->task_ttl;
 
     rc = ngx_http_a2a_opening_encode(q, turn);
 
@@ -156,6 +160,12 @@ ngx_http_a2a_opening_prepare(ngx_http_a2a_query_t *q, ngx_http_a2a_turn_t *turn)
     if (ngx_http_a2a_event_decode(run->pool, &log, &ev) != NGX_OK
         || ngx_http_a2a_copy(run->pool, &run->input.skill,
                              &send->spec.input->skill)
+               != NGX_OK
+        || ngx_http_a2a_copy(run->pool, &run->input.extensions,
+                             &send->spec.input->extensions)
+               != NGX_OK
+        || ngx_http_a2a_copy(run->pool, &run->input.output_modes,
+                             &send->spec.input->output_modes)
                != NGX_OK)
     {
         return NGX_ERROR;
@@ -212,6 +222,7 @@ ngx_http_a2a_send_turn(ngx_http_a2a_query_t *q, ngx_http_a2a_live_t *live)
     first = (live->events.str.len == 0);
 
     live->agent = q->agent;
+    live->extensions.len = 0;
 
     op = ngx_http_a2a_writer_op(live, first ? NGX_HTTP_A2A_OP_CREATE
                                             : NGX_HTTP_A2A_OP_APPEND);

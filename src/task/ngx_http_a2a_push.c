@@ -209,11 +209,13 @@ ngx_http_a2a_push_render(ngx_http_a2a_delivery_t *d, ngx_http_a2a_buf_t *b)
         rest.len = d->log.len - ngx_min(d->progress.cursor, d->log.len);
         rest.data = d->log.data + d->log.len - rest.len;
 
-        /* the task's end has been posted, and an amendment is not posted */
+        /* amendments alone are not worth a post */
 
-        if (ngx_http_a2a_event_decode(b->pool, &rest, &ev) == NGX_OK
-            && ev.amendment) {
-            return NGX_OK;
+        while (ngx_http_a2a_event_decode(b->pool, &rest, &ev) == NGX_OK
+               && ev.amendment) {
+            if (rest.len == 0) {
+                return NGX_OK;
+            }
         }
 
         if (ngx_http_a2a_snapshot(b->pool, &d->head, &d->log, 0, &task)

@@ -211,7 +211,7 @@ ngx_http_a2a_turn_cleanup(void *data)
 
 static void
 ngx_http_a2a_turn_save(ngx_http_a2a_live_t *live, ngx_str_t *dst,
-                       ngx_str_t *src)
+                       const ngx_str_t *src)
 {
     if (ngx_http_a2a_copy(live->pool, dst, src) != NGX_OK) {
         ngx_str_null(dst);
@@ -268,7 +268,7 @@ ngx_http_a2a_turn_add_pending(ngx_http_a2a_live_t  *live,
 {
     ngx_http_a2a_event_encode(&live->pending.events, ev);
 
-    if (ev->type == NGX_HTTP_A2A_EVENT_STATUS) {
+    if (ev->type == NGX_HTTP_A2A_EVENT_STATUS && !ev->amendment) {
         live->pending.state = ev->state;
         live->pending.updated = ev->time;
     }
@@ -479,6 +479,37 @@ ngx_http_a2a_run_emit(ngx_http_a2a_run_t *run, ngx_http_a2a_event_t *ev)
     }
 
     ngx_http_a2a_turn_add(turn, ev, 0);
+}
+
+
+void
+ngx_http_a2a_run_checkpoint(ngx_http_a2a_run_t *run,
+                            const ngx_str_t    *checkpoint)
+{
+    ngx_http_a2a_turn_t *turn = ngx_http_a2a_turn_of(run);
+    ngx_http_a2a_event_t ev;
+
+    if (run->ended) {
+        return;
+    }
+
+    (void) ngx_http_a2a_status_event(NULL, &ev, NGX_HTTP_A2A_WORKING, NULL);
+
+    ev.amendment = 1;
+    ev.checkpoint = *checkpoint;
+
+    ngx_http_a2a_turn_add(turn, &ev, 0);
+}
+
+
+void
+ngx_http_a2a_run_extensions(ngx_http_a2a_run_t *run, const ngx_str_t *uris)
+{
+    ngx_http_a2a_live_t *live = ngx_http_a2a_turn_of(run)->live;
+
+    if (!run->ended && live->extensions.len == 0) {
+        ngx_http_a2a_turn_save(live, &live->extensions, uris);
+    }
 }
 
 

@@ -49,7 +49,11 @@ struct ngx_http_a2a_query_s {
 
     /* send: the number of its input event, or 0 if it was a repeat */
     ngx_uint_t turn;
+    ngx_str_t  extensions; /* those that its run says are active */
     unsigned   may_be_bare:1;
+
+    /* with an error: this worker is leaving, and the task goes on in another */
+    unsigned moved:1;
 
     /* list: ngx_http_a2a_stored_t;  webhooks: ngx_http_a2a_hook_t */
     void      *items;

@@ -387,7 +387,7 @@ ngx_http_a2a_wire_frame_event(ngx_http_a2a_buf_t     *b,
                               ngx_http_a2a_event_t *ev, ngx_uint_t sequence,
                               ngx_uint_t final)
 {
-    if (ev->type == NGX_HTTP_A2A_EVENT_INPUT) {
+    if (ev->type == NGX_HTTP_A2A_EVENT_INPUT || ev->amendment) {
         return;
     }
 

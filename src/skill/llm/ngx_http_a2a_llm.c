@@ -321,7 +321,7 @@ ngx_http_a2a_llm_start(ngx_http_a2a_run_t *run)
     run->data = llm;
 
     llm->nmessages = run->input.nmessages;
-    llm->route.deadline = ngx_current_msec + run->agent->task_ttl;
+    llm->route.deadline = run->deadline;
     llm->remember = ngx_http_a2a_conversation_kept(run);
 
     ngx_http_a2a_buf_init(&llm->answer, run->pool, 64,
