@@ -214,6 +214,10 @@ typedef struct {
  * A terminal state ends the deadline and starts the retention.  Ending a task
  * with under 4 kB is never FULL.  Idle webhooks become due.  The runner and the
  * watchers are notified.
+ *
+ * Any append that applies sets the runner, so the task is an orphan no more and
+ * is next due at its deadline.  With an empty log and no "updated" it does only
+ * that: it is never FULL, and wakes no watcher or webhook.
  */
 typedef struct {
     ngx_str_t           id;
@@ -227,6 +231,12 @@ typedef struct {
     unsigned quiet:1;   /* this worker is not notified */
 
     /*
+     * CONFLICT with "replaced" if another worker runs the task, whatever "at"
+     * is, and for a repeat too.  Nobody runs an orphan or a terminal task.
+     */
+    unsigned as_runner:1;
+
+    /*
      * Adds a last record to a task that is terminal already; else CONFLICT.
      * Only the log changes, nobody is notified, and no webhook becomes due.
      * Under 4 kB is never FULL.
@@ -236,6 +246,7 @@ typedef struct {
     /* out, with FINISHED and CONFLICT too */
     unsigned   hooked:1; /* the task has webhooks, so a poll will find work */
     unsigned   had_runner:1; /* before this append */
+    unsigned   replaced:1;
     ngx_uint_t stored_state;
     size_t     stored_size;
 } ngx_http_a2a_op_append_t;
@@ -275,7 +286,8 @@ typedef struct {
  * Renews this worker's lease, drops a bounded amount of what has expired, and
  * claims due work.  A dead worker's tasks become due and its holds on budgets
  * are booked.  If no worker has polled for half a lease, nobody is declared
- * dead for one lease.
+ * dead for one lease, or for half of one if this worker has seen no outage.  A
+ * worker that has exited is dead at once.
  */
 typedef struct {
     ngx_uint_t limit; /* of claims; may be 0 */
@@ -493,7 +505,13 @@ struct ngx_http_a2a_store_s {
     /* worker_shutdown_timeout has passed: wait for nothing beyond a second */
     void (*stop_waiting)(ngx_http_a2a_store_t *store);
 
-    /* writes what it can without waiting, and gives up the lease */
+    /* whether another worker could carry on what this exiting one leaves */
+    ngx_uint_t (*has_successor)(ngx_http_a2a_store_t *store);
+
+    /*
+     * Writes what it can within a second, and gives up the lease.  It calls no
+     * handler and gives no notice.
+     */
     void (*exit_worker)(ngx_http_a2a_store_t *store);
 
     /* ends, at once or later, in ngx_http_a2a_store_done() */

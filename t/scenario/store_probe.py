@@ -91,6 +91,7 @@ class Worker:
         self.space = 0
         self.notices = []
         self.evictions = self.nanoseconds = 0
+        self.exiting = False
         self._socket = socket.socket(socket.AF_UNIX)
         wait_for(lambda: self._socket.connect_ex(f"\0a2a-probe.{pid}") == 0, "the probe")
         self._socket.settimeout(TIMEOUT)
@@ -104,6 +105,7 @@ class Worker:
         reply = json.loads(self._lines.readline(), object_hook=_record)
         self.notices += [(space, task and _decode(task)) for space, task in reply.notices]
         self.evictions, self.nanoseconds = reply.evictions, reply.nanoseconds
+        self.exiting = reply.exiting
         return reply.results
 
     def run(self, ops):
@@ -129,6 +131,9 @@ class Worker:
 
     def wait_notice(self, task):
         wait_for(lambda: task in self.heard(), f"a notice of {task}")
+
+    def wait_exiting(self):
+        wait_for(lambda: self.run([]) or self.exiting, "the shutdown to begin")
 
     def wait_due(self, count=1):
         claimed = []

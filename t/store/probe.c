@@ -311,9 +311,10 @@ probe_release(void)
     spaces = probe.amcf->spaces.elts;
     evictions = spaces[0]->stats->evictions;
 
-    reply = json_pack("{so so sI sI}", "results", probe.results, "notices",
-                      probe.notices, "evictions", evictions, "nanoseconds",
-                      (json_int_t) probe.nanoseconds);
+    reply =
+        json_pack("{so so sI sI sb}", "results", probe.results, "notices",
+                  probe.notices, "evictions", evictions, "nanoseconds",
+                  (json_int_t) probe.nanoseconds, "exiting", ngx_exiting != 0);
     text = json_dumps(reply, JSON_COMPACT);
     REQUIRE(text);
 
@@ -367,6 +368,7 @@ probe_done(ngx_http_a2a_op_t *op)
     probe_flag(json, "over_share", op->over_share);
     probe_flag(json, "hooked", 0);
     probe_flag(json, "had_runner", 0);
+    probe_flag(json, "replaced", 0);
     probe_flag(json, "more", 0);
 
     switch (op->type) {
@@ -378,6 +380,7 @@ probe_done(ngx_http_a2a_op_t *op)
     case NGX_HTTP_A2A_OP_APPEND:
         probe_flag(json, "hooked", op->append.hooked);
         probe_flag(json, "had_runner", op->append.had_runner);
+        probe_flag(json, "replaced", op->append.replaced);
         break;
 
     case NGX_HTTP_A2A_OP_LIST:
@@ -456,8 +459,6 @@ probe_crash(ngx_uint_t dirty)
 }
 
 
-/* checks the sizes and the balance of a tree, and returns its size */
-
 /* checks the sizes, priorities and depth of a tree, and returns its size */
 static uint32_t
 probe_audit_tree(ngx_http_a2a_mem_t *m, ngx_uint_t index, uint32_t ref,
@@ -526,6 +527,12 @@ probe_op(json_t *json)
         probe_audit(json_integer_value(json_object_get(json, "later")));
     }
 
+    /* the worker exits while the batch is under way */
+
+    if (FLAG(json, "terminate")) {
+        ngx_terminate = 1;
+    }
+
     spaces = probe.amcf->spaces.elts;
     pool = FLAG(json, "detached") || FLAG(json, "abandon") ? NULL : probe.pool;
 
@@ -571,6 +578,7 @@ probe_op(json_t *json)
         op->append.running = FLAG(json, "running");
         op->append.quiet = FLAG(json, "quiet");
         op->append.amend = FLAG(json, "amend");
+        op->append.as_runner = FLAG(json, "as_runner");
         break;
 
     case NGX_HTTP_A2A_OP_READ:
@@ -769,6 +777,11 @@ static void
 probe_exit_worker(ngx_cycle_t *cycle)
 {
     probe_hang_up();
+
+    ngx_log_error(
+        NGX_LOG_NOTICE, cycle->log, 0, "probe %P has %s successor", ngx_pid,
+        probe.amcf->store->has_successor(probe.amcf->store) ? "a" : "no");
+
     probe.amcf->store->exit_worker(probe.amcf->store);
     json_decref(probe.notices);
 

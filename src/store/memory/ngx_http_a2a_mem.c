@@ -86,6 +86,7 @@ ngx_http_a2a_memory_create(ngx_conf_t *cf, ngx_str_t *args, ngx_uint_t nargs)
     m->store.init_conf = ngx_http_a2a_mem_init_conf;
     m->store.init_worker = ngx_http_a2a_mem_init_worker;
     m->store.stop_waiting = ngx_http_a2a_mem_stop_waiting;
+    m->store.has_successor = ngx_http_a2a_mem_has_successor;
     m->store.exit_worker = ngx_http_a2a_mem_exit_worker;
     m->store.submit = ngx_http_a2a_mem_submit;
     m->store.data = m;

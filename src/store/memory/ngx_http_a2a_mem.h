@@ -250,7 +250,8 @@ struct ngx_http_a2a_mem_worker_s {
 
 
 typedef struct {
-    ngx_pid_t                  pid;    /* 0: free; outlives a reset */
+    ngx_pid_t         pid;             /* 0: free; outlives a reset */
+    volatile uint32_t exiting;         /* its worker sets it without the lock */
     ngx_http_a2a_mem_worker_t *worker; /* NULL until it has joined */
 } ngx_http_a2a_mem_slot_t;
 
@@ -521,12 +522,13 @@ ngx_http_a2a_mem_timer_t *ngx_http_a2a_mem_timer_due(
 
 /* Workers. */
 
-/* these three are called without the lock; "old" may be NULL */
-ngx_int_t ngx_http_a2a_mem_eventfds_init(ngx_http_a2a_mem_t *m,
-                                         ngx_http_a2a_mem_t *old);
-ngx_int_t ngx_http_a2a_mem_init_worker(ngx_cycle_t              *cycle,
-                                       ngx_http_a2a_main_conf_t *amcf);
-void      ngx_http_a2a_mem_exit_worker(ngx_http_a2a_store_t *store);
+/* these four are called without the lock; "old" may be NULL */
+ngx_int_t  ngx_http_a2a_mem_eventfds_init(ngx_http_a2a_mem_t *m,
+                                          ngx_http_a2a_mem_t *old);
+ngx_int_t  ngx_http_a2a_mem_init_worker(ngx_cycle_t              *cycle,
+                                        ngx_http_a2a_main_conf_t *amcf);
+ngx_uint_t ngx_http_a2a_mem_has_successor(ngx_http_a2a_store_t *store);
+void       ngx_http_a2a_mem_exit_worker(ngx_http_a2a_store_t *store);
 
 /* makes this worker's record and finds its namespaces, also after a reset */
 ngx_int_t ngx_http_a2a_mem_join(ngx_http_a2a_mem_t *m);
@@ -535,6 +537,10 @@ ngx_int_t ngx_http_a2a_mem_join(ngx_http_a2a_mem_t *m);
 void ngx_http_a2a_mem_reap(ngx_http_a2a_mem_t *m);
 
 ngx_uint_t ngx_http_a2a_mem_is_dead(ngx_pid_t pid);
+
+/* notifies the task's runner, if that is another worker */
+void ngx_http_a2a_mem_notify_runner(ngx_http_a2a_mem_t      *m,
+                                    ngx_http_a2a_mem_task_t *task);
 
 /* notifies the task's runner and watchers, and this worker unless "quiet" */
 void ngx_http_a2a_mem_notify(ngx_http_a2a_mem_t      *m,

@@ -216,7 +216,12 @@ ngx_http_a2a_mem_append(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op)
     op->append.had_runner = (m->task->runner != NULL);
     op->append.hooked = (m->task->hooks != NULL);
 
-    result = ngx_http_a2a_mem_extend(m, m->task, &op->append);
+    op->append.replaced = op->append.as_runner && op->append.had_runner
+                          && m->task->runner != m->slot->worker;
+
+    result = op->append.replaced
+                 ? NGX_HTTP_A2A_STORE_CONFLICT
+                 : ngx_http_a2a_mem_extend(m, m->task, &op->append);
 
     op->append.stored_state = m->task->state;
     op->append.stored_size = m->task->log.len;
@@ -259,6 +264,13 @@ ngx_http_a2a_mem_extend(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_task_t *task,
 
     if (!any && at != task->log.len) {
         return NGX_HTTP_A2A_STORE_CONFLICT;
+    }
+
+    if (append->log.len == 0 && append->updated == 0) {
+        ngx_http_a2a_mem_notify_runner(m, task);
+        ngx_http_a2a_mem_schedule(m, task, append->running, append->timeout);
+
+        return NGX_HTTP_A2A_STORE_OK;
     }
 
     ending = append->updated && ngx_http_a2a_is_terminal(append->state);

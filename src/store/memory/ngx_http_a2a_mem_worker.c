@@ -156,6 +156,7 @@ ngx_http_a2a_mem_take_slot(ngx_http_a2a_mem_t *m)
         if (slot->pid == 0 && m->slot == NULL) {
             m->sh->nslots = ngx_max(m->sh->nslots, i + 1);
             m->slot = slot;
+            slot->exiting = 0;
             slot->pid = ngx_pid;
         }
     }
@@ -190,7 +191,39 @@ ngx_http_a2a_mem_listen(ngx_http_a2a_mem_t *m)
     /* like the channel to the master, it stays open during a shutdown */
     c->read->channel = 1;
 
+    /* so its handler is called as soon as a graceful shutdown begins */
+    c->idle = 1;
+
     return ngx_add_event(c->read, NGX_READ_EVENT, 0);
+}
+
+
+ngx_uint_t
+ngx_http_a2a_mem_has_successor(ngx_http_a2a_store_t *store)
+{
+    ngx_uint_t               i, found;
+    ngx_http_a2a_mem_t      *m;
+    ngx_http_a2a_mem_slot_t *slot;
+
+    if (ngx_terminate) {
+        return 0;
+    }
+
+    m = store->data;
+    found = 0;
+
+    ngx_http_a2a_mem_lock(m);
+
+    for (i = 0; i < m->sh->nslots && !found; i++) {
+        slot = &m->sh->slots[i];
+
+        found = slot->pid && slot != m->slot && !slot->exiting
+                && !ngx_http_a2a_mem_is_dead(slot->pid);
+    }
+
+    ngx_http_a2a_mem_unlock(m);
+
+    return found;
 }
 
 
@@ -381,6 +414,16 @@ ngx_http_a2a_mem_free_slot(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_slot_t *slot)
 
 
 void
+ngx_http_a2a_mem_notify_runner(ngx_http_a2a_mem_t      *m,
+                               ngx_http_a2a_mem_task_t *task)
+{
+    if (task->runner && task->runner != m->slot->worker) {
+        ngx_http_a2a_mem_inbox_add(m, task->runner, task);
+    }
+}
+
+
+void
 ngx_http_a2a_mem_notify(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_task_t *task,
                         ngx_uint_t quiet)
 {
@@ -393,9 +436,7 @@ ngx_http_a2a_mem_notify(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_task_t *task,
         ngx_http_a2a_mem_inbox_add(m, self, task);
     }
 
-    if (task->runner && task->runner != self) {
-        ngx_http_a2a_mem_inbox_add(m, task->runner, task);
-    }
+    ngx_http_a2a_mem_notify_runner(m, task);
 
     for (i = 0; task->watchers && i < m->sh->nslots; i++) {
         worker = m->sh->slots[i].worker;
@@ -474,6 +515,8 @@ ngx_http_a2a_mem_eventfd_handler(ngx_event_t *rev)
     c = rev->data;
     m = c->data;
 
+    m->slot->exiting = ngx_exiting;
+
     if (read(c->fd, &count, sizeof(count)) == -1 && ngx_errno != NGX_EAGAIN) {
         ngx_log_error(NGX_LOG_ALERT, rev->log, ngx_errno,
                       "read() from an eventfd of a2a_store failed");
@@ -497,6 +540,7 @@ ngx_http_a2a_mem_wake_handler(ngx_event_t *ev)
     n = 0;
 
     if (m->connection == NULL && !ev->timer_set) {
+        m->slot->exiting = ngx_exiting;
         ngx_add_timer(ev, NGX_HTTP_A2A_MEM_READ_EVERY);
     }
 

@@ -208,28 +208,16 @@ ngx_http_a2a_redis_add_batch(ngx_http_a2a_redis_t       *redis,
 }
 
 
+/* one for each namespace that has requests and none in flight */
+
 static void
-ngx_http_a2a_redis_flush(ngx_event_t *ev)
+ngx_http_a2a_redis_send_batches(ngx_http_a2a_redis_t *redis)
 {
     ngx_uint_t                  i, added;
     ngx_queue_t                *q;
-    ngx_http_a2a_redis_t       *redis;
     ngx_http_a2a_redis_space_t *ns;
 
-    redis = ev->data;
     added = 0;
-
-    /* script calls are costly: while requests keep coming, wait a loop turn */
-
-    if (redis->flush_serial != redis->serial
-        && redis->flush_turns++ < NGX_HTTP_A2A_REDIS_BATCH_TURNS)
-    {
-        redis->flush_serial = redis->serial;
-        ngx_post_event(ev, &ngx_posted_next_events);
-        return;
-    }
-
-    redis->flush_turns = 0;
 
     for (i = 0; i < redis->nspaces && redis->commands.ready; i++) {
         ns = &redis->spaces[i];
@@ -246,6 +234,27 @@ ngx_http_a2a_redis_flush(ngx_event_t *ev)
     if (added) {
         ngx_http_a2a_redis_send(&redis->commands);
     }
+}
+
+
+static void
+ngx_http_a2a_redis_flush(ngx_event_t *ev)
+{
+    ngx_http_a2a_redis_t *redis = ev->data;
+
+    /* script calls are costly: while requests keep coming, wait a loop turn */
+
+    if (redis->flush_serial != redis->serial
+        && redis->flush_turns++ < NGX_HTTP_A2A_REDIS_BATCH_TURNS)
+    {
+        redis->flush_serial = redis->serial;
+        ngx_post_event(ev, &ngx_posted_next_events);
+        return;
+    }
+
+    redis->flush_turns = 0;
+
+    ngx_http_a2a_redis_send_batches(redis);
 }
 
 
@@ -350,7 +359,9 @@ ngx_http_a2a_redis_answered(ngx_http_a2a_redis_link_t *link, redisReply *reply)
             ngx_http_a2a_redis_finish(redis, req, result);
         }
 
-        ngx_http_a2a_redis_notify(ns, ngx_http_a2a_redis_text(reply, i));
+        if (!redis->left) {
+            ngx_http_a2a_redis_notify(ns, ngx_http_a2a_redis_text(reply, i));
+        }
 
         text = ngx_http_a2a_redis_text(reply, i + 1);
 
@@ -391,6 +402,7 @@ ngx_http_a2a_redis_opened(ngx_http_a2a_redis_link_t *link)
                       "a2a: redis %V: connected again", &link->server->name);
     }
 
+    redis->reconnected |= redis->down || redis->connections;
     redis->connections++;
     redis->down = 0;
     redis->script_known = 0;
@@ -624,51 +636,86 @@ ngx_http_a2a_redis_init_worker(ngx_cycle_t              *cycle,
 }
 
 
-/* at exit: pipelines all unsent requests, then this worker's deregistration */
+static ngx_uint_t
+ngx_http_a2a_redis_has_successor(ngx_http_a2a_store_t *store)
+{
+    return 1;
+}
+
+
+/*
+ * Queues this worker's deregistration, and waits a while for all replies.  A
+ * script may leave part of its batch to be sent again, and Redis drops what it
+ * has not read from a client that it cannot answer.
+ */
 
 static void
-ngx_http_a2a_redis_add_leave(ngx_http_a2a_redis_t       *redis,
-                             ngx_http_a2a_redis_space_t *ns)
+ngx_http_a2a_redis_leave(ngx_http_a2a_redis_t *redis)
 {
     ngx_uint_t                    i;
-    ngx_queue_t                  *q;
+    ngx_msec_t                    until;
     ngx_http_a2a_redis_request_t *req;
 
-    req = ngx_http_a2a_redis_request(redis, NULL);
+    for (i = 0; i < redis->nspaces; i++) {
+        req = ngx_http_a2a_redis_request(redis, NULL);
 
-    if (req) {
-        ngx_http_a2a_redis_enqueue(redis, ns, req);
+        if (req) {
+            ngx_http_a2a_redis_enqueue(redis, &redis->spaces[i], req);
+        }
     }
 
-    q = ngx_queue_head(&ns->requests);
+    ngx_time_update();
+    until = ngx_current_msec + NGX_HTTP_A2A_REDIS_TICK;
 
-    for (i = 0; i < ns->nsent; i++) {
-        q = ngx_queue_next(q);
+    do {
+        ngx_http_a2a_redis_send_batches(redis);
+
+    } while (redis->queued && redis->commands.ready
+             && ngx_http_a2a_redis_block(&redis->commands, until) == NGX_OK);
+}
+
+
+/* pipelines all unsent requests, which a slow server may yet get to */
+
+static void
+ngx_http_a2a_redis_send_rest(ngx_http_a2a_redis_t *redis)
+{
+    ngx_uint_t                  i, n;
+    ngx_queue_t                *q;
+    ngx_http_a2a_redis_space_t *ns;
+
+    for (i = 0; i < redis->nspaces; i++) {
+        ns = &redis->spaces[i];
+        q = ngx_queue_head(&ns->requests);
+
+        for (n = 0; n < ns->nsent; n++) {
+            q = ngx_queue_next(q);
+        }
+
+        while (q != ngx_queue_sentinel(&ns->requests)) {
+            (void) ngx_http_a2a_redis_add_batch(redis, ns, &q);
+        }
     }
 
-    while (q != ngx_queue_sentinel(&ns->requests)) {
-        (void) ngx_http_a2a_redis_add_batch(redis, ns, &q);
-    }
+    ngx_http_a2a_redis_send(&redis->commands);
 }
 
 
 static void
 ngx_http_a2a_redis_exit_worker(ngx_http_a2a_store_t *store)
 {
-    ngx_uint_t            i;
     ngx_http_a2a_redis_t *redis;
 
     redis = store->data;
     redis->gave_up = 1;
+    redis->left = 1;
 
     if (redis->commands.ready) {
-        redis->script_known = 0;
+        ngx_http_a2a_redis_leave(redis);
+    }
 
-        for (i = 0; i < redis->nspaces; i++) {
-            ngx_http_a2a_redis_add_leave(redis, &redis->spaces[i]);
-        }
-
-        ngx_http_a2a_redis_send(&redis->commands);
+    if (redis->commands.ready && redis->queued) {
+        ngx_http_a2a_redis_send_rest(redis);
     }
 
     ngx_http_a2a_redis_close(&redis->commands);
@@ -690,6 +737,7 @@ ngx_http_a2a_redis_init_store(ngx_http_a2a_redis_t *redis)
 
     store->init_worker = ngx_http_a2a_redis_init_worker;
     store->stop_waiting = ngx_http_a2a_redis_stop_waiting;
+    store->has_successor = ngx_http_a2a_redis_has_successor;
     store->exit_worker = ngx_http_a2a_redis_exit_worker;
     store->submit = ngx_http_a2a_redis_submit;
     store->abandon = ngx_http_a2a_redis_abandon;

@@ -181,11 +181,13 @@ struct ngx_http_a2a_redis_s {
     ngx_event_t exit_timer; /* keeps an exiting worker while requests wait */
     ngx_uint_t  exit_ticks; /* of "exit_timer", during an outage */
 
-    unsigned down:1; /* only durable requests wait */
+    unsigned down:1;        /* only durable requests wait */
+    unsigned reconnected:1; /* after an outage or a broken connection, ever */
     unsigned script_known:1;
     unsigned needs_master:1; /* "commands" waits for a sentinel's answer */
     unsigned last_tick:1;    /* worker_shutdown_timeout has passed */
     unsigned gave_up:1;      /* nothing is durable any more */
+    unsigned left:1;         /* the event loop has ended */
 };
 
 
@@ -222,6 +224,13 @@ void ngx_http_a2a_redis_command(ngx_http_a2a_redis_link_t *link,
 
 /* writes "out" and starts the wait for a reply; the link may fail */
 void ngx_http_a2a_redis_send(ngx_http_a2a_redis_link_t *link);
+
+/*
+ * In place of the event loop, once that has ended: blocks until the link has
+ * read or written, and returns NGX_OK, or until ngx_current_msec is "until".
+ */
+ngx_int_t ngx_http_a2a_redis_block(ngx_http_a2a_redis_link_t *link,
+                                   ngx_msec_t                 until);
 
 /* no reply is due any more */
 void ngx_http_a2a_redis_idle(ngx_http_a2a_redis_link_t *link);

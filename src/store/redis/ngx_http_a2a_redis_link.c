@@ -4,6 +4,8 @@
 
 #include "store/redis/ngx_http_a2a_redis.h"
 
+#include <poll.h>
+
 
 #define NGX_HTTP_A2A_REDIS_FIRST_DELAY 50
 #define NGX_HTTP_A2A_REDIS_LAST_DELAY  500
@@ -544,6 +546,42 @@ ngx_http_a2a_redis_read(ngx_event_t *rev)
     if (ngx_handle_read_event(rev, 0) != NGX_OK) {
         ngx_http_a2a_redis_fail(link, "the connection broke%V", &link->error);
     }
+}
+
+
+ngx_int_t
+ngx_http_a2a_redis_block(ngx_http_a2a_redis_link_t *link, ngx_msec_t until)
+{
+    struct pollfd     pfd;
+    ngx_msec_int_t    left;
+    ngx_connection_t *c;
+
+    c = link->connection;
+
+    pfd.fd = c->fd;
+    pfd.events = POLLIN | (link->out.str.len ? POLLOUT : 0);
+    pfd.revents = 0;
+
+    ngx_time_update();
+    left = (ngx_msec_int_t) (until - ngx_current_msec);
+
+    if (left <= 0
+        || (poll(&pfd, 1, (int) left) == -1 && ngx_errno != NGX_EINTR)) {
+        return NGX_DECLINED;
+    }
+
+    if (pfd.revents & POLLOUT) {
+        c->write->ready = 1;
+        ngx_http_a2a_redis_write(c->write);
+    }
+
+    if (link->connection && (pfd.revents & ~POLLOUT)) {
+        c->read->ready = 1;
+        c->read->available = -1;
+        ngx_http_a2a_redis_read(c->read);
+    }
+
+    return NGX_OK;
 }
 
 

@@ -347,6 +347,7 @@ ngx_http_a2a_redis_outputs(ngx_http_a2a_redis_unpack_t *u,
         op->append.stored_size = ngx_http_a2a_redis_take_number(u, 6);
         op->append.hooked = ngx_http_a2a_redis_take_below(u, 2);
         op->append.had_runner = ngx_http_a2a_redis_take_below(u, 2);
+        op->append.replaced = ngx_http_a2a_redis_take_below(u, 2);
         break;
 
     case NGX_HTTP_A2A_OP_READ:

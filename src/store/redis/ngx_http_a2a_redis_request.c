@@ -346,6 +346,7 @@ ngx_http_a2a_redis_put_op(ngx_http_a2a_buf_t *b, ngx_http_a2a_op_t *op,
         ngx_http_a2a_redis_put(b, op->append.running, 1);
         ngx_http_a2a_redis_put(b, op->append.quiet || op->append.amend, 1);
         ngx_http_a2a_redis_put(b, op->append.amend, 1);
+        ngx_http_a2a_redis_put(b, op->append.as_runner, 1);
         *bytes = op->append.log;
         break;
 
@@ -365,6 +366,12 @@ ngx_http_a2a_redis_put_op(ngx_http_a2a_buf_t *b, ngx_http_a2a_op_t *op,
 
     case NGX_HTTP_A2A_OP_POLL:
         ngx_http_a2a_redis_put_number(b, NGX_HTTP_A2A_LEASE);
+
+        /* without an outage, a silence most likely means that nginx was down */
+
+        ngx_http_a2a_redis_put_number(b, redis->reconnected
+                                             ? NGX_HTTP_A2A_LEASE
+                                             : NGX_HTTP_A2A_LEASE / 2);
         ngx_http_a2a_redis_put_number(b, NGX_HTTP_A2A_TASK_CLAIM);
         ngx_http_a2a_redis_put_number(b, NGX_HTTP_A2A_HOOK_CLAIM);
         ngx_http_a2a_redis_put_number(

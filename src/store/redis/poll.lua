@@ -1,7 +1,7 @@
 -- Leases, and the work that falls due.
 --
--- poll   in:  lease, how long tasks and webhooks stay claimed, limit, how many
---             connections the worker has had
+-- poll   in:  lease, grace, how long tasks and webhooks stay claimed, limit, how
+--             many connections the worker has had
 --        out: { OK and more, then for each item: kind and id; head; webhook }
 -- leave  in:  nothing.  Gives up the lease
 --        out: OK
@@ -20,15 +20,16 @@ local STEP = 200
 local poll = {}
 
 -- Returns the time up to which leases count as ended.  If nobody has polled for
--- a while, Redis may have been down, so only leases that were given up count.
-local function renew(now, lease)
+-- a while, Redis may have been down, so for the span of the grace only leases
+-- that were given up count.
+local function renew(now, lease, span)
     call("ZADD", leases, now + lease, me)
 
     local clock = call("HMGET", clocks, "polled", "grace")
     local polled, grace = tonumber(clock[1]), tonumber(clock[2])
 
     if not polled or math.abs(now - polled) >= lease / 2 then
-        grace = now + lease
+        grace = now + span
     end
 
     call("HSET", clocks, "polled", now, "grace", grace)
@@ -115,11 +116,11 @@ local function check_server()
 end
 
 function poll.poll(fields, position)
-    local lease, task_claim, hook_claim, limit, connections =
-        struct.unpack(">I6I6I6I6I6", fields, position)
+    local lease, grace, task_claim, hook_claim, limit, connections =
+        struct.unpack(">I6I6I6I6I6I6", fields, position)
 
     local now = batch.now()
-    local ended = renew(now, lease)
+    local ended = renew(now, lease, grace)
 
     -- Until its tasks are indexed, a worker would seem to have none.
     local indexed = index.catch_up(lease)

@@ -5,10 +5,10 @@
 --         out: OK and hooked; EXISTS, GONE or CONFLICT, and an id; FULL
 -- find_key  in:  idempotency key, digest
 --           out: EXISTS, GONE or CONFLICT, and an id; NOT_FOUND
--- append  in:  id, at, state, updated, timeout, running, quiet, amend; the new
---              events
---         out: OK, FINISHED or CONFLICT, each with state, size, hooked and
---              had_runner; NOT_FOUND; FULL
+-- append  in:  id, at, state, updated, timeout, running, quiet, amend,
+--              as_runner; the new events
+--         out: OK, FINISHED or CONFLICT, each with state, size, hooked,
+--              had_runner and replaced; NOT_FOUND; FULL
 -- read    in:  id, at, watch
 --         out: { OK, head, log }; NOT_FOUND
 
@@ -246,8 +246,9 @@ function task.create(fields, at, record)
     return "\0\1"
 end
 
-local function outcome(result, t, had_runner)
-    return pack(">c1BI6BB", result, t.state, t.size, t.hooked, had_runner)
+local function outcome(result, t, had_runner, replaced)
+    return pack(">c1BI6BBB", result, t.state, t.size, t.hooked, had_runner,
+                replaced or 0)
 end
 
 local function notify_watchers(t, ended)
@@ -280,8 +281,8 @@ local function extend(t, log, compact)
 end
 
 function task.append(fields, position, log)
-    local id, at, state, updated, timeout, running, quiet, amend =
-        parse(">I4c0I6Bc6I6BBB", fields, position)
+    local id, at, state, updated, timeout, running, quiet, amend, as_runner =
+        parse(">I4c0I6Bc6I6BBBB", fields, position)
 
     local t = load(id)
 
@@ -290,6 +291,10 @@ function task.append(fields, position, log)
     end
 
     local had_runner = t.runner ~= NOBODY and t.orphan == 0 and 1 or 0
+
+    if as_runner == 1 and had_runner == 1 and t.runner ~= me then
+        return outcome(CONFLICT, t, had_runner, 1)
+    end
 
     if at ~= t.size and log ~= "" then
         local from = at == ANY_SIZE and t.size - #log or at
@@ -323,13 +328,16 @@ function task.append(fields, position, log)
         return outcome(CONFLICT, t, had_runner)
     end
 
+    -- whether more changes than the runner and the deadline
+    local news = true
+
     if updated == "\0\0\0\0\0\0" then
-        state, updated = t.state, t.updated
+        state, updated, news = t.state, t.updated, log ~= ""
     end
 
     local ended = state >= TERMINAL
 
-    if not (ended and #log < 4096) then
+    if news and not (ended and #log < 4096) then
         -- Any append may be the one that doubles the string's room.
         local most = #log + math.min(t.size + #log, 2 ^ 20)
         local refused = task.refused(t, most, true)
@@ -345,18 +353,20 @@ function task.append(fields, position, log)
         count(t, -1)
     end
 
-    extend(t, log, state >= WAITING)
+    if news then
+        extend(t, log, state >= WAITING)
 
-    if quiet == 0 then
-        batch.notify(me, id)
+        if quiet == 0 then
+            batch.notify(me, id)
+        end
+
+        if t.watched == 1 then
+            batch.try(notify_watchers, t, ended)
+        end
     end
 
     if t.runner ~= me and t.runner ~= NOBODY then
         batch.notify(t.runner, id)
-    end
-
-    if t.watched == 1 then
-        batch.try(notify_watchers, t, ended)
     end
 
     local runner = running == 1 and not ended and me or NOBODY
@@ -394,7 +404,7 @@ function task.append(fields, position, log)
         count(t, 1)
     end
 
-    if t.hooked == 1 then
+    if news and t.hooked == 1 then
         batch.try(batch.part("hooks").wake, id)
     end
 
