@@ -451,6 +451,8 @@ ngx_http_a2a_endpoint_answer(ngx_http_a2a_query_t *q)
     /* an error would invite a second send, so the client gets the task */
 
     if (q->moved) {
+        q->moved = 0;
+        q->error.kind = NGX_HTTP_A2A_ERR_NONE;
         req->blocking = 0;
 
     } else if (q->error.kind) {

@@ -19,10 +19,13 @@
 #include "base/ngx_http_a2a_error.h"
 #include "base/ngx_http_a2a_model.h"
 #include "call/ngx_http_a2a_call.h"
+#include "wire/ngx_http_a2a_profile.h"
 
 
 typedef struct ngx_http_a2a_cancel_s ngx_http_a2a_cancel_t;
 typedef struct ngx_http_a2a_area_s   ngx_http_a2a_area_t;
+
+typedef void (*ngx_http_a2a_awaited_pt)(void *data);
 
 
 /*
@@ -49,6 +52,7 @@ typedef struct {
     ngx_http_a2a_agent_t  *agent;
     ngx_http_a2a_skill_t  *skill;
     ngx_http_a2a_caller_t *caller;
+    ngx_http_a2a_input_t  *input;
     ngx_str_t              checkpoint; /* the latest of this turn, or empty */
 
     unsigned has_output:1; /* an artifact of this turn */
@@ -94,6 +98,18 @@ typedef struct {
     ngx_array_t *(*list_skills)(ngx_http_a2a_skill_t *skill,
                                 ngx_uint_t           *version);
     ngx_uint_t (*has_skill)(ngx_http_a2a_skill_t *skill, ngx_str_t *id);
+
+    /*
+     * For a skill that is another agent; it has list_skills too, whose version
+     * covers the profile.  That is NULL until the agent's card is known, and
+     * valid until the next nginx event.  await gives NGX_AGAIN if the card is
+     * worth waiting for, because it is unknown or, with "fresh", a few seconds
+     * old.  It then calls the handler once, unless the pool is destroyed first.
+     */
+    ngx_http_a2a_profile_t *(*profile)(ngx_http_a2a_skill_t *skill);
+    ngx_int_t (*await)(ngx_http_a2a_skill_t *skill, ngx_uint_t fresh,
+                       ngx_pool_t *pool, ngx_http_a2a_awaited_pt handler,
+                       void *data);
 
     /*
      * For each skill of an enabled agent: once the agent is configured, when a
@@ -171,6 +187,9 @@ struct ngx_http_a2a_skill_s {
     /* a service skill, or a remote agent */
     ngx_http_a2a_target_t *target;
     ngx_uint_t             body;
+
+    /* a remote agent whose profile stands for the whole of ours */
+    ngx_uint_t fronted;
 
     /* an LLM skill */
     ngx_str_t prompt;
@@ -289,6 +308,10 @@ ngx_uint_t ngx_http_a2a_skills_version(ngx_http_a2a_agent_t *agent);
 /* the skill that runs a send which names "id", or NULL */
 ngx_http_a2a_skill_t *ngx_http_a2a_skill_find(ngx_http_a2a_agent_t *agent,
                                               ngx_str_t            *id);
+
+/* in an array of ngx_http_a2a_skill_t, or NULL */
+ngx_http_a2a_skill_t *ngx_http_a2a_skill_among(ngx_array_t *skills,
+                                               ngx_str_t   *id);
 
 /* the one that reserves "id", or NULL; "executors" end with NULL */
 const ngx_http_a2a_executor_t *ngx_http_a2a_executor_reserving(

@@ -51,21 +51,38 @@ ngx_http_a2a_skills_version(ngx_http_a2a_agent_t *agent)
 
 
 ngx_http_a2a_skill_t *
-ngx_http_a2a_skill_find(ngx_http_a2a_agent_t *agent, ngx_str_t *id)
+ngx_http_a2a_skill_among(ngx_array_t *skills, ngx_str_t *id)
 {
     ngx_uint_t            i;
-    ngx_http_a2a_skill_t *skill = agent->skills.elts;
+    ngx_http_a2a_skill_t *skill = skills->elts;
 
-    for (i = 0; i < agent->skills.nelts; i++, skill++) {
-        if (ngx_http_a2a_equal(&skill->id, id)
-            || (skill->executor->has_skill
-                && skill->executor->has_skill(skill, id)))
-        {
+    for (i = 0; i < skills->nelts; i++, skill++) {
+        if (ngx_http_a2a_equal(&skill->id, id)) {
             return skill;
         }
     }
 
     return NULL;
+}
+
+
+ngx_http_a2a_skill_t *
+ngx_http_a2a_skill_find(ngx_http_a2a_agent_t *agent, ngx_str_t *id)
+{
+    ngx_uint_t            i;
+    ngx_http_a2a_skill_t *skill, *found;
+
+    found = ngx_http_a2a_skill_among(&agent->skills, id);
+    skill = agent->skills.elts;
+
+    for (i = 0; found == NULL && i < agent->skills.nelts; i++, skill++) {
+        if (skill->executor->has_skill && skill->executor->has_skill(skill, id))
+        {
+            found = skill;
+        }
+    }
+
+    return found;
 }
 
 

@@ -32,8 +32,9 @@ typedef void (*ngx_http_a2a_interface_pt)(void                     *data,
 
 
 /*
- * For a skill whose target and key are set.  With "fronted", as for a2a_pass,
- * the remote's skills and description appear on our card.
+ * For a skill whose target and key are set, but not yet its defaults: the card
+ * fills in what its block leaves out.  With "fronted", as for a2a_pass, the
+ * remote's skills and description appear on our card.
  */
 ngx_http_a2a_remote_t *ngx_http_a2a_remote_create(ngx_conf_t           *cf,
                                                   ngx_http_a2a_skill_t *skill,
@@ -41,7 +42,8 @@ ngx_http_a2a_remote_t *ngx_http_a2a_remote_create(ngx_conf_t           *cf,
 
 /*
  * Calls the handler once: at once if the card is known, else when a fetch has
- * ended.  Destroying "pool" withdraws the wait.
+ * ended.  Destroying "pool" withdraws the wait.  A cause is fit for callers,
+ * and speaks of the remote as "it": "its card is not JSON".
  */
 void ngx_http_a2a_remote_interface(ngx_http_a2a_agent_t     *agent,
                                    ngx_http_a2a_skill_t     *skill,
@@ -51,6 +53,28 @@ void ngx_http_a2a_remote_interface(ngx_http_a2a_agent_t     *agent,
 
 /* a reply suggests that the card has changed, so the next use fetches it */
 void ngx_http_a2a_remote_outdated(ngx_http_a2a_skill_t *skill);
+
+
+/* Members for the skill's executor, which needs them all. */
+
+ngx_int_t ngx_http_a2a_remote_init_agent(ngx_conf_t           *cf,
+                                         ngx_http_a2a_agent_t *agent,
+                                         ngx_http_a2a_skill_t *skill);
+ngx_int_t ngx_http_a2a_remote_init_worker(ngx_http_a2a_agent_t *agent,
+                                          ngx_http_a2a_skill_t *skill);
+void      ngx_http_a2a_remote_exit_worker(ngx_http_a2a_skill_t *skill);
+
+ngx_array_t *ngx_http_a2a_remote_skills(ngx_http_a2a_skill_t *skill,
+                                        ngx_uint_t           *version);
+ngx_uint_t   ngx_http_a2a_remote_has_skill(ngx_http_a2a_skill_t *skill,
+                                           ngx_str_t            *id);
+
+ngx_http_a2a_profile_t *ngx_http_a2a_remote_profile(
+    ngx_http_a2a_skill_t *skill);
+ngx_int_t ngx_http_a2a_remote_await(ngx_http_a2a_skill_t *skill,
+                                    ngx_uint_t fresh, ngx_pool_t *pool,
+                                    ngx_http_a2a_awaited_pt handler,
+                                    void                   *data);
 
 
 #endif /* _NGX_HTTP_A2A_REMOTE_H_INCLUDED_ */
