@@ -13,6 +13,8 @@
 #define NGX_HTTP_A2A_BEARER_OWNER_LEN 32
 
 
+/* begins with the key's hint, so that keys can be found by that too */
+
 static uint32_t
 ngx_http_a2a_digest_hash(u_char *digest)
 {
@@ -20,7 +22,7 @@ ngx_http_a2a_digest_hash(u_char *digest)
 
     ngx_memcpy(&hash, digest, sizeof(hash));
 
-    return hash;
+    return ntohl(hash);
 }
 
 
@@ -51,6 +53,71 @@ ngx_http_a2a_keyring_find(ngx_http_a2a_keyring_t *ring, u_char *digest)
                                  ngx_http_a2a_digest_hash(digest));
 
     return node ? &((ngx_http_a2a_ring_key_t *) node)->key : NULL;
+}
+
+
+static ngx_http_a2a_key_t *
+ngx_http_a2a_keyring_recall(ngx_http_a2a_keyring_t *ring, ngx_str_t *owner,
+                            ngx_uint_t hint)
+{
+    ngx_http_a2a_key_t *key;
+    ngx_rbtree_node_t  *node, *first;
+
+    first = NULL;
+
+    for (node = ring->tree.root; node != &ring->sentinel; /* void */) {
+        if (node->key >> 16 < hint) {
+            node = node->right;
+
+        } else {
+            first = node;
+            node = node->left;
+        }
+    }
+
+    for (node = first; node && node->key >> 16 == hint;
+         node = ngx_rbtree_next(&ring->tree, node))
+    {
+        key = &((ngx_http_a2a_ring_key_t *) node)->key;
+
+        if (ngx_http_a2a_equal(&key->owner, owner)) {
+            return key;
+        }
+    }
+
+    return NULL;
+}
+
+
+ngx_int_t
+ngx_http_a2a_readmit(ngx_http_a2a_agent_t *agent, ngx_http_a2a_caller_t *caller,
+                     ngx_uint_t key_hint)
+{
+    ngx_str_t              kind;
+    ngx_http_a2a_access_t *access = agent->access;
+
+    (void) ngx_http_a2a_cut(&caller->owner, ':', &kind, &caller->name);
+
+    if (ngx_http_a2a_is(&kind, "key")) {
+        caller->key = access->keys ? ngx_http_a2a_keyring_recall(
+                          access->keys, &caller->owner, key_hint)
+                                   : NULL;
+
+        return caller->key && caller->key->scope != NGX_HTTP_A2A_SCOPE_READ
+                   ? NGX_OK
+                   : NGX_DECLINED;
+    }
+
+    if (ngx_http_a2a_is(&kind, "identity") && access->identity) {
+        return NGX_OK;
+    }
+
+    if (ngx_http_a2a_is(&kind, "bearer")) {
+        caller->name.len =
+            ngx_min(caller->name.len, NGX_HTTP_A2A_BEARER_NAME_LEN);
+    }
+
+    return access->require_key ? NGX_DECLINED : NGX_OK;
 }
 
 

@@ -83,6 +83,11 @@ ngx_int_t ngx_http_a2a_authenticate(ngx_http_request_t    *r,
                                     ngx_http_a2a_caller_t *out,
                                     ngx_http_a2a_error_t  *err);
 
+/* an agent's "readmit"; NGX_DECLINED if the caller may no longer send */
+ngx_int_t ngx_http_a2a_readmit(ngx_http_a2a_agent_t  *agent,
+                               ngx_http_a2a_caller_t *caller,
+                               ngx_uint_t             key_hint);
+
 
 /* revocation.c; the module's init_module, when a reload can no longer fail */
 

@@ -59,6 +59,11 @@ struct ngx_http_a2a_key_s {
 };
 
 
+/* tells the keys of one name apart, and is too short to give a secret away */
+#define ngx_http_a2a_key_hint(key)                                             \
+    ((ngx_uint_t) (key)->digest[0] << 8 | (key)->digest[1])
+
+
 /* who is asking; a zeroed one may do nothing */
 typedef struct {
     ngx_http_a2a_agent_t *agent; /* that admitted the caller */
@@ -84,6 +89,17 @@ typedef struct {
 } ngx_http_a2a_caller_t;
 
 
+typedef struct ngx_http_a2a_gate_s ngx_http_a2a_gate_t;
+
+/*
+ * Holds back work that may not start yet.  "holds" returns 1 if it has taken
+ * the event, which it will post; ngx_delete_posted_event() takes that back.
+ */
+struct ngx_http_a2a_gate_s {
+    ngx_uint_t (*holds)(ngx_http_a2a_gate_t *gate, ngx_event_t *ev);
+};
+
+
 /* what a call to a local URI takes over from the client's request */
 typedef struct {
     ngx_http_conf_ctx_t *server;
@@ -100,6 +116,7 @@ typedef struct {
     ngx_str_t            ssl_client_verify;
     ngx_str_t            traceparent; /* only a well-formed one */
     ngx_uint_t           https;
+    ngx_uint_t           hops; /* how many agents have relayed the request */
 
     ngx_proxy_protocol_t *proxy_protocol; /* or NULL */
 
@@ -110,6 +127,8 @@ typedef struct {
     /* for a location's rules to judge; NULL unless the agent is "bound" */
     ngx_list_t *headers;
     void      **loc_conf;
+
+    ngx_http_a2a_gate_t *gate; /* a run's, which no copy has; or NULL */
 } ngx_http_a2a_origin_t;
 
 
@@ -166,6 +185,13 @@ struct ngx_http_a2a_agent_s {
     ngx_http_a2a_card_t   *card;
     ngx_http_a2a_access_t *access;
 
+    /*
+     * Whether the caller of a stored task, known by its owner and by the start
+     * of its key's digest, may still send.  If so, fills in its name and key.
+     */
+    ngx_int_t (*readmit)(ngx_http_a2a_agent_t  *agent,
+                         ngx_http_a2a_caller_t *caller, ngx_uint_t key_hint);
+
     /* open without saying so: the rules of local URIs apply to its callers */
     ngx_uint_t bound;
 
@@ -176,6 +202,7 @@ struct ngx_http_a2a_agent_s {
     ngx_str_t                default_model;
     ngx_array_t             *models; /* ngx_str_t; NULL: all */
     void                    *router; /* private to route/ */
+    ngx_uint_t routes_locally;       /* a model is called at a local URI */
 
     ngx_msec_t task_ttl;
     ngx_msec_t task_retention;

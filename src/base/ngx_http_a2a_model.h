@@ -175,6 +175,7 @@ typedef struct {
     ngx_str_t  input_metadata; /* JSON, of the first send */
     ngx_str_t  metadata;       /* JSON, the skill's */
     ngx_str_t  checkpoint;     /* the latest; no reply shows it */
+    ngx_uint_t epoch;          /* how many takeovers there have been */
 
     unsigned bare:1; /* a message and nothing else answered the first send */
     unsigned chat_form:1;

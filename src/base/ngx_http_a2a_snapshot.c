@@ -129,6 +129,8 @@ ngx_http_a2a_fold_event(ngx_http_a2a_fold_t *fold, ngx_http_a2a_event_t *ev)
         task->checkpoint = ev->checkpoint;
     }
 
+    task->epoch = ngx_max(task->epoch, ev->epoch);
+
     if (ev->amendment && ev->type == NGX_HTTP_A2A_EVENT_STATUS) {
         return ngx_http_a2a_fold_metadata(fold->pool, &task->metadata,
                                           &fold->metadata, &ev->metadata);

@@ -35,6 +35,7 @@ typedef struct {
     ngx_atomic_t streams_opened;
     ngx_atomic_t streams_dropped;
     ngx_atomic_t tasks_refused;
+    ngx_atomic_t takeovers;
     ngx_atomic_t webhooks_delivered;
     ngx_atomic_t webhooks_retried;
     ngx_atomic_t webhooks_abandoned;

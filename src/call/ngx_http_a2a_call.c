@@ -399,6 +399,10 @@ ngx_http_a2a_call_end(ngx_http_a2a_call_t *call, ngx_uint_t result,
         t->call.result = result;
         t->call.cause = cause;
 
+        if (t->held) {
+            ngx_http_a2a_cancel_event(&t->step);
+        }
+
         ngx_post_event(&t->step, &ngx_posted_events);
     }
 
@@ -561,6 +565,22 @@ ngx_http_a2a_call_step(ngx_event_t *ev)
                 ? "a key is never sent to a URL that holds credentials"
                 : "a key is never sent over plain HTTP to a public address");
         return;
+    }
+
+    if (t->origin->gate && t->origin->gate->holds(t->origin->gate, ev)) {
+        t->held = 1;
+        ngx_http_a2a_cancel_event(&t->timer);
+        return;
+    }
+
+    /* the wait was not the peer's */
+
+    if (t->held) {
+        t->held = 0;
+        t->started = ngx_current_msec;
+        t->last_read = ngx_current_msec;
+
+        ngx_add_timer(&t->timer, (ngx_msec_t) ngx_http_a2a_call_time_left(t));
     }
 
     /* on a retry, free the attempt that met a stale connection */

@@ -58,6 +58,12 @@ struct ngx_http_a2a_call_s {
     ngx_str_t  content;
     ngx_msec_t deadline; /* for the whole call; 0: none */
 
+    /*
+     * The name of the location that a local URI leads to.  If it is set before
+     * the start, a URI that leads to another is REFUSED.
+     */
+    ngx_str_t location;
+
     ngx_http_a2a_vars_t *vars; /* or NULL */
 
     ngx_int_t (*header)(ngx_http_a2a_call_t *call); /* may be NULL */
@@ -142,7 +148,7 @@ ngx_int_t ngx_http_a2a_call_header(ngx_http_a2a_call_t *call, const char *name,
 ngx_int_t ngx_http_a2a_call_key(ngx_http_a2a_call_t *call, const char *name,
                                 const ngx_str_t *key);
 
-/* cannot fail: failures go to "done" */
+/* cannot fail: failures go to "done"; the origin's gate may delay it */
 void ngx_http_a2a_call_start(ngx_http_a2a_call_t *call);
 
 /*

@@ -52,6 +52,10 @@ ngx_http_a2a_origin_headers(ngx_http_request_t *r, ngx_pool_t *pool,
             } else if (ngx_http_a2a_is(&name, "x-forwarded-proto")) {
                 origin->forwarded_proto = h[i].value;
 
+            } else if (ngx_http_a2a_is(&name, "x-a2a-hops")) {
+                origin->hops =
+                    ngx_max(ngx_atoi(h[i].value.data, h[i].value.len), 0);
+
             } else if (ngx_http_a2a_is(&name, "traceparent")
                        && ngx_http_a2a_is_traceparent(&h[i].value))
             {
@@ -219,6 +223,8 @@ ngx_http_a2a_origin_copy(ngx_pool_t *pool, ngx_http_a2a_origin_t *dst,
                              &dst->forwarded_proto, &dst->ssl_client_verify };
 
     *dst = *src;
+
+    dst->gate = NULL;
 
     for (i = 0; i < sizeof(strings) / sizeof(strings[0]); i++) {
         if (strings[i]->len

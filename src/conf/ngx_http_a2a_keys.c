@@ -366,6 +366,7 @@ ngx_http_a2a_init_access(ngx_conf_t *cf, ngx_http_a2a_loc_conf_t *alcf)
                               : alcf->require_key;
 
     alcf->agent->access = access;
+    alcf->agent->readmit = ngx_http_a2a_readmit;
 
     return NGX_OK;
 }

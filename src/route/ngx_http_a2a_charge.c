@@ -37,7 +37,7 @@ ngx_http_a2a_charge_account(ngx_http_a2a_route_t *route, ngx_pool_t *pool,
         return NGX_ERROR;
     }
 
-    return ngx_http_a2a_copy(pool, &hold->task_id, &route->vars->task_id);
+    return ngx_http_a2a_copy(pool, &hold->task_id, &route->hold_id);
 }
 
 

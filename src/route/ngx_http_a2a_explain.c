@@ -21,7 +21,7 @@ ngx_http_a2a_provider_used(ngx_http_a2a_route_t *route)
 static ngx_http_a2a_money_t
 ngx_http_a2a_actual_cost(ngx_http_a2a_route_t *route)
 {
-    return route->tried == 0 || (route->priced && !route->unpriced)
+    return (route->tried == 0 || route->priced) && !route->unpriced
                ? route->spent
                : NGX_HTTP_A2A_UNKNOWN;
 }

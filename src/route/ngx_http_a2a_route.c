@@ -250,6 +250,12 @@ ngx_http_a2a_route_call(ngx_http_a2a_route_t *route)
         route->vars->provider = model->provider->name;
     }
 
+    if (route->chat.budget >= 0 && route->ceiling > 0) {
+        route->commit(route,
+                      route->spent
+                          + ngx_min(route->ceiling, INT64_MAX - route->spent));
+    }
+
     return NGX_OK;
 }
 
@@ -274,6 +280,21 @@ ngx_http_a2a_route_next(ngx_http_a2a_route_t *route)
                            route->tried == 0 && route->skips == route->refusals
                                ? NGX_HTTP_A2A_REJECTED
                                : NGX_HTTP_A2A_FAILED);
+}
+
+
+void
+ngx_http_a2a_route_resume(ngx_http_a2a_route_t *route,
+                          ngx_http_a2a_money_t  most)
+{
+    if (most < 0) {
+        route->unpriced = 1;
+        return;
+    }
+
+    route->spent = most;
+    route->priced = 1;
+    route->estimated = 1;
 }
 
 

@@ -74,9 +74,15 @@ struct ngx_http_a2a_route_s {
     /* must have the task's id; gets the provider, the model and the cost */
     ngx_http_a2a_vars_t *vars;
 
+    /* names its hold on the key's budget, apart from an earlier worker's */
+    ngx_str_t hold_id;
+
     /* "text" may stop the route; "done" may run inside the start */
     void (*text)(ngx_http_a2a_route_t *route, ngx_str_t *text);
     void (*done)(ngx_http_a2a_route_t *route);
+
+    /* before each call under a request's budget: the most that is then spent */
+    void (*commit)(ngx_http_a2a_route_t *route, ngx_http_a2a_money_t most);
     void *data;
 
     /* the outcome: completed, or failed or rejected with a cause */
@@ -149,6 +155,10 @@ ngx_int_t ngx_http_a2a_resolve(ngx_http_a2a_agent_t *agent, ngx_str_t *name,
 
 /* the caller zeroes the route, and sets the members before its outcome */
 void ngx_http_a2a_route_start(ngx_http_a2a_route_t *route, ngx_str_t *name);
+
+/* before the start, if another worker began it and spent up to "most" */
+void ngx_http_a2a_route_resume(ngx_http_a2a_route_t *route,
+                               ngx_http_a2a_money_t  most);
 
 /* charges for what has been used; nothing is called after this */
 void ngx_http_a2a_route_stop(ngx_http_a2a_route_t *route, ngx_uint_t expired);

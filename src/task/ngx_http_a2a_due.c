@@ -1,7 +1,7 @@
 
 /*
- * Polls the store's due queue, which also renews this worker's lease, and ends
- * the tasks that nobody else will.
+ * Polls the store's due queue, which also renews this worker's lease, and deals
+ * with the tasks that nobody else will.
  */
 
 #include "task/ngx_http_a2a_live.h"
@@ -10,6 +10,9 @@
 
 #define NGX_HTTP_A2A_POLL_INTERVAL 500
 
+/* a lease is trusted for this much less than the store gives it */
+#define NGX_HTTP_A2A_LEASE_MARGIN 1000
+
 #define NGX_HTTP_A2A_POLL_MIN 8
 #define NGX_HTTP_A2A_POLL_MAX 256
 
@@ -17,16 +20,19 @@
 typedef struct {
     ngx_event_t           event;
     ngx_http_a2a_space_t *space;
-    unsigned              pushes:1; /* one of its agents has webhooks on */
-    unsigned              busy:1;
-    unsigned              again:1;
+    ngx_uint_t            lease; /* its number */
+    ngx_msec_t renewed; /* when the last poll that succeeded was sent */
+    ngx_msec_t sent;
+    unsigned   pushes:1; /* one of its agents has webhooks on */
+    unsigned   busy:1;
+    unsigned   again:1;
 } ngx_http_a2a_poller_t;
 
 
 static void ngx_http_a2a_due_poll(ngx_event_t *ev);
 static void ngx_http_a2a_due_polled(ngx_http_a2a_op_t *op);
-static void ngx_http_a2a_due_fail(ngx_http_a2a_space_t *space,
-                                  ngx_http_a2a_due_t   *due);
+static void ngx_http_a2a_due_take(ngx_http_a2a_poller_t *poller,
+                                  ngx_http_a2a_due_t    *due);
 static void ngx_http_a2a_due_orphan_stored(ngx_http_a2a_op_t *op);
 
 
@@ -57,6 +63,8 @@ ngx_http_a2a_due_init(ngx_cycle_t *cycle, ngx_http_a2a_main_conf_t *amcf)
         }
 
         poller->space = spaces[i];
+        poller->lease = 1;
+        poller->renewed = ngx_current_msec;
         poller->event.handler = ngx_http_a2a_due_poll;
         poller->event.data = poller;
         poller->event.log = cycle->log;
@@ -66,6 +74,18 @@ ngx_http_a2a_due_init(ngx_cycle_t *cycle, ngx_http_a2a_main_conf_t *amcf)
     }
 
     return NGX_OK;
+}
+
+
+ngx_uint_t
+ngx_http_a2a_lease(ngx_http_a2a_space_t *space)
+{
+    ngx_http_a2a_poller_t *poller = &ngx_http_a2a_pollers[space->index];
+
+    return ngx_current_msec - poller->renewed
+                   < NGX_HTTP_A2A_LEASE - NGX_HTTP_A2A_LEASE_MARGIN
+               ? poller->lease
+               : 0;
 }
 
 
@@ -108,6 +128,7 @@ ngx_http_a2a_due_poll(ngx_event_t *ev)
 
     poller->busy = 1;
     poller->again = 0;
+    poller->sent = ngx_current_msec;
 
     ngx_http_a2a_store_submit(op);
 }
@@ -117,8 +138,6 @@ static void
 ngx_http_a2a_due_polled(ngx_http_a2a_op_t *op)
 {
     ngx_uint_t             i, soon;
-    ngx_http_a2a_due_t    *due = op->poll.due;
-    ngx_http_a2a_live_t   *live;
     ngx_http_a2a_poller_t *poller = op->data;
 
     poller->busy = 0;
@@ -128,22 +147,17 @@ ngx_http_a2a_due_polled(ngx_http_a2a_op_t *op)
         return;
     }
 
+    if (ngx_http_a2a_lease(op->space) == 0) {
+        poller->lease++;
+        ngx_http_a2a_live_each(op->space, ngx_http_a2a_live_wake);
+    }
+
+    poller->renewed = poller->sent;
+
     /* an item that is not dealt with comes back when its claim runs out */
 
     for (i = 0; i < op->poll.ndue; i++) {
-        if (due[i].kind == NGX_HTTP_A2A_DUE_UNCONFIRMED) {
-            live = ngx_http_a2a_live_find(op->space, &due[i].head.id);
-
-            if (live == NULL || !(ngx_http_a2a_is_runner(live) || live->turn)) {
-                ngx_http_a2a_due_fail(op->space, &due[i]);
-            }
-
-        } else if (due[i].kind != NGX_HTTP_A2A_DUE_HOOK) {
-            ngx_http_a2a_due_fail(op->space, &due[i]);
-
-        } else if (poller->pushes) {
-            ngx_http_a2a_push_deliver(op->space, &due[i]);
-        }
+        ngx_http_a2a_due_take(poller, &op->poll.due[i]);
     }
 
     soon = (op->poll.more || poller->again) && !ngx_exiting
@@ -154,34 +168,59 @@ ngx_http_a2a_due_polled(ngx_http_a2a_op_t *op)
 
 
 static void
-ngx_http_a2a_due_fail(ngx_http_a2a_space_t *space, ngx_http_a2a_due_t *due)
+ngx_http_a2a_due_take(ngx_http_a2a_poller_t *poller, ngx_http_a2a_due_t *due)
 {
-    ngx_str_t            cause;
+    ngx_http_a2a_live_t *live;
+
+    switch (due->kind) {
+
+    case NGX_HTTP_A2A_DUE_HOOK:
+        if (poller->pushes) {
+            ngx_http_a2a_push_deliver(poller->space, due);
+        }
+
+        break;
+
+    case NGX_HTTP_A2A_DUE_ORPHAN:
+        ngx_http_a2a_takeover_begin(poller->space, &due->head);
+        break;
+
+    case NGX_HTTP_A2A_DUE_UNCONFIRMED:
+        live = ngx_http_a2a_live_find(poller->space, &due->head.id);
+
+        if (live == NULL || !(ngx_http_a2a_is_runner(live) || live->turn)) {
+            ngx_http_a2a_due_fail(poller->space, &due->head, due->kind,
+                                  "the task store lost the end of the task");
+        }
+
+        break;
+
+    default:
+        ngx_http_a2a_due_fail(poller->space, &due->head, due->kind,
+                              ngx_http_a2a_is_interrupted(due->head.state)
+                                  ? "Task expired waiting for input"
+                                  : "TTL expired");
+    }
+}
+
+
+void
+ngx_http_a2a_due_fail(ngx_http_a2a_space_t *space, ngx_http_a2a_head_t *head,
+                      ngx_uint_t kind, const char *cause)
+{
+    ngx_str_t            text = { ngx_strlen(cause), (u_char *) cause };
     ngx_pool_t          *pool;
     ngx_http_a2a_op_t   *op;
     ngx_http_a2a_event_t ev;
-
-    if (due->kind == NGX_HTTP_A2A_DUE_ORPHAN) {
-        ngx_str_set(&cause, "the worker process that ran the task died");
-
-    } else if (due->kind == NGX_HTTP_A2A_DUE_UNCONFIRMED) {
-        ngx_str_set(&cause, "the task store lost the end of the task");
-
-    } else if (ngx_http_a2a_is_interrupted(due->head.state)) {
-        ngx_str_set(&cause, "Task expired waiting for input");
-
-    } else {
-        ngx_str_set(&cause, "TTL expired");
-    }
 
     pool = ngx_create_pool(512, ngx_cycle->log);
     if (pool == NULL) {
         return;
     }
 
-    (void) ngx_http_a2a_status_event(pool, &ev, NGX_HTTP_A2A_FAILED, &cause);
+    (void) ngx_http_a2a_status_event(pool, &ev, NGX_HTTP_A2A_FAILED, &text);
 
-    op = ngx_http_a2a_status_op(space, NULL, &due->head, &ev);
+    op = ngx_http_a2a_status_op(space, NULL, head, &ev);
 
     ngx_destroy_pool(pool);
 
@@ -191,9 +230,10 @@ ngx_http_a2a_due_fail(ngx_http_a2a_space_t *space, ngx_http_a2a_due_t *due)
 
     /* a follow-up, or any other sign of life since the claim, wins */
 
-    op->append.at = due->head.size;
+    op->append.at = head->size;
+    op->append.as_runner = (kind == NGX_HTTP_A2A_DUE_ORPHAN);
 
-    op->handler = (due->kind == NGX_HTTP_A2A_DUE_ORPHAN)
+    op->handler = (kind == NGX_HTTP_A2A_DUE_ORPHAN)
                       ? ngx_http_a2a_due_orphan_stored
                       : ngx_http_a2a_status_stored;
 
@@ -206,7 +246,7 @@ ngx_http_a2a_due_orphan_stored(ngx_http_a2a_op_t *op)
 {
     if (op->result == NGX_HTTP_A2A_STORE_OK) {
         ngx_log_error(NGX_LOG_WARN, ngx_cycle->log, 0,
-                      "a2a task %V fails: its worker process died",
+                      "a2a task %V fails: its worker process is gone",
                       &op->append.id);
     }
 

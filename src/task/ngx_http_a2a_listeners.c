@@ -160,6 +160,20 @@ ngx_http_a2a_live_notify_queries(ngx_http_a2a_live_t *live, ngx_queue_t *queue,
             continue;
         }
 
+        if (live->left && ngx_http_a2a_closing && !ngx_http_a2a_is_runner(live)
+            && ngx_http_a2a_is_active(live->head.state) && q->step == NULL)
+        {
+            q->moved = 1;
+
+            (void) ngx_http_a2a_error(
+                &q->error, NGX_HTTP_A2A_ERR_UNAVAILABLE,
+                "This server is shutting down, and task %V goes on in another "
+                "worker; subscribe to it",
+                &live->head.id);
+
+            ngx_http_a2a_query_end(q);
+        }
+
         handler = q->step ? q->step : q->handler;
         q->step = NULL;
 

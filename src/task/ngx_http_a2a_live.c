@@ -243,11 +243,12 @@ ngx_http_a2a_live_timer(ngx_event_t *ev)
 
     ngx_add_timer(ev, NGX_HTTP_A2A_IDLE_TIMER);
 
-    if (live->turn) {
-        live->turn->run.expired = 1;
-    }
+    /* the due queue ends a task that waits */
 
-    ngx_http_a2a_turn_fail(live, "TTL expired");
+    if (live->turn && !live->turn->awaits_auth) {
+        live->turn->run.expired = 1;
+        ngx_http_a2a_turn_fail(live, "TTL expired");
+    }
 }
 
 
@@ -264,13 +265,22 @@ ngx_http_a2a_live_handler(ngx_event_t *ev)
     }
 
     if (live->state == NGX_HTTP_A2A_LIVE_FOLLOWING && live->nqueries == 0
-        && live->turn == NULL)
+        && live->turn == NULL && live->orphan_size == 0)
     {
         ngx_http_a2a_live_free(live);
         return;
     }
 
     if (live->io != NGX_HTTP_A2A_IO_IDLE) {
+        return;
+    }
+
+    if (live->orphan_size
+        && (live->events.str.len >= live->orphan_size
+            || ngx_http_a2a_is_terminal(live->head.state)))
+    {
+        ngx_http_a2a_takeover(live);
+        ngx_http_a2a_live_wake(live);
         return;
     }
 
@@ -298,7 +308,8 @@ ngx_http_a2a_live_handler(ngx_event_t *ev)
     }
 
     if (!ngx_http_a2a_is_terminal(live->head.state)
-        && (live->stale || !(ngx_http_a2a_is_runner(live) || live->watching)))
+        && (live->stale || live->orphan_size
+            || !(ngx_http_a2a_is_runner(live) || live->watching)))
     {
         ngx_http_a2a_live_read(live);
     }
@@ -312,6 +323,8 @@ ngx_http_a2a_live_abort(ngx_http_a2a_live_t *live, ngx_http_a2a_error_t *err)
                   err->len, err->text);
 
     /* the due queue ends the task in the store, by its deadline */
+
+    live->orphan_size = 0;
 
     ngx_http_a2a_writer_stop(live, NGX_HTTP_A2A_WORKING);
 

@@ -13,6 +13,7 @@
  *
  *   State      This worker                    Goes to
  *   FOLLOWING  only reads the task            OPENING, on a send
+ *                                             RUNNING, on a takeover
  *   OPENING    is storing a turn's input;     RUNNING, once that is stored
  *              the run has not started        FOLLOWING, if it is refused
  *   RUNNING    runs the task, and             FAILING, if there is no room
@@ -21,8 +22,8 @@
  *              appends only "failed"
  *
  * A runner goes back to FOLLOWING when its last event is stored, when someone
- * else has ended the task, or when it gives up on the store.  A task is freed
- * only while FOLLOWING, with no query and no run.
+ * else has ended the task or taken it over, or when it gives up on the store.
+ * A task is freed only while FOLLOWING, with no query, run or takeover.
  */
 
 
@@ -78,7 +79,11 @@ typedef struct {
     ngx_uint_t          state;
     ngx_http_a2a_time_t updated; /* 0: there is no status among them */
     ngx_msec_t          timeout;
-    ngx_uint_t          ends_run; /* this worker stops being the runner */
+
+    unsigned ends_run:1;    /* this worker stops being the runner */
+    unsigned leaves:1;      /* but the store learns that only when it exits */
+    unsigned holds_calls:1; /* it has a checkpoint */
+    unsigned forced:1;      /* it is written even if it has no events */
 } ngx_http_a2a_batch_t;
 
 
@@ -91,15 +96,29 @@ typedef struct {
     ngx_http_a2a_gauge_t *caller_gauge;
     ngx_http_a2a_gauge_t *bearer_gauge;
 
+    ngx_http_a2a_gate_t gate;
+    ngx_queue_t         held; /* the events that the gate has taken */
+
     ngx_msec_t started;
+    ngx_uint_t epoch;      /* of the task */
+    ngx_str_t  checkpoint; /* the latest of this turn */
     ngx_str_t  answer_id;  /* of the text artifact */
     ngx_str_t  unnamed_id; /* given to the last artifact that had none */
+    ngx_uint_t unnamed;    /* numbers the next such artifact */
+
+    /* the ids of the artifacts that a repeat has yet to replace; or NULL */
+    ngx_rbtree_t *outdated;
 
     /* the first events, which lie past the end of "events" until stored */
     size_t              opening_size;
     ngx_uint_t          opening_state;
     ngx_http_a2a_time_t opening_time;
 
+    unsigned has_sender:1; /* the log says who sent this turn */
+    unsigned had_bearer:1;
+    unsigned named_context:1;
+    unsigned text_as_data:1; /* its input's lone text part stands for data */
+    unsigned awaits_auth:1;  /* the run goes on in "auth-required" */
     unsigned has_output:1;
     unsigned has_text:1;    /* "text" is to be written, even if empty */
     unsigned answer_open:1; /* a chunk of the text artifact is written */
@@ -137,6 +156,12 @@ struct ngx_http_a2a_live_s {
     ngx_http_a2a_batch_t sending;
     size_t stored; /* bytes of "events" that the store still has */
 
+    /* the lease under which the store last took a write, and the next one's */
+    ngx_uint_t lease;
+    ngx_uint_t lease_sent;
+
+    size_t orphan_size; /* of a log that is being read for a takeover, or 0 */
+
     /* kept from the last run here, for the variables and a2a_log */
     ngx_http_a2a_skill_t *skill;
     ngx_http_a2a_vars_t   outcome;
@@ -147,6 +172,9 @@ struct ngx_http_a2a_live_s {
     unsigned read_last:1; /* the latest operation was a read */
     unsigned stale:1;     /* the store may have more than "events" */
     unsigned watching:1;  /* the store tells this worker of appends */
+
+    unsigned claiming:1; /* the run starts once its takeover is stored */
+    unsigned left:1;     /* its run has stopped, for another to carry on */
 
     /* the store lost the task, and another send took its idempotency key */
     unsigned key_taken:1;
@@ -223,19 +251,99 @@ void ngx_http_a2a_writer_amend(ngx_http_a2a_live_t *live, ngx_uint_t state,
 void ngx_http_a2a_writer_stop(ngx_http_a2a_live_t *live, ngx_uint_t state);
 
 
-/* run.c */
+/* turn.c */
 
 /* a run that counts against the limits, for live->turn; or NULL with "err" */
 ngx_http_a2a_turn_t *ngx_http_a2a_turn_create(ngx_http_a2a_run_spec_t *spec,
                                               ngx_http_a2a_live_t     *live,
                                               ngx_http_a2a_error_t    *err);
 
+/* sets what the run has of the task before its input, which may be NULL */
+ngx_int_t ngx_http_a2a_turn_after(ngx_http_a2a_turn_t     *turn,
+                                  ngx_http_a2a_snapshot_t *before);
+
+/* lets go of what the gate holds, if the run may go on */
+void ngx_http_a2a_turn_release(ngx_http_a2a_turn_t *turn);
+
+/* marks the run as ended, keeps its outcome, and has it freed */
+void ngx_http_a2a_turn_end(ngx_http_a2a_turn_t *turn);
+
+/*
+ * These end the run, if any, from outside.  "state" is the task's from now on.
+ * To leave, a run stores what it has and stays the task's runner until the
+ * worker exits, which brings on a takeover.  To yield, it leaves no runner.
+ */
+void ngx_http_a2a_turn_stop(ngx_http_a2a_live_t *live, ngx_uint_t state);
+void ngx_http_a2a_turn_leave(ngx_http_a2a_live_t *live);
+void ngx_http_a2a_turn_yield(ngx_http_a2a_live_t *live);
+
+
+/* run.c */
+
 /* moves the text that has gathered to the pending events */
 void ngx_http_a2a_turn_flush_text(ngx_http_a2a_live_t *live, ngx_uint_t last);
 
-/* end the run, if any, from outside; the second also fails the task */
-void ngx_http_a2a_turn_stop(ngx_http_a2a_live_t *live);
+/* ends the run, if any, and fails the task */
 void ngx_http_a2a_turn_fail(ngx_http_a2a_live_t *live, const char *cause);
+
+
+/* sender.c: what another worker needs to know of a send, beyond its input */
+
+typedef struct {
+    ngx_http_a2a_caller_t caller; /* its owner and shares */
+    ngx_http_a2a_origin_t origin;
+    ngx_http_a2a_input_t  input;
+    ngx_str_t             method;
+    uint64_t
+        agent; /* tells it from others of its namespace; 0 if it was alone */
+    ngx_uint_t key_hint;
+
+    unsigned had_bearer:1;
+    unsigned named_context:1;
+    unsigned text_as_data:1;
+} ngx_http_a2a_sender_t;
+
+/* in the run's pool */
+ngx_int_t ngx_http_a2a_sender_encode(ngx_http_a2a_turn_t  *turn,
+                                     ngx_http_a2a_input_t *input,
+                                     ngx_str_t            *text);
+
+/*
+ * "ev" is the turn's input, and "head" its task's.  The result points into them
+ * and the pool.  NGX_DECLINED: it cannot be made out.
+ */
+ngx_int_t ngx_http_a2a_sender_decode(ngx_pool_t *pool, ngx_str_t *text,
+                                     ngx_http_a2a_head_t   *head,
+                                     ngx_http_a2a_event_t  *ev,
+                                     ngx_http_a2a_sender_t *sender);
+
+/* the agent that took the send, if it is still there and has the skill */
+ngx_http_a2a_agent_t *ngx_http_a2a_sender_agent(ngx_http_a2a_sender_t *sender,
+                                                ngx_http_a2a_space_t  *space,
+                                                ngx_str_t             *skill);
+
+/* completes the caller and the origin; NGX_DECLINED if the agent refuses it */
+ngx_int_t ngx_http_a2a_sender_bind(ngx_pool_t            *pool,
+                                   ngx_http_a2a_sender_t *sender,
+                                   ngx_http_a2a_agent_t  *agent);
+
+
+/* takeover.c */
+
+/* whether another worker could carry on the run, and if not, perhaps why */
+ngx_uint_t ngx_http_a2a_turn_resumable(ngx_http_a2a_turn_t  *turn,
+                                       ngx_http_a2a_input_t *input,
+                                       const char          **why);
+
+/* deals with a task whose runner has gone: at once, or after a read */
+void ngx_http_a2a_takeover_begin(ngx_http_a2a_space_t *space,
+                                 ngx_http_a2a_head_t  *head);
+
+/* once live->orphan_size is set and the log has been read */
+void ngx_http_a2a_takeover(ngx_http_a2a_live_t *live);
+
+/* the takeover is stored, so the run starts */
+void ngx_http_a2a_takeover_stored(ngx_http_a2a_live_t *live);
 
 
 /* report.c: metrics and the decision log; "live" is NULL with no runner */
@@ -284,11 +392,26 @@ ngx_int_t ngx_http_a2a_must_own(ngx_http_a2a_query_t *q);
 ngx_int_t ngx_http_a2a_due_init(ngx_cycle_t              *cycle,
                                 ngx_http_a2a_main_conf_t *amcf);
 
+/*
+ * The number of this worker's lease, which grows whenever that may have run
+ * out, or 0 while it may have.
+ */
+ngx_uint_t ngx_http_a2a_lease(ngx_http_a2a_space_t *space);
+
+/* fails a task that no worker runs, unless its log has grown past head->size */
+void ngx_http_a2a_due_fail(ngx_http_a2a_space_t *space,
+                           ngx_http_a2a_head_t *head, ngx_uint_t kind,
+                           const char *cause);
+
 
 /* worker.c */
 
 /* the worker is about to exit, and starts nothing more */
 extern ngx_uint_t ngx_http_a2a_closing;
+
+/* leaves the task's run, if any, to another worker where it can; else fails it
+ */
+void ngx_http_a2a_worker_end_run(ngx_http_a2a_live_t *live);
 
 extern const ngx_http_a2a_executor_t *const *ngx_http_a2a_reserving_executors;
 

@@ -93,6 +93,12 @@ ngx_http_a2a_live_read_done(ngx_http_a2a_op_t *op)
         return;
     }
 
+    /* the task comes back from the due queue if it is still an orphan */
+
+    if (live->events.str.len < live->orphan_size) {
+        live->orphan_size = 0;
+    }
+
     if (rc == NGX_AGAIN) {
         live->stale = 1;
         ngx_http_a2a_live_retry(live);

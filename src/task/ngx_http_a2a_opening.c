@@ -44,6 +44,16 @@ ngx_http_a2a_opening_encode(ngx_http_a2a_query_t *q, ngx_http_a2a_turn_t *turn)
     ev.digest = send->digest;
     ev.sorted_digest = send->sorted_digest;
 
+    turn->named_context = (send->spec.input->context_id.len != 0);
+    turn->text_as_data = (send->data.value.len != 0);
+
+    if (ngx_http_a2a_turn_resumable(turn, send->spec.input, NULL)
+        && ngx_http_a2a_sender_encode(turn, send->spec.input, &ev.sender)
+               != NGX_OK)
+    {
+        return NGX_ERROR;
+    }
+
     ngx_http_a2a_event_encode(log, &ev);
 
     turn->opening_state = NGX_HTTP_A2A_SUBMITTED;
@@ -96,7 +106,6 @@ static ngx_int_t
 ngx_http_a2a_opening_prepare(ngx_http_a2a_query_t *q, ngx_http_a2a_turn_t *turn)
 {
     size_t                  size;
-    u_char                 *p;
     ngx_int_t               rc;
     ngx_str_t               log;
     ngx_http_a2a_run_t     *run = &turn->run;
@@ -105,35 +114,24 @@ ngx_http_a2a_opening_prepare(ngx_http_a2a_query_t *q, ngx_http_a2a_turn_t *turn)
     ngx_http_a2a_event_t    ev;
     ngx_http_a2a_snapshot_t task;
 
-    ngx_str_set(&turn->answer_id, "answer");
-
     size = live->events.str.len;
 
     if (size) {
         live->events.pinned = 1;
-        p = ngx_pnalloc(run->pool, sizeof("answer-") + NGX_INT_T_LEN);
 
-        if (p == NULL
-            || ngx_http_a2a_snapshot(run->pool, &live->head, &live->events.str,
-                                     0, &task)
-                   != NGX_OK)
+        if (ngx_http_a2a_snapshot(run->pool, &live->head, &live->events.str, 0,
+                                  &task)
+            != NGX_OK)
         {
             return NGX_ERROR;
         }
-
-        run->history = task.history.elts;
-        run->nhistory = task.history.nelts;
-        run->artifacts = task.artifacts.elts;
-        run->nartifacts = task.artifacts.nelts;
-        run->checkpoint = task.checkpoint;
-
-        q->turn = task.sequence + 1;
-
-        turn->answer_id.data = p;
-        turn->answer_id.len = ngx_sprintf(p, "answer-%ui", q->turn) - p;
     }
 
-    run->turn = q->turn;
+    if (ngx_http_a2a_turn_after(turn, size ? &task : NULL) != NGX_OK) {
+        return NGX_ERROR;
+    }
+
+    q->turn = run->turn;
     run->deadline = ngx_current_msec + q->agent->task_ttl;
 
     rc = ngx_http_a2a_opening_encode(q, turn);
@@ -196,7 +194,7 @@ ngx_http_a2a_opening_prepare(ngx_http_a2a_query_t *q, ngx_http_a2a_turn_t *turn)
     run->input.stream = send->spec.input->stream;
     run->input.hides_context = send->spec.input->hides_context;
 
-    if (send->spec.input->context_id.len) {
+    if (turn->named_context) {
         run->input.context_id = live->head.context_id;
     }
 
@@ -313,6 +311,7 @@ ngx_http_a2a_opening_stored(ngx_http_a2a_op_t *op)
 
     live->events.str.len += turn->opening_size;
     live->stored = live->events.str.len;
+    live->lease = live->lease_sent;
     live->head.size = live->stored;
     live->head.state = turn->opening_state;
     live->head.updated = turn->opening_time;

@@ -1,5 +1,5 @@
 
-/* A worker's start and its end: what is running gets to finish, or fails. */
+/* A worker's start and its end: runs finish, move to another worker or fail. */
 
 #include "call/ngx_http_a2a_connections.h"
 #include "task/ngx_http_a2a_live.h"
@@ -9,12 +9,13 @@
 #define NGX_HTTP_A2A_SWEEP_INTERVAL  3000
 #define NGX_HTTP_A2A_REVOKE_INTERVAL 250
 
-/* tasks fail this long before nginx closes connections, so clients are told */
+/* runs end this long before nginx closes connections, so clients are told */
 #define NGX_HTTP_A2A_SHUTDOWN_MARGIN 300
 
 
 static void ngx_http_a2a_worker_shutdown(ngx_event_t *ev);
 static void ngx_http_a2a_worker_deadline(ngx_event_t *ev);
+static void ngx_http_a2a_worker_end_wait(ngx_http_a2a_live_t *live);
 static void ngx_http_a2a_worker_sweep(ngx_event_t *ev);
 static void ngx_http_a2a_worker_revoke(ngx_event_t *ev);
 
@@ -173,6 +174,8 @@ ngx_http_a2a_worker_shutdown(ngx_event_t *ev)
 
     (void) ngx_http_a2a_worker_executors(amcf, 1);
 
+    ngx_http_a2a_worker_each(amcf, ngx_http_a2a_worker_end_wait);
+
     ngx_http_a2a_revoker.handler = ngx_http_a2a_worker_revoke;
     ngx_http_a2a_revoker.data = amcf;
     ngx_http_a2a_revoker.log = ngx_cycle->log;
@@ -197,10 +200,45 @@ ngx_http_a2a_worker_shutdown(ngx_event_t *ev)
 }
 
 
-static void
-ngx_http_a2a_worker_fail(ngx_http_a2a_live_t *live)
+void
+ngx_http_a2a_worker_end_run(ngx_http_a2a_live_t *live)
 {
-    ngx_http_a2a_turn_fail(live, "the server shut down before the task ended");
+    u_char                cause[256];
+    const char           *why = NULL;
+    ngx_http_a2a_turn_t  *turn = live->turn;
+    ngx_http_a2a_store_t *store = live->agent->space->store;
+
+    if (turn == NULL || turn->run.ended) {
+        return;
+    }
+
+    if (store->has_successor(store)
+        && ngx_http_a2a_turn_resumable(turn, &turn->run.input, &why)
+        && turn->has_sender)
+    {
+        ngx_http_a2a_turn_leave(live);
+
+    } else if (turn->awaits_auth) {
+        ngx_http_a2a_turn_yield(live);
+
+    } else {
+        *ngx_snprintf(cause, sizeof(cause) - 1,
+                      "the server shut down before the task ended%s%s",
+                      (why && *why) ? ", and " : "", why ? why : "") = '\0';
+
+        ngx_http_a2a_turn_fail(live, (char *) cause);
+    }
+}
+
+
+/* a wait for a person must not keep an old worker alive */
+
+static void
+ngx_http_a2a_worker_end_wait(ngx_http_a2a_live_t *live)
+{
+    if (live->turn && live->turn->awaits_auth) {
+        ngx_http_a2a_worker_end_run(live);
+    }
 }
 
 
@@ -219,7 +257,7 @@ ngx_http_a2a_worker_deadline(ngx_event_t *ev)
 {
     ngx_http_a2a_main_conf_t *amcf = ev->data;
 
-    ngx_http_a2a_worker_close(amcf, ngx_http_a2a_worker_fail);
+    ngx_http_a2a_worker_close(amcf, ngx_http_a2a_worker_end_run);
 
     ngx_http_a2a_push_abort();
 
@@ -236,7 +274,7 @@ ngx_http_a2a_task_exit_worker(ngx_http_a2a_main_conf_t *amcf)
 
     /* a fast stop leaves tasks; their ends get one pass of the posted events */
 
-    ngx_http_a2a_worker_close(amcf, ngx_http_a2a_worker_fail);
+    ngx_http_a2a_worker_close(amcf, ngx_http_a2a_worker_end_run);
 
     ngx_event_process_posted((ngx_cycle_t *) ngx_cycle, &ngx_posted_events);
 

@@ -3,9 +3,15 @@
  * Stores what a run produces.  Each append names the size that the log must
  * have, so a repeat applies once and a loss shows.  Since the runner has the
  * whole log, it puts back whatever a restart or a failover of the store lost.
+ * A takeover makes the log longer and names another runner, and either makes
+ * the store refuse the old one.
  */
 
 #include "task/ngx_http_a2a_live.h"
+
+
+#define ngx_http_a2a_batch_is_empty(batch)                                     \
+    ((batch)->events.str.len == 0 && !(batch)->forced)
 
 
 static void ngx_http_a2a_writer_done(ngx_http_a2a_op_t *op);
@@ -21,6 +27,9 @@ ngx_http_a2a_batch_reset(ngx_http_a2a_batch_t *batch)
     batch->updated = 0;
     batch->timeout = 0;
     batch->ends_run = 0;
+    batch->leaves = 0;
+    batch->holds_calls = 0;
+    batch->forced = 0;
 }
 
 
@@ -31,7 +40,8 @@ ngx_http_a2a_batch_load(ngx_http_a2a_batch_t *batch, ngx_http_a2a_op_t *op)
     op->append.state = batch->state;
     op->append.updated = batch->updated;
     op->append.timeout = batch->timeout;
-    op->append.running = !batch->ends_run;
+    op->append.running = !batch->ends_run || batch->leaves;
+    op->append.as_runner = 1;
 }
 
 
@@ -54,6 +64,8 @@ ngx_http_a2a_writer_op(ngx_http_a2a_live_t *live, ngx_uint_t type)
     op->data = live;
 
     ngx_http_a2a_op_reuse(op, type);
+
+    live->lease_sent = ngx_http_a2a_lease(op->space);
 
     timeout = live->agent->task_ttl + NGX_HTTP_A2A_EXPIRY_GRACE;
 
@@ -103,6 +115,7 @@ ngx_int_t
 ngx_http_a2a_writer_flush(ngx_http_a2a_live_t *live)
 {
     ngx_str_t           *log = &live->events.str;
+    ngx_uint_t           lease;
     ngx_http_a2a_op_t   *op;
     ngx_http_a2a_batch_t spare, *sending = &live->sending;
 
@@ -110,8 +123,13 @@ ngx_http_a2a_writer_flush(ngx_http_a2a_live_t *live)
         return NGX_DECLINED;
     }
 
-    if (sending->events.str.len == 0) {
+    if (ngx_http_a2a_batch_is_empty(sending)) {
         ngx_http_a2a_turn_flush_text(live, 0);
+
+        /* under a new lease, a write shows whether the task is still ours */
+
+        lease = ngx_http_a2a_lease(live->agent->space);
+        live->pending.forced |= (lease && lease != live->lease);
 
         if (live->pending.events.failed) {
             ngx_http_a2a_writer_drop_output(live);
@@ -124,7 +142,7 @@ ngx_http_a2a_writer_flush(ngx_http_a2a_live_t *live)
         live->pending = spare;
     }
 
-    if (sending->events.str.len == 0 && live->stored == log->len) {
+    if (ngx_http_a2a_batch_is_empty(sending) && live->stored == log->len) {
         return NGX_DECLINED;
     }
 
@@ -162,6 +180,7 @@ ngx_http_a2a_writer_flush(ngx_http_a2a_live_t *live)
             op->append.at = live->stored;
             op->append.log.data = log->data + live->stored;
             op->append.log.len = log->len - live->stored;
+            op->append.as_runner = 1;
         }
 
     } else {
@@ -246,7 +265,7 @@ ngx_http_a2a_writer_done(ngx_http_a2a_op_t *op)
         return;
 
     case NGX_HTTP_A2A_STORE_CONFLICT:
-        if (op->append.stored_size < live->stored) {
+        if (op->append.stored_size < live->stored && !op->append.replaced) {
             live->stored = op->append.stored_size;
             return;
         }
@@ -255,7 +274,7 @@ ngx_http_a2a_writer_done(ngx_http_a2a_op_t *op)
 
     case NGX_HTTP_A2A_STORE_FINISHED:
 
-        /* somebody else has ended the task; a read will say how */
+        /* somebody else has ended the task or taken it; a read will say how */
 
         ngx_http_a2a_writer_amend(live, op->append.stored_state,
                                   op->append.stored_size);
@@ -294,11 +313,13 @@ ngx_http_a2a_writer_done(ngx_http_a2a_op_t *op)
 static void
 ngx_http_a2a_writer_stored(ngx_http_a2a_live_t *live)
 {
+    ngx_uint_t            claimed;
     ngx_http_a2a_batch_t *sending = &live->sending;
 
     ngx_http_a2a_buf_str(&live->events, &sending->events.str);
 
     live->stored = live->events.str.len;
+    live->lease = live->lease_sent;
     live->head.size = live->stored;
 
     if (sending->updated) {
@@ -310,11 +331,19 @@ ngx_http_a2a_writer_stored(ngx_http_a2a_live_t *live)
                    "a2a task: %V stored %uz bytes, %V", &live->head.id,
                    live->stored, &ngx_http_a2a_state_names[live->head.state]);
 
+    claimed = live->claiming;
+    live->claiming = 0;
+
     if (sending->ends_run) {
         ngx_http_a2a_writer_stop(live, live->head.state);
 
     } else {
         ngx_http_a2a_batch_reset(sending);
+        ngx_http_a2a_turn_release(live->turn);
+
+        if (claimed) {
+            ngx_http_a2a_takeover_stored(live);
+        }
     }
 
     ngx_http_a2a_live_notify_queries(live, &live->listeners, NULL);
@@ -331,7 +360,7 @@ ngx_http_a2a_writer_drop_output(ngx_http_a2a_live_t *live)
 
     ngx_log_error(NGX_LOG_ERR, &live->log, 0, "a2a task fails: %V", &cause);
 
-    ngx_http_a2a_turn_stop(live);
+    ngx_http_a2a_turn_stop(live, NGX_HTTP_A2A_FAILED);
 
     ngx_http_a2a_batch_reset(&live->sending);
     ngx_http_a2a_batch_reset(&live->pending);
@@ -381,7 +410,7 @@ ngx_http_a2a_writer_amend(ngx_http_a2a_live_t *live, ngx_uint_t state,
         return;
     }
 
-    ngx_http_a2a_turn_stop(live);
+    ngx_http_a2a_turn_stop(live, state);
 
     if (live->metadata.len == 0 && live->outcome.model.len) {
         ngx_http_a2a_batch_metadata(live, &live->sending);
@@ -416,7 +445,7 @@ ngx_http_a2a_writer_stop(ngx_http_a2a_live_t *live, ngx_uint_t state)
 {
     ngx_http_a2a_head_t head;
 
-    ngx_http_a2a_turn_stop(live);
+    ngx_http_a2a_turn_stop(live, state);
 
     ngx_http_a2a_live_set_state(live, NGX_HTTP_A2A_LIVE_FOLLOWING);
 
@@ -426,10 +455,14 @@ ngx_http_a2a_writer_stop(ngx_http_a2a_live_t *live, ngx_uint_t state)
     ngx_http_a2a_batch_reset(&live->pending);
     ngx_http_a2a_buf_reset(&live->text);
 
-    if (ngx_http_a2a_is_terminal(state)) {
+    /* a task that ended with no runner was reported by whoever ended it */
+
+    if (ngx_http_a2a_is_terminal(state) && !live->claiming) {
         head = live->head;
         head.state = state;
 
         ngx_http_a2a_report(live->agent->space, &head, live);
     }
+
+    live->claiming = 0;
 }

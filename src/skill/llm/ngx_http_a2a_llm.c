@@ -3,6 +3,7 @@
 
 
 #include "route/ngx_http_a2a_route.h"
+#include "route/ngx_http_a2a_route_conf.h"
 #include "skill/llm/ngx_http_a2a_conversation.h"
 #include "skill/llm/ngx_http_a2a_llm_files.h"
 #include "skill/ngx_http_a2a_executors.h"
@@ -17,19 +18,27 @@ typedef struct {
 
     ngx_http_a2a_buf_t answer; /* the start of it, for the conversation */
     ngx_uint_t         remember;
+    ngx_event_t        finish; /* while the run's gate holds it back */
 } ngx_http_a2a_llm_t;
 
 
-static ngx_int_t ngx_http_a2a_llm_check(ngx_http_a2a_agent_t *agent,
-                                        ngx_http_a2a_skill_t *skill,
-                                        ngx_http_a2a_input_t *input,
-                                        ngx_http_a2a_error_t *err);
-static void      ngx_http_a2a_llm_start(ngx_http_a2a_run_t *run);
+static ngx_int_t   ngx_http_a2a_llm_check(ngx_http_a2a_agent_t *agent,
+                                          ngx_http_a2a_skill_t *skill,
+                                          ngx_http_a2a_input_t *input,
+                                          ngx_http_a2a_error_t *err);
+static void        ngx_http_a2a_llm_start(ngx_http_a2a_run_t *run);
+static const char *ngx_http_a2a_llm_cannot_resume(
+    ngx_http_a2a_progress_t *progress);
+static ngx_int_t ngx_http_a2a_llm_init_agent(ngx_conf_t           *cf,
+                                             ngx_http_a2a_agent_t *agent,
+                                             ngx_http_a2a_skill_t *skill);
 
 
 const ngx_http_a2a_executor_t ngx_http_a2a_llm_executor = {
     .check = ngx_http_a2a_llm_check,
     .start = ngx_http_a2a_llm_start,
+    .cannot_resume = ngx_http_a2a_llm_cannot_resume,
+    .init_agent = ngx_http_a2a_llm_init_agent,
     .reads_text_formats = 1,
 };
 
@@ -75,6 +84,92 @@ ngx_http_a2a_llm_check(ngx_http_a2a_agent_t *agent, ngx_http_a2a_skill_t *skill,
     return ngx_http_a2a_error(
         err, NGX_HTTP_A2A_ERR_PARAMS,
         "model \"%V\" is unknown: name a combo or a PROVIDER/MODEL", name);
+}
+
+
+static ngx_int_t
+ngx_http_a2a_llm_init_agent(ngx_conf_t *cf, ngx_http_a2a_agent_t *agent,
+                            ngx_http_a2a_skill_t *skill)
+{
+    agent->routes_locally = ngx_http_a2a_route_is_local(agent);
+
+    return NGX_OK;
+}
+
+
+static ngx_uint_t
+ngx_http_a2a_llm_needs_bearer(ngx_http_a2a_progress_t *progress)
+{
+    ngx_http_a2a_chat_t   chat;
+    ngx_http_a2a_plan_t   plan;
+    ngx_http_a2a_error_t  err;
+    ngx_http_a2a_agent_t *agent = progress->agent;
+    ngx_http_a2a_caller_t caller = *progress->caller;
+
+    /* any will do in place of the secret, which is not stored */
+
+    ngx_str_set(&caller.bearer, "-");
+
+    if (!progress->had_bearer || agent->gateway == NULL
+        || !ngx_http_a2a_passes_key(agent->gateway, &caller))
+    {
+        return 0;
+    }
+
+    return ngx_http_a2a_chat_read(progress->input, &chat, &err) != NGX_OK
+           || ngx_http_a2a_resolve(
+                  agent, ngx_http_a2a_llm_name(agent, progress->skill, &chat),
+                  &plan)
+                  != NGX_OK
+           || (plan.model && plan.model->provider->gateway);
+}
+
+
+static const char *
+ngx_http_a2a_llm_cannot_resume(ngx_http_a2a_progress_t *progress)
+{
+    /* many clients cannot take text back */
+
+    if (progress->has_output && !progress->skill->idempotent) {
+        return "";
+    }
+
+    if (ngx_http_a2a_llm_needs_bearer(progress)) {
+        return "the outcome of its call is unknown: only the caller's own key "
+               "could repeat it";
+    }
+
+    return NULL;
+}
+
+
+/* the checkpoint is an amount in dollars, after a "$" */
+
+static void
+ngx_http_a2a_llm_commit(ngx_http_a2a_route_t *route, ngx_http_a2a_money_t most)
+{
+    u_char    text[1 + NGX_HTTP_A2A_MONEY_LEN];
+    ngx_str_t checkpoint;
+
+    text[0] = '$';
+
+    checkpoint.data = text;
+    checkpoint.len = ngx_http_a2a_money_print(text + 1, most) - text;
+
+    ngx_http_a2a_run_checkpoint(route->data, &checkpoint);
+}
+
+
+static ngx_int_t
+ngx_http_a2a_llm_resume(ngx_http_a2a_run_t *run, ngx_http_a2a_route_t *route)
+{
+    ngx_str_t most = run->checkpoint;
+
+    ngx_http_a2a_route_resume(route, ngx_http_a2a_take(&most, "$")
+                                         ? ngx_http_a2a_money_parse(&most)
+                                         : NGX_HTTP_A2A_UNKNOWN);
+
+    return ngx_http_a2a_uuid(run->pool, &route->hold_id);
 }
 
 
@@ -157,23 +252,21 @@ ngx_http_a2a_llm_images(ngx_http_a2a_run_t *run, ngx_array_t *urls)
 
 
 static void
-ngx_http_a2a_llm_done(ngx_http_a2a_route_t *route)
+ngx_http_a2a_llm_finish(ngx_event_t *ev)
 {
-    ngx_http_a2a_run_t *run;
-    ngx_http_a2a_llm_t *llm;
-
-    run = route->data;
-    llm = run->data;
-
-    ngx_http_a2a_llm_account(run, route);
-
-    if (route->images.nelts) {
-        ngx_http_a2a_llm_images(run, &route->images);
-    }
+    ngx_http_a2a_run_t   *run = ev->data;
+    ngx_http_a2a_llm_t   *llm = run->data;
+    ngx_http_a2a_route_t *route = &llm->route;
 
     if (route->state == NGX_HTTP_A2A_COMPLETED && llm->remember
         && !llm->answer.failed && !run->ended)
     {
+        /* a worker that was replaced must not add the turn a second time */
+
+        if (run->origin.gate->holds(run->origin.gate, ev)) {
+            return;
+        }
+
         ngx_http_a2a_conversation_add(run, llm->messages, llm->nmessages,
                                       &llm->answer.str);
     }
@@ -190,11 +283,35 @@ ngx_http_a2a_llm_done(ngx_http_a2a_route_t *route)
 
 
 static void
+ngx_http_a2a_llm_done(ngx_http_a2a_route_t *route)
+{
+    ngx_http_a2a_run_t *run = route->data;
+    ngx_http_a2a_llm_t *llm = run->data;
+
+    ngx_http_a2a_llm_account(run, route);
+
+    if (route->images.nelts) {
+        ngx_http_a2a_llm_images(run, &route->images);
+    }
+
+    llm->finish.handler = ngx_http_a2a_llm_finish;
+    llm->finish.data = run;
+    llm->finish.log = run->log;
+
+    ngx_http_a2a_llm_finish(&llm->finish);
+}
+
+
+static void
 ngx_http_a2a_llm_stop(ngx_http_a2a_run_t *run)
 {
     ngx_http_a2a_llm_t *llm;
 
     llm = run->data;
+
+    if (llm->finish.posted) {
+        ngx_delete_posted_event(&llm->finish);
+    }
 
     if (!llm->route.ended) {
         ngx_http_a2a_route_stop(&llm->route, run->expired);
@@ -220,7 +337,14 @@ ngx_http_a2a_llm_route(ngx_http_a2a_run_t     *run,
     route->vars = &run->vars;
     route->text = ngx_http_a2a_llm_text;
     route->done = ngx_http_a2a_llm_done;
+    route->commit = ngx_http_a2a_llm_commit;
     route->data = run;
+    route->hold_id = run->vars.task_id;
+
+    if (run->resumed && ngx_http_a2a_llm_resume(run, route) != NGX_OK) {
+        ngx_http_a2a_run_fail(run, "Out of memory");
+        return;
+    }
 
     route->chat.prompt = run->skill->prompt;
     route->chat.messages = messages;
