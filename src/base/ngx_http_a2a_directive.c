@@ -405,6 +405,7 @@ ngx_http_a2a_conf_line(ngx_conf_t *cf, ngx_command_t *dummy, void *data)
 char *
 ngx_http_a2a_conf_block(ngx_conf_t *cf, ngx_command_t *commands, void *conf)
 {
+    ngx_buf_t           *b;
     ngx_conf_t           inner;
     ngx_http_a2a_block_t block;
 
@@ -423,7 +424,21 @@ ngx_http_a2a_conf_block(ngx_conf_t *cf, ngx_command_t *commands, void *conf)
         return NGX_CONF_ERROR;
     }
 
-    return ngx_conf_parse(&inner, NULL);
+    if (ngx_conf_parse(&inner, NULL) == NGX_CONF_OK) {
+        return NGX_CONF_OK;
+    }
+
+    /* nginx has said no more than that the brace is unexpected */
+
+    b = cf->conf_file->buffer;
+
+    if (b && b->pos > b->start && b->pos[-1] == '{') {
+        return ngx_http_a2a_reject(
+            cf, "put quotes around a value that has \"{\", as in "
+                "\"http://host/orders/{id}\" or '{\"type\": \"object\"}'");
+    }
+
+    return NGX_CONF_ERROR;
 }
 
 

@@ -296,6 +296,169 @@ ngx_http_a2a_url_parse(ngx_pool_t *pool, const ngx_str_t *text,
 }
 
 
+/* 1 for the segment ".", 2 for "..", however they are escaped; else 0 */
+
+static ngx_uint_t
+ngx_http_a2a_segment_dots(ngx_str_t segment)
+{
+    ngx_uint_t n = 0;
+
+    while (ngx_http_a2a_take(&segment, ".")
+           || ngx_http_a2a_take(&segment, "%2e")) {
+        n++;
+    }
+
+    return (segment.len == 0 && n <= 2) ? n : 0;
+}
+
+
+/* RFC 3986, 5.2.4, in place; "uri" starts with a slash and may have a query */
+
+static void
+ngx_http_a2a_remove_dots(ngx_str_t *uri)
+{
+    u_char    *p;
+    ngx_str_t  rest, segment, query;
+    ngx_uint_t dots, more, has_query;
+
+    has_query = ngx_http_a2a_cut(uri, '?', &rest, &query);
+
+    (void) ngx_http_a2a_take(&rest, "/");
+
+    p = uri->data;
+
+    do {
+        more = ngx_http_a2a_cut(&rest, '/', &segment, &rest);
+        dots = ngx_http_a2a_segment_dots(segment);
+
+        while (dots == 2 && p > uri->data && *--p != '/') {
+            /* void */
+        }
+
+        if (dots == 0 || !more) {
+            *p++ = '/';
+            p = ngx_movemem(p, segment.data, dots ? 0 : segment.len);
+        }
+
+    } while (more);
+
+    if (has_query) {
+        *p++ = '?';
+        p = ngx_movemem(p, query.data, query.len);
+    }
+
+    uri->len = p - uri->data;
+}
+
+
+const char *
+ngx_http_a2a_url_resolve(ngx_pool_t *pool, const ngx_str_t *base,
+                         ngx_uint_t tls, const ngx_str_t *reference,
+                         ngx_http_a2a_url_t *url)
+{
+    u_char     *p;
+    size_t      i;
+    ngx_str_t   ref, start, rest, text;
+    ngx_uint_t  absolute;
+    const char *wrong;
+
+    ngx_http_a2a_cut(reference, '#', &ref, &rest);
+    ngx_http_a2a_trim(&ref);
+
+    if (ref.len == 0) {
+        return "is empty";
+    }
+
+    for (i = 0; i < ref.len && !ngx_strchr(":/?", ref.data[i]); i++) {
+        /* void */
+    }
+
+    absolute = (i < ref.len && ref.data[i] == ':');
+
+    /* what goes before the reference */
+
+    ngx_http_a2a_cut(base, '?', &start, &rest);
+
+    if (ngx_http_a2a_starts(&ref, "//")) {
+        absolute = 1;
+        start.data = (u_char *) (tls ? "https:" : "http:");
+        start.len = ngx_strlen(start.data);
+
+    } else if (absolute || ref.data[0] == '/') {
+        start.len = 0;
+
+    } else if (ref.data[0] != '?') {
+        while (start.len && start.data[start.len - 1] != '/') {
+            start.len--;
+        }
+    }
+
+    text.data = ngx_pnalloc(pool, start.len + 3 * ref.len);
+    if (text.data == NULL) {
+        return ngx_http_a2a_url_no_memory;
+    }
+
+    p = ngx_cpymem(text.data, start.data, start.len);
+
+    for (i = 0; i < ref.len; i++) {
+        p = (ref.data[i] == ' ') ? ngx_cpymem(p, "%20", 3)
+                                 : ngx_cpymem(p, &ref.data[i], 1);
+    }
+
+    text.len = p - text.data;
+
+    ngx_memzero(url, sizeof(ngx_http_a2a_url_t));
+    url->tls = tls;
+
+    wrong = absolute ? ngx_http_a2a_url_parse(pool, &text, url)
+                     : ngx_http_a2a_url_path(pool, &text, &url->path);
+    if (wrong) {
+        return wrong;
+    }
+
+    if (url->path.len == 0) {
+        ngx_str_set(&url->path, "/");
+
+    } else {
+        ngx_http_a2a_remove_dots(&url->path);
+    }
+
+    return NULL;
+}
+
+
+/* Windows also ends a segment at a backslash, and Java ignores what ";" adds */
+
+ngx_uint_t
+ngx_http_a2a_has_dot_segment(const ngx_str_t *path)
+{
+    u_char c;
+    size_t i, start, dots;
+
+    start = 0;
+    dots = 0;
+
+    for (i = 0; i <= path->len; i++) {
+        c = (i < path->len) ? path->data[i] : '/';
+
+        if ((c == '/' || c == '\\' || c == ';') && dots == i - start
+            && (dots == 1 || dots == 2))
+        {
+            return 1;
+        }
+
+        dots += (c == '.');
+
+        if (c == '/' || c == '\\') {
+            start = i + 1;
+            dots = 0;
+        }
+    }
+
+    return 0;
+}
+
+
 ngx_uint_t
 ngx_http_a2a_url_is_localhost(ngx_http_a2a_url_t *url)
 {

@@ -36,8 +36,20 @@ const char *ngx_http_a2a_url_parse(ngx_pool_t *pool, const ngx_str_t *text,
 const char *ngx_http_a2a_url_path(ngx_pool_t *pool, const ngx_str_t *text,
                                   ngx_str_t *path);
 
+/*
+ * The same for a reference, such as a Location, from the path and query in
+ * "base".  The authority is empty unless the reference has one, and "tls" is
+ * that given unless it has a scheme.  The path has no dot segments.
+ */
+const char *ngx_http_a2a_url_resolve(ngx_pool_t *pool, const ngx_str_t *base,
+                                     ngx_uint_t tls, const ngx_str_t *reference,
+                                     ngx_http_a2a_url_t *url);
+
 /* what they return when memory runs out */
 extern const char ngx_http_a2a_url_no_memory[];
+
+/* whether some server would find "." or ".." in a path that is decoded */
+ngx_uint_t ngx_http_a2a_has_dot_segment(const ngx_str_t *path);
 
 ngx_uint_t ngx_http_a2a_url_is_localhost(ngx_http_a2a_url_t *url);
 

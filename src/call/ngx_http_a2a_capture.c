@@ -13,6 +13,35 @@ static ngx_http_output_header_filter_pt ngx_http_next_header_filter;
 static ngx_http_output_body_filter_pt   ngx_http_next_body_filter;
 
 
+/* later locations are the choice of the configuration, and not of the URI */
+
+static ngx_int_t
+ngx_http_a2a_first_location(ngx_http_a2a_parent_t *parent)
+{
+    ngx_str_t                 name = ngx_string("/");
+    ngx_uint_t                other;
+    ngx_http_a2a_call_t      *call = &parent->transfer->call;
+    ngx_http_core_loc_conf_t *clcf;
+
+    clcf = ngx_http_get_module_loc_conf(parent->sub, ngx_http_core_module);
+
+    /* with no name, it is the server's own settings */
+
+    if (clcf->name.len) {
+        name = clcf->name;
+    }
+
+    other = call->location.len && !ngx_http_a2a_equal(&call->location, &name);
+
+    call->location = name;
+    parent->located = 1;
+
+    return other ? ngx_http_a2a_call_end(call, NGX_HTTP_A2A_CALL_REFUSED,
+                                         "the URI is in another location")
+                 : NGX_OK;
+}
+
+
 /* runs whenever a local call enters a location, after a redirect too */
 
 static ngx_int_t
@@ -25,6 +54,10 @@ ngx_http_a2a_rewrite_phase(ngx_http_request_t *r)
     }
 
     ngx_http_a2a_upstream_release(parent);
+
+    if (!parent->located && ngx_http_a2a_first_location(parent) != NGX_OK) {
+        return NGX_HTTP_FORBIDDEN;
+    }
 
     /*
      * nginx would update a stale cache entry in a background subrequest, which
@@ -73,12 +106,15 @@ ngx_http_a2a_precontent_phase(ngx_http_request_t *r)
 }
 
 
-/* runs only where a location serves files, which nginx denies to a POST */
+/*
+ * Runs only where a location serves files, which nginx denies to a POST.  Any
+ * other method stays, or a DELETE would seem to have worked.
+ */
 
 static ngx_int_t
 ngx_http_a2a_content_phase(ngx_http_request_t *r)
 {
-    if (ngx_http_a2a_captured(r)) {
+    if (ngx_http_a2a_captured(r) && r->method == NGX_HTTP_POST) {
         r->method = NGX_HTTP_GET;
     }
 
@@ -101,6 +137,12 @@ ngx_http_a2a_take_header(ngx_http_a2a_transfer_t *t, ngx_http_request_t *r,
     t->call.reply_headers = (u && u->headers_in.status_n == status)
                                 ? &u->headers_in.headers
                                 : &r->headers_out.headers;
+
+    /* but the Location that counts is the one that proxy_redirect made */
+
+    if (u && u->headers_in.location && r->headers_out.location) {
+        u->headers_in.location->value = r->headers_out.location->value;
+    }
 
     return ngx_http_a2a_transfer_header(t);
 }

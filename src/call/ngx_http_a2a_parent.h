@@ -27,6 +27,7 @@ struct ngx_http_a2a_parent_s {
     ngx_http_a2a_check_t    *check;   /* of access, while it is under way */
     size_t                   taken;   /* bytes read since the last yield */
     size_t                   skipped; /* bytes of interim replies */
+    ngx_uint_t               method;  /* r->method, while an upstream runs */
 
     /* the original handlers of the location and its upstream; ours wrap them */
     ngx_http_handler_pt        content;
@@ -38,6 +39,7 @@ struct ngx_http_a2a_parent_s {
     void                      *output_ctx;
     void (*finalize)(ngx_http_request_t *r, ngx_int_t rc);
 
+    unsigned located:1;    /* the URI has led to its first location */
     unsigned limit_req:1;  /* has been applied to this call */
     unsigned limit_conn:1; /* likewise */
     unsigned deferred:1;   /* r->aio keeps the upstream from starting */

@@ -189,6 +189,9 @@ ngx_http_a2a_fill_local(ngx_http_a2a_transfer_t *t, ngx_http_request_t *r)
         r->args = args;
     }
 
+    r->quoted_uri = (memchr(path.data, '%', path.len) != NULL);
+    r->plus_in_uri = (memchr(path.data, '+', path.len) != NULL);
+
     r->uri.data = p;
     ngx_unescape_uri(&p, &path.data, path.len, 0);
     r->uri.len = p - r->uri.data;

@@ -206,6 +206,11 @@ ngx_http_a2a_make_parent(ngx_http_a2a_transfer_t *t)
     sr->method_name = r->method_name;
     sr->valid_unparsed_uri = 1;
 
+    /* with these, "rewrite" escapes a capture that it moves into the query */
+
+    sr->quoted_uri = r->quoted_uri;
+    sr->plus_in_uri = r->plus_in_uri;
+
     /* the list was copied with a pointer to the original's last part */
 
     if (sr->headers_in.headers.part.next == NULL) {

@@ -278,6 +278,8 @@ ngx_http_a2a_upstream_finalize(ngx_http_request_t *r, ngx_int_t rc)
     parent->undelivered =
         (rc == NGX_HTTP_BAD_GATEWAY && c && ngx_http_a2a_is_undelivered(c));
 
+    r->method = parent->method;
+
     parent->finalize(r, rc);
 }
 
@@ -350,6 +352,17 @@ ngx_http_a2a_upstream_content(ngx_http_request_t *r)
     u->finalize_request = ngx_http_a2a_upstream_finalize;
 
     ngx_http_a2a_expect_header(parent, u);
+
+    /*
+     * nginx would send a PUT or a DELETE again, to the next server or after a
+     * kept connection fails.  It goes by this number, but sends the name.
+     */
+
+    parent->method = r->method;
+
+    if (r->method & (NGX_HTTP_PUT | NGX_HTTP_DELETE)) {
+        r->method = NGX_HTTP_PATCH;
+    }
 
     ngx_http_upstream_init(r);
 

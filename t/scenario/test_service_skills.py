@@ -81,6 +81,7 @@ def test_the_service_gets_the_task_and_no_header_of_the_client(agent):
         "X-A2A-Task-Id": task["id"],
         "X-A2A-Context-Id": task["contextId"],
         "X-A2A-Caller": "alice",
+        "Idempotency-Key": f"{task['id']}-1",
         "traceparent": TRACE,
     }
     ids = {"taskId": task["id"], "contextId": task["contextId"]}

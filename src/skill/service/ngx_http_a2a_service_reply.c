@@ -1,657 +1,188 @@
 
-/* Service skills: what each kind of reply does to the task. */
+/* Service skills: how a reply, or the lack of one, ends the run. */
 
 
-#include "skill/service/ngx_http_a2a_service.h"
-#include "base/ngx_http_a2a_json.h"
-#include "call/ngx_http_a2a_sse.h"
-#include "wire/ngx_http_a2a_wire.h"
+#include "skill/service/ngx_http_a2a_service_reply.h"
+#include "call/ngx_http_a2a_link.h"
 
 
-/* how much of a refusal's body goes to the error log */
-#define NGX_HTTP_A2A_DETAIL 512
+/* how much of a refusal's body is read, is logged, and reaches the caller */
+#define NGX_HTTP_A2A_EXCERPT 1024
+#define NGX_HTTP_A2A_LOGGED  512
+#define NGX_HTTP_A2A_QUOTED  500
 
-/* of a file's name, and of its media type */
-#define NGX_HTTP_A2A_LABEL_MAX 255
-
-
-typedef struct ngx_http_a2a_output_s ngx_http_a2a_output_t;
-
-struct ngx_http_a2a_output_s {
-    ngx_http_a2a_run_t  *run;
-    ngx_http_a2a_call_t *call;
-
-    /* takes what is left when the reply has come whole */
-    void (*finish)(ngx_http_a2a_output_t *a);
-
-    ngx_http_a2a_buf_t  text; /* bytes that are not yet a whole character */
-    ngx_http_a2a_sse_t *sse;
-
-    /* the ids of the task's artifacts */
-    ngx_rbtree_t      artifacts;
-    ngx_rbtree_node_t sentinel;
-
-    unsigned latin:1;
-    unsigned begun:1;
-    unsigned refused:1;
-};
+#define NGX_HTTP_A2A_CAUSE_MAX 128
 
 
-/* what Windows-1252, the web's reading of Latin-1, has at 0x80 to 0x9f */
-
-static const uint16_t ngx_http_a2a_cp1252[32] = {
-    0x20ac, 0x0081, 0x201a, 0x0192, 0x201e, 0x2026, 0x2020, 0x2021,
-    0x02c6, 0x2030, 0x0160, 0x2039, 0x0152, 0x008d, 0x017d, 0x008f,
-    0x0090, 0x2018, 0x2019, 0x201c, 0x201d, 0x2022, 0x2013, 0x2014,
-    0x02dc, 0x2122, 0x0161, 0x203a, 0x0153, 0x009d, 0x017e, 0x0178
-};
-
-
-/* a parameter of a header such as Content-Type, without its quotes */
-
-static ngx_str_t
-ngx_http_a2a_parameter(ngx_str_t *header, const char *name)
+ngx_int_t
+ngx_http_a2a_service_excerpt(ngx_http_a2a_call_t *call, u_char *p, size_t len)
 {
-    u_char   *p, *last, *end;
-    ngx_str_t key, value;
+    size_t room;
 
-    last = header->data + header->len;
-    p = ngx_strlchr(header->data, last, ';');
+    room = NGX_HTTP_A2A_EXCERPT - call->reply.str.len;
 
-    while (p) {
-        key.data = p + 1;
-
-        p = ngx_strlchr(key.data, last, '=');
-        if (p == NULL) {
-            break;
-        }
-
-        key.len = p++ - key.data;
-
-        if (p < last && *p == '"') {
-            end = ngx_strlchr(++p, last, '"');
-
-        } else {
-            end = ngx_strlchr(p, last, ';');
-        }
-
-        end = end ? end : last;
-
-        value.data = p;
-        value.len = end - p;
-
-        ngx_http_a2a_trim(&key);
-        ngx_http_a2a_trim(&value);
-
-        if (ngx_http_a2a_is_word(&key, name)) {
-            return value;
-        }
-
-        p = ngx_strlchr(end, last, ';');
-    }
-
-    ngx_str_null(&value);
-
-    return value;
-}
-
-
-static void
-ngx_http_a2a_answer_too_large(ngx_http_a2a_output_t *a)
-{
-    ngx_http_a2a_run_fail(
-        a->run,
-        "The service's reply is too large: a2a_task_max_size is %uz bytes",
-        a->run->agent->task_max_size);
-}
-
-
-static void
-ngx_http_a2a_add_latin(ngx_http_a2a_buf_t *b, u_char *src, size_t len)
-{
-    u_char    *p;
-    ngx_uint_t c;
-
-    p = ngx_http_a2a_buf_reserve(b, 3 * len);
-    if (p == NULL) {
-        return;
-    }
-
-    while (len--) {
-        c = *src++;
-
-        if (c < 0x80) {
-            *p++ = (u_char) c;
-            continue;
-        }
-
-        c = (c < 0xa0) ? ngx_http_a2a_cp1252[c - 0x80] : c;
-
-        if (c < 0x800) {
-            *p++ = (u_char) (0xc0 | c >> 6);
-
-        } else {
-            *p++ = (u_char) (0xe0 | c >> 12);
-            *p++ = (u_char) (0x80 | (c >> 6 & 0x3f));
-        }
-
-        *p++ = (u_char) (0x80 | (c & 0x3f));
-    }
-
-    b->str.len = p - b->str.data;
-}
-
-
-static ngx_int_t
-ngx_http_a2a_answer_text(ngx_http_a2a_call_t *call, u_char *p, size_t len)
-{
-    size_t                 whole;
-    ngx_str_t              text;
-    ngx_http_a2a_output_t *a = call->data;
-
-    if (a->latin) {
-        ngx_http_a2a_add_latin(&a->text, p, len);
-
-    } else {
-        ngx_http_a2a_buf_add(&a->text, p, len);
-    }
-
-    if (a->text.failed) {
-        ngx_http_a2a_run_fail(a->run, "Out of memory");
-        return NGX_ERROR;
-    }
-
-    whole = ngx_http_a2a_utf8_whole(a->text.str.data, a->text.str.len);
-
-    text.data = a->text.str.data;
-    text.len = whole;
-
-    if (!a->begun && ngx_http_a2a_starts(&text, "\xef\xbb\xbf")) {
-        text.data += 3;
-        text.len -= 3;
-    }
-
-    a->begun |= (whole != 0);
-
-    if (text.len) {
-        ngx_http_a2a_run_text(a->run, &text);
-    }
-
-    a->text.str.len -= whole;
-    ngx_memmove(a->text.str.data, a->text.str.data + whole, a->text.str.len);
-
-    return a->run->ended ? NGX_ERROR : NGX_OK;
-}
-
-
-static void
-ngx_http_a2a_answer_text_end(ngx_http_a2a_output_t *a)
-{
-    static ngx_str_t replacement = ngx_string("\xef\xbf\xbd");
-
-    if (a->text.str.len) {
-        ngx_http_a2a_run_text(a->run, &replacement);
-    }
-}
-
-
-static void
-ngx_http_a2a_answer_part(ngx_http_a2a_output_t *a, ngx_http_a2a_part_t *part)
-{
-    ngx_http_a2a_event_t ev;
-
-    ngx_memzero(&ev, sizeof(ngx_http_a2a_event_t));
-
-    ev.type = NGX_HTTP_A2A_EVENT_ARTIFACT;
-    ev.artifact.parts = part;
-    ev.artifact.nparts = 1;
-    ev.last = 1;
-
-    ngx_http_a2a_run_emit(a->run, &ev);
-}
-
-
-static void
-ngx_http_a2a_answer_data(ngx_http_a2a_output_t *a)
-{
-    ngx_int_t            rc;
-    ngx_http_a2a_scan_t  scan;
-    ngx_http_a2a_span_t *value;
-    ngx_http_a2a_part_t  part;
-
-    value = ngx_http_a2a_scan(&scan, a->call->pool, &a->call->reply.str);
-
-    if (value == NULL) {
-        ngx_log_error(NGX_LOG_ERR, a->run->log, 0,
-                      "a2a skill \"%V\" got invalid JSON from \"%V\": %V",
-                      &a->run->skill->id, &a->run->skill->target->text,
-                      &scan.why);
-
-        ngx_http_a2a_run_fail(a->run, "The service's reply is not valid JSON");
-        return;
-    }
-
-    ngx_memzero(&part, sizeof(ngx_http_a2a_part_t));
-
-    part.kind = NGX_HTTP_A2A_PART_DATA;
-
-    rc = ngx_http_a2a_span_json(a->call->pool, value, &part.value);
-
-    ngx_http_a2a_scan_free(&scan);
-
-    if (rc != NGX_OK) {
-        ngx_http_a2a_run_fail(a->run, "Out of memory");
-        return;
-    }
-
-    ngx_http_a2a_answer_part(a, &part);
-}
-
-
-/* the name in Content-Disposition, without any directory */
-
-static void
-ngx_http_a2a_answer_filename(ngx_http_a2a_call_t *call, u_char *buf,
-                             ngx_str_t *name)
-{
-    u_char   *p, *src, plain[3 * NGX_HTTP_A2A_LABEL_MAX];
-    ngx_str_t s, *header;
-
-    header = ngx_http_a2a_header(call->reply_headers, "content-disposition");
-    if (header == NULL) {
-        return;
-    }
-
-    s = ngx_http_a2a_parameter(header, "filename*");
-
-    if (s.len > 7 && ngx_strncasecmp(s.data, (u_char *) "utf-8''", 7) == 0) {
-        p = plain;
-        src = s.data + 7;
-        ngx_unescape_uri(&p, &src, ngx_min(s.len - 7, sizeof(plain)), 0);
-
-        s.data = plain;
-        s.len = p - plain;
-
-    } else {
-        s = ngx_http_a2a_parameter(header, "filename");
-    }
-
-    if (s.len == 0) {
-        return;
-    }
-
-    for (p = s.data + s.len; p > s.data && p[-1] != '/' && p[-1] != '\\'; p--) {
-        /* void */
-    }
-
-    s.len -= p - s.data;
-    s.data = p;
-
-    name->data = buf;
-    name->len = ngx_http_a2a_clean(buf, NGX_HTTP_A2A_LABEL_MAX, &s);
-}
-
-
-static void
-ngx_http_a2a_answer_file(ngx_http_a2a_output_t *a)
-{
-    u_char               type[NGX_HTTP_A2A_LABEL_MAX];
-    u_char               name[NGX_HTTP_A2A_LABEL_MAX];
-    ngx_http_a2a_part_t  part;
-    ngx_http_a2a_call_t *call = a->call;
-
-    ngx_memzero(&part, sizeof(ngx_http_a2a_part_t));
-
-    part.kind = NGX_HTTP_A2A_PART_RAW;
-    part.value.data =
-        ngx_pnalloc(call->pool, ngx_base64_encoded_length(call->reply.str.len));
-
-    if (part.value.data == NULL) {
-        ngx_http_a2a_run_fail(a->run, "Out of memory");
-        return;
-    }
-
-    ngx_encode_base64(&part.value, &call->reply.str);
-
-    if (call->reply_type.len) {
-        part.media_type.data = type;
-        part.media_type.len =
-            ngx_http_a2a_clean(type, sizeof(type), &call->reply_type);
-
-    } else {
-        ngx_str_set(&part.media_type, "application/octet-stream");
-    }
-
-    ngx_http_a2a_answer_filename(call, name, &part.filename);
-    ngx_http_a2a_answer_part(a, &part);
-}
-
-
-/* NGX_OK if the task had no artifact of this id until now, else NGX_DECLINED */
-
-static ngx_int_t
-ngx_http_a2a_answer_note(ngx_http_a2a_output_t *a, ngx_str_t *id)
-{
-    uint32_t        hash;
-    ngx_str_node_t *known;
-
-    hash = ngx_murmur_hash2(id->data, id->len);
-
-    if (ngx_str_rbtree_lookup(&a->artifacts, id, hash)) {
-        return NGX_DECLINED;
-    }
-
-    known = ngx_palloc(a->call->pool, sizeof(ngx_str_node_t));
-
-    if (known == NULL
-        || ngx_http_a2a_copy(a->call->pool, &known->str, id) != NGX_OK)
-    {
-        return NGX_ERROR;
-    }
-
-    known->node.key = hash;
-
-    ngx_rbtree_insert(&a->artifacts, &known->node);
-
-    return NGX_OK;
-}
-
-
-static void
-ngx_http_a2a_answer_item(ngx_http_a2a_output_t *a, ngx_pool_t *pool,
-                         ngx_str_t *json)
-{
-    ngx_int_t             rc;
-    ngx_http_a2a_run_t   *run = a->run;
-    ngx_uint_t            i;
-    ngx_array_t           events;
-    ngx_http_a2a_error_t  err;
-    ngx_http_a2a_event_t *ev;
-
-    if (ngx_array_init(&events, pool, 2, sizeof(ngx_http_a2a_event_t))
-        != NGX_OK) {
-        ngx_http_a2a_run_fail(run, "Out of memory");
-        return;
-    }
-
-    if (ngx_http_a2a_wire_item(pool, json, &events, &err) != NGX_OK) {
-        ngx_http_a2a_run_fail(
-            run, "The service's reply is not an A2A stream item: %*s", err.len,
-            err.text);
-        return;
-    }
-
-    ev = events.elts;
-
-    for (i = 0; i < events.nelts && !run->ended; i++) {
-
-        /* a service's stream may open with a new task, but ours is under way */
-
-        if (ev[i].type == NGX_HTTP_A2A_EVENT_STATUS
-            && ev[i].state == NGX_HTTP_A2A_SUBMITTED)
-        {
-            if (ev[i].nmessages == 0 && ev[i].metadata.len == 0) {
-                continue;
-            }
-
-            ev[i].state = NGX_HTTP_A2A_WORKING;
-        }
-
-        /* the SDKs drop or refuse a chunk that continues nothing */
-
-        if (ev[i].artifact.id.len) {
-            rc = ngx_http_a2a_answer_note(a, &ev[i].artifact.id);
-
-            if (rc == NGX_ERROR) {
-                ngx_http_a2a_run_fail(run, "Out of memory");
-                return;
-            }
-
-            ev[i].append &= (rc == NGX_DECLINED);
-        }
-
-        ngx_http_a2a_run_emit(run, &ev[i]);
-    }
-}
-
-
-static void
-ngx_http_a2a_answer_one_item(ngx_http_a2a_output_t *a)
-{
-    ngx_http_a2a_answer_item(a, a->call->pool, &a->call->reply.str);
-}
-
-
-static ngx_int_t
-ngx_http_a2a_answer_event(ngx_http_a2a_sse_t *sse, ngx_str_t *name,
-                          ngx_str_t *data)
-{
-    ngx_pool_t            *pool;
-    ngx_http_a2a_output_t *a = sse->data;
-
-    if (a->run->ended || ngx_http_a2a_is(data, "[DONE]")) {
-        return NGX_OK;
-    }
-
-    pool = ngx_create_pool(2048, a->run->log);
-    if (pool == NULL) {
-        return NGX_ERROR;
-    }
-
-    ngx_http_a2a_answer_item(a, pool, data);
-    ngx_destroy_pool(pool);
-
-    return NGX_OK;
-}
-
-
-static ngx_int_t
-ngx_http_a2a_answer_fed(ngx_http_a2a_output_t *a, ngx_int_t rc)
-{
-    if (rc == NGX_ABORT) {
-        ngx_http_a2a_answer_too_large(a);
-
-    } else if (rc != NGX_OK) {
-        ngx_http_a2a_run_fail(a->run, "Out of memory");
-    }
-
-    return rc == NGX_OK ? NGX_OK : NGX_ERROR;
-}
-
-
-static ngx_int_t
-ngx_http_a2a_answer_stream(ngx_http_a2a_call_t *call, u_char *p, size_t len)
-{
-    ngx_http_a2a_output_t *a = call->data;
-
-    return ngx_http_a2a_answer_fed(a, ngx_http_a2a_sse_feed(a->sse, p, len));
-}
-
-
-static void
-ngx_http_a2a_answer_stream_end(ngx_http_a2a_output_t *a)
-{
-    ngx_http_a2a_answer_fed(a, ngx_http_a2a_sse_end(a->sse));
-}
-
-
-static ngx_int_t
-ngx_http_a2a_answer_detail(ngx_http_a2a_call_t *call, u_char *p, size_t len)
-{
-    size_t                 room;
-    ngx_http_a2a_output_t *a = call->data;
-
-    room = NGX_HTTP_A2A_DETAIL - a->text.str.len;
-
-    ngx_http_a2a_buf_add(&a->text, p, ngx_min(len, room));
+    ngx_http_a2a_buf_add(&call->reply, p, ngx_min(len, room));
 
     return len < room ? NGX_OK : NGX_ERROR;
 }
 
 
-static void
-ngx_http_a2a_answer_refusal(ngx_http_a2a_output_t *a)
+void
+ngx_http_a2a_service_quote(ngx_http_a2a_run_t *run, ngx_http_a2a_call_t *call,
+                           const char *text)
 {
-    u_char              line[NGX_HTTP_A2A_DETAIL];
-    size_t              len;
-    ngx_http_a2a_run_t *run = a->run;
+    u_char   *p, start[NGX_HTTP_A2A_QUOTED];
+    u_char    line[NGX_HTTP_A2A_CAUSE_MAX + NGX_HTTP_A2A_QUOTED];
+    ngx_str_t body, message;
 
-    len =
-        ngx_http_a2a_redact(line, sizeof(line), &a->text.str, &run->skill->key);
+    body.data = start;
+    body.len =
+        ngx_http_a2a_call_redact(call, start, sizeof(start), &call->reply.str);
+
+    ngx_http_a2a_trim(&body);
+
+    p = ngx_snprintf(line, sizeof(line), "%s%s%V", text, body.len ? ": " : "",
+                     &body);
+
+    message.data = line;
+    message.len = p - line;
+
+    ngx_http_a2a_run_finish(run, NGX_HTTP_A2A_FAILED, &message, NULL);
+}
+
+
+static void
+ngx_http_a2a_service_refused(ngx_http_a2a_run_t *run, ngx_http_a2a_call_t *call,
+                             const char *what)
+{
+    u_char     line[NGX_HTTP_A2A_LOGGED], text[NGX_HTTP_A2A_CAUSE_MAX];
+    size_t     len;
+    ngx_uint_t status = call->status;
+
+    len = ngx_http_a2a_call_redact(call, line, sizeof(line), &call->reply.str);
 
     ngx_log_error(NGX_LOG_ERR, run->log, 0,
                   "a2a skill \"%V\" got HTTP %ui from \"%V\": \"%*s\"",
-                  &run->skill->id, a->call->status, &run->skill->target->text,
-                  len, line);
+                  &run->skill->id, status, &run->skill->target->text, len,
+                  line);
 
-    ngx_http_a2a_run_fail(run, "The service answered HTTP %ui%s",
-                          a->call->status,
-                          a->call->status < NGX_HTTP_BAD_REQUEST
-                              ? ", and redirects are not followed"
-                              : "");
-}
+    *ngx_snprintf(
+        text, sizeof(text) - 1, "The %s answered HTTP %ui%s", what, status,
+        status < NGX_HTTP_BAD_REQUEST ? ", and redirects are not followed"
+                                      : "") = '\0';
 
+    /* 401 and 403 are about our key, which the caller can do nothing about */
 
-/* text in an encoding that is not known here is kept whole, as a file */
-
-static ngx_uint_t
-ngx_http_a2a_answer_is_text(ngx_http_a2a_output_t *a, ngx_str_t *type)
-{
-    ngx_str_t charset;
-
-    static ngx_str_t text = ngx_string("text/*");
-
-    if (!ngx_http_a2a_media_matches(type, &text)) {
-        return 0;
-    }
-
-    charset = ngx_http_a2a_parameter(type, "charset");
-
-    a->latin = ngx_http_a2a_is_word(&charset, "iso-8859-1")
-               || ngx_http_a2a_is_word(&charset, "latin1")
-               || ngx_http_a2a_is_word(&charset, "windows-1252");
-
-    return a->latin || charset.len == 0
-           || ngx_http_a2a_is_word(&charset, "utf-8")
-           || ngx_http_a2a_is_word(&charset, "utf8")
-           || ngx_http_a2a_is_word(&charset, "us-ascii");
-}
-
-
-static ngx_int_t
-ngx_http_a2a_answer_header(ngx_http_a2a_call_t *call)
-{
-    ngx_str_t             *type = &call->reply_type;
-    ngx_http_a2a_output_t *a = call->data;
-
-    static ngx_str_t stream = ngx_string("text/event-stream");
-    static ngx_str_t item = ngx_string("application/a2a+json");
-    static ngx_str_t json = ngx_string("application/json");
-
-    call->max_reply = a->run->agent->task_max_size;
-
-    if (call->status >= NGX_HTTP_SPECIAL_RESPONSE) {
-        a->refused = 1;
-        call->body = ngx_http_a2a_answer_detail;
-
-    } else if (type->len == 0) {
-        a->finish = ngx_http_a2a_answer_file;
-
-    } else if (ngx_http_a2a_media_matches(type, &stream)) {
-        a->sse = ngx_palloc(call->pool, sizeof(ngx_http_a2a_sse_t));
-        if (a->sse == NULL) {
-            return ngx_http_a2a_answer_fed(a, NGX_ERROR);
-        }
-
-        ngx_http_a2a_sse_init(a->sse, call->pool, call->max_reply);
-
-        a->sse->event = ngx_http_a2a_answer_event;
-        a->sse->data = a;
-
-        call->body = ngx_http_a2a_answer_stream;
-        a->finish = ngx_http_a2a_answer_stream_end;
-
-    } else if (ngx_http_a2a_answer_is_text(a, type)) {
-        call->body = ngx_http_a2a_answer_text;
-        a->finish = ngx_http_a2a_answer_text_end;
-
-    } else if (ngx_http_a2a_media_matches(type, &item)) {
-        a->finish = ngx_http_a2a_answer_one_item;
-
-    } else if (ngx_http_a2a_media_matches(type, &json)) {
-        a->finish = ngx_http_a2a_answer_data;
+    if (ngx_http_a2a_service_of(run->skill)->shows_4xx && status / 100 == 4
+        && status != NGX_HTTP_UNAUTHORIZED && status != NGX_HTTP_FORBIDDEN)
+    {
+        ngx_http_a2a_service_quote(run, call, (char *) text);
 
     } else {
-        a->finish = ngx_http_a2a_answer_file;
+        ngx_http_a2a_run_fail(run, "%s", text);
     }
-
-    return NGX_OK;
 }
 
 
-static void
-ngx_http_a2a_answer_done(ngx_http_a2a_call_t *call)
+void
+ngx_http_a2a_service_fail(ngx_http_a2a_run_t *run, ngx_http_a2a_call_t *call,
+                          const char *what)
 {
-    ngx_http_a2a_output_t *a = call->data;
-    ngx_http_a2a_run_t    *run = a->run;
-
     if (run->ended) {
         return;
     }
 
-    if (a->refused) {
-        ngx_http_a2a_answer_refusal(a);
+    if (call->status >= NGX_HTTP_SPECIAL_RESPONSE) {
+        ngx_http_a2a_service_refused(run, call, what);
 
     } else if (call->result == NGX_HTTP_A2A_CALL_TOO_LARGE) {
-        ngx_http_a2a_answer_too_large(a);
+        ngx_http_a2a_service_too_large(run);
 
-    } else if (call->result != NGX_HTTP_A2A_CALL_OK) {
+    } else {
         ngx_log_error(NGX_LOG_ERR, run->log, 0,
                       "a2a skill \"%V\" failed to call \"%V\": %s",
                       &run->skill->id, &run->skill->target->text, call->cause);
 
-        ngx_http_a2a_run_fail(run, "The call to the service failed: %s",
+        ngx_http_a2a_run_fail(run, "The call to the %s failed: %s", what,
                               call->cause);
-
-    } else {
-        if (call->body || call->reply.str.len) {
-            a->finish(a);
-        }
-
-        ngx_http_a2a_run_finish(run, NGX_HTTP_A2A_COMPLETED, NULL, NULL);
     }
+}
+
+
+static void
+ngx_http_a2a_service_done(ngx_http_a2a_call_t *call)
+{
+    ngx_http_a2a_output_t *a = call->data;
+
+    if (a->run->ended) {
+        return;
+    }
+
+    if (call->status >= NGX_HTTP_SPECIAL_RESPONSE
+        || call->result != NGX_HTTP_A2A_CALL_OK)
+    {
+        ngx_http_a2a_service_fail(a->run, call, "service");
+        return;
+    }
+
+    if (call->body || call->reply.str.len) {
+        a->finish(a);
+    }
+
+    ngx_http_a2a_run_finish(a->run, NGX_HTTP_A2A_COMPLETED, NULL, NULL);
 }
 
 
 ngx_int_t
 ngx_http_a2a_service_listen(ngx_http_a2a_run_t *run, ngx_http_a2a_call_t *call)
 {
-    ngx_uint_t             i;
+    ngx_str_t             *type = &call->reply_type;
     ngx_http_a2a_output_t *a;
+
+    static ngx_str_t stream = ngx_string("text/event-stream");
+    static ngx_str_t item = ngx_string("application/a2a+json");
 
     a = ngx_pcalloc(call->pool, sizeof(ngx_http_a2a_output_t));
     if (a == NULL) {
+        ngx_http_a2a_run_fail(run, "Out of memory");
         return NGX_ERROR;
     }
 
     a->run = run;
     a->call = call;
 
-    ngx_rbtree_init(&a->artifacts, &a->sentinel, ngx_str_rbtree_insert_value);
+    call->data = a;
+    call->done = ngx_http_a2a_service_done;
+    call->max_reply = run->agent->task_max_size;
 
-    for (i = 0; i < run->nartifacts; i++) {
-        if (ngx_http_a2a_answer_note(a, &run->artifacts[i].id) == NGX_ERROR) {
-            return NGX_ERROR;
-        }
+    if (call->status >= NGX_HTTP_SPECIAL_RESPONSE) {
+        call->body = ngx_http_a2a_service_excerpt;
+        return NGX_OK;
     }
 
-    /* holds one of nginx's buffers at a time */
+    if (type->len && ngx_http_a2a_media_matches(type, &stream)) {
+        return ngx_http_a2a_expect_items(a, 1);
+    }
 
-    ngx_http_a2a_buf_init(&a->text, call->pool, 128, NGX_MAX_INT32_VALUE);
+    if (type->len && ngx_http_a2a_media_matches(type, &item)) {
+        return ngx_http_a2a_expect_items(a, 0);
+    }
 
-    call->data = a;
-    call->header = ngx_http_a2a_answer_header;
-    call->done = ngx_http_a2a_answer_done;
+    ngx_http_a2a_expect_content(a);
 
     return NGX_OK;
+}
+
+
+void
+ngx_http_a2a_service_deliver(ngx_http_a2a_run_t *run, ngx_http_a2a_call_t *call)
+{
+    ngx_str_t *body = &call->reply.str;
+
+    if (ngx_http_a2a_service_listen(run, call) == NGX_OK
+        && (call->body == NULL || body->len == 0
+            || call->body(call, body->data, body->len) == NGX_OK))
+    {
+        call->done(call);
+    }
 }
