@@ -111,6 +111,9 @@ static ngx_command_t  ngx_http_a2a_commands[] = {
     ngx_http_a2a_command("a2a_skill", NGX_CONF_BLOCK|NGX_CONF_TAKE1,
                          ngx_http_a2a_skill_directive, skills),
 
+    ngx_http_a2a_command("a2a_pass", NGX_CONF_1MORE,
+                         ngx_http_a2a_pass_directive, pass),
+
     ngx_http_a2a_command("a2a_builtin_skills", NGX_CONF_1MORE,
                          ngx_http_a2a_builtins_directive, builtins),
 

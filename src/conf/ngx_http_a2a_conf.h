@@ -39,6 +39,9 @@ typedef struct {
     ngx_http_a2a_skill_t skill;
     ngx_http_a2a_place_t place;
 
+    /* that of an "agent" line; that of "pass" is the skill's at once */
+    ngx_http_a2a_target_t *agent;
+
     /* as written */
     ngx_str_t body;
     ngx_str_t timeout;
@@ -65,19 +68,20 @@ typedef struct {
     ngx_http_a2a_agent_t *agent;
 
     /* after inheriting, NULL if not given */
-    ngx_http_a2a_word_t      *space;
-    ngx_http_a2a_word_t      *management;
-    ngx_http_a2a_word_t      *default_model;
-    ngx_http_a2a_word_t      *default_skill;
-    ngx_http_a2a_words_t     *models;
-    ngx_http_a2a_words_t     *builtins;
-    ngx_http_a2a_card_conf_t *card;
-    ngx_http_a2a_keys_t      *keys;
-    ngx_http_a2a_identity_t  *identity;
-    ngx_array_t              *skills; /* ngx_http_a2a_skill_conf_t */
-    ngx_http_a2a_provider_t  *gateway;
-    ngx_http_a2a_push_t      *push;
-    ngx_http_a2a_log_t       *decision_log;
+    ngx_http_a2a_word_t       *space;
+    ngx_http_a2a_word_t       *management;
+    ngx_http_a2a_word_t       *default_model;
+    ngx_http_a2a_word_t       *default_skill;
+    ngx_http_a2a_words_t      *models;
+    ngx_http_a2a_words_t      *builtins;
+    ngx_http_a2a_card_conf_t  *card;
+    ngx_http_a2a_keys_t       *keys;
+    ngx_http_a2a_identity_t   *identity;
+    ngx_array_t               *skills; /* ngx_http_a2a_skill_conf_t */
+    ngx_http_a2a_skill_conf_t *pass;
+    ngx_http_a2a_provider_t   *gateway;
+    ngx_http_a2a_push_t       *push;
+    ngx_http_a2a_log_t        *decision_log;
 
     ngx_http_a2a_skill_t *directive_skills[NGX_HTTP_A2A_DIRECTIVE_SKILLS];
 
@@ -234,6 +238,17 @@ char *ngx_http_a2a_pass_line(ngx_conf_t *cf, ngx_command_t *cmd, void *conf);
 /* at the end of a block that has "pass" */
 ngx_int_t ngx_http_a2a_finish_service(ngx_conf_t                *cf,
                                       ngx_http_a2a_skill_conf_t *scf);
+
+
+/* agent_conf.c */
+
+char *ngx_http_a2a_pass_directive(ngx_conf_t *cf, ngx_command_t *cmd,
+                                  void *conf);
+char *ngx_http_a2a_agent_line(ngx_conf_t *cf, ngx_command_t *cmd, void *conf);
+
+/* at the end of a block that has "agent" */
+ngx_int_t ngx_http_a2a_finish_agent(ngx_conf_t                *cf,
+                                    ngx_http_a2a_skill_conf_t *scf);
 
 
 /* skills.c */

@@ -79,6 +79,7 @@ ngx_http_a2a_create_loc_conf(ngx_conf_t *cf)
     conf->keys = NGX_CONF_UNSET_PTR;
     conf->identity = NGX_CONF_UNSET_PTR;
     conf->skills = NGX_CONF_UNSET_PTR;
+    conf->pass = NGX_CONF_UNSET_PTR;
     conf->gateway = NGX_CONF_UNSET_PTR;
     conf->push = NGX_CONF_UNSET_PTR;
     conf->decision_log = NGX_CONF_UNSET_PTR;
@@ -114,6 +115,7 @@ ngx_http_a2a_merge(ngx_http_a2a_loc_conf_t *conf, ngx_http_a2a_loc_conf_t *prev)
     ngx_conf_merge_ptr_value(conf->keys, prev->keys, NULL);
     ngx_conf_merge_ptr_value(conf->identity, prev->identity, NULL);
     ngx_conf_merge_ptr_value(conf->skills, prev->skills, NULL);
+    ngx_conf_merge_ptr_value(conf->pass, prev->pass, NULL);
     ngx_conf_merge_ptr_value(conf->gateway, prev->gateway, NULL);
     ngx_conf_merge_ptr_value(conf->push, prev->push, NULL);
     ngx_conf_merge_ptr_value(conf->decision_log, prev->decision_log, NULL);

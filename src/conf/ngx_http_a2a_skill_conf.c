@@ -41,6 +41,8 @@ static ngx_command_t ngx_http_a2a_skill_commands[] = {
                              ngx_http_a2a_skill_modes, skill.output_modes),
     ngx_http_a2a_skill_field("pass", NGX_CONF_1MORE, ngx_http_a2a_pass_line,
                              skill.target),
+    ngx_http_a2a_skill_field("agent", NGX_CONF_1MORE, ngx_http_a2a_agent_line,
+                             agent),
     ngx_http_a2a_skill_field("timeout", NGX_CONF_TAKE1,
                              ngx_http_a2a_text_directive, timeout),
     ngx_http_a2a_skill_field("ca", NGX_CONF_TAKE1, ngx_http_a2a_text_directive,
@@ -271,7 +273,8 @@ ngx_http_a2a_finish_llm(ngx_conf_t *cf, ngx_http_a2a_skill_conf_t *scf)
         return ngx_http_a2a_conf_error(
             cf,
             "the skill \"%V\" does nothing; give it \"pass\" to call a "
-            "service, or \"prompt\" to ask an LLM",
+            "service, or \"prompt\" to ask an LLM, or \"agent\" to call "
+            "another agent",
             &skill->id);
     }
 
@@ -368,8 +371,9 @@ ngx_http_a2a_skill_directive(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
     end = ngx_http_a2a_here(cf);
     ngx_http_a2a_conf_move_to(cf, &scf->place);
 
-    rc = scf->skill.target ? ngx_http_a2a_finish_service(cf, scf)
-                           : ngx_http_a2a_finish_llm(cf, scf);
+    rc = scf->agent          ? ngx_http_a2a_finish_agent(cf, scf)
+         : scf->skill.target ? ngx_http_a2a_finish_service(cf, scf)
+                             : ngx_http_a2a_finish_llm(cf, scf);
 
     ngx_http_a2a_conf_move_to(cf, &end);
 

@@ -146,6 +146,30 @@ ngx_http_a2a_offer_own(ngx_conf_t *cf, ngx_http_a2a_agent_t *agent,
 
 
 static ngx_int_t
+ngx_http_a2a_offer_pass(ngx_conf_t *cf, ngx_http_a2a_loc_conf_t *alcf)
+{
+    ngx_http_a2a_skill_t      *skill = &alcf->pass->skill;
+    ngx_http_a2a_skill_conf_t *own;
+
+    own = alcf->skills
+              ? (void *) ngx_http_a2a_skill_named(alcf->skills, &skill->id)
+              : NULL;
+
+    if (own) {
+        ngx_http_a2a_conf_move_to(cf, &own->place);
+
+        return ngx_http_a2a_conf_error(
+            cf,
+            "the skill id \"%V\" is that of \"a2a_pass\" at %V:%ui; choose "
+            "another",
+            &skill->id, &alcf->pass->place.file, alcf->pass->place.line);
+    }
+
+    return ngx_http_a2a_offer(cf, alcf->agent, skill) ? NGX_OK : NGX_ERROR;
+}
+
+
+static ngx_int_t
 ngx_http_a2a_offer_builtin(ngx_conf_t *cf, ngx_http_a2a_loc_conf_t *alcf,
                            const ngx_http_a2a_builtin_t *builtin)
 {
@@ -209,6 +233,11 @@ ngx_http_a2a_choose_default(ngx_conf_t *cf, ngx_http_a2a_loc_conf_t *alcf,
     agent = alcf->agent;
     named = alcf->default_skill;
     skills = agent->skills.elts;
+
+    if (alcf->pass && named == NULL) {
+        agent->default_skill = &skills[0];
+        return NGX_OK;
+    }
 
     agent->default_skill = ngx_http_a2a_skill_named(
         &agent->skills, named ? &named->value : &routing);
@@ -277,10 +306,14 @@ ngx_http_a2a_init_skills(ngx_conf_t *cf, ngx_http_a2a_loc_conf_t *alcf)
     /* the array must never move, as the host zone writes into it later */
 
     if (ngx_array_init(&alcf->agent->skills, cf->pool,
-                       nown + nbuiltin + NGX_HTTP_A2A_DIRECTIVE_SKILLS,
+                       1 + nown + nbuiltin + NGX_HTTP_A2A_DIRECTIVE_SKILLS,
                        sizeof(ngx_http_a2a_skill_t))
         != NGX_OK)
     {
+        return NGX_ERROR;
+    }
+
+    if (alcf->pass && ngx_http_a2a_offer_pass(cf, alcf) != NGX_OK) {
         return NGX_ERROR;
     }
 
@@ -292,7 +325,11 @@ ngx_http_a2a_init_skills(ngx_conf_t *cf, ngx_http_a2a_loc_conf_t *alcf)
 
     ids = alcf->builtins ? alcf->builtins->list->elts : NULL;
 
-    for (i = 0; i < (ids ? alcf->builtins->list->nelts : nbuiltin); i++) {
+    if (ids || alcf->pass) {
+        nbuiltin = ids ? alcf->builtins->list->nelts : 0;
+    }
+
+    for (i = 0; i < nbuiltin; i++) {
         builtin = ids ? ngx_http_a2a_builtin_named(&ids[i])
                       : &ngx_http_a2a_builtins[i];
 

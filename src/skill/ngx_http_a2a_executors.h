@@ -38,9 +38,10 @@ extern const ngx_http_a2a_executor_t *const ngx_http_a2a_executors[];
 /* ends with a row whose id is empty */
 extern const ngx_http_a2a_builtin_t ngx_http_a2a_builtins[];
 
-/* the two that an a2a_skill block can have */
+/* those that an a2a_skill block can have */
 extern const ngx_http_a2a_executor_t ngx_http_a2a_service_executor;
 extern const ngx_http_a2a_executor_t ngx_http_a2a_llm_executor;
+extern const ngx_http_a2a_executor_t ngx_http_a2a_agent_executor;
 
 
 #endif /* _NGX_HTTP_A2A_EXECUTORS_H_INCLUDED_ */

@@ -8,7 +8,7 @@
 
 #include "base/ngx_http_a2a_json.h"
 #include "base/ngx_http_a2a_util.h"
-#include "wire/ngx_http_a2a_wire.h"
+#include "wire/ngx_http_a2a_outbound.h"
 
 
 /* 0.3 has only objects as data; the official SDKs mark other values so */
@@ -39,6 +39,9 @@ typedef struct {
 
 /* by ngx_http_a2a_dialect_e */
 extern const ngx_http_a2a_dialect_t ngx_http_a2a_dialects[];
+
+/* JSON-RPC's, by operation, then 0.3 and 1.0 */
+extern ngx_str_t ngx_http_a2a_methods[][2];
 
 #define ngx_http_a2a_dialect(req) (&ngx_http_a2a_dialects[(req)->dialect])
 #define ngx_http_a2a_dialect_v1   (&ngx_http_a2a_dialects[NGX_HTTP_A2A_RPC_10])

@@ -256,8 +256,9 @@ ngx_http_a2a_read_configuration(ngx_http_a2a_reader_t  *rd,
         req->blocking = !on;
     }
 
-    /* a preference, which a skill's answer does not depend on */
-    ngx_http_a2a_read_strings(rd, configuration, "acceptedOutputModes");
+    ngx_http_a2a_read_json(
+        rd, ngx_http_a2a_read_strings(rd, configuration, "acceptedOutputModes"),
+        &req->input.output_modes);
 
     for (i = 0; hooks[i] && req->input.hook == NULL; i++) {
         hook = ngx_http_a2a_enter(rd, configuration, hooks[i],

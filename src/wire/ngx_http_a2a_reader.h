@@ -43,6 +43,7 @@ typedef struct {
     unsigned failed:1;
     unsigned query:1;   /* every value is a string */
     unsigned service:1; /* the agent speaks, and may leave out ids and roles */
+    unsigned remote:1;  /* and parts too, as the SDKs let an agent do */
 } ngx_http_a2a_reader_t;
 
 
@@ -130,6 +131,11 @@ void ngx_http_a2a_read_part(ngx_http_a2a_reader_t *rd,
                             ngx_http_a2a_span_t   *object,
                             ngx_http_a2a_part_t   *part);
 
+ngx_http_a2a_part_t *ngx_http_a2a_read_parts(ngx_http_a2a_reader_t *rd,
+                                             ngx_http_a2a_span_t   *object,
+                                             const char            *key,
+                                             ngx_uint_t            *nparts);
+
 /* all of a message but its role and its parts */
 void ngx_http_a2a_read_message_details(ngx_http_a2a_reader_t  *rd,
                                        ngx_http_a2a_span_t    *object,
@@ -137,6 +143,15 @@ void ngx_http_a2a_read_message_details(ngx_http_a2a_reader_t  *rd,
 
 ngx_http_a2a_message_t *ngx_http_a2a_read_message(ngx_http_a2a_reader_t *rd,
                                                   ngx_http_a2a_span_t *object);
+
+/* adds the events that an item stands for; see ngx_http_a2a_wire_item() */
+void ngx_http_a2a_read_item(ngx_http_a2a_reader_t *rd, ngx_uint_t type,
+                            ngx_http_a2a_span_t *object, ngx_array_t *events);
+
+/* the same for protobuf's form: moves "item" inside, and returns its type */
+ngx_uint_t ngx_http_a2a_read_wrapped(ngx_http_a2a_reader_t *rd,
+                                     ngx_http_a2a_span_t  **item,
+                                     ngx_array_t           *events);
 
 
 /* The parameters of requests. */

@@ -59,8 +59,7 @@ static ngx_int_t  ngx_http_a2a_query_json(ngx_http_a2a_request_t *req,
 
 /* clang-format off */
 
-/* by operation, then 0.3 and 1.0 */
-static ngx_str_t  ngx_http_a2a_methods[][2] = {
+ngx_str_t  ngx_http_a2a_methods[][2] = {
     { ngx_string("message/send"),
       ngx_string("SendMessage") },
     { ngx_string("message/stream"),

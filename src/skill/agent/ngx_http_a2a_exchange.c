@@ -1,0 +1,573 @@
+
+#include "skill/agent/ngx_http_a2a_exchange.h"
+#include "skill/agent/ngx_http_a2a_remote.h"
+
+
+#define NGX_HTTP_A2A_ITEM_POOL 2048
+
+/* how much of a body that is not A2A goes to the error log */
+#define NGX_HTTP_A2A_LOGGED_BODY 256
+
+/* a task's JSON is longer than its log, the more so where text is escaped */
+#define ngx_http_a2a_exchange_max(x) (4 * (x)->agent->task_max_size + 65536)
+
+/* notes the first failure of an operation, and is NGX_ERROR */
+#define ngx_http_a2a_exchange_fail(x, outcome, ...)                            \
+    ((x)->result ? NGX_ERROR                                                   \
+                 : ((x)->result = NGX_HTTP_A2A_EXCHANGE_##outcome,             \
+                    ngx_http_a2a_error(&(x)->error, NGX_HTTP_A2A_ERR_NONE,     \
+                                       __VA_ARGS__)))
+
+#define ngx_http_a2a_is_word_byte(c)                                           \
+    (((c) >= '0' && (c) <= '9') || (((c) | 0x20) >= 'a' && ((c) | 0x20) <= 'z'))
+
+
+static void
+ngx_http_a2a_exchange_posted(ngx_event_t *ev)
+{
+    ngx_http_a2a_exchange_t *x = ev->data;
+
+    x->done(x);
+}
+
+
+static void
+ngx_http_a2a_exchange_cleanup(void *data)
+{
+    ngx_http_a2a_exchange_t *x = data;
+
+    if (x->posted.posted) {
+        ngx_delete_posted_event(&x->posted);
+    }
+}
+
+
+ngx_int_t
+ngx_http_a2a_exchange_init(ngx_http_a2a_exchange_t *x, ngx_pool_t *pool,
+                           ngx_http_a2a_agent_t *agent,
+                           ngx_http_a2a_skill_t *skill)
+{
+    ngx_pool_cleanup_t *cln;
+
+    ngx_memzero(x, sizeof(ngx_http_a2a_exchange_t));
+
+    cln = ngx_pool_cleanup_add(pool, 0);
+    if (cln == NULL) {
+        return NGX_ERROR;
+    }
+
+    cln->handler = ngx_http_a2a_exchange_cleanup;
+    cln->data = x;
+
+    x->pool = pool;
+    x->agent = agent;
+    x->skill = skill;
+
+    x->posted.handler = ngx_http_a2a_exchange_posted;
+    x->posted.data = x;
+    x->posted.log = agent->core->error_log;
+
+    return NGX_OK;
+}
+
+
+/* the length of a remote id at the start of "rest", or 0 */
+
+static size_t
+ngx_http_a2a_id_length(ngx_http_a2a_exchange_t *x, ngx_str_t *rest)
+{
+    ngx_str_t  uuid = { NGX_HTTP_A2A_UUID_LEN, rest->data };
+    ngx_uint_t i;
+    ngx_str_t *ids[] = { &x->request.task_id, &x->request.context_id };
+
+    for (i = 0; i < 2; i++) {
+        if (ids[i]->len && ids[i]->len <= rest->len
+            && ngx_memcmp(rest->data, ids[i]->data, ids[i]->len) == 0
+            && (ids[i]->len == rest->len
+                || !ngx_http_a2a_is_word_byte(rest->data[ids[i]->len])))
+        {
+            return ids[i]->len;
+        }
+    }
+
+    /* an error may name a task that we have not been told of */
+
+    return rest->len >= uuid.len && ngx_http_a2a_is_uuid(&uuid) ? uuid.len : 0;
+}
+
+
+static ngx_int_t
+ngx_http_a2a_exchange_refused(ngx_http_a2a_exchange_t *x,
+                              ngx_http_a2a_error_t    *said)
+{
+    size_t    n;
+    u_char   *p, line[sizeof(said->text)], text[sizeof(said->text)];
+    ngx_str_t rest = { said->len, said->text };
+
+    rest.len = ngx_http_a2a_redact(line, sizeof(line), &rest, &x->skill->key);
+    rest.data = line;
+
+    for (p = text; rest.len && p < text + sizeof(text) - 4;
+         rest.data += n, rest.len -= n)
+    {
+        n = rest.data > line && ngx_http_a2a_is_word_byte(rest.data[-1])
+                ? 0
+                : ngx_http_a2a_id_length(x, &rest);
+
+        if (n) {
+            p = ngx_cpymem(p, "[id]", 4);
+
+        } else {
+            *p++ = *rest.data;
+            n = 1;
+        }
+    }
+
+    if (said->kind == NGX_HTTP_A2A_ERR_METHOD
+        || said->kind == NGX_HTTP_A2A_ERR_VERSION)
+    {
+        ngx_http_a2a_remote_outdated(x->skill);
+    }
+
+    x->result = said->kind == NGX_HTTP_A2A_ERR_UNAVAILABLE
+                    ? NGX_HTTP_A2A_EXCHANGE_BROKEN
+                    : NGX_HTTP_A2A_EXCHANGE_REFUSED;
+
+    return ngx_http_a2a_error(&x->error, said->kind,
+                              "The remote agent answered with an error: %*s",
+                              (size_t) (p - text), text);
+}
+
+
+static void
+ngx_http_a2a_exchange_log_body(ngx_http_a2a_exchange_t *x, ngx_str_t *body)
+{
+    u_char line[NGX_HTTP_A2A_LOGGED_BODY];
+    size_t len;
+
+    len = ngx_http_a2a_redact(line, sizeof(line), body, &x->skill->key);
+
+    ngx_log_error(NGX_LOG_ERR, x->call->log, 0,
+                  "a2a skill \"%V\" got HTTP %ui from \"%V\": \"%*s\"",
+                  &x->skill->id, x->call->status, &x->skill->target->text, len,
+                  line);
+}
+
+
+/* a failure that is not A2A's: callers get its number, and the log its body */
+
+static ngx_int_t
+ngx_http_a2a_exchange_status(ngx_http_a2a_exchange_t *x, ngx_str_t *body)
+{
+    ngx_uint_t status = x->call->status;
+
+    ngx_http_a2a_exchange_log_body(x, body);
+
+    if (status >= NGX_HTTP_INTERNAL_SERVER_ERROR
+        || status == NGX_HTTP_TOO_MANY_REQUESTS
+        || status == NGX_HTTP_REQUEST_TIME_OUT)
+    {
+        return ngx_http_a2a_exchange_fail(
+            x, BROKEN, "The remote agent answered HTTP %ui", status);
+    }
+
+    ngx_http_a2a_remote_outdated(x->skill);
+
+    return ngx_http_a2a_exchange_fail(
+        x, INVALID, "The remote agent answered HTTP %ui%s", status,
+        status < NGX_HTTP_BAD_REQUEST ? ", and redirects are not followed"
+                                      : "");
+}
+
+
+static ngx_int_t
+ngx_http_a2a_exchange_decode(ngx_http_a2a_exchange_t *x, ngx_pool_t *pool,
+                             ngx_str_t *json)
+{
+    ngx_int_t            rc;
+    ngx_uint_t           status = x->call->status;
+    ngx_http_a2a_item_t  item;
+    ngx_http_a2a_error_t err;
+
+    rc = ngx_http_a2a_wire_incoming(pool, x->request.dialect, status, json,
+                                    &item, &err);
+
+    if (rc == NGX_ERROR && err.kind == NGX_HTTP_A2A_ERR_INTERNAL) {
+        return ngx_http_a2a_exchange_fail(x, BROKEN, "Out of memory");
+    }
+
+    /* these come from whatever guards the agent, or are about our key */
+
+    if (status == NGX_HTTP_UNAUTHORIZED || status == NGX_HTTP_FORBIDDEN
+        || status == NGX_HTTP_TOO_MANY_REQUESTS
+        || status >= NGX_HTTP_BAD_GATEWAY
+        || (status >= NGX_HTTP_SPECIAL_RESPONSE && rc != NGX_DECLINED))
+    {
+        return ngx_http_a2a_exchange_status(x, json);
+    }
+
+    if (rc == NGX_DECLINED) {
+        return ngx_http_a2a_exchange_refused(x, &err);
+    }
+
+    if (rc == NGX_OK && x->request.operation == NGX_HTTP_A2A_GET
+        && (item.type != NGX_HTTP_A2A_ITEM_TASK
+            || !ngx_http_a2a_equal(&item.task_id, &x->request.task_id)))
+    {
+        rc = ngx_http_a2a_error(&err, NGX_HTTP_A2A_ERR_PARAMS,
+                                "it is not the task that was asked for");
+    }
+
+    /* where a closed connection ends a reply, only this shows a cut */
+
+    if (rc != NGX_OK && x->streamed && x->sse == NULL
+        && err.kind == NGX_HTTP_A2A_ERR_PARSE)
+    {
+        return ngx_http_a2a_exchange_fail(
+            x, BROKEN, "The remote agent's stream ended inside an event");
+    }
+
+    if (rc != NGX_OK) {
+        ngx_http_a2a_remote_outdated(x->skill);
+
+        return ngx_http_a2a_exchange_fail(
+            x, INVALID, "The remote agent's answer is not A2A: %*s", err.len,
+            err.text);
+    }
+
+    x->size = ngx_max(x->size, json->len);
+
+    return x->item(x, pool, &item);
+}
+
+
+static ngx_int_t
+ngx_http_a2a_exchange_event(ngx_http_a2a_sse_t *sse, ngx_str_t *name,
+                            ngx_str_t *data)
+{
+    ngx_int_t                rc;
+    ngx_pool_t              *pool;
+    ngx_http_a2a_exchange_t *x = sse->data;
+
+    /* some servers keep a stream alive, or end it, with events of their own */
+
+    if (ngx_http_a2a_is(data, "[DONE]") || ngx_http_a2a_is(name, "ping")
+        || ngx_http_a2a_is(name, "heartbeat"))
+    {
+        return NGX_OK;
+    }
+
+    pool = ngx_create_pool(NGX_HTTP_A2A_ITEM_POOL, x->call->log);
+    if (pool == NULL) {
+        return NGX_ERROR;
+    }
+
+    rc = ngx_http_a2a_exchange_decode(x, pool, data);
+
+    ngx_destroy_pool(pool);
+
+    return rc;
+}
+
+
+static ngx_int_t
+ngx_http_a2a_exchange_too_large(ngx_http_a2a_exchange_t *x)
+{
+    return ngx_http_a2a_exchange_fail(x, INVALID,
+                                      "The remote agent's answer is too large: "
+                                      "a2a_task_max_size is %uz bytes",
+                                      x->agent->task_max_size);
+}
+
+
+static ngx_int_t
+ngx_http_a2a_exchange_fed(ngx_http_a2a_exchange_t *x, ngx_int_t rc)
+{
+    switch (rc) {
+
+    case NGX_OK:
+        return NGX_OK;
+
+    case NGX_DONE:
+        x->sse = NULL;
+        return ngx_http_a2a_call_end(x->call, NGX_HTTP_A2A_CALL_OK, NULL);
+
+    case NGX_ABORT:
+        return ngx_http_a2a_exchange_too_large(x);
+
+    default:
+        return ngx_http_a2a_exchange_fail(x, BROKEN, "Out of memory");
+    }
+}
+
+
+static ngx_int_t
+ngx_http_a2a_exchange_body(ngx_http_a2a_call_t *call, u_char *p, size_t len)
+{
+    ngx_http_a2a_exchange_t *x = call->data;
+
+    return ngx_http_a2a_exchange_fed(x, ngx_http_a2a_sse_feed(x->sse, p, len));
+}
+
+
+/* a server may send a header for each extension */
+
+static ngx_int_t
+ngx_http_a2a_exchange_active(ngx_http_a2a_exchange_t *x)
+{
+    ngx_str_t          name;
+    ngx_uint_t         i;
+    ngx_list_part_t   *part;
+    ngx_table_elt_t   *h;
+    ngx_http_a2a_buf_t b;
+
+    ngx_http_a2a_buf_init(&b, x->call->pool, 128, NGX_MAX_INT32_VALUE);
+
+    for (part = &x->call->reply_headers->part; part; part = part->next) {
+        for (i = 0, h = part->elts; i < part->nelts; i++, h++) {
+            name = h->key;
+
+            (void) ngx_http_a2a_take(&name, "x-");
+
+            if (h->hash && ngx_http_a2a_is_word(&name, "a2a-extensions")) {
+                ngx_http_a2a_buf_printf(&b, b.str.len ? ", %V" : "%V",
+                                        &h->value);
+            }
+        }
+    }
+
+    x->active = b.str;
+
+    return b.failed ? NGX_ERROR : NGX_OK;
+}
+
+
+static ngx_int_t
+ngx_http_a2a_exchange_header(ngx_http_a2a_call_t *call)
+{
+    ngx_http_a2a_exchange_t *x = call->data;
+
+    static ngx_str_t stream = ngx_string("text/event-stream");
+
+    if (ngx_http_a2a_exchange_active(x) != NGX_OK) {
+        return ngx_http_a2a_exchange_fed(x, NGX_ERROR);
+    }
+
+    if (call->status >= NGX_HTTP_SPECIAL_RESPONSE
+        || !ngx_http_a2a_media_matches(&call->reply_type, &stream))
+    {
+        return NGX_OK;
+    }
+
+    x->streamed = 1;
+
+    x->sse = ngx_palloc(call->pool, sizeof(ngx_http_a2a_sse_t));
+    if (x->sse == NULL) {
+        return ngx_http_a2a_exchange_fed(x, NGX_ERROR);
+    }
+
+    ngx_http_a2a_sse_init(x->sse, call->pool, call->max_reply);
+
+    x->sse->event = ngx_http_a2a_exchange_event;
+    x->sse->data = x;
+
+    call->body = ngx_http_a2a_exchange_body;
+
+    return NGX_OK;
+}
+
+
+static void
+ngx_http_a2a_exchange_rest(ngx_http_a2a_exchange_t *x)
+{
+    ngx_http_a2a_sse_t  *sse = x->sse;
+    ngx_http_a2a_call_t *call = x->call;
+
+    x->sse = NULL;
+
+    if (sse) {
+        (void) ngx_http_a2a_exchange_fed(x, ngx_http_a2a_sse_end(sse));
+
+    } else if (call->reply.str.len || call->status >= NGX_HTTP_SPECIAL_RESPONSE)
+    {
+        (void) ngx_http_a2a_exchange_decode(x, call->pool, &call->reply.str);
+    }
+
+    if (x->size == 0) {
+        (void) ngx_http_a2a_exchange_fail(x, BROKEN,
+                                          "The remote agent's answer is empty");
+    }
+}
+
+
+static void
+ngx_http_a2a_exchange_done(ngx_http_a2a_call_t *call)
+{
+    ngx_http_a2a_exchange_t *x = call->data;
+
+    if (x->result) {
+        /* a handler has ended the call */
+
+    } else if (call->result == NGX_HTTP_A2A_CALL_OK) {
+        ngx_http_a2a_exchange_rest(x);
+
+    } else if (call->result == NGX_HTTP_A2A_CALL_TOO_LARGE) {
+        (void) ngx_http_a2a_exchange_too_large(x);
+
+    } else {
+        x->result = call->sent ? NGX_HTTP_A2A_EXCHANGE_BROKEN
+                               : NGX_HTTP_A2A_EXCHANGE_UNSENT;
+
+        (void) ngx_http_a2a_error(&x->error, NGX_HTTP_A2A_ERR_NONE,
+                                  "The call to the remote agent failed: %s",
+                                  call->cause);
+    }
+
+    ngx_str_null(&x->active);
+
+    x->call = NULL;
+    x->done(x);
+}
+
+
+static ngx_int_t
+ngx_http_a2a_exchange_request(ngx_http_a2a_exchange_t  *x,
+                              ngx_http_a2a_call_t      *call,
+                              ngx_http_a2a_interface_t *interface)
+{
+    u_char                   number[NGX_INT_T_LEN];
+    ngx_str_t                hops = { 0, number };
+    ngx_http_a2a_written_t   w;
+    ngx_http_a2a_outgoing_t *out = &x->request;
+
+    static ngx_str_t json = ngx_string("application/json");
+    static ngx_str_t stream = ngx_string("text/event-stream, application/json");
+
+    if (out->operation == NGX_HTTP_A2A_STREAM && !interface->streaming) {
+        out->operation = NGX_HTTP_A2A_SEND;
+    }
+
+    if (out->operation == NGX_HTTP_A2A_SUBSCRIBE
+        && !(interface->streaming
+             && ngx_http_a2a_wire_can_rejoin(interface->dialect)))
+    {
+        out->operation = NGX_HTTP_A2A_GET;
+    }
+
+    out->dialect = interface->dialect;
+    out->tenant = interface->tenant;
+
+    if (ngx_http_a2a_wire_outgoing(call->pool, out, &w) != NGX_OK
+        || ngx_http_a2a_copy(call->pool, &call->uri, &interface->uri) != NGX_OK)
+    {
+        return NGX_ERROR;
+    }
+
+    call->method = w.method;
+    call->path = w.path;
+    call->args = w.args;
+    call->content = w.content;
+
+    if (w.content.len) {
+        call->content_type = json;
+    }
+
+    /* a subscription may be silent for as long as the stream of a send */
+
+    call->deadline = out->operation == NGX_HTTP_A2A_SUBSCRIBE ? 0 : x->deadline;
+
+    hops.len = ngx_sprintf(number, "%ui", x->origin->hops + 1) - number;
+
+    if (ngx_http_a2a_call_header(call, "Accept",
+                                 out->operation == NGX_HTTP_A2A_STREAM
+                                         || out->operation
+                                                == NGX_HTTP_A2A_SUBSCRIBE
+                                     ? &stream
+                                     : &json)
+            != NGX_OK
+        || ngx_http_a2a_call_header(call, "A2A-Version", &w.version) != NGX_OK
+        || ngx_http_a2a_call_header(call, w.extensions_header, &x->extensions)
+               != NGX_OK
+        || ngx_http_a2a_call_header(call, "X-A2A-Caller", &x->vars->caller)
+               != NGX_OK
+        || ngx_http_a2a_call_header(call, "X-A2A-Hops", &hops) != NGX_OK)
+    {
+        return NGX_ERROR;
+    }
+
+    return ngx_http_a2a_call_key(call, NULL, &x->skill->key);
+}
+
+
+static void
+ngx_http_a2a_exchange_call(void *data, ngx_http_a2a_interface_t *interface,
+                           const char *cause)
+{
+    ngx_http_a2a_call_t     *call;
+    ngx_http_a2a_exchange_t *x = data;
+
+    x->waiting = 0;
+
+    if (interface == NULL) {
+        x->no_card = 1;
+
+        (void) ngx_http_a2a_exchange_fail(
+            x, UNSENT, "The remote agent cannot be used: %s", cause);
+
+        ngx_post_event(&x->posted, &ngx_posted_events);
+        return;
+    }
+
+    call = ngx_http_a2a_call(x->pool, x->skill->target, x->origin);
+
+    if (call == NULL
+        || ngx_http_a2a_exchange_request(x, call, interface) != NGX_OK) {
+        if (call) {
+            ngx_http_a2a_call_cancel(call);
+        }
+
+        (void) ngx_http_a2a_exchange_fail(x, UNSENT, "Out of memory");
+
+        ngx_post_event(&x->posted, &ngx_posted_events);
+        return;
+    }
+
+    call->vars = x->vars;
+    call->max_reply = ngx_http_a2a_exchange_max(x);
+    call->header = ngx_http_a2a_exchange_header;
+    call->done = ngx_http_a2a_exchange_done;
+    call->data = x;
+
+    x->call = call;
+
+    ngx_http_a2a_call_start(call);
+}
+
+
+void
+ngx_http_a2a_exchange_start(ngx_http_a2a_exchange_t *x, ngx_uint_t operation)
+{
+    if (x->call) {
+        ngx_http_a2a_call_cancel(x->call);
+        x->call = NULL;
+    }
+
+    ngx_http_a2a_exchange_cleanup(x);
+
+    x->request.operation = operation;
+    x->result = NGX_HTTP_A2A_EXCHANGE_OK;
+    x->error.kind = NGX_HTTP_A2A_ERR_NONE;
+    x->size = 0;
+    x->streamed = 0;
+    x->no_card = 0;
+    x->sse = NULL;
+
+    /* an operation that still waits for the card has just become this one */
+
+    if (!x->waiting) {
+        x->waiting = 1;
+
+        ngx_http_a2a_remote_interface(x->agent, x->skill, x->pool,
+                                      ngx_http_a2a_exchange_call, x);
+    }
+}

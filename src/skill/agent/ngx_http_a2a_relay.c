@@ -1,0 +1,648 @@
+
+/*
+ * The executor of remote agents.  A turn is one send, which is never repeated,
+ * and then as many subscriptions and gets as it takes to see the turn end.
+ */
+
+
+#include "skill/agent/ngx_http_a2a_relay.h"
+#include "skill/agent/ngx_http_a2a_remote.h"
+#include "skill/ngx_http_a2a_executors.h"
+
+
+#define NGX_HTTP_A2A_RELAY_POOL 2048
+
+/* more agents than this in a row are taken for a loop */
+#define NGX_HTTP_A2A_HOPS_MAX 8
+
+/* between gets: at first, at most while there is news, and at most */
+#define NGX_HTTP_A2A_PAUSE_FIRST 3
+#define NGX_HTTP_A2A_PAUSE_BUSY  200
+#define NGX_HTTP_A2A_PAUSE_MAX   1000
+
+/* each get brings the whole task, so a large one is read less often */
+#define NGX_HTTP_A2A_POLL_BYTES_PER_MSEC 2048
+
+/* answers in a row that are of no use, after which the task fails */
+#define NGX_HTTP_A2A_INVALID_MAX 3
+
+/* after this, a question that nothing tells from the last one is a new one */
+#define NGX_HTTP_A2A_SAME_QUESTION 5000
+
+
+static void
+ngx_http_a2a_relay_fail(ngx_http_a2a_relay_t *relay, const char *before,
+                        const char *after)
+{
+    ngx_http_a2a_exchange_t *x = &relay->exchange;
+
+    ngx_log_error(NGX_LOG_ERR, relay->run->log, 0,
+                  "a2a skill \"%V\" failed at \"%V\": %s%*s%s", &x->skill->id,
+                  &x->skill->target->text, before, x->error.len, x->error.text,
+                  after);
+
+    ngx_http_a2a_run_fail(relay->run, "%s%*s%s", before, x->error.len,
+                          x->error.text, after);
+}
+
+
+static void
+ngx_http_a2a_relay_timer(ngx_event_t *ev)
+{
+    ngx_uint_t            gets;
+    ngx_http_a2a_relay_t *relay = ev->data;
+
+    if (relay->run->ended) {
+        return;
+    }
+
+    /* only a get tells why a subscription has ended, or whether it has */
+
+    gets = relay->polls || relay->failures || relay->held.str.len
+           || relay->exchange.request.operation == NGX_HTTP_A2A_SUBSCRIBE;
+
+    relay->exchange.deadline = ngx_http_a2a_away_max(relay->run->skill);
+
+    ngx_http_a2a_exchange_start(
+        &relay->exchange, gets ? NGX_HTTP_A2A_GET : NGX_HTTP_A2A_SUBSCRIBE);
+}
+
+
+static void
+ngx_http_a2a_relay_wait(ngx_http_a2a_relay_t *relay)
+{
+    ngx_msec_t pause;
+
+    if (relay->events != relay->copy.events) {
+        relay->events = relay->copy.events;
+        relay->pause = ngx_min(relay->pause, NGX_HTTP_A2A_PAUSE_BUSY);
+    }
+
+    pause = relay->pause;
+    relay->pause = ngx_min(pause + pause / 2 + 1, NGX_HTTP_A2A_PAUSE_MAX);
+
+    ngx_add_timer(
+        &relay->timer,
+        pause + relay->exchange.size / NGX_HTTP_A2A_POLL_BYTES_PER_MSEC);
+}
+
+
+/* whether a task still shows the question that this turn has answered */
+
+static ngx_uint_t
+ngx_http_a2a_still_asks(ngx_http_a2a_relay_t *relay, ngx_http_a2a_item_t *task)
+{
+    ngx_http_a2a_event_t *ev = task->event;
+
+    return relay->asking && ngx_http_a2a_is_interrupted(ev->state)
+           && (ev->nmessages == 0
+               || ngx_http_a2a_copy_has(&relay->copy, ev->messages))
+           && ngx_http_a2a_equal(&task->timestamp, &relay->link.asked)
+           && (task->timestamp.len
+               || ngx_current_msec - relay->since < NGX_HTTP_A2A_SAME_QUESTION);
+}
+
+
+static void
+ngx_http_a2a_relay_hold(ngx_http_a2a_relay_t *relay, ngx_http_a2a_event_t *ev)
+{
+    ngx_http_a2a_event_encode(&relay->held, ev);
+
+    if (relay->held.failed) {
+        ngx_http_a2a_run_fail(relay->run, "Out of memory");
+    }
+}
+
+
+static ngx_int_t
+ngx_http_a2a_relay_unhold(ngx_http_a2a_relay_t *relay, ngx_pool_t *pool,
+                          ngx_http_a2a_event_t *ev)
+{
+    ngx_str_t bytes = relay->held.str;
+
+    relay->held.str.len = 0;
+
+    if (ngx_http_a2a_event_decode(pool, &bytes, ev) != NGX_OK) {
+        ngx_http_a2a_run_fail(relay->run, "Out of memory");
+        return NGX_ERROR;
+    }
+
+    return NGX_OK;
+}
+
+
+/* passes on what was held; a message takes the state given */
+
+static void
+ngx_http_a2a_relay_flush(ngx_http_a2a_relay_t *relay, ngx_pool_t *pool,
+                         ngx_uint_t state)
+{
+    ngx_http_a2a_event_t ev;
+
+    if (relay->held.str.len
+        && ngx_http_a2a_relay_unhold(relay, pool, &ev) == NGX_OK)
+    {
+        ev.state = ev.bare ? state : ev.state;
+        ev.bare = 0;
+
+        ngx_http_a2a_copy_event(&relay->copy, pool, &ev);
+    }
+}
+
+
+/* ends the turn with what was held, once the task has made the output whole */
+
+static void
+ngx_http_a2a_relay_confirm(ngx_http_a2a_relay_t *relay, ngx_pool_t *pool,
+                           ngx_http_a2a_item_t *task)
+{
+    ngx_http_a2a_event_t ev;
+
+    if (ngx_http_a2a_relay_unhold(relay, pool, &ev) != NGX_OK) {
+        return;
+    }
+
+    /* the SDKs leave a task as it was when its agent answers with a message */
+
+    if (ev.bare && !ngx_http_a2a_is_active(task->event->state)) {
+        ev.state = task->event->state;
+    }
+
+    ev.bare = 0;
+
+    if (ev.metadata.len == 0) {
+        ev.metadata = task->event->metadata;
+    }
+
+    ngx_http_a2a_copy_output(&relay->copy, pool, task,
+                             ev.nmessages ? ev.messages : NULL);
+    ngx_http_a2a_copy_event(&relay->copy, pool, &ev);
+}
+
+
+static ngx_int_t
+ngx_http_a2a_relay_task(ngx_http_a2a_relay_t *relay, ngx_pool_t *pool,
+                        ngx_http_a2a_item_t *task)
+{
+    ngx_http_a2a_event_t *ev = task->event;
+
+    if (relay->held.str.len) {
+        ngx_http_a2a_relay_confirm(relay, pool, task);
+        return NGX_OK;
+    }
+
+    if (ngx_http_a2a_still_asks(relay, task)) {
+        return NGX_OK;
+    }
+
+    relay->asking = 0;
+
+    ngx_http_a2a_copy_output(&relay->copy, pool, task,
+                             ev->nmessages ? ev->messages : NULL);
+    ngx_http_a2a_copy_status(&relay->copy, pool, ev);
+
+    /* the updates that follow would repeat what we have */
+
+    if (relay->copy.ahead
+        && relay->exchange.request.operation == NGX_HTTP_A2A_SUBSCRIBE)
+    {
+        return NGX_DONE;
+    }
+
+    return NGX_OK;
+}
+
+
+static ngx_int_t
+ngx_http_a2a_relay_update(ngx_http_a2a_relay_t *relay, ngx_pool_t *pool,
+                          ngx_http_a2a_event_t *ev)
+{
+    relay->asking = 0;
+
+    /* a server may lose or repeat an update while a subscription opens */
+
+    if (relay->exchange.request.operation == NGX_HTTP_A2A_SUBSCRIBE
+        && ev->type == NGX_HTTP_A2A_EVENT_STATUS
+        && !ngx_http_a2a_is_active(ev->state)
+        && ev->state != NGX_HTTP_A2A_AUTH_REQUIRED)
+    {
+        ngx_http_a2a_relay_hold(relay, ev);
+        return NGX_DONE;
+    }
+
+    ngx_http_a2a_copy_event(&relay->copy, pool, ev);
+
+    return NGX_OK;
+}
+
+
+static ngx_int_t
+ngx_http_a2a_relay_take(ngx_http_a2a_relay_t *relay, ngx_pool_t *pool,
+                        ngx_http_a2a_item_t *item)
+{
+    ngx_uint_t operation = relay->exchange.request.operation;
+
+    /* a message with more behind it was not the answer */
+
+    if (operation != NGX_HTTP_A2A_GET) {
+        ngx_http_a2a_relay_flush(relay, pool, NGX_HTTP_A2A_WORKING);
+    }
+
+    if (item->type == NGX_HTTP_A2A_ITEM_TASK) {
+        relay->joined = 1;
+
+        return ngx_http_a2a_relay_task(relay, pool, item);
+    }
+
+    /* without the task first, nothing shows what was missed */
+
+    if (operation == NGX_HTTP_A2A_SUBSCRIBE && !relay->joined) {
+        relay->polls = 1;
+        return NGX_DONE;
+    }
+
+    if (item->type != NGX_HTTP_A2A_ITEM_MESSAGE) {
+        return ngx_http_a2a_relay_update(relay, pool, item->event);
+    }
+
+    if (relay->link.task_id.len) {
+        ngx_http_a2a_relay_hold(relay, item->event);
+
+    } else {
+        ngx_http_a2a_copy_event(&relay->copy, pool, item->event);
+    }
+
+    return NGX_OK;
+}
+
+
+static ngx_int_t
+ngx_http_a2a_relay_item(ngx_http_a2a_exchange_t *x, ngx_pool_t *pool,
+                        ngx_http_a2a_item_t *item)
+{
+    ngx_int_t             rc;
+    ngx_uint_t            asks;
+    ngx_http_a2a_relay_t *relay = x->data;
+    ngx_http_a2a_run_t   *run = relay->run;
+
+    if (x->active.len) {
+        ngx_http_a2a_run_extensions(run, &x->active);
+    }
+
+    ngx_http_a2a_context_note(relay, &item->context_id);
+
+    asks = item->type != NGX_HTTP_A2A_ITEM_ARTIFACT
+           && ngx_http_a2a_is_interrupted(item->event->state)
+           && item->event->state != relay->copy.state;
+
+    if (ngx_http_a2a_link_update(relay, pool, item,
+                                 asks ? &item->timestamp : NULL)
+        != NGX_OK)
+    {
+        ngx_http_a2a_run_fail(run, "Out of memory");
+    }
+
+    if (run->ended) {
+        return NGX_OK;
+    }
+
+    relay->failures = 0;
+    relay->invalid = 0;
+
+    rc = ngx_http_a2a_relay_take(relay, pool, item);
+
+    relay->settled = run->ended && !ngx_http_a2a_is_active(relay->copy.state);
+
+    return rc;
+}
+
+
+/* whether the remote has turned down the id that we chose for the context */
+
+static ngx_uint_t
+ngx_http_a2a_refuses_context(ngx_http_a2a_exchange_t *x)
+{
+    ngx_str_t *word;
+
+    /* A2A has no error for it, and "context" alone is often a model's */
+    static ngx_str_t words[] = { ngx_string("contextid"),
+                                 ngx_string("context_id"),
+                                 ngx_string("context id"),
+                                 ngx_string("context [id]"),
+                                 ngx_string("unknown context"),
+                                 ngx_string("context not found"),
+                                 ngx_null_string };
+
+    if (x->size || x->request.task_id.len || x->request.context_id.len == 0
+        || (x->error.kind != NGX_HTTP_A2A_ERR_PARAMS
+            && x->error.kind != NGX_HTTP_A2A_ERR_NOT_FOUND))
+    {
+        return 0;
+    }
+
+    for (word = words; word->len; word++) {
+        if (ngx_strlcasestrn(x->error.text, x->error.text + x->error.len,
+                             word->data, word->len - 1))
+        {
+            return 1;
+        }
+    }
+
+    return 0;
+}
+
+
+/* NGX_OK if the remote has the message, so that its task can be followed */
+
+static ngx_int_t
+ngx_http_a2a_relay_sent(ngx_http_a2a_relay_t *relay)
+{
+    ngx_http_a2a_exchange_t *x = &relay->exchange;
+
+    if (x->result == NGX_HTTP_A2A_EXCHANGE_UNSENT && !x->no_card
+        && !relay->sent_again)
+    {
+        relay->sent_again = 1;
+
+        ngx_http_a2a_remote_outdated(x->skill);
+        ngx_http_a2a_exchange_start(x, NGX_HTTP_A2A_STREAM);
+        return NGX_AGAIN;
+    }
+
+    if (ngx_http_a2a_refuses_context(x)) {
+        ngx_str_null(&x->request.context_id);
+
+        ngx_http_a2a_exchange_start(x, NGX_HTTP_A2A_STREAM);
+        return NGX_AGAIN;
+    }
+
+    if (x->result == NGX_HTTP_A2A_EXCHANGE_OK) {
+        if (relay->link.task_id.len) {
+            return NGX_OK;
+        }
+
+        ngx_http_a2a_run_fail(relay->run, "The remote agent's stream ended "
+                                          "early, and named no task");
+        return NGX_ERROR;
+    }
+
+    if (x->result != NGX_HTTP_A2A_EXCHANGE_BROKEN) {
+        relay->settled = x->error.kind == NGX_HTTP_A2A_ERR_NOT_FOUND;
+
+        ngx_http_a2a_relay_fail(relay, "", "");
+        return NGX_ERROR;
+    }
+
+    /* a follow-up's task is known before the remote names it */
+
+    if (relay->answered
+        || (relay->link.task_id.len && x->streamed && !x->error.kind))
+    {
+        return NGX_OK;
+    }
+
+    ngx_http_a2a_relay_fail(
+        relay, "",
+        x->error.kind ? ""
+                      : "; the outcome is unknown, so it is not sent again");
+
+    return NGX_ERROR;
+}
+
+
+static void
+ngx_http_a2a_relay_get_failed(ngx_http_a2a_relay_t *relay)
+{
+    ngx_http_a2a_exchange_t *x = &relay->exchange;
+
+    if (x->error.kind == NGX_HTTP_A2A_ERR_NOT_FOUND) {
+        relay->settled = 1;
+
+        ngx_http_a2a_run_fail(relay->run,
+                              "The remote agent no longer has the task; it may "
+                              "have restarted");
+        return;
+    }
+
+    if (relay->failures++ == 0) {
+        relay->away = ngx_current_msec;
+    }
+
+    if (x->result >= NGX_HTTP_A2A_EXCHANGE_REFUSED
+        && x->error.kind != NGX_HTTP_A2A_ERR_INTERNAL)
+    {
+        if (++relay->invalid == NGX_HTTP_A2A_INVALID_MAX) {
+            ngx_http_a2a_relay_fail(relay, "", "");
+        }
+
+        /* long enough for a card that has changed to be fetched again */
+
+        relay->pause = ngx_max(relay->pause, NGX_HTTP_A2A_PAUSE_BUSY);
+
+    } else if (ngx_current_msec - relay->away >= x->deadline) {
+        ngx_http_a2a_relay_fail(relay, "The remote agent has not come back. ",
+                                "");
+    }
+}
+
+
+static void
+ngx_http_a2a_relay_done(ngx_http_a2a_exchange_t *x)
+{
+    ngx_http_a2a_relay_t *relay = x->data;
+    ngx_http_a2a_run_t   *run = relay->run;
+
+    relay->joined = 0;
+
+    if (run->ended
+        || (ngx_http_a2a_is_send(x)
+            && ngx_http_a2a_relay_sent(relay) != NGX_OK))
+    {
+        return;
+    }
+
+    if (x->result == NGX_HTTP_A2A_EXCHANGE_OK) {
+        /* a subscription that ends by itself would else be opened for ever */
+
+        relay->polls |= x->request.operation == NGX_HTTP_A2A_SUBSCRIBE
+                        && relay->events == relay->copy.events;
+
+    } else if (x->request.operation != NGX_HTTP_A2A_GET) {
+        relay->polls |= x->result >= NGX_HTTP_A2A_EXCHANGE_REFUSED;
+
+        ngx_http_a2a_relay_flush(relay, run->pool, NGX_HTTP_A2A_WORKING);
+
+    } else if (relay->held.str.len) {
+        ngx_http_a2a_relay_flush(relay, run->pool, NGX_HTTP_A2A_COMPLETED);
+        relay->settled = 1;
+
+    } else {
+        ngx_http_a2a_relay_get_failed(relay);
+    }
+
+    if (!run->ended) {
+        ngx_http_a2a_relay_wait(relay);
+    }
+}
+
+
+static ngx_int_t
+ngx_http_a2a_relay_init(ngx_http_a2a_relay_t *relay, ngx_pool_t *pool,
+                        ngx_http_a2a_run_t *run)
+{
+    ngx_uint_t               i;
+    ngx_http_a2a_exchange_t *x = &relay->exchange;
+
+    ngx_str_t *strings[] = { &relay->vars.method, &relay->vars.task_id,
+                             &relay->vars.context_id, &relay->vars.caller,
+                             &x->extensions };
+
+    if (ngx_http_a2a_exchange_init(x, pool, run->agent, run->skill) != NGX_OK
+        || ngx_http_a2a_origin_copy(pool, &relay->origin, &run->origin)
+               != NGX_OK)
+    {
+        return NGX_ERROR;
+    }
+
+    relay->run = run;
+    relay->vars = run->vars;
+    relay->origin.gate = run->origin.gate;
+    relay->pause = NGX_HTTP_A2A_PAUSE_FIRST;
+    relay->since = ngx_current_msec;
+
+    relay->timer.handler = ngx_http_a2a_relay_timer;
+    relay->timer.data = relay;
+    relay->timer.log = pool->log;
+
+    ngx_http_a2a_buf_init(&relay->held, run->pool, 256, NGX_MAX_INT32_VALUE);
+
+    x->origin = &relay->origin;
+    x->vars = &relay->vars;
+    x->extensions = run->input.extensions;
+    x->item = ngx_http_a2a_relay_item;
+    x->done = ngx_http_a2a_relay_done;
+    x->data = relay;
+
+    for (i = 0; i < sizeof(strings) / sizeof(strings[0]); i++) {
+        if (ngx_http_a2a_copy(pool, strings[i], strings[i]) != NGX_OK) {
+            return NGX_ERROR;
+        }
+    }
+
+    return NGX_OK;
+}
+
+
+static ngx_http_a2a_relay_t *
+ngx_http_a2a_relay_create(ngx_http_a2a_run_t *run)
+{
+    ngx_str_t             checkpoint;
+    ngx_pool_t           *pool;
+    ngx_pool_cleanup_t   *cln;
+    ngx_http_a2a_relay_t *relay;
+
+    pool =
+        ngx_create_pool(NGX_HTTP_A2A_RELAY_POOL, run->agent->core->error_log);
+    if (pool == NULL) {
+        return NULL;
+    }
+
+    relay = ngx_pcalloc(pool, sizeof(ngx_http_a2a_relay_t));
+    cln = ngx_pool_cleanup_add(run->pool, 0);
+
+    if (relay == NULL || cln == NULL
+        || ngx_http_a2a_relay_init(relay, pool, run) != NGX_OK
+        || ngx_http_a2a_copy(pool, &checkpoint, &run->checkpoint) != NGX_OK
+        || ngx_http_a2a_link_decode(pool, &checkpoint, &relay->link)
+               == NGX_ERROR)
+    {
+        ngx_destroy_pool(pool);
+        return NULL;
+    }
+
+    cln->handler = ngx_http_a2a_relay_release;
+    cln->data = relay;
+
+    relay->exchange.request.task_id = relay->link.task_id;
+    relay->exchange.request.context_id = relay->link.context_id;
+
+    return relay;
+}
+
+
+static void
+ngx_http_a2a_relay_start(ngx_http_a2a_run_t *run)
+{
+    ngx_http_a2a_relay_t *relay;
+
+    if (run->origin.hops >= NGX_HTTP_A2A_HOPS_MAX) {
+        ngx_http_a2a_run_fail(run,
+                              "The message has been relayed %d times, so the "
+                              "agents are taken to form a loop",
+                              NGX_HTTP_A2A_HOPS_MAX);
+        return;
+    }
+
+    relay = ngx_http_a2a_relay_create(run);
+    if (relay == NULL) {
+        ngx_http_a2a_run_fail(run, "Out of memory");
+        return;
+    }
+
+    if (relay->link.task_id.len == 0 && (run->resumed || run->turn > 1)) {
+        ngx_http_a2a_run_fail(run, "The task cannot go on, as no task of the "
+                                   "remote agent is known for it");
+        return;
+    }
+
+    ngx_http_a2a_copy_init(&relay->copy, run, &relay->link);
+
+    relay->asking = run->turn > 1;
+    relay->answered = run->resumed;
+
+    if (run->resumed) {
+        ngx_http_a2a_relay_timer(&relay->timer);
+
+    } else {
+        ngx_http_a2a_compose(relay);
+    }
+}
+
+
+static ngx_int_t
+ngx_http_a2a_relay_check(ngx_http_a2a_agent_t *agent,
+                         ngx_http_a2a_skill_t *skill,
+                         ngx_http_a2a_input_t *input, ngx_http_a2a_error_t *err)
+{
+    return ngx_http_a2a_check_references(input, err);
+}
+
+
+static const char *
+ngx_http_a2a_relay_cannot_resume(ngx_http_a2a_progress_t *progress)
+{
+    if (ngx_http_a2a_link_decode(NULL, &progress->checkpoint, NULL) == NGX_OK) {
+        return NULL;
+    }
+
+    return "the remote agent had not yet answered the message, so the outcome "
+           "is unknown";
+}
+
+
+const ngx_http_a2a_executor_t ngx_http_a2a_agent_executor = {
+    .check = ngx_http_a2a_relay_check,
+    .start = ngx_http_a2a_relay_start,
+    .cannot_resume = ngx_http_a2a_relay_cannot_resume,
+    .cancel = ngx_http_a2a_relay_cancel,
+    .list_skills = ngx_http_a2a_remote_skills,
+    .has_skill = ngx_http_a2a_remote_has_skill,
+    .profile = ngx_http_a2a_remote_profile,
+    .await = ngx_http_a2a_remote_await,
+    .init_agent = ngx_http_a2a_remote_init_agent,
+    .init_worker = ngx_http_a2a_remote_init_worker,
+    .exit_worker = ngx_http_a2a_remote_exit_worker,
+    .may_be_bare = 1,
+    .keeps_output = 1,
+    .watches_auth = 1,
+};
