@@ -23,6 +23,7 @@ typedef enum {
     NGX_HTTP_A2A_ERR_CONTENT_TYPE, /* of the HTTP request */
     NGX_HTTP_A2A_ERR_MEDIA_TYPE,   /* of a part */
     NGX_HTTP_A2A_ERR_NO_EXTENDED_CARD,
+    NGX_HTTP_A2A_ERR_EXTENSION, /* a required one was not asked for */
     NGX_HTTP_A2A_ERR_VERSION,
     NGX_HTTP_A2A_ERR_UNKNOWN_SKILL,
     NGX_HTTP_A2A_ERR_CONFLICT,  /* an idempotency key with another body */

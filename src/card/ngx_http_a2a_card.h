@@ -1,9 +1,9 @@
 
 /*
  * The agent card.  Its variants are rendered, and signed, when the
- * configuration is loaded, and again in a worker when a skill's list
- * changes.  A request only copies one, filling in the URL if none is
- * configured.
+ * configuration is loaded, and again in a worker when a skill's list changes.
+ * Each skill has cards of its own, which are rendered when first asked for.  A
+ * request only copies a variant, filling in the URL if none is configured.
  */
 
 
@@ -17,6 +17,9 @@
 
 /* stands for the URL in a rendered card; JSON text never holds this byte */
 #define NGX_HTTP_A2A_CARD_URL_MARK "\001"
+
+/* below the endpoint, and followed by a skill's id */
+#define NGX_HTTP_A2A_SKILLS_PATH "/skills/"
 
 
 typedef enum {
@@ -36,15 +39,22 @@ typedef enum {
 } ngx_http_a2a_card_variant_e;
 
 
+/* where a card's content comes from; the later, the sooner it may change */
+typedef enum {
+    NGX_HTTP_A2A_CARD_OWN = 0,
+    NGX_HTTP_A2A_CARD_REMOTE,
+    NGX_HTTP_A2A_CARD_MISSING /* a remote's card, which is not known yet */
+} ngx_http_a2a_card_source_e;
+
+
 typedef struct ngx_http_a2a_signer_s ngx_http_a2a_signer_t;
 
 
 typedef struct {
+    /* each is empty unless it is configured */
     ngx_str_t name;
     ngx_str_t description;
     ngx_str_t version;
-
-    /* each may be empty */
     ngx_str_t url; /* with no slash at the end */
     ngx_str_t provider;
     ngx_str_t provider_url;
@@ -70,32 +80,70 @@ typedef struct {
 } ngx_http_a2a_rendered_t;
 
 
+/* what a card describes; valid until the next event */
+typedef struct {
+    ngx_http_a2a_agent_t    *agent;
+    ngx_http_a2a_skill_t    *skill; /* a listed one, or NULL for the agent */
+    ngx_http_a2a_card_conf_t conf;  /* with a remote's texts, and defaults */
+    ngx_array_t             *input_modes; /* NULL: plain text */
+    ngx_array_t             *output_modes;
+    ngx_str_t                extensions; /* JSON */
+    ngx_uint_t               source;
+} ngx_http_a2a_subject_t;
+
+
+/* the variants of one subject's card, in a pool of their own */
+typedef struct {
+    ngx_http_a2a_rendered_t variants[NGX_HTTP_A2A_CARD_VARIANTS];
+    time_t                  modified;
+    ngx_uint_t              source;
+
+    /* private to card/ */
+    ngx_pool_t *pool;
+    ngx_queue_t queue;
+    ngx_str_t   skill;
+    ngx_uint_t  skills_version;
+    size_t      size;
+} ngx_http_a2a_cards_t;
+
+
 struct ngx_http_a2a_card_s {
     ngx_http_a2a_card_conf_t conf;
     ngx_str_t                path; /* the endpoint, escaped for a URL */
 
-    ngx_pool_t             *pool; /* of the variants, and replaced with them */
-    ngx_http_a2a_rendered_t variants[NGX_HTTP_A2A_CARD_VARIANTS];
-    time_t                  modified;
-
-    ngx_uint_t skills_version; /* of the skills that it lists */
+    ngx_http_a2a_cards_t *own;
+    ngx_queue_t           skills; /* their cards, the last used first */
+    size_t                skills_size;
 };
 
 
-/* sets agent->card; "conf" is complete, and is copied */
+/* sets agent->card; "conf" is copied */
 ngx_int_t ngx_http_a2a_card_create(ngx_conf_t *cf, ngx_http_a2a_agent_t *agent,
                                    ngx_http_a2a_card_conf_t *conf);
 
 /*
- * A variant with the skills of this moment, valid until the next event.  If
- * the card cannot be rendered again, that is logged and the old one is given.
+ * The cards of this moment, of a listed skill or else of the agent, valid until
+ * the next call.  A failure to render them is logged, and gives the agent's old
+ * cards or, for a skill, NULL.
  */
-ngx_http_a2a_rendered_t *ngx_http_a2a_card_variant(ngx_http_a2a_agent_t *agent,
-                                                   ngx_uint_t variant);
+ngx_http_a2a_cards_t *ngx_http_a2a_cards(ngx_http_a2a_agent_t *agent,
+                                         ngx_http_a2a_skill_t *skill);
 
-/* the "capabilities" and "skills" members */
-void ngx_http_a2a_card_offer(ngx_http_a2a_buf_t   *b,
-                             ngx_http_a2a_agent_t *agent);
+void ngx_http_a2a_card_subject(ngx_http_a2a_agent_t   *agent,
+                               ngx_http_a2a_skill_t   *skill,
+                               ngx_http_a2a_subject_t *subject);
+
+/* a variant, unsigned */
+void ngx_http_a2a_card_write(ngx_http_a2a_buf_t     *b,
+                             ngx_http_a2a_subject_t *subject,
+                             ngx_uint_t              variant);
+
+/* its "capabilities" and "skills" members */
+void ngx_http_a2a_card_offer(ngx_http_a2a_buf_t     *b,
+                             ngx_http_a2a_subject_t *subject);
+
+/* what a skill's own URL adds to the endpoint's; it needs no more escaping */
+void ngx_http_a2a_skill_path(ngx_http_a2a_buf_t *b, ngx_str_t *id);
 
 /*
  * The endpoint's URL as a client sees it, in "pool".  It needs no escaping in
@@ -107,6 +155,16 @@ ngx_int_t ngx_http_a2a_public_url(ngx_http_a2a_agent_t *agent, ngx_uint_t https,
 
 
 /* Signatures. */
+
+/* how the text that a verifier checks may differ from RFC 8785's; 0: it is that
+ */
+#define NGX_HTTP_A2A_FORM_PRUNED     0x01 /* no null, and nothing that is empty */
+#define NGX_HTTP_A2A_FORM_PYTHON     0x02 /* as json.dumps() writes it */
+#define NGX_HTTP_A2A_FORM_03         0x04 /* what 0.3 knows, less its defaults */
+#define NGX_HTTP_A2A_FORM_NO_SCHEMES 0x08
+
+void ngx_http_a2a_card_canonical(ngx_http_a2a_buf_t  *b,
+                                 ngx_http_a2a_span_t *card, ngx_uint_t form);
 
 /* loads a PEM private key, which lasts as long as the cycle */
 ngx_http_a2a_signer_t *ngx_http_a2a_signer(ngx_conf_t *cf, ngx_str_t *path);

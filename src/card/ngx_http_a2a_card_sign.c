@@ -267,79 +267,6 @@ ngx_http_a2a_signer_jwk(ngx_http_a2a_buf_t *b, ngx_http_a2a_signer_t *signer)
 }
 
 
-/* removes empty strings, arrays and objects; returns whether none is left */
-
-static ngx_uint_t
-ngx_http_a2a_prune(json_t *value)
-{
-    void       *next;
-    size_t      i;
-    json_t     *member;
-    const char *key;
-
-    if (json_is_array(value)) {
-        for (i = json_array_size(value); i > 0; i--) {
-            if (ngx_http_a2a_prune(json_array_get(value, i - 1))) {
-                json_array_remove(value, i - 1);
-            }
-        }
-
-        return json_array_size(value) == 0;
-    }
-
-    if (json_is_object(value)) {
-        json_object_foreach_safe(value, next, key, member)
-        {
-            if (ngx_http_a2a_prune(member)) {
-                json_object_del(value, key);
-            }
-        }
-
-        return json_object_size(value) == 0;
-    }
-
-    return json_is_string(value) && json_string_length(value) == 0;
-}
-
-
-/*
- * A card has ASCII names and no numbers, so jansson's sorted output is the
- * canonical form but for the case of its \u escapes.
- */
-
-static void
-ngx_http_a2a_canonical(ngx_http_a2a_buf_t *b, json_t *card, ngx_uint_t ascii)
-{
-    char *text, *p;
-
-    text = json_dumps(card, JSON_COMPACT | JSON_SORT_KEYS
-                                | (ascii ? JSON_ENSURE_ASCII : 0));
-    if (text == NULL) {
-        b->failed = NGX_HTTP_A2A_BUF_NO_MEMORY;
-        return;
-    }
-
-    for (p = text; *p; p++) {
-        if (*p == '\\') {
-            ngx_http_a2a_buf_add(b, p++, 1);
-
-            if (*p == 'u') {
-                ngx_strlow((u_char *) p, (u_char *) p, sizeof("u0000") - 1);
-            }
-        }
-
-        if (*p == 0x7f && ascii) {
-            ngx_http_a2a_buf_literal(b, "\\u007f");
-
-        } else {
-            ngx_http_a2a_buf_add(b, p, 1);
-        }
-    }
-
-    free(text);
-}
-
-
 /* JWS has ECDSA's two numbers side by side, where OpenSSL gives DER */
 
 static ngx_int_t
@@ -425,56 +352,40 @@ ngx_http_a2a_sign(ngx_http_a2a_buf_t *b, ngx_http_a2a_card_conf_t *conf,
 }
 
 
-/* signs the card as it now stands, unless that form is the "last" one again */
+/* signs a form of the card, unless that is the "last" one again */
 
 static void
 ngx_http_a2a_sign_form(ngx_http_a2a_buf_t *b, ngx_http_a2a_card_conf_t *conf,
-                       json_t *card, ngx_uint_t ascii, ngx_str_t *last)
+                       ngx_http_a2a_span_t *card, ngx_uint_t form,
+                       ngx_str_t *last)
 {
-    ngx_http_a2a_buf_t form;
+    ngx_http_a2a_buf_t text;
+
+    /* that scheme has no members, so pruning leaves nothing of it */
+
+    if (conf->scheme == NGX_HTTP_A2A_SCHEME_MTLS
+        && (form & NGX_HTTP_A2A_FORM_PRUNED))
+    {
+        form |= NGX_HTTP_A2A_FORM_NO_SCHEMES;
+    }
 
     /* such a signature would vouch for any scheme that a forger puts in */
 
-    if (conf->scheme && !conf->partial
-        && json_object_get(card, "securitySchemes") == NULL)
-    {
+    if (!conf->partial && (form & NGX_HTTP_A2A_FORM_NO_SCHEMES)) {
         return;
     }
 
-    ngx_http_a2a_buf_init(&form, b->pool, 4096, b->max);
-    ngx_http_a2a_canonical(&form, card, ascii);
+    ngx_http_a2a_buf_init(&text, b->pool, card->len, b->max);
+    ngx_http_a2a_card_canonical(&text, card, form);
 
-    if (form.failed) {
-        b->failed = form.failed;
+    if (text.failed) {
+        b->failed = text.failed;
 
-    } else if (!ngx_http_a2a_equal(&form.str, last)) {
-        ngx_http_a2a_sign(b, conf, &form.str);
+    } else if (!ngx_http_a2a_equal(&text.str, last)) {
+        ngx_http_a2a_sign(b, conf, &text.str);
     }
 
-    *last = form.str;
-}
-
-
-/* leaves what the 0.3 Python SDK knows of a dual card, without its defaults */
-
-static void
-ngx_http_a2a_reduce_to_03(json_t *card)
-{
-    json_t     *scheme;
-    const char *name;
-
-    json_object_del(card, "supportedInterfaces");
-    json_object_del(card, "preferredTransport");
-    json_object_del(card, "protocolVersion");
-    json_object_del(json_object_get(card, "capabilities"), "extendedAgentCard");
-
-    json_object_foreach(json_object_get(card, "securitySchemes"), name, scheme)
-    {
-        json_object_del(scheme, "type");
-        json_object_del(scheme, "httpAuthSecurityScheme");
-    }
-
-    (void) ngx_http_a2a_prune(card);
+    *last = text.str;
 }
 
 
@@ -490,38 +401,51 @@ void
 ngx_http_a2a_sign_card(ngx_http_a2a_buf_t *b, ngx_http_a2a_card_conf_t *conf,
                        ngx_uint_t variant, ngx_http_a2a_buf_t *shared)
 {
-    json_t   *card;
-    ngx_str_t last = ngx_null_string;
+    ngx_str_t            last = ngx_null_string;
+    ngx_uint_t           form = NGX_HTTP_A2A_FORM_PRUNED;
+    ngx_http_a2a_buf_t   first;
+    ngx_http_a2a_scan_t  scan;
+    ngx_http_a2a_span_t *card;
 
-    card = ngx_http_a2a_json_parse(b->pool, &b->str);
+    card = ngx_http_a2a_scan(&scan, NULL, &b->str);
 
     if (card == NULL) {
         b->failed = NGX_HTTP_A2A_BUF_NO_MEMORY;
         return;
     }
 
-    b->str.len--; /* the closing brace */
+    ngx_http_a2a_buf_init(&first, b->pool, 512, b->max);
+    ngx_http_a2a_sign_form(&first, conf, card, 0, &last);
 
-    ngx_http_a2a_json_array(b, "signatures");
-    ngx_http_a2a_sign_form(b, conf, card, 0, &last);
+    ngx_str_null(&last);
 
     if (variant == NGX_HTTP_A2A_CARD_PURE) {
-        ngx_str_null(&last);
+        ngx_http_a2a_sign_form(shared, conf, card, form, &last);
+        ngx_http_a2a_sign_form(shared, conf, card,
+                               form | NGX_HTTP_A2A_FORM_PYTHON, &last);
 
-        (void) ngx_http_a2a_prune(card);
-
-        ngx_http_a2a_sign_form(shared, conf, card, 0, &last);
-        ngx_http_a2a_sign_form(shared, conf, card, 1, &last);
-
-        if (json_object_del(card, "securitySchemes") == 0) {
-            ngx_http_a2a_sign_form(shared, conf, card, 0, &last);
+        if (conf->scheme) {
+            ngx_http_a2a_sign_form(shared, conf, card,
+                                   form | NGX_HTTP_A2A_FORM_NO_SCHEMES, &last);
         }
 
     } else if (variant == NGX_HTTP_A2A_CARD_DUAL) {
-        ngx_http_a2a_reduce_to_03(card);
-        ngx_http_a2a_sign_form(shared, conf, card, 1, &last);
+        form |= NGX_HTTP_A2A_FORM_PYTHON | NGX_HTTP_A2A_FORM_03;
+
+        ngx_http_a2a_sign_form(shared, conf, card, form, &last);
     }
 
+    ngx_http_a2a_scan_free(&scan);
+
+    if (first.failed) {
+        b->failed = first.failed;
+        return;
+    }
+
+    b->str.len--; /* the closing brace */
+
+    ngx_http_a2a_json_array(b, "signatures");
+    ngx_http_a2a_json_raw(b, NULL, &first.str);
     ngx_http_a2a_json_raw(b, NULL, &shared->str);
     ngx_http_a2a_buf_literal(b, "]}");
 }

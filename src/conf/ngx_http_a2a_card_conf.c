@@ -283,10 +283,6 @@ ngx_http_a2a_init_card(ngx_conf_t *cf, ngx_http_a2a_loc_conf_t *alcf)
 
     ngx_memzero(&defaults, sizeof(ngx_http_a2a_card_conf_t));
 
-    ngx_str_set(&defaults.name, "nginx A2A agent");
-    ngx_str_set(&defaults.description, "An A2A agent served by nginx");
-    ngx_str_set(&defaults.version, NGX_HTTP_A2A_VERSION);
-
     defaults.streaming = 1;
     defaults.extended = ngx_http_a2a_knows_callers(access);
     defaults.scheme =

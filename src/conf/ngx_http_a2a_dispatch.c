@@ -63,8 +63,8 @@ ngx_http_a2a_handler(ngx_http_request_t *r)
     } else if (!below) {
         return NGX_HTTP_NOT_FOUND;
 
-    } else if (ngx_http_a2a_starts(&path, "/skills/")) {
-        route = ngx_http_a2a_skill_page_route;
+    } else if (ngx_http_a2a_starts(&path, NGX_HTTP_A2A_SKILLS_PATH)) {
+        route = ngx_http_a2a_skill_route;
 
     } else {
         route = ngx_http_a2a_endpoint_route;

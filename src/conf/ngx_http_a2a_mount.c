@@ -13,6 +13,7 @@
 
 
 /* nginx 1.22 keeps the length of a location's name in one byte */
+#define NGX_HTTP_A2A_NAME_MAX 255
 #define NGX_HTTP_A2A_PATH_MAX 200
 
 #define NGX_HTTP_A2A_ALIAS_EXACT    1
@@ -326,34 +327,59 @@ ngx_http_a2a_add_alias(ngx_conf_t *cf, ngx_http_a2a_mount_t *mount,
 /* the card's paths are exact, so a regex against dot files cannot take them */
 
 static ngx_int_t
-ngx_http_a2a_add_card_aliases(ngx_conf_t *cf, ngx_http_a2a_mount_t *mount)
+ngx_http_a2a_add_cards_at(ngx_conf_t *cf, ngx_http_a2a_mount_t *mount,
+                          ngx_str_t *base, ngx_uint_t with_keys)
 {
-    ngx_str_t  base;
     ngx_uint_t i;
 
     static const char *const paths[] = { "/.well-known/jwks.json",
                                          "/.well-known/agent.json",
                                          "/.well-known/agent-card.json", NULL };
 
-    base = mount->conf->agent->endpoint;
-
-    /* a server's card is at its root, where jwks.json may be someone else's */
-
-    if (mount->server_level) {
-        base.len = 0;
-    }
-
-    for (i = mount->server_level; paths[i]; i++) {
-        if (ngx_http_a2a_add_alias(cf, mount, &base, paths[i],
-                                   NGX_HTTP_A2A_ALIAS_EXACT
-                                       | NGX_HTTP_A2A_ALIAS_OPTIONAL)
-            != NGX_OK)
+    for (i = !with_keys; paths[i]; i++) {
+        if (base->len + ngx_strlen(paths[i]) <= NGX_HTTP_A2A_NAME_MAX
+            && ngx_http_a2a_add_alias(cf, mount, base, paths[i],
+                                      NGX_HTTP_A2A_ALIAS_EXACT
+                                          | NGX_HTTP_A2A_ALIAS_OPTIONAL)
+                   != NGX_OK)
         {
             return NGX_ERROR;
         }
     }
 
     return NGX_OK;
+}
+
+
+static ngx_int_t
+ngx_http_a2a_add_card_aliases(ngx_conf_t *cf, ngx_http_a2a_mount_t *mount)
+{
+    ngx_str_t             base = ngx_string("");
+    ngx_uint_t            i;
+    ngx_http_a2a_agent_t *agent = mount->conf->agent;
+    ngx_http_a2a_skill_t *skills = agent->skills.elts;
+
+    /*
+     * A server's card is at its root, where jwks.json may be someone else's.
+     * No regex applies below its endpoint.
+     */
+
+    if (mount->server_level) {
+        return ngx_http_a2a_add_cards_at(cf, mount, &base, 0);
+    }
+
+    for (i = 0; i < agent->skills.nelts; i++) {
+        if (ngx_http_a2a_format(cf->temp_pool, &base,
+                                "%V" NGX_HTTP_A2A_SKILLS_PATH "%V",
+                                &agent->endpoint, &skills[i].id)
+                != NGX_OK
+            || ngx_http_a2a_add_cards_at(cf, mount, &base, 0) != NGX_OK)
+        {
+            return NGX_ERROR;
+        }
+    }
+
+    return ngx_http_a2a_add_cards_at(cf, mount, &agent->endpoint, 1);
 }
 
 

@@ -82,10 +82,14 @@ ngx_http_a2a_card_fill(ngx_http_a2a_ctx_t *ctx, ngx_http_a2a_rendered_t *from,
 /* with these, nginx's own filter answers conditional requests */
 
 static ngx_int_t
-ngx_http_a2a_card_headers(ngx_http_a2a_ctx_t      *ctx,
+ngx_http_a2a_card_headers(ngx_http_a2a_ctx_t *ctx, ngx_http_a2a_cards_t *cards,
                           ngx_http_a2a_rendered_t *variant, ngx_str_t *url)
 {
-    static ngx_str_t cache = ngx_string("public, max-age=3600");
+    /* by ngx_http_a2a_card_source_e */
+    static ngx_str_t cache[] = { ngx_string("public, max-age=3600"),
+                                 ngx_string("public, max-age=60"),
+                                 ngx_string("no-store") };
+
     static ngx_str_t vary = ngx_string("A2A-Version");
 
     u_char             *p;
@@ -110,7 +114,8 @@ ngx_http_a2a_card_headers(ngx_http_a2a_ctx_t      *ctx,
 
     etag.len = p - etag.data;
 
-    if (ngx_http_a2a_reply_header(r, "Cache-Control", &cache) != NGX_OK
+    if (ngx_http_a2a_reply_header(r, "Cache-Control", &cache[cards->source])
+            != NGX_OK
         || ngx_http_a2a_reply_header(r, "Vary", &vary) != NGX_OK
         || ngx_http_a2a_reply_header(r, "ETag", &etag) != NGX_OK)
     {
@@ -120,7 +125,12 @@ ngx_http_a2a_card_headers(ngx_http_a2a_ctx_t      *ctx,
     last = r->headers_out.headers.last;
 
     r->headers_out.etag = (ngx_table_elt_t *) last->elts + last->nelts - 1;
-    r->headers_out.last_modified_time = ctx->agent->card->modified;
+
+    /* a remote's card may arrive, or change, within the same second */
+
+    if (cards->source == NGX_HTTP_A2A_CARD_OWN) {
+        r->headers_out.last_modified_time = cards->modified;
+    }
 
     return NGX_OK;
 }
@@ -151,12 +161,29 @@ ngx_http_a2a_card_wants_pure(ngx_http_a2a_ctx_t *ctx)
 }
 
 
-void
-ngx_http_a2a_card_route(ngx_http_a2a_ctx_t *ctx)
+/* NGX_DECLINED: the path's skill has gone since the request began */
+
+static ngx_int_t
+ngx_http_a2a_route_cards(ngx_http_a2a_ctx_t *ctx, ngx_http_a2a_cards_t **cards)
 {
-    ngx_str_t                url, body;
-    ngx_uint_t               n;
-    ngx_http_a2a_rendered_t *variant;
+    ngx_http_a2a_skill_t *skill = ngx_http_a2a_route_skill(ctx);
+
+    if (skill == NULL && ctx->skill.len) {
+        return NGX_DECLINED;
+    }
+
+    *cards = ngx_http_a2a_cards(ctx->agent, skill);
+
+    return *cards ? NGX_OK : NGX_ERROR;
+}
+
+
+/* NGX_HTTP_A2A_CARD_VARIANTS if the path is no card's */
+
+static ngx_uint_t
+ngx_http_a2a_route_variant(ngx_http_a2a_ctx_t *ctx)
+{
+    ngx_uint_t n;
 
     if (ngx_http_a2a_is(&ctx->path, "/.well-known/agent-card.json")) {
         n = NGX_HTTP_A2A_CARD_DUAL;
@@ -164,27 +191,37 @@ ngx_http_a2a_card_route(ngx_http_a2a_ctx_t *ctx)
     } else if (ngx_http_a2a_is(&ctx->path, "/.well-known/agent.json")) {
         n = NGX_HTTP_A2A_CARD_LEGACY;
 
-    } else if (ngx_http_a2a_is(&ctx->path, "/.well-known/jwks.json")) {
-        n = NGX_HTTP_A2A_CARD_KEYS;
-
     } else {
-        ngx_http_a2a_reply_error(ctx, NGX_HTTP_NOT_FOUND, "Not found");
+        return ngx_http_a2a_is(&ctx->path, "/.well-known/jwks.json")
+                   ? NGX_HTTP_A2A_CARD_KEYS
+                   : NGX_HTTP_A2A_CARD_VARIANTS;
+    }
+
+    return ngx_http_a2a_card_wants_pure(ctx) ? NGX_HTTP_A2A_CARD_PURE : n;
+}
+
+
+static void
+ngx_http_a2a_card_answer(ngx_http_a2a_ctx_t *ctx)
+{
+    ngx_int_t             rc;
+    ngx_str_t             url, body;
+    ngx_uint_t            n = ngx_http_a2a_route_variant(ctx);
+    ngx_http_a2a_cards_t *cards;
+
+    rc = ngx_http_a2a_route_cards(ctx, &cards);
+
+    if (rc == NGX_DECLINED) {
+        ngx_http_a2a_reply_error(ctx, NGX_HTTP_NOT_FOUND, "Unknown skill: %V",
+                                 &ctx->skill);
         return;
     }
 
-    if (!(ctx->request->method & (NGX_HTTP_GET | NGX_HTTP_HEAD))) {
-        ngx_http_a2a_reply_allow(ctx, "GET, HEAD, OPTIONS");
-        return;
-    }
-
-    if (n != NGX_HTTP_A2A_CARD_KEYS && ngx_http_a2a_card_wants_pure(ctx)) {
-        n = NGX_HTTP_A2A_CARD_PURE;
-    }
-
-    variant = ngx_http_a2a_card_variant(ctx->agent, n);
-
-    if (ngx_http_a2a_card_fill(ctx, variant, &url, &body) != NGX_OK
-        || ngx_http_a2a_card_headers(ctx, variant, &url) != NGX_OK)
+    if (rc != NGX_OK
+        || ngx_http_a2a_card_fill(ctx, &cards->variants[n], &url, &body)
+               != NGX_OK
+        || ngx_http_a2a_card_headers(ctx, cards, &cards->variants[n], &url)
+               != NGX_OK)
     {
         ngx_http_a2a_reply_error(ctx, NGX_HTTP_INTERNAL_SERVER_ERROR,
                                  "Out of memory");
@@ -195,29 +232,55 @@ ngx_http_a2a_card_route(ngx_http_a2a_ctx_t *ctx)
 }
 
 
+void
+ngx_http_a2a_card_route(ngx_http_a2a_ctx_t *ctx)
+{
+    ngx_uint_t n = ngx_http_a2a_route_variant(ctx);
+
+    if (n == NGX_HTTP_A2A_CARD_VARIANTS) {
+        ngx_http_a2a_reply_error(ctx, NGX_HTTP_NOT_FOUND, "Not found");
+
+    } else if (!(ctx->request->method & (NGX_HTTP_GET | NGX_HTTP_HEAD))) {
+        ngx_http_a2a_reply_allow(ctx, "GET, HEAD, OPTIONS");
+
+    } else if (n == NGX_HTTP_A2A_CARD_KEYS) {
+        ngx_http_a2a_card_answer(ctx);
+
+    } else {
+        ngx_http_a2a_await(ctx, ctx->query.skill, 1, ngx_http_a2a_card_answer);
+    }
+}
+
+
 ngx_int_t
 ngx_http_a2a_card_extended(ngx_http_a2a_ctx_t *ctx, ngx_uint_t v1,
                            ngx_str_t *card)
 {
-    ngx_str_t  url;
-    ngx_uint_t n;
+    ngx_int_t             rc;
+    ngx_str_t             url;
+    ngx_uint_t            n;
+    ngx_http_a2a_cards_t *cards;
 
     if (!ctx->agent->card->conf.extended) {
         return NGX_DECLINED;
     }
 
+    rc = ngx_http_a2a_route_cards(ctx, &cards);
+    if (rc != NGX_OK) {
+        return rc;
+    }
+
     n = v1 ? NGX_HTTP_A2A_CARD_PURE : NGX_HTTP_A2A_CARD_DUAL;
 
-    return ngx_http_a2a_card_fill(ctx, ngx_http_a2a_card_variant(ctx->agent, n),
-                                  &url, card);
+    return ngx_http_a2a_card_fill(ctx, &cards->variants[n], &url, card);
 }
 
 
 void
 ngx_http_a2a_card_summary(ngx_http_a2a_ctx_t *ctx, ngx_http_a2a_buf_t *b)
 {
-    ngx_str_t                 url;
-    ngx_http_a2a_card_conf_t *conf;
+    ngx_str_t              url;
+    ngx_http_a2a_subject_t subject;
 
     if (!ctx->agent->enabled) {
         ngx_http_a2a_json_null(b, "agent");
@@ -231,14 +294,14 @@ ngx_http_a2a_card_summary(ngx_http_a2a_ctx_t *ctx, ngx_http_a2a_buf_t *b)
         return;
     }
 
-    conf = &ctx->agent->card->conf;
+    ngx_http_a2a_card_subject(ctx->agent, NULL, &subject);
 
     ngx_http_a2a_json_object(b, "agent");
-    ngx_http_a2a_json_string(b, "name", &conf->name);
-    ngx_http_a2a_json_string(b, "description", &conf->description);
-    ngx_http_a2a_json_string(b, "version", &conf->version);
+    ngx_http_a2a_json_string(b, "name", &subject.conf.name);
+    ngx_http_a2a_json_string(b, "description", &subject.conf.description);
+    ngx_http_a2a_json_string(b, "version", &subject.conf.version);
     ngx_http_a2a_json_string(b, "url", &url);
     ngx_http_a2a_json_object_end(b);
 
-    ngx_http_a2a_card_offer(b, ctx->agent);
+    ngx_http_a2a_card_offer(b, &subject);
 }

@@ -4,18 +4,18 @@
 #include "auth/ngx_http_a2a_access.h"
 #include "card/ngx_http_a2a_card.h"
 #include "http/ngx_http_a2a_client.h"
-#include "http/ngx_http_a2a_stream.h"
+#include "http/ngx_http_a2a_endpoint.h"
 
 
 /* a refused caller's body is parsed, for its id, only up to this size */
 #define NGX_HTTP_A2A_REFUSED_BODY_MAX 16384
 
-#define NGX_HTTP_A2A_PAGE_BYTES (8 * 1024 * 1024)
-
 
 static ngx_int_t ngx_http_a2a_endpoint_admit(ngx_http_a2a_ctx_t     *ctx,
                                              ngx_http_a2a_request_t *req,
                                              ngx_http_a2a_error_t   *err);
+static void      ngx_http_a2a_endpoint_prepare(ngx_http_a2a_ctx_t     *ctx,
+                                               ngx_http_a2a_request_t *req);
 static ngx_int_t ngx_http_a2a_endpoint_start(ngx_http_a2a_ctx_t     *ctx,
                                              ngx_http_a2a_request_t *req);
 static void      ngx_http_a2a_endpoint_read(ngx_http_a2a_ctx_t *ctx);
@@ -70,9 +70,8 @@ ngx_http_a2a_endpoint_route(ngx_http_a2a_ctx_t *ctx)
         (void) ngx_http_a2a_error(err, NGX_HTTP_A2A_ERR_METHOD,
                                   "No such route: %V", &r->uri);
 
-    } else if (ngx_http_a2a_endpoint_admit(ctx, req, err) == NGX_OK
-               && ngx_http_a2a_endpoint_start(ctx, req) == NGX_OK)
-    {
+    } else if (ngx_http_a2a_endpoint_admit(ctx, req, err) == NGX_OK) {
+        ngx_http_a2a_endpoint_prepare(ctx, req);
         return;
     }
 
@@ -138,6 +137,97 @@ ngx_http_a2a_endpoint_admit(ngx_http_a2a_ctx_t     *ctx,
 
     return ngx_http_a2a_error(err, NGX_HTTP_A2A_ERR_CONTENT_TYPE,
                               "Content-Type must be application/json");
+}
+
+
+/* a send at a skill's own URL is one that names the skill */
+
+static ngx_int_t
+ngx_http_a2a_endpoint_bind(ngx_http_a2a_ctx_t *ctx, ngx_http_a2a_input_t *input)
+{
+    ngx_str_t parts[2];
+
+    if (input->skill.len && !ngx_http_a2a_equal(&input->skill, &ctx->skill)) {
+        return ngx_http_a2a_error(
+            &ctx->query.error, NGX_HTTP_A2A_ERR_PARAMS,
+            "Invalid params: this URL runs only the skill %V, and the send "
+            "names %V",
+            &ctx->skill, &input->skill);
+    }
+
+    input->skill = ctx->skill;
+
+    /* the same parameters for another skill are no repeat */
+
+    if (input->digests) {
+        parts[0] = ctx->skill;
+        parts[1].len = NGX_HTTP_A2A_DIGEST_LEN;
+
+        parts[1].data = input->digests->in_order;
+        ngx_http_a2a_digest(parts[1].data, parts, 2);
+
+        parts[1].data = input->digests->sorted;
+        ngx_http_a2a_digest(parts[1].data, parts, 2);
+    }
+
+    return NGX_OK;
+}
+
+
+static void
+ngx_http_a2a_endpoint_ready(ngx_http_a2a_ctx_t *ctx)
+{
+    ngx_http_a2a_request_t *req = ctx->data;
+
+    if (ngx_http_a2a_endpoint_start(ctx, req) != NGX_OK) {
+        ngx_http_a2a_endpoint_error(ctx, req, &ctx->query.error);
+    }
+}
+
+
+/* a remote's card says which skills there are, and what a send must have */
+
+static void
+ngx_http_a2a_endpoint_prepare(ngx_http_a2a_ctx_t     *ctx,
+                              ngx_http_a2a_request_t *req)
+{
+    ngx_uint_t            unknown;
+    ngx_http_a2a_skill_t *skill;
+    ngx_http_a2a_input_t *input = &req->input;
+
+    if (req->operation == NGX_HTTP_A2A_EXTENDED_CARD) {
+        ngx_http_a2a_await(ctx, ctx->query.skill, 1,
+                           ngx_http_a2a_endpoint_ready);
+        return;
+    }
+
+    if (req->operation != NGX_HTTP_A2A_SEND
+        && req->operation != NGX_HTTP_A2A_STREAM)
+    {
+        ngx_http_a2a_endpoint_ready(ctx);
+        return;
+    }
+
+    if (ngx_http_a2a_extensions_read(ctx, &input->extensions) != NGX_OK
+        || (ctx->skill.len && ngx_http_a2a_endpoint_bind(ctx, input) != NGX_OK))
+    {
+        ngx_http_a2a_endpoint_error(ctx, req, &ctx->query.error);
+        return;
+    }
+
+    skill = input->skill.len
+                ? ngx_http_a2a_skill_find(ctx->agent, &input->skill)
+                : ctx->agent->default_skill;
+
+    unknown = (skill == NULL);
+    skill = unknown ? ngx_http_a2a_skill_fronted(ctx->agent) : skill;
+
+    if (skill) {
+        ngx_http_a2a_await(ctx, skill, unknown, ngx_http_a2a_endpoint_ready);
+
+    } else {
+        ngx_http_a2a_endpoint_ready(ctx);
+    }
 }
 
 
@@ -219,29 +309,6 @@ ngx_http_a2a_endpoint_start(ngx_http_a2a_ctx_t     *ctx,
 }
 
 
-static ngx_int_t
-ngx_http_a2a_endpoint_list(ngx_http_a2a_ctx_t *ctx, ngx_http_a2a_request_t *req)
-{
-    ngx_http_a2a_filter_t *filter;
-
-    filter = ngx_pcalloc(req->pool, sizeof(ngx_http_a2a_filter_t));
-    if (filter == NULL) {
-        return ngx_http_a2a_no_memory(&ctx->query.error);
-    }
-
-    filter->by_update = 1;
-    filter->context_id = req->context_id;
-    filter->states = req->states;
-    filter->from = req->updated_from;
-    filter->after_time = req->after_time;
-    filter->after_id = req->after_id;
-    filter->limit = req->page_size;
-    filter->max_bytes = NGX_HTTP_A2A_PAGE_BYTES;
-
-    return ngx_http_a2a_task_list(&ctx->query, filter);
-}
-
-
 static void
 ngx_http_a2a_endpoint_read(ngx_http_a2a_ctx_t *ctx)
 {
@@ -252,7 +319,7 @@ ngx_http_a2a_endpoint_read(ngx_http_a2a_ctx_t *ctx)
     switch (req->operation) {
 
     case NGX_HTTP_A2A_LIST:
-        rc = ngx_http_a2a_endpoint_list(ctx, req);
+        rc = ngx_http_a2a_list_start(q, req);
         break;
 
     case NGX_HTTP_A2A_CANCEL:
@@ -303,6 +370,10 @@ ngx_http_a2a_endpoint_reply(ngx_http_a2a_ctx_t *ctx, ngx_uint_t status,
         || ngx_http_a2a_client_room(ctx, size, done ? NULL : &q->error)
                == NGX_OK)
     {
+        if (ngx_http_a2a_extensions_confirm(ctx, req) != NGX_OK) {
+            b->failed = NGX_HTTP_A2A_BUF_NO_MEMORY;
+        }
+
         ngx_http_a2a_reply_json(ctx, status, b);
         return;
     }
@@ -362,34 +433,6 @@ ngx_http_a2a_endpoint_card(ngx_http_a2a_ctx_t *ctx, ngx_http_a2a_request_t *req)
     ngx_http_a2a_reply_json(ctx, NGX_HTTP_OK, &b);
 
     return NGX_OK;
-}
-
-
-static ngx_int_t
-ngx_http_a2a_endpoint_page(ngx_http_a2a_buf_t *b, ngx_http_a2a_request_t *req,
-                           ngx_http_a2a_query_t *q)
-{
-    ngx_uint_t               i;
-    ngx_http_a2a_stored_t   *stored = q->items;
-    ngx_http_a2a_snapshot_t *tasks;
-
-    tasks = ngx_palloc(q->pool, (q->nitems + 1) * sizeof(*tasks));
-    if (tasks == NULL) {
-        return NGX_ERROR;
-    }
-
-    for (i = 0; i < q->nitems; i++) {
-        if (ngx_http_a2a_snapshot(q->pool, &stored[i].head, &stored[i].log, 0,
-                                  &tasks[i])
-            != NGX_OK)
-        {
-            return NGX_ERROR;
-        }
-    }
-
-    ngx_http_a2a_wire_tasks(b, req, tasks, q->nitems, q->total, q->more);
-
-    return NGX_HTTP_OK;
 }
 
 
@@ -471,7 +514,7 @@ ngx_http_a2a_endpoint_answer(ngx_http_a2a_query_t *q)
         break;
 
     case NGX_HTTP_A2A_LIST:
-        status = ngx_http_a2a_endpoint_page(&b, req, q);
+        status = ngx_http_a2a_list_write(&b, req, q);
         break;
 
     default:

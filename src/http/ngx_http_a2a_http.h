@@ -29,6 +29,9 @@ struct ngx_http_a2a_ctx_s {
     ngx_str_t             path; /* below the endpoint or the management path */
     ngx_str_t             body;
 
+    /* the id of the skill at whose own URL the path begins; else empty */
+    ngx_str_t skill;
+
     /* ready for use but for its handler; its data is this context */
     ngx_http_a2a_query_t query;
 
@@ -52,6 +55,14 @@ ngx_int_t ngx_http_a2a_serve(ngx_http_request_t *r, ngx_http_a2a_agent_t *agent,
 /* starts ctx->query as a send, with what the request's headers add to it */
 ngx_int_t ngx_http_a2a_client_send(ngx_http_a2a_ctx_t   *ctx,
                                    ngx_http_a2a_input_t *input);
+
+/*
+ * Calls "next" once it is known what a remote agent offers, or after a short
+ * wait; mostly at once.  "skill" is one of the agent's, or NULL for all of
+ * them, and "fresh" is as for an executor's "await".
+ */
+void ngx_http_a2a_await(ngx_http_a2a_ctx_t *ctx, ngx_http_a2a_skill_t *skill,
+                        ngx_uint_t fresh, ngx_http_a2a_handler_pt next);
 
 
 /* Replies.  A 401 gets WWW-Authenticate, and a 429 or 503 Retry-After. */
@@ -97,7 +108,11 @@ void ngx_http_a2a_endpoint_route(ngx_http_a2a_ctx_t *ctx);
 void ngx_http_a2a_card_route(ngx_http_a2a_ctx_t *ctx);
 
 /* the path is "/skills/" and more */
-void ngx_http_a2a_skill_page_route(ngx_http_a2a_ctx_t *ctx);
+void ngx_http_a2a_skill_route(ngx_http_a2a_ctx_t *ctx);
+
+/* the listed skill that ctx->skill names, valid until the next event; or NULL
+ */
+ngx_http_a2a_skill_t *ngx_http_a2a_route_skill(ngx_http_a2a_ctx_t *ctx);
 
 
 /* The card. */

@@ -8,7 +8,7 @@
 #include "base/ngx_http_a2a_host.h"
 #include "base/ngx_http_a2a_json.h"
 #include "http/ngx_http_a2a_client.h"
-#include "http/ngx_http_a2a_stream.h"
+#include "http/ngx_http_a2a_endpoint.h"
 
 
 #define NGX_HTTP_A2A_STREAM_BATCH 12288
@@ -18,8 +18,9 @@
 #define NGX_HTTP_A2A_STREAM_FIRST 768
 
 /*
- * How long the first frame waits to see if a bare message is the answer: a
- * small part of the silence that the agent's clients put up with.
+ * How long the first frame waits to see if a bare message is the answer, or
+ * which extensions are active: a small part of the silence that the agent's
+ * clients put up with.
  */
 #define ngx_http_a2a_bare_wait(agent) ngx_max((agent)->heartbeat / 12, 250)
 
@@ -171,6 +172,57 @@ ngx_http_a2a_stream_end(ngx_http_a2a_stream_t *s, ngx_int_t rc)
 }
 
 
+static ngx_uint_t
+ngx_http_a2a_stream_must_wait(ngx_http_a2a_stream_t *s)
+{
+    ngx_http_a2a_skill_t *skill;
+    ngx_http_a2a_query_t *q = &s->ctx->query;
+
+    if (q->may_be_bare || !q->turn || s->req->input.extensions.len == 0) {
+        return q->may_be_bare;
+    }
+
+    skill = ngx_http_a2a_skill_find(q->agent, &q->head->skill);
+
+    return skill && skill->executor->profile;
+}
+
+
+/* whether the log has gained only checkpoints since the stream last looked */
+
+static ngx_uint_t
+ngx_http_a2a_stream_is_silent(ngx_http_a2a_stream_t *s)
+{
+    ngx_int_t             rc;
+    ngx_str_t             rest;
+    ngx_pool_t           *pool;
+    ngx_http_a2a_event_t  ev;
+    ngx_http_a2a_query_t *q = &s->ctx->query;
+
+    if (!ngx_http_a2a_is_active(q->head->state)) {
+        return 0;
+    }
+
+    pool = ngx_create_pool(NGX_HTTP_A2A_STREAM_POOL, s->timer.log);
+    if (pool == NULL) {
+        return 0;
+    }
+
+    rest.data = q->log->data + s->offset;
+    rest.len = q->log->len - s->offset;
+
+    do {
+        rc = ngx_http_a2a_event_decode(pool, &rest, &ev);
+    } while (rc == NGX_OK && ev.amendment);
+
+    ngx_destroy_pool(pool);
+
+    s->offset = q->log->len;
+
+    return rc == NGX_DONE;
+}
+
+
 static void
 ngx_http_a2a_stream_changed(ngx_http_a2a_query_t *q)
 {
@@ -183,8 +235,15 @@ ngx_http_a2a_stream_changed(ngx_http_a2a_query_t *q)
         return;
     }
 
-    if (!q->error.kind && q->may_be_bare && !s->waited) {
+    if (!q->error.kind && s->timer.timer_set
+        && ngx_http_a2a_stream_is_silent(s)) {
+        return;
+    }
+
+    if (!q->error.kind && !s->waited && ngx_http_a2a_stream_must_wait(s)) {
         s->waited = 1;
+        s->offset = q->log->len;
+
         ngx_add_timer(&s->timer, ngx_http_a2a_bare_wait(ctx->agent));
         return;
     }
@@ -313,6 +372,7 @@ ngx_http_a2a_stream_open(ngx_http_a2a_stream_t *s)
     r->headers_out.content_type_len = r->headers_out.content_type.len;
 
     if (s->out.failed
+        || ngx_http_a2a_extensions_confirm(s->ctx, s->req) != NGX_OK
         || ngx_http_a2a_reply_header(r, "Cache-Control", &no_cache) != NGX_OK
         || ngx_http_a2a_reply_header(r, "X-Accel-Buffering", &no) != NGX_OK)
     {

@@ -17,7 +17,9 @@ ngx_http_a2a_delegate_route(ngx_http_a2a_ctx_t *ctx)
 {
     ngx_str_t id = ngx_http_a2a_conductor_executor.reserved_id;
 
-    if (ngx_http_a2a_skill_find(ctx->agent, &id) == NULL) {
+    /* a remote agent may have a skill of that id too */
+
+    if (ngx_http_a2a_skill_among(&ctx->agent->skills, &id) == NULL) {
         ngx_http_a2a_reply_error(
             ctx, NGX_HTTP_SERVICE_UNAVAILABLE,
             "Conductor hub is not configured (a2a_conductor)");

@@ -17,8 +17,10 @@
 
 
 static ngx_http_a2a_filter_t *
-ngx_http_a2a_page_filter(ngx_http_request_t *r, ngx_str_t *state)
+ngx_http_a2a_page_filter(ngx_http_a2a_ctx_t *ctx, ngx_str_t *state)
 {
+    ngx_http_request_t    *r = ctx->request;
+    ngx_http_a2a_skill_t  *skill;
     ngx_http_a2a_filter_t *filter;
 
     filter = ngx_pcalloc(r->pool, sizeof(ngx_http_a2a_filter_t));
@@ -30,6 +32,15 @@ ngx_http_a2a_page_filter(ngx_http_request_t *r, ngx_str_t *state)
     }
 
     filter->states = ngx_http_a2a_states_named(state);
+
+    /* the remote chooses among its skills, so their tasks are all one skill's
+     */
+
+    skill = ngx_http_a2a_skill_find(ctx->agent, &filter->skill);
+
+    if (skill && skill->fronted) {
+        filter->skill = skill->id;
+    }
 
     return filter;
 }
@@ -175,7 +186,7 @@ ngx_http_a2a_tasks_route(ngx_http_a2a_ctx_t *ctx)
     limit = NGX_HTTP_A2A_TASKS_PAGE;
     offset = 0;
 
-    filter = ngx_http_a2a_page_filter(r, &state);
+    filter = ngx_http_a2a_page_filter(ctx, &state);
 
     if (filter == NULL
         || ngx_http_a2a_number_parameter(r, "limit", &limit) == NGX_ERROR
@@ -274,7 +285,7 @@ ngx_http_a2a_history_route(ngx_http_a2a_ctx_t *ctx)
     const char            *problem;
     ngx_http_a2a_filter_t *filter;
 
-    filter = ngx_http_a2a_page_filter(ctx->request, &state);
+    filter = ngx_http_a2a_page_filter(ctx, &state);
 
     if (filter == NULL) {
         rc = NGX_ERROR;

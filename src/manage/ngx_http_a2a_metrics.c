@@ -208,6 +208,11 @@ ngx_http_a2a_metrics_space(ngx_http_a2a_metrics_t *m,
                                stats->tasks_refused);
 
     ngx_http_a2a_metric_single(
+        m, "takeovers_total", "counter",
+        "Tasks carried on after their worker died or had to leave.",
+        stats->takeovers);
+
+    ngx_http_a2a_metric_single(
         m, "streams_open", "gauge", "Event streams open to clients.",
         ngx_http_a2a_gauge_sum(ngx_http_a2a_streams_key(space)));
 

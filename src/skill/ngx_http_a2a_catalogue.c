@@ -2,6 +2,7 @@
 #include "base/ngx_http_a2a_json.h"
 #include "card/ngx_http_a2a_card.h"
 #include "skill/ngx_http_a2a_catalogue.h"
+#include "skill/ngx_http_a2a_example.h"
 #include "skill/ngx_http_a2a_markdown.h"
 
 
@@ -22,7 +23,8 @@ static const ngx_http_a2a_area_t ngx_http_a2a_areas[] = {
       "A2A 1.0 methods: `SendMessage`, `SendStreamingMessage`, `GetTask`, "
       "`ListTasks`, `CancelTask`, `SubscribeToTask`. A2A 0.3: "
       "`message/send`, `message/stream`, `tasks/get`, `tasks/cancel`, "
-      "`tasks/resubscribe`. Choose a skill by `metadata.skill`. An "
+      "`tasks/resubscribe`. Choose a skill by `metadata.skill`, or post to "
+      "`skills/ID` below the endpoint. An "
       "`Idempotency-Key` header makes a send safe to repeat, and "
       "`Last-Event-ID` resumes a subscription." },
 
@@ -215,14 +217,20 @@ ngx_http_a2a_page_part(ngx_http_a2a_buf_t *b, ngx_http_a2a_skill_t *skill)
     modes = skill->input_modes->elts;
 
     for (text = 0, data = 0, i = 0; i < skill->input_modes->nelts; i++) {
-        text |= ngx_http_a2a_media_matches(&plain, &modes[i]);
+
+        /* many a remote's card has this word for a media type */
+
+        text |= ngx_http_a2a_is(&modes[i], "text")
+                || ngx_http_a2a_media_matches(&plain, &modes[i]);
         data |= ngx_http_a2a_media_matches(&json, &modes[i]);
     }
 
     n = skill->examples ? skill->examples->nelts : 0;
     examples = n ? skill->examples->elts : &hello;
 
-    if (skill->body == NGX_HTTP_A2A_BODY_DATA || (data && !text)) {
+    if (skill->body == NGX_HTTP_A2A_BODY_DATA
+        || (data && (!text || skill->schema.len)))
+    {
         for (found = 0, i = 0; i < n && !found; i++) {
             value = ngx_http_a2a_scan(&scan, NULL, &examples[i]);
             found = ngx_http_a2a_span_is(value, OBJECT)
@@ -236,7 +244,7 @@ ngx_http_a2a_page_part(ngx_http_a2a_buf_t *b, ngx_http_a2a_skill_t *skill)
         }
 
         if (!found) {
-            ngx_http_a2a_buf_literal(b, "\"data\":{}");
+            ngx_http_a2a_schema_example(b, "data", &skill->schema);
         }
 
     } else if (text || skill->body == NGX_HTTP_A2A_BODY_TEXT) {
@@ -253,6 +261,37 @@ ngx_http_a2a_page_part(ngx_http_a2a_buf_t *b, ngx_http_a2a_skill_t *skill)
 
 
 static void
+ngx_http_a2a_page_extensions(ngx_http_a2a_buf_t *b, ngx_http_a2a_skill_t *skill)
+{
+    ngx_http_a2a_profile_t *profile;
+
+    profile = skill->executor->profile ? skill->executor->profile(skill) : NULL;
+
+    if (profile && profile->required) {
+        ngx_http_a2a_buf_literal(
+            b, "\nA send must name these in the header `A2A-Extensions`: ");
+        ngx_http_a2a_markdown_list(b, profile->required);
+        ngx_http_a2a_buf_literal(b, "\n");
+    }
+}
+
+
+static void
+ngx_http_a2a_page_own_url(ngx_http_a2a_buf_t *b, ngx_http_a2a_skill_t *skill,
+                          ngx_str_t *url)
+{
+    ngx_http_a2a_buf_literal(b, "\n## As an agent\n\nA client that cannot name "
+                                "a skill reaches this one at ");
+    ngx_http_a2a_markdown(b, url);
+    ngx_http_a2a_skill_path(b, &skill->id);
+    ngx_http_a2a_buf_literal(b, ", whose card is ");
+    ngx_http_a2a_markdown(b, url);
+    ngx_http_a2a_skill_path(b, &skill->id);
+    ngx_http_a2a_buf_literal(b, "/.well-known/agent-card.json\n");
+}
+
+
+static void
 ngx_http_a2a_page_skill(ngx_http_a2a_buf_t *b, ngx_http_a2a_agent_t *agent,
                         ngx_http_a2a_skill_t *skill, ngx_str_t *url)
 {
@@ -260,7 +299,18 @@ ngx_http_a2a_page_skill(ngx_http_a2a_buf_t *b, ngx_http_a2a_agent_t *agent,
     ngx_http_a2a_markdown_list(b, skill->input_modes);
     ngx_http_a2a_buf_literal(b, ". Gives: ");
     ngx_http_a2a_markdown_list(b, skill->output_modes);
-    ngx_http_a2a_buf_literal(b, ".\n\n## Use\n\nPost this to ");
+    ngx_http_a2a_buf_literal(b, ".\n\n");
+
+    /* compact JSON is one line, which cannot end the block */
+
+    if (skill->schema.len) {
+        ngx_http_a2a_buf_literal(
+            b, "## Input\n\nThe data has this JSON Schema:\n\n```json\n");
+        ngx_http_a2a_buf_str(b, &skill->schema);
+        ngx_http_a2a_buf_literal(b, "\n```\n\n");
+    }
+
+    ngx_http_a2a_buf_literal(b, "## Use\n\nPost this to ");
     ngx_http_a2a_markdown(b, url);
 
     ngx_http_a2a_buf_literal(
@@ -281,6 +331,9 @@ ngx_http_a2a_page_skill(ngx_http_a2a_buf_t *b, ngx_http_a2a_agent_t *agent,
         ngx_http_a2a_buf_literal(
             b, "`SendStreamingMessage` delivers it as it is made.\n");
     }
+
+    ngx_http_a2a_page_extensions(b, skill);
+    ngx_http_a2a_page_own_url(b, skill, url);
 }
 
 
@@ -305,12 +358,14 @@ void
 ngx_http_a2a_entry_page(ngx_http_a2a_buf_t *b, ngx_http_a2a_agent_t *agent,
                         ngx_http_a2a_entry_t *entry, ngx_str_t *url)
 {
-    /* a JSON string is a YAML one too */
+    /* a JSON string is a YAML one too, once it has no line break of Unicode's
+     */
 
     ngx_http_a2a_buf_literal(b, "---\nname: ");
     ngx_http_a2a_json_string(b, NULL, &entry->id);
     ngx_http_a2a_buf_literal(b, "\ndescription: ");
     ngx_http_a2a_json_string(b, NULL, &entry->description);
+    ngx_http_a2a_json_escape_breaks(b);
     ngx_http_a2a_buf_literal(b, "\n---\n\n# ");
     ngx_http_a2a_markdown(b, &entry->name);
     ngx_http_a2a_buf_literal(b, "\n\nPurpose: ");

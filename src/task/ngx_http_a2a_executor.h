@@ -74,8 +74,8 @@ typedef struct {
 
     /*
      * NULL if another worker may carry on the turn from here, else why not,
-     * as a clause for the failed task's message.  It may be asked at any time.
-     * Without this member, the answer is always no.
+     * as a clause for the failed task's message, which may be empty.  It may be
+     * asked at any time.  Without this member, the answer is always no.
      */
     const char *(*cannot_resume)(ngx_http_a2a_progress_t *progress);
 
@@ -308,6 +308,16 @@ ngx_uint_t ngx_http_a2a_skills_version(ngx_http_a2a_agent_t *agent);
 /* the skill that runs a send which names "id", or NULL */
 ngx_http_a2a_skill_t *ngx_http_a2a_skill_find(ngx_http_a2a_agent_t *agent,
                                               ngx_str_t            *id);
+
+/* that of a2a_pass, or NULL */
+ngx_http_a2a_skill_t *ngx_http_a2a_skill_fronted(ngx_http_a2a_agent_t *agent);
+
+/* whether that has skills which are not known yet, for want of its card */
+ngx_uint_t ngx_http_a2a_skills_missing(ngx_http_a2a_agent_t *agent);
+
+#define NGX_HTTP_A2A_SKILL_MISSING                                             \
+    "The remote agent's card could not be fetched yet, so it is not known "    \
+    "whether there is a skill %V"
 
 /* in an array of ngx_http_a2a_skill_t, or NULL */
 ngx_http_a2a_skill_t *ngx_http_a2a_skill_among(ngx_array_t *skills,

@@ -75,14 +75,22 @@ ngx_http_a2a_follow_up_check(ngx_http_a2a_query_t *q)
             &head->id, &ngx_http_a2a_state_names[head->state]);
     }
 
-    /* another send is being stored; this one is checked again after it */
-
-    if (live->turn || live->io != NGX_HTTP_A2A_IO_IDLE) {
-        return ngx_http_a2a_follow_up(q) == NGX_OK ? NGX_AGAIN : NGX_ERROR;
-    }
-
     if (ngx_http_a2a_send_skill(q, &head->skill) != NGX_OK) {
         return NGX_ERROR;
+    }
+
+    /* a run that awaits authentication makes way for the answer */
+
+    if (live->turn && live->turn->awaits_auth && !live->turn->run.ended) {
+        ngx_http_a2a_turn_yield(live);
+    }
+
+    /* another send is being stored; this one is checked again after it */
+
+    if (live->turn || live->io != NGX_HTTP_A2A_IO_IDLE
+        || ngx_http_a2a_is_runner(live))
+    {
+        return ngx_http_a2a_follow_up(q) == NGX_OK ? NGX_AGAIN : NGX_ERROR;
     }
 
     if (send->hook.value.len == 0) {

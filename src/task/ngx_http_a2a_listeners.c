@@ -85,7 +85,7 @@ ngx_http_a2a_query_update(ngx_http_a2a_live_t *live, ngx_http_a2a_query_t *q)
 {
     ngx_http_a2a_vars_t *vars = q->vars, *outcome = &live->outcome;
 
-    if (!ngx_http_a2a_may_read(q->caller, &live->head.owner)) {
+    if (!ngx_http_a2a_query_finds(q, &live->head)) {
         return ngx_http_a2a_not_found(&q->error, &live->head.id);
     }
 
@@ -298,9 +298,7 @@ ngx_http_a2a_task_follow(ngx_http_a2a_query_t *q, ngx_str_t *id)
 
     /* another's task must look like a missing one, also if the store is down */
 
-    if (live->events.str.len
-        && !ngx_http_a2a_may_read(q->caller, &live->head.owner))
-    {
+    if (live->events.str.len && !ngx_http_a2a_query_finds(q, &live->head)) {
         return ngx_http_a2a_query_read(q, id, NGX_HTTP_A2A_ANY_SIZE,
                                        ngx_http_a2a_follow_deny);
     }

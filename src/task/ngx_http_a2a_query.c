@@ -253,7 +253,7 @@ ngx_http_a2a_query_found(ngx_http_a2a_op_t *op)
     q->step = NULL;
 
     if (op->result == NGX_HTTP_A2A_STORE_OK
-        && !ngx_http_a2a_may_read(q->caller, &op->read.head.owner))
+        && !ngx_http_a2a_query_finds(q, &op->read.head))
     {
         op->result = NGX_HTTP_A2A_STORE_NOT_FOUND;
     }

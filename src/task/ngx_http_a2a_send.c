@@ -169,6 +169,45 @@ ngx_http_a2a_send_check_part(ngx_http_a2a_query_t *q,
 }
 
 
+static ngx_int_t
+ngx_http_a2a_send_check_extensions(ngx_http_a2a_query_t *q,
+                                   ngx_http_a2a_skill_t *skill,
+                                   ngx_http_a2a_input_t *input)
+{
+    ngx_str_t              *required, asked, rest;
+    ngx_uint_t              i;
+    ngx_http_a2a_profile_t *profile;
+
+    profile = skill->executor->profile ? skill->executor->profile(skill) : NULL;
+
+    if (profile == NULL || profile->required == NULL) {
+        return NGX_OK;
+    }
+
+    required = profile->required->elts;
+
+    for (i = 0; i < profile->required->nelts; i++) {
+        rest = input->extensions;
+
+        do {
+            if (rest.len == 0) {
+                return ngx_http_a2a_error(
+                    &q->error, NGX_HTTP_A2A_ERR_EXTENSION,
+                    "The A2A-Extensions header (X-A2A-Extensions in 0.3) must "
+                    "name the required extension %V",
+                    &required[i]);
+            }
+
+            ngx_http_a2a_cut(&rest, ',', &asked, &rest);
+            ngx_http_a2a_trim(&asked);
+
+        } while (!ngx_http_a2a_equal(&asked, &required[i]));
+    }
+
+    return NGX_OK;
+}
+
+
 ngx_int_t
 ngx_http_a2a_send_skill(ngx_http_a2a_query_t *q, ngx_str_t *id)
 {
@@ -182,6 +221,13 @@ ngx_http_a2a_send_skill(ngx_http_a2a_query_t *q, ngx_str_t *id)
     skill = id->len ? ngx_http_a2a_skill_find(q->agent, id)
                     : q->agent->default_skill;
 
+    if (skill == NULL && id->len && send->spec.input->task_id.len == 0
+        && ngx_http_a2a_skills_missing(q->agent))
+    {
+        return ngx_http_a2a_error(&q->error, NGX_HTTP_A2A_ERR_UNAVAILABLE,
+                                  NGX_HTTP_A2A_SKILL_MISSING, id);
+    }
+
     if (skill == NULL) {
         return ngx_http_a2a_error(
             &q->error, NGX_HTTP_A2A_ERR_UNKNOWN_SKILL,
@@ -192,7 +238,10 @@ ngx_http_a2a_send_skill(ngx_http_a2a_query_t *q, ngx_str_t *id)
             id);
     }
 
-    if (ngx_http_a2a_may_use(q, skill->executor) != NGX_OK) {
+    if (ngx_http_a2a_may_use(q, skill->executor) != NGX_OK
+        || ngx_http_a2a_send_check_extensions(q, skill, send->spec.input)
+               != NGX_OK)
+    {
         return NGX_ERROR;
     }
 

@@ -86,6 +86,31 @@ ngx_http_a2a_skill_find(ngx_http_a2a_agent_t *agent, ngx_str_t *id)
 }
 
 
+ngx_http_a2a_skill_t *
+ngx_http_a2a_skill_fronted(ngx_http_a2a_agent_t *agent)
+{
+    ngx_uint_t            i;
+    ngx_http_a2a_skill_t *skill = agent->skills.elts;
+
+    for (i = 0; i < agent->skills.nelts; i++, skill++) {
+        if (skill->fronted) {
+            return skill;
+        }
+    }
+
+    return NULL;
+}
+
+
+ngx_uint_t
+ngx_http_a2a_skills_missing(ngx_http_a2a_agent_t *agent)
+{
+    ngx_http_a2a_skill_t *skill = ngx_http_a2a_skill_fronted(agent);
+
+    return skill && skill->executor->profile(skill) == NULL;
+}
+
+
 const ngx_http_a2a_executor_t *
 ngx_http_a2a_executor_reserving(const ngx_http_a2a_executor_t *const *executors,
                                 ngx_str_t                            *id)

@@ -31,6 +31,9 @@ struct ngx_http_a2a_query_s {
     ngx_http_a2a_query_pt  handler;
     void                  *data;
 
+    /* one of the agent's, whose tasks alone are then found; or NULL */
+    ngx_http_a2a_skill_t *skill;
+
     /* filled in as things become known, from the query's pool; may be NULL */
     ngx_http_a2a_vars_t *vars;
 
@@ -68,6 +71,15 @@ struct ngx_http_a2a_query_s {
     ngx_http_a2a_query_pt step; /* runs in the handler's place, once */
     void                 *state;
 };
+
+
+static ngx_inline ngx_uint_t
+ngx_http_a2a_query_finds(ngx_http_a2a_query_t *q, ngx_http_a2a_head_t *head)
+{
+    return ngx_http_a2a_may_read(q->caller, &head->owner)
+           && (q->skill == NULL
+               || ngx_http_a2a_equal(&q->skill->id, &head->skill));
+}
 
 
 /* These call the handler once. */

@@ -18,7 +18,7 @@ typedef struct {
     ngx_str_t    id; /* never empty, and with no control characters */
     ngx_str_t    name;
     ngx_str_t    description;
-    ngx_array_t *tags;
+    ngx_array_t *tags; /* the id, if it has none */
     ngx_array_t *examples;
     ngx_array_t *input_modes;
     ngx_array_t *output_modes;

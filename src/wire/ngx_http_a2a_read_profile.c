@@ -340,6 +340,10 @@ ngx_http_a2a_profile_skill(ngx_http_a2a_card_reader_t *rd,
     skill->examples = ngx_http_a2a_profile_texts(rd, entry, "examples");
     skill->input_modes = ngx_http_a2a_profile_modes(rd, entry, "inputModes");
     skill->output_modes = ngx_http_a2a_profile_modes(rd, entry, "outputModes");
+
+    if (skill->tags == NULL) {
+        ngx_http_a2a_profile_add(rd, &skill->tags, &id);
+    }
 }
 
 

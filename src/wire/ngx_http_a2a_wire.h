@@ -123,10 +123,10 @@ ngx_uint_t ngx_http_a2a_wire_task(ngx_http_a2a_buf_t      *b,
                                   ngx_http_a2a_request_t  *req,
                                   ngx_http_a2a_snapshot_t *task);
 
-/* with "more", the next page starts after the last of these */
+/* the next page starts after the id and the "updated" of "last"; NULL: none */
 void ngx_http_a2a_wire_tasks(ngx_http_a2a_buf_t *b, ngx_http_a2a_request_t *req,
                              ngx_http_a2a_snapshot_t *tasks, ngx_uint_t n,
-                             ngx_uint_t total, ngx_uint_t more);
+                             ngx_uint_t total, ngx_http_a2a_head_t *last);
 
 /* of the four webhook operations: one for set and get, none for delete */
 void ngx_http_a2a_wire_hooks(ngx_http_a2a_buf_t *b, ngx_http_a2a_request_t *req,

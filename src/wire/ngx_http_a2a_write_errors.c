@@ -69,6 +69,9 @@ static const ngx_http_a2a_fault_t  ngx_http_a2a_faults[] = {
         { -32007, 400, "FAILED_PRECONDITION",
           "EXTENDED_AGENT_CARD_NOT_CONFIGURED",
           "AuthenticatedExtendedCardNotConfiguredError" },
+    [NGX_HTTP_A2A_ERR_EXTENSION] =
+        { -32008, 400, "FAILED_PRECONDITION", "EXTENSION_SUPPORT_REQUIRED",
+          "ExtensionSupportRequiredError" },
     [NGX_HTTP_A2A_ERR_VERSION] =
         { -32009, 400, "FAILED_PRECONDITION", "VERSION_NOT_SUPPORTED", NULL },
     [NGX_HTTP_A2A_ERR_UNKNOWN_SKILL] =

@@ -145,7 +145,7 @@ ngx_http_a2a_write_answer(ngx_http_a2a_buf_t *b, ngx_http_a2a_request_t *req,
 void
 ngx_http_a2a_wire_tasks(ngx_http_a2a_buf_t *b, ngx_http_a2a_request_t *req,
                         ngx_http_a2a_snapshot_t *tasks, ngx_uint_t n,
-                        ngx_uint_t total, ngx_uint_t more)
+                        ngx_uint_t total, ngx_http_a2a_head_t *last)
 {
     u_char     buf[NGX_INT64_LEN + 1 + NGX_HTTP_A2A_UUID_LEN];
     ngx_str_t  token;
@@ -176,10 +176,9 @@ ngx_http_a2a_wire_tasks(ngx_http_a2a_buf_t *b, ngx_http_a2a_request_t *req,
     token.data = buf;
     token.len = 0;
 
-    if (more && n) {
+    if (last) {
         token.len =
-            ngx_snprintf(buf, sizeof(buf), "%L.%V", tasks[n - 1].head.updated,
-                         &tasks[n - 1].head.id)
+            ngx_snprintf(buf, sizeof(buf), "%L.%V", last->updated, &last->id)
             - buf;
     }
 

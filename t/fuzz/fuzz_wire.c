@@ -157,7 +157,7 @@ FUZZ(cursor)
     CHECK_INT(ngx_http_a2a_snapshot(unit_pool, &head, &log, 0, &task), NGX_OK);
 
     task.head.updated = req.after_time;
-    ngx_http_a2a_wire_tasks(b, &req, &task, 1, 2, 1);
+    ngx_http_a2a_wire_tasks(b, &req, &task, 1, 2, &task.head);
 
     CHECK(ngx_http_a2a_json_text(
         json_object_get(fuzz_json(&b->str), "nextPageToken"), &token));

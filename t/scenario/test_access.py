@@ -79,19 +79,27 @@ ROUTES = {
     "legacy card":             "ok  ok  ok  ok  ok  ok  ok  ok  ok  ok",
     "key set":                 "ok  ok  ok  ok  ok  ok  ok  ok  ok  ok",
     "skill page":              "ok  ok  ok  ok  ok  ok  ok  ok  ok  ok",
+    "skill's card":            "ok  ok  ok  ok  ok  ok  ok  ok  ok  ok",
     "status":                  "ok  ok  ok  ok  ok  ok  ok  ok  ok  ok",
     "dashboard":               "ok  ok  ok  ok  ok  ok  ok  ok  ok  ok",
     "extended card":           "401 403 ok  ok  ok  ok  ok  ok  ok  ok",
+    "skill's extended card":   "401 403 ok  ok  ok  ok  ok  ok  ok  ok",
     "send":                    "401 403 ok  ok  ok  ok  403 ok  ok  ok",
     "send, HTTP+JSON":         "401 403 ok  ok  ok  ok  403 ok  ok  ok",
     "stream":                  "401 403 ok  ok  ok  ok  403 ok  ok  ok",
+    "skill: send":             "401 403 ok  ok  ok  ok  403 ok  ok  ok",
+    "skill: stream":           "401 403 ok  ok  ok  ok  403 ok  ok  ok",
     "get another's":           "401 403 no  no  no  no  ok  ok  ok  ok",
     "get another's, 0.3":      "401 403 no  no  no  no  ok  ok  ok  ok",
     "get another's, legacy":   "401 403 no  no  no  no  ok  ok  ok  ok",
+    "skill: get another's":    "401 403 no  no  no  no  ok  ok  ok  ok",
     "subscribe to another's":  "401 403 no  no  no  no  ok  ok  ok  ok",
     "list another's":          "401 403 no  no  no  no  ok  ok  ok  ok",
+    "skill: list another's":   "401 403 no  no  no  no  ok  ok  ok  ok",
     "cancel another's":        "401 403 no  no  no  no  403 ok  ok  ok",
+    "skill: cancel another's": "401 403 no  no  no  no  403 ok  ok  ok",
     "send to Conductor":       "401 403 out out out ok  out out ok  out",
+    "skill: Conductor":        "401 403 out out out ok  out out ok  out",
     "manage: list":            "401 403 401 403 no  no  ok  ok  ok  401",
     "manage: history":         "401 403 401 403 no  no  ok  ok  ok  401",
     "manage: get":             "401 403 401 403 no  no  ok  ok  ok  401",
@@ -110,13 +118,13 @@ LEGACY = {"messages": [{"role": "user", "content": "hi"}]}
 REPO = {"conductor": {"repo": {"url": "https://git.example/r.git"}}}
 
 
-def rpc(method, params):
-    return "POST", "", {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
+def rpc(method, params, path=""):
+    return "POST", path, {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
 
 
 def requests(task):
     """For each route: the request, and the text that shows it was served."""
-    delegation = {"message": MESSAGE, "metadata": REPO | {"skill": "conductor"}}
+    at_once = {"message": MESSAGE, "configuration": {"returnImmediately": True}}
     return {
         "card": ("GET", "/.well-known/agent-card.json", None, '"skills"'),
         "legacy card": ("GET", "/.well-known/agent.json", None, '"skills"'),
@@ -136,7 +144,23 @@ def requests(task):
         # The task has finished, which only those who may cancel it are told.
         "cancel another's": (*rpc("CancelTask", {"id": task}), "-32002"),
         "send to Conductor": (
-            *rpc("SendMessage", delegation | {"configuration": {"returnImmediately": True}}),
+            *rpc("SendMessage", at_once | {"metadata": REPO | {"skill": "conductor"}}),
+            "TASK_STATE_",
+        ),
+        "skill's card": ("GET", "/skills/private/.well-known/agent-card.json", None, '"skills"'),
+        "skill's extended card": ("GET", "/skills/private/v1/card", None, '"skills"'),
+        "skill: send": (*rpc("message/send", LEGACY, "/skills/hello"), '"completed"'),
+        "skill: stream": (
+            "POST",
+            "/skills/hello/message:stream",
+            {"message": MESSAGE},
+            "_COMPLETED",
+        ),
+        "skill: get another's": ("GET", f"/skills/private/tasks/{task}", None, CONTEXT),
+        "skill: list another's": ("GET", "/skills/private/tasks", None, task),
+        "skill: cancel another's": (*rpc("CancelTask", {"id": task}, "/skills/private"), "-32002"),
+        "skill: Conductor": (
+            *rpc("SendMessage", at_once | {"metadata": REPO}, "/skills/conductor"),
             "TASK_STATE_",
         ),
         "manage: list": ("GET", "/api/tasks?skill=private", None, task),
@@ -193,7 +217,7 @@ def test_every_route_under_every_setting(agents, credential):
         for route, row in ROUTES.items():
             method, path, body, proof = routes[route]
             expected = dict(zip(ROLES.split(), row.split(), strict=True))[role]
-            if route == "extended card" and role in "co" and not setting.startswith("nothing"):
+            if "extended card" in route and role in "co" and not setting.startswith("nothing"):
                 # An agent that knows callers shows it to no stranger.
                 has_key = "keys" in setting and headers.get("Authorization") == "Bearer k-invoke"
                 expected = expected if has_key else "401"

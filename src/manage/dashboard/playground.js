@@ -251,7 +251,10 @@ export function playgroundView(askForKey) {
       const chosen = skill.value;
       status = latest;
       fill(skill, ...status.skills.map(({ id, name }) => el("option", { value: id }, name)));
-      skill.value = status.skills.some(({ id }) => id === chosen) ? chosen : (status.defaultSkill ?? "");
+      // The default skill of a2a_pass is not listed: the remote's skills stand for it.
+      const ids = status.skills.map(({ id }) => id);
+      const wanted = status.defaultSkill ? [chosen, status.defaultSkill, ...ids] : [chosen];
+      skill.value = wanted.find((id) => ids.includes(id)) ?? "";
       describe();
     },
   };

@@ -76,7 +76,7 @@ ngx_http_a2a_remote_list(ngx_http_a2a_remote_t      *remote,
         skill->name = ngx_http_a2a_text_or(from->name, from->id);
         skill->description =
             ngx_http_a2a_text_or(from->description, skill->name);
-        skill->tags = ngx_http_a2a_list_or(from->tags, whole.tags);
+        skill->tags = from->tags;
         skill->examples = from->examples;
         skill->input_modes =
             ngx_http_a2a_list_or(from->input_modes, whole.input_modes);

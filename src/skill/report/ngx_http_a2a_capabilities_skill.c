@@ -11,7 +11,6 @@ ngx_http_a2a_capabilities_row(ngx_http_a2a_buf_t   *b,
                               ngx_http_a2a_agent_t *agent,
                               ngx_http_a2a_entry_t *entry, ngx_str_t *url)
 {
-    u_char    *p;
     ngx_str_t *cells[] = { &entry->id, &entry->name, &entry->category,
                            &entry->area };
     ngx_uint_t i;
@@ -26,17 +25,7 @@ ngx_http_a2a_capabilities_row(ngx_http_a2a_buf_t   *b,
     ngx_http_a2a_entry_routes(b, agent, entry);
     ngx_http_a2a_buf_literal(b, " | ");
     ngx_http_a2a_markdown(b, url);
-    ngx_http_a2a_buf_literal(b, "/skills/");
-
-    p = ngx_http_a2a_buf_reserve(b, 3 * entry->id.len);
-
-    if (p) {
-        b->str.len +=
-            (u_char *) ngx_escape_uri(p, entry->id.data, entry->id.len,
-                                      NGX_ESCAPE_URI_COMPONENT)
-            - p;
-    }
-
+    ngx_http_a2a_skill_path(b, &entry->id);
     ngx_http_a2a_buf_literal(b, "/SKILL.md |\n");
 }
 
