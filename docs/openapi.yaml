@@ -294,7 +294,7 @@ components:
     Skill:
       name: skill
       in: query
-      description: A skill's id, matched exactly.
+      description: A skill's id. Any skill of a2a_pass's remote gives the tasks of all of them.
       schema: { type: string }
 
   responses:
@@ -412,7 +412,9 @@ components:
           type: array
           description: As on the agent card.
           items: { type: object, required: [id, name, description, tags] }
-        defaultSkill: { type: [string, "null"], description: Takes the sends that name none. }
+        defaultSkill:
+          type: [string, "null"]
+          description: Takes the sends that name none. That of a2a_pass may not be in `skills`.
         paths:
           type: object
           description: As nginx sees them; the root is the empty string.

@@ -132,11 +132,12 @@ ngx_http_a2a_card_render(ngx_http_a2a_agent_t *agent,
 static void
 ngx_http_a2a_card_trim(ngx_http_a2a_card_t *card, size_t size)
 {
+    ngx_queue_t          *q = ngx_queue_last(&card->skills);
     ngx_http_a2a_cards_t *cards;
 
-    while (card->skills_size > size) {
-        cards = ngx_queue_data(ngx_queue_last(&card->skills),
-                               ngx_http_a2a_cards_t, queue);
+    while (q != ngx_queue_sentinel(&card->skills) && card->skills_size > size) {
+        cards = ngx_queue_data(q, ngx_http_a2a_cards_t, queue);
+        q = ngx_queue_prev(q);
 
         card->skills_size -= cards->size;
 

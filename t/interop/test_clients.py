@@ -43,13 +43,14 @@ class Bridge:
     """Sends a dialect's calls through a client's process."""
 
     busy = False
+    path = ""
 
     def call(self, operation, params, **options):
         ((_, result),) = self.events(operation, params, **options)
         return result
 
     def events(self, operation, params, headers=None, **ids):
-        call = {"url": self.client.url, "key": self.key, "binding": self.binding}
+        call = {"url": self.client.url + self.path, "key": self.key, "binding": self.binding}
         call |= {"operation": operation, "params": self.with_ids(operation, params, **ids)}
         print(json.dumps(call), file=self.process.stdin, flush=True)
         self.busy = True
@@ -179,6 +180,19 @@ def test_skill_and_bare_message(sdk, service, patient):
     words = {"metadata": {"skill": "words"}}
     for (item,) in [sdk.send(message("a"), **words)], sdk.stream(message("a"), **words):
         assert text(item["message"]) == "Hi"
+
+
+def test_a_skills_own_url(sdk, service):
+    sdk.path = "/a2a/skills/words/"
+    keys = {} if sdk.sdk == "js-0.3" else sdk.client.get("/a2a/.well-known/jwks.json").json
+    card = sdk.call("discover", keys)
+    assert [card["name"], *(skill["id"] for skill in card["skills"])] == ["words", "words"]
+
+    service.queue(items(status("INPUT_REQUIRED", "Which?")))
+    task = sdk.send(message("book"))["task"]
+    assert streamed_text(list(sdk.stream(message("red", taskId=task["id"])))) == "red"
+    assert state(sdk.get(task["id"])) == "COMPLETED"
+    assert [request.path for request in service.requests] == ["/words", "/words"]
 
 
 @pytest.mark.parametrize("operation", ["stream", "subscribe"])

@@ -355,6 +355,6 @@ def test_every_capability_has_a_page(lab):
     task = ng.post("/a2a", example, key="ann-secret").result["task"]
     assert task["artifacts"][0]["parts"][0]["text"] == "pong"
 
-    for path in ("/a2a/skills/none/SKILL.md", "/a2a/skills/ping/", "/a2a/skills/SKILL.md"):
+    for path in ("/a2a/skills/none/SKILL.md", "/a2a/skills/nope/", "/a2a/skills/SKILL.md"):
         assert ng.get(path).status == 404
     assert ng.post("/a2a/skills/ping/SKILL.md").status == 405
