@@ -240,6 +240,7 @@ event(ngx_http_a2a_event_t *a, ngx_http_a2a_event_t *b)
     NUMBER(state, NGX_HTTP_A2A_STATES);
     NUMBER(time, (size_t) 1 << random_below(48));
     NUMBER(expires, (size_t) 1 << random_below(48));
+    NUMBER(epoch, 300);
     NUMBER(append, 2);
     NUMBER(last, 2);
     NUMBER(bare, 2);
@@ -250,6 +251,7 @@ event(ngx_http_a2a_event_t *a, ngx_http_a2a_event_t *b)
     TEXT(digest);
     TEXT(sorted_digest);
     TEXT(checkpoint);
+    TEXT(sender);
     TEXT(artifact.id);
     TEXT(artifact.name);
     TEXT(artifact.description);
