@@ -128,7 +128,9 @@ typedef struct {
     ngx_list_t *headers;
     void      **loc_conf;
 
-    ngx_http_a2a_gate_t *gate; /* a run's, which no copy has; or NULL */
+    /* a run's, or NULL; a copy has none, and must drop one before the run goes
+     */
+    ngx_http_a2a_gate_t *gate;
 } ngx_http_a2a_origin_t;
 
 

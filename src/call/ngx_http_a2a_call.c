@@ -399,7 +399,7 @@ ngx_http_a2a_call_end(ngx_http_a2a_call_t *call, ngx_uint_t result,
         t->call.result = result;
         t->call.cause = cause;
 
-        if (t->held) {
+        if (t->call.held) {
             ngx_http_a2a_cancel_event(&t->step);
         }
 
@@ -568,15 +568,15 @@ ngx_http_a2a_call_step(ngx_event_t *ev)
     }
 
     if (t->origin->gate && t->origin->gate->holds(t->origin->gate, ev)) {
-        t->held = 1;
+        t->call.held = 1;
         ngx_http_a2a_cancel_event(&t->timer);
         return;
     }
 
     /* the wait was not the peer's */
 
-    if (t->held) {
-        t->held = 0;
+    if (t->call.held) {
+        t->call.held = 0;
         t->started = ngx_current_msec;
         t->last_read = ngx_current_msec;
 

@@ -86,6 +86,8 @@ struct ngx_http_a2a_call_s {
 
     /* some of the request may have reached the peer; always up to date */
     unsigned sent:1;
+
+    unsigned held:1; /* by the origin's gate, so nothing is on its way */
 };
 
 

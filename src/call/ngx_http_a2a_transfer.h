@@ -123,7 +123,6 @@ typedef struct {
 
     unsigned unfinished:1; /* that stream has not come to its end */
     unsigned keyed:1;
-    unsigned held:1; /* the origin's gate has "step" */
     unsigned retried:1;
     unsigned tls_failed:1;
     unsigned unreadable:1; /* the body is compressed */

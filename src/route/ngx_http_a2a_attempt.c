@@ -198,12 +198,16 @@ ngx_http_a2a_attempt_silent(ngx_event_t *timer)
         return;
     }
 
+    if (route->call->held) {
+        route->heard = ngx_current_msec;
+    }
+
     left = ngx_http_a2a_attempt_time_left(route);
 
     if (left > 0) {
         ngx_add_timer(timer, (ngx_msec_t) left);
 
-    } else if (ngx_http_a2a_route_has_successor(route)) {
+    } else if (!route->call->held && ngx_http_a2a_route_has_successor(route)) {
         ngx_http_a2a_call_end(
             route->call, NGX_HTTP_A2A_CALL_TIMEOUT,
             "timed out after half of the time that the task had left");

@@ -350,14 +350,14 @@ ngx_http_a2a_route_stop(ngx_http_a2a_route_t *route, ngx_uint_t expired)
         /* a model that was given little time is not to blame for the expiry */
 
         silent =
-            expired
+            expired && !route->call->held
             && ngx_current_msec - route->heard >= route->agent->task_ttl / 8;
 
         ngx_http_a2a_answer_end(route->answer, 0);
 
         /* the call goes on until its pool is destroyed, and may yet be sent */
 
-        route->attempt.sent = 1;
+        route->attempt.sent = !route->call->held;
 
         (void) ngx_http_a2a_attempt_conclude(
             route, silent ? NGX_HTTP_A2A_OUTCOME_TIMEOUT

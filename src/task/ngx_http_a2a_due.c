@@ -10,22 +10,35 @@
 
 #define NGX_HTTP_A2A_POLL_INTERVAL 500
 
-/* a lease is trusted for this much less than the store gives it */
-#define NGX_HTTP_A2A_LEASE_MARGIN 1000
+/* a little less than the store gives */
+#define NGX_HTTP_A2A_LEASE_TRUSTED (NGX_HTTP_A2A_LEASE - 1000)
 
 #define NGX_HTTP_A2A_POLL_MIN 8
 #define NGX_HTTP_A2A_POLL_MAX 256
 
 
 typedef struct {
+    ngx_msec_t          msec;
+    ngx_http_a2a_time_t time;
+} ngx_http_a2a_moment_t;
+
+#define ngx_http_a2a_moment()                                                  \
+    (ngx_http_a2a_moment_t)                                                    \
+    {                                                                          \
+        ngx_current_msec, ngx_http_a2a_now()                                   \
+    }
+
+
+typedef struct {
     ngx_event_t           event;
     ngx_http_a2a_space_t *space;
     ngx_uint_t            lease; /* its number */
-    ngx_msec_t renewed; /* when the last poll that succeeded was sent */
-    ngx_msec_t sent;
-    unsigned   pushes:1; /* one of its agents has webhooks on */
-    unsigned   busy:1;
-    unsigned   again:1;
+    ngx_http_a2a_moment_t
+        renewed; /* when the last poll that succeeded was sent */
+    ngx_http_a2a_moment_t sent;
+    unsigned              pushes:1; /* one of its agents has webhooks on */
+    unsigned              busy:1;
+    unsigned              again:1;
 } ngx_http_a2a_poller_t;
 
 
@@ -64,7 +77,7 @@ ngx_http_a2a_due_init(ngx_cycle_t *cycle, ngx_http_a2a_main_conf_t *amcf)
 
         poller->space = spaces[i];
         poller->lease = 1;
-        poller->renewed = ngx_current_msec;
+        poller->renewed = ngx_http_a2a_moment();
         poller->event.handler = ngx_http_a2a_due_poll;
         poller->event.data = poller;
         poller->event.log = cycle->log;
@@ -82,8 +95,11 @@ ngx_http_a2a_lease(ngx_http_a2a_space_t *space)
 {
     ngx_http_a2a_poller_t *poller = &ngx_http_a2a_pollers[space->index];
 
-    return ngx_current_msec - poller->renewed
-                   < NGX_HTTP_A2A_LEASE - NGX_HTTP_A2A_LEASE_MARGIN
+    /* the first clock stops while a host is suspended; the second can be set */
+
+    return (ngx_current_msec - poller->renewed.msec < NGX_HTTP_A2A_LEASE_TRUSTED
+            && ngx_http_a2a_now() - poller->renewed.time
+                   < NGX_HTTP_A2A_LEASE_TRUSTED)
                ? poller->lease
                : 0;
 }
@@ -128,7 +144,7 @@ ngx_http_a2a_due_poll(ngx_event_t *ev)
 
     poller->busy = 1;
     poller->again = 0;
-    poller->sent = ngx_current_msec;
+    poller->sent = ngx_http_a2a_moment();
 
     ngx_http_a2a_store_submit(op);
 }

@@ -52,6 +52,10 @@ typedef enum {
 #define ngx_http_a2a_is_runner(live)                                           \
     ((live)->state >= NGX_HTTP_A2A_LIVE_RUNNING)
 
+/* unless this holds, the worker may have been replaced without knowing it */
+#define ngx_http_a2a_is_confirmed(live)                                        \
+    ((live)->lease && (live)->lease == ngx_http_a2a_lease((live)->agent->space))
+
 
 /* the task's one store operation that is under way */
 typedef enum {
@@ -247,7 +251,11 @@ ngx_http_a2a_op_t *ngx_http_a2a_writer_op(ngx_http_a2a_live_t *live,
 void ngx_http_a2a_writer_amend(ngx_http_a2a_live_t *live, ngx_uint_t state,
                                size_t size);
 
-/* stops being the runner; "state" is the task's, whoever stored it */
+/* the same, and stops being the runner */
+void ngx_http_a2a_writer_overtaken(ngx_http_a2a_live_t *live, ngx_uint_t state,
+                                   size_t size);
+
+/* stops being the runner, and reports the task if "state" is terminal */
 void ngx_http_a2a_writer_stop(ngx_http_a2a_live_t *live, ngx_uint_t state);
 
 
@@ -294,10 +302,10 @@ typedef struct {
     ngx_http_a2a_origin_t origin;
     ngx_http_a2a_input_t  input;
     ngx_str_t             method;
-    uint64_t
-        agent; /* tells it from others of its namespace; 0 if it was alone */
-    ngx_uint_t key_hint;
+    uint64_t              agent; /* tells it from the others of its namespace */
+    ngx_uint_t            key_hint;
 
+    unsigned had_others:1;
     unsigned had_bearer:1;
     unsigned named_context:1;
     unsigned text_as_data:1;

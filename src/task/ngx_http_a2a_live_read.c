@@ -206,8 +206,7 @@ ngx_http_a2a_live_take(ngx_http_a2a_live_t *live, ngx_http_a2a_op_t *op)
     head->size = live->events.str.len;
 
     if (ngx_http_a2a_is_runner(live)) {
-        ngx_http_a2a_writer_amend(live, head->state, head->size);
-        ngx_http_a2a_writer_stop(live, head->state);
+        ngx_http_a2a_writer_overtaken(live, head->state, head->size);
     }
 
     return NGX_OK;

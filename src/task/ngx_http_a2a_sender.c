@@ -51,7 +51,10 @@ ngx_http_a2a_agent_mark(ngx_http_a2a_agent_t *agent)
              && ngx_http_a2a_equal(&(*other)->endpoint, &agent->endpoint);
     }
 
-    return ngx_http_a2a_share_id(&agent->origin.host, &agent->endpoint) + n;
+    return ngx_murmur_hash2(agent->origin.host.data, agent->origin.host.len)
+           + (uint64_t) ngx_crc32_short(agent->endpoint.data,
+                                        agent->endpoint.len)
+           + n;
 }
 
 
@@ -117,10 +120,9 @@ ngx_http_a2a_sender_encode(ngx_http_a2a_turn_t  *turn,
     ngx_http_a2a_buf_init(&b, run->pool, 96, NGX_HTTP_A2A_SENDER_MAX);
     ngx_http_a2a_json_object(&b, NULL);
 
-    if (run->agent->space->agents.nelts > 1) {
-        ngx_http_a2a_json_int(&b, "agent", ngx_http_a2a_agent_mark(run->agent));
-    }
-
+    ngx_http_a2a_json_int(&b, "agent", ngx_http_a2a_agent_mark(run->agent));
+    ngx_http_a2a_sender_number(&b, "others",
+                               run->agent->space->agents.nelts - 1);
     ngx_http_a2a_json_optional(&b, "method", &run->vars.method);
     ngx_http_a2a_json_optional(&b, "trace", &run->origin.traceparent);
 
@@ -334,6 +336,11 @@ ngx_http_a2a_sender_decode(ngx_pool_t *pool, ngx_str_t *text,
 
     ngx_memzero(sender, sizeof(ngx_http_a2a_sender_t));
 
+    input->messages = ev->messages;
+    input->nmessages = ev->nmessages;
+    input->metadata = ev->metadata;
+    input->chat_form = ev->chat_form;
+
     if (ev->nmessages == 0) {
         return NGX_DECLINED;
     }
@@ -344,6 +351,7 @@ ngx_http_a2a_sender_decode(ngx_pool_t *pool, ngx_str_t *text,
     }
 
     sender->agent = ngx_http_a2a_sender_int(object, "agent");
+    sender->had_others = (ngx_http_a2a_sender_int(object, "others") != 0);
 
     ngx_http_a2a_sender_text(object, "method", &sender->method);
 
@@ -362,10 +370,6 @@ ngx_http_a2a_sender_decode(ngx_pool_t *pool, ngx_str_t *text,
         input->context_id = head->context_id;
     }
 
-    input->messages = ev->messages;
-    input->nmessages = ev->nmessages;
-    input->metadata = ev->metadata;
-    input->chat_form = ev->chat_form;
     input->hides_context = (ngx_http_a2a_sender_int(object, "hides") != 0);
     input->stream = (ngx_http_a2a_sender_int(object, "stream") != 0);
 
@@ -391,12 +395,16 @@ ngx_http_a2a_agent_t *
 ngx_http_a2a_sender_agent(ngx_http_a2a_sender_t *sender,
                           ngx_http_a2a_space_t *space, ngx_str_t *skill)
 {
-    ngx_uint_t             i;
+    ngx_uint_t             i, any;
     ngx_http_a2a_agent_t **agents = space->agents.elts;
 
+    /* a lone agent is the same under any name; an unknown sender only fails */
+
+    any =
+        (space->agents.nelts == 1 && !sender->had_others) || sender->agent == 0;
+
     for (i = 0; i < space->agents.nelts; i++) {
-        if ((sender->agent == 0
-             || sender->agent == ngx_http_a2a_agent_mark(agents[i]))
+        if ((any || sender->agent == ngx_http_a2a_agent_mark(agents[i]))
             && ngx_http_a2a_skill_find(agents[i], skill))
         {
             return agents[i];

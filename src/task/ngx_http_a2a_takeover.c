@@ -379,6 +379,7 @@ ngx_http_a2a_takeover_claim(ngx_pool_t *pool, ngx_http_a2a_live_t *live,
     live->agent = spec->agent;
     live->turn = turn;
     live->claiming = 1;
+    live->lease = 0;
     live->stored = live->events.str.len;
     live->head.payer = ngx_http_a2a_payer(spec->caller);
     live->events.pinned = 1;

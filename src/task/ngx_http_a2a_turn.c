@@ -133,8 +133,7 @@ ngx_http_a2a_turn_may_call(ngx_http_a2a_turn_t *turn)
     ngx_http_a2a_live_t *live = turn->live;
 
     return !turn->run.ended && !live->pending.holds_calls
-           && !live->sending.holds_calls && live->lease
-           && live->lease == ngx_http_a2a_lease(live->agent->space);
+           && !live->sending.holds_calls && ngx_http_a2a_is_confirmed(live);
 }
 
 
@@ -306,6 +305,7 @@ ngx_http_a2a_turn_end(ngx_http_a2a_turn_t *turn)
                    &live->head.id);
 
     run->ended = 1;
+    run->goes_on |= !ngx_http_a2a_is_confirmed(live);
 
     live->skill = run->skill;
 
@@ -328,7 +328,8 @@ ngx_http_a2a_turn_stop(ngx_http_a2a_live_t *live, ngx_uint_t state)
     }
 
     turn->run.ended = 1;
-    turn->run.goes_on = !ngx_http_a2a_is_terminal(state);
+    turn->run.goes_on =
+        !ngx_http_a2a_is_terminal(state) || !ngx_http_a2a_is_confirmed(live);
     turn->has_text = 0;
 
     if (turn->run.stop) {

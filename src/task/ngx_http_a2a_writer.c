@@ -276,17 +276,15 @@ ngx_http_a2a_writer_done(ngx_http_a2a_op_t *op)
 
         /* somebody else has ended the task or taken it; a read will say how */
 
-        ngx_http_a2a_writer_amend(live, op->append.stored_state,
-                                  op->append.stored_size);
-        ngx_http_a2a_writer_stop(live, op->append.stored_state);
+        ngx_http_a2a_writer_overtaken(live, op->append.stored_state,
+                                      op->append.stored_size);
         live->stale = 1;
         return;
 
     case NGX_HTTP_A2A_STORE_EXISTS:
         /* the task was not lost after all; a read will say how it stands */
-        ngx_http_a2a_writer_amend(live, op->create.head.state,
-                                  op->create.head.size);
-        ngx_http_a2a_writer_stop(live, op->create.head.state);
+        ngx_http_a2a_writer_overtaken(live, op->create.head.state,
+                                      op->create.head.size);
         live->stale = 1;
         return;
 
@@ -406,7 +404,7 @@ ngx_http_a2a_writer_amend(ngx_http_a2a_live_t *live, ngx_uint_t state,
     ngx_http_a2a_op_t   *op;
     ngx_http_a2a_event_t ev;
 
-    if (!ngx_http_a2a_is_terminal(state)) {
+    if (!ngx_http_a2a_is_terminal(state) || !ngx_http_a2a_is_confirmed(live)) {
         return;
     }
 
@@ -440,6 +438,21 @@ ngx_http_a2a_writer_amend(ngx_http_a2a_live_t *live, ngx_uint_t state,
 }
 
 
+/*
+ * A task that ended with no runner, or with another, has been accounted for.
+ * Only a confirmed runner knows that neither is the case.
+ */
+
+void
+ngx_http_a2a_writer_overtaken(ngx_http_a2a_live_t *live, ngx_uint_t state,
+                              size_t size)
+{
+    ngx_http_a2a_writer_amend(live, state, size);
+    ngx_http_a2a_writer_stop(
+        live, ngx_http_a2a_is_confirmed(live) ? state : NGX_HTTP_A2A_WORKING);
+}
+
+
 void
 ngx_http_a2a_writer_stop(ngx_http_a2a_live_t *live, ngx_uint_t state)
 {
@@ -455,9 +468,7 @@ ngx_http_a2a_writer_stop(ngx_http_a2a_live_t *live, ngx_uint_t state)
     ngx_http_a2a_batch_reset(&live->pending);
     ngx_http_a2a_buf_reset(&live->text);
 
-    /* a task that ended with no runner was reported by whoever ended it */
-
-    if (ngx_http_a2a_is_terminal(state) && !live->claiming) {
+    if (ngx_http_a2a_is_terminal(state)) {
         head = live->head;
         head.state = state;
 

@@ -1,15 +1,18 @@
 """A task carries on in another worker where that is safe, and fails with the cause elsewhere."""
 
 import base64
+import json
 import os
 import signal
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from harness import Gate, Reply, chat, chat_error, echo, sse, wait_for
+from harness import Gate, Reply, chat, chat_error, sse, wait_for
 from harness.skills import V1, answer, cause, chunk_item, params, parts, rpc, send, state
 from harness.util import alive
+from remote_agent import RemoteAgent
 from routing import calls, ledger, providers
 
 DIED = "the worker process that ran the task died"
@@ -251,20 +254,25 @@ def test_a_call_with_the_callers_own_key_is_not_repeated(lab, auth):
         assert len(mock.requests) == 1
 
 
-def test_each_agent_of_a_namespace_carries_on_its_own(lab):
-    mock = lab.mock()
-    server = "a2a_namespace one; a2a_require_key off;" + "".join(
-        f"location /{name} {{ a2a on; a2a_default_skill ask; a2a_skill ask {{ prompt {name}; }} }}"
-        for name in ("first", "second")
-    )
-    ng = lab.nginx(server, providers(mock, p="model m;"))
-    ng.endpoint = "/second"
+@pytest.mark.parametrize(
+    "before, after, prompts",
+    [("ab", "ab", "bb"), ("b", "ab", "bb"), ("ab", "b", "bb"), ("ab", "a", "b"), ("b", "c", "bc")],
+)
+def test_each_agent_of_a_namespace_carries_on_its_own(lab, before, after, prompts):
+    def server(names):
+        return "a2a_namespace one; a2a_require_key off; a2a_default_skill ask;" + "".join(
+            f"location /{name} {{ a2a on; a2a_skill ask {{ prompt {name}; }} }}" for name in names
+        )
+
+    ng, mock = llm(lab, "memory", server(before))
+    ng.endpoint = "/b"
     mock.queue(chat(Gate()))
     id = begin(ng)
     mock.wait_request()
-    kill(ng)
-    assert answer(ended(ng, id)) == "echo: hi"
-    assert mock.requests[1].json["messages"][0]["content"] == "second"
+    replace_and_kill(ng, server=server(after))
+    ng.endpoint = f"/{after[-1]}"
+    ended(ng, id)
+    assert "".join(request.json["messages"][0]["content"] for request in mock.requests) == prompts
 
 
 @pytest.mark.parametrize("rules", ["allow 127.0.0.1; deny all;", "auth_basic x;"])
@@ -318,6 +326,22 @@ def test_a_requests_budget_covers_both_calls(lab, budget, end, cost):
     kill(ng)
     task = ended(ng, id)
     assert (state(task), task["metadata"]["cost_envelope"]["actual"]) == (end, cost)
+
+
+def test_a_call_waits_for_its_checkpoint_and_costs_nothing_meanwhile(lab):
+    mock, fails = lab.mock(), Gate()
+    http = providers(mock, a=CENT, b=CENT) + "a2a_combo both a/m b/m;"
+    ng = lab.nginx(OPEN + ASK + "a2a_default_model both; a2a_task_ttl 3s;", http, store="redis")
+    mock.queue(chat_error(500, hold=fails))
+    id = begin(ng, metadata={"max_tokens": 10, "budget": 1})
+    mock.wait_request()
+    ng.redis.freeze()
+    fails.open()
+    ng.wait_log("TTL expired")
+    ng.redis.thaw()
+    wait_for(lambda: rpc(ng, "GetTask", {"id": id}).status == 200, "the store")
+    assert ended(ng, id)["metadata"]["cost_envelope"]["actual"] == 0
+    assert calls(mock, "b") == [] and not any(row["failures"] for row in ledger(ng, "b"))
 
 
 def test_a_takeover_does_not_extend_the_ttl(lab, store):
@@ -379,41 +403,53 @@ def test_a_stop_of_the_memory_store_fails_the_task(lab):
 
 
 def test_a_frozen_worker_and_a_lost_host_are_replaced(lab):
-    """Both wait out a real lease, so they share one."""
-    redis, mock, fails, answers = lab.redis(), lab.mock(), Gate(), Gate()
+    """Each case waits out a real lease, so they share one."""
+    redis, mock, fails, answers, asks = lab.redis(), lab.mock(), Gate(), Gate(), threading.Event()
+    remote = RemoteAgent(lab, streaming=False)
+    remote.behaviour = lambda turn: (turn.wait(asks), turn.status("INPUT_REQUIRED", "Which?"))
+    log = lab.dir / "tasks.log"
     http = providers(mock, a="model m;", b="model m;") + "a2a_combo both a/m b/m;"
-    server = OPEN + ASK + "a2a_default_model both;"
+    server = f"{OPEN} {ASK} a2a_default_model both; a2a_log {log};"
+    server += f"a2a_skill far {{ agent {remote.url}; }}"
     frozen, lost, heir = (lab.nginx(server, http, store=redis) for _ in range(3))
     context = {"contextId": "c" * 32}
 
-    mock.queue(chat_error(500, hold=fails), chat(answers, "late"), chat(Gate()))
+    mock.queue(chat_error(500, hold=fails), chat(answers, "late"), chat(Gate()), chat(Gate()))
     ids = {}
-    for ng, word, fields in [(frozen, "fails", {}), (frozen, "answers", context), (lost, "x", {})]:
-        ids[word] = begin(ng, parts=word, **fields)
+    for word in ("fails", "answers", "silent", "lost"):
+        fields = context if word == "answers" else {}
+        ids[word] = begin(lost if word == "lost" else frozen, parts=word, **fields)
         mock.wait_request(len(ids))
     subscriber = frozen.rpc_stream("SubscribeToTask", {"id": ids["answers"]}, headers=V1)
+    relayed = begin(frozen, "far")
+    wait_for(lambda: remote.calls["get"], "the first poll")
 
     (worker,) = frozen.workers()
     os.kill(worker, signal.SIGSTOP)
     lost.kill()
     try:
-        for word, id in ids.items():
-            assert answer(ended(heir, id)) == f"echo: {word}"
+        asks.set()
+        tasks = {word: ended(heir, id) for word, id in ids.items()}
+        assert state(ended(heir, relayed)) == "input_required"
         fails.open()
         answers.open()
         wait_for(lambda: all(request.answered.is_set() for request in mock.requests[:2]))
     finally:
         os.kill(worker, signal.SIGCONT)
 
-    # The old worker falls back to no model, and adds nothing to the task or the conversation.
     seen = [gist(event.json["result"]) for event in subscriber]
     assert "".join(step[1:] for step in seen[1:-1]) == "echo: answers" and seen[-1] == "completed"
-    mock.handler = echo
-    send(frozen, "ask", "next", **context)
+    last = send(frozen, "ask", "next", **context)["id"]
+    frozen.stop()
+
+    # The old worker has added nothing to a task, a conversation or the log, and called nobody.
+    for word, task in tasks.items():
+        assert answer(task) == f"echo: {word}" and get(heir, task["id"]) == task
     said = [message["content"] for message in mock.requests[-1].json["messages"]]
     assert said == ["Be brief.", "answers", "echo: answers", "next"]
-    frozen.stop()
-    assert calls(mock, "b") == []
+    logged = [json.loads(line)["taskId"] for line in log.read_text().splitlines()]
+    assert sorted(logged) == sorted([*ids.values(), last])
+    assert calls(mock, "b") == remote.calls["cancel"] == [] and ledger(heir, "b") == []
 
 
 def test_a_worker_that_was_taken_for_dead_keeps_what_nobody_took(lab):
