@@ -46,8 +46,8 @@ class Turn:
         status |= {"message": spoken(*parts, **members)} if parts else {}
         self._update("statusUpdate", status=status, metadata=metadata)
 
-    def chunk(self, *parts, id="a", append=True, last=False, metadata=None, **members):
-        artifact = {"artifactId": id, "parts": as_parts(parts)} | members.pop("artifact", {})
+    def chunk(self, *parts, id="a", append=True, last=False, metadata=None, artifact=None):
+        artifact = {"artifactId": id, "parts": as_parts(parts)} | (artifact or {})
         append = append and any(a["artifactId"] == id for a in self.task.value["artifacts"])
         update = {"artifact": artifact, "append": append, "lastChunk": last, "metadata": metadata}
         self._update("artifactUpdate", **update)

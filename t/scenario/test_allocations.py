@@ -16,6 +16,7 @@ import pytest
 from harness import ROOT, Gate, Reply, chat, chat_error, sse, wait_for
 from harness.skills import V1, chunk_item, params, rpc, state, status_item, text
 from hub import Hub
+from remote_agent import RemoteAgent
 
 MODULE = os.environ.get("TEST_A2A_FAULTY_MODULE", ROOT / "build/release/t/faults/module.so")
 LONG = "TEST_A2A_LONG" in os.environ
@@ -75,6 +76,7 @@ class Faults:
 @pytest.fixture(scope="module")
 def rig(module_lab, store):
     mock, hub = module_lab.mock(), Hub(module_lab)
+    remote = RemoteAgent(module_lab)
     path = module_lab.file(f"faults-{store}", b"")
     server = f"""
         a2a on;
@@ -83,6 +85,7 @@ def rig(module_lab, store):
         a2a_default_model plain;
         a2a_skill service {{ pass {mock.url}/service; }}
         a2a_skill data {{ pass {mock.url}/service; body data; }}
+        a2a_skill relay {{ agent {remote.url}; }}
         a2a_push on allow=127.0.0.1 backoff=1ms;
         a2a_conductor {hub.mock.url} token=hub-token;
         location /v1/ {{ proxy_pass {mock.url}; }}
@@ -106,6 +109,7 @@ def rig(module_lab, store):
     assert ng.get(f"{API}/status").status == 200
     faults = Faults(path)
     rig = SimpleNamespace(ng=ng, mock=mock, hub=hub, faults=faults, armed=faults.armed)
+    rig.remote = remote
     rig.receiver, rig.hooked = module_lab.mock(Reply(status=204)), set()
     yield rig
 
@@ -343,6 +347,47 @@ def delegation(rig):
         raise
 
 
+def relay_with_follow_up(rig):
+    def behaviour(turn):
+        if not turn.follow_up:
+            return turn.status("INPUT_REQUIRED", PROMPT, referenceTaskIds=[turn.task.value["id"]])
+        turn.chunk("a", artifact={"metadata": {"n": 1}})
+        turn.cut()
+        turn.chunk("b")
+        turn.status("COMPLETED", metadata={"n": 3})
+
+    rig.remote.behaviour, rig.remote.contexts = behaviour, "replace"
+    rig.remote.headers = {"A2A-Extensions": "urn:e"}
+    with rig.armed():
+        task = submit(rig, "relay", contextId=os.urandom(8).hex())
+        ended(task, "input_required")
+        request = params("relay", "That", taskId=task["id"])
+        request["message"]["referenceTaskIds"] = [task["id"]]
+        ended(result(rpc(rig.ng, "SendMessage", request))["task"], "completed", "ab")
+
+
+def relay_with_cancel(rig):
+    rig.remote.behaviour = lambda turn: turn.chunk("a")
+    id = submit(rig, "relay", configuration={"returnImmediately": True})["id"]
+    wait_for(lambda: text(result(rpc(rig.ng, "GetTask", {"id": id}))))
+    try:
+        with rig.armed():
+            ended(result(rpc(rig.ng, "CancelTask", {"id": id})), "canceled")
+    finally:
+        rpc(rig.ng, "CancelTask", {"id": id})
+
+
+def relay_of_a_chat(rig):
+    rig.remote.behaviour = lambda turn: turn.reply("hi")
+    with rig.armed():
+        reply = result(
+            rig.ng.rpc("message/send", {"messages": CHAT["messages"] * 2, "skill": "relay"})
+        )
+    if reply["task"]["state"] == "failed":
+        raise Refused(reply)
+    assert reply["artifacts"][0]["content"] == "hi"
+
+
 REPORTS = "cost-analysis quota-management provider-discovery health-report list-capabilities"
 
 FLOWS = {
@@ -351,6 +396,7 @@ FLOWS = {
         *(webhook, send, send_with_fallback_and_memory, stream, stream_in_omniroutes_dialect),
         *(get, cancel, subscribe, list_tasks, service_with_follow_up, card, delegation),
         *(stream_for_adk, data_as_text, reordered_repeat),
+        *(relay_with_follow_up, relay_with_cancel, relay_of_a_chat),
     )
 } | {skill: report(skill) for skill in REPORTS.split()}
 

@@ -9,14 +9,16 @@ import subprocess
 
 import pytest
 
+from dialects import Rpc10, message, read_until, state
 from harness import Gate, Reply, chat, chat_error, wait_for
 from harness.nginx import MODULE
 from harness.util import ROOT
 from omniroute import SESSION, OmniRoute
+from remote_agent import RemoteAgent
 
 EXAMPLES = ROOT / "conf-examples"
 CARD = "/.well-known/agent-card.json"
-SECRETS = ("app", "app-old", "ops", "trial", "gateway", "openai", "anthropic", "redis")
+SECRETS = ("app", "app-old", "ops", "trial", "gateway", "openai", "anthropic", "redis", "research")
 TEMP_PATHS = ("client_body", "proxy", "fastcgi", "scgi", "uwsgi")
 
 
@@ -248,3 +250,40 @@ def test_auth(lab, run):
 
     log = nginx.dir / "a2a-access.log"
     wait_for(lambda: f'"app" 200 "SendMessage" {task}' in log.read_text(), "the access log")
+
+
+def test_agent_front(lab, run):
+    agent, research = RemoteAgent(lab), RemoteAgent(lab, key="research-secret")
+    nginx = run(
+        "agent-front", {"127.0.0.1:9000": agent.address, "127.0.0.1:9001": research.address}
+    )
+
+    assert curl(nginx, "agent-front")["task"]["artifacts"][0]["parts"] == [{"text": "Hello"}]
+    assert answer(send(nginx, metadata={"skill": "research"}, key="app-secret")) == "Hello"
+    assert (len(agent.turns), len(research.turns)) == (1, 1)
+    assert send(nginx).status == 401
+
+
+def test_agent_replicas(lab, run):
+    def behaviour(turn):
+        turn.chunk("a") if turn.follow_up else turn.status("INPUT_REQUIRED")
+
+    one, two = replicas = [RemoteAgent(lab, behaviour=behaviour) for _ in range(2)]
+    nginx = run("agent-replicas", {"127.0.0.1:9001": one.address, "127.0.0.1:9002": two.address})
+    a2a = Rpc10(nginx, "app-secret")
+
+    ids = []
+    while len(ids) < 8 or not (one.turns and two.turns):
+        ids.append(a2a.send(message("go"))["task"]["id"])
+        read_until(a2a.stream(message("on", taskId=ids[-1])), "a")
+
+    # A takeover, and a replica that is away while the other is not, keep to the replica too.
+    one.stop()
+    nginx.kill_worker()
+    nginx.wait_log("Connection refused.*a2a call.*task: ")
+    one.start()
+    wait_for(lambda: all(task.listeners for replica in replicas for task in replica.tasks.values()))
+
+    assert {state(a2a.cancel(id)) for id in ids} == {"CANCELED"}
+    states = [state(task.value) for replica in replicas for task in replica.tasks.values()]
+    assert states == ["CANCELED"] * len(ids)

@@ -105,20 +105,20 @@ def test_follow_ups_go_to_the_same_task_and_an_old_question_is_not_asked_again(r
     go = threading.Event()
 
     def interview(turn):
-        if turn.text == "Ann":
-            turn.wait(go)
         turn.chunk(turn.text)
+        if turn.text == "Ann":
+            turn.cut()
+            turn.wait(go)
         turn.status(*("COMPLETED",) if turn.text == "Oslo" else ("INPUT_REQUIRED", "And?"))
 
     remote.behaviour = interview
     task = a2a.send(message("start"))["task"]
     assert (state(task), text(task["status"]["message"])) == ("INPUT_REQUIRED", "And?")
 
+    remote.calls.clear()
     stream = a2a.stream(message("Ann", taskId=task["id"]))
-    gets = len(remote.calls["get"])
-    wait_for(
-        lambda: len(remote.turns) == 2 and (remote.streaming or len(remote.calls["get"]) > gets + 1)
-    )
+    read_until(stream, "startAnn")
+    wait_for(lambda: remote.calls["subscribe"] or len(remote.calls["get"]) > 2)
     assert state(a2a.get(task["id"])) == "WORKING"
     go.set()
     assert state(list(stream)[-1]["statusUpdate"]) == "INPUT_REQUIRED"

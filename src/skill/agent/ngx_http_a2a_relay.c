@@ -26,8 +26,16 @@
 /* answers in a row that are of no use, after which the task fails */
 #define NGX_HTTP_A2A_INVALID_MAX 3
 
-/* after this, a question that nothing tells from the last one is a new one */
-#define NGX_HTTP_A2A_SAME_QUESTION 5000
+/*
+ * Without a timestamp, a question that looks like the last one counts as new
+ * after this long: if it has the same message, and if it has none.
+ */
+#define NGX_HTTP_A2A_SAME_QUESTION  30000
+#define NGX_HTTP_A2A_BLANK_QUESTION 5000
+
+/* the remote may leave "auth-required" by itself */
+#define ngx_http_a2a_ends_turn(state)                                          \
+    (ngx_http_a2a_is_terminal(state) || (state) == NGX_HTTP_A2A_INPUT_REQUIRED)
 
 
 static void
@@ -60,6 +68,10 @@ ngx_http_a2a_relay_timer(ngx_event_t *ev)
 
     gets = relay->polls || relay->failures || relay->held.str.len
            || relay->exchange.request.operation == NGX_HTTP_A2A_SUBSCRIBE;
+
+    if (relay->failures == 0) {
+        relay->away = ngx_current_msec;
+    }
 
     relay->exchange.deadline = ngx_http_a2a_away_max(relay->run->skill);
 
@@ -99,7 +111,9 @@ ngx_http_a2a_still_asks(ngx_http_a2a_relay_t *relay, ngx_http_a2a_item_t *task)
                || ngx_http_a2a_copy_has(&relay->copy, ev->messages))
            && ngx_http_a2a_equal(&task->timestamp, &relay->link.asked)
            && (task->timestamp.len
-               || ngx_current_msec - relay->since < NGX_HTTP_A2A_SAME_QUESTION);
+               || ngx_current_msec - relay->since
+                      < (ev->nmessages ? NGX_HTTP_A2A_SAME_QUESTION
+                                       : NGX_HTTP_A2A_BLANK_QUESTION));
 }
 
 
@@ -191,11 +205,13 @@ ngx_http_a2a_relay_task(ngx_http_a2a_relay_t *relay, ngx_pool_t *pool,
         return NGX_OK;
     }
 
-    if (ngx_http_a2a_still_asks(relay, task)) {
-        return NGX_OK;
-    }
+    relay->asking = ngx_http_a2a_still_asks(relay, task);
 
-    relay->asking = 0;
+    /* an agent need not say that it is at work again */
+
+    if (relay->asking && relay->copy.state == NGX_HTTP_A2A_WORKING) {
+        ev->state = NGX_HTTP_A2A_WORKING;
+    }
 
     ngx_http_a2a_copy_output(&relay->copy, pool, task,
                              ev->nmessages ? ev->messages : NULL);
@@ -217,14 +233,15 @@ static ngx_int_t
 ngx_http_a2a_relay_update(ngx_http_a2a_relay_t *relay, ngx_pool_t *pool,
                           ngx_http_a2a_event_t *ev)
 {
-    relay->asking = 0;
+    if (ev->type == NGX_HTTP_A2A_EVENT_STATUS) {
+        relay->asking = 0;
+    }
 
     /* a server may lose or repeat an update while a subscription opens */
 
     if (relay->exchange.request.operation == NGX_HTTP_A2A_SUBSCRIBE
         && ev->type == NGX_HTTP_A2A_EVENT_STATUS
-        && !ngx_http_a2a_is_active(ev->state)
-        && ev->state != NGX_HTTP_A2A_AUTH_REQUIRED)
+        && ngx_http_a2a_ends_turn(ev->state))
     {
         ngx_http_a2a_relay_hold(relay, ev);
         return NGX_DONE;
@@ -311,7 +328,7 @@ ngx_http_a2a_relay_item(ngx_http_a2a_exchange_t *x, ngx_pool_t *pool,
 
     rc = ngx_http_a2a_relay_take(relay, pool, item);
 
-    relay->settled = run->ended && !ngx_http_a2a_is_active(relay->copy.state);
+    relay->settled = ngx_http_a2a_ends_turn(relay->copy.state);
 
     return rc;
 }
@@ -424,9 +441,7 @@ ngx_http_a2a_relay_get_failed(ngx_http_a2a_relay_t *relay)
         return;
     }
 
-    if (relay->failures++ == 0) {
-        relay->away = ngx_current_msec;
-    }
+    relay->failures++;
 
     if (x->result >= NGX_HTTP_A2A_EXCHANGE_REFUSED
         && x->error.kind != NGX_HTTP_A2A_ERR_INTERNAL)

@@ -59,7 +59,7 @@ struct ngx_http_a2a_relay_s {
     ngx_event_t timer;
     ngx_msec_t  pause;    /* before the next call */
     ngx_msec_t  since;    /* when the run began, or ended */
-    ngx_msec_t  away;     /* when the first of the failures came */
+    ngx_msec_t  away;     /* when the first of the failed gets began */
     ngx_uint_t  failures; /* of gets, in a row */
     ngx_uint_t  invalid;  /* those of them that were answers of no use */
     ngx_uint_t  events;   /* those of the copy when the last call ended */

@@ -53,8 +53,8 @@ ngx_http_a2a_cancel_done(ngx_http_a2a_exchange_t *x)
     ngx_http_a2a_cancel_t    *cancel = c->cancel;
     ngx_http_a2a_head_t      *head = &cancel->task.head;
 
-    if (head->state == NGX_HTTP_A2A_INPUT_REQUIRED) {
-        /* no work goes on, and no run would bring our task to an end */
+    if (ngx_http_a2a_is_interrupted(head->state)) {
+        /* no work goes on, and our task might never learn of an end */
 
     } else if (x->result == NGX_HTTP_A2A_EXCHANGE_REFUSED
                && x->error.kind != NGX_HTTP_A2A_ERR_NOT_FOUND)
