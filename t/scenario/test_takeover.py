@@ -340,8 +340,8 @@ def test_a_call_waits_for_its_checkpoint_and_costs_nothing_meanwhile(lab):
     ng.wait_log("TTL expired")
     ng.redis.thaw()
     wait_for(lambda: rpc(ng, "GetTask", {"id": id}).status == 200, "the store")
-    assert ended(ng, id)["metadata"]["cost_envelope"]["actual"] == 0
-    assert calls(mock, "b") == [] and not any(row["failures"] for row in ledger(ng, "b"))
+    assert ended(ng, id)["metadata"]["resilience_trace"][-1]["outcome"] == "canceled"
+    assert calls(mock, "b") == ledger(ng, "b") == []
 
 
 def test_a_takeover_does_not_extend_the_ttl(lab, store):
