@@ -386,7 +386,7 @@ typedef struct {
 
 /* names a task's hold on a budget */
 typedef struct {
-    ngx_str_t  account;
+    ngx_str_t  account;     /* up to 800 bytes */
     ngx_msec_t account_ttl; /* from now */
     ngx_str_t  task_id;
 } ngx_http_a2a_hold_key_t;

@@ -72,6 +72,25 @@ def test_another_worker_reads_what_was_created(workers):
         assert workers[1].read(id=task, at=at).pick("result size log") == (OK, 256, log)
 
 
+def test_names_of_any_length_are_kept_and_told_apart(one):
+    rng = random.Random(1)
+    for size in [*range(20, 400, 3), 5000]:
+        name = rng.randbytes(size).decode("latin-1").replace("\0", "-")
+        other = name[:-1] + "\0"
+        head = {"context": name, "owner": other, "skill": name[::-1][: size // 9]}
+        task = one.add(**head, payer=size % 2, key=name, value=name)
+        one.run([op("put", key=name, value="v"), op("remember", key=name, value="v", owner=other)])
+
+        assert one.read(id=task).pick("context owner skill") == tuple(head.values())
+        wanted = {"owner": other, "context": name, "by_update": True, "limit": 9}
+        assert [row.id for row in one.list(filter=wanted).rows] == [task]
+        finds = (name, name), (name, other), (name, name[:-1]), (other, name)
+        found = one.run(op("find", key=key, value=digest) for key, digest in finds)
+        assert [r.result for r in found] == [EXISTS, CONFLICT, CONFLICT, NOT_FOUND]
+        assert [one.get(key=key).value for key in (name, other)] == ["v", ""]
+        assert [len(one.recall(key=key).rows) for key in (name, other)] == [1, 0]
+
+
 @pytest.mark.parametrize("name", "read append hook_set hook_delete hook_list".split())
 def test_a_missing_task(one, name):
     assert (
@@ -240,9 +259,10 @@ def test_the_runner_and_the_watchers_are_notified(workers):
     assert (f"n{watcher.space}", task) in watcher.notices
 
 
-def test_no_notice_is_lost_in_a_flood(workers):
+@pytest.mark.parametrize("count", [80, 500])
+def test_no_notice_is_lost_in_a_flood(workers, count):
     writer, watcher, _ = workers
-    tasks = [new_id() for _ in range(500)]
+    tasks = [new_id() for _ in range(count)]
     writer.run([create(task) for task in tasks])
     watcher.run([op("read", id=task, watch=True) for task in tasks])
     watcher.notices.clear()

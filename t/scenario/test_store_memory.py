@@ -334,18 +334,55 @@ def test_a_write_that_cannot_fit_beside_shared_prompts_evicts_nothing(lab):
         assert one.evictions == 0
 
 
-@pytest.mark.parametrize(
-    "fields", [{"log": "x" * 5000}, {"log": "x" * 5360}, {"log": "x", "owner": "o" * 100}]
-)
-def test_a_write_evicts_little_where_no_page_can_be_freed(lab, fields):
-    with Rig(lab, options="size=16m", workers=1) as rig:
+LONG = "n" * 600
+LONG_ROW = {"day": DAY, "provider": "p", "model": LONG, "cost": 1}
+WRITES = {
+    "log": create("t", log="x" * 5000),
+    "longer log": create("t", log="x" * 5360),
+    "new owner": create("t", log="x", owner="o" * 100),
+    "context": create("t", log="x", context="c" * 200, owner="1"),
+    "skill and payer": create("t", skill="s" * 100, owner="o" * 100, payer=1),
+    "owner": create("t", owner=LONG),
+    "idempotency key": create("t", key=LONG, value="d"),
+    "webhook": create("t", hook="h" * 256, hook_value=LONG),
+    "value": op("put", key=LONG, value=LONG),
+    "conversation": op("remember", key=LONG, value=LONG, owner="1"),
+    "account": op("reserve", key=LONG, id="t", amount=1, budget=9),
+    "hold": op("reserve", key="a", id="t", amount=1, budget=9, usage=LONG_ROW),
+    "row": op("charge", usage=LONG_ROW),
+}
+
+
+@pytest.mark.parametrize("name", WRITES)
+def test_a_write_evicts_little_where_no_page_can_be_freed(lab, name):
+    with Rig(lab, options="size=4m", namespaces=["one"], workers=1) as rig:
         (one,) = rig.workers()
         pin_every_page(one)
         before = one.evictions
 
-        one.add(**fields)
+        assert one.run([WRITES[name]])[0].result == OK
 
         assert one.evictions - before < 20
+
+
+def test_long_names_give_their_room_back_also_when_refused(lab):
+    def fill_up(one, size):
+        name = "n" * size
+        return len(fill(one, context=name, skill=name, state=COMPLETED))
+
+    with Rig(lab, options="size=2m full=refuse", workers=1) as rig:
+        (one,) = rig.workers()
+        rounds = []
+        for _ in range(3):
+            rounds.append(fill_up(one, 3000))
+            names = [new_id() * 200 for _ in range(100)]
+            results = one.run(op("put", key=name, value="v", timeout=HOUR) for name in names)
+            assert {r.result for r in results} == {OK, FULL}
+            audit(one, later=2 * HOUR)
+            while one.poll().more:
+                pass
+
+        assert rounds[0] > 200 and rounds == [rounds[0]] * 3
 
 
 def test_a_reload_evicts_little_where_no_page_can_be_freed(lab):
@@ -359,6 +396,17 @@ def test_a_reload_evicts_little_where_no_page_can_be_freed(lab):
             new.add()
 
         assert before - new.list(filter={}).total < 100
+
+
+def test_more_workers_than_there_are_free_pages_evict_little(lab):
+    with Rig(lab, options="size=4m", workers=1) as rig:
+        (old,) = rig.workers()
+        pin_every_page(old)
+        before = old.list(filter={}).total
+
+        assert {new.count().result for new in rig.reload("size=4m", workers=30)} == {OK}
+
+        assert before - old.list(filter={}).total < 30 * 20
 
 
 def test_a_large_task_fits_in_a_zone_whose_pages_are_pinned(lab):

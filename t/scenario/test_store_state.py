@@ -123,6 +123,24 @@ def test_a_crash_of_everything_books_the_open_holds(rig):
     assert books(restart(rig)) == (34, {"m": (1, 4), "guess": (1, 30)})
 
 
+def test_long_names_are_saved_whole(rig):
+    (one,) = rig.workers()
+    account, owner = ACCOUNT | {"key": "a" * 700}, "key:" + "o" * 300
+    spent, held, too_long = "s" * 400, "h" * 400, "x" * 900
+    one.charge(id="spent", amount=1, usage=row(1, spent, owner=owner), **account)
+    for cost, model in (2, held), (4, too_long):
+        one.reserve(id=str(cost), amount=1, usage=row(cost, model, owner=owner), **account)
+    wait_saved(rig, one, "the mark")
+
+    rig.nginx.kill()
+    rig.nginx.start()
+
+    (one,) = rig.workers()
+    rows = one.usage(filter={"since": DAY, "until": DAY, "owner": owner}).rows
+    assert {r.model: r.cost for r in rows} == {spent: 1, held: 2, "other": 4}
+    assert one.reserve(id="look", amount=1, **account).spent == 7
+
+
 @pytest.mark.parametrize("change", ["reload", "resize", "upgrade"])
 def test_old_and_new_workers_count_everything_once(lab, change):
     with started(lab, options="size=2m", daemon="on", main=SANITIZERS) as rig:

@@ -103,8 +103,8 @@ def test_a_task_that_is_taken_over_is_next_due_at_its_deadline(rig, store):
     first, heir, _ = rig.workers()
     tasks = [first.add(running=True) for _ in range(3)]
     overdue, clock = first.add(running=True, timeout=1), first.add(running=True)
-    kill(rig, store, first, heir)
-    due(heir)
+    assert [row.pick("kind id") for row in heir.wait_due()] == [(DEADLINE, overdue)]
+    assert len(kill(rig, store, first, heir)) == 5
 
     write(heir, tasks[0], 6, "mine;")
     write(heir, tasks[1], 6)

@@ -785,6 +785,11 @@ probe_exit_worker(ngx_cycle_t *cycle)
     probe.amcf->store->exit_worker(probe.amcf->store);
     json_decref(probe.notices);
 
+    if (probe.waiting) {
+        json_decref(probe.results);
+        ngx_destroy_pool(probe.pool);
+    }
+
 #ifdef __SANITIZE_ADDRESS__
     /* nginx never frees these, and here nothing else points to them */
     __lsan_ignore_object(cycle->connections);

@@ -18,7 +18,8 @@ $(STORE_PROBE): $(OUT)/t/store/probe.o \
 # "make test" runs these tests too.
 test-store: store-probe test-tools
 	@$(TEST_ENV) $(PYTHON) -m pytest -q $(or $(T), \
-	    t/scenario/test_store_contract.py t/scenario/test_store_memory.py)
+	    t/scenario/test_store_contract.py t/scenario/test_store_memory.py \
+	    t/scenario/test_store_takeover.py)
 
 bench-store: store-probe python-tools
 	@$(TEST_ENV) PYTHONPATH=t/scenario $(PYTHON) t/store/bench.py

@@ -5,7 +5,8 @@
  *   zone:  | slab: items, chunks, workers | table | tree roots | shared |
  *
  * Every keyed object is an item in one hash table.  Byte strings are chains of
- * chunks no larger than a page, so they need no contiguous free pages.
+ * chunks no larger than a page, which shrink to fit the free slots.  Nothing
+ * else is larger than a task, so evicting one task makes room for it.
  * Lists come from the indexes of ngx_http_a2a_mem_index.c.
  *
  * One lock covers the zone; these functions expect it held unless they say
@@ -24,7 +25,18 @@
 #define NGX_HTTP_A2A_MEM_INDEXES  8
 #define NGX_HTTP_A2A_MEM_TAGS     3
 #define NGX_HTTP_A2A_MEM_EVENTFDS 256
-#define NGX_HTTP_A2A_MEM_NOTICES  80
+
+/* an inbox has its notices in blocks that are no larger than a task */
+#define NGX_HTTP_A2A_MEM_NOTICES 80
+#define NGX_HTTP_A2A_MEM_BLOCK   10
+#define NGX_HTTP_A2A_MEM_BLOCKS                                                \
+    (NGX_HTTP_A2A_MEM_NOTICES / NGX_HTTP_A2A_MEM_BLOCK)
+
+/* the slot that the slab gives a task */
+#define NGX_HTTP_A2A_MEM_TASK_SIZE 512
+
+/* the longest key of an account or a row */
+#define NGX_HTTP_A2A_MEM_NAME_MAX 800
 
 
 /* a task's last append must succeed if this small; it uses up to RESERVE */
@@ -88,11 +100,17 @@ typedef struct {
 } ngx_http_a2a_mem_timers_t;
 
 
+/*
+ * An item's text is its key and any names.  It follows the item's structure
+ * or, if that would pass a task's size, is in a chain.  Then key.data is NULL,
+ * except in a task, which keeps a copy of its id for the indexes.
+ */
 struct ngx_http_a2a_mem_item_s {
     ngx_http_a2a_mem_timer_t
         timer; /* its expiry, or an unfinished task's deadline */
     ngx_http_a2a_mem_item_t  *next;
-    uint64_t                  hash;
+    uint32_t                  hash;
+    uint32_t                  chain; /* its offset in the item; 0: none */
     ngx_http_a2a_mem_space_t *space;
     ngx_str_t                 key;
     ngx_queue_t               queue; /* its use depends on the kind */
@@ -174,7 +192,7 @@ typedef struct {
 
     ngx_http_a2a_mem_link_t links[NGX_HTTP_A2A_MEM_INDEXES];
 
-    /* these strings follow the id, which is the item's key */
+    /* the item's names; its key is the id */
     uint32_t context_len;
     uint32_t skill_len;
     uint32_t owner_len; /* without a payer, the share's key is the owner */
@@ -235,9 +253,9 @@ typedef struct {
 
 
 typedef struct {
-    ngx_uint_t                count;
-    ngx_uint_t                overflow;
-    ngx_http_a2a_mem_notice_t notices[NGX_HTTP_A2A_MEM_NOTICES];
+    ngx_uint_t                 count;
+    ngx_uint_t                 overflow;
+    ngx_http_a2a_mem_notice_t *blocks[NGX_HTTP_A2A_MEM_BLOCKS];
 } ngx_http_a2a_mem_inbox_t;
 
 
@@ -490,11 +508,22 @@ void *ngx_http_a2a_mem_find(ngx_http_a2a_mem_t *m, ngx_uint_t kind,
 ngx_uint_t ngx_http_a2a_mem_is_expired(ngx_http_a2a_mem_t      *m,
                                        ngx_http_a2a_mem_item_t *item);
 
-/* a zeroed structure of "size" bytes, then the key, then "extra" bytes */
+/* a zeroed structure of "size" bytes; "names" is NULL, or ends in NULL */
 void *ngx_http_a2a_mem_item_add(ngx_http_a2a_mem_t *m, ngx_uint_t kind,
-                                ngx_str_t *key, size_t size, size_t extra);
+                                ngx_str_t *key, size_t size, ngx_str_t **names);
 
-/* frees the item alone, with its expiry and its place in a queue */
+/* copies an item's whole text, which has "len" bytes */
+void ngx_http_a2a_mem_item_copy(u_char *p, ngx_http_a2a_mem_item_t *item,
+                                size_t len);
+
+/* whether the text has "s" at this place; it must be that long */
+ngx_uint_t ngx_http_a2a_mem_item_match(ngx_http_a2a_mem_item_t *item, size_t at,
+                                       ngx_str_t *s);
+
+/* of an account, a row or a change; it may be put in "buf", of MEM_NAME_MAX */
+ngx_str_t ngx_http_a2a_mem_item_key(ngx_http_a2a_mem_item_t *item, u_char *buf);
+
+/* frees the item and its text, with its expiry and its place in a queue */
 void ngx_http_a2a_mem_item_free(ngx_http_a2a_mem_t      *m,
                                 ngx_http_a2a_mem_item_t *item);
 
@@ -704,6 +733,9 @@ void ngx_http_a2a_mem_holds_save(ngx_http_a2a_mem_t *m, ngx_uint_t saved);
 /* records a row, times "sign", for the state file, and not in the ledger */
 void ngx_http_a2a_mem_ledger_change(ngx_http_a2a_mem_t   *m,
                                     ngx_http_a2a_usage_t *usage, int64_t sign);
+
+/* a row's key, in "buf", of MEM_NAME_MAX; overlong names become "other" */
+ngx_str_t ngx_http_a2a_mem_row_name(ngx_http_a2a_usage_t *usage, u_char *buf);
 
 /* parses a row's key into "usage", which points into it; or NGX_ERROR */
 ngx_int_t ngx_http_a2a_mem_row_read(ngx_str_t *key, int64_t *figures,

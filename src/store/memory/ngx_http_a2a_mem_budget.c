@@ -5,17 +5,20 @@
 #include "store/memory/ngx_http_a2a_mem.h"
 
 
+#define NGX_HTTP_A2A_MEM_HOLD_KEY_MAX (sizeof(void *) + NGX_HTTP_A2A_ID_MAX)
+
+
 /*
- * Named by the account's address and the task's id, and queued with its worker.
- * The names of its row follow the key.
+ * Keyed by the account's address and the task's id, and queued with its worker.
+ * Its name is the key of the row to book.
  */
 typedef struct {
     ngx_http_a2a_mem_item_t     item;
     ngx_queue_t                 sibling;
     ngx_http_a2a_mem_account_t *account;
     ngx_http_a2a_money_t        amount;
-    ngx_http_a2a_usage_t       *usage; /* to book, or NULL */
-    ngx_http_a2a_usage_t        row;
+    size_t                      row_len; /* 0: there is nothing to book */
+    int64_t                     figures[NGX_HTTP_A2A_USAGE_FIGURES];
     ngx_uint_t                  saved; /* as booked, in the state file */
 } ngx_http_a2a_mem_hold_t;
 
@@ -24,8 +27,15 @@ typedef struct {
     ngx_http_a2a_mem_account_t *account;
     ngx_http_a2a_mem_hold_t    *hold; /* or NULL */
     ngx_str_t                   name; /* of the hold */
-    u_char                      buf[sizeof(void *) + NGX_HTTP_A2A_ID_MAX];
+    u_char                      buf[NGX_HTTP_A2A_MEM_HOLD_KEY_MAX];
 } ngx_http_a2a_mem_lookup_t;
+
+
+/* a copy of a hold's row, whose names point into "text" */
+typedef struct {
+    ngx_http_a2a_usage_t row;
+    u_char text[NGX_HTTP_A2A_MEM_HOLD_KEY_MAX + NGX_HTTP_A2A_MEM_NAME_MAX];
+} ngx_http_a2a_mem_booking_t;
 
 
 static ngx_int_t ngx_http_a2a_mem_hold_find(ngx_http_a2a_mem_t        *m,
@@ -97,31 +107,39 @@ static ngx_http_a2a_mem_hold_t *
 ngx_http_a2a_mem_hold_add(ngx_http_a2a_mem_t *m, ngx_str_t *name,
                           ngx_http_a2a_usage_t *usage)
 {
-    size_t                   extra;
-    ngx_http_a2a_usage_t    *row;
+    u_char                   buf[NGX_HTTP_A2A_MEM_NAME_MAX];
+    ngx_str_t                row = ngx_null_string;
     ngx_http_a2a_mem_hold_t *hold;
 
-    extra =
-        usage ? usage->provider.len + usage->model.len + usage->owner.len : 0;
-
-    hold = ngx_http_a2a_mem_item_add(m, NGX_HTTP_A2A_MEM_HOLD, name,
-                                     sizeof(*hold), extra);
-    if (hold == NULL || usage == NULL) {
-        return hold;
+    if (usage) {
+        row = ngx_http_a2a_mem_row_name(usage, buf);
     }
 
-    row = &hold->row;
-    *row = *usage;
+    hold =
+        ngx_http_a2a_mem_item_add(m, NGX_HTTP_A2A_MEM_HOLD, name, sizeof(*hold),
+                                  (ngx_str_t *[]){ &row, NULL });
 
-    row->provider.data = hold->item.key.data + name->len;
-    row->model.data =
-        ngx_http_a2a_mem_copy(row->provider.data, &usage->provider);
-    row->owner.data = ngx_http_a2a_mem_copy(row->model.data, &usage->model);
-    (void) ngx_http_a2a_mem_copy(row->owner.data, &usage->owner);
-
-    hold->usage = row;
+    if (hold && usage) {
+        hold->row_len = row.len;
+        ngx_memcpy(hold->figures, usage->figures, sizeof(hold->figures));
+    }
 
     return hold;
+}
+
+
+/* the hold must have a row */
+
+static void
+ngx_http_a2a_mem_hold_row(ngx_http_a2a_mem_hold_t    *hold,
+                          ngx_http_a2a_mem_booking_t *booking)
+{
+    ngx_str_t row = { hold->row_len, booking->text + hold->item.key.len };
+
+    ngx_http_a2a_mem_item_copy(booking->text, &hold->item,
+                               hold->item.key.len + row.len);
+
+    (void) ngx_http_a2a_mem_row_read(&row, hold->figures, &booking->row);
 }
 
 
@@ -168,11 +186,15 @@ ngx_http_a2a_mem_account(ngx_http_a2a_mem_t *m, ngx_str_t *key,
 {
     ngx_http_a2a_mem_account_t *account;
 
+    if (key->len > NGX_HTTP_A2A_MEM_NAME_MAX) {
+        return NULL;
+    }
+
     account = ngx_http_a2a_mem_find(m, NGX_HTTP_A2A_MEM_ACCOUNT, key);
 
     if (account == NULL) {
         account = ngx_http_a2a_mem_item_add(m, NGX_HTTP_A2A_MEM_ACCOUNT, key,
-                                            sizeof(*account), 0);
+                                            sizeof(*account), NULL);
         if (account == NULL) {
             return NULL;
         }
@@ -192,10 +214,11 @@ ngx_http_a2a_mem_account_change(ngx_http_a2a_mem_t         *m,
                                 ngx_http_a2a_mem_account_t *account,
                                 ngx_http_a2a_money_t        amount)
 {
-    int64_t figures[NGX_HTTP_A2A_USAGE_FIGURES] = { amount };
+    u_char    buf[NGX_HTTP_A2A_MEM_NAME_MAX];
+    int64_t   figures[NGX_HTTP_A2A_USAGE_FIGURES] = { amount };
+    ngx_str_t key = ngx_http_a2a_mem_item_key(&account->item, buf);
 
-    ngx_http_a2a_mem_change(m, NGX_HTTP_A2A_MEM_ACCOUNT_CHANGE,
-                            &account->item.key, figures,
+    ngx_http_a2a_mem_change(m, NGX_HTTP_A2A_MEM_ACCOUNT_CHANGE, &key, figures,
                             account->item.timer.at);
 }
 
@@ -247,15 +270,18 @@ ngx_http_a2a_mem_hold_book(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_item_t *item)
     ngx_http_a2a_mem_hold_t    *hold;
     ngx_http_a2a_mem_space_t   *space;
     ngx_http_a2a_mem_account_t *account;
+    ngx_http_a2a_mem_booking_t  booking;
 
     hold = (ngx_http_a2a_mem_hold_t *) item;
     account = hold->account;
 
-    if (hold->usage) {
+    if (hold->row_len) {
+        ngx_http_a2a_mem_hold_row(hold, &booking);
+
         space = m->space;
         m->space = item->space;
 
-        ngx_http_a2a_mem_spend(m, account, hold->row.cost);
+        ngx_http_a2a_mem_spend(m, account, booking.row.cost);
 
         /* making room for the row must not drop the account, with the hold */
 
@@ -263,7 +289,7 @@ ngx_http_a2a_mem_hold_book(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_item_t *item)
             ngx_http_a2a_mem_expire(m, &account->item, 1);
         }
 
-        if (ngx_http_a2a_mem_ledger_add(m, hold->usage) != NGX_OK) {
+        if (ngx_http_a2a_mem_ledger_add(m, &booking.row) != NGX_OK) {
             m->sh->refused++;
         }
 
@@ -278,12 +304,15 @@ static void
 ngx_http_a2a_mem_hold_save(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_hold_t *hold,
                            ngx_uint_t saved)
 {
-    int64_t                   sign;
-    ngx_http_a2a_mem_space_t *space;
+    int64_t                    sign;
+    ngx_http_a2a_mem_space_t  *space;
+    ngx_http_a2a_mem_booking_t booking;
 
-    if (hold->usage == NULL || hold->saved == saved) {
+    if (hold->row_len == 0 || hold->saved == saved) {
         return;
     }
+
+    ngx_http_a2a_mem_hold_row(hold, &booking);
 
     hold->saved = saved;
     sign = saved ? 1 : -1;
@@ -291,8 +320,8 @@ ngx_http_a2a_mem_hold_save(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_hold_t *hold,
     space = m->space;
     m->space = hold->item.space;
 
-    ngx_http_a2a_mem_account_change(m, hold->account, sign * hold->row.cost);
-    ngx_http_a2a_mem_ledger_change(m, hold->usage, sign);
+    ngx_http_a2a_mem_account_change(m, hold->account, sign * booking.row.cost);
+    ngx_http_a2a_mem_ledger_change(m, &booking.row, sign);
 
     m->space = space;
 }

@@ -213,7 +213,7 @@ ngx_http_a2a_mem_conversation(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op)
     }
 
     conv = ngx_http_a2a_mem_item_add(m, NGX_HTTP_A2A_MEM_CONVERSATION,
-                                     &op->remember.key, sizeof(*conv), 0);
+                                     &op->remember.key, sizeof(*conv), NULL);
     if (conv == NULL) {
         return NULL;
     }

@@ -5,6 +5,7 @@
 #include "store/memory/ngx_http_a2a_mem.h"
 
 
+/* its id follows, and at NGX_HTTP_A2A_ID_MAX it is still smaller than a task */
 struct ngx_http_a2a_mem_hook_s {
     ngx_http_a2a_mem_timer_t timer;
     ngx_http_a2a_mem_hook_t *next; /* by id */
@@ -15,6 +16,9 @@ struct ngx_http_a2a_mem_hook_s {
     ngx_uint_t               attempts;
 };
 
+
+#define ngx_http_a2a_mem_hook_size(hook)                                       \
+    (sizeof(*(hook)) + (hook)->id.len + (hook)->value.len)
 
 #define ngx_http_a2a_mem_hook_due(hook, at)                                    \
     ngx_http_a2a_mem_timer_set(&(hook)->task->item.space->due, &(hook)->timer, \
@@ -95,7 +99,7 @@ ngx_http_a2a_mem_hook_put(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_task_t *task,
     hook->next = *link;
     *link = hook;
 
-    ngx_http_a2a_mem_use_add(m, &task->use, sizeof(*hook) + hook->value.len);
+    ngx_http_a2a_mem_use_add(m, &task->use, ngx_http_a2a_mem_hook_size(hook));
 
     return NGX_HTTP_A2A_STORE_OK;
 }
@@ -247,7 +251,7 @@ ngx_http_a2a_mem_hook_drop(ngx_http_a2a_mem_t       *m,
 
     ngx_http_a2a_mem_hook_due(hook, 0);
     ngx_http_a2a_mem_use_add(m, &hook->task->use,
-                             -(ssize_t) (sizeof(*hook) + hook->value.len));
+                             -(ssize_t) ngx_http_a2a_mem_hook_size(hook));
     ngx_http_a2a_mem_bytes_free(m, &hook->value);
     ngx_http_a2a_mem_free(m, hook);
 }

@@ -257,7 +257,7 @@ void
 ngx_http_a2a_mem_index_add(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_task_t *task,
                            ngx_uint_t state, ngx_http_a2a_time_t updated)
 {
-    task->priority = task->item.hash >> 32;
+    task->priority = task->item.hash;
     task->initial = task->item.key.len ? task->item.key.data[0] : 0;
     task->state = state;
     task->time[1] = updated;

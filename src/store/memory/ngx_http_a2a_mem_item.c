@@ -10,7 +10,13 @@
 #define ngx_http_a2a_mem_bucket(m, hash)                                       \
     (&(m)->sh->table[(hash) & (m)->sh->table_mask])
 
+#define ngx_http_a2a_mem_chain(item)                                           \
+    ((ngx_http_a2a_mem_bytes_t *) ((u_char *) (item) + (item)->chain))
 
+
+static ngx_http_a2a_mem_item_t *ngx_http_a2a_mem_item_chained(
+    ngx_http_a2a_mem_t *m, ngx_uint_t kind, ngx_str_t *key, size_t size,
+    ngx_str_t **names);
 static void ngx_http_a2a_mem_timer_insert(ngx_rbtree_node_t *parent,
                                           ngx_rbtree_node_t *node,
                                           ngx_rbtree_node_t *sentinel);
@@ -79,16 +85,16 @@ ngx_http_a2a_mem_hash(ngx_http_a2a_mem_t *m, ngx_uint_t kind, ngx_str_t *key)
 void *
 ngx_http_a2a_mem_find(ngx_http_a2a_mem_t *m, ngx_uint_t kind, ngx_str_t *key)
 {
-    uint64_t                 hash;
+    uint32_t                 hash;
     ngx_http_a2a_mem_item_t *item;
 
-    hash = ngx_http_a2a_mem_hash(m, kind, key);
+    hash = (uint32_t) ngx_http_a2a_mem_hash(m, kind, key);
 
     for (item = *ngx_http_a2a_mem_bucket(m, hash); item; item = item->next) {
 
         if (item->hash == hash && item->space == m->space
-            && ngx_http_a2a_mem_kind(item) == kind
-            && ngx_http_a2a_equal(&item->key, key))
+            && ngx_http_a2a_mem_kind(item) == kind && item->key.len == key->len
+            && ngx_http_a2a_mem_item_match(item, 0, key))
         {
             break;
         }
@@ -126,23 +132,40 @@ ngx_http_a2a_mem_is_expired(ngx_http_a2a_mem_t      *m,
 
 void *
 ngx_http_a2a_mem_item_add(ngx_http_a2a_mem_t *m, ngx_uint_t kind,
-                          ngx_str_t *key, size_t size, size_t extra)
+                          ngx_str_t *key, size_t size, ngx_str_t **names)
 {
+    size_t                   len;
+    u_char                  *p;
+    ngx_str_t              **name;
     ngx_http_a2a_mem_item_t *item, **bucket;
 
-    item = ngx_http_a2a_mem_alloc(m, size + key->len + extra);
+    len = size + key->len;
+
+    for (name = names; name && *name; name++) {
+        len += (*name)->len;
+    }
+
+    item = len <= NGX_HTTP_A2A_MEM_TASK_SIZE
+               ? ngx_http_a2a_mem_alloc(m, len)
+               : ngx_http_a2a_mem_item_chained(m, kind, key, size, names);
     if (item == NULL) {
         return NULL;
     }
 
+    if (!item->chain) {
+        item->key.data = (u_char *) item + size;
+        p = ngx_http_a2a_mem_copy(item->key.data, key);
+
+        for (name = names; name && *name; name++) {
+            p = ngx_http_a2a_mem_copy(p, *name);
+        }
+    }
+
     ngx_http_a2a_mem_kind(item) = (u_char) kind;
 
-    item->hash = ngx_http_a2a_mem_hash(m, kind, key);
+    item->hash = (uint32_t) ngx_http_a2a_mem_hash(m, kind, key);
     item->space = m->space;
-    item->key.data = (u_char *) item + size;
     item->key.len = key->len;
-
-    (void) ngx_http_a2a_mem_copy(item->key.data, key);
 
     ngx_queue_init(&item->queue);
 
@@ -151,6 +174,89 @@ ngx_http_a2a_mem_item_add(ngx_http_a2a_mem_t *m, ngx_uint_t kind,
     *bucket = item;
 
     return item;
+}
+
+
+static ngx_http_a2a_mem_item_t *
+ngx_http_a2a_mem_item_chained(ngx_http_a2a_mem_t *m, ngx_uint_t kind,
+                              ngx_str_t *key, size_t size, ngx_str_t **names)
+{
+    size_t                    id_len;
+    ngx_int_t                 rc;
+    ngx_http_a2a_mem_item_t  *item;
+    ngx_http_a2a_mem_bytes_t *text;
+
+    id_len = (kind == NGX_HTTP_A2A_MEM_TASK) ? key->len : 0;
+
+    item = ngx_http_a2a_mem_alloc(m, size + sizeof(*text) + id_len);
+    if (item == NULL) {
+        return NULL;
+    }
+
+    item->chain = size;
+    text = ngx_http_a2a_mem_chain(item);
+
+    rc = ngx_http_a2a_mem_bytes_add(m, text, key, 0);
+
+    while (rc == NGX_OK && names && *names) {
+        rc = ngx_http_a2a_mem_bytes_add(m, text, *names++, 0);
+    }
+
+    if (rc != NGX_OK) {
+        ngx_http_a2a_mem_bytes_free(m, text);
+        ngx_http_a2a_mem_free(m, item);
+        return NULL;
+    }
+
+    if (id_len) {
+        item->key.data = (u_char *) &text[1];
+        ngx_memcpy(item->key.data, key->data, id_len);
+    }
+
+    return item;
+}
+
+
+void
+ngx_http_a2a_mem_item_copy(u_char *p, ngx_http_a2a_mem_item_t *item, size_t len)
+{
+    if (item->chain) {
+        ngx_http_a2a_mem_bytes_copy(p, ngx_http_a2a_mem_chain(item), 0);
+
+    } else {
+        ngx_memcpy(p, item->key.data, len);
+    }
+}
+
+
+ngx_uint_t
+ngx_http_a2a_mem_item_match(ngx_http_a2a_mem_item_t *item, size_t at,
+                            ngx_str_t *s)
+{
+    if (s->len == 0) {
+        return 1;
+    }
+
+    if (item->chain) {
+        return ngx_http_a2a_mem_bytes_match(ngx_http_a2a_mem_chain(item), at,
+                                            s);
+    }
+
+    return ngx_memcmp(item->key.data + at, s->data, s->len) == 0;
+}
+
+
+ngx_str_t
+ngx_http_a2a_mem_item_key(ngx_http_a2a_mem_item_t *item, u_char *buf)
+{
+    ngx_str_t key = item->key;
+
+    if (item->chain) {
+        key.data = buf;
+        ngx_http_a2a_mem_item_copy(buf, item, key.len);
+    }
+
+    return key;
 }
 
 
@@ -167,6 +273,9 @@ ngx_http_a2a_mem_item_free(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_item_t *item)
 
     *link = item->next;
 
+    if (item->chain) {
+        ngx_http_a2a_mem_bytes_free(m, ngx_http_a2a_mem_chain(item));
+    }
 
     ngx_http_a2a_mem_expire(m, item, 0);
     ngx_queue_remove(&item->queue);

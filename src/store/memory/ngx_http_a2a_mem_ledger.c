@@ -17,8 +17,6 @@
 #define NGX_HTTP_A2A_MEM_MAX_DAY_SIZE (1024 * 1024)
 #define NGX_HTTP_A2A_MEM_MAX_ROWS     20000
 
-#define NGX_HTTP_A2A_MEM_ROW_NAME 800
-
 
 /*
  * How a row's key begins; the provider, the model and the owner follow.  The
@@ -95,30 +93,45 @@ void
 ngx_http_a2a_mem_ledger_change(ngx_http_a2a_mem_t   *m,
                                ngx_http_a2a_usage_t *usage, int64_t sign)
 {
-    u_char               buf[NGX_HTTP_A2A_MEM_ROW_NAME];
-    int64_t              figures[NGX_HTTP_A2A_USAGE_FIGURES];
-    ngx_str_t            key;
-    ngx_uint_t           i;
-    ngx_http_a2a_usage_t names;
+    u_char     buf[NGX_HTTP_A2A_MEM_NAME_MAX];
+    int64_t    figures[NGX_HTTP_A2A_USAGE_FIGURES];
+    ngx_str_t  key;
+    ngx_uint_t i;
 
     if (m->sh->state.file == 0) {
         return;
     }
 
-    if (ngx_http_a2a_mem_row_key(usage, buf, &key) != NGX_OK) {
-        names = *usage;
-        names.provider = ngx_http_a2a_mem_other;
-        names.model = ngx_http_a2a_mem_other;
-        names.owner = ngx_http_a2a_mem_other;
-
-        (void) ngx_http_a2a_mem_row_key(&names, buf, &key);
-    }
+    key = ngx_http_a2a_mem_row_name(usage, buf);
 
     for (i = 0; i < NGX_HTTP_A2A_USAGE_FIGURES; i++) {
         figures[i] = sign * usage->figures[i];
     }
 
     ngx_http_a2a_mem_change(m, NGX_HTTP_A2A_MEM_ROW_CHANGE, &key, figures, 0);
+}
+
+
+ngx_str_t
+ngx_http_a2a_mem_row_name(ngx_http_a2a_usage_t *usage, u_char *buf)
+{
+    ngx_str_t            key;
+    ngx_http_a2a_usage_t names;
+
+    if (ngx_http_a2a_mem_row_key(usage, buf, &key) == NGX_OK) {
+        return key;
+    }
+
+    names = *usage;
+    names.provider = ngx_http_a2a_mem_other;
+    names.model = ngx_http_a2a_mem_other;
+
+    if (ngx_http_a2a_mem_row_key(&names, buf, &key) != NGX_OK) {
+        names.owner = ngx_http_a2a_mem_other;
+        (void) ngx_http_a2a_mem_row_key(&names, buf, &key);
+    }
+
+    return key;
 }
 
 
@@ -133,7 +146,7 @@ ngx_http_a2a_mem_row_key(ngx_http_a2a_usage_t *usage, u_char *buf,
     key->len = sizeof(start) + usage->provider.len + usage->model.len
                + usage->owner.len;
 
-    if (key->len > NGX_HTTP_A2A_MEM_ROW_NAME) {
+    if (key->len > NGX_HTTP_A2A_MEM_NAME_MAX) {
         return NGX_ERROR;
     }
 
@@ -189,7 +202,7 @@ static ngx_http_a2a_mem_row_t *
 ngx_http_a2a_mem_row(ngx_http_a2a_mem_t *m, ngx_http_a2a_usage_t *usage,
                      ngx_uint_t quarters)
 {
-    u_char                  buf[NGX_HTTP_A2A_MEM_ROW_NAME];
+    u_char                  buf[NGX_HTTP_A2A_MEM_NAME_MAX];
     size_t                  size, quarter;
     uint64_t                owner;
     ngx_str_t               key;
@@ -229,7 +242,7 @@ ngx_http_a2a_mem_row(ngx_http_a2a_mem_t *m, ngx_http_a2a_usage_t *usage,
     }
 
     row = ngx_http_a2a_mem_item_add(m, NGX_HTTP_A2A_MEM_ROW, &key, sizeof(*row),
-                                    0);
+                                    NULL);
     if (row == NULL) {
         return NULL;
     }
@@ -290,7 +303,7 @@ ngx_http_a2a_mem_day_cap(ngx_http_a2a_mem_t *m)
 }
 
 
-/* as the slab rounds it */
+/* as the slab rounds it; about that, if the key is in a chain */
 
 static size_t
 ngx_http_a2a_mem_row_size(ngx_str_t *key)
@@ -303,7 +316,9 @@ ngx_http_a2a_mem_row_size(ngx_str_t *key)
         size *= 2;
     }
 
-    return size;
+    return size <= NGX_HTTP_A2A_MEM_TASK_SIZE
+               ? size
+               : NGX_HTTP_A2A_MEM_TASK_SIZE + ngx_align(key->len, 128);
 }
 
 
@@ -367,6 +382,8 @@ ngx_http_a2a_mem_ledger_trim(ngx_http_a2a_mem_t *m, ngx_uint_t today)
 ngx_uint_t
 ngx_http_a2a_mem_usage(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op)
 {
+    u_char                  buf[NGX_HTTP_A2A_MEM_NAME_MAX];
+    ngx_str_t               key;
     ngx_array_t             rows;
     ngx_queue_t            *d, *q, *days;
     ngx_http_a2a_usage_t    its, *usage;
@@ -391,12 +408,11 @@ ngx_http_a2a_mem_usage(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op)
 
         for (q = ngx_queue_head(&day->rows); q != &day->rows; q = q->next) {
             row = ngx_http_a2a_mem_queued(q);
-
+            key = ngx_http_a2a_mem_item_key(&row->item, buf);
 
             /* a row is all zeros if its only booking was taken back */
 
-            if (ngx_http_a2a_mem_row_read(&row->item.key, row->figures, &its)
-                    != NGX_OK
+            if (ngx_http_a2a_mem_row_read(&key, row->figures, &its) != NGX_OK
                 || (op->usage.owner
                     && !ngx_http_a2a_equal(op->usage.owner, &its.owner))
                 || ngx_http_a2a_mem_is_zero(its.figures))

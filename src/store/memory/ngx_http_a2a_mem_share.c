@@ -52,7 +52,7 @@ ngx_http_a2a_mem_share(ngx_http_a2a_mem_t *m, ngx_str_t *owner, uint64_t payer)
 
     if (share == NULL) {
         share = ngx_http_a2a_mem_item_add(m, NGX_HTTP_A2A_MEM_SHARE, &name,
-                                          sizeof(*share), 0);
+                                          sizeof(*share), NULL);
         if (share == NULL) {
             return NULL;
         }

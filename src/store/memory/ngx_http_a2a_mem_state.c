@@ -42,7 +42,7 @@ ngx_http_a2a_mem_change(ngx_http_a2a_mem_t *m, ngx_uint_t kind, ngx_str_t *key,
     change = ngx_http_a2a_mem_find(m, kind, key);
 
     if (change == NULL) {
-        change = ngx_http_a2a_mem_item_add(m, kind, key, sizeof(*change), 0);
+        change = ngx_http_a2a_mem_item_add(m, kind, key, sizeof(*change), NULL);
     }
 
     m->need = need;
@@ -68,6 +68,8 @@ ngx_http_a2a_mem_entry_write(ngx_http_a2a_mem_t *m, ngx_http_a2a_buf_t *b,
                              ngx_http_a2a_mem_item_t *item, int64_t *figures,
                              int64_t expires)
 {
+    u_char                   buf[NGX_HTTP_A2A_MEM_NAME_MAX];
+    ngx_str_t                key;
     ngx_uint_t               kind;
     ngx_http_a2a_mem_entry_t entry;
 
@@ -76,17 +78,18 @@ ngx_http_a2a_mem_entry_write(ngx_http_a2a_mem_t *m, ngx_http_a2a_buf_t *b,
     }
 
     kind = ngx_http_a2a_mem_kind(item);
+    key = ngx_http_a2a_mem_item_key(item, buf);
 
     entry.is_row =
         (kind == NGX_HTTP_A2A_MEM_ROW || kind == NGX_HTTP_A2A_MEM_ROW_CHANGE);
     entry.space_len = item->space->name.len;
-    entry.key_len = item->key.len;
+    entry.key_len = key.len;
     entry.expires = expires ? ngx_http_a2a_now() + (expires - m->sh->now) : 0;
     ngx_memcpy(entry.figures, figures, sizeof(entry.figures));
 
     ngx_http_a2a_buf_add(b, &entry, sizeof(entry));
     ngx_http_a2a_buf_str(b, &item->space->name);
-    ngx_http_a2a_buf_str(b, &item->key);
+    ngx_http_a2a_buf_str(b, &key);
 }
 
 

@@ -10,17 +10,16 @@
 /* a namespace that nobody has polled for this long is no longer configured */
 #define NGX_HTTP_A2A_MEM_UNUSED 3600000
 
-/* about what the slab takes for a task, and for an idempotency key */
-#define NGX_HTTP_A2A_MEM_TASK_SIZE 512
-#define NGX_HTTP_A2A_MEM_KEY_SIZE  256
+/* about what the slab takes for an idempotency key */
+#define NGX_HTTP_A2A_MEM_KEY_SIZE 256
 
 
-/* the digest of the send follows the key; it expires once its task is gone */
+/* its name is the digest of the send; it expires once its task is gone */
 typedef struct {
     ngx_http_a2a_mem_item_t   item;
     ngx_http_a2a_mem_task_t  *task; /* NULL once evicted */
     ngx_http_a2a_mem_share_t *share;
-    ngx_str_t                 digest;
+    size_t                    digest_len;
 } ngx_http_a2a_mem_idempotency_t;
 
 
@@ -46,7 +45,7 @@ static ngx_uint_t ngx_http_a2a_mem_sweep_unused(ngx_http_a2a_mem_t *m);
 ngx_uint_t
 ngx_http_a2a_mem_create(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op)
 {
-    u_char                   *p;
+    size_t                    size, text;
     ngx_str_t                 owner;
     ngx_uint_t                result;
     ngx_http_a2a_head_t      *head;
@@ -76,21 +75,25 @@ ngx_http_a2a_mem_create(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op)
         }
     }
 
+    owner.data = head->owner.data;
+    owner.len = head->payer ? head->owner.len : 0;
+
+    size = NGX_HTTP_A2A_MEM_TASK_SIZE + create->log.len;
+    text = head->id.len + head->context_id.len + head->skill.len + owner.len;
+
+    if (sizeof(*task) + text > NGX_HTTP_A2A_MEM_TASK_SIZE) {
+        size += text;
+    }
 
     if (ngx_http_a2a_mem_share(m, &head->owner, head->payer) == NULL
-        || ngx_http_a2a_mem_admit(
-               m, NGX_HTTP_A2A_MEM_TASK_SIZE + create->log.len, 0)
-               != NGX_OK)
+        || ngx_http_a2a_mem_admit(m, size, 0) != NGX_OK)
     {
         return NGX_HTTP_A2A_STORE_FULL;
     }
 
-    owner.data = head->owner.data;
-    owner.len = head->payer ? head->owner.len : 0;
-
     task = ngx_http_a2a_mem_item_add(
-        m, NGX_HTTP_A2A_MEM_TASK, &head->id, sizeof(ngx_http_a2a_mem_task_t),
-        head->context_id.len + head->skill.len + owner.len);
+        m, NGX_HTTP_A2A_MEM_TASK, &head->id, sizeof(*task),
+        (ngx_str_t *[]){ &head->context_id, &head->skill, &owner, NULL });
     if (task == NULL) {
         return NGX_HTTP_A2A_STORE_FULL;
     }
@@ -107,19 +110,13 @@ ngx_http_a2a_mem_create(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op)
         return NGX_HTTP_A2A_STORE_FULL;
     }
 
-    p = task->item.key.data + head->id.len;
-    p = ngx_http_a2a_mem_copy(p, &head->context_id);
-    p = ngx_http_a2a_mem_copy(p, &head->skill);
-    (void) ngx_http_a2a_mem_copy(p, &owner);
-
     task->context_len = head->context_id.len;
     task->skill_len = head->skill.len;
     task->owner_len = owner.len;
     task->has_payer = (head->payer != 0);
     task->retention = create->retention;
 
-    ngx_http_a2a_mem_use_add(m, &task->use,
-                             NGX_HTTP_A2A_MEM_TASK_SIZE + create->log.len);
+    ngx_http_a2a_mem_use_add(m, &task->use, size);
     task->time[0] = head->created;
 
     ngx_http_a2a_mem_tag(
@@ -161,7 +158,10 @@ ngx_http_a2a_mem_key_check(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_find_t *find)
             ngx_http_a2a_mem_output_string(m, &first->task->item.key);
     }
 
-    if (!ngx_http_a2a_equal(&first->digest, &find->digest)) {
+    if (first->digest_len != find->digest.len
+        || !ngx_http_a2a_mem_item_match(&first->item, find->key.len,
+                                        &find->digest))
+    {
         return NGX_HTTP_A2A_STORE_CONFLICT;
     }
 
@@ -178,17 +178,15 @@ ngx_http_a2a_mem_fill(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_task_t *task,
     if (create->idempotency.key.len) {
         first = ngx_http_a2a_mem_item_add(
             m, NGX_HTTP_A2A_MEM_IDEMPOTENCY, &create->idempotency.key,
-            sizeof(*first), create->idempotency.digest.len);
+            sizeof(*first),
+            (ngx_str_t *[]){ &create->idempotency.digest, NULL });
         if (first == NULL) {
             return NGX_ERROR;
         }
 
         first->task = task;
         first->share = m->payer;
-        first->digest.data = first->item.key.data + create->idempotency.key.len;
-        first->digest.len = create->idempotency.digest.len;
-        (void) ngx_http_a2a_mem_copy(first->digest.data,
-                                     &create->idempotency.digest);
+        first->digest_len = create->idempotency.digest.len;
 
         task->idempotency = &first->item;
 
@@ -378,27 +376,24 @@ void
 ngx_http_a2a_mem_task_head(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_task_t *task,
                            ngx_http_a2a_head_t *head)
 {
-    size_t    len;
-    u_char   *p;
-    ngx_str_t owner;
+    size_t                   len, owner_len;
+    u_char                  *p;
+    ngx_http_a2a_mem_item_t *share;
 
     len = task->item.key.len + task->context_len + task->skill_len;
+    share = &task->use.share->item;
+    owner_len = task->has_payer ? task->owner_len : share->key.len;
 
-    if (task->has_payer) {
-        owner.data = task->item.key.data + len;
-        owner.len = task->owner_len;
-
-    } else {
-        owner = task->use.share->item.key;
-    }
-
-    p = ngx_http_a2a_mem_output(m, len + owner.len);
+    p = ngx_http_a2a_mem_output(m, len + owner_len);
     if (p == NULL) {
         return;
     }
 
-    (void) ngx_http_a2a_mem_copy(ngx_cpymem(p, task->item.key.data, len),
-                                 &owner);
+    ngx_http_a2a_mem_item_copy(p, &task->item, len + task->owner_len);
+
+    if (!task->has_payer) {
+        ngx_http_a2a_mem_item_copy(p + len, share, owner_len);
+    }
 
     head->id.data = p;
     head->id.len = task->item.key.len;
@@ -407,7 +402,7 @@ ngx_http_a2a_mem_task_head(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_task_t *task,
     head->skill.data = head->context_id.data + task->context_len;
     head->skill.len = task->skill_len;
     head->owner.data = p + len;
-    head->owner.len = owner.len;
+    head->owner.len = owner_len;
 
     head->state = task->state;
     head->created = task->time[0];

@@ -52,7 +52,7 @@ ngx_http_a2a_mem_put(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op)
 
     if (value == NULL) {
         value = ngx_http_a2a_mem_item_add(m, NGX_HTTP_A2A_MEM_VALUE,
-                                          &op->put.key, sizeof(*value), 0);
+                                          &op->put.key, sizeof(*value), NULL);
         if (value == NULL) {
             return NGX_HTTP_A2A_STORE_FULL;
         }

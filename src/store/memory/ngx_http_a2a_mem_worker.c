@@ -19,12 +19,18 @@
 #define ngx_http_a2a_mem_has_notices(inbox)                                    \
     ((inbox)->count || (inbox)->overflow)
 
+#define ngx_http_a2a_mem_notice(inbox, i)                                      \
+    (&(inbox)->blocks[(i) / NGX_HTTP_A2A_MEM_BLOCK]                            \
+                     [(i) % NGX_HTTP_A2A_MEM_BLOCK])
+
 
 static void      ngx_http_a2a_mem_eventfds_cleanup(void *data);
 static void      ngx_http_a2a_mem_take_slot(ngx_http_a2a_mem_t *m);
 static ngx_int_t ngx_http_a2a_mem_listen(ngx_http_a2a_mem_t *m);
 static void      ngx_http_a2a_mem_free_slot(ngx_http_a2a_mem_t      *m,
                                             ngx_http_a2a_mem_slot_t *slot);
+static void      ngx_http_a2a_mem_worker_free(ngx_http_a2a_mem_t        *m,
+                                              ngx_http_a2a_mem_worker_t *worker);
 static void      ngx_http_a2a_mem_inbox_add(ngx_http_a2a_mem_t        *m,
                                             ngx_http_a2a_mem_worker_t *worker,
                                             ngx_http_a2a_mem_task_t   *task);
@@ -286,6 +292,16 @@ ngx_http_a2a_mem_join(ngx_http_a2a_mem_t *m)
         return NGX_ERROR;
     }
 
+    for (i = 0; i < NGX_HTTP_A2A_MEM_BLOCKS; i++) {
+        worker->inbox.blocks[i] = ngx_http_a2a_mem_alloc(
+            m, NGX_HTTP_A2A_MEM_BLOCK * sizeof(ngx_http_a2a_mem_notice_t));
+
+        if (worker->inbox.blocks[i] == NULL) {
+            ngx_http_a2a_mem_worker_free(m, worker);
+            return NGX_ERROR;
+        }
+    }
+
     worker->slot = m->slot - m->sh->slots;
     ngx_queue_init(&worker->tasks);
     ngx_queue_init(&worker->holds);
@@ -405,11 +421,25 @@ ngx_http_a2a_mem_free_slot(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_slot_t *slot)
         }
 
         slot->worker = NULL;
-        ngx_http_a2a_mem_free(m, worker);
+        ngx_http_a2a_mem_worker_free(m, worker);
         ngx_http_a2a_mem_dirty(m, 0);
     }
 
     slot->pid = 0;
+}
+
+
+static void
+ngx_http_a2a_mem_worker_free(ngx_http_a2a_mem_t        *m,
+                             ngx_http_a2a_mem_worker_t *worker)
+{
+    ngx_uint_t i;
+
+    for (i = 0; i < NGX_HTTP_A2A_MEM_BLOCKS && worker->inbox.blocks[i]; i++) {
+        ngx_http_a2a_mem_free(m, worker->inbox.blocks[i]);
+    }
+
+    ngx_http_a2a_mem_free(m, worker);
 }
 
 
@@ -466,7 +496,7 @@ ngx_http_a2a_mem_inbox_add(ngx_http_a2a_mem_t        *m,
     }
 
     for (i = 0; i < inbox->count; i++) {
-        notice = &inbox->notices[i];
+        notice = ngx_http_a2a_mem_notice(inbox, i);
 
         if (notice->space == m->space && notice->len == id->len
             && ngx_memcmp(notice->id, id->data, id->len) == 0)
@@ -484,7 +514,8 @@ ngx_http_a2a_mem_inbox_add(ngx_http_a2a_mem_t        *m,
         return;
     }
 
-    notice = &inbox->notices[inbox->count++];
+    notice = ngx_http_a2a_mem_notice(inbox, i);
+    inbox->count++;
 
     notice->space = m->space;
     notice->len = id->len;
@@ -549,9 +580,10 @@ ngx_http_a2a_mem_wake_handler(ngx_event_t *ev)
     if (m->slot->worker || ngx_http_a2a_mem_join(m) == NGX_OK) {
         inbox = &m->slot->worker->inbox;
 
-        n = inbox->count;
-        ngx_memcpy(notices, inbox->notices,
-                   n * sizeof(ngx_http_a2a_mem_notice_t));
+        for (n = 0; n < inbox->count; n++) {
+            notices[n] = *ngx_http_a2a_mem_notice(inbox, n);
+        }
+
         m->lost |= inbox->overflow;
 
         inbox->count = 0;
