@@ -16,12 +16,16 @@ const char ngx_http_a2a_link_leaves[] = "is outside the target's location";
 ngx_str_t
 ngx_http_a2a_target_origin(ngx_http_a2a_target_t *target)
 {
-    ngx_str_t            origin = target->text;
+    ngx_str_t            origin = target->text, query;
     ngx_http_a2a_peer_t *peer = target->peer;
 
-    origin.len =
-        peer ? sizeof("http://") - 1 + peer->url.tls + peer->url.authority.len
-             : 0;
+    if (peer) {
+        origin.len =
+            sizeof("http://") - 1 + peer->url.tls + peer->url.authority.len;
+
+    } else {
+        ngx_http_a2a_cut(&target->path, '?', &origin, &query);
+    }
 
     return origin;
 }

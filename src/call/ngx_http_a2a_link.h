@@ -9,7 +9,7 @@
 #include "call/ngx_http_a2a_call.h"
 
 
-/* a URL's scheme, host and port, as configured; empty for a local URI */
+/* a URL's scheme, host and port, as configured, or a local URI's path */
 ngx_str_t ngx_http_a2a_target_origin(ngx_http_a2a_target_t *target);
 
 /*

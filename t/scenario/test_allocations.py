@@ -86,6 +86,8 @@ def rig(module_lab, store):
         a2a_skill service {{ pass {mock.url}/service; }}
         a2a_skill data {{ pass {mock.url}/service; body data; }}
         a2a_skill relay {{ agent {remote.url}; }}
+        a2a_skill job {{ pass "/jobs/{{id}}"; method DELETE; poll every=1ms; }}
+        location /jobs/ {{ proxy_pass {mock.url}; }}
         a2a_push on allow=127.0.0.1 backoff=1ms;
         a2a_conductor {hub.mock.url} token=hub-token;
         location /v1/ {{ proxy_pass {mock.url}; }}
@@ -253,6 +255,17 @@ def service_with_follow_up(rig):
         ended(submit(rig, "service", "That", taskId=task["id"]), "completed", "ab")
 
 
+def job(rig):
+    rig.mock.on("/jobs/1", Reply(status=202, headers={"Location": "http://127.0.0.1/jobs/7"}))
+    # So many values make the scanner ask for memory.
+    rig.mock.on("/jobs/7", Reply({"status": "running", "log": [0] * 200}, 202, {"Location": "8"}))
+    rig.mock.on("/jobs/8", Reply(status=303, headers={"Location": "out"}))
+    rig.mock.on("/jobs/out", Reply("done"))
+    with rig.armed():
+        task = submit(rig, "job", [{"data": {"id": 1, "where": {"a": [0] * 200}}}])
+    ended(task, "completed", "done")
+
+
 def stream_for_adk(rig):
     pieces = [chunk_item("a\u2028"), chunk_item("b")]
     for n, piece in enumerate(pieces):
@@ -395,8 +408,8 @@ FLOWS = {
     for flow in (
         *(webhook, send, send_with_fallback_and_memory, stream, stream_in_omniroutes_dialect),
         *(get, cancel, subscribe, list_tasks, service_with_follow_up, card, delegation),
-        *(stream_for_adk, data_as_text, reordered_repeat),
         *(relay_with_follow_up, relay_with_cancel, relay_of_a_chat),
+        *(stream_for_adk, data_as_text, reordered_repeat, job),
     )
 } | {skill: report(skill) for skill in REPORTS.split()}
 

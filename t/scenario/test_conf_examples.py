@@ -76,8 +76,9 @@ def curl(nginx, name, **variables):
 
 
 def test_every_example_has_a_test():
+    tests = "".join(path.read_text() for path in ROOT.glob("t/*/test_*.py"))
     for example in EXAMPLES.glob("*.conf"):
-        assert f"test_{example.stem.replace('-', '_')}" in globals()
+        assert f"def test_{example.stem.replace('-', '_')}(" in tests
 
 
 def test_reverse_proxy(lab, run):

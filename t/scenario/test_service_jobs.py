@@ -2,12 +2,13 @@
 
 import base64
 import itertools
+import re
 import time
 from email.utils import formatdate
 
 import pytest
 
-from harness import CUT, SANITIZED, Gate, Raw, Reply, sse, wait_for
+from harness import CUT, ROOT, SANITIZED, Gate, Raw, Reply, sse, wait_for
 from harness.dns import Dns
 from harness.skills import (
     V1,
@@ -76,7 +77,12 @@ def shared(module_lab):
         a2a_task_max_size 1m;
         location /svc/ {{ internal; proxy_pass {mock.url}/v1/; }}
         location /svc/admin/ {{ internal; proxy_pass {mock.url}/admin/; }}
-        location /mapped/ {{ internal; proxy_pass {mock.url}/v1/; proxy_redirect /v1/ /mapped/; }}
+        location /mapped/ {{
+            internal;
+            proxy_pass {mock.url}/v1/;
+            proxy_redirect default;
+            proxy_redirect /v1/ /mapped/;
+        }}
         location / {{ proxy_pass {mock.url}; }}
     """
     return module_lab.nginx(server), mock
@@ -141,6 +147,18 @@ def test_the_usual_words_in_any_spelling(job):
     assert data(job(*replies, Reply({"state": "SUCCESS"}))) == {"state": "SUCCESS"}
     for word in ("FAILURE", "failed", "cancelled", "Canceled", "error", "TIMED_OUT"):
         assert word in cause(job(RUNNING, Reply({"state": word})))
+
+
+def test_the_manual_lists_the_usual_words(job):
+    page = (ROOT / "docs/writing-a-skill.md").read_text()
+    working, failed = (
+        re.search(rf"^\| {row} \| (.*) \|$", page, re.M)[1].split(", ")
+        for row in ("Unfinished", "Failure")
+    )
+    replies = [Reply({"status": word}) for word in (*working, "active")]
+    assert data(job(*replies)) == {"status": "active"}
+    for word in failed:
+        assert "job failed" in cause(job(Reply({"status": word})))
 
 
 @pytest.mark.parametrize(
@@ -288,6 +306,7 @@ def test_a_location_elsewhere_fails_and_gets_no_key(lab, agent, job, step):
         ("local", "{mock}/v1/jobs/7"),
         ("local", "https://127.0.0.1/svc/jobs/7"),
         ("mapped", "/v1/jobs/7"),
+        ("mapped", "{mock}/v1/jobs/7"),
     ],
 )
 def test_a_local_uri_is_polled_through_its_location(agent, job, skill, location):
@@ -360,6 +379,12 @@ def test_but_not_for_longer_than_the_timeout(agent, trouble, why):
     task = send(ng, "hasty")
     assert (cause(task), parts(task)) == (why, [])
     assert len(mock.requests) >= 5
+
+
+@pytest.mark.parametrize("status", [429, 503])
+def test_a_service_that_asks_for_patience_gets_more(job, status):
+    busy = Reply(status=status, headers={"Retry-After": "0.04"})
+    assert answer(job(*[busy] * 6, Reply("made"), skill="hasty")) == "made"
 
 
 def test_a_refusal_fails_at_once(job):

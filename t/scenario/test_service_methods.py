@@ -148,6 +148,7 @@ def test_data_never_overrides_a_fixed_parameter(sent):
         ("GET", {"id": {}}, "a string, a number or a boolean"),
         ("twice", {"a": 1, "b-1": 1, "q": 1}, '"größe" must be given'),
         ("twice", {"a": 1, "b-1": 1, "größe": 1}, '"q" must be given'),
+        ("root", {str(n): [] for n in range(10_000)}, "must fit in a URL"),
         ("root", [1], "must be an object"),
         ("root", {"q": "é" * 3000}, "must fit in a URL"),
         ("root", {"q": {"a": "x" * 20_000}}, "must fit in a URL"),

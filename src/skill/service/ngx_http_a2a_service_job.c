@@ -43,7 +43,7 @@ typedef struct {
     ngx_event_t          timer;
 
     ngx_http_a2a_buf_t uri;   /* the path and query to poll */
-    ngx_str_t          scope; /* its origin, or a local URI's location */
+    ngx_str_t          block; /* the location that a local URI must stay in */
 
     ngx_msec_t started;
     ngx_msec_t failing; /* since when polls have failed, if they do */
@@ -70,7 +70,7 @@ ngx_http_a2a_job_cleanup(void *data)
 /* a failure has ended the run */
 
 static ngx_http_a2a_job_t *
-ngx_http_a2a_job_create(ngx_http_a2a_run_t *run, ngx_str_t *scope)
+ngx_http_a2a_job_create(ngx_http_a2a_run_t *run, ngx_str_t *block)
 {
     ngx_pool_cleanup_t *cln;
     ngx_http_a2a_job_t *job;
@@ -87,7 +87,7 @@ ngx_http_a2a_job_create(ngx_http_a2a_run_t *run, ngx_str_t *scope)
     cln->data = job;
 
     job->run = run;
-    job->scope = *scope;
+    job->block = *block;
     job->started = ngx_current_msec;
 
     job->timer.handler = ngx_http_a2a_job_poll;
@@ -100,12 +100,12 @@ ngx_http_a2a_job_create(ngx_http_a2a_run_t *run, ngx_str_t *scope)
 }
 
 
-/* "job TURN REDIRECTS URI SCOPE"; only the last may hold a space */
+/* "job TURN REDIRECTS URI ORIGIN BLOCK"; only the last may hold a space */
 
 static ngx_int_t
 ngx_http_a2a_job_store(ngx_http_a2a_job_t *job, ngx_pool_t *pool)
 {
-    ngx_str_t checkpoint;
+    ngx_str_t checkpoint, origin;
 
     if (job->checkpoints == NGX_HTTP_A2A_JOB_CHECKPOINTS) {
         return NGX_OK;
@@ -113,9 +113,11 @@ ngx_http_a2a_job_store(ngx_http_a2a_job_t *job, ngx_pool_t *pool)
 
     job->checkpoints++;
 
+    origin = ngx_http_a2a_target_origin(job->run->skill->target);
+
     if (ngx_http_a2a_format(
-            pool, &checkpoint, NGX_HTTP_A2A_JOB_MARK "%ui %ui %V %V",
-            job->run->turn, job->redirects, &job->uri.str, &job->scope)
+            pool, &checkpoint, NGX_HTTP_A2A_JOB_MARK "%ui %ui %V %V %V",
+            job->run->turn, job->redirects, &job->uri.str, &origin, &job->block)
         != NGX_OK)
     {
         return NGX_ERROR;
@@ -246,13 +248,17 @@ ngx_http_a2a_job_may_retry(ngx_http_a2a_job_t *job, ngx_http_a2a_call_t *call)
     ngx_msec_t patience;
     ngx_uint_t status = call->status;
 
-    /* the service is well, and says when to come back */
+    if (job->failures++ == 0) {
+        job->failing = ngx_current_msec;
+    }
+
+    /* the service is well, and only wants to be asked later */
 
     if (status == NGX_HTTP_TOO_MANY_REQUESTS
         || (status == NGX_HTTP_SERVICE_UNAVAILABLE
             && ngx_http_a2a_job_retry_after(call)))
     {
-        job->failures = 0;
+        job->failures = 1;
         return 1;
     }
 
@@ -272,10 +278,6 @@ ngx_http_a2a_job_may_retry(ngx_http_a2a_job_t *job, ngx_http_a2a_call_t *call)
                && status != NGX_HTTP_A2A_TOO_EARLY)
     {
         return 0;
-    }
-
-    if (job->failures++ == 0) {
-        job->failing = ngx_current_msec;
     }
 
     return job->failures < NGX_HTTP_A2A_POLL_TRIES
@@ -349,9 +351,7 @@ ngx_http_a2a_job_polled(ngx_http_a2a_call_t *call)
     location = ngx_http_a2a_header(call->reply_headers, "location");
     location = (location && location->len) ? location : NULL;
 
-    if (job->run->skill->target->local
-        && !ngx_http_a2a_equal(&call->location, &job->scope))
-    {
+    if (!ngx_http_a2a_equal(&call->location, &job->block)) {
         ngx_http_a2a_job_stray(job, &job->uri.str, ngx_http_a2a_link_leaves);
 
     } else if (call->status == NGX_HTTP_SEE_OTHER && location) {
@@ -421,12 +421,9 @@ ngx_http_a2a_job_poll(ngx_event_t *ev)
         return;
     }
 
-    if (run->skill->target->local) {
-        call->location = job->scope;
-    }
-
     call->method = NGX_HTTP_GET;
     call->uri = job->uri.str;
+    call->location = job->block;
     call->max_reply = run->agent->task_max_size;
 
     call->data = job;
@@ -450,13 +447,9 @@ ngx_int_t
 ngx_http_a2a_job_accept(ngx_http_a2a_run_t *run, ngx_http_a2a_call_t *call,
                         ngx_str_t *location)
 {
-    ngx_str_t              scope;
-    ngx_http_a2a_job_t    *job;
-    ngx_http_a2a_target_t *target = run->skill->target;
+    ngx_http_a2a_job_t *job;
 
-    scope = target->local ? call->location : ngx_http_a2a_target_origin(target);
-
-    job = ngx_http_a2a_job_create(run, &scope);
+    job = ngx_http_a2a_job_create(run, &call->location);
 
     if (job == NULL || ngx_http_a2a_job_move(job, call, location) != NGX_OK) {
         return NGX_ERROR;
@@ -486,14 +479,14 @@ ngx_http_a2a_job_is_stored(const ngx_str_t *checkpoint)
 ngx_int_t
 ngx_http_a2a_job_resume(ngx_http_a2a_run_t *run)
 {
-    ngx_str_t              mark, turn, redirects, uri, scope, origin;
-    ngx_http_a2a_job_t    *job;
-    ngx_http_a2a_target_t *target = run->skill->target;
+    ngx_str_t           mark, turn, redirects, uri, stored, origin, rest;
+    ngx_http_a2a_job_t *job;
 
-    ngx_http_a2a_cut(&run->checkpoint, ' ', &mark, &scope);
-    ngx_http_a2a_cut(&scope, ' ', &turn, &scope);
-    ngx_http_a2a_cut(&scope, ' ', &redirects, &scope);
-    ngx_http_a2a_cut(&scope, ' ', &uri, &scope);
+    ngx_http_a2a_cut(&run->checkpoint, ' ', &mark, &rest);
+    ngx_http_a2a_cut(&rest, ' ', &turn, &rest);
+    ngx_http_a2a_cut(&rest, ' ', &redirects, &rest);
+    ngx_http_a2a_cut(&rest, ' ', &uri, &rest);
+    ngx_http_a2a_cut(&rest, ' ', &stored, &rest);
 
     if (!ngx_http_a2a_job_is_stored(&run->checkpoint)
         || ngx_atoi(turn.data, turn.len) != (ngx_int_t) run->turn)
@@ -503,17 +496,15 @@ ngx_http_a2a_job_resume(ngx_http_a2a_run_t *run)
 
     /* at another service, the same path would be somebody else's job */
 
-    origin = ngx_http_a2a_target_origin(target);
+    origin = ngx_http_a2a_target_origin(run->skill->target);
 
-    if (uri.len == 0 || scope.len == 0
-        || !(target->local || ngx_http_a2a_equal(&scope, &origin)))
-    {
+    if (!ngx_http_a2a_equal(&stored, &origin)) {
         ngx_http_a2a_run_fail(run, "The service's job cannot be followed: the "
                                    "skill's target has changed");
         return NGX_ERROR;
     }
 
-    job = ngx_http_a2a_job_create(run, &scope);
+    job = ngx_http_a2a_job_create(run, &rest);
     if (job == NULL) {
         return NGX_ERROR;
     }

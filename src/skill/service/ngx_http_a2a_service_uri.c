@@ -328,6 +328,13 @@ ngx_http_a2a_uri_query(ngx_http_a2a_uri_t *u)
     ngx_str_t            name;
     ngx_http_a2a_span_t *key, *value, *element;
 
+    /* members that add nothing, such as nulls, still take time */
+
+    if (u->data->len > 4 * NGX_HTTP_A2A_URI_MAX) {
+        u->uri.failed = NGX_HTTP_A2A_BUF_TOO_LARGE;
+        return;
+    }
+
     ngx_http_a2a_each_key (key, u->data) {
         (void) ngx_http_a2a_span_text(key, &name);
         value = ngx_http_a2a_span_value(key);
