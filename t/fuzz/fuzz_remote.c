@@ -143,7 +143,7 @@ FUZZ(card)
         uri = (ngx_str_t *) profile.required->elts + i;
 
         for (n = 0; n < uri->len; n++) {
-            CHECK(uri->data[n] >= ' ' && uri->data[n] < 0x7f);
+            CHECK(uri->data[n] > ' ' && uri->data[n] != ',');
         }
     }
 

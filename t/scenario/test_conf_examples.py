@@ -260,7 +260,7 @@ def test_agent_front(lab, run):
     )
 
     assert curl(nginx, "agent-front")["task"]["artifacts"][0]["parts"] == [{"text": "Hello"}]
-    assert answer(send(nginx, metadata={"skill": "research"}, key="app-secret")) == "Hello"
+    assert answer(send(nginx, key="app-secret", path="/a2a/skills/research")) == "Hello"
     assert (len(agent.turns), len(research.turns)) == (1, 1)
     assert send(nginx).status == 401
 

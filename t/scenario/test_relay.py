@@ -61,6 +61,16 @@ def test_a_send_and_a_stream_give_the_answer_under_our_own_ids(remote, a2a):
         assert turn.request.headers["X-A2A-Caller"] == "ann"
 
 
+def test_the_extension_headers_pass_both_ways(remote, a2a):
+    name = "A2A-Extensions" if remote.dialect.v1 else "X-A2A-Extensions"
+    remote.headers = {name: "urn:a", name.lower(): "urn:b"}
+    asked = {"A2A-Extensions": "urn:a, urn:b, urn:c"}
+    params = {"message": message("hi")}
+    reply = a2a.request(a2a.client.request, "send", params, headers=asked)
+    assert remote.turns[0].request.headers[name] == asked["A2A-Extensions"]
+    assert reply.headers["A2A-Extensions"] == "urn:a, urn:b"
+
+
 def test_a_bare_message_stays_one(remote, a2a):
     remote.behaviour = lambda turn: turn.reply("hi", metadata={"k": "v"})
     reply = a2a.send(message("hello", contextId="mine"))["message"]
@@ -159,6 +169,16 @@ def test_a_task_that_waits_for_authorization_goes_on_by_itself(remote, a2a):
     wait_for(lambda: state(a2a.get(task["id"])) == "COMPLETED")
     task = a2a.get(task["id"])
     assert (text(*task["artifacts"]), said(task)) == ("secret", ["Sign in"])
+
+
+def test_a_follow_up_may_answer_a_request_for_authorization(remote, a2a):
+    remote.behaviour = lambda turn: (
+        echo(turn) if turn.follow_up else turn.status("AUTH_REQUIRED", "Sign in")
+    )
+    task = a2a.send(message("go"))["task"]
+    task = a2a.send(message("token", taskId=task["id"]))["task"]
+    assert (state(task), text(*task["artifacts"])) == ("COMPLETED", "token")
+    assert said(task) == ["Sign in"] and not remote.calls["cancel"]
 
 
 def test_a_broken_stream_loses_and_doubles_nothing(remote, a2a):

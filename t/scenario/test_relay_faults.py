@@ -285,6 +285,9 @@ def test_a_changed_card_is_fetched_again(lab):
     remote.dialect, remote.path = Rest10(None), "/moved"
     assert "HTTP 404" in cause(a2a.send(message("go"))["task"])
     assert state(a2a.send(message("go"))["task"]) == "COMPLETED"
+    remote.streaming = False
+    assert "Streaming is not supported" in cause(a2a.send(message("go"))["task"])
+    assert state(a2a.send(message("go"))["task"]) == "COMPLETED"
 
 
 def test_a_remote_that_is_away_for_a_while_is_waited_for(lab):

@@ -96,6 +96,28 @@ ngx_http_a2a_id_length(ngx_http_a2a_exchange_t *x, ngx_str_t *rest)
 }
 
 
+/* Python's 0.3 server refuses to stream with an internal error */
+
+static ngx_uint_t
+ngx_http_a2a_contradicts_card(ngx_http_a2a_exchange_t *x,
+                              ngx_http_a2a_error_t    *said)
+{
+    if (said->kind == NGX_HTTP_A2A_ERR_METHOD
+        || said->kind == NGX_HTTP_A2A_ERR_VERSION
+        || (x->call->status == NGX_HTTP_NOT_FOUND
+            && x->request.task_id.len == 0))
+    {
+        return 1;
+    }
+
+    return x->request.operation == NGX_HTTP_A2A_STREAM
+           && (said->kind == NGX_HTTP_A2A_ERR_UNSUPPORTED
+               || ngx_strlcasestrn(said->text, said->text + said->len,
+                                   (u_char *) "streaming",
+                                   sizeof("streaming") - 2));
+}
+
+
 static ngx_int_t
 ngx_http_a2a_exchange_refused(ngx_http_a2a_exchange_t *x,
                               ngx_http_a2a_error_t    *said)
@@ -123,9 +145,7 @@ ngx_http_a2a_exchange_refused(ngx_http_a2a_exchange_t *x,
         }
     }
 
-    if (said->kind == NGX_HTTP_A2A_ERR_METHOD
-        || said->kind == NGX_HTTP_A2A_ERR_VERSION)
-    {
+    if (ngx_http_a2a_contradicts_card(x, said)) {
         ngx_http_a2a_remote_outdated(x->skill);
     }
 
@@ -171,7 +191,11 @@ ngx_http_a2a_exchange_status(ngx_http_a2a_exchange_t *x, ngx_str_t *body)
             x, BROKEN, "The remote agent answered HTTP %ui", status);
     }
 
-    ngx_http_a2a_remote_outdated(x->skill);
+    if (status < NGX_HTTP_BAD_REQUEST || status == NGX_HTTP_NOT_FOUND
+        || status == NGX_HTTP_NOT_ALLOWED)
+    {
+        ngx_http_a2a_remote_outdated(x->skill);
+    }
 
     return ngx_http_a2a_exchange_fail(
         x, INVALID, "The remote agent answered HTTP %ui%s", status,

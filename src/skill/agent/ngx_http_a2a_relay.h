@@ -125,6 +125,17 @@ ngx_uint_t ngx_http_a2a_copy_has(ngx_http_a2a_copy_t    *copy,
                                  ngx_http_a2a_message_t *message);
 
 
+/* relay_items.c */
+
+/* the exchange's handler, for as long as there is a run */
+ngx_int_t ngx_http_a2a_relay_item(ngx_http_a2a_exchange_t *x, ngx_pool_t *pool,
+                                  ngx_http_a2a_item_t *item);
+
+/* passes on anything that is held; a message takes the state given */
+void ngx_http_a2a_relay_flush(ngx_http_a2a_relay_t *relay, ngx_pool_t *pool,
+                              ngx_uint_t state);
+
+
 /* withdraw.c */
 
 ngx_int_t ngx_http_a2a_relay_cancel(ngx_http_a2a_cancel_t *cancel);
