@@ -237,6 +237,13 @@ typedef struct {
     unsigned as_runner:1;
 
     /*
+     * With as_runner, in place of "running": the task becomes an orphan, due at
+     * once.  No effect on one that ends, or that is no orphan and has no
+     * runner.
+     */
+    unsigned orphan:1;
+
+    /*
      * Adds a last record to a task that is terminal already; else CONFLICT.
      * Only the log changes, nobody is notified, and no webhook becomes due.
      * Under 4 kB is never FULL.

@@ -117,6 +117,38 @@ def test_a_task_that_is_taken_over_is_next_due_at_its_deadline(rig, store):
     assert [row.pick("kind id") for row in heir.wait_due()] + due(heir) == [(ORPHAN, clock)]
 
 
+@pytest.mark.parametrize("polled", [False, True])
+@pytest.mark.parametrize("log", ["", "more;"])
+def test_a_runner_gives_a_task_up(rig, log, polled):
+    old, heir, _ = rig.workers()
+    task, size = old.add(running=True), 6 + len(log)
+    if polled:
+        old.poll()
+
+    assert write(old, task, 6, log, orphan=True) == (OK, False)
+    assert write(old, task, 6, log, orphan=True) == (OK, False)
+    assert due(heir) == [(ORPHAN, task)]
+    done = heir.append(id=task, at=size, as_runner=True, running=True)
+    assert done.pick("result had_runner") == (OK, False)
+
+    assert write(old, task, 6, log, orphan=True) == (CONFLICT, True)
+    write(heir, task, size, running=False)
+    assert write(old, task, 6, log, orphan=True) == (OK, False)
+    assert due(heir) == []
+
+
+def test_a_task_that_is_given_up_keeps_its_deadline_and_one_that_ends_is_no_orphan(rig):
+    old, heir, _ = rig.workers()
+    task, ending = old.add(running=True, timeout=1), old.add(running=True)
+
+    write(old, task, 6, orphan=True)
+    assert old.finish(ending, as_runner=True, orphan=True).result == OK
+
+    assert due(heir) == [(ORPHAN, task)]
+    write(heir, task, 6, "mine;")
+    assert [row.pick("kind id") for row in heir.wait_due()] == [(DEADLINE, task)]
+
+
 @pytest.mark.parametrize("log", ["", "more;"])
 def test_a_worker_that_was_taken_for_dead_carries_on(lab, log):
     with Rig(lab, "redis") as rig:

@@ -579,6 +579,7 @@ probe_op(json_t *json)
         op->append.quiet = FLAG(json, "quiet");
         op->append.amend = FLAG(json, "amend");
         op->append.as_runner = FLAG(json, "as_runner");
+        op->append.orphan = FLAG(json, "orphan");
         break;
 
     case NGX_HTTP_A2A_OP_READ:

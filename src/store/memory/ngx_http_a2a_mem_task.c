@@ -233,7 +233,7 @@ ngx_http_a2a_mem_extend(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_task_t *task,
                         ngx_http_a2a_op_append_t *append)
 {
     size_t     at;
-    ngx_uint_t any, ending;
+    ngx_uint_t any, ending, orphan;
 
     any = (append->at == NGX_HTTP_A2A_ANY_SIZE);
     at = any ? task->log.len - ngx_min(append->log.len, task->log.len)
@@ -264,16 +264,16 @@ ngx_http_a2a_mem_extend(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_task_t *task,
         return NGX_HTTP_A2A_STORE_CONFLICT;
     }
 
+    ending = append->updated && ngx_http_a2a_is_terminal(append->state);
+    orphan = append->orphan && !ending && (task->runner || task->orphan);
+
     if (append->log.len == 0 && append->updated == 0) {
         ngx_http_a2a_mem_notify_runner(m, task);
-        ngx_http_a2a_mem_schedule(m, task, append->running, append->timeout);
 
-        return NGX_HTTP_A2A_STORE_OK;
-    }
+    } else if (ngx_http_a2a_mem_grow(m, task, &append->log, ending) == NGX_OK) {
+        ngx_http_a2a_mem_notify(m, task, append->quiet);
 
-    ending = append->updated && ngx_http_a2a_is_terminal(append->state);
-
-    if (ngx_http_a2a_mem_grow(m, task, &append->log, ending) != NGX_OK) {
+    } else {
         return NGX_HTTP_A2A_STORE_FULL;
     }
 
@@ -282,8 +282,12 @@ ngx_http_a2a_mem_extend(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_task_t *task,
         ngx_http_a2a_mem_index_add(m, task, append->state, append->updated);
     }
 
-    ngx_http_a2a_mem_notify(m, task, append->quiet);
-    ngx_http_a2a_mem_schedule(m, task, append->running, append->timeout);
+    ngx_http_a2a_mem_schedule(m, task, append->running && !append->orphan,
+                              append->timeout);
+
+    if (orphan) {
+        ngx_http_a2a_mem_task_orphan(m, task);
+    }
 
     return NGX_HTTP_A2A_STORE_OK;
 }

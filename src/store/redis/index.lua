@@ -130,7 +130,8 @@ function index.add(t)
     if t.state >= TERMINAL then
         expire(t)
     else
-        push(batch.defer("ZADD", "due"), t.deadline, t.id)
+        push(batch.defer("ZADD", "due"),
+             t.orphan == 1 and batch.now() or t.deadline, t.id)
     end
 
     if own_u then

@@ -343,10 +343,11 @@ ngx_http_a2a_redis_put_op(ngx_http_a2a_buf_t *b, ngx_http_a2a_op_t *op,
         ngx_http_a2a_redis_put(b, op->append.state, 1);
         ngx_http_a2a_redis_put_time(b, op->append.updated);
         ngx_http_a2a_redis_put_number(b, op->append.timeout);
-        ngx_http_a2a_redis_put(b, op->append.running, 1);
+        ngx_http_a2a_redis_put(b, op->append.running && !op->append.orphan, 1);
         ngx_http_a2a_redis_put(b, op->append.quiet || op->append.amend, 1);
         ngx_http_a2a_redis_put(b, op->append.amend, 1);
         ngx_http_a2a_redis_put(b, op->append.as_runner, 1);
+        ngx_http_a2a_redis_put(b, op->append.orphan, 1);
         *bytes = op->append.log;
         break;
 

@@ -183,7 +183,7 @@ function poll.poll(fields, position)
         for _, id in ipairs(ids) do
             local t = batch.try(task.load, id)
 
-            if t and t.runner == me then
+            if t and t.runner == me and t.orphan == 0 then
                 batch.try(add, UNCONFIRMED, t, "")
             end
         end

@@ -6,7 +6,7 @@
 -- find_key  in:  idempotency key, digest
 --           out: EXISTS, GONE or CONFLICT, and an id; NOT_FOUND
 -- append  in:  id, at, state, updated, timeout, running, quiet, amend,
---              as_runner; the new events
+--              as_runner, orphan; the new events
 --         out: OK, FINISHED or CONFLICT, each with state, size, hooked,
 --              had_runner and replaced; NOT_FOUND; FULL
 -- read    in:  id, at, watch
@@ -281,8 +281,8 @@ local function extend(t, log, compact)
 end
 
 function task.append(fields, position, log)
-    local id, at, state, updated, timeout, running, quiet, amend, as_runner =
-        parse(">I4c0I6Bc6I6BBBB", fields, position)
+    local id, at, state, updated, timeout, running, quiet, amend, as_runner,
+          orphan = parse(">I4c0I6Bc6I6BBBBB", fields, position)
 
     local t = load(id)
 
@@ -369,11 +369,17 @@ function task.append(fields, position, log)
         batch.notify(t.runner, id)
     end
 
-    local runner = running == 1 and not ended and me or NOBODY
+    if ended or t.runner == NOBODY then
+        orphan = 0
+    end
+
+    -- An orphan keeps a runner's name, so that if the last release indexes it,
+    -- it is still found when that worker exits.
+    local runner = (running == 1 and not ended or orphan == 1) and me or NOBODY
     local was_indexed = t.indexed ~= 0
 
     if was_indexed and (state ~= t.state or updated ~= t.updated or timeout > 0
-                      or runner ~= t.runner or t.orphan == 1)
+                      or runner ~= t.runner or t.orphan == 1 or orphan == 1)
     then
         batch.part("index").remove(t)
 
@@ -382,7 +388,7 @@ function task.append(fields, position, log)
         end
     end
 
-    t.state, t.updated, t.runner, t.orphan = state, updated, runner, 0
+    t.state, t.updated, t.runner, t.orphan = state, updated, runner, orphan
     t.had_runner = had_runner
 
     if ended then
