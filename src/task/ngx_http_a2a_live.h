@@ -85,7 +85,7 @@ typedef struct {
     ngx_msec_t          timeout;
 
     unsigned ends_run:1;    /* this worker stops being the runner */
-    unsigned leaves:1;      /* but the store learns that only when it exits */
+    unsigned leaves:1;      /* and the task becomes an orphan */
     unsigned holds_calls:1; /* it has a checkpoint */
     unsigned forced:1;      /* it is written even if it has no events */
 } ngx_http_a2a_batch_t;
@@ -278,8 +278,8 @@ void ngx_http_a2a_turn_end(ngx_http_a2a_turn_t *turn);
 
 /*
  * These end the run, if any, from outside.  "state" is the task's from now on.
- * To leave, a run stores what it has and stays the task's runner until the
- * worker exits, which brings on a takeover.  To yield, it leaves no runner.
+ * A run that leaves or yields stores what it has, and the task has no runner.
+ * Only the first brings on a takeover.
  */
 void ngx_http_a2a_turn_stop(ngx_http_a2a_live_t *live, ngx_uint_t state);
 void ngx_http_a2a_turn_leave(ngx_http_a2a_live_t *live);
@@ -417,8 +417,7 @@ void ngx_http_a2a_due_fail(ngx_http_a2a_space_t *space,
 /* the worker is about to exit, and starts nothing more */
 extern ngx_uint_t ngx_http_a2a_closing;
 
-/* leaves the task's run, if any, to another worker where it can; else fails it
- */
+/* leaves the task's run, if any, to another worker, or else fails it */
 void ngx_http_a2a_worker_end_run(ngx_http_a2a_live_t *live);
 
 extern const ngx_http_a2a_executor_t *const *ngx_http_a2a_reserving_executors;

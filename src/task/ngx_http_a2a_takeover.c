@@ -235,6 +235,9 @@ ngx_http_a2a_orphan_give_up(ngx_http_a2a_live_t *live, const char *why)
         return;
     }
 
+    ngx_log_error(NGX_LOG_WARN, &live->log, 0,
+                  "a2a stops watching a waiting task, whose worker is gone");
+
     op = ngx_http_a2a_op(live->agent->space, NULL, NGX_HTTP_A2A_OP_APPEND);
     if (op == NULL) {
         return;

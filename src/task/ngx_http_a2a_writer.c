@@ -40,7 +40,8 @@ ngx_http_a2a_batch_load(ngx_http_a2a_batch_t *batch, ngx_http_a2a_op_t *op)
     op->append.state = batch->state;
     op->append.updated = batch->updated;
     op->append.timeout = batch->timeout;
-    op->append.running = !batch->ends_run || batch->leaves;
+    op->append.running = !batch->ends_run;
+    op->append.orphan = batch->leaves;
     op->append.as_runner = 1;
 }
 

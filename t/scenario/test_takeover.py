@@ -381,6 +381,40 @@ def test_at_the_shutdown_timeout_clients_learn_where_the_task_is(lab, store):
     assert answer(ended(ng, blocking["id"])) == "echo: blocking"
 
 
+@pytest.mark.parametrize("how", ["reload", "kill", "kill without takeover"])
+def test_a_wait_for_authorization_moves_to_a_new_worker(lab, store, how):
+    def work(turn):
+        if not turn.follow_up:
+            turn.status("AUTH_REQUIRED", "Sign in")
+            turn.wait(signed_in)
+        turn.status("COMPLETED", "Welcome")
+
+    signed_in, slow = threading.Event(), lab.mock(Reply(chunks=["x", Gate()]))
+    remote = RemoteAgent(lab, behaviour=work)
+    server = f"a2a on; a2a_pass {remote.url}; location /slow {{ proxy_pass {slow.url}; }}"
+    ng = lab.nginx(server + "a2a_takeover off;" * ("without" in how), store=store)
+    task = send(ng, "work")
+    assert state(task) == "auth_required"
+
+    if how == "reload":
+        # This keeps the old worker alive, which the task must not wait for.
+        ng.connect().sendall(b"GET /slow HTTP/1.0\r\n\r\n")
+        slow.wait_request()
+        ng.reload()
+    else:
+        kill(ng)
+
+    if "without" in how:
+        ng.wait_log("a2a stops watching")
+        assert state(send(ng, "work", "done", taskId=task["id"])) == "completed"
+    else:
+        ng.wait_log("a2a takes over")
+        assert get(ng, task["id"]) == task
+        signed_in.set()
+        wait_for(lambda: state(get(ng, task["id"])) == "completed")
+    signed_in.set()
+
+
 @pytest.mark.parametrize("graceful", [True, False])
 def test_a_stop_leaves_the_task_to_the_next_start(lab, graceful):
     ng, mock = llm(lab, "redis", main=QUICK)
