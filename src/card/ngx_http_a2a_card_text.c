@@ -26,14 +26,6 @@ static const char *ngx_http_a2a_bindings[] = { "JSONRPC", "HTTP+JSON" };
     (text) = (text).len ? (text) : (other)
 
 
-static ngx_http_a2a_profile_t *
-ngx_http_a2a_profile_of(ngx_http_a2a_skill_t *skill)
-{
-    return skill && skill->executor->profile ? skill->executor->profile(skill)
-                                             : NULL;
-}
-
-
 static void
 ngx_http_a2a_subject_texts(ngx_http_a2a_card_conf_t *conf,
                            ngx_http_a2a_profile_t   *fronted)
@@ -87,7 +79,8 @@ ngx_http_a2a_subject_modes(ngx_http_a2a_subject_t *subject)
 {
     ngx_uint_t              version;
     ngx_http_a2a_skill_t   *skill = subject->agent->default_skill;
-    ngx_http_a2a_profile_t *profile = ngx_http_a2a_profile_of(skill);
+    ngx_http_a2a_profile_t *profile =
+        skill ? ngx_http_a2a_skill_profile(skill) : NULL;
 
     if (subject->skill) {
         subject->input_modes = subject->skill->input_modes;
@@ -148,7 +141,7 @@ ngx_http_a2a_card_subject(ngx_http_a2a_agent_t   *agent,
 
     chief = skill ? skill : ngx_http_a2a_skill_fronted(agent);
     chief = chief ? chief : agent->default_skill;
-    profile = ngx_http_a2a_profile_of(chief);
+    profile = chief ? ngx_http_a2a_skill_profile(chief) : NULL;
 
     if (profile) {
         subject->extensions = profile->extensions;

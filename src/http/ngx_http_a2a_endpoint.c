@@ -215,9 +215,7 @@ ngx_http_a2a_endpoint_prepare(ngx_http_a2a_ctx_t     *ctx,
         return;
     }
 
-    skill = input->skill.len
-                ? ngx_http_a2a_skill_find(ctx->agent, &input->skill)
-                : ctx->agent->default_skill;
+    skill = ngx_http_a2a_skill_chosen(ctx->agent, &input->skill);
 
     unknown = (skill == NULL);
     skill = unknown ? ngx_http_a2a_skill_fronted(ctx->agent) : skill;

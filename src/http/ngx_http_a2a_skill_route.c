@@ -84,7 +84,7 @@ ngx_http_a2a_skill_agent(ngx_http_a2a_ctx_t *ctx)
         return;
     }
 
-    ctx->query.skill = ngx_http_a2a_skill_find(ctx->agent, &ctx->skill);
+    ctx->query.skill = ngx_http_a2a_skill_chosen(ctx->agent, &ctx->skill);
 
     ctx->path.data += ctx->skill.len;
     ctx->path.len -= ctx->skill.len;

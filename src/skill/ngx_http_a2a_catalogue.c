@@ -84,7 +84,7 @@ ngx_http_a2a_catalogue_area(ngx_array_t *entries, ngx_http_a2a_agent_t *agent,
     /* an id has one page, and a skill's claim to it comes first */
 
     if (api == NULL || api->needs & ~has
-        || ngx_http_a2a_skill_find(agent, (ngx_str_t *) &api->id))
+        || ngx_http_a2a_skill_chosen(agent, (ngx_str_t *) &api->id))
     {
         return NGX_OK;
     }
@@ -265,7 +265,7 @@ ngx_http_a2a_page_extensions(ngx_http_a2a_buf_t *b, ngx_http_a2a_skill_t *skill)
 {
     ngx_http_a2a_profile_t *profile;
 
-    profile = skill->executor->profile ? skill->executor->profile(skill) : NULL;
+    profile = ngx_http_a2a_skill_profile(skill);
 
     if (profile && profile->required) {
         ngx_http_a2a_buf_literal(

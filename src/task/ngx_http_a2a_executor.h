@@ -305,9 +305,21 @@ ngx_http_a2a_skill_t *ngx_http_a2a_skill_next(ngx_http_a2a_skill_iter_t *it);
 /* changes whenever they do */
 ngx_uint_t ngx_http_a2a_skills_version(ngx_http_a2a_agent_t *agent);
 
-/* the skill that runs a send which names "id", or NULL */
+/* the skill that runs a send which names "id", or none if it is empty; or NULL
+ */
+ngx_http_a2a_skill_t *ngx_http_a2a_skill_chosen(ngx_http_a2a_agent_t *agent,
+                                                ngx_str_t            *id);
+
+/*
+ * The same for a stored task's id.  A remote's skills do not count, or they
+ * could inherit the tasks of a skill that has been removed.
+ */
 ngx_http_a2a_skill_t *ngx_http_a2a_skill_find(ngx_http_a2a_agent_t *agent,
                                               ngx_str_t            *id);
+
+/* NULL unless the skill is a remote agent whose card is known */
+#define ngx_http_a2a_skill_profile(skill)                                      \
+    ((skill)->executor->profile ? (skill)->executor->profile(skill) : NULL)
 
 /* that of a2a_pass, or NULL */
 ngx_http_a2a_skill_t *ngx_http_a2a_skill_fronted(ngx_http_a2a_agent_t *agent);

@@ -178,7 +178,7 @@ ngx_http_a2a_send_check_extensions(ngx_http_a2a_query_t *q,
     ngx_uint_t              i;
     ngx_http_a2a_profile_t *profile;
 
-    profile = skill->executor->profile ? skill->executor->profile(skill) : NULL;
+    profile = ngx_http_a2a_skill_profile(skill);
 
     if (profile == NULL || profile->required == NULL) {
         return NGX_OK;
@@ -212,18 +212,18 @@ ngx_int_t
 ngx_http_a2a_send_skill(ngx_http_a2a_query_t *q, ngx_str_t *id)
 {
     ngx_int_t               rc;
-    ngx_uint_t              i, j;
+    ngx_uint_t              i, j, first;
     ngx_http_a2a_input_t    input;
     ngx_http_a2a_send_t    *send = q->state;
     ngx_http_a2a_skill_t   *skill;
     ngx_http_a2a_message_t *m, as_data;
 
-    skill = id->len ? ngx_http_a2a_skill_find(q->agent, id)
-                    : q->agent->default_skill;
+    first = send->spec.input->task_id.len == 0;
+    skill = first ? ngx_http_a2a_skill_chosen(q->agent, id)
+                  : ngx_http_a2a_skill_find(q->agent, id);
 
-    if (skill == NULL && id->len && send->spec.input->task_id.len == 0
-        && ngx_http_a2a_skills_missing(q->agent))
-    {
+    if (skill == NULL && id->len && first
+        && ngx_http_a2a_skills_missing(q->agent)) {
         return ngx_http_a2a_error(&q->error, NGX_HTTP_A2A_ERR_UNAVAILABLE,
                                   NGX_HTTP_A2A_SKILL_MISSING, id);
     }

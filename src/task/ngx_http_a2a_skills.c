@@ -76,7 +76,8 @@ ngx_http_a2a_skill_find(ngx_http_a2a_agent_t *agent, ngx_str_t *id)
     skill = agent->skills.elts;
 
     for (i = 0; found == NULL && i < agent->skills.nelts; i++, skill++) {
-        if (skill->executor->has_skill && skill->executor->has_skill(skill, id))
+        if (!skill->fronted && skill->executor->has_skill
+            && skill->executor->has_skill(skill, id))
         {
             found = skill;
         }
@@ -99,6 +100,26 @@ ngx_http_a2a_skill_fronted(ngx_http_a2a_agent_t *agent)
     }
 
     return NULL;
+}
+
+
+ngx_http_a2a_skill_t *
+ngx_http_a2a_skill_chosen(ngx_http_a2a_agent_t *agent, ngx_str_t *id)
+{
+    ngx_http_a2a_skill_t *skill;
+
+    if (id->len == 0) {
+        return agent->default_skill;
+    }
+
+    skill = ngx_http_a2a_skill_find(agent, id);
+    if (skill) {
+        return skill;
+    }
+
+    skill = ngx_http_a2a_skill_fronted(agent);
+
+    return skill && skill->executor->has_skill(skill, id) ? skill : NULL;
 }
 
 

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from dialects import DIALECTS, Rpc10, message, refusal, state, text
+from dialects import DIALECTS, Rpc10, items, message, refusal, state, status, text
 from harness import Gate, Reply, free_port, wait_for
 
 CARD = "/.well-known/agent-card.json"
@@ -86,7 +86,9 @@ def each_as_a_skill(lab, cases):
             lines += f"location /local{n}/ {{ internal; proxy_pass {remote.url}/; }}"
         lines += f'a2a_skill s{n} {{ agent "{target.replace("@", remote.url)}"; }}\n'
     nginx = lab.nginx(lines)
-    return [(remote, send(nginx, metadata={"skill": f"s{n}"})) for n, remote in enumerate(remotes)]
+    with ThreadPoolExecutor(len(cases)) as pool:
+        tasks = pool.map(lambda n: send(nginx, metadata={"skill": f"s{n}"}), range(len(cases)))
+        return list(zip(remotes, tasks, strict=True))
 
 
 # TARGET, the card's URL, and what the remote is asked for: its card, and then the send.
@@ -169,6 +171,36 @@ def test_a_card_that_cannot_be_used_fails_the_task_with_the_cause(lab):
     results = each_as_a_skill(lab, [(shown, "/") for shown, _ in cases])
     for (remote, task), (_, cause) in zip(results, cases, strict=True):
         assert cause in failure(task) and not remote.seen("POST")
+
+
+def test_a_card_cannot_lead_into_another_location(lab):
+    remote = Remote(lab, card(interface("http://localhost/run.php")))
+    locations = rf"""
+        location /backend/ {{ proxy_pass {remote.url}/; }}
+        location ~ \.php$ {{ proxy_pass {remote.url}; }}
+    """
+    assert "location" in failure(send(front(lab, "/backend/", locations)))
+    assert not remote.seen("POST")
+
+
+def test_a_card_may_have_a_location_of_its_own(lab):
+    remote = Remote(lab, Reply("none", 404))
+    locations = f"""
+        location /backend/ {{ proxy_pass {remote.url}/; }}
+        location = /backend{CARD} {{ return 200 '{json.dumps(card())}'; }}
+    """
+    assert state(send(front(lab, "/backend/", locations))) == "COMPLETED"
+
+
+def test_a_remotes_skill_does_not_inherit_the_tasks_of_a_removed_one(lab):
+    remote = Remote(lab, card(skills=[SKILL]))
+    service = lab.mock(items(status("INPUT_REQUIRED", "Which?")))
+    nginx = front(lab, remote.url, f"a2a_skill price {{ pass {service.url}; }}")
+    task = send(nginx, metadata={"skill": "price"})["id"]
+
+    nginx.reload(server=f"a2a on; a2a_pass {remote.url};")
+    error = refusal(Rpc10(nginx).send, message("a", taskId=task))
+    assert error.message == "Unknown skill: price" and not remote.seen("POST")
 
 
 def test_the_older_name_is_tried_with_the_key(lab):

@@ -478,6 +478,8 @@ ngx_http_a2a_exchange_request(ngx_http_a2a_exchange_t  *x,
         out->operation = NGX_HTTP_A2A_GET;
     }
 
+    call->location = interface->location;
+
     out->dialect = interface->dialect;
     out->tenant = interface->tenant;
 

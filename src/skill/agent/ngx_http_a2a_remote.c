@@ -455,6 +455,27 @@ ngx_http_a2a_remote_advice(ngx_http_a2a_remote_t *remote, ngx_uint_t status)
 }
 
 
+/*
+ * A path below a local target may still lead to another location, such as a
+ * regex, so calls keep to the card's; unless that is for the card alone.
+ */
+
+static ngx_str_t
+ngx_http_a2a_remote_location(ngx_http_a2a_call_t *call)
+{
+    ngx_str_t name = call->location;
+
+    if (name.len
+        && (ngx_strnstr(name.data, "well-known", name.len)
+            || ngx_strnstr(name.data, ".json", name.len)))
+    {
+        name.len = 0;
+    }
+
+    return name;
+}
+
+
 static void
 ngx_http_a2a_remote_fetched(ngx_http_a2a_call_t *call)
 {
@@ -476,7 +497,11 @@ ngx_http_a2a_remote_fetched(ngx_http_a2a_call_t *call)
     if (call->status == NGX_HTTP_OK) {
         rc = ngx_http_a2a_remote_adopt(remote, &call->reply.str, &why);
 
-        if (rc != NGX_OK) {
+        if (rc == NGX_OK) {
+            remote->card->interface.location =
+                ngx_http_a2a_remote_location(call);
+
+        } else {
             ngx_http_a2a_remote_cause(remote, "its card %s",
                                       rc == NGX_ERROR ? "does not fit in memory"
                                                       : why);

@@ -18,8 +18,9 @@ typedef struct ngx_http_a2a_remote_s ngx_http_a2a_remote_t;
 /* how to call it: the first entry of its card that we speak */
 typedef struct {
     ngx_uint_t dialect; /* ngx_http_a2a_dialect_e, but never OmniRoute's */
-    ngx_str_t  uri;    /* for call->uri: within the target, whatever its host */
-    ngx_str_t  tenant; /* or empty */
+    ngx_str_t  uri; /* for call->uri: within the target, whatever its host */
+    ngx_str_t  location; /* for call->location */
+    ngx_str_t  tenant;   /* or empty */
 
     unsigned streaming:1;
 } ngx_http_a2a_interface_t;
