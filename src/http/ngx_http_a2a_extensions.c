@@ -17,7 +17,7 @@ ngx_http_a2a_extension_is_new(ngx_str_t *uris, ngx_uint_t n, ngx_str_t *uri)
     size_t i;
 
     for (i = 0; i < uri->len; i++) {
-        if (uri->data[i] <= ' ' || uri->data[i] == 0x7f) {
+        if (uri->data[i] <= ' ' || uri->data[i] > '~') {
             return 0;
         }
     }

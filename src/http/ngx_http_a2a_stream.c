@@ -172,57 +172,6 @@ ngx_http_a2a_stream_end(ngx_http_a2a_stream_t *s, ngx_int_t rc)
 }
 
 
-static ngx_uint_t
-ngx_http_a2a_stream_must_wait(ngx_http_a2a_stream_t *s)
-{
-    ngx_http_a2a_skill_t *skill;
-    ngx_http_a2a_query_t *q = &s->ctx->query;
-
-    if (q->may_be_bare || !q->turn || s->req->input.extensions.len == 0) {
-        return q->may_be_bare;
-    }
-
-    skill = ngx_http_a2a_skill_find(q->agent, &q->head->skill);
-
-    return skill && skill->executor->profile;
-}
-
-
-/* whether the log has gained only checkpoints since the stream last looked */
-
-static ngx_uint_t
-ngx_http_a2a_stream_is_silent(ngx_http_a2a_stream_t *s)
-{
-    ngx_int_t             rc;
-    ngx_str_t             rest;
-    ngx_pool_t           *pool;
-    ngx_http_a2a_event_t  ev;
-    ngx_http_a2a_query_t *q = &s->ctx->query;
-
-    if (!ngx_http_a2a_is_active(q->head->state)) {
-        return 0;
-    }
-
-    pool = ngx_create_pool(NGX_HTTP_A2A_STREAM_POOL, s->timer.log);
-    if (pool == NULL) {
-        return 0;
-    }
-
-    rest.data = q->log->data + s->offset;
-    rest.len = q->log->len - s->offset;
-
-    do {
-        rc = ngx_http_a2a_event_decode(pool, &rest, &ev);
-    } while (rc == NGX_OK && ev.amendment);
-
-    ngx_destroy_pool(pool);
-
-    s->offset = q->log->len;
-
-    return rc == NGX_DONE;
-}
-
-
 static void
 ngx_http_a2a_stream_changed(ngx_http_a2a_query_t *q)
 {
@@ -236,11 +185,13 @@ ngx_http_a2a_stream_changed(ngx_http_a2a_query_t *q)
     }
 
     if (!q->error.kind && s->timer.timer_set
-        && ngx_http_a2a_stream_is_silent(s)) {
+        && ngx_http_a2a_stream_is_silent(q, &s->offset))
+    {
         return;
     }
 
-    if (!q->error.kind && !s->waited && ngx_http_a2a_stream_must_wait(s)) {
+    if (!q->error.kind && !s->waited
+        && ngx_http_a2a_stream_must_wait(q, s->req)) {
         s->waited = 1;
         s->offset = q->log->len;
 

@@ -66,18 +66,20 @@ ngx_http_a2a_profile_get(ngx_http_a2a_span_t *object, const char *key)
     ngx_http_a2a_span_text(ngx_http_a2a_profile_get(object, key), s)
 
 
+/* whether its bytes are all in a range, and none is DEL */
+
 static ngx_uint_t
-ngx_http_a2a_has_byte_below(ngx_str_t *s, u_char limit)
+ngx_http_a2a_bytes_within(ngx_str_t *s, u_char low, u_char high)
 {
     size_t i;
 
     for (i = 0; i < s->len; i++) {
-        if (s->data[i] < limit || s->data[i] == 0x7f) {
-            return 1;
+        if (s->data[i] < low || s->data[i] > high || s->data[i] == 0x7f) {
+            return 0;
         }
     }
 
-    return 0;
+    return 1;
 }
 
 
@@ -266,7 +268,7 @@ ngx_http_a2a_profile_extensions(ngx_http_a2a_card_reader_t *rd,
         /* no caller could name these in a header */
 
         if (uri.len == 0 || uri.len > NGX_HTTP_A2A_PROFILE_URI_LEN
-            || ngx_http_a2a_has_byte_below(&uri, '!')
+            || !ngx_http_a2a_bytes_within(&uri, '!', '~')
             || ngx_strlchr(uri.data, uri.data + uri.len, ',')
             || n == NGX_HTTP_A2A_PROFILE_ITEMS)
         {
@@ -319,7 +321,7 @@ ngx_http_a2a_profile_skill(ngx_http_a2a_card_reader_t *rd,
     ngx_http_a2a_profile_text(entry, "id", &id);
 
     if (id.len == 0 || id.len > NGX_HTTP_A2A_ID_MAX
-        || ngx_http_a2a_has_byte_below(&id, ' '))
+        || !ngx_http_a2a_bytes_within(&id, ' ', 0xff))
     {
         return;
     }

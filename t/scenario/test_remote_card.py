@@ -303,7 +303,10 @@ FULL = card(
     iconUrl="http://10.1.2.3/icon.png",
     defaultInputModes=["text"],
     defaultOutputModes=["text/csv"],
-    capabilities={"extensions": [*EXTENSIONS, {"uri": "a,b"}, 7], "extendedAgentCard": True},
+    capabilities={
+        "extensions": [*EXTENSIONS, {"uri": "a,b"}, {"uri": "é"}, 7],
+        "extendedAgentCard": True,
+    },
     securitySchemes={"theirs": {"apiKeySecurityScheme": {"name": "X-Key", "location": "header"}}},
     signatures=[{"protected": "theirs", "signature": "theirs"}],
     skills=[
@@ -460,7 +463,7 @@ def test_extensions_pass_both_ways_and_a_required_one_is_needed(site, dialect, o
     def ask(**ids):
         params = {"message": client.write_message(message("a", **ids))}
         params["configuration"] = client.blocking
-        headers = {own: f" {TRACE} ,,", own.lower(): f"a b,{TRACE}", other: PAY}
+        headers = {own: f" {TRACE} ,,", own.lower(): f"a b,é,{TRACE}", other: PAY}
         reply = client.request(nginx.stream, operation, params, headers=headers)
         assert (reply.headers.get_all(own), reply.headers[other]) == ([PAY], None)
         assert remote.seen("POST")[-1].headers["A2A-Extensions"] == f"{TRACE}, {PAY}"
