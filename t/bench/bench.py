@@ -15,6 +15,7 @@ from pathlib import Path
 
 import calls
 import profiler
+import relay
 import report
 import rivals
 import shapes
@@ -32,6 +33,8 @@ OWN = [
     calls.get,
     calls.card,
     streams.chunk,
+    relay.relay,
+    relay.relay_event,
     streams.streams,
     shapes.worst,
     calls.https,
@@ -45,7 +48,7 @@ ROWS = {row.__name__.replace("_", "-"): row for row in OWN + PEERS}
 def parse_arguments():
     parser = argparse.ArgumentParser(
         description=__doc__,
-        epilog="rows:\n" + "\n".join(f"  {name:12}{row.__doc__}" for name, row in ROWS.items()),
+        epilog="rows:\n" + "\n".join(f"  {name:13}{row.__doc__}" for name, row in ROWS.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,
     )

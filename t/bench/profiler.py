@@ -11,6 +11,7 @@ import subprocess
 from contextlib import closing, contextmanager
 from functools import partial
 
+import relay
 import shapes
 from harness import ROOT
 from rig import SIZES, standard_request
@@ -23,9 +24,9 @@ ZONE, TASK = 64 * 1024 * 1024, 1000
 
 
 @contextmanager
-def sends(rig, size=300, store="memory"):
-    nginx = rig.agent(store)
-    load = rig.standard_load(nginx, size)
+def sends(rig, size=300, store="memory", relayed=False):
+    nginx = relay.front(rig, relay.remote(rig).port) if relayed else rig.agent(store)
+    load = relay.load(rig, nginx, "SendMessage") if relayed else rig.standard_load(nginx, size)
     # Until the zone is full, a send evicts nothing.
     load.run(count=ZONE // (size + TASK) if store == "memory" else 100)
     options = {"seconds": rig.seconds}
@@ -36,10 +37,11 @@ def sends(rig, size=300, store="memory"):
 
 
 @contextmanager
-def chunks(rig):
+def chunks(rig, relayed=False):
     count, tokens = 50 if rig.wrapper else 500, 40
-    with closing(PacedMock()) as mock:
-        nginx = rig.agent(mock_port=mock.port, connections=2048)
+    with closing(relay.paced_remote() if relayed else PacedMock()) as mock:
+        start = partial(relay.front, rig) if relayed else rig.agent
+        nginx = start(mock_port=mock.port, connections=2048)
         readers = Readers(nginx.port, mock, standard_request("SendStreamingMessage"), count)
         yield nginx, lambda: readers.receive(tokens)
         readers.finish(standard_text, tokens)
@@ -62,6 +64,8 @@ def large_requests(rig):
 CASES = {name: partial(sends, size=size) for name, size in SIZES.items()} | {
     "send-redis": partial(sends, store="redis"),
     "chunk": chunks,
+    "relay": partial(sends, relayed=True),
+    "relay-event": partial(chunks, relayed=True),
     "worst": large_requests,
 }
 

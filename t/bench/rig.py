@@ -115,13 +115,13 @@ class Rig:
         reply = f"default_type application/json; return 200 '{json.dumps(COMPLETION)}';"
         return self.lab.nginx(reply, f"{KEEPALIVE} client_max_body_size 0;")
 
-    def agent(self, store="memory", mock_port=None, http="", **settings):
+    def agent(self, store="memory", mock_port=None, http="", server=SERVER, **settings):
         port = mock_port or self.mock.port
         http += f"""
             {KEEPALIVE}
             upstream mock {{ server 127.0.0.1:{port}; keepalive 64; {KEEPALIVE} }}
         """
-        nginx = self.lab.nginx(SERVER, http, store, start=False, log_level="notice", **settings)
+        nginx = self.lab.nginx(server, http, store, start=False, log_level="notice", **settings)
         nginx._command[:0] = self.wrapper
         nginx.start()
         return nginx

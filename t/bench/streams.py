@@ -6,11 +6,13 @@ import json
 import multiprocessing
 import select
 import socket
+import threading
 import time
 from contextlib import closing
+from functools import cache, partial
 from types import SimpleNamespace
 
-from harness import TIMEOUT, chat_chunk, chat_sse
+from harness import TIMEOUT, Request, chat_chunk, chat_sse
 from load import cpu, interleave, memory
 from report import PLAIN_NGINX, Row
 from rig import chat_request, omniroute_request, processes, standard_request
@@ -27,10 +29,24 @@ def framed(data):
     return b"%x\r\n%s\r\n" % (len(data), data)
 
 
-class PacedMock:
-    """A provider that streams when told to, from a process of its own."""
+class Completion:
+    """A provider's stream, in answer to the request's body."""
 
-    def __init__(self):
+    def __init__(self, _):
+        self.start = chat_chunk(token(0))
+        self.end = b"".join(chat_sse().chunks)
+
+    @staticmethod
+    @cache
+    def chunk(number):
+        return chat_chunk(token(number))
+
+
+class PacedMock:
+    """Streams when told to, from a process of its own.  Any GET is answered with the card."""
+
+    def __init__(self, answer=Completion, card=b""):
+        self._answer, self._card = answer, card
         with socket.create_server(("127.0.0.1", 0), backlog=4096) as self._listener:
             self.port = self._listener.getsockname()[1]
             self._streams = []
@@ -47,39 +63,43 @@ class PacedMock:
         self._process.join()
 
     def _obey(self, orders):
+        threading.Thread(target=self._accept, daemon=True).start()
         while True:
             name, arguments = orders.recv()
             getattr(self, f"_{name}")(*arguments)
 
-    def _accept(self, count):
-        head = b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\n"
+    def _accept(self):
+        head = b"HTTP/1.1 200 OK\r\nContent-Type: %s\r\n"
         head += b"Transfer-Encoding: chunked\r\nConnection: close\r\n\r\n"
-        for _ in range(count):
+        while True:
             sock, _ = self._listener.accept()
             sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             with sock.makefile("rb") as reader:
-                reader.readline()
-                reader.read(int(http.client.parse_headers(reader)["Content-Length"]))
-            sock.sendall(head + framed(chat_chunk(token(0))))
-            self._streams.append(sock)
+                request = Request(reader.readline(), reader, sock)
+            if request.method == "GET":
+                with sock:
+                    sock.sendall(head % b"application/json" + framed(self._card) + framed(b""))
+                continue
+            answer = self._answer(request.body)
+            self._streams.append((sock, answer))
+            sock.sendall(head % b"text/event-stream" + framed(answer.start))
 
     def _pace(self, count):
         """Sends count more tokens on each stream, spread evenly over time."""
         step = 1 / CHUNKS_A_SECOND / len(self._streams)
         due = time.monotonic()
         for number in range(1, count + 1):
-            chunk = framed(chat_chunk(token(number)))
-            for sock in self._streams:
+            for sock, answer in self._streams:
                 due += step
                 if (early := due - time.monotonic()) > 0.001:
                     time.sleep(early)
-                sock.sendall(chunk)
+                sock.sendall(framed(answer.chunk(number)))
 
     def _finish(self):
-        end = framed(b"".join(chat_sse().chunks)) + framed(b"")
-        while self._streams:
-            with self._streams.pop() as sock:
-                sock.sendall(end)
+        streams, self._streams = self._streams, []
+        for sock, answer in streams:
+            with sock:
+                sock.sendall(framed(answer.end) + framed(b""))
 
 
 class Readers:
@@ -90,7 +110,6 @@ class Readers:
         self._poll = select.epoll()
         self._clients = {}
         self.longest_silence = 0
-        mock.order("accept", count)
         # In batches that fit nginx's listen queue.
         for opened in range(0, count, 250):
             batch = [self._open(port, request) for _ in range(min(250, count - opened))]
@@ -166,25 +185,26 @@ def omniroute_text(frames):
     return "".join(frame["params"].get("chunk", {}).get("content", "") for frame in frames)
 
 
+def chunk_cost(rig, mock, nginx, request, text_of):
+    count, tokens = 500, CHUNKS_A_SECOND * rig.seconds
+    pids = sum(processes(nginx), [])
+    readers = Readers(nginx.port, mock, request, count)
+    before = cpu(pids)
+    chunks = readers.receive(tokens)
+    cost = (cpu(pids) - before) / chunks
+    readers.finish(text_of, tokens)
+    return [cost]
+
+
 def chunk(rig):
     """a streamed chunk, paced, on 500 streams, on both stores"""
-    count, tokens = 500, CHUNKS_A_SECOND * rig.seconds
     stream = standard_request("SendStreamingMessage")
 
     with closing(PacedMock()) as mock:
         in_memory, in_redis = (
             rig.agent(store, mock.port, connections=2048) for store in ("memory", "redis")
         )
-
-        def measure(nginx, request, text_of):
-            pids = sum(processes(nginx), [])
-            readers = Readers(nginx.port, mock, request, count)
-            before = cpu(pids)
-            chunks = readers.receive(tokens)
-            cost = (cpu(pids) - before) / chunks
-            readers.finish(text_of, tokens)
-            return [cost]
-
+        measure = partial(chunk_cost, rig, mock)
         (proxy,), (own,), (omniroute,), (both,) = interleave(
             rig.rounds,
             lambda: measure(in_memory, chat_request("/unbuffered/"), provider_text),
