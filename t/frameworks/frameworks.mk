@@ -5,9 +5,10 @@ FRAMEWORKS = adk strands agent-framework
 
 .PHONY: test-frameworks
 
-# "-p conftest" brings in the fixtures of t/scenario.
+# "-p conftest" brings in the fixtures of t/scenario; t/interop has the ADK agent.
 test-frameworks: module test-tools
 	@for name in $(FRAMEWORKS); do \
 	    tools/install-tools.sh $$name t/frameworks/$$name.txt || exit 1; \
 	done
-	@$(TEST_ENV) $(PYTHON) -m pytest -q -p conftest t/frameworks $(T)
+	@$(TEST_ENV) $(PYTHON) -m pytest -q -p conftest \
+	    -o pythonpath='t/scenario t/interop' t/frameworks $(T)

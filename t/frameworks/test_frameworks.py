@@ -11,21 +11,12 @@ from pathlib import Path
 
 import pytest
 
+from agents import OFFLINE
 from dialects import chunk, items, status
 from harness import ROOT, Reply, chat
 from manual import ENVIRONMENT, blocks, moved
 
 HERE = Path(__file__).parent
-
-# No telemetry, and no search for a cloud's credentials.
-OFFLINE = {
-    "OTEL_SDK_DISABLED": "true",
-    "ENABLE_INSTRUMENTATION": "false",
-    "AGENT_FRAMEWORK_USER_AGENT_DISABLED": "true",
-    "AWS_EC2_METADATA_DISABLED": "true",
-    "NO_GCE_CHECK": "true",
-    "GOOGLE_API_USE_CLIENT_CERTIFICATE": "false",
-}
 
 PIECES = ["Grü", "ße,\u2028", " world"]
 TEXT = "".join(PIECES)
@@ -42,7 +33,8 @@ SKILLS = {
 }
 ONE_TURN = ["llm", "text", "items", "json"]
 
-# The framework, the way in which it is used, the card's "streaming", the skill, and how many turns.
+# The framework, the way in which it is used, the agent (by its card's "streaming"), the skill, and
+# how many turns.
 CASES = [
     *(("adk", "alone", on, skill, 2) for on in ("on", "off") for skill in SKILLS),
     *(
@@ -56,6 +48,12 @@ CASES = [
     *(("strands", "blocks", "on", skill, 1) for skill in [*ONE_TURN, "ask"]),
     *(("strands", "printed", "off", skill, 1) for skill in [*ONE_TURN, "ask"]),
     *(("agent-framework", way, "on", skill, 2) for way in ("run", "streamed") for skill in SKILLS),
+    # One agent has all the skills, and the URL chooses.
+    *(
+        (framework, way, "all/skills", skill, 1)
+        for framework, way in [("adk", "alone"), ("strands", "blocks"), ("agent-framework", "run")]
+        for skill in ("json", "ask")
+    ),
 ]
 
 
@@ -104,6 +102,8 @@ def nginx(module_lab):
         for on in ("on", "off")
         for skill, line in lines.items()
     )
+    skills = "".join(f"a2a_skill {skill} {{ {line}; }}" for skill, line in lines.items())
+    locations += f"location /all {{ a2a on; a2a_require_key off; {skills} }}"
     return module_lab.nginx(
         f"a2a on; a2a_namespace one; a2a_key me your-key; a2a_default_model p/m; {locations}",
         f"a2a_provider p {{ url {mock.url}/v1; model m; }}",

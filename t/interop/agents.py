@@ -5,17 +5,18 @@ store, and prints its port. The SDK does all that is A2A. Its executor posts eac
 in the test's process, and publishes the events that come back, one a line.
 """
 
+import atexit
 import json
 import os
 import subprocess
 import uuid
 from collections import deque
+from functools import cache
 from pathlib import Path
 
+from dialects import DIALECTS, Rpc03, Rpc10, state, status
+from harness import CUT, ROOT, Client, Gate, Mock, Reply, wait_for
 from tap import Tap
-
-from dialects import Rpc03, Rpc10, state, status
-from harness import CUT, ROOT, Gate, Mock, Reply, wait_for
 
 SERVERS = Path(__file__).parent / "servers"
 BUILD = ROOT / "build"
@@ -67,6 +68,13 @@ class Server:
         self._process.communicate()
 
 
+@cache
+def shared_server(name):
+    server = Server(name)
+    atexit.register(server.stop)
+    return server
+
+
 class Agent:
     """Echoes a message's parts as an artifact, unless will() has planned the turn.
 
@@ -77,6 +85,10 @@ class Agent:
         self.server, self.binding, self.streaming = server, binding, streaming
         self.sdk = server.name
         self.v1 = self.sdk.endswith("-1")
+        self._path = "/rpc" if binding == "JSONRPC" else "/rest"
+        if self.sdk == "python-0.3":
+            # It serves its card beside its routes.
+            self._path = ""
         self.tap = Tap()
         self.url = self.tap.url
         self._script = Mock(self._execute)
@@ -87,9 +99,7 @@ class Agent:
         """The card names the origin and has the members. No earlier task is remembered."""
         self.tap.stop()
         self._script.drop_connections()
-        # Python 0.3 serves its card beside its routes.
-        path = "" if self.sdk == "python-0.3" else "/rpc" if self.binding == "JSONRPC" else "/rest"
-        url = (origin or self.url) + (path or "/")
+        url = (origin or self.url) + (self._path or "/")
         card = {
             "name": "Scripted",
             "description": "Does what it is told.",
@@ -115,7 +125,7 @@ class Agent:
         self._script.stop()
 
     def reset(self):
-        self.turns, self.cancels, self._plans = [], [], deque()
+        self.turns, self.cancels, self.plans = [], [], deque()
         self.tap.requests = []
 
     def will(self, *steps):
@@ -123,18 +133,27 @@ class Agent:
 
         The task is published first, unless the steps begin with a task or a message.
         """
-        self._plans.append(steps)
+        self.plans.append(steps)
 
     def wait_turn(self, count=1):
         wait_for(lambda: len(self.turns) >= count, f"turn {count} at the agent")
         return self.turns[count - 1]
 
+    def stored(self):
+        """The task of the last turn, as the SDK has it."""
+        rest = self.binding != "JSONRPC"
+        client = Client(self.port)
+        client.endpoint = self._path or ("" if rest else "/")
+        dialect = DIALECTS[2 * self.v1 + rest](client)
+        reply = dialect.request(client.request, "get", {}, task=self.turns[-1]["taskId"])
+        return dialect.read_task(dialect.unwrap(reply.json, reply.status))
+
     def _execute(self, request):
         turn = request.json
         turn["message"] = (Rpc10 if self.v1 else Rpc03)(None).read_message(turn["message"])
         self.turns.append(turn)
-        if self._plans:
-            steps = self._plans.popleft()
+        if self.plans:
+            steps = self.plans.popleft()
         else:
             artifact = {"artifactId": "echo", "parts": turn["message"]["parts"]}
             steps = [{"artifactUpdate": {"artifact": artifact}}, status("COMPLETED")]
@@ -157,6 +176,17 @@ class Agent:
             return json.dumps(item if self.v1 else _to_03(item)) + "\n"
 
         return Reply(chunks=[line(step) for step in steps])
+
+
+def wait_state(caller, task, wanted):
+    """Returns the task once it is in that state, and fails if it ends in another."""
+
+    def reached():
+        now = caller.get(task["id"])
+        assert state(now) in (wanted, "SUBMITTED", "WORKING", "AUTH_REQUIRED"), now
+        return state(now) == wanted and now
+
+    return wait_for(reached, f"the task to be {wanted}")
 
 
 def _with_ids(step, turn):

@@ -1,4 +1,4 @@
-# The official A2A clients against the module.  T= takes pytest's options.
+# The official A2A clients and servers with the module.  T= takes pytest's options.
 
 SUITES += test-interop
 

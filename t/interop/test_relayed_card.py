@@ -7,9 +7,9 @@ import struct
 import subprocess
 
 import pytest
-from test_signatures import BUILD, VERIFIERS
 
 from harness import Reply
+from test_signatures import BUILD, VERIFIERS
 
 NUMBERS = """0 -0.0 1 -7 1.0 0.1 19.99 100 1E2 1e15 1e16 1e20 1e21 1.5e300 0.0001 0.00001 1e-6 1e-7
 5e-324 123456789.125 9007199254740993 123456789012345678901234567890""".split()
