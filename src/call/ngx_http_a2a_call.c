@@ -216,6 +216,14 @@ ngx_http_a2a_call_header(ngx_http_a2a_call_t *call, const char *name,
 
 
 ngx_int_t
+ngx_http_a2a_call_verbatim(ngx_http_a2a_call_t *call, const char *name,
+                           const ngx_str_t *value)
+{
+    return ngx_http_a2a_call_push(ngx_http_a2a_transfer(call), name, "", value);
+}
+
+
+ngx_int_t
 ngx_http_a2a_call_key(ngx_http_a2a_call_t *call, const char *name,
                       const ngx_str_t *key)
 {

@@ -143,6 +143,10 @@ ngx_http_a2a_call_t *ngx_http_a2a_call(ngx_pool_t            *owner,
 ngx_int_t ngx_http_a2a_call_header(ngx_http_a2a_call_t *call, const char *name,
                                    const ngx_str_t *value);
 
+/* the same for a value that came as a header, whose "%" stays as it is */
+ngx_int_t ngx_http_a2a_call_verbatim(ngx_http_a2a_call_t *call,
+                                     const char *name, const ngx_str_t *value);
+
 /*
  * Sends "Authorization: Bearer KEY", or the bare key in the header named.  The
  * call is REFUSED if that would expose the key.  An empty key sends nothing.

@@ -11,7 +11,7 @@
 
 typedef struct {
     ngx_uint_t dialect;
-    ngx_uint_t operation; /* a send, stream, get, cancel or subscribe */
+    ngx_uint_t operation; /* a send, stream, get or cancel */
     ngx_str_t  tenant;
     ngx_str_t  task_id; /* optional in a send */
 
@@ -57,13 +57,6 @@ typedef struct {
     ngx_http_a2a_message_t *said; /* by the agent, since the user last spoke */
     ngx_uint_t              nsaid;
 } ngx_http_a2a_item_t;
-
-
-/*
- * Only 1.0 promises that a subscription opens with the task.  Python's 0.3
- * server sends later events alone, and then stores each chunk twice.
- */
-#define ngx_http_a2a_wire_can_rejoin(dialect) ((dialect) >= NGX_HTTP_A2A_RPC_10)
 
 
 ngx_int_t ngx_http_a2a_wire_outgoing(ngx_pool_t              *pool,

@@ -102,7 +102,6 @@ ngx_http_a2a_write_route(ngx_pool_t *pool, ngx_http_a2a_outgoing_t *out,
         [NGX_HTTP_A2A_STREAM] = ngx_string("/message:stream"),
         [NGX_HTTP_A2A_GET] = ngx_string(""),
         [NGX_HTTP_A2A_CANCEL] = ngx_string(":cancel"),
-        [NGX_HTTP_A2A_SUBSCRIBE] = ngx_string(":subscribe"),
     };
 
     ngx_http_a2a_buf_init(&b, pool, 32, NGX_MAX_INT32_VALUE);

@@ -1,7 +1,8 @@
 """An A2A agent to put behind nginx, in any standard dialect, which can be made to misbehave.
 
 It keeps its tasks in memory and works on each in a thread, whoever listens. Where the official
-SDKs' servers differ, it does what is hardest on a client. Tests speak A2A 1.0's JSON.
+SDKs' servers differ, it does what is hardest on a client. It has no subscriptions, since theirs
+can repeat a chunk. Tests speak A2A 1.0's JSON.
 """
 
 import copy
@@ -170,7 +171,7 @@ class RemoteAgent:
     """dialect is one of dialects.DIALECTS, and behaviour a function of a Turn.
 
     .turns      every send that was taken
-    .calls      the requests of each operation: "send" (streams too), "get", "subscribe", "cancel"
+    .calls      the requests of each operation: "send" (streams too), "get" and "cancel"
     .tasks      by the agent's own ids
     .contexts   "keep" the client's id, "replace" an unknown one, or "refuse" it
     .cancelable False refuses every cancel
@@ -245,11 +246,11 @@ class RemoteAgent:
                 raise Refused(-32601, "Method not found")
             if (request.headers["A2A-Version"] or "0.3") != ("1.0" if self.dialect.v1 else "0.3"):
                 raise Refused(-32009, "Version not supported")
-            if operation in ("stream", "subscribe") and not self.streaming:
+            if operation == "stream" and not self.streaming:
                 raise Refused(-32004, "Streaming is not supported by the agent")
             return getattr(self, f"_{operation}")(request, params)
         except Refused as refused:
-            return self._error(refused, operation in ("stream", "subscribe"))
+            return self._error(refused, operation == "stream")
 
     def _card(self):
         url = f"http://localhost:1{self.path}"
@@ -270,7 +271,7 @@ class RemoteAgent:
         return card | old | self.card
 
     def _route(self, request):
-        served = ("send", "stream", "get", "cancel", "subscribe")
+        served = ("send", "stream", "get", "cancel")
         if request.method == "POST":
             assert request.headers.get_content_type() == "application/json"
         if not self.dialect.rest:
@@ -346,16 +347,6 @@ class RemoteAgent:
 
     def _stream(self, request, params):
         return self._events(self._accept(request, params))
-
-    def _subscribe(self, request, params):
-        assert self.dialect.v1, "a subscriber makes Python's 0.3 server store each chunk twice"
-        with self.lock:
-            task = self._find(params["id"])
-            if state(task.value) in TERMINAL:
-                raise Refused(-32004, f"Task {params['id']} is in terminal state")
-            listener = Listener(task, self.lock)
-            listener.put({"task": task.snapshot()})
-        return self._events(listener)
 
     def _events(self, listener):
         def chunks():

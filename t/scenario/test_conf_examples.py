@@ -283,7 +283,7 @@ def test_agent_replicas(lab, run):
     nginx.kill_worker()
     nginx.wait_log("Connection refused.*a2a call.*task: ")
     one.start()
-    wait_for(lambda: all(task.listeners for replica in replicas for task in replica.tasks.values()))
+    wait_for(lambda: one.calls["get"] and two.calls["get"])
 
     assert {state(a2a.cancel(id)) for id in ids} == {"CANCELED"}
     states = [state(task.value) for replica in replicas for task in replica.tasks.values()]

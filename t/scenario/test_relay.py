@@ -64,7 +64,7 @@ def test_a_send_and_a_stream_give_the_answer_under_our_own_ids(remote, a2a):
 def test_the_extension_headers_pass_both_ways(remote, a2a):
     name = "A2A-Extensions" if remote.dialect.v1 else "X-A2A-Extensions"
     remote.headers = {name: "urn:a", name.lower(): "urn:b"}
-    asked = {"A2A-Extensions": "urn:a, urn:b, urn:c"}
+    asked = {"A2A-Extensions": "urn:a, urn:b, urn:c%20d"}
     params = {"message": message("hi")}
     reply = a2a.request(a2a.client.request, "send", params, headers=asked)
     assert remote.turns[0].request.headers[name] == asked["A2A-Extensions"]
@@ -86,6 +86,8 @@ def test_files_data_and_metadata_pass_both_ways(remote, a2a):
         turn.status("REJECTED", {"text": "no", "metadata": {"part": 3}})
 
     parts = [
+        {"text": "one part"},
+        {"text": "and another"},
         {"text": "žluť 🐢", "metadata": {"z": 1, "a": 12345678901234567890}},
         {"raw": base64.b64encode(bytes(range(256))).decode(), "mediaType": "image/png"},
         {"url": "https://example.com/a b", "filename": "a.pdf", "mediaType": "application/pdf"},
@@ -128,7 +130,7 @@ def test_follow_ups_go_to_the_same_task_and_an_old_question_is_not_asked_again(r
     remote.calls.clear()
     stream = a2a.stream(message("Ann", taskId=task["id"]))
     read_until(stream, "startAnn")
-    wait_for(lambda: remote.calls["subscribe"] or len(remote.calls["get"]) > 2)
+    wait_for(lambda: len(remote.calls["get"]) > 2)
     assert state(a2a.get(task["id"])) == "WORKING"
     go.set()
     assert state(list(stream)[-1]["statusUpdate"]) == "INPUT_REQUIRED"
@@ -162,7 +164,7 @@ def test_a_task_that_waits_for_authorization_goes_on_by_itself(remote, a2a):
     task = a2a.send(message("secret"))["task"]
     assert (state(task), text(task["status"]["message"])) == ("AUTH_REQUIRED", "Sign in")
     remote.cut_streams()
-    wait_for(lambda: remote.calls["subscribe"] or len(remote.calls["get"]) > 2)
+    wait_for(lambda: len(remote.calls["get"]) > 2)
     assert state(a2a.get(task["id"])) == "AUTH_REQUIRED"
 
     granted.set()

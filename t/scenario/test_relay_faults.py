@@ -141,64 +141,42 @@ def test_a_refused_key_is_a_number_and_is_not_logged(remote, a2a):
 
 CLOSED = "HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\n\r\n"
 
-# What the send, the subscription and the gets answer, for a task whose text is "ab".
+# What the send and the gets answer, for a task whose text is "abc".
 RECOVERIES = {
-    "a stream that ends early": (
-        events(opening(), chunk("a")),
-        [Reply(error(-32004, "It has ended"))],
-        [task("COMPLETED", "a", "b")],
-    ),
+    "a stream that ends early": (events(opening(), chunk("a")), [task("COMPLETED", *"abc")]),
+    "a stream that breaks before any text": (events(opening(), CUT), [task("COMPLETED", *"abc")]),
     "an event that is cut by a closed connection": (
         Raw(CLOSED, sse(opening()), sse(chunk("a")), 'data: {"result'),
-        [events(opening("COMPLETED", "ab"))],
-        [],
-    ),
-    "a subscription that does not open with the task": (
-        events(opening(), CUT),
-        [events(chunk("b"), Gate())],
-        [task("WORKING", "a"), task("COMPLETED", "a", "b")],
+        [task("WORKING", "ab"), task("COMPLETED", "abc")],
     ),
     "a task that lags behind its stream": (
         events(opening(), chunk("a"), chunk("b"), CUT),
-        [events(opening("WORKING", "a"), chunk("b"), update("COMPLETED"))],
-        [task("WORKING", "a"), task("COMPLETED", "ab")],
-    ),
-    "a chunk that is lost while a subscription opens": (
-        events(opening(), CUT),
-        [events(opening("WORKING", "a"), update("COMPLETED"))],
-        [task("COMPLETED", "a", "b")],
-    ),
-    "a get that fails after the end was seen": (
-        events(opening(), CUT),
-        [events(opening("WORKING", "a"), chunk("b"), update("COMPLETED"))],
-        [Reply(error(-32001, "Gone"))],
+        [task("WORKING"), task("WORKING", "a"), task("COMPLETED", *"abc")],
     ),
     "gets that fail for a while": (
         events(opening(), chunk("a"), CUT),
-        [Reply(status=502)],
         [Raw(), Reply("<html>"), Reply(status=429), Reply(error(-32603, "Oops"))]
-        + [task("COMPLETED", "ab")],
+        + [task("COMPLETED", "abc")],
     ),
 }
 
 
 @pytest.mark.parametrize("name", RECOVERIES)
 def test_the_text_comes_once_and_whole_after(remote, a2a, name):
-    send, subscriptions, gets = RECOVERIES[name]
+    send, gets = RECOVERIES[name]
     remote.answer_next("send", send)
-    remote.answer_next("subscribe", *subscriptions)
     remote.answer_next("get", *(Reply(result(g)) if isinstance(g, dict) else g for g in gets))
 
     items = list(a2a.stream(message("go")))
-    assert state(items[-1]["statusUpdate"]) == "COMPLETED"
-    assert streamed_text(items) == "ab"
+    assert (state(items[-1]["statusUpdate"]), streamed_text(items)) == ("COMPLETED", "abc")
+    assert a2a.get(items[0]["task"]["id"])["artifacts"][0]["parts"] == [{"text": "abc"}]
     assert [len(remote.calls[call]) for call in ("send", "get")] == [1, len(gets)]
 
 
 def test_an_artifact_that_was_rewritten_meanwhile_is_replaced(remote, a2a):
     for final in "xyz", "x":
         remote.answer_next("send", events(opening(), chunk("ab"), CUT))
-        remote.answer_next("subscribe", events(opening("COMPLETED", final)))
+        remote.answer_next("get", Reply(result(task("COMPLETED", final))))
         assert text(*a2a.send(message("go"))["task"]["artifacts"]) == final
 
 
@@ -209,9 +187,8 @@ def test_data_is_not_repeated_when_its_members_change_places(remote, a2a):
 
     gate = Gate()
     remote.answer_next("send", events(gate, result({"task": holding("WORKING", {"a": 1, "b": 2})})))
-    remote.answer_next(
-        "subscribe", events(result({"task": holding("COMPLETED", {"b": 2, "a": 1})}))
-    )
+    later = (holding(name, {"b": 2, "a": 1}) for name in ("WORKING", "COMPLETED"))
+    remote.answer_next("get", *(Reply(result(each)) for each in later))
     stream = a2a.subscribe(a2a.send(message("go"), wait=False)["task"]["id"])
     gate.open()
     kinds = [next(iter(item)) for item in stream]
@@ -221,7 +198,6 @@ def test_data_is_not_repeated_when_its_members_change_places(remote, a2a):
 @pytest.mark.parametrize("wrong", [Reply("<html>"), Reply(result(task("COMPLETED", id="other")))])
 def test_gets_that_keep_making_no_sense_fail_the_task(remote, a2a, wrong):
     remote.answer_next("send", events(opening()))
-    remote.answer_next("subscribe", Reply("<html>"))
     remote.answer_next("get", *[wrong] * 3)
     assert "not A2A" in cause(a2a.send(message("go"))["task"])
     wait_for(lambda: len(remote.calls["get"]) == 4, "nginx to look for work to stop")
@@ -352,7 +328,7 @@ def test_another_worker_attaches_to_the_remotes_task(lab, dialect):
     id = a2a.send(message("go"))["task"]["id"]
     read_until(a2a.stream(message("yes", taskId=id)), "a")
     a2a.client.kill_worker()
-    wait_for(lambda: remote.calls["subscribe"] or remote.calls["get"], "the takeover")
+    wait_for(lambda: remote.calls["get"], "the takeover")
     go.set()
 
     done = ending(a2a, id)
@@ -380,7 +356,9 @@ def test_a_worker_that_must_leave_cancels_only_what_nobody_takes_over(lab, takeo
     a2a = front(lab, remote, more=f"a2a_takeover {takeover};", main=main)
     id = begun(a2a)
     a2a.client.reload()
-    wait_for(lambda: remote.calls["subscribe"] or state(remote.turns[0].task.value) == "CANCELED")
+    wait_for(
+        lambda: len(remote.calls["get"]) > 1 or state(remote.turns[0].task.value) == "CANCELED"
+    )
     go.set()
     assert state(ending(a2a, id)) == theirs.replace("CANCELED", "FAILED")
     assert state(remote.turns[0].task.value) == theirs

@@ -10,7 +10,6 @@
 
 
 #include "skill/agent/ngx_http_a2a_relay.h"
-#include "base/ngx_http_a2a_json.h"
 
 
 /* FNV-1a, which can stop and go on at any byte */
@@ -19,6 +18,13 @@
 
 #define ngx_http_a2a_part_length(part)                                         \
     ((part)->kind == NGX_HTTP_A2A_PART_TEXT ? (part)->value.len : 1)
+
+#define ngx_http_a2a_continues(part, next)                                     \
+    ((part)->kind == NGX_HTTP_A2A_PART_TEXT                                    \
+     && (next)->kind == NGX_HTTP_A2A_PART_TEXT && (next)->metadata.len == 0    \
+     && (next)->filename.len == 0                                              \
+     && ((next)->media_type.len == 0                                           \
+         || ngx_http_a2a_equal(&(next)->media_type, &(part)->media_type)))
 
 
 typedef struct {
@@ -170,9 +176,9 @@ ngx_http_a2a_copy_has(ngx_http_a2a_copy_t    *copy,
 }
 
 
-static void
-ngx_http_a2a_note_message(ngx_http_a2a_copy_t    *copy,
-                          ngx_http_a2a_message_t *message)
+void
+ngx_http_a2a_copy_note(ngx_http_a2a_copy_t    *copy,
+                       ngx_http_a2a_message_t *message)
 {
     uint64_t  hash = ngx_http_a2a_message_key(message);
     ngx_str_t key = { sizeof(hash), (u_char *) &hash };
@@ -238,7 +244,7 @@ ngx_http_a2a_copy_stored(ngx_http_a2a_copy_t     *copy,
 
     for (i = 0; i < task->history.nelts; i++) {
         if (history[i].from_agent) {
-            ngx_http_a2a_note_message(copy, &history[i]);
+            ngx_http_a2a_copy_note(copy, &history[i]);
         }
     }
 
@@ -287,67 +293,6 @@ ngx_http_a2a_copy_init(ngx_http_a2a_copy_t *copy, ngx_http_a2a_run_t *run,
 }
 
 
-/* our id for one of the remote's tasks that this turn knows, or NULL */
-
-static ngx_str_t *
-ngx_http_a2a_our_task(ngx_http_a2a_copy_t *copy, ngx_str_t *id)
-{
-    ngx_uint_t    i;
-    ngx_keyval_t *pair;
-
-    if (ngx_http_a2a_equal(id, &copy->link->task_id)) {
-        return &copy->run->vars.task_id;
-    }
-
-    for (i = 0; copy->ids && i < copy->ids->nelts; i++) {
-        pair = (ngx_keyval_t *) copy->ids->elts + i;
-
-        if (ngx_http_a2a_equal(id, &pair->value)) {
-            return &pair->key;
-        }
-    }
-
-    return NULL;
-}
-
-
-static ngx_int_t
-ngx_http_a2a_our_references(ngx_http_a2a_copy_t *copy, ngx_pool_t *pool,
-                            ngx_str_t *json)
-{
-    ngx_str_t            id, *ours;
-    ngx_http_a2a_buf_t   b;
-    ngx_http_a2a_scan_t  scan;
-    ngx_http_a2a_span_t *array, *element;
-
-    array = ngx_http_a2a_scan(&scan, pool, json);
-    if (array == NULL) {
-        return NGX_ERROR;
-    }
-
-    ngx_http_a2a_buf_init(&b, pool, 64, NGX_MAX_INT32_VALUE);
-    ngx_http_a2a_json_array(&b, NULL);
-
-    ngx_http_a2a_each_element (element, array) {
-        (void) ngx_http_a2a_span_text(element, &id);
-
-        ours = id.len ? ngx_http_a2a_our_task(copy, &id) : NULL;
-
-        if (ours) {
-            ngx_http_a2a_json_string(&b, NULL, ours);
-        }
-    }
-
-    ngx_http_a2a_json_array_end(&b);
-    ngx_http_a2a_scan_free(&scan);
-
-    json->data = b.str.data;
-    json->len = b.str.len > 2 ? b.str.len : 0;
-
-    return b.failed ? NGX_ERROR : NGX_OK;
-}
-
-
 static void
 ngx_http_a2a_pass_status(ngx_http_a2a_copy_t *copy, ngx_pool_t *pool,
                          ngx_http_a2a_event_t *ev)
@@ -372,7 +317,7 @@ ngx_http_a2a_pass_status(ngx_http_a2a_copy_t *copy, ngx_pool_t *pool,
         ngx_http_a2a_name_message(&message, id);
 
         if (!ngx_http_a2a_is_terminal(own.state)) {
-            ngx_http_a2a_note_message(copy, &message);
+            ngx_http_a2a_copy_note(copy, &message);
         }
 
         if (message.references.len
@@ -466,6 +411,43 @@ ngx_http_a2a_cut_known(ngx_http_a2a_copy_t *copy, ngx_http_a2a_known_t *known,
 }
 
 
+/* as our own snapshots do, or readers would see a line for each chunk */
+
+static ngx_int_t
+ngx_http_a2a_join_chunks(ngx_pool_t *pool, ngx_http_a2a_artifact_t *artifact)
+{
+    ngx_uint_t           i, j, n;
+    ngx_http_a2a_buf_t   text;
+    ngx_http_a2a_part_t *parts = artifact->parts;
+
+    for (n = 0, i = 0; i < artifact->nparts; i = j, n++) {
+        parts[n] = parts[i];
+
+        ngx_http_a2a_buf_init(&text, pool, 0, NGX_MAX_INT32_VALUE);
+
+        for (j = i + 1; j < artifact->nparts
+                        && ngx_http_a2a_continues(&parts[n], &parts[j]);
+             j++)
+        {
+            if (j == i + 1) {
+                ngx_http_a2a_buf_str(&text, &parts[i].value);
+            }
+
+            ngx_http_a2a_buf_str(&text, &parts[j].value);
+            parts[n].value = text.str;
+        }
+
+        if (text.failed) {
+            return NGX_ERROR;
+        }
+    }
+
+    artifact->nparts = n;
+
+    return NGX_OK;
+}
+
+
 static void
 ngx_http_a2a_copy_artifact(ngx_http_a2a_copy_t *copy, ngx_pool_t *pool,
                            ngx_http_a2a_event_t *ev)
@@ -481,7 +463,6 @@ ngx_http_a2a_copy_artifact(ngx_http_a2a_copy_t *copy, ngx_pool_t *pool,
     /* a server may store a chunk after it has sent it; the end will tell */
 
     if (rc == NGX_AGAIN && !ev->last) {
-        copy->ahead = 1;
         return;
     }
 
@@ -498,14 +479,19 @@ ngx_http_a2a_copy_artifact(ngx_http_a2a_copy_t *copy, ngx_pool_t *pool,
         }
     }
 
+    if ((ev->append || copy->in_chunks)
+        && ngx_http_a2a_join_chunks(pool, artifact) != NGX_OK)
+    {
+        ngx_http_a2a_run_fail(copy->run, "Out of memory");
+    }
+
     ngx_http_a2a_copy_event(copy, pool, ev);
 }
 
 
 void
 ngx_http_a2a_copy_output(ngx_http_a2a_copy_t *copy, ngx_pool_t *pool,
-                         ngx_http_a2a_item_t    *task,
-                         ngx_http_a2a_message_t *except)
+                         ngx_http_a2a_item_t *task)
 {
     u_char               name[sizeof("artifact-") + NGX_INT_T_LEN];
     uint64_t             skipped;
@@ -513,7 +499,11 @@ ngx_http_a2a_copy_output(ngx_http_a2a_copy_t *copy, ngx_pool_t *pool,
     ngx_uint_t           i, unnamed;
     ngx_http_a2a_event_t ev;
 
-    skipped = except ? ngx_http_a2a_message_key(except) : 0;
+    /* some servers have the status's message in the history too */
+
+    skipped = task->event->nmessages
+                  ? ngx_http_a2a_message_key(task->event->messages)
+                  : 0;
 
     ngx_memzero(&ev, sizeof(ngx_http_a2a_event_t));
 
@@ -530,8 +520,6 @@ ngx_http_a2a_copy_output(ngx_http_a2a_copy_t *copy, ngx_pool_t *pool,
             ngx_http_a2a_pass_status(copy, pool, &ev);
         }
     }
-
-    copy->ahead = 0;
 
     for (unnamed = 0, i = 0; i < task->nartifacts; i++) {
         id = &task->artifacts[i].artifact.id;

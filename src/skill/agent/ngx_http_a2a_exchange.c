@@ -471,12 +471,7 @@ ngx_http_a2a_exchange_request(ngx_http_a2a_exchange_t  *x,
         out->operation = NGX_HTTP_A2A_SEND;
     }
 
-    if (out->operation == NGX_HTTP_A2A_SUBSCRIBE
-        && !(interface->streaming
-             && ngx_http_a2a_wire_can_rejoin(interface->dialect)))
-    {
-        out->operation = NGX_HTTP_A2A_GET;
-    }
+    x->streams = interface->streaming;
 
     call->location = interface->location;
 
@@ -498,21 +493,16 @@ ngx_http_a2a_exchange_request(ngx_http_a2a_exchange_t  *x,
         call->content_type = json;
     }
 
-    /* a subscription may be silent for as long as the stream of a send */
-
-    call->deadline = out->operation == NGX_HTTP_A2A_SUBSCRIBE ? 0 : x->deadline;
+    call->deadline = x->deadline;
 
     hops.len = ngx_sprintf(number, "%ui", x->origin->hops + 1) - number;
 
     if (ngx_http_a2a_call_header(call, "Accept",
-                                 out->operation == NGX_HTTP_A2A_STREAM
-                                         || out->operation
-                                                == NGX_HTTP_A2A_SUBSCRIBE
-                                     ? &stream
-                                     : &json)
+                                 out->operation == NGX_HTTP_A2A_STREAM ? &stream
+                                                                       : &json)
             != NGX_OK
         || ngx_http_a2a_call_header(call, "A2A-Version", &w.version) != NGX_OK
-        || ngx_http_a2a_call_header(call, w.extensions_header, &x->extensions)
+        || ngx_http_a2a_call_verbatim(call, w.extensions_header, &x->extensions)
                != NGX_OK
         || ngx_http_a2a_call_header(call, "X-A2A-Caller", &x->vars->caller)
                != NGX_OK

@@ -56,6 +56,7 @@ struct ngx_http_a2a_exchange_s {
     ngx_http_a2a_error_t error;
     size_t               size;       /* of the largest item */
     unsigned             streamed:1; /* the remote opened a stream */
+    unsigned             streams:1;  /* its card says that it can */
     unsigned             no_card:1;
 
     /* private */
@@ -72,9 +73,8 @@ ngx_int_t ngx_http_a2a_exchange_init(ngx_http_a2a_exchange_t *x,
                                      ngx_http_a2a_skill_t    *skill);
 
 /*
- * If the remote cannot serve them, a STREAM becomes a SEND and a SUBSCRIBE a
- * GET.  Any operation under way is abandoned.  The request must last until
- * "call" is set or "done" runs.
+ * A STREAM becomes a SEND if the remote does not stream.  Any operation under
+ * way is abandoned.  The request must last until "call" is set or "done" runs.
  */
 void ngx_http_a2a_exchange_start(ngx_http_a2a_exchange_t *x,
                                  ngx_uint_t               operation);

@@ -148,3 +148,64 @@ ngx_http_a2a_context_note(ngx_http_a2a_relay_t *relay, ngx_str_t *id)
 
     relay->context.len = 0;
 }
+
+
+/* our id for one of the remote's tasks that this turn knows, or NULL */
+
+static ngx_str_t *
+ngx_http_a2a_our_task(ngx_http_a2a_copy_t *copy, ngx_str_t *id)
+{
+    ngx_uint_t    i;
+    ngx_keyval_t *pair;
+
+    if (ngx_http_a2a_equal(id, &copy->link->task_id)) {
+        return &copy->run->vars.task_id;
+    }
+
+    for (i = 0; copy->ids && i < copy->ids->nelts; i++) {
+        pair = (ngx_keyval_t *) copy->ids->elts + i;
+
+        if (ngx_http_a2a_equal(id, &pair->value)) {
+            return &pair->key;
+        }
+    }
+
+    return NULL;
+}
+
+
+ngx_int_t
+ngx_http_a2a_our_references(ngx_http_a2a_copy_t *copy, ngx_pool_t *pool,
+                            ngx_str_t *json)
+{
+    ngx_str_t            id, *ours;
+    ngx_http_a2a_buf_t   b;
+    ngx_http_a2a_scan_t  scan;
+    ngx_http_a2a_span_t *array, *element;
+
+    array = ngx_http_a2a_scan(&scan, pool, json);
+    if (array == NULL) {
+        return NGX_ERROR;
+    }
+
+    ngx_http_a2a_buf_init(&b, pool, 64, NGX_MAX_INT32_VALUE);
+    ngx_http_a2a_json_array(&b, NULL);
+
+    ngx_http_a2a_each_element (element, array) {
+        (void) ngx_http_a2a_span_text(element, &id);
+
+        ours = id.len ? ngx_http_a2a_our_task(copy, &id) : NULL;
+
+        if (ours) {
+            ngx_http_a2a_json_string(&b, NULL, ours);
+        }
+    }
+
+    ngx_http_a2a_json_array_end(&b);
+    ngx_http_a2a_scan_free(&scan);
+
+    json->data = b.str.data;
+    json->len = b.str.len > 2 ? b.str.len : 0;
+
+    return b.failed ? NGX_ERROR : NGX_OK;
+}

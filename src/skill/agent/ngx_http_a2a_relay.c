@@ -1,7 +1,11 @@
 
 /*
  * The executor of remote agents.  A turn is one send, which is never repeated,
- * and then as many subscriptions and gets as it takes to see the turn end.
+ * and then as many gets as it takes to see the turn end.
+ *
+ * A broken stream is not followed by a subscription, which cannot be exact.
+ * Python's 1.0 server may send a chunk both in the opening task and after it;
+ * its 0.3 server sends no task, and then stores each chunk twice.
  */
 
 
@@ -46,17 +50,11 @@ ngx_http_a2a_relay_fail(ngx_http_a2a_relay_t *relay, const char *before,
 static void
 ngx_http_a2a_relay_timer(ngx_event_t *ev)
 {
-    ngx_uint_t            gets;
     ngx_http_a2a_relay_t *relay = ev->data;
 
     if (relay->run->ended) {
         return;
     }
-
-    /* only a get tells why a subscription has ended, or whether it has */
-
-    gets = relay->polls || relay->failures || relay->held.str.len
-           || relay->exchange.request.operation == NGX_HTTP_A2A_SUBSCRIBE;
 
     if (relay->failures == 0) {
         relay->away = ngx_current_msec;
@@ -64,8 +62,7 @@ ngx_http_a2a_relay_timer(ngx_event_t *ev)
 
     relay->exchange.deadline = ngx_http_a2a_away_max(relay->run->skill);
 
-    ngx_http_a2a_exchange_start(
-        &relay->exchange, gets ? NGX_HTTP_A2A_GET : NGX_HTTP_A2A_SUBSCRIBE);
+    ngx_http_a2a_exchange_start(&relay->exchange, NGX_HTTP_A2A_GET);
 }
 
 
@@ -221,8 +218,6 @@ ngx_http_a2a_relay_done(ngx_http_a2a_exchange_t *x)
     ngx_http_a2a_relay_t *relay = x->data;
     ngx_http_a2a_run_t   *run = relay->run;
 
-    relay->joined = 0;
-
     if (run->ended
         || (ngx_http_a2a_is_send(x)
             && ngx_http_a2a_relay_sent(relay) != NGX_OK))
@@ -231,14 +226,9 @@ ngx_http_a2a_relay_done(ngx_http_a2a_exchange_t *x)
     }
 
     if (x->result == NGX_HTTP_A2A_EXCHANGE_OK) {
-        /* a subscription that ends by itself would else be opened for ever */
+        /* the turn goes on */
 
-        relay->polls |= x->request.operation == NGX_HTTP_A2A_SUBSCRIBE
-                        && relay->events == relay->copy.events;
-
-    } else if (x->request.operation != NGX_HTTP_A2A_GET) {
-        relay->polls |= x->result >= NGX_HTTP_A2A_EXCHANGE_REFUSED;
-
+    } else if (ngx_http_a2a_is_send(x)) {
         ngx_http_a2a_relay_flush(relay, run->pool, NGX_HTTP_A2A_WORKING);
 
     } else if (relay->held.str.len) {

@@ -41,7 +41,8 @@ typedef struct {
     ngx_array_t         *ids; /* ngx_keyval_t: our task ids and the remote's */
     ngx_http_a2a_link_t *link;
 
-    unsigned ahead:1; /* of the last snapshot */
+    unsigned
+        in_chunks:1; /* a snapshot holds what its stream would have cut up */
 } ngx_http_a2a_copy_t;
 
 
@@ -64,14 +65,12 @@ struct ngx_http_a2a_relay_s {
     ngx_uint_t  invalid;  /* those of them that were answers of no use */
     ngx_uint_t  events;   /* those of the copy when the last call ended */
 
-    /* an encoded status that a look at the remote's task is to confirm */
+    /* an encoded status, of a message that may be the turn's answer */
     ngx_http_a2a_buf_t held;
 
     unsigned answered:1; /* the remote has answered this turn's send */
     unsigned asking:1;   /* it may still show the question of the last turn */
     unsigned settled:1;  /* it has ended the turn, or forgotten the task */
-    unsigned joined:1;   /* the call under way has shown the whole task */
-    unsigned polls:1;    /* subscribing has not worked */
     unsigned sent_again:1;
 };
 
@@ -89,6 +88,10 @@ ngx_int_t ngx_http_a2a_link_update(ngx_http_a2a_relay_t *relay,
 
 /* keeps the context that the remote has put in place of ours */
 void ngx_http_a2a_context_note(ngx_http_a2a_relay_t *relay, ngx_str_t *id);
+
+/* puts our ids into a remote's referenceTaskIds, and drops those it cannot */
+ngx_int_t ngx_http_a2a_our_references(ngx_http_a2a_copy_t *copy,
+                                      ngx_pool_t *pool, ngx_str_t *json);
 
 
 /* compose.c */
@@ -111,16 +114,17 @@ void ngx_http_a2a_copy_init(ngx_http_a2a_copy_t *copy, ngx_http_a2a_run_t *run,
 void ngx_http_a2a_copy_event(ngx_http_a2a_copy_t *copy, ngx_pool_t *pool,
                              ngx_http_a2a_event_t *ev);
 
-/* the artifacts and the earlier messages of a task that we lack, but "except"
- */
+/* the artifacts and the earlier messages of a task that we lack */
 void ngx_http_a2a_copy_output(ngx_http_a2a_copy_t *copy, ngx_pool_t *pool,
-                              ngx_http_a2a_item_t    *task,
-                              ngx_http_a2a_message_t *except);
+                              ngx_http_a2a_item_t *task);
 
 /* a task's status and metadata, as far as they are new */
 void ngx_http_a2a_copy_status(ngx_http_a2a_copy_t *copy, ngx_pool_t *pool,
                               ngx_http_a2a_event_t *ev);
 
+/* whether a message has been passed on, or noted as one that will be */
+void       ngx_http_a2a_copy_note(ngx_http_a2a_copy_t    *copy,
+                                  ngx_http_a2a_message_t *message);
 ngx_uint_t ngx_http_a2a_copy_has(ngx_http_a2a_copy_t    *copy,
                                  ngx_http_a2a_message_t *message);
 
@@ -131,7 +135,7 @@ ngx_uint_t ngx_http_a2a_copy_has(ngx_http_a2a_copy_t    *copy,
 ngx_int_t ngx_http_a2a_relay_item(ngx_http_a2a_exchange_t *x, ngx_pool_t *pool,
                                   ngx_http_a2a_item_t *item);
 
-/* passes on anything that is held; a message takes the state given */
+/* passes on any message that is held, with this state */
 void ngx_http_a2a_relay_flush(ngx_http_a2a_relay_t *relay, ngx_pool_t *pool,
                               ngx_uint_t state);
 

@@ -35,10 +35,13 @@ ngx_http_a2a_still_asks(ngx_http_a2a_relay_t *relay, ngx_http_a2a_item_t *task)
 }
 
 
+/* a message inside a task has no state, which a get of the task will give */
+
 static void
 ngx_http_a2a_relay_hold(ngx_http_a2a_relay_t *relay, ngx_http_a2a_event_t *ev)
 {
     ngx_http_a2a_event_encode(&relay->held, ev);
+    ngx_http_a2a_copy_note(&relay->copy, ev->messages);
 
     if (relay->held.failed) {
         ngx_http_a2a_run_fail(relay->run, "Out of memory");
@@ -46,79 +49,49 @@ ngx_http_a2a_relay_hold(ngx_http_a2a_relay_t *relay, ngx_http_a2a_event_t *ev)
 }
 
 
-static ngx_int_t
-ngx_http_a2a_relay_unhold(ngx_http_a2a_relay_t *relay, ngx_pool_t *pool,
-                          ngx_http_a2a_event_t *ev)
-{
-    ngx_str_t bytes = relay->held.str;
-
-    relay->held.str.len = 0;
-
-    if (ngx_http_a2a_event_decode(pool, &bytes, ev) != NGX_OK) {
-        ngx_http_a2a_run_fail(relay->run, "Out of memory");
-        return NGX_ERROR;
-    }
-
-    return NGX_OK;
-}
-
-
 void
 ngx_http_a2a_relay_flush(ngx_http_a2a_relay_t *relay, ngx_pool_t *pool,
                          ngx_uint_t state)
 {
+    ngx_str_t            bytes = relay->held.str;
     ngx_http_a2a_event_t ev;
 
-    if (relay->held.str.len
-        && ngx_http_a2a_relay_unhold(relay, pool, &ev) == NGX_OK)
-    {
-        ev.state = ev.bare ? state : ev.state;
-        ev.bare = 0;
-
-        ngx_http_a2a_copy_event(&relay->copy, pool, &ev);
-    }
-}
-
-
-/* ends the turn with what was held, once the task has made the output whole */
-
-static void
-ngx_http_a2a_relay_confirm(ngx_http_a2a_relay_t *relay, ngx_pool_t *pool,
-                           ngx_http_a2a_item_t *task)
-{
-    ngx_http_a2a_event_t ev;
-
-    if (ngx_http_a2a_relay_unhold(relay, pool, &ev) != NGX_OK) {
+    if (bytes.len == 0) {
         return;
     }
 
-    /* the SDKs leave a task as it was when its agent answers with a message */
+    relay->held.str.len = 0;
 
-    if (ev.bare && !ngx_http_a2a_is_active(task->event->state)) {
-        ev.state = task->event->state;
+    if (ngx_http_a2a_event_decode(pool, &bytes, &ev) != NGX_OK) {
+        ngx_http_a2a_run_fail(relay->run, "Out of memory");
+        return;
     }
 
+    ev.state = state;
     ev.bare = 0;
 
-    if (ev.metadata.len == 0) {
-        ev.metadata = task->event->metadata;
-    }
-
-    ngx_http_a2a_copy_output(&relay->copy, pool, task,
-                             ev.nmessages ? ev.messages : NULL);
     ngx_http_a2a_copy_event(&relay->copy, pool, &ev);
 }
 
 
-static ngx_int_t
+static void
 ngx_http_a2a_relay_task(ngx_http_a2a_relay_t *relay, ngx_pool_t *pool,
                         ngx_http_a2a_item_t *task)
 {
-    ngx_http_a2a_event_t *ev = task->event;
+    ngx_http_a2a_event_t    *ev = task->event;
+    ngx_http_a2a_exchange_t *x = &relay->exchange;
+
+    relay->copy.in_chunks = x->streams && !ngx_http_a2a_is_send(x);
+
+    /* the SDKs leave a task as it was when its agent answers with a message */
 
     if (relay->held.str.len) {
-        ngx_http_a2a_relay_confirm(relay, pool, task);
-        return NGX_OK;
+        ngx_http_a2a_copy_output(&relay->copy, pool, task);
+        ngx_http_a2a_relay_flush(relay, pool,
+                                 ngx_http_a2a_is_active(ev->state)
+                                     ? NGX_HTTP_A2A_COMPLETED
+                                     : ev->state);
+        return;
     }
 
     relay->asking = ngx_http_a2a_still_asks(relay, task);
@@ -129,83 +102,33 @@ ngx_http_a2a_relay_task(ngx_http_a2a_relay_t *relay, ngx_pool_t *pool,
         ev->state = NGX_HTTP_A2A_WORKING;
     }
 
-    ngx_http_a2a_copy_output(&relay->copy, pool, task,
-                             ev->nmessages ? ev->messages : NULL);
+    ngx_http_a2a_copy_output(&relay->copy, pool, task);
     ngx_http_a2a_copy_status(&relay->copy, pool, ev);
-
-    /* the updates that follow would repeat what we have */
-
-    if (relay->copy.ahead
-        && relay->exchange.request.operation == NGX_HTTP_A2A_SUBSCRIBE)
-    {
-        return NGX_DONE;
-    }
-
-    return NGX_OK;
 }
 
 
-static ngx_int_t
-ngx_http_a2a_relay_update(ngx_http_a2a_relay_t *relay, ngx_pool_t *pool,
-                          ngx_http_a2a_event_t *ev)
-{
-    if (ev->type == NGX_HTTP_A2A_EVENT_STATUS) {
-        relay->asking = 0;
-    }
-
-    /* a server may lose or repeat an update while a subscription opens */
-
-    if (relay->exchange.request.operation == NGX_HTTP_A2A_SUBSCRIBE
-        && ev->type == NGX_HTTP_A2A_EVENT_STATUS
-        && ngx_http_a2a_ends_turn(ev->state))
-    {
-        ngx_http_a2a_relay_hold(relay, ev);
-        return NGX_DONE;
-    }
-
-    ngx_http_a2a_copy_event(&relay->copy, pool, ev);
-
-    return NGX_OK;
-}
-
-
-static ngx_int_t
+static void
 ngx_http_a2a_relay_take(ngx_http_a2a_relay_t *relay, ngx_pool_t *pool,
                         ngx_http_a2a_item_t *item)
 {
-    ngx_uint_t operation = relay->exchange.request.operation;
-
     /* a message with more behind it was not the answer */
 
-    if (operation != NGX_HTTP_A2A_GET) {
+    if (ngx_http_a2a_is_send(&relay->exchange)) {
         ngx_http_a2a_relay_flush(relay, pool, NGX_HTTP_A2A_WORKING);
     }
 
     if (item->type == NGX_HTTP_A2A_ITEM_TASK) {
-        relay->joined = 1;
+        ngx_http_a2a_relay_task(relay, pool, item);
 
-        return ngx_http_a2a_relay_task(relay, pool, item);
-    }
-
-    /* without the task first, nothing shows what was missed */
-
-    if (operation == NGX_HTTP_A2A_SUBSCRIBE && !relay->joined) {
-        relay->polls = 1;
-        return NGX_DONE;
-    }
-
-    if (item->type != NGX_HTTP_A2A_ITEM_MESSAGE) {
-        return ngx_http_a2a_relay_update(relay, pool, item->event);
-    }
-
-    if (relay->link.task_id.len) {
+    } else if (item->type == NGX_HTTP_A2A_ITEM_MESSAGE
+               && relay->link.task_id.len) {
         ngx_http_a2a_relay_hold(relay, item->event);
 
     } else {
+        relay->asking &= item->type == NGX_HTTP_A2A_ITEM_ARTIFACT;
+
         ngx_http_a2a_copy_event(&relay->copy, pool, item->event);
     }
-
-    return NGX_OK;
 }
 
 
@@ -213,7 +136,6 @@ ngx_int_t
 ngx_http_a2a_relay_item(ngx_http_a2a_exchange_t *x, ngx_pool_t *pool,
                         ngx_http_a2a_item_t *item)
 {
-    ngx_int_t             rc;
     ngx_uint_t            asks;
     ngx_http_a2a_relay_t *relay = x->data;
     ngx_http_a2a_run_t   *run = relay->run;
@@ -242,9 +164,9 @@ ngx_http_a2a_relay_item(ngx_http_a2a_exchange_t *x, ngx_pool_t *pool,
     relay->failures = 0;
     relay->invalid = 0;
 
-    rc = ngx_http_a2a_relay_take(relay, pool, item);
+    ngx_http_a2a_relay_take(relay, pool, item);
 
     relay->settled = ngx_http_a2a_ends_turn(relay->copy.state);
 
-    return rc;
+    return NGX_OK;
 }
