@@ -70,6 +70,10 @@ def test_an_agent_that_is_down_at_start_is_used_once_it_is_up(new_agent, front):
         (("js-0.3", "JSONRPC"), ("js-1", "JSONRPC")),
         (("js-1", "JSONRPC"), ("js-0.3", "JSONRPC")),
         (("python-1", "JSONRPC"), ("python-1", "HTTP+JSON")),
+        (("python-1", "JSONRPC"), ("python-1", "JSONRPC", False)),
+        (("python-0.3", "JSONRPC"), ("python-0.3", "JSONRPC", False)),
+        (("js-0.3", "JSONRPC"), ("js-0.3", "JSONRPC", False)),
+        (("js-1", "HTTP+JSON"), ("js-1", "HTTP+JSON", False)),
     ],
     ids=lambda kind: "-".join(map(str, kind)),
 )
@@ -167,12 +171,13 @@ def test_tasks_outlive_a_killed_worker(new_agent, lab):
         assert len(agent.turns) == 1
 
 
-def test_replicas_stay_sticky_behind_an_upstream(new_agent, front, store):
-    replicas = [new_agent("js-1", streaming=False).start() for _ in range(2)]
+@pytest.mark.parametrize("sdk, streaming", [("js-1", False), ("python-0.3", True)])
+def test_replicas_stay_sticky_behind_an_upstream(new_agent, front, store, sdk, streaming):
+    replicas = [new_agent(sdk, streaming=streaming).start() for _ in range(2)]
     servers = "".join(f"server 127.0.0.1:{replica.tap.port};" for replica in replicas)
     upstream = f"upstream replicas {{ hash $a2a_context_id consistent; {servers} }}"
     location = "location /replicas/ { internal; proxy_pass http://replicas/; }"
-    ann = front("/replicas/", location, http=upstream, store=store, workers=2)
+    ann = front("/replicas", location, http=upstream, store=store, workers=2)
 
     # A replica that was asked about the other's task would not know it.
     tasks = []
