@@ -226,6 +226,7 @@ def test_cancel_reaches_the_remote_unless_that_refuses(remote, a2a):
     remote.cancelable = True
     assert state(a2a.cancel(id)) == state(turn.task.value) == "CANCELED"
     assert state(list(stream)[-1]["statusUpdate"]) == "CANCELED"
+    assert {request.headers["X-A2A-Caller"] for request in remote.calls["cancel"]} == {"ann"}
 
 
 def test_a_cancel_that_comes_before_the_remotes_id_still_reaches_it(remote, a2a):

@@ -194,16 +194,16 @@ ngx_http_a2a_relay_get_failed(ngx_http_a2a_relay_t *relay)
 
     relay->failures++;
 
+    /* long enough for a card that has changed to be fetched again */
+
+    relay->pause = ngx_max(relay->pause, NGX_HTTP_A2A_PAUSE_BUSY);
+
     if (x->result >= NGX_HTTP_A2A_EXCHANGE_REFUSED
         && x->error.kind != NGX_HTTP_A2A_ERR_INTERNAL)
     {
         if (++relay->invalid == NGX_HTTP_A2A_INVALID_MAX) {
             ngx_http_a2a_relay_fail(relay, "", "");
         }
-
-        /* long enough for a card that has changed to be fetched again */
-
-        relay->pause = ngx_max(relay->pause, NGX_HTTP_A2A_PAUSE_BUSY);
 
     } else if (ngx_current_msec - relay->away >= x->deadline) {
         ngx_http_a2a_relay_fail(relay, "The remote agent has not come back. ",

@@ -84,6 +84,7 @@ ngx_http_a2a_relay_cancel(ngx_http_a2a_cancel_t *cancel)
 {
     ngx_int_t                 rc;
     ngx_http_a2a_link_t       link;
+    ngx_http_a2a_caller_t     owner;
     ngx_http_a2a_exchange_t  *x;
     ngx_http_a2a_canceling_t *c;
 
@@ -101,6 +102,14 @@ ngx_http_a2a_relay_cancel(ngx_http_a2a_cancel_t *cancel)
 
     c->cancel = cancel;
 
+    /* the remote knows the task as its owner's, whoever cancels it */
+
+    ngx_memzero(&owner, sizeof(ngx_http_a2a_caller_t));
+    owner.owner = cancel->task.head.owner;
+
+    (void) cancel->agent->readmit(cancel->agent, &owner, 0);
+
+    c->vars.caller = owner.name;
     c->vars.task_id = cancel->task.head.id;
     c->vars.context_id = cancel->task.head.context_id;
     c->vars.skill = cancel->task.head.skill;
