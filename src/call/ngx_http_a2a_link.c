@@ -6,9 +6,6 @@
 /* as much as ngx_http_a2a_redact() gives */
 #define NGX_HTTP_A2A_REDACTED_MAX 520
 
-/* a shorter "name=value" is an option, which an error has reason to quote */
-#define NGX_HTTP_A2A_SECRET_PARAMETER 12
-
 
 const char ngx_http_a2a_link_leaves[] = "is outside the target's location";
 
@@ -154,7 +151,7 @@ ngx_http_a2a_call_redact(ngx_http_a2a_call_t *call, u_char *dst, size_t size,
 {
     u_char                  *p, buf[NGX_HTTP_A2A_REDACTED_MAX];
     u_char                   plain[NGX_HTTP_A2A_REDACTED_MAX];
-    ngx_str_t                text, secret, rest;
+    ngx_str_t                text, secret, rest, name, value;
     ngx_http_a2a_transfer_t *t = (ngx_http_a2a_transfer_t *) call;
 
     text.data = buf;
@@ -182,8 +179,8 @@ ngx_http_a2a_call_redact(ngx_http_a2a_call_t *call, u_char *dst, size_t size,
     while (rest.len) {
         ngx_http_a2a_cut(&rest, '&', &secret, &rest);
 
-        if (secret.len >= NGX_HTTP_A2A_SECRET_PARAMETER
-            && memchr(secret.data, '{', secret.len) == NULL)
+        if (ngx_http_a2a_cut(&secret, '=', &name, &value) && value.len
+            && memchr(value.data, '{', value.len) == NULL)
         {
             ngx_http_a2a_hide(&text, &secret);
         }

@@ -29,13 +29,114 @@ ngx_http_a2a_upstream_output(void *data, ngx_chain_t *in)
 }
 
 
+static u_char *
+ngx_http_a2a_first_of(const ngx_str_t *s, const char *set)
+{
+    u_char *p;
+
+    for (p = s->data; p < s->data + s->len; p++) {
+        if (ngx_strchr(set, *p)) {
+            return p;
+        }
+    }
+
+    return NULL;
+}
+
+
+/*
+ * A location has the path decoded.  nginx escapes it again, but not where the
+ * location copies it by a variable, as in "proxy_pass http://host/$1".  There a
+ * caller's "?", "&" or "%2f" would become syntax.  Gives NGX_DECLINED then.
+ */
+
+static ngx_int_t
+ngx_http_a2a_upstream_escaped(ngx_http_request_t    *r,
+                              ngx_http_a2a_parent_t *parent)
+{
+    u_char    *p, *end;
+    ngx_str_t  path, query, rest;
+    ngx_str_t *sent = &r->upstream->uri, *asked = &parent->transfer->uri;
+    ngx_str_t *decoded = &parent->request->uri;
+
+    if (ngx_http_a2a_first_of(sent, " #")) {
+        return NGX_DECLINED;
+    }
+
+    /* FastCGI and its like send no URI, but the query in a parameter */
+
+    if (!ngx_http_a2a_cut(sent, '?', &path, &query)) {
+        query = r->args;
+    }
+
+    p = ngx_http_a2a_first_of(decoded, "&");
+
+    if (p && query.len && !ngx_http_a2a_equal(&query, &parent->request->args)) {
+        rest.data = p;
+        rest.len = decoded->data + decoded->len - p;
+
+        end = ngx_http_a2a_first_of(&rest, "=/");
+
+        if (memmem(query.data, query.len, p,
+                   end ? (size_t) (end - p) : rest.len)) {
+            return NGX_DECLINED;
+        }
+    }
+
+    if (r->upstream->resolved == NULL || sent->len == 0
+        || ngx_http_a2a_first_of(decoded, "?%") == NULL)
+    {
+        return NGX_OK;
+    }
+
+    /* $request_uri is still escaped */
+
+    if (sent->len >= asked->len
+        && ngx_memcmp(sent->data + sent->len - asked->len, asked->data,
+                      asked->len)
+               == 0)
+    {
+        return NGX_OK;
+    }
+
+    /* with variables only for the host, nginx has escaped the path itself */
+
+    rest.data = ngx_pnalloc(r->pool, 3 * r->uri.len);
+    if (rest.data == NULL) {
+        return NGX_ERROR;
+    }
+
+    end = (u_char *) ngx_escape_uri(rest.data, r->uri.data, r->uri.len,
+                                    NGX_ESCAPE_URI);
+    rest.len = end - rest.data;
+
+    return ngx_http_a2a_equal(&rest, &path) ? NGX_OK : NGX_DECLINED;
+}
+
+
 static ngx_int_t
 ngx_http_a2a_upstream_create(ngx_http_request_t *r)
 {
-    ngx_http_upstream_t   *u = r->upstream;
-    ngx_http_a2a_parent_t *parent = ngx_http_a2a_parent_of(r);
+    ngx_int_t                rc;
+    ngx_http_upstream_t     *u = r->upstream;
+    ngx_http_a2a_parent_t   *parent = ngx_http_a2a_parent_of(r);
+    ngx_http_a2a_transfer_t *t = parent->transfer;
 
-    if (parent->create(r) != NGX_OK) {
+    rc = parent->create(r);
+
+    /* only such a URI holds the text of a caller or a service */
+
+    if (rc == NGX_OK && t->peer == NULL && t->call.uri.len && !t->call.sent) {
+        rc = ngx_http_a2a_upstream_escaped(r, parent);
+    }
+
+    if (rc == NGX_DECLINED) {
+        return ngx_http_a2a_call_end(
+            &t->call, NGX_HTTP_A2A_CALL_REFUSED,
+            "its location would pass a part of the path on unescaped");
+    }
+
+    if (rc != NGX_OK) {
         return NGX_ERROR;
     }
 

@@ -1,4 +1,4 @@
-"""Ordinary HTTP APIs: methods, placeholders, schemas, and refusals that a caller can act on."""
+"""Ordinary HTTP APIs: escaping, repeats, secrets and mistakes. t/service.t has the plain cases."""
 
 import base64
 import json
@@ -7,10 +7,9 @@ from urllib.parse import parse_qsl, unquote
 import pytest
 
 from harness import Raw, Reply, free_port
-from harness.skills import answer, cause, params, rpc, send, skills, state, status_item
+from harness.skills import answer, cause, send, skills, state, status_item
 
 KEY = "sk-service-secret"
-METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE")
 ODD = "é 🙂?#&=+%2F;:@\\\"'<{x}>"
 
 
@@ -22,18 +21,13 @@ def data(value):
 def shared(module_lab):
     mock = module_lab.mock(Reply("ok"))
     url = mock.url
-    blocks = {m: f'"{url}/orders/{{id}}"; method {m.lower()}' for m in METHODS}
-    blocks |= {f"local{m}": f'"/shop/{{id}}"; method {m}; body data' for m in METHODS}
     server = skills(
-        **blocks,
+        url=f'"{url}/orders/{{größe}}"; method GET',
+        local='"/shop/{größe}"; method GET',
         root=f"{url}; method GET",
-        twice=f'"{url}/{{a}}/{{b-1}}.{{größe}}/{{a}}?q={{q}}&a={{a}}"; method GET',
-        fixed=f'"{url}/find?user_id=7&filter[own]=1&m%61x=5&all"; method GET',
-        braces=f"'{url}/find?where={{\"a\":{{}}}}'; body text",
-        put_text=f"{url}/note; method PUT; body text",
-        unshown=f'"{url}/orders/{{id}}"',
+        PUT=f'"{url}/orders/{{id}}"; method PUT',
         schema=f"{url}/refunds; schema '{{}}'; key {KEY}",
-        secrets=f"http://bob:pa%40ss-word@{mock.address}/?api_key=0123456789abcdef; method POST",
+        secrets=f"http://bob:pa%40ss-word@{mock.address}/?api_key=0123456789abcdef&pin=42; method POST",
         rewritten='"/old/{id}"; method GET',
         file='"/files/{id}"; method GET',
         unlink='"/files/{id}"; method DELETE',
@@ -55,38 +49,25 @@ def agent(shared):
 
 @pytest.fixture
 def sent(agent):
-    """Gives the request that the service gets for some data, or for its JSON as text."""
+    """Gives the request that the service gets for some data."""
     ng, mock = agent
 
     def run(skill, value):
-        assert answer(send(ng, skill, value if isinstance(value, str) else data(value))) == "ok"
+        assert answer(send(ng, skill, data(value))) == "ok"
         return mock.requests[-1]
 
     return run
 
 
-@pytest.mark.parametrize("target", ["", "local"])
-@pytest.mark.parametrize("method", METHODS)
-def test_each_method(sent, target, method):
-    request = sent(target + method, {"id": 7, "note": "a b"})
-    assert request.method == method
-    if method in ("GET", "DELETE"):
-        assert (request.target, request.body) == ("/orders/7?note=a%20b", b"")
-        assert not {"Content-Type", "Content-Length"} & set(request.headers)
-    else:
-        assert (request.target, request.json) == ("/orders/7", {"id": 7, "note": "a b"})
-        assert request.headers["Content-Type"] == "application/json"
+def test_a_get_has_no_body_and_a_path_even_if_the_url_has_none(sent):
+    request = sent("root", {"a": 1})
+    assert request.target == "/?a=1" and "Content-Length" not in request.headers
 
 
-def test_a_method_leaves_the_kind_of_body_alone(sent):
-    request = sent("put_text", "hello")
-    assert (request.method, request.body) == ("PUT", b"hello")
-
-
-@pytest.mark.parametrize("skill", ["GET", "localGET"])
+@pytest.mark.parametrize("skill", ["url", "local"])
 @pytest.mark.parametrize("value", [ODD, "...", ".a", "%2e%2e", "{id}"])
 def test_a_member_stays_one_segment(sent, skill, value):
-    request = sent(skill, {"id": value})
+    request = sent(skill, {"größe": value})
     assert [unquote(part) for part in request.target.split("/")] == ["", "orders", value]
     assert request.query == ""
 
@@ -95,70 +76,37 @@ def test_a_rewrite_cannot_turn_a_member_into_parameters(sent):
     assert parse_qsl(sent("rewritten", {"id": "1&admin=1+2"}).query) == [("id", "1&admin=1+2")]
 
 
-def test_numbers_and_booleans_are_written_as_they_were_sent(sent):
-    for text in ("0", "-1.50", "12345678901234567890123", "true", "false"):
-        assert sent("GET", f'{{"id": {text}, "n": {text}}}').target == f"/orders/{text}?n={text}"
-    assert sent("GET", '{"id": 1e+3}').target == "/orders/1e%2B3"
+@pytest.mark.parametrize("value", ["7?admin=1", "%2e%2e", "..%2Fadmin", "a b", "a#b", "a&b=c"])
+def test_a_location_cannot_undo_the_escaping(lab, value):
+    mock = lab.mock(Reply("ok"))
+    url = mock.url
+    locations = {
+        "capture": f"proxy_pass {url}/capture/$id;",
+        "uri": f"proxy_pass {url}$uri;",
+        "query": f"proxy_pass {url}/find?id=$id;",
+        "named": f"rewrite ^ /find?id=$id break; proxy_pass {url};",
+        "whole": f"proxy_pass {url}/v1$request_uri;",
+        "host": f"set $to {url}; rewrite ^/host(.*) /v1$1 break; proxy_pass $to;",
+    }
+    server = skills(**{name: f'"/{name}/{{id}}"; method GET' for name in locations})
+    for name, lines in locations.items():
+        server += f'location ~ "^/{name}/(?<id>.*)" {{ {lines} }}'
+    ng = lab.nginx(server)
 
-
-def test_placeholders_may_repeat_share_a_segment_and_stand_in_the_query(sent):
-    request = sent("twice", {"a": "x", "b-1": 2, "größe": "png", "q": "a&b=c", "more": 1})
-    assert request.target == "/x/2.png/x?q=a%26b%3Dc&a=x&more=1"
-
-
-def test_other_braces_stay_in_a_query(sent):
-    assert sent("braces", "hi").query == 'where={"a":{}}'
-
-
-def test_the_query(sent):
-    assert sent("root", {}).target == "/"
-    value = {ODD: ODD + "/\r\n", "e": "", "null": None, "none": [], "tag": ["a", None, 2, [3]]}
-    request = sent("root", value | {"where": {"a": [1, "é"]}})
-    assert parse_qsl(request.query, keep_blank_values=True) == [
-        (ODD, ODD + "/\r\n"),
-        ("e", ""),
-        ("tag", "a"),
-        ("tag", "2"),
-        ("tag", "[3]"),
-        ("where", '{"a":[1,"é"]}'),
-    ]
-
-
-def test_data_never_overrides_a_fixed_parameter(sent):
-    names = ["user_id", "USER_ID", "user.id", " user_id", "user_id[]", "user_id\0", "filter"]
-    value = dict.fromkeys([*names, "filter[own]", "max", "all"], 0)
-    request = sent("fixed", value | {"user_id2": 1, "filter[new]": 2})
-    assert request.query == "user_id=7&filter[own]=1&m%61x=5&all&user_id2=1&filter%5Bnew%5D=2"
-
-
-@pytest.mark.parametrize(
-    ("skill", "value", "why"),
-    [
-        ("GET", {}, '"id" must be given'),
-        ("PUT", {"ID": 1}, '"id" must be given'),
-        ("GET", {"id": None}, "must be given"),
-        ("GET", {"id": ""}, "must not be empty"),
-        ("GET", {"id": "."}, '"." or ".."'),
-        ("localDELETE", {"id": ".."}, '"." or ".."'),
-        ("GET", {"id": "..\\admin"}, '"." or ".."'),
-        ("GET", {"id": "..;"}, '"." or ".."'),
-        ("GET", {"id": "a/b"}, "slash"),
-        ("localGET", {"id": "a\r\nX: 1"}, "control character"),
-        ("GET", {"id": [1]}, "a string, a number or a boolean"),
-        ("GET", {"id": {}}, "a string, a number or a boolean"),
-        ("twice", {"a": 1, "b-1": 1, "q": 1}, '"größe" must be given'),
-        ("twice", {"a": 1, "b-1": 1, "größe": 1}, '"q" must be given'),
-        ("root", {str(n): [] for n in range(10_000)}, "must fit in a URL"),
-        ("root", [1], "must be an object"),
-        ("root", {"q": "é" * 3000}, "must fit in a URL"),
-        ("root", {"q": {"a": "x" * 20_000}}, "must fit in a URL"),
-    ],
-)
-def test_data_that_makes_no_url_is_refused(agent, skill, value, why):
-    ng, mock = agent
-    error = rpc(ng, "SendMessage", params(skill, data(value))).error
-    assert error["code"] == -32602 and why in error["message"]
-    assert mock.requests == []
+    for name in locations:
+        assert answer(send(ng, name, data({"id": "é@7", "n": 1}))) == "ok"
+        if name == "named" and value[1] not in " #&":
+            continue
+        mock.reset()
+        task = send(ng, name, data({"id": value}))
+        if name in ("whole", "host") or ("&" in value and name in ("capture", "uri")):
+            assert answer(task) == "ok"
+            assert (unquote(mock.requests[0].path.split("/")[-1]), mock.requests[0].query) == (
+                value,
+                "",
+            )
+        else:
+            assert "unescaped" in cause(task) and mock.requests == []
 
 
 def test_a_file_can_be_read_but_does_not_seem_deleted(agent):
@@ -177,31 +125,6 @@ def test_each_turn_has_an_idempotency_key_of_its_own(agent):
     assert len(keys) == 3 and "the-clients" not in keys
 
 
-@pytest.mark.parametrize("skill", ["GET", "localPATCH", "schema"])
-@pytest.mark.parametrize("status", [400, 404, 409, 422, 429])
-def test_a_4xx_reaches_the_caller(agent, skill, status):
-    ng, mock = agent
-    mock.queue(Reply('{"detail":\n"no such order"}\n', status))
-    why = cause(send(ng, skill, data({"id": 1})))
-    assert why == f'The service answered HTTP {status}: {{"detail": "no such order"}}'
-
-
-@pytest.mark.parametrize(
-    ("skill", "status", "body"),
-    [
-        ("GET", 401, "x"),
-        ("GET", 403, "x"),
-        ("GET", 500, "x"),
-        ("unshown", 422, "x"),
-        ("GET", 404, ""),
-    ],
-)
-def test_other_errors_stay_a_number(agent, skill, status, body):
-    ng, mock = agent
-    mock.queue(Reply(body, status))
-    assert cause(send(ng, skill, data({"id": 1}))) == f"The service answered HTTP {status}"
-
-
 def test_the_body_is_cleaned_and_cut_to_500_bytes(agent):
     ng, mock = agent
 
@@ -215,8 +138,8 @@ def test_the_body_is_cleaned_and_cut_to_500_bytes(agent):
     assert quoted("schema", "." * 490 + KEY) == "." * 490 + "[key]"
 
     basic = base64.b64encode(b"bob:pa@ss-word").decode()
-    body = f"Basic {basic}, pa@ss-word, /?api_key=0123456789abcdef, 0123456789abcdef"
-    assert quoted("secrets", body) == "Basic [key], [key], /?[key], [key]"
+    body = f"Basic {basic}, pa@ss-word, /?api_key=0123456789abcdef&pin=42, 0123456789abcdef"
+    assert quoted("secrets", body) == "Basic [key], [key], /?[key]&[key], [key]"
     assert "ss-word" not in ng.log() and "0123456789abcdef" not in ng.log()
 
 

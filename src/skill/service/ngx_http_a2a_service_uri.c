@@ -220,7 +220,8 @@ ngx_http_a2a_uri_fill(ngx_http_a2a_uri_t *u)
 
 /*
  * Whether some server would take two parameters for one.  Many ignore case,
- * many read "a[b]" as a part of "a", and PHP reads " a.b" as "a_b".
+ * many read "a[b]" as a part of "a", PHP reads " a.b" as "a_b" and "a[b]c" as
+ * "a[b]", and Rack reads "[a]" as "a".
  */
 
 static ngx_uint_t
@@ -228,6 +229,12 @@ ngx_http_a2a_same_parameter(ngx_str_t a, ngx_str_t b)
 {
     u_char x, y;
     size_t i;
+
+    while (ngx_http_a2a_take(&a, "[") || ngx_http_a2a_take(&a, "]")
+           || ngx_http_a2a_take(&b, "[") || ngx_http_a2a_take(&b, "]"))
+    {
+        /* void */
+    }
 
     ngx_http_a2a_trim(&a);
     ngx_http_a2a_trim(&b);
@@ -247,7 +254,7 @@ ngx_http_a2a_same_parameter(ngx_str_t a, ngx_str_t b)
 
     x = (a.len > b.len) ? a.data[i] : b.data[i];
 
-    return x == '[' || x == '\0';
+    return x == '[' || x == ']' || x == '\0' || (i && a.data[i - 1] == ']');
 }
 
 
