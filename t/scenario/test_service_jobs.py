@@ -145,7 +145,7 @@ def test_the_usual_words_in_any_spelling(job):
     words = "queued IN_PROGRESS in-progress InProgress Running PENDING notStarted STARTED".split()
     replies = [Reply({key: word}) for key in ("status", "state", "Status") for word in words]
     assert data(job(*replies, Reply({"state": "SUCCESS"}))) == {"state": "SUCCESS"}
-    for word in ("FAILURE", "failed", "cancelled", "Canceled", "error", "TIMED_OUT"):
+    for word in ("FAILURE", "failed", "cancelled", "Canceled", "TIMED_OUT", "TASK_STATE_FAILED"):
         assert word in cause(job(RUNNING, Reply({"state": word})))
 
 
@@ -173,6 +173,8 @@ def test_the_manual_lists_the_usual_words(job):
         Reply("In progress\n"),
         Reply('"pending"', type="application/json"),
         Reply(status_item("working"), type=ITEM),
+        Reply({"state": "JOB_STATE_RUNNING"}),
+        Reply({"status": "STATUS_IN_PROGRESS"}),
     ],
 )
 def test_a_job_that_has_not_ended_is_not_completed(job, unfinished):
@@ -195,7 +197,11 @@ def test_the_status_and_its_words_can_be_named(job):
     assert data(job(phase("Running"), phase("over"), skill="pointed"))["status"] == "pending"
     assert "job failed" in cause(job(phase("failed"), skill="pointed"))
     assert data(job(Reply({"status": "pending"}), skill="pointed")) == {"status": "pending"}
-    assert data(job(Reply({"done": False}), Reply({"done": True}), skill="done")) == {"done": True}
+    assert "job failed" in cause(job(phase({"state": "failed"}), skill="pointed"))
+
+    # Protobuf's JSON leaves out what is false.
+    undone = [Reply({"done": False}), Reply({"name": "operations/7"}), Reply({"done": None})]
+    assert data(job(*undone, Reply({"done": True}), skill="done")) == {"done": True}
 
     words = [Reply({"status": word}) for word in ("BAKING", "error", "pending")]
     assert data(job(*words, skill="words")) == {"status": "pending"}
@@ -228,6 +234,10 @@ def test_a_result_has_a_status_of_its_own(job):
     order = {"order": 9, "status": "pending"}
     assert data(job(see_other("/orders/9"), Reply(order))) == order
     assert answer(job(see_other("/next"), Reply(status=202), RUNNING, Reply("made"))) == "made"
+
+
+def test_a_303_to_the_job_itself_leads_to_no_result(job):
+    assert answer(job(see_other("/jobs/7"), RUNNING, Reply("made"))) == "made"
 
 
 def test_other_redirects_and_endless_ones_fail(job):

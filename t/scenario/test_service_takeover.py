@@ -67,12 +67,16 @@ def killed(module_lab, store):
     made = Reply("made")
     question = Reply(status_item("input_required"), type="application/a2a+json")
     result = Reply(status=303, headers={"Location": "out"})
+    moves = [accepted(n) for n in "1234567"]
+    not_yet = Reply(status=202)
     order = Reply({"status": "pending"})
     blocks = {
         **case("job", "method POST", accepted("job"), RUNNING, hang(), RUNNING, made),
         **case("safe", "idempotent", accepted("job"), hang(), made),
         **case("moved", "method POST", accepted("job"), accepted("new"), hang(), made),
         **case("result", "method POST", accepted("job"), result, hang("half"), order),
+        **case("early", "method POST", accepted("job"), result, not_yet, hang(), RUNNING, made),
+        **case("late", "method POST", *moves, result, not_yet, hang(), RUNNING, made),
         **case("local", "method POST", accepted("job"), hang(), made, base="/svc"),
         **case("strays", "method POST", accepted("job"), hang(), accepted("/a2a"), base="/svc"),
         **case("post", "method POST", hang()),
@@ -98,7 +102,15 @@ def killed(module_lab, store):
 
 
 @pytest.mark.parametrize(
-    ("name", "polled"), [("job", "job"), ("safe", "job"), ("moved", "new"), ("local", "job")]
+    ("name", "polled"),
+    [
+        ("job", "job"),
+        ("safe", "job"),
+        ("moved", "new"),
+        ("local", "job"),
+        ("early", "out"),
+        ("late", "out"),
+    ],
 )
 def test_a_job_is_polled_again_and_not_started_again(killed, name, polled):
     task, requests = killed(name)

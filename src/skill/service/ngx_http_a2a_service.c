@@ -39,7 +39,8 @@ ngx_http_a2a_service_start(ngx_http_a2a_run_t *run)
     ngx_http_a2a_call_t *call;
     ngx_http_a2a_error_t err;
 
-    if (run->resumed && ngx_http_a2a_job_resume(run) != NGX_DECLINED) {
+    if (run->resumed && run->checkpoint.len) {
+        ngx_http_a2a_job_resume(run);
         return;
     }
 

@@ -112,8 +112,8 @@ ngx_int_t ngx_http_a2a_job_accept(ngx_http_a2a_run_t  *run,
 /* whether a checkpoint names a job */
 ngx_uint_t ngx_http_a2a_job_is_stored(const ngx_str_t *checkpoint);
 
-/* polls the job in run->checkpoint; NGX_DECLINED if this turn has none */
-ngx_int_t ngx_http_a2a_job_resume(ngx_http_a2a_run_t *run);
+/* polls the job that run->checkpoint names */
+void ngx_http_a2a_job_resume(ngx_http_a2a_run_t *run);
 
 
 /* service_status.c */

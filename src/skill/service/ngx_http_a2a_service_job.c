@@ -48,7 +48,8 @@ typedef struct {
     ngx_msec_t started;
     ngx_msec_t failing; /* since when polls have failed, if they do */
     ngx_uint_t failures;
-    ngx_uint_t redirects; /* in a row; after one, "uri" is the result's */
+    ngx_uint_t redirects; /* in a row */
+    ngx_uint_t result;    /* a 303 has led to "uri" */
     ngx_uint_t checkpoints;
 } ngx_http_a2a_job_t;
 
@@ -100,14 +101,16 @@ ngx_http_a2a_job_create(ngx_http_a2a_run_t *run, ngx_str_t *block)
 }
 
 
-/* "job TURN REDIRECTS URI ORIGIN BLOCK"; only the last may hold a space */
+/* "job RESULT URI ORIGIN BLOCK"; only the last may hold a space */
 
 static ngx_int_t
 ngx_http_a2a_job_store(ngx_http_a2a_job_t *job, ngx_pool_t *pool)
 {
     ngx_str_t checkpoint, origin;
 
-    if (job->checkpoints == NGX_HTTP_A2A_JOB_CHECKPOINTS) {
+    /* a result may turn out to be a job, so it leaves room to say so */
+
+    if (job->checkpoints + job->result >= NGX_HTTP_A2A_JOB_CHECKPOINTS) {
         return NGX_OK;
     }
 
@@ -115,9 +118,9 @@ ngx_http_a2a_job_store(ngx_http_a2a_job_t *job, ngx_pool_t *pool)
 
     origin = ngx_http_a2a_target_origin(job->run->skill->target);
 
-    if (ngx_http_a2a_format(
-            pool, &checkpoint, NGX_HTTP_A2A_JOB_MARK "%ui %ui %V %V %V",
-            job->run->turn, job->redirects, &job->uri.str, &origin, &job->block)
+    if (ngx_http_a2a_format(pool, &checkpoint,
+                            NGX_HTTP_A2A_JOB_MARK "%ui %V %V %V", job->result,
+                            &job->uri.str, &origin, &job->block)
         != NGX_OK)
     {
         return NGX_ERROR;
@@ -158,35 +161,48 @@ ngx_http_a2a_job_stray(ngx_http_a2a_job_t *job, const ngx_str_t *location,
 }
 
 
-/* takes a reply's Location; a failure has ended the run */
+/* takes a 202's or a 303's Location, or NULL; a failure has ended the run */
 
 static ngx_int_t
 ngx_http_a2a_job_move(ngx_http_a2a_job_t *job, ngx_http_a2a_call_t *call,
                       ngx_str_t *location)
 {
-    ngx_str_t   uri;
+    ngx_str_t   uri = job->uri.str;
+    ngx_uint_t  moved, result;
     const char *wrong;
 
-    wrong = ngx_http_a2a_call_link(call, location, &uri);
+    wrong = location ? ngx_http_a2a_call_link(call, location, &uri) : NULL;
 
-    if (wrong && wrong != ngx_http_a2a_url_no_memory) {
+    if (wrong == ngx_http_a2a_url_no_memory) {
+        goto failed;
+    }
+
+    if (wrong) {
         ngx_http_a2a_job_stray(job, location, wrong);
         return NGX_ERROR;
     }
 
-    if (wrong == NULL) {
-        if (ngx_http_a2a_equal(&uri, &job->uri.str)) {
-            return NGX_OK;
-        }
+    /* a 303 to the job itself asks only for another poll */
 
+    moved = !ngx_http_a2a_equal(&uri, &job->uri.str);
+    result = call->status == NGX_HTTP_SEE_OTHER && (moved || job->result);
+
+    if (!moved && result == job->result) {
+        return NGX_OK;
+    }
+
+    job->result = result;
+
+    if (moved) {
         job->uri.str.len = 0;
         ngx_http_a2a_buf_str(&job->uri, &uri);
-
-        if (!job->uri.failed
-            && ngx_http_a2a_job_store(job, call->pool) == NGX_OK) {
-            return NGX_OK;
-        }
     }
+
+    if (!job->uri.failed && ngx_http_a2a_job_store(job, call->pool) == NGX_OK) {
+        return NGX_OK;
+    }
+
+failed:
 
     ngx_http_a2a_run_fail(job->run, "Out of memory");
 
@@ -312,7 +328,7 @@ ngx_http_a2a_job_answered(ngx_http_a2a_job_t *job, ngx_http_a2a_call_t *call,
 
     /* a result, such as an order, may have a "status" of its own */
 
-    status = (job->redirects && !accepted)
+    status = (job->result && !accepted)
                  ? NGX_HTTP_A2A_JOB_DONE
                  : ngx_http_a2a_job_status(
                      &ngx_http_a2a_service_of(run->skill)->poll, call);
@@ -329,9 +345,7 @@ ngx_http_a2a_job_answered(ngx_http_a2a_job_t *job, ngx_http_a2a_call_t *call,
     } else {
         job->redirects = 0;
 
-        if (!accepted || location == NULL
-            || ngx_http_a2a_job_move(job, call, location) == NGX_OK)
-        {
+        if (!accepted || ngx_http_a2a_job_move(job, call, location) == NGX_OK) {
             ngx_http_a2a_job_wait(job, call);
         }
     }
@@ -476,23 +490,16 @@ ngx_http_a2a_job_is_stored(const ngx_str_t *checkpoint)
 }
 
 
-ngx_int_t
+void
 ngx_http_a2a_job_resume(ngx_http_a2a_run_t *run)
 {
-    ngx_str_t           mark, turn, redirects, uri, stored, origin, rest;
+    ngx_str_t           mark, result, uri, stored, origin, rest;
     ngx_http_a2a_job_t *job;
 
     ngx_http_a2a_cut(&run->checkpoint, ' ', &mark, &rest);
-    ngx_http_a2a_cut(&rest, ' ', &turn, &rest);
-    ngx_http_a2a_cut(&rest, ' ', &redirects, &rest);
+    ngx_http_a2a_cut(&rest, ' ', &result, &rest);
     ngx_http_a2a_cut(&rest, ' ', &uri, &rest);
     ngx_http_a2a_cut(&rest, ' ', &stored, &rest);
-
-    if (!ngx_http_a2a_job_is_stored(&run->checkpoint)
-        || ngx_atoi(turn.data, turn.len) != (ngx_int_t) run->turn)
-    {
-        return NGX_DECLINED;
-    }
 
     /* at another service, the same path would be somebody else's job */
 
@@ -501,24 +508,22 @@ ngx_http_a2a_job_resume(ngx_http_a2a_run_t *run)
     if (!ngx_http_a2a_equal(&stored, &origin)) {
         ngx_http_a2a_run_fail(run, "The service's job cannot be followed: the "
                                    "skill's target has changed");
-        return NGX_ERROR;
+        return;
     }
 
     job = ngx_http_a2a_job_create(run, &rest);
     if (job == NULL) {
-        return NGX_ERROR;
+        return;
     }
 
     ngx_http_a2a_buf_str(&job->uri, &uri);
 
     if (job->uri.failed) {
         ngx_http_a2a_run_fail(run, "Out of memory");
-        return NGX_ERROR;
+        return;
     }
 
-    job->redirects = !ngx_http_a2a_is(&redirects, "0");
+    job->result = ngx_http_a2a_is(&result, "1");
 
     ngx_http_a2a_job_poll(&job->timer);
-
-    return NGX_OK;
 }

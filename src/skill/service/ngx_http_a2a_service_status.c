@@ -21,7 +21,7 @@ static const ngx_str_t ngx_http_a2a_usual_working = ngx_string(
     "paused pending preparing processing progress provisioning queued queuing "
     "received rendering requested retry retrying running scheduled started "
     "starting submitted suspended transcoding updating uploading validating "
-    "waiting working task_state_submitted task_state_working");
+    "waiting working");
 
 static const ngx_str_t ngx_http_a2a_usual_failed = ngx_string(
     "aborted canceled cancelled crashed dismissed error errored expired fail "
@@ -72,14 +72,30 @@ ngx_http_a2a_is_listed(ngx_array_t *list, const ngx_str_t *word)
 
 
 static ngx_uint_t
-ngx_http_a2a_is_usual(ngx_str_t words, const ngx_str_t *word)
+ngx_http_a2a_names_status(ngx_str_t *name)
 {
-    ngx_str_t usual;
+    return ngx_http_a2a_is_word(name, "status")
+           || ngx_http_a2a_is_word(name, "state");
+}
+
+
+static ngx_uint_t
+ngx_http_a2a_is_usual(ngx_str_t words, ngx_str_t word)
+{
+    ngx_str_t usual, rest = word;
+
+    /* protobuf puts an enum's name before each value: JOB_STATE_RUNNING */
+
+    while (ngx_http_a2a_cut(&rest, '_', &usual, &rest)) {
+        if (ngx_http_a2a_names_status(&usual)) {
+            word = rest;
+        }
+    }
 
     while (words.len) {
         ngx_http_a2a_cut(&words, ' ', &usual, &words);
 
-        if (ngx_http_a2a_same_word(&usual, word)) {
+        if (ngx_http_a2a_same_word(&usual, &word)) {
             return 1;
         }
     }
@@ -104,13 +120,13 @@ ngx_http_a2a_status_word(ngx_http_a2a_poll_conf_t *poll, u_char *p, size_t len)
     }
 
     if (poll->failed ? ngx_http_a2a_is_listed(poll->failed, &word)
-                     : ngx_http_a2a_is_usual(ngx_http_a2a_usual_failed, &word))
+                     : ngx_http_a2a_is_usual(ngx_http_a2a_usual_failed, word))
     {
         return NGX_HTTP_A2A_JOB_FAILED;
     }
 
     return (poll->working == NULL
-            && ngx_http_a2a_is_usual(ngx_http_a2a_usual_working, &word))
+            && ngx_http_a2a_is_usual(ngx_http_a2a_usual_working, word))
                ? NGX_HTTP_A2A_JOB_WORKING
                : NGX_HTTP_A2A_JOB_DONE;
 }
@@ -135,10 +151,7 @@ ngx_http_a2a_status_usual(ngx_http_a2a_poll_conf_t *poll,
     ngx_http_a2a_each_key (key, value) {
         (void) ngx_http_a2a_span_text(key, &name);
 
-        if (depth
-            && (ngx_http_a2a_is_word(&name, "status")
-                || ngx_http_a2a_is_word(&name, "state")))
-        {
+        if (depth && ngx_http_a2a_names_status(&name)) {
             status = ngx_http_a2a_status_usual(
                 poll, ngx_http_a2a_span_value(key), depth - 1);
 
@@ -191,6 +204,8 @@ ngx_http_a2a_job_status(ngx_http_a2a_poll_conf_t *poll,
     ngx_http_a2a_span_t *value, *key;
 
     static ngx_str_t item = ngx_string("application/a2a+json");
+    static ngx_str_t no = ngx_string("false");
+    static ngx_str_t null = ngx_string("null");
 
     if (body->len == 0) {
         return NGX_HTTP_A2A_JOB_DONE;
@@ -199,6 +214,7 @@ ngx_http_a2a_job_status(ngx_http_a2a_poll_conf_t *poll,
     /* whatever its type is said to be: Go's default for JSON is text/plain */
 
     value = ngx_http_a2a_scan(&scan, NULL, body);
+    key = ngx_http_a2a_span_first_key(value);
 
     if (value == NULL) {
         status = scan.no_memory ? NGX_ERROR
@@ -209,21 +225,34 @@ ngx_http_a2a_job_status(ngx_http_a2a_poll_conf_t *poll,
     } else if (poll->status) {
         value = ngx_http_a2a_pointed_at(value, poll->status);
 
-        status = value ? ngx_http_a2a_status_word(poll, value->data, value->len)
-                       : NGX_HTTP_A2A_JOB_DONE;
+        if (value && !ngx_http_a2a_span_is(value, NULL)) {
+            status = ngx_http_a2a_status_usual(poll, value, 1);
 
-    } else {
+        } else {
 
-        /* an item's one member is the task, or its update */
+            /* protobuf's JSON leaves out a member that is false */
 
-        key = ngx_http_a2a_span_first_key(value);
-
-        if (key && call->reply_type.len
-            && ngx_http_a2a_media_matches(&call->reply_type, &item))
-        {
-            value = ngx_http_a2a_span_value(key);
+            status = (ngx_http_a2a_is_listed(poll->working, &no)
+                      || ngx_http_a2a_is_listed(poll->working, &null))
+                         ? NGX_HTTP_A2A_JOB_WORKING
+                         : NGX_HTTP_A2A_JOB_DONE;
         }
 
+    } else if (key && call->reply_type.len
+               && ngx_http_a2a_media_matches(&call->reply_type, &item))
+    {
+        /* the one member is a task or its update, which tells its own failure
+         */
+
+        status = ngx_http_a2a_status_usual(poll, ngx_http_a2a_span_value(key),
+                                           NGX_HTTP_A2A_STATUS_DEPTH);
+
+        if (status == NGX_HTTP_A2A_JOB_FAILED
+            && call->status != NGX_HTTP_ACCEPTED) {
+            status = NGX_HTTP_A2A_JOB_DONE;
+        }
+
+    } else {
         status =
             ngx_http_a2a_status_usual(poll, value, NGX_HTTP_A2A_STATUS_DEPTH);
     }
