@@ -351,13 +351,40 @@ ngx_http_a2a_add_cards_at(ngx_conf_t *cf, ngx_http_a2a_mount_t *mount,
 }
 
 
+/* whether a prefix location that is longer than "len" matches the path */
+
+static ngx_uint_t
+ngx_http_a2a_has_closer(ngx_queue_t *locations, ngx_str_t *path, size_t len)
+{
+    ngx_queue_t              *q;
+    ngx_http_core_loc_conf_t *clcf;
+
+    for (q = locations ? ngx_queue_head(locations) : NULL; q != locations;
+         q = ngx_queue_next(q))
+    {
+        clcf = ((ngx_http_location_queue_t *) q)->inclusive;
+
+        if (clcf && clcf->name.len <= path->len
+            && ngx_memcmp(clcf->name.data, path->data, clcf->name.len) == 0
+            && (clcf->name.len > len
+                || ngx_http_a2a_has_closer(clcf->locations, path, len)))
+        {
+            return 1;
+        }
+    }
+
+    return 0;
+}
+
+
 static ngx_int_t
 ngx_http_a2a_add_card_aliases(ngx_conf_t *cf, ngx_http_a2a_mount_t *mount)
 {
-    ngx_str_t             base = ngx_string("");
-    ngx_uint_t            i;
-    ngx_http_a2a_agent_t *agent = mount->conf->agent;
-    ngx_http_a2a_skill_t *skills = agent->skills.elts;
+    ngx_str_t                 base = ngx_string("");
+    ngx_uint_t                i;
+    ngx_http_core_loc_conf_t *root;
+    ngx_http_a2a_agent_t     *agent = mount->conf->agent;
+    ngx_http_a2a_skill_t     *skills = agent->skills.elts;
 
     /*
      * A server's card is at its root, where jwks.json may be someone else's.
@@ -368,13 +395,27 @@ ngx_http_a2a_add_card_aliases(ngx_conf_t *cf, ngx_http_a2a_mount_t *mount)
         return ngx_http_a2a_add_cards_at(cf, mount, &base, 0);
     }
 
+    root = mount->server->ctx->loc_conf[ngx_http_core_module.ctx_index];
+
     for (i = 0; i < agent->skills.nelts; i++) {
         if (ngx_http_a2a_format(cf->temp_pool, &base,
-                                "%V" NGX_HTTP_A2A_SKILLS_PATH "%V",
+                                "%V" NGX_HTTP_A2A_SKILLS_PATH "%V/",
                                 &agent->endpoint, &skills[i].id)
-                != NGX_OK
-            || ngx_http_a2a_add_cards_at(cf, mount, &base, 0) != NGX_OK)
+            != NGX_OK)
         {
+            return NGX_ERROR;
+        }
+
+        /* a location that has the skill's URL has its cards too */
+
+        if (ngx_http_a2a_has_closer(root->locations, &base,
+                                    mount->location->name.len)) {
+            continue;
+        }
+
+        base.len--;
+
+        if (ngx_http_a2a_add_cards_at(cf, mount, &base, 0) != NGX_OK) {
             return NGX_ERROR;
         }
     }

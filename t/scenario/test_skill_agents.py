@@ -185,6 +185,23 @@ def test_the_url_follows_the_host(site):
     assert card["url"] == "http://a.example/a2a/skills/quote"
 
 
+def test_a_location_below_the_agents_keeps_its_paths(lab):
+    nginx = lab.nginx(
+        """
+        a2a_namespace all;
+        a2a_skill quote { pass /service; }
+        location /desk { a2a on; }
+        location /desk/skills/quote { a2a on; a2a_card { name Inner; } }
+        location /till { a2a on; location /till/skills/quote/ { deny all; } }
+        location /shop { a2a on; }
+        location /shop/skills/ { deny all; }
+        """
+    )
+    assert nginx.get(f"/desk/skills/quote{CARD}").json["name"] == "Inner"
+    for agent in "till", "shop":
+        assert nginx.get(f"/{agent}/skills/quote{CARD}").status == 403
+
+
 def test_each_of_many_skills_has_its_own_card(site):
     for n in [*range(300), 0, 150]:
         assert [skill["id"] for skill in site.get(f"/many/skills/s{n}{CARD}").json["skills"]] == [
