@@ -198,6 +198,21 @@ def test_evictions_are_counted(lab):
     assert 0 < samples["store_evictions_total"] == 20 - samples['tasks_stored{state="completed"}']
 
 
+def test_takeovers_are_counted(lab):
+    mock = lab.mock()
+    nginx = lab.nginx("a2a on; a2a_gateway " + mock.url + "/v1;")
+    api = Api(nginx, key=None)
+    mock.queue(chat(Gate()), chat("second"))
+    nginx.rpc_stream("message/stream", prompt())
+    mock.wait_request()
+    assert scrape(api)["takeovers_total"] == 0
+
+    nginx.kill_worker()
+
+    wait_for(lambda: scrape(api)['tasks_stored{state="completed"}'], "the task to complete")
+    assert scrape(api)["takeovers_total"] == 1
+
+
 def test_the_manual_lists_every_label_value(site):
     for family in ("webhooks_total", "provider_attempts_total"):
         series = " ".join(name for name in scrape(site.api) if name.startswith(family))
