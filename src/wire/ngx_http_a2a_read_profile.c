@@ -11,8 +11,7 @@
 
 
 /* each skill may repeat the default modes on our card, so those are short */
-#define NGX_HTTP_A2A_PROFILE_MODES    32
-#define NGX_HTTP_A2A_PROFILE_MODE_LEN 128
+#define NGX_HTTP_A2A_PROFILE_MODES_SIZE 1024
 
 #define NGX_HTTP_A2A_PROFILE_ITEMS   64
 #define NGX_HTTP_A2A_PROFILE_URI_LEN 1024
@@ -107,8 +106,9 @@ ngx_http_a2a_profile_add(ngx_http_a2a_card_reader_t *rd, ngx_array_t **list,
 static ngx_array_t *
 ngx_http_a2a_profile_list(ngx_http_a2a_card_reader_t *rd,
                           ngx_http_a2a_span_t *object, const char *key,
-                          ngx_uint_t most, size_t longest)
+                          ngx_uint_t modes)
 {
+    size_t               room = NGX_HTTP_A2A_PROFILE_MODES_SIZE;
     ngx_str_t            s;
     ngx_array_t         *list = NULL;
     ngx_http_a2a_span_t *array, *item;
@@ -116,23 +116,31 @@ ngx_http_a2a_profile_list(ngx_http_a2a_card_reader_t *rd,
     array = ngx_http_a2a_profile_get(object, key);
 
     ngx_http_a2a_each_element (item, array) {
-        if (ngx_http_a2a_span_text(item, &s) && s.len && s.len <= longest
-            && (list == NULL || list->nelts < most))
+        if (!ngx_http_a2a_span_text(item, &s) || s.len == 0
+            || (list && list->nelts == NGX_HTTP_A2A_PROFILE_ITEMS))
         {
-            ngx_http_a2a_profile_add(rd, &list, &s);
+            continue;
         }
+
+        if (modes) {
+            if (s.len > room || !ngx_http_a2a_bytes_within(&s, ' ', '~')) {
+                continue;
+            }
+
+            room -= s.len;
+        }
+
+        ngx_http_a2a_profile_add(rd, &list, &s);
     }
 
     return list;
 }
 
 #define ngx_http_a2a_profile_modes(rd, object, key)                            \
-    ngx_http_a2a_profile_list(rd, object, key, NGX_HTTP_A2A_PROFILE_MODES,     \
-                              NGX_HTTP_A2A_PROFILE_MODE_LEN)
+    ngx_http_a2a_profile_list(rd, object, key, 1)
 
 #define ngx_http_a2a_profile_texts(rd, object, key)                            \
-    ngx_http_a2a_profile_list(rd, object, key, NGX_HTTP_A2A_PROFILE_ITEMS,     \
-                              NGX_MAX_SIZE_T_VALUE)
+    ngx_http_a2a_profile_list(rd, object, key, 0)
 
 
 /* 0.2 has the same methods as 0.3 */

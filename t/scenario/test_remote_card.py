@@ -167,6 +167,7 @@ def test_a_card_that_cannot_be_used_fails_the_task_with_the_cause(lab):
         (Reply("", 503), "HTTP 503"),
         (card(description="x" * 2**20), "too large"),
         *((card(interface(f"http://h{path}")), "not safe to call") for path in unsafe),
+        *((card(interface("/", "HTTP+JSON", tenant=t)), "not safe") for t in ("..", "a/../../b")),
     ]
     results = each_as_a_skill(lab, [(shown, "/") for shown, _ in cases])
     for (remote, task), (_, cause) in zip(results, cases, strict=True):
@@ -437,6 +438,16 @@ def test_the_skills_and_their_cards_are_capped(lab):
     # More than are kept, so the first is rendered again.
     for n in [*range(25), 0]:
         assert skill_ids(nginx, f"/a2a/skills/s{n}") == [f"s{n}"]
+
+
+@pytest.mark.parametrize("filler", ["x", "\x01"])
+def test_default_modes_do_not_swell_with_the_skills(lab, filler):
+    modes = ["text/csv", *[filler * 128] * 31]
+    skills = [{"id": f"s{n}"} for n in range(512)]
+    remote = Remote(lab, card(skills=skills, defaultInputModes=modes, defaultOutputModes=modes))
+    reply = front(lab, remote.url).get(CARD)
+    assert len(reply.json["skills"]) == 512 and len(reply.text) < 1_200_000
+    assert reply.json["skills"][-1]["inputModes"][0] == "text/csv"
 
 
 @pytest.mark.parametrize("dialect", DIALECTS, ids=lambda dialect: dialect.name)

@@ -301,6 +301,24 @@ ngx_http_a2a_remote_outdated(ngx_http_a2a_skill_t *skill)
 }
 
 
+void
+ngx_http_a2a_remote_found(ngx_http_a2a_skill_t *skill, ngx_str_t *uri)
+{
+    ngx_http_a2a_remote_t    *remote = skill->data;
+    ngx_http_a2a_interface_t *interface = &remote->card->interface;
+
+    /* it may be neither, if the card has changed since the call began */
+
+    if (ngx_http_a2a_equal(&interface->spare, uri)) {
+        interface->uri = interface->spare;
+    }
+
+    if (ngx_http_a2a_equal(&interface->uri, uri)) {
+        interface->spare.len = 0;
+    }
+}
+
+
 /* a handler may end other waits, or begin one for the next fetch */
 
 static void

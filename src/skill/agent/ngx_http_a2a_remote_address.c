@@ -6,7 +6,9 @@
  */
 
 
+#include "card/ngx_http_a2a_card.h"
 #include "skill/agent/ngx_http_a2a_remote_state.h"
+#include "wire/ngx_http_a2a_wire.h"
 
 
 static ngx_uint_t
@@ -171,49 +173,44 @@ ngx_http_a2a_remote_drop_origin(ngx_str_t *url)
 }
 
 
-ngx_int_t
-ngx_http_a2a_remote_uri(ngx_pool_t                    *pool,
-                        ngx_http_a2a_remote_address_t *address, ngx_str_t *url,
-                        ngx_str_t *uri)
+static ngx_uint_t
+ngx_http_a2a_same_host(ngx_http_a2a_url_t *one, ngx_http_a2a_url_t *two)
 {
-    size_t             shared;
-    ngx_int_t          rc;
-    ngx_str_t          base, path, query;
-    const char        *wrong;
-    ngx_http_a2a_url_t named;
+    return one->host.len == two->host.len
+           && ngx_strncasecmp(one->host.data, two->host.data, one->host.len)
+                  == 0;
+}
 
-    base = address->base;
-    wrong = ngx_http_a2a_url_parse(pool, url, &named);
 
-    /* a card that knows the target's host knows its own whole path too */
-
-    if (wrong == NULL && named.port == address->url.port
-        && named.host.len == address->url.host.len
-        && ngx_strncasecmp(named.host.data, address->url.host.data,
-                           named.host.len)
-               == 0)
-    {
-        base.len = 0;
+static ngx_uint_t
+ngx_http_a2a_has_public_host(ngx_http_a2a_url_t *url)
+{
+    if (url->literal.sockaddr) {
+        return ngx_http_a2a_address_class(url->literal.sockaddr)
+               == NGX_HTTP_A2A_ADDRESS_PUBLIC;
     }
 
-    if (wrong && wrong != ngx_http_a2a_url_no_memory) {
-        path = *url;
-        ngx_http_a2a_remote_drop_origin(&path);
+    return ngx_strlchr(url->host.data, url->host.data + url->host.len - 1, '.')
+           != NULL;
+}
 
-        wrong = ngx_http_a2a_url_path(pool, &path, &named.path);
-    }
 
-    if (wrong) {
-        return wrong == ngx_http_a2a_url_no_memory ? NGX_ERROR : NGX_DECLINED;
-    }
+/* puts a card's path below "base" */
 
-    ngx_http_a2a_cut(&named.path, '?', &path, &query);
+static ngx_int_t
+ngx_http_a2a_remote_place(ngx_pool_t                    *pool,
+                          ngx_http_a2a_remote_address_t *address,
+                          ngx_str_t *base, ngx_str_t path, ngx_str_t *query,
+                          ngx_str_t *uri)
+{
+    size_t    shared;
+    ngx_int_t rc;
 
     if (path.len == 0) {
         ngx_str_set(&path, "/");
     }
 
-    shared = ngx_http_a2a_remote_overlap(&base, &path);
+    shared = ngx_http_a2a_remote_overlap(base, &path);
 
     path.data += shared;
     path.len -= shared;
@@ -228,7 +225,100 @@ ngx_http_a2a_remote_uri(ngx_pool_t                    *pool,
     }
 
     return ngx_http_a2a_remote_join(
-        pool, uri, &base, &path, address->query.len ? &address->query : &query);
+        pool, uri, base, &path, address->query.len ? &address->query : query);
+}
+
+
+static ngx_uint_t
+ngx_http_a2a_drop_segments(ngx_str_t *path, ngx_str_t *prefix)
+{
+    if (prefix->len == 0
+        || ngx_http_a2a_remote_overlap(prefix, path) != prefix->len)
+    {
+        return 0;
+    }
+
+    path->data += prefix->len;
+    path->len -= prefix->len;
+
+    return 1;
+}
+
+
+ngx_int_t
+ngx_http_a2a_remote_uris(ngx_http_a2a_remote_t      *remote,
+                         ngx_http_a2a_remote_card_t *card)
+{
+    ngx_int_t                      rc;
+    ngx_str_t                      base, path, query, ours;
+    ngx_uint_t                     at_target, published;
+    const char                    *wrong;
+    ngx_pool_t                    *pool = card->pool;
+    ngx_http_a2a_url_t             named;
+    ngx_http_a2a_interface_t      *interface = &card->interface;
+    ngx_http_a2a_remote_address_t *address = &remote->address;
+
+    wrong = ngx_http_a2a_url_parse(pool, &card->profile.url, &named);
+
+    published = wrong == NULL && ngx_http_a2a_has_public_host(&named);
+    at_target = wrong == NULL && named.port == address->url.port
+                && ngx_http_a2a_same_host(&named, &address->url);
+
+    if (wrong && wrong != ngx_http_a2a_url_no_memory) {
+        path = card->profile.url;
+        ngx_http_a2a_remote_drop_origin(&path);
+
+        wrong = ngx_http_a2a_url_path(pool, &path, &named.path);
+    }
+
+    if (wrong) {
+        return wrong == ngx_http_a2a_url_no_memory ? NGX_ERROR : NGX_DECLINED;
+    }
+
+    ngx_http_a2a_cut(&named.path, '?', &path, &query);
+
+    /* a card that knows the target's host knows its own whole path too */
+
+    base = address->base;
+    base.len = at_target ? 0 : base.len;
+
+    rc = ngx_http_a2a_remote_place(pool, address, &base, path, &query,
+                                   &interface->uri);
+
+    /* here the tenant is a part of the path */
+
+    if (rc == NGX_OK && card->profile.dialect == NGX_HTTP_A2A_REST_10) {
+        rc = ngx_http_a2a_remote_check_path(pool, &card->profile.tenant);
+    }
+
+    if (rc != NGX_OK || at_target) {
+        return rc;
+    }
+
+    /* a card that names a proxy's URL may hold a prefix which that takes off */
+
+    if (ngx_http_a2a_format(pool, &ours, "%V" NGX_HTTP_A2A_SKILLS_PATH "%V",
+                            &remote->agent->endpoint, &remote->skill->id)
+        != NGX_OK)
+    {
+        return NGX_ERROR;
+    }
+
+    if (!ngx_http_a2a_drop_segments(&path, &ours)
+        && !ngx_http_a2a_drop_segments(&path, &remote->agent->endpoint)
+        && published)
+    {
+        path.len = 0;
+    }
+
+    rc = ngx_http_a2a_remote_place(pool, address, &base, path, &query,
+                                   &interface->spare);
+
+    if (ngx_http_a2a_equal(&interface->spare, &interface->uri)) {
+        interface->spare.len = 0;
+    }
+
+    return rc == NGX_ERROR ? NGX_ERROR : NGX_OK;
 }
 
 
@@ -237,7 +327,6 @@ ngx_http_a2a_remote_link(ngx_pool_t                    *pool,
                          ngx_http_a2a_remote_address_t *address,
                          ngx_str_t                     *link)
 {
-    ngx_uint_t public;
     const char        *wrong;
     ngx_http_a2a_url_t url;
 
@@ -247,26 +336,11 @@ ngx_http_a2a_remote_link(ngx_pool_t                    *pool,
 
     wrong = ngx_http_a2a_url_parse(pool, link, &url);
 
-    if (wrong) {
-        link->len = 0;
-        return wrong == ngx_http_a2a_url_no_memory ? NGX_ERROR : NGX_OK;
-    }
-
-    public =
-        url.literal.sockaddr
-            ? ngx_http_a2a_address_class(url.literal.sockaddr)
-                  == NGX_HTTP_A2A_ADDRESS_PUBLIC
-            : ngx_strlchr(url.host.data, url.host.data + url.host.len - 1, '.')
-                  != NULL;
-
-    if (!public || url.userinfo.len
-        || (url.host.len == address->url.host.len
-            && ngx_strncasecmp(url.host.data, address->url.host.data,
-                               url.host.len)
-                   == 0))
+    if (wrong || url.userinfo.len || !ngx_http_a2a_has_public_host(&url)
+        || ngx_http_a2a_same_host(&url, &address->url))
     {
         link->len = 0;
     }
 
-    return NGX_OK;
+    return wrong == ngx_http_a2a_url_no_memory ? NGX_ERROR : NGX_OK;
 }

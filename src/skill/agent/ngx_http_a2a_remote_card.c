@@ -118,10 +118,9 @@ ngx_http_a2a_remote_read(ngx_http_a2a_remote_t      *remote,
         return rc;
     }
 
-    rc = ngx_http_a2a_remote_uri(card->pool, &remote->address, &profile->url,
-                                 &card->interface.uri);
+    rc = ngx_http_a2a_remote_uris(remote, card);
     if (rc != NGX_OK) {
-        *why = "names a URL whose path is not safe to call";
+        *why = "names a path or a tenant that is not safe to call";
         return rc;
     }
 

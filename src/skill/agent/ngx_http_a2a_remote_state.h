@@ -65,10 +65,9 @@ ngx_int_t ngx_http_a2a_remote_address(ngx_pool_t                    *pool,
                                       ngx_http_a2a_target_t         *target,
                                       ngx_http_a2a_remote_address_t *address);
 
-/* the URI to call for a card's "url"; NGX_DECLINED if its path is unsafe */
-ngx_int_t ngx_http_a2a_remote_uri(ngx_pool_t                    *pool,
-                                  ngx_http_a2a_remote_address_t *address,
-                                  ngx_str_t *url, ngx_str_t *uri);
+/* those of its interface, from its profile; NGX_DECLINED if they are unsafe */
+ngx_int_t ngx_http_a2a_remote_uris(ngx_http_a2a_remote_t      *remote,
+                                   ngx_http_a2a_remote_card_t *card);
 
 /* empties a card's link unless it is of use to our callers */
 ngx_int_t ngx_http_a2a_remote_link(ngx_pool_t                    *pool,
