@@ -72,13 +72,6 @@ ngx_http_a2a_write_segment(ngx_http_a2a_buf_t *b, ngx_str_t *text)
 {
     u_char *p;
 
-    /* a server would resolve these, and reach another route */
-
-    if (ngx_http_a2a_is(text, ".") || ngx_http_a2a_is(text, "..")) {
-        ngx_http_a2a_buf_add(b, "/%2E%2E", 1 + 3 * text->len);
-        return;
-    }
-
     ngx_http_a2a_buf_literal(b, "/");
 
     p = ngx_http_a2a_buf_reserve(b, 3 * text->len);

@@ -2,7 +2,7 @@
 
 import pytest
 
-from dialects import Rpc10, message, state, text
+from dialects import Rest10, Rpc10, message, state, text
 from harness import Reply
 from remote_agent import RemoteAgent
 
@@ -66,6 +66,21 @@ def test_a_local_uri_gets_none_of_the_callers_headers(lab):
     assert not any("callers" in str(request.headers) for request in remote.mock.requests)
 
 
+@pytest.mark.parametrize("id", ["..", "../../admin", "a\r\nb"])
+def test_a_remotes_task_id_cannot_lead_to_another_path(lab, id):
+    remote = RemoteAgent(lab, Rest10, streaming=False)
+    location = f"location /in/ {{ internal; proxy_pass {remote.url}/; }}"
+    nginx = lab.nginx(f"a2a on; a2a_pass /in; {location}")
+    working = {"id": id, "status": {"state": "TASK_STATE_WORKING"}}
+    remote.answer_next("send", Reply({"task": working}))
+
+    task = Rpc10(nginx).send(message("hi"))["task"]
+    assert "cannot be put in a URL" in text(task["status"]["message"])
+    nginx.stop()
+    paths = {request.path for request in remote.mock.requests}
+    assert paths == {"/.well-known/agent-card.json", "/agent/message:send"}
+
+
 def test_a_tenant_is_in_every_request(lab):
     done = {"id": "a/b c", "status": {"state": "TASK_STATE_COMPLETED"}}
     begun = done | {"status": {"state": "TASK_STATE_WORKING"}}
@@ -74,13 +89,13 @@ def test_a_tenant_is_in_every_request(lab):
         replies = [Reply(wrap(done)), Reply(wrap({"task": begun}))]
         remote = lab.mock(lambda _: replies.pop())
         interface = {"url": remote.url, "protocolBinding": binding, "protocolVersion": "1.0"}
-        card = {"name": "Shared", "supportedInterfaces": [interface | {"tenant": "t 1"}]}
+        card = {"name": "Shared", "supportedInterfaces": [interface | {"tenant": "t@1"}]}
         remote.on("/.well-known", Reply(card))
         a2a = Rpc10(lab.nginx(f"a2a on; a2a_pass {remote.url};"))
         assert state(a2a.send(message("hi"))["task"]) == "COMPLETED"
         return remote.requests[-2:]
 
     paths = [request.path for request in requests("HTTP+JSON", lambda value: value)]
-    assert paths == ["/t%201/message:send", "/t%201/tasks/a%2Fb%20c"]
+    assert paths == ["/t%401/message:send", "/t%401/tasks/a%2Fb%20c"]
     calls = requests("JSONRPC", lambda value: {"jsonrpc": "2.0", "id": 1, "result": value})
-    assert [request.json["params"]["tenant"] for request in calls] == ["t 1"] * 2
+    assert [request.json["params"]["tenant"] for request in calls] == ["t@1"] * 2

@@ -489,6 +489,17 @@ ngx_http_a2a_exchange_request(ngx_http_a2a_exchange_t  *x,
     call->args = w.args;
     call->content = w.content;
 
+    /* a local location, like many servers, decodes the id in a path */
+
+    if (w.path.len && out->operation > NGX_HTTP_A2A_STREAM
+        && (ngx_http_a2a_has_dot_segment(&out->task_id)
+            || memchr(out->task_id.data, LF, out->task_id.len)
+            || memchr(out->task_id.data, CR, out->task_id.len)))
+    {
+        return ngx_http_a2a_exchange_fail(
+            x, INVALID, "The remote agent's task id cannot be put in a URL");
+    }
+
     if (w.content.len) {
         call->content_type = json;
     }
