@@ -47,17 +47,19 @@ CRASH = CUT
 
 
 class Server:
-    """The process of one SDK."""
+    """The process of one SDK, which logs to build/server-NAME.log."""
 
     def __init__(self, name):
         self.name = name
-        self._process = subprocess.Popen(
-            ["setpriv", "--pdeathsig", "KILL", *COMMANDS[name]],
-            env=os.environ | OFFLINE | {"NODE_PATH": str(BUILD / "a2a-js/node_modules")},
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            encoding="utf-8",
-        )
+        with open(BUILD / f"server-{name}.log", "wb") as log:
+            self._process = subprocess.Popen(
+                ["setpriv", "--pdeathsig", "KILL", *COMMANDS[name]],
+                env=os.environ | OFFLINE | {"NODE_PATH": str(BUILD / "a2a-js/node_modules")},
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=log,
+                encoding="utf-8",
+            )
 
     def serve(self, **agent):
         print(json.dumps(agent), file=self._process.stdin, flush=True)

@@ -317,6 +317,29 @@ def test_a_broken_stream_loses_and_doubles_nothing(agent, ann, meanwhile):
     assert len(agent.turns) == 1
 
 
+@each_sdk
+def test_a_stream_that_keeps_breaking_while_the_agent_writes(agent, ann):
+    """Python 1.x can give a new subscriber one chunk both in the task and as an update."""
+    pieces = [f"{number} " for number in range(100)]
+    gates = [Gate() for _ in pieces]
+    steps = [(gate, chunk(piece, append=True)) for gate, piece in zip(gates, pieces, strict=True)]
+    agent.will(chunk("Go "), *itertools.chain(*steps), status("COMPLETED"))
+    stream = ann.stream(message("a"))
+    seen = read_until(stream, "Go ")
+
+    for first in range(0, len(pieces), 20):
+        count = len(agent.tap.requests)
+        agent.tap.cut()
+        wait_for(lambda count=count: len(agent.tap.requests) > count, "nginx to come back")
+        for gate in gates[first : first + 20]:
+            gate.wait_reached()
+            gate.open()
+    seen += stream
+
+    assert streamed_text(seen) == "Go " + "".join(pieces)
+    assert state(seen[-1]["statusUpdate"]) == "COMPLETED" and len(agent.turns) == 1
+
+
 @every_agent
 def test_an_artifact_that_is_replaced_or_joined_by_another(agent, ann):
     other = {"artifactUpdate": {"artifact": {"artifactId": "b", "parts": [{"text": "Notes"}]}}}
