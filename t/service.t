@@ -186,3 +186,18 @@ $::CONFIG
 ]
 --- json eval
 [ map { ::answered($_) } qw(401 403 500 422 404) ]
+
+
+=== TEST 11: data does not choose a regular expression's location
+--- config eval
+$::CONFIG . <<'END'
+    location ~ \.php$ { return 200 "script $uri []"; }
+    location ~ ^/shop/\d+$ { return 200 "number $uri []"; }
+    a2a_skill script { pass "/run/{id}/it.php"; }
+END
+--- request eval
+[ ::ask(localGET => { id => 'x.php' }), ::ask(localGET => { id => 7 }), ::ask(script => { id => 7 }) ]
+--- json eval
+[   { result => { task => { status => { message => { parts => [ { text => qr/in another location/ } ] } } } } },
+    ::sent('number /shop/7'), ::sent('script /run/7/it.php'),
+]

@@ -13,6 +13,47 @@ static ngx_http_output_header_filter_pt ngx_http_next_header_filter;
 static ngx_http_output_body_filter_pt   ngx_http_next_body_filter;
 
 
+/*
+ * Whether a regular expression such as "\.php$" has matched only because of
+ * what stands for a placeholder: it does not match the target as it is written,
+ * and does not need the directory before the placeholder.
+ */
+
+static ngx_uint_t
+ngx_http_a2a_chosen_by_data(ngx_http_a2a_parent_t    *parent,
+                            ngx_http_core_loc_conf_t *clcf)
+{
+#if (NGX_PCRE)
+    ngx_str_t path, fixed, rest, *uri = &parent->sub->uri;
+
+    ngx_http_a2a_cut(&parent->transfer->target->path, '?', &path, &rest);
+
+    if (clcf->regex == NULL || !ngx_http_a2a_cut(&path, '{', &fixed, &rest)) {
+        return 0;
+    }
+
+    while (fixed.len && fixed.data[--fixed.len] != '/') {
+        /* void */
+    }
+
+    if (fixed.len == 0 || uri->len <= fixed.len
+        || ngx_memcmp(uri->data, fixed.data, fixed.len) != 0)
+    {
+        return 0;
+    }
+
+    rest.data = uri->data + fixed.len;
+    rest.len = uri->len - fixed.len;
+
+    return ngx_regex_exec(clcf->regex->regex, &path, NULL, 0) < 0
+           && ngx_regex_exec(clcf->regex->regex, &rest, NULL, 0)
+                  != NGX_REGEX_NO_MATCHED;
+#else
+    return 0;
+#endif
+}
+
+
 /* later locations are the choice of the configuration, and not of the URI */
 
 static ngx_int_t
@@ -31,7 +72,8 @@ ngx_http_a2a_first_location(ngx_http_a2a_parent_t *parent)
         name = clcf->name;
     }
 
-    other = call->location.len && !ngx_http_a2a_equal(&call->location, &name);
+    other = call->location.len ? !ngx_http_a2a_equal(&call->location, &name)
+                               : ngx_http_a2a_chosen_by_data(parent, clcf);
 
     call->location = name;
     parent->located = 1;
