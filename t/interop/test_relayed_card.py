@@ -1,4 +1,4 @@
-"""The official SDKs verify our signature over whatever a remote's extensions hold."""
+"""A remote's card with the official SDKs: our signature over it, and a public URL in it."""
 
 import json
 import os
@@ -8,6 +8,8 @@ import subprocess
 
 import pytest
 
+from agents import BINDINGS, SDKS, Agent, shared_server
+from dialects import Rpc10, message, state
 from harness import Reply
 from test_signatures import BUILD, VERIFIERS
 
@@ -51,3 +53,13 @@ def test_the_card_verifies_and_a_forgery_does_not(urls, sdk):
     environment = os.environ | {"NODE_PATH": str(BUILD / "a2a-js/node_modules")}
     output = subprocess.check_output([*VERIFIERS[sdk], *urls], env=environment)
     assert list(map(json.loads, output.splitlines())) == [[True, False]] * len(urls)
+
+
+@pytest.mark.parametrize("binding", BINDINGS)
+@pytest.mark.parametrize("sdk", SDKS)
+def test_an_agent_whose_card_names_nginx(lab, request, sdk, binding):
+    agent = Agent(shared_server(sdk), binding).start(origin="https://agents.example/a2a")
+    request.addfinalizer(agent.stop)
+    nginx = lab.nginx(f"a2a on; a2a_pass {agent.url};")
+    assert state(Rpc10(nginx).send(message("a"))["task"]) == "COMPLETED"
+    assert sum(b"messageId" in each.body for each in agent.tap.requests) == 1

@@ -118,7 +118,8 @@ PATHS = [
 def test_calls_go_to_the_target_whatever_the_card_names(lab):
     results = each_as_a_skill(lab, [(card(interface(url)), target) for target, url, *_ in PATHS])
     for (remote, task), row in zip(results, PATHS, strict=True):
-        targets = (remote.seen("GET")[0].target, *(each.target for each in remote.seen("POST")))
+        sends = [each for each in remote.seen("POST") if each.json["method"] == "SendMessage"]
+        targets = (remote.seen("GET")[0].target, *(each.target for each in sends))
         assert (targets, state(task)) == (row[2:], "COMPLETED"), row
 
 

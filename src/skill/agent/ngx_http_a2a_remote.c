@@ -301,24 +301,6 @@ ngx_http_a2a_remote_outdated(ngx_http_a2a_skill_t *skill)
 }
 
 
-void
-ngx_http_a2a_remote_found(ngx_http_a2a_skill_t *skill, ngx_str_t *uri)
-{
-    ngx_http_a2a_remote_t    *remote = skill->data;
-    ngx_http_a2a_interface_t *interface = &remote->card->interface;
-
-    /* it may be neither, if the card has changed since the call began */
-
-    if (ngx_http_a2a_equal(&interface->spare, uri)) {
-        interface->uri = interface->spare;
-    }
-
-    if (ngx_http_a2a_equal(&interface->uri, uri)) {
-        interface->spare.len = 0;
-    }
-}
-
-
 /* a handler may end other waits, or begin one for the next fetch */
 
 static void
@@ -359,7 +341,7 @@ ngx_http_a2a_remote_wake(ngx_http_a2a_remote_t *remote)
 }
 
 
-static void
+void
 ngx_http_a2a_remote_end(ngx_http_a2a_remote_t *remote, ngx_uint_t ok)
 {
     uint32_t cause;
@@ -412,23 +394,40 @@ ngx_http_a2a_remote_cause(ngx_http_a2a_remote_t *remote, const char *fmt, ...)
 }
 
 
+ngx_http_a2a_call_t *
+ngx_http_a2a_remote_call(ngx_http_a2a_remote_t *remote, ngx_str_t *version)
+{
+    ngx_http_a2a_call_t *call;
+
+    static ngx_str_t json = ngx_string("application/json");
+
+    call = ngx_http_a2a_call(remote->fetch, remote->skill->target,
+                             &remote->agent->origin);
+
+    if (call == NULL
+        || ngx_http_a2a_call_header(call, "Accept", &json) != NGX_OK
+        || ngx_http_a2a_call_header(call, "A2A-Version", version) != NGX_OK
+        || ngx_http_a2a_call_key(call, NULL, &remote->skill->key) != NGX_OK)
+    {
+        return NULL;
+    }
+
+    call->data = remote;
+
+    return call;
+}
+
+
 static void
 ngx_http_a2a_remote_ask(ngx_http_a2a_remote_t *remote)
 {
     ngx_http_a2a_call_t *call;
 
-    static ngx_str_t json = ngx_string("application/json");
     static ngx_str_t version = ngx_string("1.0");
 
-    call = remote->fetch ? ngx_http_a2a_call(
-               remote->fetch, remote->skill->target, &remote->agent->origin)
-                         : NULL;
+    call = remote->fetch ? ngx_http_a2a_remote_call(remote, &version) : NULL;
 
-    if (call == NULL
-        || ngx_http_a2a_call_header(call, "Accept", &json) != NGX_OK
-        || ngx_http_a2a_call_header(call, "A2A-Version", &version) != NGX_OK
-        || ngx_http_a2a_call_key(call, NULL, &remote->skill->key) != NGX_OK)
-    {
+    if (call == NULL) {
         ngx_http_a2a_remote_cause(remote, "out of memory");
         ngx_http_a2a_remote_end(remote, 0);
         return;
@@ -438,7 +437,6 @@ ngx_http_a2a_remote_ask(ngx_http_a2a_remote_t *remote)
     call->uri = remote->address.cards[remote->attempt];
     call->deadline = NGX_HTTP_A2A_REMOTE_DEADLINE;
     call->done = ngx_http_a2a_remote_fetched;
-    call->data = remote;
 
     ngx_http_a2a_call_start(call);
 }
@@ -500,6 +498,7 @@ ngx_http_a2a_remote_fetched(ngx_http_a2a_call_t *call)
     ngx_int_t              rc;
     const char            *why;
     ngx_http_a2a_remote_t *remote = call->data;
+    ngx_uint_t             version = remote->version;
 
     remote->timed_out = call->result == NGX_HTTP_A2A_CALL_TIMEOUT;
 
@@ -540,6 +539,16 @@ ngx_http_a2a_remote_fetched(ngx_http_a2a_call_t *call)
         && remote->attempt++ == 0 && remote->address.cards[1].len)
     {
         ngx_http_a2a_remote_ask(remote);
+        return;
+    }
+
+    if (rc == NGX_OK && remote->card->spare.len) {
+
+        /* sends wait for the first answer about a new card */
+
+        remote->outdated |= remote->version != version;
+
+        ngx_http_a2a_remote_probe(remote, &remote->card->interface.uri);
         return;
     }
 

@@ -18,8 +18,7 @@ typedef struct ngx_http_a2a_remote_s ngx_http_a2a_remote_t;
 /* how to call it: the first entry of its card that we speak */
 typedef struct {
     ngx_uint_t dialect; /* ngx_http_a2a_dialect_e, but never OmniRoute's */
-    ngx_str_t  uri;   /* for call->uri: within the target, whatever its host */
-    ngx_str_t  spare; /* to try if nothing is at "uri"; or empty */
+    ngx_str_t  uri; /* for call->uri: within the target, whatever its host */
     ngx_str_t  location; /* for call->location */
     ngx_str_t  tenant;   /* or empty */
 
@@ -55,9 +54,6 @@ void ngx_http_a2a_remote_interface(ngx_http_a2a_agent_t     *agent,
 
 /* a reply suggests that the card has changed, so the next use fetches it */
 void ngx_http_a2a_remote_outdated(ngx_http_a2a_skill_t *skill);
-
-/* the agent has answered at one of the two URIs, which is then the only one */
-void ngx_http_a2a_remote_found(ngx_http_a2a_skill_t *skill, ngx_str_t *uri);
 
 
 /* Members for the skill's executor, which needs them all. */

@@ -312,10 +312,10 @@ ngx_http_a2a_remote_uris(ngx_http_a2a_remote_t      *remote,
     }
 
     rc = ngx_http_a2a_remote_place(pool, address, &base, path, &query,
-                                   &interface->spare);
+                                   &card->spare);
 
-    if (ngx_http_a2a_equal(&interface->spare, &interface->uri)) {
-        interface->spare.len = 0;
+    if (ngx_http_a2a_equal(&card->spare, &interface->uri)) {
+        card->spare.len = 0;
     }
 
     return rc == NGX_ERROR ? NGX_ERROR : NGX_OK;

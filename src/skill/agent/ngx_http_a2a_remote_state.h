@@ -27,6 +27,9 @@ typedef struct {
     ngx_http_a2a_profile_t   profile;
     ngx_http_a2a_interface_t interface;
     ngx_array_t              skills; /* ngx_http_a2a_skill_t, to list */
+
+    /* another URI that the agent may be at; empty once it has been found */
+    ngx_str_t spare;
 } ngx_http_a2a_remote_card_t;
 
 
@@ -65,7 +68,7 @@ ngx_int_t ngx_http_a2a_remote_address(ngx_pool_t                    *pool,
                                       ngx_http_a2a_target_t         *target,
                                       ngx_http_a2a_remote_address_t *address);
 
-/* those of its interface, from its profile; NGX_DECLINED if they are unsafe */
+/* its interface's and its spare one; NGX_DECLINED if they are unsafe */
 ngx_int_t ngx_http_a2a_remote_uris(ngx_http_a2a_remote_t      *remote,
                                    ngx_http_a2a_remote_card_t *card);
 
@@ -77,6 +80,16 @@ ngx_int_t ngx_http_a2a_remote_link(ngx_pool_t                    *pool,
 /* makes a text the remote's card; results as for ngx_http_a2a_wire_profile() */
 ngx_int_t ngx_http_a2a_remote_adopt(ngx_http_a2a_remote_t *remote,
                                     ngx_str_t *text, const char **why);
+
+/* a call of the fetch that is under way, with its key and "data"; or NULL */
+ngx_http_a2a_call_t *ngx_http_a2a_remote_call(ngx_http_a2a_remote_t *remote,
+                                              ngx_str_t             *version);
+
+/* a fetch's last step, if the card has a spare URI */
+void ngx_http_a2a_remote_probe(ngx_http_a2a_remote_t *remote, ngx_str_t *uri);
+
+/* ends the fetch, and calls those who wait */
+void ngx_http_a2a_remote_end(ngx_http_a2a_remote_t *remote, ngx_uint_t ok);
 
 
 #endif /* _NGX_HTTP_A2A_REMOTE_STATE_H_INCLUDED_ */
