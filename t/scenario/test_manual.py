@@ -6,7 +6,9 @@ import re
 import pytest
 
 from harness import ROOT, Client, Gate, Reply, chat, free_port
+from harness.skills import answer, parts, send
 from manual import FENCE, PAGES, blocks, moved, shell
+from remote_agent import RemoteAgent
 from test_run import running
 
 
@@ -98,10 +100,24 @@ def test_make_run_answers_the_curl_lines_of_other_pages(demo):
     assert replayed[-1]["statusUpdate"]["status"]["state"] == "TASK_STATE_COMPLETED"
 
 
+def test_the_readmes_two_lines_front_an_agent_and_a_third_adds_an_api(lab):
+    remote, api, port = RemoteAgent(lab), lab.mock(Reply({"total": 3})), free_port()
+    front, skill, _ = blocks("README.md", "nginx")
+    lab.nginx(
+        http=moved(front.replace("}", skill + "}"), {8080: port, 9000: remote.port, 8000: api.port})
+    )
+    agent = Client(port)
+    assert answer(send(agent, "work", "Hello")) == "Hello"
+
+    agent.endpoint = "/a2a/skills/order"
+    assert parts(send(agent, "order", '{"id": 7}')) == [{"data": {"total": 3}}]
+    assert api.requests[0].target == "/orders/7"
+
+
 def test_the_readmes_server_is_an_agent(lab):
     gateway, port = lab.mock(), free_port()
     gateway.on("/v1/models", Reply("the gateway's own"))
-    [server] = blocks("README.md", "nginx")
+    server = blocks("README.md", "nginx")[-1]
     lab.nginx(http=moved(server, {8080: port, 4000: gateway.port}))
     agent = Client(port)
 
