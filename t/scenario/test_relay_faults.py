@@ -203,14 +203,59 @@ def test_gets_that_keep_making_no_sense_fail_the_task(remote, a2a, wrong):
     wait_for(lambda: len(remote.calls["get"]) == 4, "nginx to look for work to stop")
 
 
+SAID = result({"message": {"messageId": "m", "parts": [{"text": "hm"}]}})
+
+
 def test_a_message_inside_a_task_is_its_answer_only_if_nothing_follows(remote, a2a):
-    said = result({"message": {"messageId": "m", "parts": [{"text": "hm"}]}})
-    remote.answer_next("send", events(opening(), said, update("REJECTED")), events(opening(), said))
+    remote.answer_next("send", events(opening(), SAID, update("REJECTED")), events(opening(), SAID))
     remote.answer_next("get", Reply(result(task("WORKING"))))
 
     first, second = (a2a.send(message("go"))["task"] for _ in range(2))
     assert (state(first), text(first["history"][-1])) == ("REJECTED", "hm")
     assert (state(second), text(second["status"]["message"])) == ("COMPLETED", "hm")
+
+
+def says(name, said):
+    spoken = {"messageId": said, "parts": [{"text": said}]}
+    return task(name, status={"state": f"TASK_STATE_{name}", "message": spoken})
+
+
+# What the gets answer after a stream that ends with a message, and how the task then ends.
+AFTER_A_MESSAGE = {
+    "keeps no tasks": ([Reply(error(-32001, "No"))], "COMPLETED", ["hm"]),
+    "crashed and forgot": (
+        [Raw(), Reply(error(-32001, "No"))],
+        "FAILED",
+        ["hm", "The remote agent no longer has the task; it may have restarted"],
+    ),
+    "was away": ([Raw(), task("WORKING"), says("COMPLETED", "end")], "COMPLETED", ["hm", "end"]),
+    "works on": ([says("WORKING", "on"), task("REJECTED")], "REJECTED", ["hm", "on"]),
+    "failed": ([says("FAILED", "why")], "FAILED", ["hm", "why"]),
+}
+
+
+@pytest.mark.parametrize("name", AFTER_A_MESSAGE)
+def test_a_last_message_completes_no_task_whose_remote_shows_otherwise(remote, a2a, name):
+    gets, end, said = AFTER_A_MESSAGE[name]
+    remote.answer_next("send", Raw(CLOSED, sse(opening()), sse(SAID)))
+    remote.answer_next("get", *(Reply(result(g)) if isinstance(g, dict) else g for g in gets))
+    done = a2a.send(message("go"))["task"]
+    assert (state(done), [text(each) for each in done["history"][1:]]) == (end, said)
+
+
+def test_a_message_that_acknowledges_a_follow_up_is_not_its_result(remote, a2a):
+    remote.answer_next("send", Reply(opening("INPUT_REQUIRED")), Reply(SAID))
+    remote.answer_next("get", Reply(result(task("WORKING"))), Reply(result(task("COMPLETED", "a"))))
+    id = a2a.send(message("go"))["task"]["id"]
+    done = a2a.send(message("yes", taskId=id))["task"]
+    assert (state(done), text(*done["artifacts"])) == ("COMPLETED", "a")
+
+
+def test_an_error_does_not_show_a_context_that_the_remote_chose(remote, a2a):
+    chosen = result({"task": task("WORKING", contextId="session-7")})
+    remote.answer_next("send", events(chosen, error(-32603, "No memory for session-7")))
+    assert cause(a2a.send(message("go"))["task"]).endswith("No memory for [id]")
+    wait_for(lambda: remote.calls["get"], "nginx to look for work to stop")
 
 
 def test_output_past_the_limit_cancels_the_remotes_task(remote, a2a):
@@ -246,12 +291,73 @@ def test_a_stream_is_read_to_its_end_so_that_its_connection_is_kept(lab):
 
 def test_nginx_starts_while_the_remote_is_down(lab):
     remote = RemoteAgent(lab, start=False)
-    a2a = front(lab, remote)
+    a2a = front(lab, remote, "timeout=1s")
     assert "The remote agent cannot be used" in cause(a2a.send(message("go"))["task"])
     remote.start()
     wait_for(lambda: state(a2a.send(message("go"))["task"]) == "COMPLETED")
     remote.stop()
     assert "unknown" not in cause(a2a.send(message("go"))["task"])
+
+
+def refusals(a2a):
+    return a2a.client.log().count("Connection refused")
+
+
+def test_a_send_waits_for_a_remote_that_is_restarting(lab):
+    remote = RemoteAgent(lab)
+    a2a = front(lab, remote)
+    a2a.send(message("first"))
+    remote.stop()
+    id, unwanted = (a2a.send(message(said), wait=False)["task"]["id"] for said in ("go", "no"))
+    wait_for(lambda: refusals(a2a) > 8)
+    assert state(a2a.cancel(unwanted)) == "CANCELED"
+    remote.start()
+    assert text(*ending(a2a, id)["artifacts"]) == "go"
+    a2a.client.stop()
+    assert [turn.text for turn in remote.turns] == ["first", "go"]
+
+
+def asks(name):
+    return lambda turn: echo(turn) if turn.follow_up else turn.status(name, "Well?")
+
+
+@pytest.mark.parametrize("waits", ["INPUT_REQUIRED", "AUTH_REQUIRED"])
+def test_a_follow_up_that_could_not_be_sent_leaves_the_task_waiting(lab, waits):
+    remote = RemoteAgent(lab, behaviour=asks(waits))
+    a2a = front(lab, remote, "timeout=300ms")
+    id = a2a.send(message("go"))["task"]["id"]
+    remote.stop()
+    for _ in range(2):
+        waiting = a2a.send(message("lost", taskId=id))["task"]
+        assert state(waiting) == waits
+        assert "the connection failed" in text(waiting["status"]["message"])
+    remote.start()
+    done = a2a.send(message("yes", taskId=id))["task"]
+    assert (state(done), text(*done["artifacts"])) == ("COMPLETED", "yes")
+    assert len(remote.turns) == 2 and not remote.calls["cancel"]
+
+
+def test_a_wait_for_authorization_outlasts_the_remotes_absence(lab):
+    remote = RemoteAgent(lab, behaviour=asks("AUTH_REQUIRED"))
+    a2a = front(lab, remote, "timeout=300ms")
+    id = a2a.send(message("go"))["task"]["id"]
+    remote.stop()
+    wait_for(lambda: refusals(a2a) > 3)
+    assert state(a2a.get(id)) == "AUTH_REQUIRED"
+    remote.start()
+    echo(remote.turns[0])
+    wait_for(lambda: state(a2a.get(id)) == "COMPLETED")
+
+
+def test_a_remote_that_went_on_after_a_login_may_refuse_the_follow_up(remote, a2a):
+    remote.behaviour = asks("AUTH_REQUIRED")
+    id = a2a.send(message("go"))["task"]["id"]
+    remote.answer_next("send", Reply(error(-32004, "The task takes no message now")))
+    waiting = a2a.send(message("signed in", taskId=id))["task"]
+    assert "takes no message now" in text(waiting["status"]["message"])
+    echo(remote.turns[0])
+    wait_for(lambda: state(a2a.get(id)) == "COMPLETED")
+    assert text(*a2a.get(id)["artifacts"]) == "go"
 
 
 def test_a_changed_card_is_fetched_again(lab):
@@ -272,7 +378,7 @@ def test_a_remote_that_is_away_for_a_while_is_waited_for(lab):
     a2a = front(lab, remote)
     id = begun(a2a)
     remote.stop()
-    wait_for(lambda: a2a.client.log().count("Connection refused") > 2)
+    wait_for(lambda: refusals(a2a) > 2)
     go.set()
     remote.start()
     assert text(*ending(a2a, id)["artifacts"]) == "ab" and state(a2a.get(id)) == "COMPLETED"
@@ -311,6 +417,14 @@ def test_the_ttl_cancels_the_remotes_task(lab):
     a2a = front(lab, remote, more="a2a_task_ttl 1s;")
     assert cause(a2a.send(message("go"))["task"]) == "TTL expired"
     wait_for(lambda: state(remote.turns[0].task.value) == "CANCELED")
+
+
+def test_a_wait_for_authorization_outlasts_the_ttl_but_not_the_input_timeout(lab):
+    remote = RemoteAgent(lab, behaviour=asks("AUTH_REQUIRED"))
+    a2a = front(lab, remote, more="a2a_task_ttl 1s; a2a_input_timeout 2s;")
+    id = a2a.send(message("go"))["task"]["id"]
+    wait_for(lambda: state(remote.turns[0].task.value) == "CANCELED")
+    assert cause(a2a.get(id)) == "Task expired waiting for input"
 
 
 @pytest.mark.parametrize("dialect", [Rpc03, Rest10])

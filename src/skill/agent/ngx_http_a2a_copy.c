@@ -235,6 +235,7 @@ ngx_http_a2a_copy_stored(ngx_http_a2a_copy_t     *copy,
                          ngx_http_a2a_snapshot_t *task)
 {
     ngx_uint_t               i;
+    ngx_http_a2a_status_t   *statuses = task->statuses.elts;
     ngx_http_a2a_message_t  *history = task->history.elts;
     ngx_http_a2a_artifact_t *artifacts = task->artifacts.elts;
 
@@ -245,6 +246,12 @@ ngx_http_a2a_copy_stored(ngx_http_a2a_copy_t     *copy,
     for (i = 0; i < task->history.nelts; i++) {
         if (history[i].from_agent) {
             ngx_http_a2a_copy_note(copy, &history[i]);
+        }
+    }
+
+    for (i = 0; i < task->statuses.nelts; i++) {
+        if (ngx_http_a2a_is_interrupted(statuses[i].state)) {
+            copy->waited = statuses[i].state;
         }
     }
 

@@ -441,6 +441,7 @@ ngx_http_a2a_exchange_done(ngx_http_a2a_call_t *call)
     } else {
         x->result = call->sent ? NGX_HTTP_A2A_EXCHANGE_BROKEN
                                : NGX_HTTP_A2A_EXCHANGE_UNSENT;
+        x->unreachable = call->result == NGX_HTTP_A2A_CALL_UNREACHABLE;
 
         (void) ngx_http_a2a_error(&x->error, NGX_HTTP_A2A_ERR_NONE,
                                   "The call to the remote agent failed: %s",
@@ -536,8 +537,6 @@ ngx_http_a2a_exchange_call(void *data, ngx_http_a2a_interface_t *interface,
     x->waiting = 0;
 
     if (interface == NULL) {
-        x->no_card = 1;
-
         (void) ngx_http_a2a_exchange_fail(
             x, UNSENT, "The remote agent cannot be used: %s", cause);
 
@@ -586,7 +585,7 @@ ngx_http_a2a_exchange_start(ngx_http_a2a_exchange_t *x, ngx_uint_t operation)
     x->error.kind = NGX_HTTP_A2A_ERR_NONE;
     x->size = 0;
     x->streamed = 0;
-    x->no_card = 0;
+    x->unreachable = 0;
     x->sse = NULL;
 
     /* an operation that still waits for the card has just become this one */

@@ -54,10 +54,10 @@ struct ngx_http_a2a_exchange_s {
     /* the outcome; the text is fit for callers, and has no remote ids */
     ngx_uint_t           result;
     ngx_http_a2a_error_t error;
-    size_t               size;       /* of the largest item */
-    unsigned             streamed:1; /* the remote opened a stream */
-    unsigned             streams:1;  /* its card says that it can */
-    unsigned             no_card:1;
+    size_t               size;          /* of the largest item */
+    unsigned             streamed:1;    /* the remote opened a stream */
+    unsigned             streams:1;     /* its card says that it can */
+    unsigned             unreachable:1; /* no connection could be made */
 
     /* private */
     ngx_event_t         posted;

@@ -96,6 +96,7 @@ ngx_http_a2a_link_update(ngx_http_a2a_relay_t *relay, ngx_pool_t *pool,
         }
 
         x->request.task_id = link->task_id;
+        x->request.context_id = link->context_id;
     }
 
     relay->answered = 1;
@@ -103,6 +104,8 @@ ngx_http_a2a_link_update(ngx_http_a2a_relay_t *relay, ngx_pool_t *pool,
     if (relay->run == NULL) {
         return NGX_OK;
     }
+
+    relay->since = ngx_current_msec;
 
     return ngx_http_a2a_link_store(relay, pool, asked ? asked : &link->asked);
 }

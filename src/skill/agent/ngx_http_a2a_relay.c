@@ -27,28 +27,51 @@
 /* each get brings the whole task, so a large one is read less often */
 #define NGX_HTTP_A2A_POLL_BYTES_PER_MSEC 2048
 
+/* how long a send waits for a remote that takes no connections */
+#define NGX_HTTP_A2A_RESTART_MAX 5000
+
 /* answers in a row that are of no use, after which the task fails */
 #define NGX_HTTP_A2A_INVALID_MAX 3
 
 
+/* gives the task this state, with the exchange's error as its message */
+
 static void
-ngx_http_a2a_relay_fail(ngx_http_a2a_relay_t *relay, const char *before,
-                        const char *after)
+ngx_http_a2a_relay_report(ngx_http_a2a_relay_t *relay, ngx_uint_t state,
+                          const char *before, const char *after)
 {
+    ngx_http_a2a_run_t      *run = relay->run;
     ngx_http_a2a_exchange_t *x = &relay->exchange;
 
-    ngx_log_error(NGX_LOG_ERR, relay->run->log, 0,
-                  "a2a skill \"%V\" failed at \"%V\": %s%*s%s", &x->skill->id,
-                  &x->skill->target->text, before, x->error.len, x->error.text,
-                  after);
+    u_char    buf[2 * sizeof(x->error.text)];
+    ngx_str_t text = { 0, buf };
 
-    ngx_http_a2a_run_fail(relay->run, "%s%*s%s", before, x->error.len,
-                          x->error.text, after);
+    text.len = ngx_snprintf(buf, sizeof(buf), "%s%*s%s", before, x->error.len,
+                            x->error.text, after)
+               - buf;
+
+    ngx_log_error(NGX_LOG_ERR, run->log, 0,
+                  "a2a skill \"%V\" failed at \"%V\": %V", &x->skill->id,
+                  &x->skill->target->text, &text);
+
+    ngx_http_a2a_relay_flush(relay, run->pool, NGX_HTTP_A2A_WORKING);
+    ngx_http_a2a_run_finish(run, state, &text, NULL);
+
+    relay->copy.state = state;
 }
 
 
 static void
-ngx_http_a2a_relay_timer(ngx_event_t *ev)
+ngx_http_a2a_relay_resend(ngx_event_t *ev)
+{
+    ngx_http_a2a_relay_t *relay = ev->data;
+
+    ngx_http_a2a_exchange_start(&relay->exchange, NGX_HTTP_A2A_STREAM);
+}
+
+
+static void
+ngx_http_a2a_relay_poll(ngx_event_t *ev)
 {
     ngx_http_a2a_relay_t *relay = ev->data;
 
@@ -78,6 +101,8 @@ ngx_http_a2a_relay_wait(ngx_http_a2a_relay_t *relay)
 
     pause = relay->pause;
     relay->pause = ngx_min(pause + pause / 2 + 1, NGX_HTTP_A2A_PAUSE_MAX);
+
+    relay->timer.handler = ngx_http_a2a_relay_poll;
 
     ngx_add_timer(
         &relay->timer,
@@ -120,21 +145,73 @@ ngx_http_a2a_refuses_context(ngx_http_a2a_exchange_t *x)
 }
 
 
-/* NGX_OK if the remote has the message, so that its task can be followed */
+/* nothing was sent, so this repeats nothing; it may come back with a new card
+ */
+
+static ngx_int_t
+ngx_http_a2a_await_restart(ngx_http_a2a_relay_t *relay)
+{
+    ngx_msec_t               waited, max;
+    ngx_http_a2a_exchange_t *x = &relay->exchange;
+
+    ngx_http_a2a_remote_outdated(x->skill);
+
+    waited = ngx_current_msec - relay->since;
+    max = ngx_min(ngx_http_a2a_away_max(x->skill), NGX_HTTP_A2A_RESTART_MAX);
+
+    if (!x->unreachable || waited >= max) {
+        return NGX_DECLINED;
+    }
+
+    relay->timer.handler = ngx_http_a2a_relay_resend;
+
+    ngx_add_timer(&relay->timer, ngx_min(waited / 2 + 1, max - waited));
+
+    return NGX_OK;
+}
+
+
+/*
+ * Whether a failed follow-up has left the remote's task as it was.  After a
+ * login, a remote refuses one if it has gone on by itself.
+ */
+
+static ngx_uint_t
+ngx_http_a2a_still_waits(ngx_http_a2a_relay_t *relay)
+{
+    ngx_http_a2a_exchange_t *x = &relay->exchange;
+
+    if (x->result == NGX_HTTP_A2A_EXCHANGE_UNSENT) {
+        return relay->copy.waited != 0;
+    }
+
+    return x->result == NGX_HTTP_A2A_EXCHANGE_REFUSED && x->size == 0
+           && x->error.kind != NGX_HTTP_A2A_ERR_NOT_FOUND
+           && relay->copy.waited == NGX_HTTP_A2A_AUTH_REQUIRED;
+}
+
+
+/* NGX_OK if the remote has a task that can be followed */
 
 static ngx_int_t
 ngx_http_a2a_relay_sent(ngx_http_a2a_relay_t *relay)
 {
     ngx_http_a2a_exchange_t *x = &relay->exchange;
 
-    if (x->result == NGX_HTTP_A2A_EXCHANGE_UNSENT && !x->no_card
-        && !relay->sent_again)
+    if (x->result == NGX_HTTP_A2A_EXCHANGE_UNSENT
+        && ngx_http_a2a_await_restart(relay) == NGX_OK)
     {
-        relay->sent_again = 1;
-
-        ngx_http_a2a_remote_outdated(x->skill);
-        ngx_http_a2a_exchange_start(x, NGX_HTTP_A2A_STREAM);
         return NGX_AGAIN;
+    }
+
+    if (ngx_http_a2a_still_waits(relay)) {
+        relay->settled = relay->copy.waited == NGX_HTTP_A2A_INPUT_REQUIRED;
+
+        ngx_http_a2a_relay_report(relay, relay->copy.waited,
+                                  "The message was not delivered, and the "
+                                  "task still waits. ",
+                                  "");
+        return NGX_OK;
     }
 
     if (ngx_http_a2a_refuses_context(x)) {
@@ -157,7 +234,7 @@ ngx_http_a2a_relay_sent(ngx_http_a2a_relay_t *relay)
     if (x->result != NGX_HTTP_A2A_EXCHANGE_BROKEN) {
         relay->settled = x->error.kind == NGX_HTTP_A2A_ERR_NOT_FOUND;
 
-        ngx_http_a2a_relay_fail(relay, "", "");
+        ngx_http_a2a_relay_report(relay, NGX_HTTP_A2A_FAILED, "", "");
         return NGX_ERROR;
     }
 
@@ -169,8 +246,8 @@ ngx_http_a2a_relay_sent(ngx_http_a2a_relay_t *relay)
         return NGX_OK;
     }
 
-    ngx_http_a2a_relay_fail(
-        relay, "",
+    ngx_http_a2a_relay_report(
+        relay, NGX_HTTP_A2A_FAILED, "",
         x->error.kind ? ""
                       : "; the outcome is unknown, so it is not sent again");
 
@@ -183,12 +260,26 @@ ngx_http_a2a_relay_get_failed(ngx_http_a2a_relay_t *relay)
 {
     ngx_http_a2a_exchange_t *x = &relay->exchange;
 
-    if (x->error.kind == NGX_HTTP_A2A_ERR_NOT_FOUND) {
+    /* one that keeps no tasks has nothing to add to its message */
+
+    if (relay->held.str.len && relay->failures == 0
+        && x->result >= NGX_HTTP_A2A_EXCHANGE_REFUSED)
+    {
         relay->settled = 1;
 
-        ngx_http_a2a_run_fail(relay->run,
-                              "The remote agent no longer has the task; it may "
-                              "have restarted");
+        ngx_http_a2a_relay_flush(relay, relay->run->pool,
+                                 NGX_HTTP_A2A_COMPLETED);
+        return;
+    }
+
+    if (x->error.kind == NGX_HTTP_A2A_ERR_NOT_FOUND) {
+        relay->settled = 1;
+        x->error.len = 0;
+
+        ngx_http_a2a_relay_report(relay, NGX_HTTP_A2A_FAILED,
+                                  "The remote agent no longer has the task; it "
+                                  "may have restarted",
+                                  "");
         return;
     }
 
@@ -202,12 +293,14 @@ ngx_http_a2a_relay_get_failed(ngx_http_a2a_relay_t *relay)
         && x->error.kind != NGX_HTTP_A2A_ERR_INTERNAL)
     {
         if (++relay->invalid == NGX_HTTP_A2A_INVALID_MAX) {
-            ngx_http_a2a_relay_fail(relay, "", "");
+            ngx_http_a2a_relay_report(relay, NGX_HTTP_A2A_FAILED, "", "");
         }
 
-    } else if (ngx_current_msec - relay->away >= x->deadline) {
-        ngx_http_a2a_relay_fail(relay, "The remote agent has not come back. ",
-                                "");
+    } else if (ngx_http_a2a_is_active(relay->copy.state)
+               && ngx_current_msec - relay->away >= x->deadline)
+    {
+        ngx_http_a2a_relay_report(relay, NGX_HTTP_A2A_FAILED,
+                                  "The remote agent has not come back. ", "");
     }
 }
 
@@ -230,10 +323,6 @@ ngx_http_a2a_relay_done(ngx_http_a2a_exchange_t *x)
 
     } else if (ngx_http_a2a_is_send(x)) {
         ngx_http_a2a_relay_flush(relay, run->pool, NGX_HTTP_A2A_WORKING);
-
-    } else if (relay->held.str.len) {
-        ngx_http_a2a_relay_flush(relay, run->pool, NGX_HTTP_A2A_COMPLETED);
-        relay->settled = 1;
 
     } else {
         ngx_http_a2a_relay_get_failed(relay);
@@ -269,7 +358,6 @@ ngx_http_a2a_relay_init(ngx_http_a2a_relay_t *relay, ngx_pool_t *pool,
     relay->pause = NGX_HTTP_A2A_PAUSE_FIRST;
     relay->since = ngx_current_msec;
 
-    relay->timer.handler = ngx_http_a2a_relay_timer;
     relay->timer.data = relay;
     relay->timer.log = pool->log;
 
@@ -360,7 +448,7 @@ ngx_http_a2a_relay_start(ngx_http_a2a_run_t *run)
     relay->answered = run->resumed;
 
     if (run->resumed) {
-        ngx_http_a2a_relay_timer(&relay->timer);
+        ngx_http_a2a_relay_poll(&relay->timer);
 
     } else {
         ngx_http_a2a_compose(relay);

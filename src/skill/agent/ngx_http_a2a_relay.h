@@ -31,14 +31,15 @@ typedef struct {
 
 /* what our task has of the remote's, in the run's pool */
 typedef struct {
-    ngx_http_a2a_run_t  *run;
-    ngx_rbtree_t         artifacts;
-    ngx_rbtree_t         messages;
-    ngx_rbtree_node_t    sentinel;
-    uint64_t             metadata; /* a hash of that of the last snapshot */
-    ngx_uint_t           state;
-    ngx_uint_t           events; /* how many it has given the run */
-    ngx_array_t         *ids; /* ngx_keyval_t: our task ids and the remote's */
+    ngx_http_a2a_run_t *run;
+    ngx_rbtree_t        artifacts;
+    ngx_rbtree_t        messages;
+    ngx_rbtree_node_t   sentinel;
+    uint64_t            metadata; /* a hash of that of the last snapshot */
+    ngx_uint_t          state;
+    ngx_uint_t   waited; /* the state that this turn's message ended, or 0 */
+    ngx_uint_t   events; /* how many it has given the run */
+    ngx_array_t *ids;    /* ngx_keyval_t: our task ids and the remote's */
     ngx_http_a2a_link_t *link;
 
     unsigned
@@ -59,7 +60,7 @@ struct ngx_http_a2a_relay_s {
 
     ngx_event_t timer;
     ngx_msec_t  pause;    /* before the next call */
-    ngx_msec_t  since;    /* when the run began, or ended */
+    ngx_msec_t  since;    /* when the run began, was answered, or ended */
     ngx_msec_t  away;     /* when the first of the failed gets began */
     ngx_uint_t  failures; /* of gets, in a row */
     ngx_uint_t  invalid;  /* those of them that were answers of no use */
@@ -71,7 +72,6 @@ struct ngx_http_a2a_relay_s {
     unsigned answered:1; /* the remote has answered this turn's send */
     unsigned asking:1;   /* it may still show the question of the last turn */
     unsigned settled:1;  /* it has ended the turn, or forgotten the task */
-    unsigned sent_again:1;
 };
 
 

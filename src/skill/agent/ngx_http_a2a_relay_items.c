@@ -17,6 +17,11 @@
     (ngx_http_a2a_is_terminal(state) || (state) == NGX_HTTP_A2A_INPUT_REQUIRED)
 
 
+#define ngx_http_a2a_says_nothing_new(relay, ev)                               \
+    ((ev)->nmessages == 0                                                      \
+     || ngx_http_a2a_copy_has(&(relay)->copy, (ev)->messages))
+
+
 /* whether a task still shows the question that this turn has answered */
 
 static ngx_uint_t
@@ -25,8 +30,7 @@ ngx_http_a2a_still_asks(ngx_http_a2a_relay_t *relay, ngx_http_a2a_item_t *task)
     ngx_http_a2a_event_t *ev = task->event;
 
     return relay->asking && ngx_http_a2a_is_interrupted(ev->state)
-           && (ev->nmessages == 0
-               || ngx_http_a2a_copy_has(&relay->copy, ev->messages))
+           && ngx_http_a2a_says_nothing_new(relay, ev)
            && ngx_http_a2a_equal(&task->timestamp, &relay->link.asked)
            && (task->timestamp.len
                || ngx_current_msec - relay->since
@@ -74,25 +78,48 @@ ngx_http_a2a_relay_flush(ngx_http_a2a_relay_t *relay, ngx_pool_t *pool,
 }
 
 
+/*
+ * The state that a held message stands for.  The SDKs leave a task as it was
+ * when its agent answers with a message.  So that was no answer if the task has
+ * changed since, or if a crash may have ended the stream.
+ */
+
+static ngx_uint_t
+ngx_http_a2a_held_state(ngx_http_a2a_relay_t *relay, ngx_http_a2a_event_t *ev)
+{
+    if (!ngx_http_a2a_says_nothing_new(relay, ev)) {
+        return NGX_HTTP_A2A_WORKING;
+    }
+
+    if (!ngx_http_a2a_is_active(ev->state)) {
+        return ev->state;
+    }
+
+    return relay->asking || relay->failures ? NGX_HTTP_A2A_WORKING
+                                            : NGX_HTTP_A2A_COMPLETED;
+}
+
+
 static void
 ngx_http_a2a_relay_task(ngx_http_a2a_relay_t *relay, ngx_pool_t *pool,
                         ngx_http_a2a_item_t *task)
 {
+    ngx_uint_t               state;
     ngx_http_a2a_event_t    *ev = task->event;
     ngx_http_a2a_exchange_t *x = &relay->exchange;
 
     relay->copy.in_chunks = x->streams && !ngx_http_a2a_is_send(x);
 
-    /* the SDKs leave a task as it was when its agent answers with a message */
+    state = relay->held.str.len ? ngx_http_a2a_held_state(relay, ev)
+                                : NGX_HTTP_A2A_WORKING;
 
-    if (relay->held.str.len) {
+    if (state != NGX_HTTP_A2A_WORKING) {
         ngx_http_a2a_copy_output(&relay->copy, pool, task);
-        ngx_http_a2a_relay_flush(relay, pool,
-                                 ngx_http_a2a_is_active(ev->state)
-                                     ? NGX_HTTP_A2A_COMPLETED
-                                     : ev->state);
+        ngx_http_a2a_relay_flush(relay, pool, state);
         return;
     }
+
+    ngx_http_a2a_relay_flush(relay, pool, state);
 
     relay->asking = ngx_http_a2a_still_asks(relay, task);
 
@@ -161,11 +188,10 @@ ngx_http_a2a_relay_item(ngx_http_a2a_exchange_t *x, ngx_pool_t *pool,
         return NGX_OK;
     }
 
-    relay->failures = 0;
-    relay->invalid = 0;
-
     ngx_http_a2a_relay_take(relay, pool, item);
 
+    relay->failures = 0;
+    relay->invalid = 0;
     relay->settled = ngx_http_a2a_ends_turn(relay->copy.state);
 
     return NGX_OK;
