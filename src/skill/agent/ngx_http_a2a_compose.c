@@ -57,8 +57,7 @@ ngx_http_a2a_check_references(ngx_http_a2a_input_t *input,
 }
 
 
-/* A2A has one message a send, so a chat's become its parts, under their roles
- */
+/* a send has one message, so a chat's become its parts, under their roles */
 
 static ngx_int_t
 ngx_http_a2a_join_messages(ngx_http_a2a_run_t *run, ngx_http_a2a_message_t *all)
@@ -185,8 +184,7 @@ ngx_http_a2a_address_skill(ngx_http_a2a_run_t *run, ngx_str_t *metadata,
 }
 
 
-/* a UUID that is the same for one caller's tasks in a context, and for no other
- */
+/* a UUID that only one caller's tasks in one context share */
 
 static ngx_int_t
 ngx_http_a2a_derive_context(ngx_http_a2a_run_t *run, ngx_pool_t *pool,
@@ -366,8 +364,7 @@ ngx_http_a2a_draft_cleanup(void *data)
 }
 
 
-/* reads the referenced tasks one by one, as each may be large, and then sends
- */
+/* reads the referenced tasks singly, as each may be large, and then sends */
 
 static void
 ngx_http_a2a_look_up(ngx_http_a2a_draft_t *draft)

@@ -111,8 +111,7 @@ ngx_http_a2a_link_update(ngx_http_a2a_relay_t *relay, ngx_pool_t *pool,
 }
 
 
-/* kept as a conversation of one turn, for its lifetime and its caller's share
- */
+/* kept as a conversation of one turn, which expires and has a payer */
 
 void
 ngx_http_a2a_context_note(ngx_http_a2a_relay_t *relay, ngx_str_t *id)

@@ -145,8 +145,7 @@ ngx_http_a2a_refuses_context(ngx_http_a2a_exchange_t *x)
 }
 
 
-/* nothing was sent, so this repeats nothing; it may come back with a new card
- */
+/* nothing has left, so this is no repeat; the card may change meanwhile */
 
 static ngx_int_t
 ngx_http_a2a_await_restart(ngx_http_a2a_relay_t *relay)

@@ -1,6 +1,5 @@
 
-/* Stopping the remote's work: for a cancel, and when our task ends otherwise.
- */
+/* Stops the remote's work, for a cancel or any other end of our task. */
 
 
 #include "skill/agent/ngx_http_a2a_relay.h"
