@@ -139,6 +139,20 @@ def test_a_refused_key_is_a_number_and_is_not_logged(remote, a2a):
     assert "Bad Bearer [key]" in a2a.client.log() and KEY not in a2a.client.log()
 
 
+def test_the_secrets_in_a_remotes_url_reach_neither_the_caller_nor_the_log(lab):
+    remote = RemoteAgent(lab)
+    url = f"http://bob:pa%40ss-word@{remote.address}/?token=0123456789abcdef"
+    a2a = Rpc10(lab.nginx(f"a2a on; a2a_pass {url};"))
+    quote = "No /?token=0123456789abcdef for pa@ss-word"
+    remote.answer_next("send", Reply(error(-32603, quote)), Reply(quote, 403))
+
+    said = [cause(a2a.send(message("go"))["task"]) for _ in range(2)]
+    assert said[0].endswith("No /?[key] for [key]") and said[1].endswith("HTTP 403")
+    log = a2a.client.log()
+    assert '"No /?[key] for [key]"' in log
+    assert "0123456789abcdef" not in log and "ss-word" not in log
+
+
 CLOSED = "HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\n\r\n"
 
 # What the send and the gets answer, for a task whose text is "abc".

@@ -1,5 +1,6 @@
 
 #include "skill/agent/ngx_http_a2a_exchange.h"
+#include "call/ngx_http_a2a_link.h"
 #include "skill/agent/ngx_http_a2a_remote.h"
 
 
@@ -126,7 +127,7 @@ ngx_http_a2a_exchange_refused(ngx_http_a2a_exchange_t *x,
     u_char   *p, line[sizeof(said->text)], text[sizeof(said->text)];
     ngx_str_t rest = { said->len, said->text };
 
-    rest.len = ngx_http_a2a_redact(line, sizeof(line), &rest, &x->skill->key);
+    rest.len = ngx_http_a2a_call_redact(x->call, line, sizeof(line), &rest);
     rest.data = line;
 
     for (p = text; rest.len && p < text + sizeof(text) - 4;
@@ -165,7 +166,7 @@ ngx_http_a2a_exchange_log_body(ngx_http_a2a_exchange_t *x, ngx_str_t *body)
     u_char line[NGX_HTTP_A2A_LOGGED_BODY];
     size_t len;
 
-    len = ngx_http_a2a_redact(line, sizeof(line), body, &x->skill->key);
+    len = ngx_http_a2a_call_redact(x->call, line, sizeof(line), body);
 
     ngx_log_error(NGX_LOG_ERR, x->call->log, 0,
                   "a2a skill \"%V\" got HTTP %ui from \"%V\": \"%*s\"",
