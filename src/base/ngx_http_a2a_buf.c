@@ -113,3 +113,20 @@ ngx_http_a2a_buf_printf(ngx_http_a2a_buf_t *b, const char *fmt, ...)
         }
     }
 }
+
+
+void
+ngx_http_a2a_buf_escape(ngx_http_a2a_buf_t *b, u_char *s, size_t len)
+{
+    size_t  size;
+    u_char *p;
+
+    size = len + 2 * ngx_escape_uri(NULL, s, len, NGX_ESCAPE_URI_COMPONENT);
+
+    p = ngx_http_a2a_buf_reserve(b, size);
+
+    if (p) {
+        (void) ngx_escape_uri(p, s, len, NGX_ESCAPE_URI_COMPONENT);
+        b->str.len += size;
+    }
+}

@@ -44,6 +44,9 @@ u_char *ngx_http_a2a_buf_grow(ngx_http_a2a_buf_t *b, size_t n);
 /* ngx_sprintf() formats */
 void ngx_http_a2a_buf_printf(ngx_http_a2a_buf_t *b, const char *fmt, ...);
 
+/* percent-encoded, as one segment of a path or one value of a query */
+void ngx_http_a2a_buf_escape(ngx_http_a2a_buf_t *b, u_char *s, size_t len);
+
 
 /* room for n bytes at the end, or NULL; the caller advances str.len */
 

@@ -273,17 +273,8 @@ ngx_http_a2a_card_create(ngx_conf_t *cf, ngx_http_a2a_agent_t *agent,
 void
 ngx_http_a2a_skill_path(ngx_http_a2a_buf_t *b, ngx_str_t *id)
 {
-    u_char *p;
-
     ngx_http_a2a_buf_literal(b, NGX_HTTP_A2A_SKILLS_PATH);
-
-    p = ngx_http_a2a_buf_reserve(b, 3 * id->len);
-
-    if (p) {
-        b->str.len += (u_char *) ngx_escape_uri(p, id->data, id->len,
-                                                NGX_ESCAPE_URI_COMPONENT)
-                      - p;
-    }
+    ngx_http_a2a_buf_escape(b, id->data, id->len);
 }
 
 

@@ -70,17 +70,8 @@ ngx_http_a2a_write_call(ngx_http_a2a_buf_t *b, ngx_http_a2a_outgoing_t *out)
 static void
 ngx_http_a2a_write_segment(ngx_http_a2a_buf_t *b, ngx_str_t *text)
 {
-    u_char *p;
-
     ngx_http_a2a_buf_literal(b, "/");
-
-    p = ngx_http_a2a_buf_reserve(b, 3 * text->len);
-
-    if (p) {
-        b->str.len += (u_char *) ngx_escape_uri(p, text->data, text->len,
-                                                NGX_ESCAPE_URI_COMPONENT)
-                      - p;
-    }
+    ngx_http_a2a_buf_escape(b, text->data, text->len);
 }
 
 

@@ -126,23 +126,6 @@ ngx_http_a2a_name_unescape(ngx_str_t *name, u_char *buf)
 }
 
 
-static void
-ngx_http_a2a_uri_escape(ngx_http_a2a_buf_t *b, u_char *s, size_t len)
-{
-    u_char *p;
-    size_t  size;
-
-    size = len + 2 * ngx_escape_uri(NULL, s, len, NGX_ESCAPE_URI_COMPONENT);
-
-    p = ngx_http_a2a_buf_reserve(b, size);
-
-    if (p) {
-        (void) ngx_escape_uri(p, s, len, NGX_ESCAPE_URI_COMPONENT);
-        b->str.len += size;
-    }
-}
-
-
 /* NULL if a member may stand for a placeholder, else what it must do */
 
 static const char *
@@ -209,7 +192,7 @@ ngx_http_a2a_uri_fill(ngx_http_a2a_uri_t *u)
         }
 
         ngx_http_a2a_buf_str(&u->uri, &text);
-        ngx_http_a2a_uri_escape(&u->uri, value->data, value->len);
+        ngx_http_a2a_buf_escape(&u->uri, value->data, value->len);
     }
 
     ngx_http_a2a_buf_str(&u->uri, &text);
@@ -321,9 +304,9 @@ ngx_http_a2a_uri_parameter(ngx_http_a2a_uri_t *u, ngx_str_t *name,
         ngx_http_a2a_buf_literal(&u->uri, "&");
     }
 
-    ngx_http_a2a_uri_escape(&u->uri, name->data, name->len);
+    ngx_http_a2a_buf_escape(&u->uri, name->data, name->len);
     ngx_http_a2a_buf_literal(&u->uri, "=");
-    ngx_http_a2a_uri_escape(&u->uri, text.data, text.len);
+    ngx_http_a2a_buf_escape(&u->uri, text.data, text.len);
 }
 
 
