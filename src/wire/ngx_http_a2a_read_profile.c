@@ -7,6 +7,7 @@
 
 #include "base/ngx_http_a2a_json.h"
 #include "wire/ngx_http_a2a_profile.h"
+#include "wire/ngx_http_a2a_reader.h"
 #include "wire/ngx_http_a2a_wire.h"
 
 
@@ -37,32 +38,8 @@ typedef struct {
 } ngx_http_a2a_card_reader_t;
 
 
-/* by its name or, as protobuf and pydantic may write it, in snake case */
-
-static ngx_http_a2a_span_t *
-ngx_http_a2a_profile_get(ngx_http_a2a_span_t *object, const char *key)
-{
-    char                 snake[32], *p;
-    ngx_http_a2a_span_t *value;
-
-    value = ngx_http_a2a_span_get(object, key);
-    if (value) {
-        return value;
-    }
-
-    for (p = snake; *key && p < snake + sizeof(snake) - 2; key++) {
-        if (*key >= 'A' && *key <= 'Z') {
-            *p++ = '_';
-        }
-
-        *p++ = (char) ngx_tolower(*key);
-    }
-
-    return ngx_http_a2a_span_find(object, snake, p - snake);
-}
-
 #define ngx_http_a2a_profile_text(object, key, s)                              \
-    ngx_http_a2a_span_text(ngx_http_a2a_profile_get(object, key), s)
+    ngx_http_a2a_span_text(ngx_http_a2a_member(object, key), s)
 
 
 /* whether its bytes are all in a range, and none is DEL */
@@ -113,7 +90,7 @@ ngx_http_a2a_profile_list(ngx_http_a2a_card_reader_t *rd,
     ngx_array_t         *list = NULL;
     ngx_http_a2a_span_t *array, *item;
 
-    array = ngx_http_a2a_profile_get(object, key);
+    array = ngx_http_a2a_member(object, key);
 
     ngx_http_a2a_each_element (item, array) {
         if (!ngx_http_a2a_span_text(item, &s) || s.len == 0
@@ -222,7 +199,7 @@ ngx_http_a2a_profile_interfaces(ngx_http_a2a_card_reader_t *rd,
 {
     ngx_http_a2a_span_t *list, *entry;
 
-    list = ngx_http_a2a_profile_get(card, "supportedInterfaces");
+    list = ngx_http_a2a_member(card, "supportedInterfaces");
 
     ngx_http_a2a_each_element (entry, list) {
         ngx_http_a2a_profile_interface(rd, entry, "protocolBinding",
@@ -234,7 +211,7 @@ ngx_http_a2a_profile_interfaces(ngx_http_a2a_card_reader_t *rd,
     ngx_http_a2a_profile_interface(rd, card, "preferredTransport",
                                    NGX_HTTP_A2A_SPEAKS_03);
 
-    list = ngx_http_a2a_profile_get(card, "additionalInterfaces");
+    list = ngx_http_a2a_member(card, "additionalInterfaces");
 
     ngx_http_a2a_each_element (entry, list) {
         ngx_http_a2a_profile_interface(rd, entry, "transport",

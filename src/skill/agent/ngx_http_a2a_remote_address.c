@@ -103,7 +103,7 @@ ngx_http_a2a_remote_check_path(ngx_pool_t *pool, ngx_str_t *path)
 {
     u_char   *p, *src;
     size_t    i;
-    ngx_str_t rest, segment, parameters;
+    ngx_str_t rest;
 
     rest.data = ngx_pnalloc(pool, path->len + 1);
     if (rest.data == NULL) {
@@ -122,16 +122,7 @@ ngx_http_a2a_remote_check_path(ngx_pool_t *pool, ngx_str_t *path)
         }
     }
 
-    while (rest.len) {
-        ngx_http_a2a_cut(&rest, '/', &segment, &rest);
-        ngx_http_a2a_cut(&segment, ';', &segment, &parameters);
-
-        if (ngx_http_a2a_is(&segment, ".") || ngx_http_a2a_is(&segment, "..")) {
-            return NGX_DECLINED;
-        }
-    }
-
-    return NGX_OK;
+    return ngx_http_a2a_has_dot_segment(&rest) ? NGX_DECLINED : NGX_OK;
 }
 
 
