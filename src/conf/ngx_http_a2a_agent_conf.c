@@ -64,9 +64,7 @@ ngx_http_a2a_agent_skill(ngx_conf_t *cf, ngx_http_a2a_skill_conf_t *scf,
     skill->target = scf->agent;
     skill->executor = &ngx_http_a2a_agent_executor;
 
-    if (ngx_http_a2a_target_finish(cf, skill->target, skill->key.len != 0)
-        != NGX_OK)
-    {
+    if (ngx_http_a2a_skill_target_finish(cf, scf) != NGX_OK) {
         return NGX_ERROR;
     }
 
@@ -177,17 +175,6 @@ ngx_http_a2a_finish_agent(ngx_conf_t *cf, ngx_http_a2a_skill_conf_t *scf)
             "the skill \"%V\" has \"agent\", and \"%s\" belongs to a service "
             "or an LLM; remove one of the two",
             &scf->skill.id, stray);
-    }
-
-    if (scf->timeout.len
-        && ngx_http_a2a_conf_time(cf, &scf->timeout, &scf->agent->timeout)
-               != NGX_OK)
-    {
-        return NGX_ERROR;
-    }
-
-    if (scf->ca.len) {
-        scf->agent->ca = scf->ca;
     }
 
     return ngx_http_a2a_agent_skill(cf, scf, 0);

@@ -218,6 +218,10 @@ char *ngx_http_a2a_skill_directive(ngx_conf_t *cf, ngx_command_t *cmd,
 ngx_int_t ngx_http_a2a_add_example(ngx_conf_t *cf, ngx_http_a2a_skill_t *skill,
                                    const ngx_str_t *text);
 
+/* applies the "timeout", "ca" and "key" lines to the skill's target */
+ngx_int_t ngx_http_a2a_skill_target_finish(ngx_conf_t                *cf,
+                                           ngx_http_a2a_skill_conf_t *scf);
+
 /* fills in what the skill lacks; the lists are separated by commas */
 ngx_int_t ngx_http_a2a_skill_defaults(ngx_conf_t           *cf,
                                       ngx_http_a2a_skill_t *skill,

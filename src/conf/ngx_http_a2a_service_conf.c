@@ -377,24 +377,8 @@ ngx_http_a2a_finish_service(ngx_conf_t *cf, ngx_http_a2a_skill_conf_t *scf)
     skill->data = service;
 
     if (ngx_http_a2a_service_lines(cf, scf) != NGX_OK
-        || ngx_http_a2a_service_input(cf, scf) != NGX_OK)
-    {
-        return NGX_ERROR;
-    }
-
-    if (scf->timeout.len
-        && ngx_http_a2a_conf_time(cf, &scf->timeout, &skill->target->timeout)
-               != NGX_OK)
-    {
-        return NGX_ERROR;
-    }
-
-    if (scf->ca.len) {
-        skill->target->ca = scf->ca;
-    }
-
-    if (ngx_http_a2a_target_finish(cf, skill->target, skill->key.len != 0)
-        != NGX_OK)
+        || ngx_http_a2a_service_input(cf, scf) != NGX_OK
+        || ngx_http_a2a_skill_target_finish(cf, scf) != NGX_OK)
     {
         return NGX_ERROR;
     }

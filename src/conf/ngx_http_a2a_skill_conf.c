@@ -235,6 +235,26 @@ ngx_http_a2a_skill_prompt(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
 
 
 ngx_int_t
+ngx_http_a2a_skill_target_finish(ngx_conf_t *cf, ngx_http_a2a_skill_conf_t *scf)
+{
+    ngx_http_a2a_target_t *target = scf->skill.target;
+
+    if (scf->timeout.len
+        && ngx_http_a2a_conf_time(cf, &scf->timeout, &target->timeout)
+               != NGX_OK)
+    {
+        return NGX_ERROR;
+    }
+
+    if (scf->ca.len) {
+        target->ca = scf->ca;
+    }
+
+    return ngx_http_a2a_target_finish(cf, target, scf->skill.key.len != 0);
+}
+
+
+ngx_int_t
 ngx_http_a2a_skill_defaults(ngx_conf_t *cf, ngx_http_a2a_skill_t *skill,
                             ngx_str_t tags, ngx_str_t input, ngx_str_t output)
 {
