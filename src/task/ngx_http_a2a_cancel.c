@@ -111,7 +111,6 @@ ngx_http_a2a_cancel_outside(ngx_http_a2a_query_t *q)
 
     cancel->pool = q->pool;
     cancel->agent = q->agent;
-    cancel->origin = &q->agent->origin;
     cancel->skill = ngx_http_a2a_skill_find(q->agent, &q->head->skill);
     cancel->error = &q->error;
     cancel->done = ngx_http_a2a_cancel_outside_done;

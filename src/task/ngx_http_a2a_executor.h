@@ -38,7 +38,6 @@ struct ngx_http_a2a_cancel_s {
     ngx_http_a2a_skill_t
         *skill; /* NULL if only another agent of the namespace has it */
     ngx_http_a2a_snapshot_t task;
-    ngx_http_a2a_origin_t  *origin; /* for its calls */
     ngx_http_a2a_error_t   *error;
 
     /* NGX_OK: store the cancel; NGX_ERROR: refuse it, with "error" */

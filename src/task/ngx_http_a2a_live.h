@@ -307,8 +307,6 @@ typedef struct {
 
     unsigned had_others:1;
     unsigned had_bearer:1;
-    unsigned named_context:1;
-    unsigned text_as_data:1;
 } ngx_http_a2a_sender_t;
 
 /* in the run's pool */

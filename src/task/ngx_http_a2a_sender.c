@@ -329,7 +329,7 @@ ngx_http_a2a_sender_decode(ngx_pool_t *pool, ngx_str_t *text,
                            ngx_http_a2a_sender_t *sender)
 {
     ngx_int_t             rc;
-    ngx_uint_t            nsettings;
+    ngx_uint_t            nsettings, as_data;
     ngx_http_a2a_scan_t   scan;
     ngx_http_a2a_span_t  *object;
     ngx_http_a2a_input_t *input = &sender->input;
@@ -359,14 +359,12 @@ ngx_http_a2a_sender_decode(ngx_pool_t *pool, ngx_str_t *text,
     sender->caller.share = ngx_http_a2a_sender_int(object, "share");
     sender->key_hint = ngx_http_a2a_sender_int(object, "key");
     sender->had_bearer = (ngx_http_a2a_sender_int(object, "bearer") != 0);
-    sender->named_context = (ngx_http_a2a_sender_int(object, "context") != 0);
-    sender->text_as_data = (ngx_http_a2a_sender_int(object, "data") != 0);
 
     if (!ngx_http_a2a_sender_text(object, "skill", &input->skill)) {
         input->skill = head->skill;
     }
 
-    if (sender->named_context) {
+    if (ngx_http_a2a_sender_int(object, "context")) {
         input->context_id = head->context_id;
     }
 
@@ -374,6 +372,7 @@ ngx_http_a2a_sender_decode(ngx_pool_t *pool, ngx_str_t *text,
     input->stream = (ngx_http_a2a_sender_int(object, "stream") != 0);
 
     nsettings = ngx_http_a2a_sender_int(object, "settings");
+    as_data = (ngx_http_a2a_sender_int(object, "data") != 0);
 
     rc = ngx_http_a2a_sender_read_origin(pool, object, &sender->origin);
 
@@ -383,7 +382,7 @@ ngx_http_a2a_sender_decode(ngx_pool_t *pool, ngx_str_t *text,
         rc = ngx_http_a2a_sender_settings(pool, input, nsettings);
     }
 
-    if (rc == NGX_OK && sender->text_as_data) {
+    if (rc == NGX_OK && as_data) {
         rc = ngx_http_a2a_sender_as_data(pool, input->messages);
     }
 

@@ -594,7 +594,7 @@ ngx_http_a2a_exchange_start(ngx_http_a2a_exchange_t *x, ngx_uint_t operation)
     if (!x->waiting) {
         x->waiting = 1;
 
-        ngx_http_a2a_remote_interface(x->agent, x->skill, x->pool,
+        ngx_http_a2a_remote_interface(x->skill, x->pool,
                                       ngx_http_a2a_exchange_call, x);
     }
 }

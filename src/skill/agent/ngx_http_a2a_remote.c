@@ -237,8 +237,7 @@ ngx_http_a2a_remote_answer(ngx_http_a2a_remote_t    *remote,
 
 
 void
-ngx_http_a2a_remote_interface(ngx_http_a2a_agent_t *agent,
-                              ngx_http_a2a_skill_t *skill, ngx_pool_t *pool,
+ngx_http_a2a_remote_interface(ngx_http_a2a_skill_t *skill, ngx_pool_t *pool,
                               ngx_http_a2a_interface_pt handler, void *data)
 {
     ngx_http_a2a_waiter_t *waiter;

@@ -46,8 +46,7 @@ ngx_http_a2a_remote_t *ngx_http_a2a_remote_create(ngx_conf_t           *cf,
  * ended.  Destroying "pool" withdraws the wait.  A cause is fit for callers,
  * and speaks of the remote as "it": "its card is not JSON".
  */
-void ngx_http_a2a_remote_interface(ngx_http_a2a_agent_t     *agent,
-                                   ngx_http_a2a_skill_t     *skill,
+void ngx_http_a2a_remote_interface(ngx_http_a2a_skill_t     *skill,
                                    ngx_pool_t               *pool,
                                    ngx_http_a2a_interface_pt handler,
                                    void                     *data);

@@ -116,7 +116,7 @@ ngx_http_a2a_relay_cancel(ngx_http_a2a_cancel_t *cancel)
 
     x = &c->exchange;
 
-    x->origin = cancel->origin;
+    x->origin = &cancel->agent->origin;
     x->vars = &c->vars;
     x->deadline = NGX_HTTP_A2A_CANCEL_DEADLINE;
     x->item = ngx_http_a2a_cancel_item;
