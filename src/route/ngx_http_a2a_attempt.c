@@ -2,6 +2,7 @@
 /* One call to one model: its request, its reply and its timers. */
 
 
+#include "call/ngx_http_a2a_link.h"
 #include "route/ngx_http_a2a_route.h"
 
 
@@ -34,11 +35,9 @@ ngx_http_a2a_attempt_cause(ngx_http_a2a_route_t *route, ngx_uint_t outcome)
     answer = route->answer;
 
     words.data = text;
-    words.len = ngx_http_a2a_redact(
-        text, sizeof(text),
-        answer->failed ? &answer->error.message : &answer->refusal.str,
-        ngx_http_a2a_provider_key(route->called->model->provider,
-                                  route->caller));
+    words.len = ngx_http_a2a_call_redact(route->call, text, sizeof(text),
+                                         answer->failed ? &answer->error.message
+                                                        : &answer->refusal.str);
 
     if (!answer->failed) {
         ours = outcome == NGX_HTTP_A2A_OUTCOME_REFUSED

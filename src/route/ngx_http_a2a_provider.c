@@ -153,7 +153,7 @@ ngx_http_a2a_passes_key(ngx_http_a2a_provider_t *provider,
 }
 
 
-ngx_str_t *
+static ngx_str_t *
 ngx_http_a2a_provider_key(ngx_http_a2a_provider_t *provider,
                           ngx_http_a2a_caller_t   *caller)
 {

@@ -227,12 +227,8 @@ const char *ngx_http_a2a_provider_auth(ngx_http_a2a_provider_t *provider);
 ngx_uint_t ngx_http_a2a_passes_key(ngx_http_a2a_provider_t *provider,
                                    ngx_http_a2a_caller_t   *caller);
 
-/* the key that a call for this caller carries; it may be empty */
-ngx_str_t *ngx_http_a2a_provider_key(ngx_http_a2a_provider_t *provider,
-                                     ngx_http_a2a_caller_t   *caller);
-
 /*
- * A call, not yet started, with that key and the API's headers, or NULL.
+ * A call, not yet started, with its key and the API's headers, or NULL.
  * "target" is the provider's "target" or its "reports", and "path" a literal
  * such as "/models".  The method is GET.
  */

@@ -245,6 +245,16 @@ def test_a_quoted_key_is_hidden(agent):
     assert "stored-gateway" not in json.dumps(task.json) + ng.log() + ng.decisions.read_text()
 
 
+@pytest.mark.parametrize("skill", ["smart-routing", "provider-discovery"])
+def test_the_quoted_secrets_of_a_gateways_url_are_hidden(lab, skill):
+    mock = lab.mock(chat_error(400, "No token=0123456789abcdef for pa@ss-word"))
+    url = f"http://bob:pa%40ss-word@{mock.address}/v1?token=0123456789abcdef"
+    ng = lab.nginx(f"a2a on; a2a_gateway {url};")
+    reply = json.dumps(ng.rpc("message/send", {"skill": skill, "messages": HI}).json)
+    assert "No [key] for [key]" in reply
+    assert "0123456789abcdef" not in reply + ng.log() and "ss-word" not in reply + ng.log()
+
+
 def test_a_callers_bad_key_or_limit_is_theirs_alone(agent):
     ng, mock = agent
     ask(ng)

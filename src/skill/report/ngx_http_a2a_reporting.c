@@ -1,4 +1,5 @@
 
+#include "call/ngx_http_a2a_link.h"
 #include "skill/report/ngx_http_a2a_behind.h"
 
 
@@ -280,11 +281,10 @@ static void
 ngx_http_a2a_report_refused(ngx_http_a2a_report_t *report,
                             ngx_http_a2a_call_t *call, json_t *reply)
 {
-    size_t              len;
-    json_t             *error;
-    u_char              words[200];
-    ngx_str_t           message;
-    ngx_http_a2a_run_t *run = report->run;
+    size_t    len;
+    json_t   *error;
+    u_char    words[200];
+    ngx_str_t message;
 
     if (call->result != NGX_HTTP_A2A_CALL_OK) {
         ngx_http_a2a_report_refuse(report, "the gateway did not answer %V: %s",
@@ -305,9 +305,7 @@ ngx_http_a2a_report_refused(ngx_http_a2a_report_t *report,
         json_is_object(error) ? json_object_get(error, "message") : error,
         &message);
 
-    len = ngx_http_a2a_redact(
-        words, sizeof(words), &message,
-        ngx_http_a2a_provider_key(run->agent->gateway, &run->caller));
+    len = ngx_http_a2a_call_redact(call, words, sizeof(words), &message);
 
     report->forbidden = call->status == NGX_HTTP_FORBIDDEN
                         && report->needed != NGX_HTTP_A2A_SOURCE_MODELS;
