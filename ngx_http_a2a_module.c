@@ -150,6 +150,8 @@ static ngx_command_t  ngx_http_a2a_commands[] = {
     ngx_http_a2a_command("a2a_takeover", NGX_CONF_TAKE1,
                          ngx_http_a2a_takeover_directive, takeovers),
 
+    ngx_http_a2a_command("a2a_mcp", NGX_CONF_FLAG, ngx_conf_set_flag_slot, mcp),
+
     ngx_http_a2a_command("a2a_push", NGX_CONF_1MORE,
                          ngx_http_a2a_push_directive, push),
 

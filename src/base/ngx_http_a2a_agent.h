@@ -177,6 +177,7 @@ struct ngx_http_a2a_agent_s {
     ngx_str_t  endpoint;
     ngx_str_t  management;
     ngx_uint_t managed;      /* 0: "a2a_management off" */
+    ngx_uint_t mcp;          /* its skills are MCP tools at "/mcp" too */
     ngx_uint_t server_level; /* also has the cards under /.well-known/ */
 
     ngx_str_t url; /* the endpoint's, if the card names it */

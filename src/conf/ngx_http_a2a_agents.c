@@ -305,6 +305,7 @@ ngx_http_a2a_create_agent(ngx_conf_t *cf, ngx_http_a2a_main_conf_t *amcf,
     agent->context_ttl = alcf->context_ttl;
     agent->heartbeat = alcf->heartbeat;
     agent->task_max_size = alcf->task_max_size;
+    agent->mcp = alcf->mcp;
     agent->takeovers = alcf->takeovers;
     agent->max_tasks = alcf->max_tasks;
     agent->max_tasks_per_caller = alcf->max_tasks_per_caller;

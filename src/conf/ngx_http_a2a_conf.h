@@ -51,6 +51,9 @@ typedef struct {
     ngx_http_a2a_words_t *method;
     ngx_http_a2a_words_t *schema;
     ngx_http_a2a_words_t *poll;
+
+    /* and those of an LLM skill's */
+    ngx_http_a2a_words_t *output_schema;
 } ngx_http_a2a_skill_conf_t;
 
 
@@ -87,6 +90,7 @@ typedef struct {
 
     ngx_flag_t require_key; /* stays unset if not given */
     ngx_flag_t require_login;
+    ngx_flag_t mcp;
 
     ngx_msec_t task_ttl;
     ngx_msec_t task_retention;
@@ -217,6 +221,10 @@ char *ngx_http_a2a_skill_directive(ngx_conf_t *cf, ngx_command_t *cmd,
 
 ngx_int_t ngx_http_a2a_add_example(ngx_conf_t *cf, ngx_http_a2a_skill_t *skill,
                                    const ngx_str_t *text);
+
+/* the compact JSON of a line's argument, which may name a file */
+ngx_int_t ngx_http_a2a_conf_schema(ngx_conf_t *cf, ngx_http_a2a_words_t *line,
+                                   ngx_str_t *schema);
 
 /* applies the "timeout", "ca" and "key" lines to the skill's target */
 ngx_int_t ngx_http_a2a_skill_target_finish(ngx_conf_t                *cf,

@@ -121,41 +121,7 @@ static ngx_int_t
 ngx_http_a2a_schema_line(ngx_conf_t *cf, ngx_http_a2a_words_t *line,
                          ngx_http_a2a_skill_t *skill)
 {
-    ngx_int_t            rc;
-    ngx_str_t           *arg = line->list->elts, text = *arg;
-    ngx_uint_t           file;
-    ngx_http_a2a_scan_t  scan;
-    ngx_http_a2a_span_t *value;
-
-    file = ngx_http_a2a_starts(arg, "file:");
-
-    if (ngx_http_a2a_conf_text(cf, &text) != NGX_OK) {
-        return NGX_ERROR;
-    }
-
-    value = ngx_http_a2a_scan(&scan, cf->pool, &text);
-
-    if (value == NULL && file) {
-        rc = ngx_http_a2a_conf_error(
-            cf, "the schema in \"%V\" is not valid JSON: %V", arg, &scan.why);
-
-    } else if (value == NULL) {
-        rc = ngx_http_a2a_conf_error(
-            cf,
-            "the schema is not valid JSON: %V; put it in single quotes, or "
-            "write \"file:\" before the name of its file",
-            &scan.why);
-
-    } else if (!ngx_http_a2a_span_is(value, OBJECT)) {
-        rc = ngx_http_a2a_conf_error(cf, "the schema must be a JSON object");
-
-    } else {
-        rc = ngx_http_a2a_span_json(cf->pool, value, &skill->schema);
-    }
-
-    ngx_http_a2a_scan_free(&scan);
-
-    return rc;
+    return ngx_http_a2a_conf_schema(cf, line, &skill->schema);
 }
 
 

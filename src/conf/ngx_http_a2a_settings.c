@@ -93,6 +93,7 @@ ngx_http_a2a_create_loc_conf(ngx_conf_t *cf)
     conf->context_ttl = NGX_CONF_UNSET_MSEC;
     conf->heartbeat = NGX_CONF_UNSET_MSEC;
     conf->task_max_size = NGX_CONF_UNSET_SIZE;
+    conf->mcp = NGX_CONF_UNSET;
     conf->takeovers = NGX_CONF_UNSET_UINT;
     conf->max_tasks = NGX_CONF_UNSET_UINT;
     conf->max_tasks_per_caller = NGX_CONF_UNSET_UINT;
@@ -138,6 +139,7 @@ ngx_http_a2a_merge(ngx_http_a2a_loc_conf_t *conf, ngx_http_a2a_loc_conf_t *prev)
     ngx_conf_merge_msec_value(conf->heartbeat, prev->heartbeat, 3000);
     ngx_conf_merge_size_value(conf->task_max_size, prev->task_max_size,
                               (size_t) 8 * 1024 * 1024);
+    ngx_conf_merge_value(conf->mcp, prev->mcp, 0);
     ngx_conf_merge_uint_value(conf->takeovers, prev->takeovers, 3);
     ngx_conf_merge_uint_value(conf->max_tasks, prev->max_tasks, 20000);
     ngx_conf_merge_uint_value(conf->max_tasks_per_caller,

@@ -63,11 +63,17 @@ static ngx_command_t ngx_http_a2a_skill_commands[] = {
                              ngx_http_a2a_skill_prompt, skill.prompt),
     ngx_http_a2a_skill_field("model", NGX_CONF_TAKE1,
                              ngx_http_a2a_text_directive, skill.model),
+    ngx_http_a2a_skill_field("output_schema", NGX_CONF_TAKE1,
+                             ngx_http_a2a_skill_line, output_schema),
+    ngx_http_a2a_skill_field("internal", NGX_CONF_NOARGS,
+                             ngx_http_a2a_skill_flag, skill.internal),
     ngx_null_command
 };
 
 
 const ngx_str_t ngx_http_a2a_text_mode = ngx_string("text/plain");
+
+static const ngx_str_t ngx_http_a2a_json_mode = ngx_string("application/json");
 
 static const ngx_str_t ngx_http_a2a_llm_input =
     ngx_string("text/*,image/*,application/json");
@@ -235,6 +241,48 @@ ngx_http_a2a_skill_prompt(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
 
 
 ngx_int_t
+ngx_http_a2a_conf_schema(ngx_conf_t *cf, ngx_http_a2a_words_t *line,
+                         ngx_str_t *schema)
+{
+    ngx_int_t            rc;
+    ngx_str_t           *arg = line->list->elts, text = *arg;
+    ngx_uint_t           file;
+    ngx_http_a2a_scan_t  scan;
+    ngx_http_a2a_span_t *value;
+
+    file = ngx_http_a2a_starts(arg, "file:");
+
+    if (ngx_http_a2a_conf_text(cf, &text) != NGX_OK) {
+        return NGX_ERROR;
+    }
+
+    value = ngx_http_a2a_scan(&scan, cf->pool, &text);
+
+    if (value == NULL && file) {
+        rc = ngx_http_a2a_conf_error(
+            cf, "the schema in \"%V\" is not valid JSON: %V", arg, &scan.why);
+
+    } else if (value == NULL) {
+        rc = ngx_http_a2a_conf_error(
+            cf,
+            "the schema is not valid JSON: %V; put it in single quotes, or "
+            "write \"file:\" before the name of its file",
+            &scan.why);
+
+    } else if (!ngx_http_a2a_span_is(value, OBJECT)) {
+        rc = ngx_http_a2a_conf_error(cf, "the schema must be a JSON object");
+
+    } else {
+        rc = ngx_http_a2a_span_json(cf->pool, value, schema);
+    }
+
+    ngx_http_a2a_scan_free(&scan);
+
+    return rc;
+}
+
+
+ngx_int_t
 ngx_http_a2a_skill_target_finish(ngx_conf_t *cf, ngx_http_a2a_skill_conf_t *scf)
 {
     ngx_http_a2a_target_t *target = scf->skill.target;
@@ -312,8 +360,20 @@ ngx_http_a2a_finish_llm(ngx_conf_t *cf, ngx_http_a2a_skill_conf_t *scf)
 
     skill->executor = &ngx_http_a2a_llm_executor;
 
+    if (scf->output_schema) {
+        ngx_http_a2a_conf_move_to(cf, &scf->output_schema->place);
+
+        if (ngx_http_a2a_conf_schema(cf, scf->output_schema,
+                                     &skill->output_schema)
+            != NGX_OK)
+        {
+            return NGX_ERROR;
+        }
+    }
+
     return ngx_http_a2a_skill_defaults(
-        cf, skill, skill->id, ngx_http_a2a_llm_input, ngx_http_a2a_text_mode);
+        cf, skill, skill->id, ngx_http_a2a_llm_input,
+        scf->output_schema ? ngx_http_a2a_json_mode : ngx_http_a2a_text_mode);
 }
 
 

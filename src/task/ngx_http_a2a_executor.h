@@ -193,6 +193,10 @@ struct ngx_http_a2a_skill_s {
     /* an LLM skill */
     ngx_str_t prompt;
     ngx_str_t model;
+    ngx_str_t output_schema; /* JSON; or empty */
+
+    /* only a tool: callers can neither see it nor send to it */
+    ngx_flag_t internal;
 
     ngx_http_a2a_skill_stats_t *stats;
 };
@@ -246,6 +250,13 @@ struct ngx_http_a2a_run_s {
     unsigned ended:1;
     unsigned expired:1; /* by the task's TTL */
     unsigned resumed:1; /* another worker began this turn */
+
+    /*
+     * Kept up by the executor: work outside nginx may have been done, and no
+     * reply has said how it ended.  If the run is a tool call and fails so, by
+     * run_finish or run_fail, its model must not take it for undone.
+     */
+    unsigned in_doubt:1;
 
     /* in "stop": the task has not ended, so work outside nginx must go on */
     unsigned goes_on:1;
