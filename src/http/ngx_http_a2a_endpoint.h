@@ -39,11 +39,7 @@ ngx_int_t ngx_http_a2a_list_write(ngx_http_a2a_buf_t     *b,
                                   ngx_http_a2a_request_t *req,
                                   ngx_http_a2a_query_t   *q);
 
-/* those that the request asks for, each once; else fills the query's error */
-ngx_int_t ngx_http_a2a_extensions_read(ngx_http_a2a_ctx_t *ctx,
-                                       ngx_str_t          *extensions);
-
-/* adds those that the query says are active to the reply's headers */
+/* adds the extensions that the query says are active to the reply's headers */
 ngx_int_t ngx_http_a2a_extensions_confirm(ngx_http_a2a_ctx_t     *ctx,
                                           ngx_http_a2a_request_t *req);
 

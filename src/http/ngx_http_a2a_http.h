@@ -18,6 +18,7 @@
 
 typedef struct ngx_http_a2a_ctx_s    ngx_http_a2a_ctx_t;
 typedef struct ngx_http_a2a_client_s ngx_http_a2a_client_t;
+typedef struct ngx_http_a2a_frames_s ngx_http_a2a_frames_t;
 
 typedef void (*ngx_http_a2a_handler_pt)(ngx_http_a2a_ctx_t *ctx);
 
@@ -40,6 +41,7 @@ struct ngx_http_a2a_ctx_s {
     /* private to the content handler and the replies */
     ngx_http_a2a_handler_pt route;
     ngx_http_a2a_client_t  *client; /* NULL until it holds something */
+    ngx_http_a2a_frames_t  *frames; /* NULL unless it may be a stream */
     unsigned                in_content_handler:1;
 };
 
@@ -55,6 +57,11 @@ ngx_int_t ngx_http_a2a_serve(ngx_http_request_t *r, ngx_http_a2a_agent_t *agent,
 /* starts ctx->query as a send, with what the request's headers add to it */
 ngx_int_t ngx_http_a2a_client_send(ngx_http_a2a_ctx_t   *ctx,
                                    ngx_http_a2a_input_t *input);
+
+/* the A2A extensions that are asked for, each once; else fills the query's
+ * error */
+ngx_int_t ngx_http_a2a_extensions_read(ngx_http_a2a_ctx_t *ctx,
+                                       ngx_str_t          *extensions);
 
 /*
  * Calls "next" once it is known what a remote agent offers, or after a short

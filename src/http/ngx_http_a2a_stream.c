@@ -1,21 +1,10 @@
 
-/*
- * A stream is a cursor into its task's log and one buffer.  Nothing more is
- * rendered until the client has taken that buffer, so a slow client costs
- * little memory and holds up nobody; send_timeout drops it.
- */
+/* An A2A stream: a cursor into its task's log, rendered as the client reads. */
 
-#include "base/ngx_http_a2a_host.h"
-#include "base/ngx_http_a2a_json.h"
 #include "http/ngx_http_a2a_client.h"
 #include "http/ngx_http_a2a_endpoint.h"
+#include "http/ngx_http_a2a_frames.h"
 
-
-#define NGX_HTTP_A2A_STREAM_BATCH 12288
-
-/* small enough for malloc's fastest path, and large enough for a chunk */
-#define NGX_HTTP_A2A_STREAM_POOL  1000
-#define NGX_HTTP_A2A_STREAM_FIRST 768
 
 /*
  * How long the first frame waits to see if a bare message is the answer, or
@@ -28,7 +17,7 @@
 typedef struct {
     ngx_http_a2a_ctx_t     *ctx;
     ngx_http_a2a_request_t *req;
-    ngx_http_a2a_gauge_t   *gauge;
+    ngx_http_a2a_frames_t   frames;
 
     ngx_http_a2a_head_t head; /* the ids, which outlast the query */
     ngx_uint_t          sequence;
@@ -39,23 +28,14 @@ typedef struct {
 
     ngx_uint_t resume; /* Last-Event-ID, or 0 */
 
-    ngx_pool_t *pool; /* of "out", only until the client has taken that */
-    ngx_http_a2a_buf_t out;
-    ngx_buf_t          buf;
-    ngx_event_t        timer;
-
-    unsigned opened:1;
     unsigned waited:1;
-    unsigned ending:1; /* the last frame is rendered */
 } ngx_http_a2a_stream_t;
 
 
-static void      ngx_http_a2a_stream_cleanup(void *data);
 static void      ngx_http_a2a_stream_changed(ngx_http_a2a_query_t *q);
-static void      ngx_http_a2a_stream_timer(ngx_event_t *ev);
-static void      ngx_http_a2a_stream_writable(ngx_http_request_t *r);
 static ngx_int_t ngx_http_a2a_stream_open(ngx_http_a2a_stream_t *s);
-static void      ngx_http_a2a_stream_write(ngx_http_a2a_stream_t *s);
+static void      ngx_http_a2a_stream_render(ngx_http_a2a_ctx_t *ctx);
+static void      ngx_http_a2a_stream_heartbeat(ngx_http_a2a_ctx_t *ctx);
 
 
 ngx_int_t
@@ -64,28 +44,18 @@ ngx_http_a2a_stream(ngx_http_a2a_ctx_t *ctx, ngx_http_a2a_request_t *req)
     ngx_int_t              n;
     ngx_str_t             *id;
     ngx_http_request_t    *r = ctx->request;
-    ngx_pool_cleanup_t    *cln;
     ngx_http_a2a_stream_t *s;
 
     s = ngx_pcalloc(r->pool, sizeof(ngx_http_a2a_stream_t));
-    cln = ngx_pool_cleanup_add(r->pool, 0);
-
-    if (s == NULL || cln == NULL) {
+    if (s == NULL || ngx_http_a2a_frames_init(&s->frames, ctx) != NGX_OK) {
         return ngx_http_a2a_no_memory(&ctx->query.error);
     }
-
-    cln->handler = ngx_http_a2a_stream_cleanup;
-    cln->data = s;
 
     s->ctx = ctx;
     s->req = req;
 
-    s->timer.handler = ngx_http_a2a_stream_timer;
-    s->timer.data = s;
-    s->timer.log = r->connection->log;
-
-    ngx_http_a2a_reply_buf(ctx, &s->out);
-    s->out.first = NGX_HTTP_A2A_STREAM_FIRST;
+    s->frames.render = ngx_http_a2a_stream_render;
+    s->frames.heartbeat = ngx_http_a2a_stream_heartbeat;
 
     ctx->data = s;
     ctx->query.handler = ngx_http_a2a_stream_changed;
@@ -108,70 +78,6 @@ ngx_http_a2a_stream(ngx_http_a2a_ctx_t *ctx, ngx_http_a2a_request_t *req)
 }
 
 
-/* readies the buffer for a write, which fails if this does */
-
-static ngx_http_a2a_buf_t *
-ngx_http_a2a_stream_out(ngx_http_a2a_stream_t *s)
-{
-    if (s->pool) {
-        return &s->out;
-    }
-
-    s->pool = ngx_create_pool(NGX_HTTP_A2A_STREAM_POOL, s->timer.log);
-
-    if (s->pool) {
-        s->out.pool = s->pool;
-
-    } else {
-        s->out.failed = NGX_HTTP_A2A_BUF_NO_MEMORY;
-    }
-
-    return &s->out;
-}
-
-
-static void
-ngx_http_a2a_stream_free_out(ngx_http_a2a_stream_t *s)
-{
-    if (s->pool) {
-        ngx_destroy_pool(s->pool);
-        s->pool = NULL;
-    }
-
-    ngx_http_a2a_buf_init(&s->out, s->ctx->request->pool,
-                          NGX_HTTP_A2A_STREAM_FIRST, s->out.max);
-}
-
-
-static void
-ngx_http_a2a_stream_stop(ngx_http_a2a_stream_t *s)
-{
-
-    ngx_http_a2a_gauge_drop(s->gauge);
-    s->gauge = NULL;
-
-    if (s->timer.timer_set) {
-        ngx_del_timer(&s->timer);
-    }
-}
-
-
-static void
-ngx_http_a2a_stream_cleanup(void *data)
-{
-    ngx_http_a2a_stream_stop(data);
-    ngx_http_a2a_stream_free_out(data);
-}
-
-
-static void
-ngx_http_a2a_stream_end(ngx_http_a2a_stream_t *s, ngx_int_t rc)
-{
-    ngx_http_a2a_stream_stop(s);
-    ngx_http_a2a_finalize(s->ctx, rc);
-}
-
-
 static void
 ngx_http_a2a_stream_changed(ngx_http_a2a_query_t *q)
 {
@@ -179,12 +85,12 @@ ngx_http_a2a_stream_changed(ngx_http_a2a_query_t *q)
     ngx_http_a2a_ctx_t    *ctx = q->data;
     ngx_http_a2a_stream_t *s = ctx->data;
 
-    if (s->opened) {
-        ngx_http_a2a_stream_write(s);
+    if (s->frames.opened) {
+        ngx_http_a2a_frames_write(&s->frames);
         return;
     }
 
-    if (!q->error.kind && s->timer.timer_set
+    if (!q->error.kind && s->frames.timer.timer_set
         && ngx_http_a2a_stream_is_silent(q, &s->offset))
     {
         return;
@@ -195,21 +101,21 @@ ngx_http_a2a_stream_changed(ngx_http_a2a_query_t *q)
         s->waited = 1;
         s->offset = q->log->len;
 
-        ngx_add_timer(&s->timer, ngx_http_a2a_bare_wait(ctx->agent));
+        ngx_add_timer(&s->frames.timer, ngx_http_a2a_bare_wait(ctx->agent));
         return;
     }
 
     rc = q->error.kind ? NGX_DECLINED : ngx_http_a2a_stream_open(s);
 
     if (rc == NGX_DECLINED) {
-        ngx_http_a2a_stream_cleanup(s);
+        ngx_http_a2a_frames_discard(&s->frames);
         ngx_http_a2a_endpoint_error(ctx, s->req, &q->error);
 
-    } else if (!s->opened) {
-        ngx_http_a2a_stream_end(s, rc);
+    } else if (!s->frames.opened) {
+        ngx_http_a2a_frames_end(&s->frames, rc);
 
     } else {
-        ngx_http_a2a_stream_write(s);
+        ngx_http_a2a_frames_write(&s->frames);
     }
 }
 
@@ -231,9 +137,9 @@ ngx_http_a2a_stream_first_frame(ngx_http_a2a_stream_t *s, ngx_pool_t *pool)
         }
 
         if (task.bare) {
-            ngx_http_a2a_wire_frame_bare(ngx_http_a2a_stream_out(s), s->req,
-                                         pool, &task);
-            s->ending = 1;
+            ngx_http_a2a_wire_frame_bare(ngx_http_a2a_frames_out(&s->frames),
+                                         s->req, pool, &task);
+            s->frames.ending = 1;
             return NGX_OK;
         }
     }
@@ -245,7 +151,7 @@ ngx_http_a2a_stream_first_frame(ngx_http_a2a_stream_t *s, ngx_pool_t *pool)
     state = task.head.state;
 
     if (s->req->operation != NGX_HTTP_A2A_SUBSCRIBE) {
-        s->ending = !ngx_http_a2a_is_active(state);
+        s->frames.ending = !ngx_http_a2a_is_active(state);
 
     } else if (task.sequence < s->resume) {
         return ngx_http_a2a_error(
@@ -254,10 +160,10 @@ ngx_http_a2a_stream_first_frame(ngx_http_a2a_stream_t *s, ngx_pool_t *pool)
             task.sequence);
 
     } else {
-        s->ending = ngx_http_a2a_is_terminal(state);
+        s->frames.ending = ngx_http_a2a_is_terminal(state);
         s->replayed = q->log->len;
 
-        if (s->ending && !s->resume && !s->req->may_be_finished) {
+        if (s->frames.ending && !s->resume && !s->req->may_be_finished) {
             return ngx_http_a2a_error(
                 &q->error, NGX_HTTP_A2A_ERR_UNSUPPORTED,
                 "Task %V is %V; there is nothing to subscribe to", &q->head->id,
@@ -268,8 +174,8 @@ ngx_http_a2a_stream_first_frame(ngx_http_a2a_stream_t *s, ngx_pool_t *pool)
     s->sequence = task.sequence;
     s->offset = task.head.size;
 
-    ngx_http_a2a_wire_frame_task(ngx_http_a2a_stream_out(s), s->req, pool,
-                                 &task, s->ending);
+    ngx_http_a2a_wire_frame_task(ngx_http_a2a_frames_out(&s->frames), s->req,
+                                 pool, &task, s->frames.ending);
 
     return NGX_OK;
 
@@ -289,10 +195,6 @@ ngx_http_a2a_stream_open(ngx_http_a2a_stream_t *s)
     ngx_pool_t           *pool;
     ngx_http_request_t   *r = s->ctx->request;
     ngx_http_a2a_query_t *q = &s->ctx->query;
-    ngx_http_a2a_space_t *space = q->agent->space;
-
-    static ngx_str_t no_cache = ngx_string("no-cache, no-transform");
-    static ngx_str_t no = ngx_string("no");
 
     /* room is checked first, so that refused subscribers cost no snapshot */
 
@@ -318,40 +220,11 @@ ngx_http_a2a_stream_open(ngx_http_a2a_stream_t *s)
     s->head.id = s->ctx->vars.task_id;
     s->head.context_id = s->ctx->vars.context_id;
 
-    r->headers_out.status = NGX_HTTP_OK;
-    ngx_str_set(&r->headers_out.content_type, "text/event-stream");
-    r->headers_out.content_type_len = r->headers_out.content_type.len;
-
-    if (s->out.failed
-        || ngx_http_a2a_extensions_confirm(s->ctx, s->req) != NGX_OK
-        || ngx_http_a2a_reply_header(r, "Cache-Control", &no_cache) != NGX_OK
-        || ngx_http_a2a_reply_header(r, "X-Accel-Buffering", &no) != NGX_OK)
-    {
+    if (ngx_http_a2a_extensions_confirm(s->ctx, s->req) != NGX_OK) {
         return NGX_HTTP_INTERNAL_SERVER_ERROR;
     }
 
-    if (ngx_tcp_nodelay(r->connection) != NGX_OK) {
-        return NGX_ERROR;
-    }
-
-    rc = ngx_http_send_header(r);
-
-    /* under "mirror", nobody would ever take the frames */
-
-    if (rc == NGX_ERROR || rc > NGX_OK || r->header_only) {
-        return rc;
-    }
-
-    s->opened = 1;
-    s->gauge = ngx_http_a2a_gauge_add(ngx_http_a2a_streams_key(space));
-
-    ngx_http_a2a_count(space->stats->streams_opened);
-
-    r->write_event_handler = ngx_http_a2a_stream_writable;
-
-    ngx_add_timer(&s->timer, q->agent->heartbeat);
-
-    return NGX_OK;
+    return ngx_http_a2a_frames_open(&s->frames);
 }
 
 
@@ -370,8 +243,8 @@ ngx_http_a2a_stream_sum_up(ngx_http_a2a_stream_t *s, ngx_pool_t *pool,
         return ngx_http_a2a_no_memory(&q->error);
     }
 
-    ngx_http_a2a_wire_frame_ending(ngx_http_a2a_stream_out(s), s->req, pool,
-                                   &task, ev);
+    ngx_http_a2a_wire_frame_ending(ngx_http_a2a_frames_out(&s->frames), s->req,
+                                   pool, &task, ev);
 
     return NGX_OK;
 }
@@ -380,14 +253,15 @@ ngx_http_a2a_stream_sum_up(ngx_http_a2a_stream_t *s, ngx_pool_t *pool,
 /* renders the next batch of events, or the query's error */
 
 static void
-ngx_http_a2a_stream_render(ngx_http_a2a_stream_t *s)
+ngx_http_a2a_stream_render(ngx_http_a2a_ctx_t *ctx)
 {
-    size_t                end, size;
-    ngx_str_t             rest;
-    ngx_uint_t            last, whole;
-    ngx_pool_t           *pool;
-    ngx_http_a2a_event_t  ev;
-    ngx_http_a2a_query_t *q = &s->ctx->query;
+    size_t                 end, size;
+    ngx_str_t              rest;
+    ngx_uint_t             last, whole;
+    ngx_pool_t            *pool;
+    ngx_http_a2a_event_t   ev;
+    ngx_http_a2a_query_t  *q = &ctx->query;
+    ngx_http_a2a_stream_t *s = ctx->data;
 
     if (!q->error.kind && s->offset == q->log->len) {
         return;
@@ -395,10 +269,11 @@ ngx_http_a2a_stream_render(ngx_http_a2a_stream_t *s)
 
     pool = q->error.kind
                ? NULL
-               : ngx_create_pool(NGX_HTTP_A2A_STREAM_POOL, s->timer.log);
+               : ngx_create_pool(NGX_HTTP_A2A_FRAMES_POOL, s->frames.timer.log);
 
-    while (pool && !s->ending && s->offset < q->log->len
-           && s->out.str.len < NGX_HTTP_A2A_STREAM_BATCH && !s->out.failed)
+    while (pool && !s->frames.ending && s->offset < q->log->len
+           && s->frames.out.str.len < NGX_HTTP_A2A_FRAMES_BATCH
+           && !s->frames.out.failed)
     {
         rest.data = q->log->data + s->offset;
         rest.len = q->log->len - s->offset;
@@ -422,19 +297,20 @@ ngx_http_a2a_stream_render(ngx_http_a2a_stream_t *s)
         if (size > NGX_HTTP_A2A_SMALL_REPLY
             && ngx_http_a2a_client_room(s->ctx, size, NULL) != NGX_OK)
         {
-            ngx_add_timer(&s->timer, NGX_HTTP_A2A_ROOM_POLL);
+            ngx_add_timer(&s->frames.timer, NGX_HTTP_A2A_ROOM_POLL);
             break;
         }
 
         s->offset = end;
-        s->ending = last;
+        s->frames.ending = last;
 
         if (whole && ngx_http_a2a_stream_sum_up(s, pool, &ev) != NGX_OK) {
             break;
         }
 
-        ngx_http_a2a_wire_frame_event(ngx_http_a2a_stream_out(s), s->req, pool,
-                                      &s->head, &ev, ++s->sequence, s->ending);
+        ngx_http_a2a_wire_frame_event(ngx_http_a2a_frames_out(&s->frames),
+                                      s->req, pool, &s->head, &ev,
+                                      ++s->sequence, s->frames.ending);
     }
 
     if (pool) {
@@ -445,180 +321,17 @@ ngx_http_a2a_stream_render(ngx_http_a2a_stream_t *s)
     }
 
     if (q->error.kind) {
-        ngx_http_a2a_wire_frame_error(ngx_http_a2a_stream_out(s), s->req,
-                                      &s->head, &q->error);
-        s->ending = 1;
+        ngx_http_a2a_wire_frame_error(ngx_http_a2a_frames_out(&s->frames),
+                                      s->req, &s->head, &q->error);
+        s->frames.ending = 1;
     }
 }
 
 
 static void
-ngx_http_a2a_stream_drop(ngx_http_a2a_stream_t *s, ngx_int_t rc)
+ngx_http_a2a_stream_heartbeat(ngx_http_a2a_ctx_t *ctx)
 {
-    ngx_http_a2a_count(s->ctx->agent->space->stats->streams_dropped);
-    ngx_http_a2a_stream_end(s, rc);
-}
+    ngx_http_a2a_stream_t *s = ctx->data;
 
-
-/* writes until the log ends or the socket is full; may end the request */
-
-static void
-ngx_http_a2a_stream_write(ngx_http_a2a_stream_t *s)
-{
-    ngx_int_t                 rc;
-    ngx_buf_t                *b = &s->buf;
-    ngx_chain_t               out;
-    ngx_event_t              *wev;
-    ngx_http_request_t       *r = s->ctx->request;
-    ngx_http_core_loc_conf_t *clcf;
-
-    while (b->pos == b->last) {
-
-        if (b->start) {
-            ngx_memzero(b, sizeof(ngx_buf_t));
-            ngx_http_a2a_stream_free_out(s);
-        }
-
-        if (!s->ending) {
-            ngx_http_a2a_stream_render(s);
-        }
-
-        /* some readers of event streams end a line wherever Unicode does */
-
-        ngx_http_a2a_json_escape_breaks(&s->out);
-
-        if (s->out.failed) {
-            ngx_log_error(NGX_LOG_ERR, r->connection->log, 0,
-                          "a2a has no room for the frames of a stream");
-            ngx_http_a2a_stream_drop(s, NGX_ERROR);
-            return;
-        }
-
-        if (s->out.str.len == 0 && !s->ending) {
-            break;
-        }
-
-        b->start = b->pos = s->out.str.data;
-        b->end = b->last = b->pos + s->out.str.len;
-        b->memory = (s->out.str.len != 0);
-        b->flush = 1;
-        b->last_buf = (s->ending && r == r->main);
-        b->last_in_chain = s->ending;
-
-        out.buf = b;
-        out.next = NULL;
-
-        rc = ngx_http_output_filter(r, &out);
-
-        if (rc != NGX_ERROR && s->ending && ngx_http_a2a_is_unread(r)
-            && ngx_http_a2a_client_unread(s->ctx, s->out.size) != NGX_OK)
-        {
-            rc = NGX_ERROR;
-        }
-
-        /* a lingering close keeps the pool for as long as the client likes */
-
-        if (rc == NGX_OK && s->ending && b->pos == b->last) {
-            ngx_http_a2a_stream_free_out(s);
-        }
-
-        if (rc == NGX_ERROR || s->ending) {
-            ngx_http_a2a_stream_end(s, rc);
-            return;
-        }
-    }
-
-    if (b->pos == b->last) {
-        ngx_http_a2a_client_caught_up(s->ctx);
-
-    } else if (ngx_http_a2a_client_unread(
-                   s->ctx,
-                   s->out.size + ngx_http_a2a_query_memory(&s->ctx->query))
-               != NGX_OK)
-    {
-        ngx_http_a2a_stream_end(s, NGX_ERROR);
-        return;
-    }
-
-    wev = r->connection->write;
-
-    /* no timeout runs under limit_rate, or while another subrequest writes */
-
-    if (wev->delayed || r != r->connection->data) {
-        return;
-    }
-
-    clcf = ngx_http_get_module_loc_conf(r, ngx_http_core_module);
-
-    if (ngx_handle_write_event(wev, clcf->send_lowat) != NGX_OK) {
-        ngx_http_a2a_stream_end(s, NGX_ERROR);
-        return;
-    }
-
-    /* only the client's progress, in the write handler, renews the timeout */
-
-    if (b->pos != b->last || (wev->active && !wev->ready)) {
-        if (!wev->timer_set) {
-            ngx_add_timer(wev, clcf->send_timeout);
-        }
-
-    } else if (wev->timer_set) {
-        ngx_del_timer(wev);
-    }
-}
-
-
-static void
-ngx_http_a2a_stream_writable(ngx_http_request_t *r)
-{
-    ngx_connection_t      *c = r->connection;
-    ngx_http_a2a_ctx_t    *ctx;
-    ngx_http_a2a_stream_t *s;
-
-    ctx = ngx_http_get_module_ctx(r, ngx_http_a2a_module);
-    s = ctx->data;
-
-    if (c->write->timedout) {
-        ngx_log_error(NGX_LOG_INFO, c->log, NGX_ETIMEDOUT, "client timed out");
-
-        c->timedout = 1;
-
-        ngx_http_a2a_stream_drop(s, NGX_HTTP_REQUEST_TIME_OUT);
-        return;
-    }
-
-    if (!c->write->delayed) {
-        if (c->write->timer_set) {
-            ngx_del_timer(c->write);
-        }
-
-        if (ngx_http_output_filter(r, NULL) == NGX_ERROR) {
-            ngx_http_a2a_stream_end(s, NGX_ERROR);
-            return;
-        }
-    }
-
-    ngx_http_a2a_stream_write(s);
-}
-
-
-static void
-ngx_http_a2a_stream_timer(ngx_event_t *ev)
-{
-    ngx_http_a2a_stream_t *s = ev->data;
-
-    if (!s->opened) {
-        ngx_http_a2a_stream_changed(&s->ctx->query);
-        return;
-    }
-
-    ngx_add_timer(ev, s->ctx->agent->heartbeat);
-
-    /* an idle stream's buffer has been taken and emptied */
-
-    if (s->buf.start == NULL) {
-        ngx_http_a2a_wire_heartbeat(ngx_http_a2a_stream_out(s), s->req);
-    }
-
-    ngx_http_a2a_stream_write(s);
+    ngx_http_a2a_wire_heartbeat(ngx_http_a2a_frames_out(&s->frames), s->req);
 }
