@@ -5,7 +5,6 @@
 #include "base/ngx_http_a2a_host.h"
 #include "auth/ngx_http_a2a_access.h"
 #include "base/ngx_http_a2a_share.h"
-#include "call/ngx_http_a2a_call.h"
 
 
 /* how much of an unknown bearer's digest is its name, and tells owners apart */
@@ -201,144 +200,6 @@ ngx_http_a2a_presented(ngx_http_request_t *r, ngx_str_t *secret)
 }
 
 
-/* whether a URL or an Origin has this host and port */
-
-static ngx_uint_t
-ngx_http_a2a_has_authority(ngx_str_t *url, ngx_str_t *authority)
-{
-    u_char *p, *last;
-
-    last = url->data + url->len;
-    p = url->len ? ngx_strlchr(url->data, last, '/') : NULL;
-
-    if (p == NULL || (size_t) (last - p) < 2 + authority->len) {
-        return 0;
-    }
-
-    p += 2;
-
-    return ngx_strncasecmp(p, authority->data, authority->len) == 0
-           && (p + authority->len == last || p[authority->len] == '/');
-}
-
-
-/* whether a browser sent this for a page of another origin */
-
-static ngx_uint_t
-ngx_http_a2a_is_cross_site(ngx_http_request_t *r, ngx_http_a2a_agent_t *agent)
-{
-    ngx_str_t  *site, *origin, *url, host;
-    ngx_list_t *headers;
-
-    headers = &r->headers_in.headers;
-    site = ngx_http_a2a_header(headers, "sec-fetch-site");
-
-    if (site) {
-        return !ngx_http_a2a_is(site, "same-origin")
-               && !ngx_http_a2a_is(site, "none");
-    }
-
-    origin = ngx_http_a2a_header(headers, "origin");
-    if (origin == NULL) {
-        return 0;
-    }
-
-    ngx_http_a2a_request_host(r, &host);
-
-    if (host.len && ngx_http_a2a_has_authority(origin, &host)) {
-        return 0;
-    }
-
-    /* a proxy in front may have changed the Host */
-
-    url = &agent->url;
-
-    return origin->len <= sizeof("https://") || origin->len > url->len
-           || ngx_strncasecmp(url->data, origin->data, origin->len) != 0
-           || (origin->len < url->len && url->data[origin->len] != '/');
-}
-
-
-static ngx_uint_t
-ngx_http_a2a_is_forwarded(ngx_http_request_t *r)
-{
-    ngx_str_t        name;
-    ngx_uint_t       i;
-    ngx_list_part_t *part;
-    ngx_table_elt_t *h;
-
-    for (part = &r->headers_in.headers.part; part; part = part->next) {
-        h = part->elts;
-
-        for (i = 0; i < part->nelts; i++) {
-            name.data = h[i].lowcase_key;
-            name.len = h[i].key.len;
-
-            if (ngx_http_a2a_starts(&name, "x-forwarded-")
-                || ngx_http_a2a_is(&name, "forwarded")
-                || ngx_http_a2a_is(&name, "via")
-                || ngx_http_a2a_is(&name, "x-real-ip")
-                || ngx_http_a2a_is(&name, "true-client-ip")
-                || ngx_http_a2a_is(&name, "cf-connecting-ip"))
-            {
-                return 1;
-            }
-        }
-    }
-
-    /* a bare proxy_pass adds no header, but speaks HTTP/1.0 and names a host */
-
-    return r->connection->proxy_protocol != NULL || r != r->main
-           || (r->http_version == NGX_HTTP_VERSION_10 && r->headers_in.host);
-}
-
-
-static ngx_uint_t
-ngx_http_a2a_is_loopback(struct sockaddr *sa)
-{
-#if (NGX_HAVE_INET6)
-    struct in6_addr *a;
-
-    if (sa->sa_family == AF_INET6) {
-        a = &((struct sockaddr_in6 *) sa)->sin6_addr;
-
-        return IN6_IS_ADDR_LOOPBACK(a)
-               || (IN6_IS_ADDR_V4MAPPED(a) && a->s6_addr[12] == 127);
-    }
-#endif
-
-    return sa->sa_family == AF_INET
-           && ntohl(((struct sockaddr_in *) sa)->sin_addr.s_addr) >> 24 == 127;
-}
-
-
-/* a web page can point a name of its own at 127.0.0.1, but none of these */
-
-static ngx_uint_t
-ngx_http_a2a_asks_for_loopback(ngx_http_request_t *r)
-{
-    size_t     suffix = sizeof(".localhost") - 1;
-    ngx_str_t  host = r->headers_in.server;
-    ngx_addr_t addr;
-
-    if (host.len == 0 || ngx_http_a2a_is(&host, "localhost")
-        || (host.len > suffix
-            && ngx_memcmp(host.data + host.len - suffix, ".localhost", suffix)
-                   == 0))
-    {
-        return 1;
-    }
-
-    if (host.len > 2 && host.data[0] == '[') {
-        host.data++;
-        host.len -= 2;
-    }
-
-    return ngx_parse_addr(r->pool, &addr, host.data, host.len) == NGX_OK
-           && ngx_http_a2a_is_loopback(addr.sockaddr);
-}
-
-
 /* whether management and delegation need more than the endpoint does */
 
 static ngx_uint_t
@@ -353,8 +214,7 @@ ngx_http_a2a_needs_login(ngx_http_request_t *r, ngx_http_a2a_agent_t *agent)
     /* with no way to log in, the person at this machine is let in */
 
     return ngx_http_a2a_knows_callers(access)
-           || !ngx_http_a2a_is_loopback(r->connection->sockaddr)
-           || !ngx_http_a2a_asks_for_loopback(r) || ngx_http_a2a_is_forwarded(r)
+           || !ngx_http_a2a_is_local_client(r)
            || (!ngx_http_a2a_only_reads(r)
                && ngx_http_a2a_is_cross_site(r, agent));
 }
