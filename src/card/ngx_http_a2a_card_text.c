@@ -135,8 +135,10 @@ ngx_http_a2a_card_subject(ngx_http_a2a_agent_t   *agent,
     }
 
     for (i = 0; skill == NULL && i < agent->skills.nelts; i++) {
-        source = ngx_http_a2a_source_of(&skills[i]);
-        subject->source = ngx_max(subject->source, source);
+        if (!skills[i].internal) {
+            source = ngx_http_a2a_source_of(&skills[i]);
+            subject->source = ngx_max(subject->source, source);
+        }
     }
 
     chief = skill ? skill : ngx_http_a2a_skill_fronted(agent);

@@ -216,6 +216,27 @@ ngx_http_a2a_offer_builtin(ngx_conf_t *cf, ngx_http_a2a_loc_conf_t *alcf,
 }
 
 
+/* the first "a2a_skill" that callers can reach, or NULL */
+
+static ngx_http_a2a_skill_t *
+ngx_http_a2a_first_own(ngx_http_a2a_loc_conf_t *alcf)
+{
+    ngx_uint_t                 i;
+    ngx_http_a2a_skill_conf_t *own;
+
+    for (i = 0; alcf->skills && i < alcf->skills->nelts; i++) {
+        own = (ngx_http_a2a_skill_conf_t *) alcf->skills->elts + i;
+
+        if (!own->skill.internal) {
+            return ngx_http_a2a_skill_named(&alcf->agent->skills,
+                                            &own->skill.id);
+        }
+    }
+
+    return NULL;
+}
+
+
 /* "more" says that skills will follow, which cannot be the default */
 
 static ngx_int_t
@@ -228,7 +249,7 @@ ngx_http_a2a_choose_default(ngx_conf_t *cf, ngx_http_a2a_loc_conf_t *alcf,
     ngx_http_a2a_buf_t    known;
     ngx_http_a2a_word_t  *named;
     ngx_http_a2a_agent_t *agent;
-    ngx_http_a2a_skill_t *skills;
+    ngx_http_a2a_skill_t *skills, *skill, *first;
 
     agent = alcf->agent;
     named = alcf->default_skill;
@@ -239,10 +260,13 @@ ngx_http_a2a_choose_default(ngx_conf_t *cf, ngx_http_a2a_loc_conf_t *alcf,
         return NGX_OK;
     }
 
-    agent->default_skill = ngx_http_a2a_skill_named(
-        &agent->skills, named ? &named->value : &routing);
+    first = ngx_http_a2a_first_own(alcf);
+    skill = ngx_http_a2a_skill_named(&agent->skills,
+                                     named ? &named->value : &routing);
 
-    if (agent->default_skill && agent->enabled && named == NULL && alcf->skills
+    agent->default_skill = (skill && !skill->internal) ? skill : NULL;
+
+    if (agent->default_skill && agent->enabled && named == NULL && first
         && ngx_http_a2a_skill_named(alcf->skills, &routing) == NULL)
     {
         ngx_conf_log_error(
@@ -250,18 +274,31 @@ ngx_http_a2a_choose_default(ngx_conf_t *cf, ngx_http_a2a_loc_conf_t *alcf,
             "standard clients name no skill, and so reach \"smart-routing\" "
             "and none of this agent's own; choose with \"a2a_default_skill "
             "%V\" or \"a2a_default_skill smart-routing\"",
-            &skills[0].id);
+            &first->id);
     }
 
     if (agent->default_skill || !agent->enabled) {
         return NGX_OK;
     }
 
+    if (named && skill) {
+        ngx_http_a2a_conf_move_to(cf, &named->place);
+
+        return ngx_http_a2a_conf_error(
+            cf,
+            "the skill \"%V\" is \"internal\", so it cannot be the default; "
+            "choose a skill that callers may reach",
+            &skill->id);
+    }
+
     if (named) {
         ngx_http_a2a_buf_init(&known, cf->temp_pool, 256, 512);
 
         for (i = 0; i < agent->skills.nelts; i++) {
-            ngx_http_a2a_buf_printf(&known, i ? ", %V" : "%V", &skills[i].id);
+            if (!skills[i].internal) {
+                ngx_http_a2a_buf_printf(&known, known.str.len ? ", %V" : "%V",
+                                        &skills[i].id);
+            }
         }
 
         ngx_http_a2a_conf_move_to(cf, &named->place);
@@ -274,14 +311,16 @@ ngx_http_a2a_choose_default(ngx_conf_t *cf, ngx_http_a2a_loc_conf_t *alcf,
             &agent->file, agent->line, &named->value, &known.str);
     }
 
-    if (alcf->skills) {
-        agent->default_skill = &skills[0];
+    if (first) {
+        agent->default_skill = first;
 
     } else if (alcf->builtins == NULL && !more) {
         ngx_conf_log_error(
             NGX_LOG_WARN, cf, 0,
-            "this agent has nothing to answer messages with; add "
-            "\"a2a_gateway\", \"a2a_provider\" or \"a2a_skill\"");
+            "this agent has nothing to answer messages with; add %s",
+            alcf->skills
+                ? "an \"a2a_skill\" that is not \"internal\""
+                : "\"a2a_gateway\", \"a2a_provider\" or \"a2a_skill\"");
     }
 
     return NGX_OK;

@@ -243,6 +243,10 @@ ngx_http_a2a_next_skill(ngx_http_a2a_metrics_t *m, ngx_http_a2a_agent_t *agent)
 {
     ngx_http_a2a_skill_t *skills = agent->skills.elts;
 
+    while (m->next < agent->skills.nelts && skills[m->next].internal) {
+        m->next++;
+    }
+
     if (m->next == agent->skills.nelts) {
         return NULL;
     }

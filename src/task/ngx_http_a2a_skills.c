@@ -15,6 +15,10 @@ ngx_http_a2a_skill_next(ngx_http_a2a_skill_iter_t *it)
     for (/* void */; it->skill < it->agent->skills.nelts; it->skill++) {
         skill = (ngx_http_a2a_skill_t *) it->agent->skills.elts + it->skill;
 
+        if (skill->internal) {
+            continue;
+        }
+
         if (skill->executor->list_skills == NULL) {
             it->skill++;
             return skill;
@@ -40,7 +44,7 @@ ngx_http_a2a_skills_version(ngx_http_a2a_agent_t *agent)
     ngx_http_a2a_skill_t *skill = agent->skills.elts;
 
     for (sum = 0, i = 0; i < agent->skills.nelts; i++, skill++) {
-        if (skill->executor->list_skills) {
+        if (!skill->internal && skill->executor->list_skills) {
             (void) skill->executor->list_skills(skill, &version);
             sum += version;
         }
@@ -75,8 +79,12 @@ ngx_http_a2a_skill_find(ngx_http_a2a_agent_t *agent, ngx_str_t *id)
     found = ngx_http_a2a_skill_among(&agent->skills, id);
     skill = agent->skills.elts;
 
+    if (found && found->internal) {
+        found = NULL;
+    }
+
     for (i = 0; found == NULL && i < agent->skills.nelts; i++, skill++) {
-        if (!skill->fronted && skill->executor->has_skill
+        if (!skill->fronted && !skill->internal && skill->executor->has_skill
             && skill->executor->has_skill(skill, id))
         {
             found = skill;
