@@ -3,6 +3,7 @@
 
 
 #include "skill/conductor/ngx_http_a2a_conductor.h"
+#include "skill/mcp/ngx_http_a2a_mcp_client.h"
 #include "conf/ngx_http_a2a_conf.h"
 #include "base/ngx_http_a2a_host.h"
 #include "route/ngx_http_a2a_route_conf.h"
@@ -66,6 +67,13 @@ static ngx_command_t  ngx_http_a2a_commands[] = {
     { ngx_string("a2a_combo"),
       NGX_HTTP_MAIN_CONF|NGX_CONF_2MORE,
       ngx_http_a2a_combo_directive,
+      NGX_HTTP_MAIN_CONF_OFFSET,
+      0,
+      NULL },
+
+    { ngx_string("a2a_mcp_server"),
+      NGX_HTTP_MAIN_CONF|NGX_CONF_BLOCK|NGX_CONF_TAKE1,
+      ngx_http_a2a_mcp_server_directive,
       NGX_HTTP_MAIN_CONF_OFFSET,
       0,
       NULL },
@@ -230,6 +238,8 @@ ngx_http_a2a_create_main_conf(ngx_conf_t *cf)
         || ngx_array_init(&amcf->providers, cf->pool, 1, sizeof(void *))
                != NGX_OK
         || ngx_array_init(&amcf->combos, cf->pool, 1, sizeof(void *)) != NGX_OK
+        || ngx_array_init(&amcf->mcp_servers, cf->pool, 1, sizeof(void *))
+               != NGX_OK
         || ngx_array_init(&amcf->mounts, cf->pool, 1,
                           sizeof(ngx_http_a2a_mount_t))
                != NGX_OK)

@@ -33,6 +33,8 @@ typedef struct {
     ngx_array_t providers; /* ngx_http_a2a_provider_t *, without gateways */
     ngx_array_t combos;    /* ngx_http_a2a_combo_t * */
 
+    ngx_array_t mcp_servers; /* ngx_http_a2a_mcp_server_t * */
+
     ngx_array_t mounts; /* private to conf/ */
 
     /* private to base/ngx_http_a2a_host.c and to call/; NULL at first */
