@@ -4,6 +4,7 @@
 
 #include "conf/ngx_http_a2a_conf.h"
 #include "manage/ngx_http_a2a_management.h"
+#include "mcp/ngx_http_a2a_mcpd.h"
 
 
 static ngx_uint_t
@@ -65,6 +66,12 @@ ngx_http_a2a_handler(ngx_http_request_t *r)
 
     } else if (ngx_http_a2a_starts(&path, NGX_HTTP_A2A_SKILLS_PATH)) {
         route = ngx_http_a2a_skill_route;
+
+    } else if (agent->enabled && agent->mcp
+               && (ngx_http_a2a_is(&path, NGX_HTTP_A2A_MCPD_PATH)
+                   || ngx_http_a2a_is(&path, NGX_HTTP_A2A_MCPD_PATH "/")))
+    {
+        route = ngx_http_a2a_mcpd_route;
 
     } else {
         route = ngx_http_a2a_endpoint_route;

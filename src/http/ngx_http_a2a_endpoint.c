@@ -7,10 +7,6 @@
 #include "http/ngx_http_a2a_endpoint.h"
 
 
-/* a refused caller's body is parsed, for its id, only up to this size */
-#define NGX_HTTP_A2A_REFUSED_BODY_MAX 16384
-
-
 static ngx_int_t ngx_http_a2a_endpoint_admit(ngx_http_a2a_ctx_t     *ctx,
                                              ngx_http_a2a_request_t *req,
                                              ngx_http_a2a_error_t   *err);

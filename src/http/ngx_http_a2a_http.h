@@ -16,6 +16,10 @@
 #include "task/ngx_http_a2a_task.h"
 
 
+/* a refused caller's body is parsed, for its id, only up to this size */
+#define NGX_HTTP_A2A_REFUSED_BODY_MAX 16384
+
+
 typedef struct ngx_http_a2a_ctx_s    ngx_http_a2a_ctx_t;
 typedef struct ngx_http_a2a_client_s ngx_http_a2a_client_t;
 typedef struct ngx_http_a2a_frames_s ngx_http_a2a_frames_t;

@@ -14,7 +14,7 @@ from pathlib import Path
 
 LAYERS = """
     conf
-    manage
+    mcp manage
     http
     skill
     auth card
