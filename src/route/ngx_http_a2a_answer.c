@@ -5,7 +5,6 @@
 #include "route/ngx_http_a2a_answer.h"
 
 
-#define NGX_HTTP_A2A_MAX_TOOL_CALLS 128
 #define NGX_HTTP_A2A_MAX_IMAGES     32
 #define NGX_HTTP_A2A_MAX_REFUSAL    1024
 #define NGX_HTTP_A2A_MAX_ERROR_BODY 65536
@@ -32,7 +31,7 @@ ngx_http_a2a_answer_no_memory(ngx_http_a2a_answer_t *reply)
 }
 
 
-static ngx_int_t
+ngx_int_t
 ngx_http_a2a_answer_oversized(ngx_http_a2a_answer_t *reply, const char *fault)
 {
     reply->oversized = (reply->status / 100 == 2);
@@ -41,9 +40,7 @@ ngx_http_a2a_answer_oversized(ngx_http_a2a_answer_t *reply, const char *fault)
 }
 
 
-/* NGX_OK unless the buffer has failed */
-
-static ngx_int_t
+ngx_int_t
 ngx_http_a2a_answer_check(ngx_http_a2a_answer_t *reply, ngx_http_a2a_buf_t *b,
                           const char *too_large)
 {
@@ -162,15 +159,21 @@ ngx_http_a2a_answer_append(ngx_http_a2a_answer_t *reply, ngx_str_t text)
     if (reply->streamed) {
         ngx_crc32_update(&reply->text_crc, text.data, text.len);
 
-        if (reply->emit) {
+        if (reply->emit && !reply->keeps) {
             return reply->emit(reply, &text);
         }
     }
 
     ngx_http_a2a_buf_str(&reply->text, &text);
 
-    return ngx_http_a2a_answer_check(reply, &reply->text,
-                                     "the answer is too large");
+    if (ngx_http_a2a_answer_check(reply, &reply->text,
+                                  "the answer is too large")
+        != NGX_OK)
+    {
+        return NGX_ERROR;
+    }
+
+    return reply->streamed && reply->emit ? reply->emit(reply, &text) : NGX_OK;
 }
 
 
@@ -261,102 +264,6 @@ ngx_http_a2a_answer_image(ngx_http_a2a_answer_t *reply,
 }
 
 
-/* Gemini gives every call the same index, and tells them apart by their ids */
-
-static ngx_http_a2a_tool_call_t *
-ngx_http_a2a_answer_tool_call(ngx_http_a2a_answer_t *reply, int64_t index,
-                              ngx_http_a2a_span_t *id)
-{
-    ngx_str_t                 s;
-    ngx_uint_t                i;
-    ngx_http_a2a_tool_call_t *call;
-
-    if (reply->tool_calls == NULL) {
-        reply->tool_calls =
-            ngx_array_create(reply->pool, 2, sizeof(ngx_http_a2a_tool_call_t));
-        if (reply->tool_calls == NULL) {
-            return NULL;
-        }
-    }
-
-    (void) ngx_http_a2a_span_text(id, &s);
-
-    for (i = reply->tool_calls->nelts; i; i--) {
-        call = (ngx_http_a2a_tool_call_t *) reply->tool_calls->elts + i - 1;
-
-        if (call->index == index
-            && (s.len == 0 || call->id.len == 0
-                || ngx_http_a2a_equal(&s, &call->id)))
-        {
-            return call;
-        }
-    }
-
-    if (reply->tool_calls->nelts == NGX_HTTP_A2A_MAX_TOOL_CALLS) {
-        return NULL;
-    }
-
-    call = ngx_array_push(reply->tool_calls);
-
-    if (call) {
-        ngx_memzero(call, sizeof(ngx_http_a2a_tool_call_t));
-        ngx_http_a2a_buf_init(&call->arguments, reply->pool, 128,
-                              reply->text.max);
-        call->index = index;
-    }
-
-    return call;
-}
-
-
-ngx_int_t
-ngx_http_a2a_answer_tool(ngx_http_a2a_answer_t *reply, int64_t index,
-                         ngx_http_a2a_span_t *id, ngx_http_a2a_span_t *name,
-                         ngx_http_a2a_span_t *arguments)
-{
-    size_t                    before;
-    ngx_str_t                 text[2];
-    ngx_http_a2a_tool_call_t *call;
-
-    call = ngx_http_a2a_answer_tool_call(reply, index, id);
-    if (call == NULL) {
-        return reply->tool_calls
-                       && reply->tool_calls->nelts
-                              == NGX_HTTP_A2A_MAX_TOOL_CALLS
-                   ? ngx_http_a2a_answer_oversized(reply, "too many tool calls")
-                   : ngx_http_a2a_answer_no_memory(reply);
-    }
-
-    ngx_http_a2a_answer_name(reply, &call->id, id);
-    ngx_http_a2a_answer_name(reply, &call->name, name);
-    ngx_http_a2a_answer_unseen(reply, arguments);
-
-    before = call->arguments.str.len;
-
-    if (ngx_http_a2a_span_is(arguments, STRING)) {
-        ngx_http_a2a_span_piece(arguments, &call->pieces, text);
-        ngx_http_a2a_buf_str(&call->arguments, &text[0]);
-        ngx_http_a2a_buf_str(&call->arguments, &text[1]);
-
-    } else if (ngx_http_a2a_span_is(arguments, OBJECT)) {
-        ngx_http_a2a_json_span(&call->arguments, NULL, arguments);
-
-        text[0].data = arguments->data;
-        text[0].len = arguments->len;
-
-        reply->seen_tokens += ngx_http_a2a_text_tokens(&text[0]);
-    }
-
-    reply->other_bytes += call->arguments.str.len - before;
-
-    return reply->other_bytes > reply->text.max
-               ? ngx_http_a2a_answer_oversized(reply,
-                                               "the tool calls are too large")
-               : ngx_http_a2a_answer_check(reply, &call->arguments,
-                                           "the tool calls are too large");
-}
-
-
 static ngx_int_t
 ngx_http_a2a_answer_json(ngx_http_a2a_answer_t *reply, ngx_str_t *text)
 {
@@ -379,6 +286,9 @@ ngx_http_a2a_answer_json(ngx_http_a2a_answer_t *reply, ngx_str_t *text)
 
     } else if (reply->api == NGX_HTTP_A2A_API_ANTHROPIC) {
         rc = ngx_http_a2a_anthropic_read(reply, root);
+
+    } else if (reply->api == NGX_HTTP_A2A_API_RESPONSES) {
+        rc = ngx_http_a2a_responses_read(reply, root);
 
     } else {
         rc = ngx_http_a2a_openai_read(reply, root);

@@ -12,13 +12,15 @@
 #include "base/ngx_http_a2a_json.h"
 #include "call/ngx_http_a2a_sse.h"
 #include "route/ngx_http_a2a_provider.h"
+#include "route/ngx_http_a2a_round.h"
 
 
 typedef struct {
     ngx_str_t             id;
     ngx_str_t             name;
     ngx_http_a2a_buf_t    arguments;
-    ngx_http_a2a_pieces_t pieces; /* of the arguments */
+    ngx_http_a2a_pieces_t pieces;  /* of the arguments */
+    ngx_http_a2a_buf_t    members; /* any others, such as a signature */
     int64_t               index;
 } ngx_http_a2a_tool_call_t;
 
@@ -81,6 +83,10 @@ struct ngx_http_a2a_answer_s {
     ngx_http_a2a_api_error_t error;
     const char              *fault;
 
+    /* set before the reply comes */
+    unsigned keeps:1; /* tools were offered, so the whole turn is kept */
+    unsigned loops:1; /* and they are our own */
+
     unsigned failed:1;
     unsigned oversized:1; /* it failed on a limit of ours */
     unsigned no_memory:1; /* or on a shortage of ours */
@@ -92,12 +98,18 @@ struct ngx_http_a2a_answer_s {
     unsigned priced:1;    /* "cost" is that of the whole call */
     unsigned estimated:1; /* the counts are the provider's guess */
 
+    unsigned reasoned:1;     /* the turn's blocks hold reasoning */
+    unsigned unreplayable:1; /* some of them are missing */
+
     /* private */
+    unsigned              call_deltas:1;
     unsigned              labeled_stream:1;
     unsigned              sniffed:1;
     unsigned              deltas:1;
     size_t                other_bytes; /* of tool calls and images */
     ngx_http_a2a_pieces_t pieces;      /* of the text */
+    ngx_array_t          *items;       /* see answer_items.c; or NULL */
+    ngx_uint_t            nitems;      /* of the Responses API, so far */
     ngx_http_a2a_buf_t    body;
     ngx_http_a2a_sse_t    sse;
     u_char                finish_text[64];
@@ -127,6 +139,24 @@ ngx_int_t ngx_http_a2a_answer_feed(ngx_http_a2a_answer_t *reply, u_char *p,
  */
 void ngx_http_a2a_answer_end(ngx_http_a2a_answer_t *reply, ngx_uint_t whole);
 
+/* whether a limit on tokens ended it */
+#define ngx_http_a2a_answer_is_cut(reply)                                      \
+    (ngx_http_a2a_contains(&(reply)->finish_reason, "length")                  \
+     || ngx_http_a2a_contains(&(reply)->finish_reason, "max_tokens")           \
+     || ngx_http_a2a_contains(&(reply)->finish_reason, "context_window"))
+
+/* whether the model wants to be asked again, to go on with its turn */
+#define ngx_http_a2a_answer_is_paused(reply)                                   \
+    ((reply)->loops && ngx_http_a2a_is(&(reply)->finish_reason, "pause_turn"))
+
+/* write what was kept: "native", the chat API's members, and a call's */
+void ngx_http_a2a_answer_write_native(ngx_http_a2a_buf_t    *b,
+                                      ngx_http_a2a_answer_t *reply);
+void ngx_http_a2a_answer_write_reasoning(ngx_http_a2a_buf_t    *b,
+                                         ngx_http_a2a_answer_t *reply);
+void ngx_http_a2a_answer_write_members(ngx_http_a2a_buf_t *b,
+                                       ngx_http_a2a_buf_t *members);
+
 
 /* Between the files that read a reply. */
 
@@ -135,17 +165,29 @@ ngx_int_t ngx_http_a2a_openai_read(ngx_http_a2a_answer_t *reply,
                                    ngx_http_a2a_span_t   *root);
 ngx_int_t ngx_http_a2a_anthropic_read(ngx_http_a2a_answer_t *reply,
                                       ngx_http_a2a_span_t   *root);
+ngx_int_t ngx_http_a2a_responses_read(ngx_http_a2a_answer_t *reply,
+                                      ngx_http_a2a_span_t   *root);
+
+void ngx_http_a2a_openai_usage(ngx_http_a2a_answer_t *reply,
+                               ngx_http_a2a_span_t   *usage);
 
 /* each fails the answer and returns NGX_ERROR */
 ngx_int_t ngx_http_a2a_answer_fault(ngx_http_a2a_answer_t *reply,
                                     const char            *fault);
 ngx_int_t ngx_http_a2a_answer_no_memory(ngx_http_a2a_answer_t *reply);
+ngx_int_t ngx_http_a2a_answer_oversized(ngx_http_a2a_answer_t *reply,
+                                        const char            *fault);
 
 /* likewise, for what has or is an error, and for text of any form that is */
 ngx_int_t ngx_http_a2a_answer_error(ngx_http_a2a_answer_t *reply,
                                     ngx_http_a2a_span_t   *root);
 ngx_int_t ngx_http_a2a_answer_error_text(ngx_http_a2a_answer_t *reply,
                                          ngx_str_t             *text);
+
+/* NGX_OK, unless the buffer has failed and so fails the answer */
+ngx_int_t ngx_http_a2a_answer_check(ngx_http_a2a_answer_t *reply,
+                                    ngx_http_a2a_buf_t    *b,
+                                    const char            *too_large);
 
 /* the first value of a name stands */
 void ngx_http_a2a_answer_keep(ngx_http_a2a_answer_t *reply, ngx_str_t *name,
@@ -169,11 +211,31 @@ void ngx_http_a2a_answer_finish(ngx_http_a2a_answer_t *reply,
 ngx_int_t ngx_http_a2a_answer_text(ngx_http_a2a_answer_t *reply,
                                    ngx_http_a2a_span_t *value, size_t skip);
 
-/* a piece of a tool call; any of the three may be NULL */
+/* a piece of a tool call; any may be NULL, and "whole" has its other members */
 ngx_int_t ngx_http_a2a_answer_tool(ngx_http_a2a_answer_t *reply, int64_t index,
                                    ngx_http_a2a_span_t *id,
                                    ngx_http_a2a_span_t *name,
-                                   ngx_http_a2a_span_t *arguments);
+                                   ngx_http_a2a_span_t *arguments,
+                                   ngx_http_a2a_span_t *whole);
+
+/* keep a block or item of the turn, or a delta of one */
+ngx_int_t ngx_http_a2a_answer_block(ngx_http_a2a_answer_t *reply, int64_t index,
+                                    ngx_http_a2a_span_t *block,
+                                    ngx_uint_t           delta);
+
+/* keep a piece of one of ngx_http_a2a_reasoning_members: of a list, or not */
+ngx_int_t ngx_http_a2a_answer_detail(ngx_http_a2a_answer_t *reply,
+                                     const char            *member,
+                                     ngx_http_a2a_span_t   *detail);
+ngx_int_t ngx_http_a2a_answer_member(ngx_http_a2a_answer_t *reply,
+                                     const char            *member,
+                                     ngx_http_a2a_span_t   *value);
+
+/* adds an object's members to "b", but for a list that ends with NULL */
+ngx_int_t ngx_http_a2a_answer_keep_members(ngx_http_a2a_answer_t *reply,
+                                           ngx_http_a2a_buf_t    *b,
+                                           ngx_http_a2a_span_t   *object,
+                                           const char *const     *except);
 
 /* a member that is a count of tokens, or NGX_HTTP_A2A_UNKNOWN */
 int64_t ngx_http_a2a_answer_count(ngx_http_a2a_span_t *object, const char *key);

@@ -26,53 +26,33 @@ ngx_http_a2a_anthropic_image(ngx_http_a2a_buf_t *b, ngx_http_a2a_part_t *part)
 }
 
 
+static const ngx_http_a2a_blocks_t ngx_http_a2a_anthropic_blocks = {
+    "text", ngx_http_a2a_anthropic_image
+};
+
+
 static void
-ngx_http_a2a_anthropic_tools(ngx_http_a2a_buf_t *b, ngx_http_a2a_chat_t *chat)
+ngx_http_a2a_anthropic_tool_choice(ngx_http_a2a_buf_t  *b,
+                                   ngx_http_a2a_chat_t *chat)
 {
-    ngx_http_a2a_scan_t  scan;
-    ngx_http_a2a_span_t *tools, *tool, *function, *schema, *choice;
     ngx_str_t            mode;
+    ngx_uint_t           serial;
+    ngx_http_a2a_scan_t  scan;
+    ngx_http_a2a_span_t *choice;
 
-    static ngx_str_t no_parameters = ngx_string("{\"type\":\"object\"}");
+    choice = ngx_http_a2a_chat_option(chat, NGX_HTTP_A2A_TOOL_CHOICE);
+    serial = ngx_http_a2a_span_is(
+        ngx_http_a2a_chat_option(chat, NGX_HTTP_A2A_PARALLEL_TOOL_CALLS),
+        FALSE);
 
-    ngx_http_a2a_json_array(b, "tools");
-
-    tools = ngx_http_a2a_chat_scan(b, &scan,
-                                   ngx_http_a2a_setting_json(chat->tools));
-
-    ngx_http_a2a_each_element (tool, tools) {
-        function = ngx_http_a2a_span_member(tool, "function");
-        schema = ngx_http_a2a_span_get(function, "parameters");
-
-        ngx_http_a2a_json_object(b, NULL);
-        ngx_http_a2a_chat_member(b, "name", function, "name");
-        ngx_http_a2a_chat_member(b, "description", function, "description");
-
-        if (schema) {
-            ngx_http_a2a_json_span(b, "input_schema", schema);
-
-        } else {
-            ngx_http_a2a_json_raw(b, "input_schema", &no_parameters);
-        }
-
-        ngx_http_a2a_json_object_end(b);
-
-        /* the API refuses this one, and each more would be 17 times its size */
-
-        if (function == NULL) {
-            break;
-        }
-    }
-
-    ngx_http_a2a_scan_free(&scan);
-    ngx_http_a2a_json_array_end(b);
-
-    choice = ngx_http_a2a_setting(chat->input, "tool_choice");
-    if (choice == NULL) {
+    if (choice == NULL && !serial) {
         return;
     }
 
-    if (!ngx_http_a2a_span_text(choice, &mode)) {
+    if (choice == NULL) {
+        ngx_str_set(&mode, "auto");
+
+    } else if (!ngx_http_a2a_span_text(choice, &mode)) {
         ngx_str_set(&mode, "tool");
 
     } else if (ngx_http_a2a_is(&mode, "required")) {
@@ -88,82 +68,93 @@ ngx_http_a2a_anthropic_tools(ngx_http_a2a_buf_t *b, ngx_http_a2a_chat_t *chat)
             "function"),
         "name");
     ngx_http_a2a_scan_free(&scan);
+
+    if (serial && !ngx_http_a2a_is(&mode, "none")) {
+        ngx_http_a2a_json_bool(b, "disable_parallel_tool_use", 1);
+    }
+
     ngx_http_a2a_json_object_end(b);
 }
 
 
 static void
-ngx_http_a2a_anthropic_tool_use(ngx_http_a2a_buf_t  *b,
-                                ngx_http_a2a_span_t *call)
+ngx_http_a2a_anthropic_calls(ngx_http_a2a_buf_t *b, ngx_http_a2a_round_t *round)
 {
-    ngx_http_a2a_span_t *function, *input, *scanned;
-    ngx_str_t            arguments;
-    ngx_http_a2a_scan_t  scan;
+    ngx_uint_t i;
 
-    function = ngx_http_a2a_span_member(call, "function");
-    input = ngx_http_a2a_span_member(function, "arguments");
-
-    (void) ngx_http_a2a_span_text(input, &arguments);
-
-    scanned = ngx_http_a2a_chat_scan(b, &scan, arguments);
-    input = scanned ? scanned : input;
-
-    ngx_http_a2a_json_object(b, NULL);
-    ngx_http_a2a_json_cstring(b, "type", "tool_use");
-    ngx_http_a2a_chat_member(b, "id", call, "id");
-    ngx_http_a2a_chat_member(b, "name", function, "name");
-
-    if (ngx_http_a2a_span_is(input, OBJECT)) {
-        ngx_http_a2a_json_span(b, "input", input);
-
-    } else {
-        ngx_http_a2a_buf_literal(b, ",\"input\":{}");
+    if (!ngx_http_a2a_is_blank(&round->text)) {
+        ngx_http_a2a_buf_literal(b, "{\"type\":\"text\"");
+        ngx_http_a2a_json_string(b, "text", &round->text);
+        ngx_http_a2a_json_object_end(b);
     }
 
-    ngx_http_a2a_scan_free(&scan);
-
-    ngx_http_a2a_json_object_end(b);
+    for (i = 0; i < round->ncalls; i++) {
+        ngx_http_a2a_json_object(b, NULL);
+        ngx_http_a2a_json_cstring(b, "type", "tool_use");
+        ngx_http_a2a_json_string(b, "id", &round->calls[i].sent_id);
+        ngx_http_a2a_json_string(b, "name", &round->calls[i].plain_name);
+        ngx_http_a2a_json_raw(b, "input", &round->calls[i].plain_arguments);
+        ngx_http_a2a_json_object_end(b);
+    }
 }
 
 
 /* here tool calls and their results are blocks of the content */
 
 static void
-ngx_http_a2a_anthropic_content(ngx_http_a2a_buf_t *b, ngx_http_a2a_chat_t *chat,
-                               ngx_http_a2a_message_t *message,
-                               ngx_http_a2a_span_t    *extras)
+ngx_http_a2a_anthropic_round(ngx_http_a2a_buf_t *b, ngx_http_a2a_chat_t *chat,
+                             ngx_http_a2a_round_t *round)
 {
-    ngx_http_a2a_span_t *calls, *call;
+    ngx_uint_t               i;
+    ngx_http_a2a_tool_use_t *call;
 
-    calls = ngx_http_a2a_span_member(extras, "tool_calls");
+    if (!round->exact && round->ncalls == 0
+        && ngx_http_a2a_is_blank(&round->text)) {
+        return;
+    }
 
-    if (ngx_http_a2a_span_get(extras, "tool_call_id")) {
-        ngx_http_a2a_buf_literal(b, ",\"content\":[{\"type\":\"tool_result\"");
-        ngx_http_a2a_chat_member(b, "tool_use_id", extras, "tool_call_id");
-        ngx_http_a2a_chat_content(b, chat, message,
-                                  ngx_http_a2a_anthropic_image);
-        ngx_http_a2a_buf_literal(b, "}]");
+    ngx_http_a2a_json_object(b, NULL);
+    ngx_http_a2a_buf_literal(b, "\"role\":\"assistant\",\"content\":[");
 
-    } else if (ngx_http_a2a_span_first(calls)) {
-        ngx_http_a2a_json_array(b, "content");
-        ngx_http_a2a_chat_blocks(b, message, ngx_http_a2a_anthropic_image);
-
-        ngx_http_a2a_each_element (call, calls) {
-            ngx_http_a2a_anthropic_tool_use(b, call);
-
-            /* as for a tool that has no function */
-
-            if (ngx_http_a2a_span_member(call, "function") == NULL) {
-                break;
-            }
-        }
-
-        ngx_http_a2a_json_array_end(b);
+    if (round->exact) {
+        ngx_http_a2a_chat_native(b, round);
 
     } else {
-        ngx_http_a2a_chat_content(b, chat, message,
-                                  ngx_http_a2a_anthropic_image);
+        ngx_http_a2a_anthropic_calls(b, round);
     }
+
+    ngx_http_a2a_buf_literal(b, "]}");
+
+    if (round->ncalls == 0) {
+        if (!round->exact) {
+            ngx_http_a2a_chat_go_on(b);
+        }
+
+        return;
+    }
+
+    ngx_http_a2a_buf_literal(b, ",{\"role\":\"user\",\"content\":[");
+
+    for (i = 0; i < round->ncalls; i++) {
+        call = &round->calls[i];
+
+        ngx_http_a2a_json_object(b, NULL);
+        ngx_http_a2a_json_cstring(b, "type", "tool_result");
+        ngx_http_a2a_json_string(b, "tool_use_id", &call->sent_id);
+        ngx_http_a2a_chat_result(b, "content", call,
+                                 ngx_http_a2a_chat_shows_images(chat, 1)
+                                     ? &ngx_http_a2a_anthropic_blocks
+                                     : NULL,
+                                 0);
+
+        if (call->is_error) {
+            ngx_http_a2a_json_bool(b, "is_error", 1);
+        }
+
+        ngx_http_a2a_json_object_end(b);
+    }
+
+    ngx_http_a2a_buf_literal(b, "]}");
 }
 
 
@@ -171,7 +162,7 @@ ngx_http_a2a_anthropic_content(ngx_http_a2a_buf_t *b, ngx_http_a2a_chat_t *chat,
 
 static void
 ngx_http_a2a_anthropic_instructions(ngx_http_a2a_buf_t  *b,
-                                    ngx_http_a2a_chat_t *chat)
+                                    ngx_http_a2a_chat_t *chat, ngx_str_t *words)
 {
     ngx_http_a2a_span_t *format, *schema;
     ngx_http_a2a_scan_t  scan;
@@ -192,7 +183,7 @@ ngx_http_a2a_anthropic_instructions(ngx_http_a2a_buf_t  *b,
 
     ngx_http_a2a_chat_system(
         b, chat,
-        schema == NULL && ngx_http_a2a_starts(&type, "json") ? &json : NULL,
+        schema == NULL && ngx_http_a2a_starts(&type, "json") ? &json : words,
         ",\"system\":\"", "\"");
 
     if (schema) {
@@ -207,41 +198,43 @@ ngx_http_a2a_anthropic_instructions(ngx_http_a2a_buf_t  *b,
 
 
 void
-ngx_http_a2a_anthropic_write(ngx_http_a2a_buf_t *b, ngx_http_a2a_chat_t *chat)
+ngx_http_a2a_anthropic_write(ngx_http_a2a_buf_t *b, ngx_http_a2a_chat_t *chat,
+                             ngx_str_t *words)
 {
-    ngx_http_a2a_span_t    *value, *extras;
-    ngx_http_a2a_scan_t     scan;
-    ngx_uint_t              i;
-    ngx_http_a2a_message_t *message;
+    ngx_uint_t           i;
+    ngx_http_a2a_span_t *value;
+    ngx_http_a2a_step_t  step;
 
-    ngx_http_a2a_anthropic_instructions(b, chat);
+    ngx_http_a2a_anthropic_instructions(b, chat, words);
     ngx_http_a2a_json_array(b, "messages");
 
-    for (i = 0; i < chat->nmessages; i++) {
-        message = &chat->messages[i];
-        extras = ngx_http_a2a_chat_extras(b, &scan, chat, message);
+    for (i = 0; i < chat->nsteps; i++) {
+        step = ngx_http_a2a_chat_step(chat, i);
+
+        if (step.round) {
+            ngx_http_a2a_anthropic_round(b, chat, step.round);
+            continue;
+        }
 
         /* blank messages are refused; the last is left for the API to judge */
 
-        if (ngx_http_a2a_is_system(message)
-            || (i + 1 < chat->nmessages
-                && ngx_http_a2a_message_is_blank(message)
-                && !ngx_http_a2a_span_get(extras, "tool_call_id")
-                && !ngx_http_a2a_span_first(
-                    ngx_http_a2a_span_member(extras, "tool_calls"))))
+        if (ngx_http_a2a_is_system(step.message)
+            || (i + 1 < chat->nsteps
+                && ngx_http_a2a_message_is_blank(step.message)))
         {
-            ngx_http_a2a_scan_free(&scan);
             continue;
         }
 
         ngx_http_a2a_json_object(b, NULL);
         ngx_http_a2a_json_cstring(
             b, "role",
-            ngx_http_a2a_is_assistant(message) ? "assistant" : "user");
-        ngx_http_a2a_anthropic_content(b, chat, message, extras);
+            ngx_http_a2a_is_assistant(step.message) ? "assistant" : "user");
+        ngx_http_a2a_chat_content(
+            b, "content", step.message,
+            ngx_http_a2a_chat_shows_images(chat, step.earlier)
+                ? &ngx_http_a2a_anthropic_blocks
+                : NULL);
         ngx_http_a2a_json_object_end(b);
-
-        ngx_http_a2a_scan_free(&scan);
     }
 
     ngx_http_a2a_json_array_end(b);
@@ -265,7 +258,7 @@ ngx_http_a2a_anthropic_write(ngx_http_a2a_buf_t *b, ngx_http_a2a_chat_t *chat)
     }
 
     if (chat->tools) {
-        ngx_http_a2a_anthropic_tools(b, chat);
+        ngx_http_a2a_anthropic_tool_choice(b, chat);
     }
 }
 
@@ -312,6 +305,14 @@ ngx_http_a2a_anthropic_block(ngx_http_a2a_answer_t *reply, int64_t index,
     (void) ngx_http_a2a_span_text(ngx_http_a2a_span_member(block, "type"),
                                   &type);
 
+    if (reply->keeps
+        && ngx_http_a2a_answer_block(reply, index, block,
+                                     ngx_http_a2a_contains(&type, "_delta"))
+               != NGX_OK)
+    {
+        return NGX_ERROR;
+    }
+
     if (ngx_http_a2a_is(&type, "tool_use")
         || ngx_http_a2a_is(&type, "input_json_delta"))
     {
@@ -320,7 +321,7 @@ ngx_http_a2a_anthropic_block(ngx_http_a2a_answer_t *reply, int64_t index,
 
         return ngx_http_a2a_answer_tool(
             reply, index, ngx_http_a2a_span_member(block, "id"),
-            ngx_http_a2a_span_member(block, "name"), arguments);
+            ngx_http_a2a_span_member(block, "name"), arguments, NULL);
     }
 
     ngx_http_a2a_answer_unseen(reply,

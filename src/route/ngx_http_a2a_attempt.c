@@ -42,8 +42,9 @@ ngx_http_a2a_attempt_cause(ngx_http_a2a_route_t *route, ngx_uint_t outcome)
     if (!answer->failed) {
         ours = outcome == NGX_HTTP_A2A_OUTCOME_REFUSED
                    ? "the model refused to answer"
-               : outcome == NGX_HTTP_A2A_OUTCOME_EMPTY ? "the answer is empty"
-                                                       : "the answer broke off";
+               : outcome != NGX_HTTP_A2A_OUTCOME_EMPTY ? "the answer broke off"
+               : answer->tool_calls ? "the answer's tool calls are not whole"
+                                    : "the answer is empty";
 
         ngx_http_a2a_route_cause(
             route, "API [%ui]: %s%s%V%s%s%V", answer->status, ours,
@@ -60,8 +61,16 @@ ngx_http_a2a_attempt_cause(ngx_http_a2a_route_t *route, ngx_uint_t outcome)
                  "location that should serve it"
                : "no cause was given";
 
+    if (words.len) {
+        ours = answer->api == NGX_HTTP_A2A_API_OPENAI && answer->keeps
+                       && ngx_http_a2a_contains(&answer->error.message,
+                                                "/responses")
+                   ? " (this model needs \"api responses\" in its a2a_provider)"
+                   : "";
+    }
+
     ngx_http_a2a_route_cause(route, "API [%ui]: %V%s", answer->status, &words,
-                             words.len ? "" : ours);
+                             ours);
 }
 
 
@@ -151,6 +160,7 @@ ngx_http_a2a_attempt_conclude(ngx_http_a2a_route_t *route, ngx_uint_t outcome)
 
     ngx_http_a2a_charge_attempt(route);
     ngx_http_a2a_settle(attempt);
+    ngx_http_a2a_budget_release(route);
 
     /* the key's other calls can now see what the model costs */
 
@@ -303,15 +313,16 @@ ngx_http_a2a_attempt_start(ngx_http_a2a_route_t *route)
     ngx_http_a2a_answer_t   *answer;
     ngx_http_a2a_provider_t *provider;
 
+    static const char *paths[] = { "/chat/completions", "/messages",
+                                   "/responses" };
+
     model = route->candidate->model;
     provider = model->provider;
     max = route->agent->task_max_size;
 
     call = ngx_http_a2a_provider_call(route->pool, provider, provider->target,
-                                      provider->api == NGX_HTTP_A2A_API_OPENAI
-                                          ? "/chat/completions"
-                                          : "/messages",
-                                      route->caller, route->origin);
+                                      paths[provider->api], route->caller,
+                                      route->origin);
     if (call == NULL) {
         return NGX_ERROR;
     }
@@ -332,6 +343,9 @@ ngx_http_a2a_attempt_start(ngx_http_a2a_route_t *route)
     }
 
     ngx_http_a2a_answer_init(answer, call->pool, provider->api, max);
+
+    answer->loops = ngx_http_a2a_chat_loops(&route->chat);
+    answer->keeps = ngx_http_a2a_chat_has_tools(&route->chat);
 
     if (route->chat.input->stream) {
         answer->emit = ngx_http_a2a_attempt_emit;

@@ -93,33 +93,56 @@ ngx_http_a2a_dense_tokens(ngx_str_t *text)
 }
 
 
+/* how many more tokens than their estimate the messages' texts may have */
+
 static int64_t
-ngx_http_a2a_most_input(ngx_http_a2a_route_t *route)
+ngx_http_a2a_dense_excess(ngx_http_a2a_message_t *message, ngx_uint_t n)
 {
-    int64_t              usual, most;
+    int64_t              excess;
     ngx_uint_t           i, k;
     ngx_http_a2a_part_t *part;
-    ngx_http_a2a_chat_t *chat = &route->chat;
 
-    usual = ngx_http_a2a_message_tokens(chat->messages, chat->nmessages)
-            + ngx_http_a2a_text_tokens(&chat->prompt);
+    excess = 0;
 
-    /* the rest of the estimate is JSON, at three bytes a token */
-
-    most = usual + 3 * (route->plan.input_tokens - usual);
-
-    for (i = 0; i < chat->nmessages; i++) {
-        for (k = 0; k < chat->messages[i].nparts; k++) {
-            part = &chat->messages[i].parts[k];
+    for (i = 0; i < n; i++) {
+        for (k = 0; k < message[i].nparts; k++) {
+            part = &message[i].parts[k];
 
             if (!ngx_http_a2a_is_file(part)) {
-                most += ngx_http_a2a_dense_tokens(&part->value)
-                        - ngx_http_a2a_text_tokens(&part->value);
+                excess += ngx_http_a2a_dense_tokens(&part->value)
+                          - ngx_http_a2a_text_tokens(&part->value);
             }
         }
     }
 
-    return most;
+    return excess;
+}
+
+
+static int64_t
+ngx_http_a2a_most_input(ngx_http_a2a_route_t *route)
+{
+    int64_t                 usual, excess;
+    ngx_uint_t              i, k;
+    ngx_http_a2a_message_t *result;
+    ngx_http_a2a_chat_t    *chat = &route->chat;
+
+    usual = ngx_http_a2a_message_tokens(chat->messages, chat->nmessages)
+            + ngx_http_a2a_text_tokens(&chat->prompt);
+    excess = ngx_http_a2a_dense_excess(chat->messages, chat->nmessages);
+
+    for (i = 0; i < chat->nrounds; i++) {
+        for (k = 0; k < chat->rounds[i].ncalls; k++) {
+            result = &chat->rounds[i].calls[k].result;
+
+            usual += ngx_http_a2a_message_tokens(result, 1);
+            excess += ngx_http_a2a_dense_excess(result, 1);
+        }
+    }
+
+    /* the rest of the estimate is JSON, at three bytes a token */
+
+    return usual + excess + 3 * (route->plan.input_tokens - usual);
 }
 
 
@@ -411,9 +434,7 @@ ngx_http_a2a_budget_afford(ngx_http_a2a_route_t *route)
         route->estimate = estimate;
     }
 
-    room = route->chat.budget < 0
-               ? NGX_HTTP_A2A_UNKNOWN
-               : ngx_max(route->chat.budget - route->spent, 0);
+    room = ngx_http_a2a_tally_room(route->tally);
 
     if (ngx_http_a2a_budget_fit(route, room) == NGX_OK) {
         return NGX_OK;
@@ -433,10 +454,56 @@ ngx_http_a2a_budget_afford(ngx_http_a2a_route_t *route)
 }
 
 
+static void
+ngx_http_a2a_budget_freed(ngx_event_t *ev)
+{
+    if (ngx_http_a2a_route_try(ev->data) == NGX_DECLINED) {
+        ngx_http_a2a_route_next(ev->data);
+    }
+}
+
+
+/*
+ * Holds the ceiling of the request's budget, or returns NGX_AGAIN to wait for
+ * the task's other calls.  A call of unknown cost goes alone.
+ */
+
+static ngx_int_t
+ngx_http_a2a_budget_hold(ngx_http_a2a_route_t *route, ngx_uint_t unbounded)
+{
+    ngx_http_a2a_money_t  room;
+    ngx_http_a2a_tally_t *tally = route->tally;
+
+    room = ngx_http_a2a_tally_room(tally);
+
+    if (unbounded && room == 0 && tally->spent) {
+        ngx_http_a2a_route_skip(route, 1, 0, "the budget of $%s is spent",
+                                ngx_http_a2a_dollars(tally->budget));
+        return NGX_DECLINED;
+    }
+
+    if ((unbounded || route->ceiling)
+        && (tally->held.unbounded
+            || (tally->held.amount
+                && (unbounded || route->ceiling > room - tally->held.amount))))
+    {
+        route->timer.handler = ngx_http_a2a_budget_freed;
+
+        ngx_post_event(&route->timer, &tally->waiting);
+        return NGX_AGAIN;
+    }
+
+    ngx_http_a2a_tally_hold(tally, &route->hold, route->ceiling, unbounded);
+
+    return NGX_OK;
+}
+
+
 ngx_int_t
 ngx_http_a2a_budget_call(ngx_http_a2a_route_t *route)
 {
-    ngx_uint_t            gateway;
+    ngx_int_t             rc;
+    ngx_uint_t            gateway, priced;
     ngx_http_a2a_model_t *model;
 
     model = route->candidate->model;
@@ -451,10 +518,18 @@ ngx_http_a2a_budget_call(ngx_http_a2a_route_t *route)
 
     /* without configured prices, a gateway's cost is checked only afterwards */
 
-    if ((!gateway || (route->chat.budget >= 0 && model->input_price >= 0))
-        && ngx_http_a2a_budget_afford(route) != NGX_OK)
-    {
+    priced = !gateway || (route->tally->budget >= 0 && model->input_price >= 0);
+
+    if (priced && ngx_http_a2a_budget_afford(route) != NGX_OK) {
         return NGX_DECLINED;
+    }
+
+    if (route->tally->budget >= 0) {
+        rc = ngx_http_a2a_budget_hold(route, !priced);
+
+        if (rc != NGX_OK) {
+            return rc == NGX_AGAIN ? NGX_OK : rc;
+        }
     }
 
     if (!ngx_http_a2a_has_key_budget(route)) {

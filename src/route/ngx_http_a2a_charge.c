@@ -336,12 +336,12 @@ ngx_http_a2a_charge_cost(ngx_http_a2a_route_t *route)
 
     attempt->estimated &= (attempt->cost > 0);
 
-    route->unpriced |= (attempt->cost < 0);
-    route->estimated |= attempt->estimated;
+    route->tally->unpriced |= (attempt->cost < 0);
+    route->tally->estimated |= attempt->estimated;
 
     if (attempt->cost >= 0) {
-        route->priced = 1;
-        route->spent += ngx_min(attempt->cost, INT64_MAX - route->spent);
+        route->tally->priced = 1;
+        ngx_http_a2a_money_add(route->tally->spent, attempt->cost);
     }
 }
 

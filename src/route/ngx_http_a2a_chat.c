@@ -8,8 +8,18 @@
 /* the largest whole number that every JSON client can write exactly */
 #define NGX_HTTP_A2A_EXACT 9007199254740992.0
 
+/* the Responses API refuses a lower limit on the answer */
+#define NGX_HTTP_A2A_LEAST_OUTPUT 16
+
 #define NGX_HTTP_A2A_WHOLE (1 << NGX_HTTP_A2A_JSON_INTEGER)
 #define NGX_HTTP_A2A_REAL  (1 << NGX_HTTP_A2A_JSON_REAL)
+
+#define NGX_HTTP_A2A_ANTHROPIC (1 << NGX_HTTP_A2A_API_ANTHROPIC)
+#define NGX_HTTP_A2A_RESPONSES (1 << NGX_HTTP_A2A_API_RESPONSES)
+
+#define NGX_HTTP_A2A_TOOL_MEMBERS                                              \
+    (ngx_http_a2a_bit(TOOLS) | ngx_http_a2a_bit(TOOL_CHOICE)                   \
+     | ngx_http_a2a_bit(PARALLEL_TOOL_CALLS))
 
 
 typedef struct {
@@ -18,15 +28,18 @@ typedef struct {
     ngx_uint_t  types; /* a mask of 1 << type; numbers go by their value */
     double      min;
     double      max;
-    ngx_uint_t  portable; /* Anthropic's API takes it as it is */
+    ngx_uint_t  as_is; /* a mask of the other APIs that take it as it is */
 } ngx_http_a2a_option_t;
 
 
 /* what passes through from the metadata, in the order of the members' bits */
 static const ngx_http_a2a_option_t ngx_http_a2a_options[] = {
-    { "temperature", "a number from 0 to 2", NGX_HTTP_A2A_REAL, 0, 2, 0 },
-    { "top_p", "a number from 0 to 1", NGX_HTTP_A2A_REAL, 0, 1, 1 },
-    { "top_k", "a whole number", NGX_HTTP_A2A_WHOLE, -1, 1e9, 1 },
+    { "temperature", "a number from 0 to 2", NGX_HTTP_A2A_REAL, 0, 2,
+      NGX_HTTP_A2A_RESPONSES },
+    { "top_p", "a number from 0 to 1", NGX_HTTP_A2A_REAL, 0, 1,
+      NGX_HTTP_A2A_ANTHROPIC | NGX_HTTP_A2A_RESPONSES },
+    { "top_k", "a whole number", NGX_HTTP_A2A_WHOLE, -1, 1e9,
+      NGX_HTTP_A2A_ANTHROPIC },
     { "presence_penalty", "a number from -2 to 2", NGX_HTTP_A2A_REAL, -2, 2,
       0 },
     { "frequency_penalty", "a number from -2 to 2", NGX_HTTP_A2A_REAL, -2, 2,
@@ -41,7 +54,8 @@ static const ngx_http_a2a_option_t ngx_http_a2a_options[] = {
     { "tool_choice", "a string or an object",
       1 << NGX_HTTP_A2A_JSON_STRING | 1 << NGX_HTTP_A2A_JSON_OBJECT, 0, 0, 0 },
     { "parallel_tool_calls", "true or false",
-      1 << NGX_HTTP_A2A_JSON_TRUE | 1 << NGX_HTTP_A2A_JSON_FALSE, 0, 0, 0 },
+      1 << NGX_HTTP_A2A_JSON_TRUE | 1 << NGX_HTTP_A2A_JSON_FALSE, 0, 0,
+      NGX_HTTP_A2A_RESPONSES },
     { NULL, NULL, 0, 0, 0, 0 }
 };
 
@@ -197,29 +211,43 @@ ngx_http_a2a_chat_read(ngx_http_a2a_input_t *input, ngx_http_a2a_chat_t *chat,
     /* providers refuse an empty list, and settings for tools without any */
 
     if (chat->tools == NULL) {
-        chat->options &=
-            ~(ngx_http_a2a_bit(TOOLS) | ngx_http_a2a_bit(TOOL_CHOICE)
-              | ngx_http_a2a_bit(PARALLEL_TOOL_CALLS));
+        chat->options &= ~NGX_HTTP_A2A_TOOL_MEMBERS;
     }
 
     return NGX_OK;
 }
 
 
+void
+ngx_http_a2a_chat_prefer_own(ngx_http_a2a_chat_t *chat)
+{
+    if (ngx_http_a2a_chat_loops(chat)) {
+        chat->tools = NULL;
+        chat->options &= ~NGX_HTTP_A2A_TOOL_MEMBERS;
+    }
+
+    if (chat->output_schema.len) {
+        chat->options &= ~ngx_http_a2a_bit(RESPONSE_FORMAT);
+    }
+}
+
+
 int64_t
 ngx_http_a2a_chat_tokens(ngx_http_a2a_chat_t *chat)
 {
-    size_t                       json;
-    ngx_http_a2a_span_t         *value;
-    ngx_uint_t                   i;
-    const ngx_http_a2a_option_t *option;
-
-    json = 0;
+    size_t                  json;
+    int64_t                 tokens;
+    ngx_uint_t              i, k;
+    ngx_http_a2a_span_t    *value;
+    ngx_http_a2a_round_t   *round;
+    ngx_http_a2a_message_t *message;
 
     /* tools and schemas are part of the prompt */
-    for (option = ngx_http_a2a_options; chat->options && option->name; option++)
-    {
-        value = ngx_http_a2a_setting(chat->input, option->name);
+
+    json = chat->own_tools.len + chat->output_schema.len;
+
+    for (i = 0; chat->options >> i; i++) {
+        value = ngx_http_a2a_chat_option(chat, i);
 
         if (ngx_http_a2a_span_is(value, OBJECT)
             || ngx_http_a2a_span_is(value, ARRAY)) {
@@ -227,31 +255,49 @@ ngx_http_a2a_chat_tokens(ngx_http_a2a_chat_t *chat)
         }
     }
 
-    /* and so are the names and tool calls of ngx_http_a2a_chat_extras() */
-    for (i = 0; chat->input->chat_form && i < chat->nmessages; i++) {
-        json += chat->messages[i].metadata.len;
+    /* and so are names and tool calls */
+
+    for (i = 0; i < chat->nmessages; i++) {
+        message = &chat->messages[i];
+
+        if (chat->input->chat_form
+            || ngx_http_a2a_has_calls_or_reasoning(&message->metadata))
+        {
+            json += message->metadata.len;
+        }
     }
 
-    return ngx_http_a2a_text_tokens(&chat->prompt)
-           + ngx_http_a2a_message_tokens(chat->messages, chat->nmessages)
-           + (int64_t) json / 3;
+    tokens = ngx_http_a2a_text_tokens(&chat->prompt)
+             + ngx_http_a2a_message_tokens(chat->messages, chat->nmessages);
+
+    for (i = 0; i < chat->nrounds; i++) {
+        round = &chat->rounds[i];
+
+        /* it goes in one of its two forms */
+        json += ngx_max(round->native.len, round->json.len - round->native.len);
+
+        for (k = 0; k < round->ncalls; k++) {
+            tokens += ngx_http_a2a_message_tokens(&round->calls[k].result, 1);
+        }
+    }
+
+    return tokens + (int64_t) json / 3;
 }
 
 
 const char *
 ngx_http_a2a_member_name(ngx_uint_t member)
 {
-    switch (member) {
+    /* rounds are stored with some of these */
+    static const char *own[] = {
+        "stream_options",         "include",    "earlier images",
+        "output_schema",          "signatures", "unsigned calls",
+        "turns without reasoning"
+    };
 
-    case NGX_HTTP_A2A_STREAM_OPTIONS:
-        return "stream_options";
-
-    case NGX_HTTP_A2A_EARLIER_IMAGES:
-        return "earlier images";
-
-    default:
-        return ngx_http_a2a_options[member].name;
-    }
+    return member < NGX_HTTP_A2A_STREAM_OPTIONS
+               ? ngx_http_a2a_options[member].name
+               : own[member - NGX_HTTP_A2A_STREAM_OPTIONS];
 }
 
 
@@ -267,8 +313,20 @@ ngx_http_a2a_chat_members(ngx_http_a2a_chat_t *chat, ngx_uint_t api)
                    | ngx_http_a2a_bit(TOP_K) | ngx_http_a2a_bit(STOP)
                    | ngx_http_a2a_bit(TOOLS) | ngx_http_a2a_bit(TOOL_CHOICE);
 
+    } else if (api == NGX_HTTP_A2A_API_RESPONSES) {
+        members &= ngx_http_a2a_bit(TEMPERATURE) | ngx_http_a2a_bit(TOP_P)
+                   | ngx_http_a2a_bit(RESPONSE_FORMAT)
+                   | ngx_http_a2a_bit(REASONING_EFFORT)
+                   | NGX_HTTP_A2A_TOOL_MEMBERS;
+        members |=
+            ngx_http_a2a_chat_has_tools(chat) ? ngx_http_a2a_bit(INCLUDE) : 0;
+
     } else if (chat->input->stream) {
         members |= ngx_http_a2a_bit(STREAM_OPTIONS);
+    }
+
+    if (chat->output_schema.len) {
+        members |= ngx_http_a2a_bit(OUTPUT_SCHEMA);
     }
 
     return members & ~chat->omitted;
@@ -311,7 +369,8 @@ ngx_http_a2a_write_options(ngx_http_a2a_buf_t *b, ngx_http_a2a_chat_t *chat,
         value = ngx_http_a2a_chat_option(chat, option - ngx_http_a2a_options);
 
         if (value == NULL
-            || (api == NGX_HTTP_A2A_API_ANTHROPIC && !option->portable)) {
+            || (api != NGX_HTTP_A2A_API_OPENAI && !(option->as_is >> api & 1)))
+        {
             continue;
         }
 
@@ -331,22 +390,43 @@ void
 ngx_http_a2a_chat_write(ngx_http_a2a_buf_t *b, ngx_http_a2a_chat_t *chat,
                         ngx_http_a2a_model_t *model, int64_t max_tokens)
 {
-    ngx_http_a2a_provider_t *provider;
-
-    provider = model->provider;
+    ngx_str_t                words = ngx_null_string;
+    ngx_http_a2a_provider_t *provider = model->provider;
 
     ngx_http_a2a_json_object(b, NULL);
     ngx_http_a2a_json_string(b, "model", &model->id);
 
-    if (provider->api == NGX_HTTP_A2A_API_ANTHROPIC) {
-        ngx_http_a2a_anthropic_write(b, chat);
+    if (chat->steps) {
+        ngx_http_a2a_history_address(chat, model);
+    }
 
-        if (max_tokens == 0) {
-            max_tokens = NGX_HTTP_A2A_DEFAULT_OUTPUT;
-        }
+    if (chat->output_schema.len) {
+        ngx_http_a2a_chat_output_schema(b, chat, provider->api, &words);
+    }
 
-    } else {
-        ngx_http_a2a_openai_write(b, chat);
+    switch (provider->api) {
+
+    case NGX_HTTP_A2A_API_ANTHROPIC:
+        ngx_http_a2a_anthropic_write(b, chat, &words);
+        max_tokens = max_tokens ? max_tokens : NGX_HTTP_A2A_DEFAULT_OUTPUT;
+        break;
+
+    case NGX_HTTP_A2A_API_RESPONSES:
+        ngx_http_a2a_responses_write(b, chat, &words);
+        max_tokens =
+            max_tokens ? ngx_max(max_tokens, NGX_HTTP_A2A_LEAST_OUTPUT) : 0;
+        break;
+
+    default:
+        ngx_http_a2a_openai_write(b, chat, &words);
+    }
+
+    /* a caller's tools go to the chat API as they are, among the options */
+
+    if (chat->own_tools.len
+        || (chat->tools && provider->api != NGX_HTTP_A2A_API_OPENAI))
+    {
+        ngx_http_a2a_chat_tools(b, chat, provider->api);
     }
 
     /* OmniRoute takes a request without "stream" for a streaming one */

@@ -1,8 +1,43 @@
 
-/* What both APIs have in common in how they write messages. */
+/* What the APIs have in common in how they write messages. */
 
 
 #include "route/ngx_http_a2a_chat.h"
+
+
+const char *const ngx_http_a2a_call_members[] = { "id", "type", "function",
+                                                  "index", NULL };
+
+const char *const ngx_http_a2a_reasoning_members[] = {
+    "reasoning_content", "reasoning",     "reasoning_details",
+    "thinking_blocks",   "extra_content", NULL
+};
+
+
+ngx_uint_t
+ngx_http_a2a_has_calls_or_reasoning(ngx_str_t *object)
+{
+    return object->len
+           && (ngx_http_a2a_json_has_key(object, "\"tool_calls\":")
+               || ngx_http_a2a_json_has_key(object, "\"reasoning")
+               || ngx_http_a2a_json_has_key(object, "\"thinking_blocks\":")
+               || ngx_http_a2a_json_has_key(object, "\"extra_content\":"));
+}
+
+
+ngx_uint_t
+ngx_http_a2a_message_images(ngx_http_a2a_message_t *message)
+{
+    ngx_uint_t i, n;
+
+    n = 0;
+
+    for (i = 0; i < message->nparts; i++) {
+        n += ngx_http_a2a_is_file(&message->parts[i]);
+    }
+
+    return n;
+}
 
 
 ngx_uint_t
@@ -58,7 +93,7 @@ ngx_http_a2a_chat_system(ngx_http_a2a_buf_t *b, ngx_http_a2a_chat_t *chat,
         }
     }
 
-    if (more) {
+    if (more->len) {
         ngx_http_a2a_system_text(b, more, before, &pieces);
     }
 
@@ -69,60 +104,38 @@ ngx_http_a2a_chat_system(ngx_http_a2a_buf_t *b, ngx_http_a2a_chat_t *chat,
 
 
 void
-ngx_http_a2a_chat_blocks(ngx_http_a2a_buf_t *b, ngx_http_a2a_message_t *message,
-                         ngx_http_a2a_image_pt image)
+ngx_http_a2a_chat_image_url(ngx_http_a2a_buf_t *b, const char *key,
+                            ngx_http_a2a_part_t *part)
 {
-    ngx_uint_t           i;
-    ngx_http_a2a_part_t *parts;
+    ngx_http_a2a_json_put(b, key, "\"", 1);
 
-    parts = message->parts;
-
-    for (i = 0; i < message->nparts; i++) {
-        if (ngx_http_a2a_is_blank(&parts[i].value)) {
-            continue;
-        }
-
-        ngx_http_a2a_json_object(b, NULL);
-
-        if (ngx_http_a2a_is_file(&parts[i])) {
-            image(b, &parts[i]);
-
-        } else {
-            ngx_http_a2a_json_cstring(b, "type", "text");
-            ngx_http_a2a_json_string(b, "text", &parts[i].value);
-        }
-
-        ngx_http_a2a_json_object_end(b);
+    if (part->kind == NGX_HTTP_A2A_PART_RAW) {
+        ngx_http_a2a_buf_literal(b, "data:");
+        ngx_http_a2a_json_escape(b, &part->media_type);
+        ngx_http_a2a_buf_literal(b, ";base64,");
     }
+
+    ngx_http_a2a_json_escape(b, &part->value);
+    ngx_http_a2a_buf_literal(b, "\"");
 }
 
 
-void
-ngx_http_a2a_chat_content(ngx_http_a2a_buf_t *b, ngx_http_a2a_chat_t *chat,
-                          ngx_http_a2a_message_t *message,
-                          ngx_http_a2a_image_pt   image)
+static void
+ngx_http_a2a_chat_parts(ngx_http_a2a_buf_t *b, const char *key,
+                        ngx_http_a2a_message_t      *message,
+                        const ngx_http_a2a_blocks_t *blocks, const char *lead)
 {
-    ngx_uint_t           i, files;
-    ngx_http_a2a_part_t *parts;
-
-    parts = message->parts;
-    files = 0;
-
-    for (i = 0; i < message->nparts; i++) {
-        files += ngx_http_a2a_is_file(&parts[i]);
-    }
-
-    if ((chat->omitted & ngx_http_a2a_bit(EARLIER_IMAGES))
-        && message >= chat->messages + chat->first_earlier
-        && message < chat->messages + chat->first_earlier + chat->nearlier)
-    {
-        files = 0;
-    }
+    ngx_uint_t           i;
+    ngx_http_a2a_part_t *parts = message->parts;
 
     /* not every server takes an array of parts, so text goes as a string */
 
-    if (files == 0) {
-        ngx_http_a2a_buf_literal(b, ",\"content\":\"");
+    if (blocks == NULL || ngx_http_a2a_message_images(message) == 0) {
+        ngx_http_a2a_json_put(b, key, "\"", 1);
+
+        if (lead) {
+            ngx_http_a2a_buf_printf(b, "%s ", lead);
+        }
 
         for (i = 0; i < message->nparts; i++) {
             if (i) {
@@ -142,9 +155,67 @@ ngx_http_a2a_chat_content(ngx_http_a2a_buf_t *b, ngx_http_a2a_chat_t *chat,
         return;
     }
 
-    ngx_http_a2a_json_array(b, "content");
-    ngx_http_a2a_chat_blocks(b, message, image);
+    ngx_http_a2a_json_array(b, key);
+
+    if (lead) {
+        ngx_http_a2a_buf_printf(b, "{\"type\":\"%s\",\"text\":\"%s\"}",
+                                blocks->text, lead);
+    }
+
+    for (i = 0; i < message->nparts; i++) {
+        if (ngx_http_a2a_is_blank(&parts[i].value)) {
+            continue;
+        }
+
+        ngx_http_a2a_json_object(b, NULL);
+
+        if (ngx_http_a2a_is_file(&parts[i])) {
+            blocks->image(b, &parts[i]);
+
+        } else {
+            ngx_http_a2a_json_cstring(b, "type", blocks->text);
+            ngx_http_a2a_json_string(b, "text", &parts[i].value);
+        }
+
+        ngx_http_a2a_json_object_end(b);
+    }
+
     ngx_http_a2a_json_array_end(b);
+}
+
+
+void
+ngx_http_a2a_chat_content(ngx_http_a2a_buf_t *b, const char *key,
+                          ngx_http_a2a_message_t      *message,
+                          const ngx_http_a2a_blocks_t *blocks)
+{
+    ngx_http_a2a_chat_parts(b, key, message, blocks, NULL);
+}
+
+
+void
+ngx_http_a2a_chat_result(ngx_http_a2a_buf_t *b, const char *key,
+                         ngx_http_a2a_tool_use_t     *call,
+                         const ngx_http_a2a_blocks_t *blocks,
+                         ngx_uint_t                   in_words)
+{
+    if (ngx_http_a2a_message_is_blank(&call->result)) {
+        ngx_http_a2a_json_cstring(b, key,
+                                  call->is_error ? "Error: no cause was given"
+                                                 : "[no output]");
+        return;
+    }
+
+    ngx_http_a2a_chat_parts(b, key, &call->result, blocks,
+                            in_words && call->is_error ? "Error:" : NULL);
+}
+
+
+void
+ngx_http_a2a_chat_native(ngx_http_a2a_buf_t *b, ngx_http_a2a_round_t *round)
+{
+    ngx_http_a2a_json_put(b, NULL, round->native.data + 1,
+                          round->native.len - 2);
 }
 
 
@@ -161,37 +232,6 @@ ngx_http_a2a_chat_scan(ngx_http_a2a_buf_t *b, ngx_http_a2a_scan_t *scan,
     }
 
     return value;
-}
-
-
-ngx_http_a2a_span_t *
-ngx_http_a2a_chat_extras(ngx_http_a2a_buf_t *b, ngx_http_a2a_scan_t *scan,
-                         ngx_http_a2a_chat_t    *chat,
-                         ngx_http_a2a_message_t *message)
-{
-    static ngx_str_t none;
-
-    return ngx_http_a2a_chat_scan(
-        b, scan, chat->input->chat_form ? message->metadata : none);
-}
-
-
-void
-ngx_http_a2a_chat_copy_extras(ngx_http_a2a_buf_t *b, ngx_http_a2a_chat_t *chat,
-                              ngx_http_a2a_message_t *message)
-{
-    ngx_str_t member, rest = message->metadata;
-
-    while (chat->input->chat_form
-           && ngx_http_a2a_json_next_member(&rest, &member)) {
-        if ((ngx_http_a2a_starts(&member, "\"name\":")
-             || ngx_http_a2a_starts(&member, "\"tool_calls\":")
-             || ngx_http_a2a_starts(&member, "\"tool_call_id\":"))
-            && ngx_memcmp(member.data + member.len - 5, ":null", 5) != 0)
-        {
-            ngx_http_a2a_json_raw(b, NULL, &member);
-        }
-    }
 }
 
 

@@ -18,53 +18,10 @@ ngx_http_a2a_provider_used(ngx_http_a2a_route_t *route)
 }
 
 
-static ngx_http_a2a_money_t
-ngx_http_a2a_actual_cost(ngx_http_a2a_route_t *route)
-{
-    return (route->tried == 0 || route->priced) && !route->unpriced
-               ? route->spent
-               : NGX_HTTP_A2A_UNKNOWN;
-}
-
-
 static ngx_int_t
-ngx_http_a2a_keep_tool_calls(ngx_http_a2a_route_t *route, ngx_array_t *calls)
+ngx_http_a2a_keep(ngx_pool_t *pool, ngx_str_t *dst, ngx_str_t *src)
 {
-    ngx_uint_t                i;
-    ngx_http_a2a_buf_t        b;
-    ngx_http_a2a_tool_call_t *call;
-
-    ngx_http_a2a_buf_init(&b, route->pool, 256, route->agent->task_max_size);
-    ngx_http_a2a_json_array(&b, NULL);
-
-    call = calls->elts;
-
-    for (i = 0; i < calls->nelts; i++) {
-        ngx_http_a2a_json_object(&b, NULL);
-        ngx_http_a2a_json_nullable(&b, "id", &call[i].id);
-        ngx_http_a2a_json_cstring(&b, "type", "function");
-        ngx_http_a2a_json_object(&b, "function");
-        ngx_http_a2a_json_nullable(&b, "name", &call[i].name);
-        ngx_http_a2a_json_string(&b, "arguments", &call[i].arguments.str);
-        ngx_http_a2a_buf_literal(&b, "}}");
-    }
-
-    ngx_http_a2a_json_array_end(&b);
-
-    if (b.failed) {
-        return NGX_ERROR;
-    }
-
-    route->tool_calls = b.str;
-
-    return NGX_OK;
-}
-
-
-static ngx_int_t
-ngx_http_a2a_keep(ngx_http_a2a_route_t *route, ngx_str_t *dst, ngx_str_t *src)
-{
-    if (src->len && ngx_http_a2a_copy(route->pool, dst, src) == NGX_OK) {
+    if (src->len && ngx_http_a2a_copy(pool, dst, src) == NGX_OK) {
         return NGX_OK;
     }
 
@@ -91,7 +48,7 @@ ngx_http_a2a_keep_images(ngx_http_a2a_route_t *route, ngx_array_t *images)
     to = route->images.elts;
 
     for (i = 0; i < images->nelts; i++) {
-        if (ngx_http_a2a_keep(route, &to[i], &from[i]) != NGX_OK) {
+        if (ngx_http_a2a_keep(route->pool, &to[i], &from[i]) != NGX_OK) {
             return NGX_ERROR;
         }
     }
@@ -105,13 +62,17 @@ ngx_http_a2a_keep_images(ngx_http_a2a_route_t *route, ngx_array_t *images)
 ngx_int_t
 ngx_http_a2a_keep_answer(ngx_http_a2a_route_t *route)
 {
+    ngx_pool_t            *lasting;
     ngx_http_a2a_answer_t *answer;
 
     answer = route->answer;
 
-    if (ngx_http_a2a_keep(route, &route->response_model, &answer->model)
+    /* the variables outlive the route */
+    lasting = route->tally->trace.pool;
+
+    if (ngx_http_a2a_keep(lasting, &route->response_model, &answer->model)
             != NGX_OK
-        || ngx_http_a2a_keep(route, &route->finish_reason,
+        || ngx_http_a2a_keep(route->pool, &route->finish_reason,
                              &answer->finish_reason)
                != NGX_OK)
     {
@@ -126,9 +87,11 @@ ngx_http_a2a_keep_answer(ngx_http_a2a_route_t *route)
             route->vars->model = route->response_model;
         }
 
-        if (ngx_http_a2a_keep(route, &route->vars->provider, &answer->provider)
+        if (ngx_http_a2a_keep(lasting, &route->vars->provider,
+                              &answer->provider)
                 != NGX_OK
-            || ngx_http_a2a_keep(route, &route->confirmed_combo, &answer->combo)
+            || ngx_http_a2a_keep(route->pool, &route->confirmed_combo,
+                                 &answer->combo)
                    != NGX_OK)
         {
             return NGX_ERROR;
@@ -144,9 +107,8 @@ ngx_http_a2a_keep_answer(ngx_http_a2a_route_t *route)
         return NGX_ERROR;
     }
 
-    return answer->tool_calls
-               ? ngx_http_a2a_keep_tool_calls(route, answer->tool_calls)
-               : NGX_OK;
+    return answer->tool_calls || answer->keeps ? ngx_http_a2a_keep_round(route)
+                                               : NGX_OK;
 }
 
 
@@ -171,15 +133,16 @@ ngx_http_a2a_trace_skip(ngx_http_a2a_route_t *route, ngx_str_t *reason,
 
     model = route->candidate->model;
 
-    ngx_http_a2a_trace_open(&route->trace, "skipped", &model->provider->name,
-                            &model->id, ngx_http_a2a_now());
-    ngx_http_a2a_json_string(&route->trace, "reason", reason);
+    ngx_http_a2a_trace_open(&route->tally->trace, "skipped",
+                            &model->provider->name, &model->id,
+                            ngx_http_a2a_now());
+    ngx_http_a2a_json_string(&route->tally->trace, "reason", reason);
 
     if (wait) {
-        ngx_http_a2a_json_int(&route->trace, "retry_after_ms", wait);
+        ngx_http_a2a_json_int(&route->tally->trace, "retry_after_ms", wait);
     }
 
-    ngx_http_a2a_json_object_end(&route->trace);
+    ngx_http_a2a_json_object_end(&route->tally->trace);
 }
 
 
@@ -196,28 +159,29 @@ ngx_http_a2a_trace_omitted(ngx_http_a2a_route_t    *route,
     whole = route->chat;
     whole.omitted = 0;
 
-    omitted = route->chat.omitted
-              & (ngx_http_a2a_chat_members(&whole, provider->api)
-                 | ngx_http_a2a_bit(EARLIER_IMAGES));
+    omitted =
+        route->chat.omitted
+        & (ngx_http_a2a_chat_members(&whole, provider->api)
+           | ngx_http_a2a_bit(EARLIER_IMAGES) | ngx_http_a2a_bit(SIGNATURES));
 
     before = ",\"dropped\":\"";
 
     for (member = 0; omitted >> member; member++) {
         if (omitted >> member & 1) {
-            ngx_http_a2a_buf_printf(&route->trace, "%s%s", before,
+            ngx_http_a2a_buf_printf(&route->tally->trace, "%s%s", before,
                                     ngx_http_a2a_member_name(member));
             before = ",";
         }
     }
 
     if (omitted) {
-        ngx_http_a2a_buf_literal(&route->trace, "\"");
+        ngx_http_a2a_buf_literal(&route->tally->trace, "\"");
     }
 
     if (route->max_tokens
         && (route->chat.omitted & ngx_http_a2a_bit(LIMIT_NAME))) {
         ngx_http_a2a_json_string(
-            &route->trace, "max_tokens_field",
+            &route->tally->trace, "max_tokens_field",
             ngx_http_a2a_chat_limit_name(&route->chat, provider));
     }
 }
@@ -230,7 +194,7 @@ ngx_http_a2a_trace_attempt(ngx_http_a2a_route_t *route)
     ngx_http_a2a_model_t  *model;
     ngx_http_a2a_answer_t *answer;
 
-    b = &route->trace;
+    b = &route->tally->trace;
     model = route->called->model;
     answer = route->answer;
 
@@ -286,6 +250,7 @@ ngx_http_a2a_explain_money(ngx_http_a2a_buf_t *b, ngx_http_a2a_money_t money)
 static void
 ngx_http_a2a_explain_choice(ngx_http_a2a_route_t *route, ngx_http_a2a_buf_t *b)
 {
+    ngx_uint_t           stayed;
     ngx_http_a2a_plan_t *plan;
 
     static const char *merits[NGX_HTTP_A2A_STRATEGIES] = {
@@ -309,9 +274,15 @@ ngx_http_a2a_explain_choice(ngx_http_a2a_route_t *route, ngx_http_a2a_buf_t *b)
         return;
     }
 
-    ngx_http_a2a_buf_printf(b, ": %s", merits[plan->strategy]);
+    stayed = plan->stays && route->called == plan->candidates;
 
-    if (plan->strategy >= NGX_HTTP_A2A_AUTO && route->called->rank <= 1.5) {
+    ngx_http_a2a_buf_printf(b, ": %s",
+                            stayed ? "made the last tool calls"
+                                   : merits[plan->strategy]);
+
+    if (!stayed && plan->strategy >= NGX_HTTP_A2A_AUTO
+        && route->called->rank <= 1.5)
+    {
         ngx_http_a2a_buf_printf(b, " (%.2f)", route->called->rank);
     }
 
@@ -357,7 +328,7 @@ ngx_http_a2a_explanation(ngx_http_a2a_route_t *route, ngx_http_a2a_buf_t *b)
     ngx_http_a2a_json_escape(b, ngx_http_a2a_provider_used(route));
     ngx_http_a2a_buf_printf(
         b, "\\\" (latency: %Mms, cost: ", route->attempt.duration);
-    ngx_http_a2a_explain_money(b, ngx_http_a2a_actual_cost(route));
+    ngx_http_a2a_explain_money(b, ngx_http_a2a_tally_actual(route->tally));
     ngx_http_a2a_buf_literal(b, ")");
 
     ngx_http_a2a_explain_choice(route, b);
@@ -372,10 +343,10 @@ ngx_http_a2a_verdict(ngx_http_a2a_route_t *route, ngx_http_a2a_buf_t *b)
     ngx_uint_t           over, afterwards;
     ngx_http_a2a_money_t budget, cost;
 
-    budget = route->chat.budget;
-    cost = ngx_http_a2a_actual_cost(route);
+    budget = route->tally->budget;
+    cost = ngx_http_a2a_tally_actual(route->tally);
 
-    over = (budget >= 0 && cost > budget && !route->estimated);
+    over = (budget >= 0 && cost > budget && !route->tally->estimated);
     afterwards =
         budget >= 0 && route->called && route->called->model->provider->gateway;
 
@@ -393,12 +364,12 @@ ngx_http_a2a_verdict(ngx_http_a2a_route_t *route, ngx_http_a2a_buf_t *b)
         ngx_http_a2a_buf_literal(b, " exceeds budget ");
         ngx_http_a2a_explain_money(b, budget);
 
-    } else if (afterwards && (cost < 0 || route->estimated)) {
+    } else if (afterwards && (cost < 0 || route->tally->estimated)) {
         ngx_http_a2a_buf_literal(b, "the gateway reported no cost, so the "
                                     "budget could not be judged afterwards");
         afterwards = 0;
 
-    } else if (route->tried == 0) {
+    } else if (!route->tally->called) {
         ngx_http_a2a_buf_literal(b, "no call was made");
 
     } else {
@@ -414,23 +385,9 @@ ngx_http_a2a_verdict(ngx_http_a2a_route_t *route, ngx_http_a2a_buf_t *b)
 }
 
 
-static void
-ngx_http_a2a_explain_trace(ngx_http_a2a_route_t *route, ngx_http_a2a_buf_t *b,
-                           const char *key)
-{
-    b->failed |= route->trace.failed;
-
-    ngx_http_a2a_json_array(b, key);
-    ngx_http_a2a_buf_str(b, &route->trace.str);
-    ngx_http_a2a_json_array_end(b);
-}
-
-
 void
 ngx_http_a2a_route_metadata(ngx_http_a2a_route_t *route, ngx_http_a2a_buf_t *b)
 {
-    ngx_http_a2a_tokens_t *tokens = &route->tokens;
-
     static ngx_str_t none;
 
     ngx_http_a2a_json_object(b, NULL);
@@ -443,38 +400,11 @@ ngx_http_a2a_route_metadata(ngx_http_a2a_route_t *route, ngx_http_a2a_buf_t *b)
                                              : &none);
     ngx_http_a2a_json_nullable(b, "response_model", &route->response_model);
 
-    ngx_http_a2a_json_object(b, "cost_envelope");
-    ngx_http_a2a_json_money(b, "estimated", route->estimate);
-    ngx_http_a2a_json_money(b, "actual", ngx_http_a2a_actual_cost(route));
-
-    if (route->estimated && !route->unpriced) {
-        ngx_http_a2a_json_bool(b, "actual_is_estimate", 1);
-    }
-
-    ngx_http_a2a_buf_literal(b, ",\"currency\":\"USD\"}");
-
-    ngx_http_a2a_explain_trace(route, b, "resilience_trace");
+    ngx_http_a2a_tally_members(route->tally, b);
     ngx_http_a2a_verdict(route, b);
 
-    if (route->billed) {
-        ngx_http_a2a_json_object(b, "usage");
-        ngx_http_a2a_json_int(b, "input_tokens", tokens->input);
-        ngx_http_a2a_json_int(b, "output_tokens", tokens->output);
-
-        if (tokens->cache_read) {
-            ngx_http_a2a_json_int(b, "cache_read_tokens", tokens->cache_read);
-        }
-
-        if (tokens->cache_write) {
-            ngx_http_a2a_json_int(b, "cache_write_tokens", tokens->cache_write);
-        }
-
-        ngx_http_a2a_json_bool(b, "estimated", route->guessed);
-        ngx_http_a2a_json_object_end(b);
-    }
-
     ngx_http_a2a_json_optional(b, "finish_reason", &route->finish_reason);
-    ngx_http_a2a_json_raw(b, "tool_calls", &route->tool_calls);
+    ngx_http_a2a_json_raw(b, NULL, &route->tool_calls);
     ngx_http_a2a_json_object_end(b);
 }
 
@@ -494,7 +424,7 @@ ngx_http_a2a_route_decision(ngx_http_a2a_route_t *route, ngx_http_a2a_buf_t *b)
     ngx_http_a2a_json_nullable(b, "requestedModel", &route->plan.name);
     ngx_http_a2a_json_nullable(b, "provider", &route->vars->provider);
     ngx_http_a2a_json_nullable(b, "model", &route->vars->model);
-    ngx_http_a2a_json_money(b, "cost", ngx_http_a2a_actual_cost(route));
+    ngx_http_a2a_json_money(b, "cost", ngx_http_a2a_tally_actual(route->tally));
     ngx_http_a2a_json_optional(b, "combo", &route->confirmed_combo);
 
     if (!ngx_http_a2a_equal(&route->chat.combo, &route->confirmed_combo)) {
@@ -507,6 +437,6 @@ ngx_http_a2a_route_decision(ngx_http_a2a_route_t *route, ngx_http_a2a_buf_t *b)
     }
 
     ngx_http_a2a_json_optional(b, "role", &role);
-    ngx_http_a2a_explain_trace(route, b, "trace");
+    ngx_http_a2a_tally_trace(route->tally, b, "trace");
     ngx_http_a2a_json_object_end(b);
 }

@@ -1,80 +1,10 @@
 
-/* OpenAI's chat completions, as it and its many imitators speak them. */
+/* A reply of OpenAI's chat completions, as it and its many imitators give it.
+ */
 
 
 #include "route/ngx_http_a2a_answer.h"
 #include "route/ngx_http_a2a_chat.h"
-
-
-static void
-ngx_http_a2a_openai_image(ngx_http_a2a_buf_t *b, ngx_http_a2a_part_t *part)
-{
-    ngx_http_a2a_buf_literal(
-        b, "\"type\":\"image_url\",\"image_url\":{\"url\":\"");
-
-    if (part->kind == NGX_HTTP_A2A_PART_RAW) {
-        ngx_http_a2a_buf_literal(b, "data:");
-        ngx_http_a2a_json_escape(b, &part->media_type);
-        ngx_http_a2a_buf_literal(b, ";base64,");
-    }
-
-    ngx_http_a2a_json_escape(b, &part->value);
-    ngx_http_a2a_buf_literal(b, "\"}");
-}
-
-
-void
-ngx_http_a2a_openai_write(ngx_http_a2a_buf_t *b, ngx_http_a2a_chat_t *chat)
-{
-    ngx_uint_t              i, merged;
-    ngx_http_a2a_message_t *message;
-
-    ngx_http_a2a_json_array(b, "messages");
-
-    /* many chat templates take one system message, and only as the first */
-
-    merged = (chat->prompt.len != 0);
-
-    for (i = 1; i < chat->nmessages; i++) {
-        merged |= ngx_http_a2a_is_system(&chat->messages[i]);
-    }
-
-    if (merged) {
-        ngx_http_a2a_chat_system(b, chat, NULL,
-                                 "{\"role\":\"system\",\"content\":\"", "\"}");
-    }
-
-    for (i = 0; i < chat->nmessages; i++) {
-        message = &chat->messages[i];
-
-        if (merged && ngx_http_a2a_is_system(message)) {
-            continue;
-        }
-
-        ngx_http_a2a_json_object(b, NULL);
-
-        if (message->from_agent || message->chat_role.len == 0) {
-            ngx_http_a2a_json_cstring(
-                b, "role", message->from_agent ? "assistant" : "user");
-
-        } else {
-            ngx_http_a2a_json_string(b, "role", &message->chat_role);
-        }
-
-        ngx_http_a2a_chat_content(b, chat, message, ngx_http_a2a_openai_image);
-        ngx_http_a2a_chat_copy_extras(b, chat, message);
-
-        ngx_http_a2a_json_object_end(b);
-    }
-
-    ngx_http_a2a_json_array_end(b);
-
-    if (chat->input->stream
-        && !(chat->omitted & ngx_http_a2a_bit(STREAM_OPTIONS))) {
-        ngx_http_a2a_buf_literal(
-            b, ",\"stream_options\":{\"include_usage\":true}");
-    }
-}
 
 
 static ngx_http_a2a_money_t
@@ -132,11 +62,11 @@ ngx_http_a2a_openai_cost(ngx_http_a2a_answer_t *reply,
 
 static void
 ngx_http_a2a_openai_cached(ngx_http_a2a_tokens_t *tokens,
-                           ngx_http_a2a_span_t   *usage)
+                           ngx_http_a2a_span_t   *usage,
+                           ngx_http_a2a_span_t   *details)
 {
-    ngx_http_a2a_span_t *details;
-    int64_t              n, *count;
-    ngx_uint_t           i;
+    int64_t    n, *count;
+    ngx_uint_t i;
 
     static const struct {
         const char *name;
@@ -150,8 +80,6 @@ ngx_http_a2a_openai_cached(ngx_http_a2a_tokens_t *tokens,
         { "cache_creation_input_tokens", 0, 1 },
     };
 
-    details = ngx_http_a2a_span_member(usage, "prompt_tokens_details");
-
     for (i = 0; i < sizeof(names) / sizeof(names[0]); i++) {
         n = ngx_http_a2a_answer_count(names[i].in_details ? details : usage,
                                       names[i].name);
@@ -164,11 +92,12 @@ ngx_http_a2a_openai_cached(ngx_http_a2a_tokens_t *tokens,
 
 /* some servers repeat the running totals on every chunk: the last one holds */
 
-static void
+void
 ngx_http_a2a_openai_usage(ngx_http_a2a_answer_t *reply,
                           ngx_http_a2a_span_t   *usage)
 {
-    int64_t input, output, total;
+    int64_t    input, output, total;
+    ngx_uint_t chat = (reply->api == NGX_HTTP_A2A_API_OPENAI);
 
     if (!ngx_http_a2a_span_is(usage, OBJECT)) {
         return;
@@ -176,8 +105,10 @@ ngx_http_a2a_openai_usage(ngx_http_a2a_answer_t *reply,
 
     reply->counted = 1;
 
-    input = ngx_http_a2a_answer_count(usage, "prompt_tokens");
-    output = ngx_http_a2a_answer_count(usage, "completion_tokens");
+    input = ngx_http_a2a_answer_count(usage,
+                                      chat ? "prompt_tokens" : "input_tokens");
+    output = ngx_http_a2a_answer_count(usage, chat ? "completion_tokens"
+                                                   : "output_tokens");
     total = ngx_http_a2a_answer_count(usage, "total_tokens");
 
     /* Gemini leaves thinking out of the output, but not out of the total */
@@ -202,7 +133,10 @@ ngx_http_a2a_openai_usage(ngx_http_a2a_answer_t *reply,
         reply->estimated = ngx_http_a2a_span_is(
             ngx_http_a2a_span_member(usage, "estimated"), TRUE);
 
-        ngx_http_a2a_openai_cached(&reply->tokens, usage);
+        ngx_http_a2a_openai_cached(
+            &reply->tokens, usage,
+            ngx_http_a2a_span_member(usage, chat ? "prompt_tokens_details"
+                                                 : "input_tokens_details"));
         ngx_http_a2a_openai_cost(reply, usage);
     }
 }
@@ -223,13 +157,43 @@ ngx_http_a2a_openai_tools(ngx_http_a2a_answer_t *reply,
                 reply, index ? ngx_http_a2a_span_integer(index) : i,
                 ngx_http_a2a_span_member(call, "id"),
                 ngx_http_a2a_span_member(function, "name"),
-                ngx_http_a2a_span_member(function, "arguments"))
+                ngx_http_a2a_span_member(function, "arguments"), call)
             != NGX_OK)
         {
             return NGX_ERROR;
         }
 
         i++;
+    }
+
+    return NGX_OK;
+}
+
+
+/* what the model wants back with its calls: texts, lists and objects */
+
+static ngx_int_t
+ngx_http_a2a_openai_keep(ngx_http_a2a_answer_t *reply,
+                         ngx_http_a2a_span_t   *message)
+{
+    ngx_http_a2a_span_t *value, *element;
+    const char *const   *name;
+
+    for (name = ngx_http_a2a_reasoning_members; *name; name++) {
+        value = ngx_http_a2a_span_get(message, *name);
+
+        ngx_http_a2a_each_element (element, value) {
+            if (ngx_http_a2a_answer_detail(reply, *name, element) != NGX_OK) {
+                return NGX_ERROR;
+            }
+        }
+
+        if ((ngx_http_a2a_span_is(value, STRING)
+             || ngx_http_a2a_span_is(value, OBJECT))
+            && ngx_http_a2a_answer_member(reply, *name, value) != NGX_OK)
+        {
+            return NGX_ERROR;
+        }
     }
 
     return NGX_OK;
@@ -329,6 +293,12 @@ ngx_http_a2a_openai_message(ngx_http_a2a_answer_t *reply,
             reply,
             reasoning ? reasoning
                       : ngx_http_a2a_span_member(message, "reasoning_content"));
+    }
+
+    if (reply->keeps && !(after_deltas && reply->items)
+        && ngx_http_a2a_openai_keep(reply, message) != NGX_OK)
+    {
+        return NGX_ERROR;
     }
 
     if (!(after_deltas && reply->refusal.str.len)) {

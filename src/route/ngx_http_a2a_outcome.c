@@ -79,6 +79,7 @@ static const ngx_http_a2a_pattern_t ngx_http_a2a_finish_patterns[] = {
     { "spii",               NGX_HTTP_A2A_OUTCOME_REFUSED },
     { "model_armor",        NGX_HTTP_A2A_OUTCOME_REFUSED },
     { "malformed",          NGX_HTTP_A2A_OUTCOME_EMPTY },
+    { "schema_enforcement", NGX_HTTP_A2A_OUTCOME_EMPTY },
     { "error",              NGX_HTTP_A2A_OUTCOME_ERROR },
     { "cancel",             NGX_HTTP_A2A_OUTCOME_ERROR },
     { "timeout",            NGX_HTTP_A2A_OUTCOME_ERROR },
@@ -138,6 +139,9 @@ ngx_http_a2a_answer_status(ngx_http_a2a_answer_t *answer)
     }
 
     return ngx_http_a2a_contains(&answer->error.codes, "invalid_request")
+                   || ngx_http_a2a_contains(&answer->error.codes,
+                                            "invalid_prompt")
+                   || ngx_http_a2a_contains(&answer->error.codes, "image")
                ? NGX_HTTP_BAD_REQUEST
                : NGX_HTTP_BAD_GATEWAY;
 }
@@ -228,7 +232,13 @@ ngx_http_a2a_finished_outcome(ngx_http_a2a_answer_t *answer)
         }
     }
 
-    if (answer->visible || answer->images) {
+    if (answer->loops && answer->tool_calls
+        && ngx_http_a2a_answer_is_cut(answer)) {
+        return NGX_HTTP_A2A_OUTCOME_EMPTY;
+    }
+
+    if (answer->visible || answer->images
+        || ngx_http_a2a_answer_is_paused(answer)) {
         return NGX_HTTP_A2A_OUTCOME_SUCCESS;
     }
 
@@ -237,8 +247,7 @@ ngx_http_a2a_finished_outcome(ngx_http_a2a_answer_t *answer)
     call = answer->tool_calls ? answer->tool_calls->elts : NULL;
 
     return (call ? call->name.len : answer->text_bytes)
-                   && !ngx_http_a2a_contains(&answer->finish_reason, "length")
-                   && !ngx_http_a2a_is(&answer->finish_reason, "max_tokens")
+                   && !ngx_http_a2a_answer_is_cut(answer)
                ? NGX_HTTP_A2A_OUTCOME_SUCCESS
                : NGX_HTTP_A2A_OUTCOME_EMPTY;
 }
@@ -329,7 +338,8 @@ ngx_http_a2a_is_demanding(ngx_http_a2a_route_t *route,
                | ngx_http_a2a_bit(PRESENCE_PENALTY)
                | ngx_http_a2a_bit(FREQUENCY_PENALTY);
 
-    return route->plan.images
+    return route->plan.images || chat->steps || chat->own_tools.len
+           || chat->output_schema.len
            || (route->plan.earlier_images
                && !(chat->omitted & ngx_http_a2a_bit(EARLIER_IMAGES)))
            || (chat->options & ~chat->omitted & ~sampling)

@@ -122,8 +122,9 @@ ngx_http_a2a_plan_lacks(ngx_http_a2a_route_t *route,
             return "the model lacks the capability \"images\"";
         }
 
-        if (route->chat.tools
-            && !ngx_http_a2a_model_can(model, &ngx_http_a2a_tools)) {
+        if (ngx_http_a2a_chat_has_tools(&route->chat)
+            && !ngx_http_a2a_model_can(model, &ngx_http_a2a_tools))
+        {
             return "the model lacks the capability \"tools\"";
         }
     }
@@ -146,7 +147,8 @@ ngx_http_a2a_plan_omits(ngx_http_a2a_route_t *route,
 {
     ngx_uint_t omitted;
 
-    omitted = ngx_http_a2a_unsupported(model);
+    omitted = ngx_http_a2a_unsupported(model)
+              | ngx_http_a2a_history_omits(&route->chat, model);
 
     if (route->plan.earlier_images && model->capabilities
         && !ngx_http_a2a_model_can(model, &ngx_http_a2a_images))
@@ -257,7 +259,8 @@ ngx_http_a2a_plan_score(ngx_http_a2a_route_t *route)
         c->doubtful =
             (plan->images + plan->earlier_images
              && !ngx_http_a2a_model_can(c->model, &ngx_http_a2a_images))
-            || (route->chat.tools && c->model->capabilities == NULL);
+            || (ngx_http_a2a_chat_has_tools(&route->chat)
+                && c->model->capabilities == NULL);
     }
 
     return NGX_OK;
@@ -320,7 +323,12 @@ ngx_http_a2a_plan_rank(ngx_http_a2a_route_t *route)
         return ngx_http_a2a_plan_draw(&route->plan);
 
     case NGX_HTTP_A2A_ROUND_ROBIN:
-        turn = ngx_atomic_fetch_add(route->plan.combo->turn, 1) % n;
+        /* a loop takes one turn, however many rounds it has */
+
+        turn = ngx_atomic_fetch_add(route->plan.combo->turn,
+                                    ngx_http_a2a_history_model(&route->chat)
+                                        == NULL)
+               % n;
 
         for (i = 0; i < n; i++) {
             c[(turn + i) % n].rank = n - i;
@@ -380,18 +388,24 @@ ngx_http_a2a_plan_images(ngx_http_a2a_plan_t *plan, ngx_http_a2a_chat_t *chat)
         count = i - chat->first_earlier < chat->nearlier ? &plan->earlier_images
                                                          : &plan->images;
 
-        for (k = 0; k < chat->messages[i].nparts; k++) {
-            *count += ngx_http_a2a_is_file(&chat->messages[i].parts[k]);
+        *count += ngx_http_a2a_message_images(&chat->messages[i]);
+    }
+
+    for (i = 0; i < chat->nrounds; i++) {
+        for (k = 0; k < chat->rounds[i].ncalls; k++) {
+            plan->earlier_images +=
+                ngx_http_a2a_message_images(&chat->rounds[i].calls[k].result);
         }
     }
 }
 
 
-void
-ngx_http_a2a_plan_forget(ngx_http_a2a_plan_t *plan, ngx_http_a2a_chat_t *chat,
-                         int64_t room)
+ngx_int_t
+ngx_http_a2a_plan_forget(ngx_http_a2a_route_t *route, int64_t room)
 {
     ngx_uint_t              n;
+    ngx_http_a2a_plan_t    *plan = &route->plan;
+    ngx_http_a2a_chat_t    *chat = &route->chat;
     ngx_http_a2a_message_t *earlier;
 
     earlier = chat->messages + chat->first_earlier;
@@ -402,7 +416,8 @@ ngx_http_a2a_plan_forget(ngx_http_a2a_plan_t *plan, ngx_http_a2a_chat_t *chat,
             break;
         }
 
-        plan->input_tokens -= ngx_http_a2a_message_tokens(&earlier[n], 1);
+        plan->input_tokens -= ngx_http_a2a_message_tokens(&earlier[n], 1)
+                              + earlier[n].metadata.len / 3;
     }
 
     chat->nearlier -= n;
@@ -413,6 +428,42 @@ ngx_http_a2a_plan_forget(ngx_http_a2a_plan_t *plan, ngx_http_a2a_chat_t *chat,
                     * sizeof(ngx_http_a2a_message_t));
 
     ngx_http_a2a_plan_images(plan, chat);
+
+    return ngx_http_a2a_history_read(route->pool, chat);
+}
+
+
+/* another model would have to go on without this one's reasoning */
+
+static void
+ngx_http_a2a_plan_stay(ngx_http_a2a_route_t *route)
+{
+    ngx_str_t               *name;
+    ngx_uint_t               i;
+    ngx_http_a2a_rating_t    rating;
+    ngx_http_a2a_candidate_t last, *c;
+
+    name = ngx_http_a2a_history_model(&route->chat);
+    c = route->plan.candidates;
+
+    for (i = 0; name && i < route->plan.ncandidates; i++) {
+        if (!ngx_http_a2a_equal(&c[i].model->name, name)) {
+            continue;
+        }
+
+        ngx_http_a2a_rating(
+            c[i].model, ngx_http_a2a_request_kind(route, c[i].model), &rating);
+
+        if (rating.health > 0 && rating.quota > 0) {
+            last = c[i];
+            ngx_memmove(c + 1, c, i * sizeof(ngx_http_a2a_candidate_t));
+            c[0] = last;
+
+            route->plan.stays = 1;
+        }
+
+        return;
+    }
 }
 
 
@@ -484,6 +535,7 @@ ngx_http_a2a_plan_candidates(ngx_http_a2a_route_t *route)
 ngx_int_t
 ngx_http_a2a_plan(ngx_http_a2a_route_t *route)
 {
+    ngx_int_t            rc;
     ngx_http_a2a_plan_t *plan;
 
     plan = &route->plan;
@@ -492,16 +544,22 @@ ngx_http_a2a_plan(ngx_http_a2a_route_t *route)
         return NGX_ERROR;
     }
 
+    ngx_http_a2a_chat_prefer_own(&route->chat);
+
     plan->input_tokens = ngx_http_a2a_chat_tokens(&route->chat);
 
     if (route->chat.nearlier) {
-        ngx_http_a2a_plan_forget(
-            plan, &route->chat,
-            ngx_http_a2a_plan_context(plan)
-                - ngx_http_a2a_expected_output(&route->chat));
+        rc = ngx_http_a2a_plan_forget(
+            route, ngx_http_a2a_plan_context(plan)
+                       - ngx_http_a2a_expected_output(&route->chat));
 
     } else {
         ngx_http_a2a_plan_images(plan, &route->chat);
+        rc = ngx_http_a2a_history_read(route->pool, &route->chat);
+    }
+
+    if (rc != NGX_OK) {
+        return NGX_ERROR;
     }
 
     if (plan->members == NULL || plan->ncandidates == 0) {
@@ -515,6 +573,8 @@ ngx_http_a2a_plan(ngx_http_a2a_route_t *route)
     ngx_qsort(plan->candidates, plan->ncandidates,
               sizeof(ngx_http_a2a_candidate_t),
               ngx_http_a2a_compare_candidates);
+
+    ngx_http_a2a_plan_stay(route);
 
     return NGX_OK;
 }

@@ -15,6 +15,7 @@
 ngx_str_t ngx_http_a2a_api_names[] = {
     ngx_string("openai"),
     ngx_string("anthropic"),
+    ngx_string("responses"),
 };
 
 ngx_str_t ngx_http_a2a_strategy_names[NGX_HTTP_A2A_STRATEGIES] = {

@@ -36,7 +36,9 @@ typedef struct ngx_http_a2a_unlisted_s       ngx_http_a2a_unlisted_t;
 
 typedef enum {
     NGX_HTTP_A2A_API_OPENAI = 0,
-    NGX_HTTP_A2A_API_ANTHROPIC
+    NGX_HTTP_A2A_API_ANTHROPIC,
+    NGX_HTTP_A2A_API_RESPONSES,
+    NGX_HTTP_A2A_APIS
 } ngx_http_a2a_api_e;
 
 
@@ -165,7 +167,7 @@ typedef struct {
 #define ngx_http_a2a_router(agent) ((ngx_http_a2a_router_t *) (agent)->router)
 
 
-extern ngx_str_t ngx_http_a2a_api_names[];
+extern ngx_str_t ngx_http_a2a_api_names[NGX_HTTP_A2A_APIS];
 extern ngx_str_t ngx_http_a2a_strategy_names[NGX_HTTP_A2A_STRATEGIES];
 
 

@@ -198,14 +198,16 @@ ngx_http_a2a_provider_setting(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
         return ngx_http_a2a_provider_header(provider, arg);
 
     case NGX_HTTP_A2A_SET_API:
-        provider->api = ngx_http_a2a_is_word(arg, "anthropic")
-                            ? NGX_HTTP_A2A_API_ANTHROPIC
-                            : NGX_HTTP_A2A_API_OPENAI;
+        for (provider->api = 0; provider->api < NGX_HTTP_A2A_APIS;
+             provider->api++) {
+            if (ngx_http_a2a_is_word(
+                    arg, (char *) ngx_http_a2a_api_names[provider->api].data))
+            {
+                return NGX_CONF_OK;
+            }
+        }
 
-        return ngx_http_a2a_is_word(
-                   arg, (char *) ngx_http_a2a_api_names[provider->api].data)
-                   ? NGX_CONF_OK
-                   : "must be \"openai\" or \"anthropic\"";
+        return "must be \"responses\", \"openai\" or \"anthropic\"";
 
     case NGX_HTTP_A2A_SET_COOLDOWN:
         return ngx_http_a2a_provider_pause(cf, arg, &provider->cooldown);
@@ -316,7 +318,10 @@ ngx_http_a2a_provider_finish(ngx_conf_t *cf, ngx_http_a2a_provider_t *provider)
     /* OpenAI's reasoning models refuse "max_tokens", which all others read */
 
     if (provider->max_tokens_field.len == 0) {
-        if (ngx_http_a2a_starts(url, "https://api.openai.com/")) {
+        if (provider->api == NGX_HTTP_A2A_API_RESPONSES) {
+            ngx_str_set(&provider->max_tokens_field, "max_output_tokens");
+
+        } else if (ngx_http_a2a_starts(url, "https://api.openai.com/")) {
             ngx_str_set(&provider->max_tokens_field, "max_completion_tokens");
 
         } else {

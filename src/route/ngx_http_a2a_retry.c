@@ -11,7 +11,7 @@
 /* an answer of the kind that was asked for needs the others */
 #define NGX_HTTP_A2A_DISPENSABLE                                               \
     (~(ngx_http_a2a_bit(TOOLS) | ngx_http_a2a_bit(TOOL_CHOICE)                 \
-       | ngx_http_a2a_bit(RESPONSE_FORMAT)))
+       | ngx_http_a2a_bit(RESPONSE_FORMAT) | ngx_http_a2a_bit(OUTPUT_SCHEMA)))
 
 /* these hold the caller's text */
 #define NGX_HTTP_A2A_TEXT_MEMBERS                                              \
@@ -20,7 +20,8 @@
 
 /* we add these ourselves, always alike */
 #define NGX_HTTP_A2A_OWN_MEMBERS                                               \
-    (ngx_http_a2a_bit(STREAM_OPTIONS) | ngx_http_a2a_bit(LIMIT_NAME))
+    (ngx_http_a2a_bit(STREAM_OPTIONS) | ngx_http_a2a_bit(INCLUDE)              \
+     | ngx_http_a2a_bit(LIMIT_NAME))
 
 #define ngx_http_a2a_in_word(c) (isalnum(c) || (c) == '_')
 
@@ -56,6 +57,23 @@ static const char *const ngx_http_a2a_too_long_words[] = {
     "exceeds the maximum number",
     NULL
 };
+
+/* of errors about the calls that we replay, and about a schema for the answer
+ */
+static const char *const ngx_http_a2a_replay_words[] = {
+    "signature",         "thinking",      "reasoning_content",
+    "reasoning_details", "extra_content", "encrypted_content",
+    "call_id",           "call id",       "tool_use",
+    "tool_calls",        "arguments",     NULL
+};
+
+static const char *const ngx_http_a2a_schema_words[] = { "response_format",
+                                                         "text.format",
+                                                         "output_config",
+                                                         "json_schema",
+                                                         "json mode",
+                                                         "mime type",
+                                                         NULL };
 
 
 static ngx_uint_t
@@ -117,7 +135,8 @@ ngx_http_a2a_refused_members(ngx_http_a2a_route_t     *route,
     }
 
     if (ngx_http_a2a_error_names(error, "thinking")
-        || ngx_http_a2a_error_names(error, "reasoningEffort"))
+        || ngx_http_a2a_error_names(error, "reasoningEffort")
+        || ngx_http_a2a_error_names(error, "reasoning.effort"))
     {
         named |= ngx_http_a2a_bit(REASONING_EFFORT);
     }
@@ -251,6 +270,93 @@ ngx_http_a2a_note_unsupported(ngx_http_a2a_route_t     *route,
 }
 
 
+#define ngx_http_a2a_error_has(error, words)                                   \
+    (ngx_http_a2a_contains_any(&(error)->message, words)                       \
+     || ngx_http_a2a_contains_any(&(error)->codes, words)                      \
+     || ngx_http_a2a_contains_any(&(error)->param, words))
+
+
+static ngx_uint_t
+ngx_http_a2a_is_too_long(ngx_http_a2a_answer_t *answer)
+{
+    return answer->status == NGX_HTTP_REQUEST_ENTITY_TOO_LARGE
+           || ngx_http_a2a_contains_any(&answer->error.codes,
+                                        ngx_http_a2a_too_long_words)
+           || ngx_http_a2a_contains_any(&answer->error.message,
+                                        ngx_http_a2a_too_long_words);
+}
+
+
+/* the bits of the changes to calls and schema that the error's words ask for */
+
+static ngx_uint_t
+ngx_http_a2a_refused_form(ngx_http_a2a_chat_t   *chat,
+                          ngx_http_a2a_answer_t *answer)
+{
+    ngx_str_t *message = &answer->error.message;
+    ngx_uint_t missing, bits;
+
+    if (chat->output_schema.len
+        && !(chat->omitted & ngx_http_a2a_bit(OUTPUT_SCHEMA))
+        && ngx_http_a2a_error_has(&answer->error, ngx_http_a2a_schema_words))
+    {
+        return ngx_http_a2a_bit(OUTPUT_SCHEMA);
+    }
+
+    if (chat->steps == NULL
+        || !ngx_http_a2a_error_has(&answer->error, ngx_http_a2a_replay_words))
+    {
+        return 0;
+    }
+
+    missing = ngx_http_a2a_contains(message, "missing")
+              || ngx_http_a2a_contains(message, "passed back");
+    bits = 0;
+
+    if (answer->api == NGX_HTTP_A2A_API_OPENAI) {
+        if (ngx_http_a2a_contains(message, "thought_signature")
+            || ngx_http_a2a_contains(message, "thought signature"))
+        {
+            bits = ngx_http_a2a_bit(UNSIGNED);
+
+        } else if (missing
+                   && ngx_http_a2a_contains(message, "reasoning_content")) {
+            bits = ngx_http_a2a_bit(UNREASONED);
+        }
+    }
+
+    bits &= ~chat->omitted;
+
+    return (missing && bits ? bits : bits | ngx_http_a2a_bit(SIGNATURES))
+           & ~chat->omitted;
+}
+
+
+/* a refusal that names nothing may still be about one of them */
+
+static ngx_uint_t
+ngx_http_a2a_retry_plainer(ngx_http_a2a_route_t  *route,
+                           ngx_http_a2a_answer_t *answer)
+{
+    ngx_uint_t           bits;
+    ngx_http_a2a_chat_t *chat = &route->chat;
+
+    if (route->attempt.outcome != NGX_HTTP_A2A_OUTCOME_CALLER_ERROR
+        || ngx_http_a2a_is_too_long(answer))
+    {
+        return 0;
+    }
+
+    bits = ((chat->steps ? ngx_http_a2a_bit(SIGNATURES) : 0)
+            | (chat->output_schema.len ? ngx_http_a2a_bit(OUTPUT_SCHEMA) : 0))
+           & ~chat->omitted;
+
+    chat->omitted |= bits;
+
+    return bits != 0;
+}
+
+
 /* what we replay of a conversation must not keep a turn from being answered */
 
 static ngx_uint_t
@@ -274,11 +380,7 @@ ngx_http_a2a_retry_forgetting(ngx_http_a2a_route_t  *route,
     if (chat->nearlier == 0
         || (route->caller_errors < NGX_HTTP_A2A_MAX_CALLER_ERRORS - 1
             && ngx_http_a2a_route_has_successor(route))
-        || !(answer->status == NGX_HTTP_REQUEST_ENTITY_TOO_LARGE
-             || ngx_http_a2a_contains_any(&answer->error.codes,
-                                          ngx_http_a2a_too_long_words)
-             || ngx_http_a2a_contains_any(&answer->error.message,
-                                          ngx_http_a2a_too_long_words)))
+        || !ngx_http_a2a_is_too_long(answer))
     {
         return 0;
     }
@@ -286,11 +388,10 @@ ngx_http_a2a_retry_forgetting(ngx_http_a2a_route_t  *route,
     earlier = ngx_http_a2a_message_tokens(chat->messages + chat->first_earlier,
                                           chat->nearlier);
 
-    ngx_http_a2a_plan_forget(
-        &route->plan, chat,
-        ngx_http_a2a_padded(route->plan.input_tokens - earlier / 2));
-
-    return 1;
+    return ngx_http_a2a_plan_forget(
+               route,
+               ngx_http_a2a_padded(route->plan.input_tokens - earlier / 2))
+           == NGX_OK;
 }
 
 
@@ -308,6 +409,14 @@ ngx_http_a2a_retry(ngx_http_a2a_route_t *route, ngx_http_a2a_answer_t *answer)
         return 0;
     }
 
+    members = ngx_http_a2a_refused_form(&route->chat, answer);
+
+    if (members) {
+        route->unsupported = 0;
+        route->chat.omitted |= members;
+        return 1;
+    }
+
     members = ngx_http_a2a_refused_members(route, error);
 
     if (ngx_http_a2a_refused_limit_name(route, error)) {
@@ -321,7 +430,8 @@ ngx_http_a2a_retry(ngx_http_a2a_route_t *route, ngx_http_a2a_answer_t *answer)
     }
 
     if (members == 0) {
-        return ngx_http_a2a_retry_forgetting(route, answer);
+        return ngx_http_a2a_retry_forgetting(route, answer)
+               || ngx_http_a2a_retry_plainer(route, answer);
     }
 
     ngx_http_a2a_note_unsupported(route, error, members);

@@ -21,6 +21,54 @@ ngx_http_a2a_route_cause(ngx_http_a2a_route_t *route, const char *fmt, ...)
 
 
 static void
+ngx_http_a2a_route_add_up(ngx_http_a2a_route_t *route)
+{
+    ngx_http_a2a_tally_t *tally = route->tally;
+
+    /* a refusal's estimate stands only if nothing else was ever called */
+
+    if (!tally->called) {
+        tally->estimate = route->estimate;
+    }
+
+    if (route->billed) {
+        tally->tokens.input += route->tokens.input;
+        tally->tokens.output += route->tokens.output;
+        tally->tokens.cache_read += route->tokens.cache_read;
+        tally->tokens.cache_write += route->tokens.cache_write;
+        tally->billed = 1;
+        tally->guessed |= route->guessed;
+    }
+
+    ngx_http_a2a_tally_cost(tally, &route->vars->cost);
+}
+
+
+/* the tally has one estimate for each route: that of its latest call */
+
+static void
+ngx_http_a2a_route_estimate(ngx_http_a2a_route_t *route,
+                            ngx_http_a2a_model_t *model)
+{
+    ngx_http_a2a_money_t  before;
+    ngx_http_a2a_tally_t *tally = route->tally;
+
+    before = route->called ? route->estimate : 0;
+    route->estimate = ngx_http_a2a_estimate(route, model);
+
+    if (!tally->called) {
+        tally->called = 1;
+        tally->estimate = 0;
+    }
+
+    tally->estimate -= ngx_max(before, 0);
+    tally->unestimated += (route->estimate < 0) - (before < 0);
+
+    ngx_http_a2a_money_add(tally->estimate, ngx_max(route->estimate, 0));
+}
+
+
+static void
 ngx_http_a2a_route_close(ngx_http_a2a_route_t *route, ngx_uint_t state)
 {
     route->ended = 1;
@@ -30,18 +78,18 @@ ngx_http_a2a_route_close(ngx_http_a2a_route_t *route, ngx_uint_t state)
         ngx_del_timer(&route->timer);
     }
 
+    if (route->timer.posted) {
+        ngx_delete_posted_event(&route->timer);
+    }
+
+    ngx_http_a2a_budget_release(route);
     ngx_http_a2a_gauge_drop(route->cost_probe);
 
     if (route->held) {
         ngx_http_a2a_charge(route, NULL);
     }
 
-    if (route->priced && !route->unpriced) {
-        route->vars->cost.data = route->cost_text;
-        route->vars->cost.len =
-            ngx_http_a2a_money_print(route->cost_text, route->spent)
-            - route->cost_text;
-    }
+    ngx_http_a2a_route_add_up(route);
 }
 
 
@@ -123,9 +171,9 @@ static void
 ngx_http_a2a_route_answered(ngx_http_a2a_route_t *route, ngx_str_t *text,
                             ngx_uint_t state)
 {
-    /* an answer of tool calls alone still has its artifact */
+    /* an answer of a caller's tool calls alone still has its artifact */
 
-    if (!route->emitted && (text->len || route->tool_calls.len)) {
+    if (!route->emitted && (text->len || route->callers_round.len)) {
         route->text(route, text);
     }
 
@@ -135,13 +183,15 @@ ngx_http_a2a_route_answered(ngx_http_a2a_route_t *route, ngx_str_t *text,
 }
 
 
-static ngx_int_t
+ngx_int_t
 ngx_http_a2a_route_try(ngx_http_a2a_route_t *route)
 {
     const char *lack;
 
     route->max_tokens = route->chat.max_tokens;
     route->ceiling = 0;
+
+    ngx_http_a2a_budget_release(route);
 
     lack = ngx_http_a2a_plan_lacks(route, route->candidate->model);
 
@@ -150,7 +200,7 @@ ngx_http_a2a_route_try(ngx_http_a2a_route_t *route)
         return NGX_DECLINED;
     }
 
-    return ngx_http_a2a_has_key_budget(route) || route->chat.budget >= 0
+    return ngx_http_a2a_has_key_budget(route) || route->tally->budget >= 0
                ? ngx_http_a2a_budget_call(route)
                : ngx_http_a2a_route_call(route);
 }
@@ -240,9 +290,10 @@ ngx_http_a2a_route_call(ngx_http_a2a_route_t *route)
         return NGX_OK;
     }
 
+    ngx_http_a2a_route_estimate(route, model);
+
     route->called = route->candidate;
     route->tried += !route->retry;
-    route->estimate = ngx_http_a2a_estimate(route, model);
 
     route->vars->model = model->id;
 
@@ -250,10 +301,15 @@ ngx_http_a2a_route_call(ngx_http_a2a_route_t *route)
         route->vars->provider = model->provider->name;
     }
 
-    if (route->chat.budget >= 0 && route->ceiling > 0) {
-        route->commit(route,
-                      route->spent
-                          + ngx_min(route->ceiling, INT64_MAX - route->spent));
+    if (route->tally->budget >= 0 && (route->ceiling || route->hold.unbounded))
+    {
+
+        /* the key's budget may have changed the ceiling */
+
+        ngx_http_a2a_tally_hold(route->tally, &route->hold, route->ceiling,
+                                route->ceiling == 0);
+
+        route->commit(route);
     }
 
     return NGX_OK;
@@ -284,30 +340,12 @@ ngx_http_a2a_route_next(ngx_http_a2a_route_t *route)
 
 
 void
-ngx_http_a2a_route_resume(ngx_http_a2a_route_t *route,
-                          ngx_http_a2a_money_t  most)
-{
-    if (most < 0) {
-        route->unpriced = 1;
-        return;
-    }
-
-    route->spent = most;
-    route->priced = 1;
-    route->estimated = 1;
-}
-
-
-void
 ngx_http_a2a_route_start(ngx_http_a2a_route_t *route, ngx_str_t *name)
 {
     route->estimate = NGX_HTTP_A2A_UNKNOWN;
 
     route->timer.data = route;
     route->timer.log = route->log;
-
-    ngx_http_a2a_buf_init(&route->trace, route->pool, 256,
-                          route->agent->task_max_size);
 
     if (ngx_http_a2a_resolve(route->agent, name, &route->plan) != NGX_OK) {
         ngx_http_a2a_route_cause(route, "Unknown model: %V", name);

@@ -17,6 +17,7 @@
 #include "route/ngx_http_a2a_answer.h"
 #include "route/ngx_http_a2a_chat.h"
 #include "route/ngx_http_a2a_health.h"
+#include "route/ngx_http_a2a_tally.h"
 #include "store/ngx_http_a2a_store.h"
 
 
@@ -55,7 +56,8 @@ typedef struct {
 
     int64_t    input_tokens; /* an estimate */
     ngx_uint_t images;
-    ngx_uint_t earlier_images; /* in the remembered turns */
+    ngx_uint_t earlier_images; /* in remembered turns and tools' results */
+    ngx_uint_t stays;          /* the first candidate made the last round */
 } ngx_http_a2a_plan_t;
 
 
@@ -67,6 +69,7 @@ struct ngx_http_a2a_route_s {
     ngx_http_a2a_agent_t  *agent;
     ngx_http_a2a_caller_t *caller;
     ngx_http_a2a_origin_t *origin;
+    ngx_http_a2a_tally_t  *tally;
     ngx_http_a2a_chat_t    chat;
     ngx_msec_t deadline;     /* when the task expires, as ngx_current_msec */
     ngx_uint_t callers_name; /* the caller chose the name to route */
@@ -74,21 +77,25 @@ struct ngx_http_a2a_route_s {
     /* must have the task's id; gets the provider, the model and the cost */
     ngx_http_a2a_vars_t *vars;
 
-    /* names its hold on the key's budget, apart from an earlier worker's */
+    /* names its hold on the key's budget, apart from any other route's */
     ngx_str_t hold_id;
 
     /* "text" may stop the route; "done" may run inside the start */
     void (*text)(ngx_http_a2a_route_t *route, ngx_str_t *text);
     void (*done)(ngx_http_a2a_route_t *route);
 
-    /* before each call under a request's budget: the most that is then spent */
-    void (*commit)(ngx_http_a2a_route_t *route, ngx_http_a2a_money_t most);
+    /* before each call under a request's budget: the tally is to be stored */
+    void (*commit)(ngx_http_a2a_route_t *route);
     void *data;
 
     /* the outcome: completed, or failed or rejected with a cause */
     ngx_uint_t  state;
     ngx_str_t   cause;
     ngx_array_t images; /* ngx_str_t: the URLs of those that a model made */
+
+    /* if the answer calls tools, one of these is a round in its stored form */
+    ngx_str_t round;         /* with the chat's own tools */
+    ngx_str_t callers_round; /* with the caller's */
 
     /* private to route/ */
 
@@ -116,7 +123,7 @@ struct ngx_http_a2a_route_s {
     int64_t most_input;            /* under a budget: a count that errs high */
     ngx_http_a2a_money_t ceiling;  /* what it may cost, under a budget */
     ngx_http_a2a_money_t estimate; /* of the candidate that was called */
-    ngx_http_a2a_money_t spent;    /* as far as it is known */
+    ngx_http_a2a_claim_t hold;     /* of the request's budget, in the tally */
     ngx_str_t            account;  /* of the key's budget */
 
     ngx_http_a2a_op_t *reserve; /* used again for each hold */
@@ -124,19 +131,15 @@ struct ngx_http_a2a_route_s {
     /* held by the key's first call to a gateway's model of unknown cost */
     ngx_http_a2a_gauge_t *cost_probe;
 
-    ngx_http_a2a_buf_t    trace;      /* the items of a JSON array */
     ngx_http_a2a_tokens_t tokens;     /* of the latest attempt */
-    ngx_str_t             tool_calls; /* JSON */
+    ngx_str_t             tool_calls; /* members of the metadata */
     ngx_str_t             response_model;
     ngx_str_t             confirmed_combo;
     ngx_str_t             finish_reason;
 
     unsigned ended:1;
-    unsigned emitted:1;   /* output has reached the caller */
-    unsigned held:1;      /* the store may hold some of the key's budget */
-    unsigned priced:1;    /* an attempt's cost is known */
-    unsigned unpriced:1;  /* a possibly billed attempt's cost is unknown */
-    unsigned estimated:1; /* an attempt's cost is our estimate */
+    unsigned emitted:1; /* output has reached the caller */
+    unsigned held:1;    /* the store may hold some of the key's budget */
 
     /* of the latest attempt */
     unsigned retry:1;     /* it repeats the one before, with less in it */
@@ -145,7 +148,6 @@ struct ngx_http_a2a_route_s {
     unsigned guessed:1; /* its tokens are estimates */
 
     u_char cause_text[NGX_HTTP_A2A_CAUSE_MAX];
-    u_char cost_text[NGX_HTTP_A2A_MONEY_LEN];
 };
 
 
@@ -155,10 +157,6 @@ ngx_int_t ngx_http_a2a_resolve(ngx_http_a2a_agent_t *agent, ngx_str_t *name,
 
 /* the caller zeroes the route, and sets the members before its outcome */
 void ngx_http_a2a_route_start(ngx_http_a2a_route_t *route, ngx_str_t *name);
-
-/* before the start, if another worker began it and spent up to "most" */
-void ngx_http_a2a_route_resume(ngx_http_a2a_route_t *route,
-                               ngx_http_a2a_money_t  most);
 
 /* charges for what has been used; nothing is called after this */
 void ngx_http_a2a_route_stop(ngx_http_a2a_route_t *route, ngx_uint_t expired);
@@ -192,6 +190,9 @@ void ngx_http_a2a_route_skip(ngx_http_a2a_route_t *route, ngx_uint_t refused,
 
 /* NGX_DECLINED if the candidate is held back; else the route goes on or ends */
 ngx_int_t ngx_http_a2a_route_call(ngx_http_a2a_route_t *route);
+
+/* the same, after the checks of what the candidate can do and may cost */
+ngx_int_t ngx_http_a2a_route_try(ngx_http_a2a_route_t *route);
 
 /* goes on to the next candidate, or ends */
 void ngx_http_a2a_route_next(ngx_http_a2a_route_t *route);
@@ -250,8 +251,7 @@ ngx_uint_t ngx_http_a2a_plan_omits(ngx_http_a2a_route_t *route,
                                    ngx_http_a2a_model_t *model);
 
 /* drops the oldest turns of a conversation until it fits in "room" tokens */
-void ngx_http_a2a_plan_forget(ngx_http_a2a_plan_t *plan,
-                              ngx_http_a2a_chat_t *chat, int64_t room);
+ngx_int_t ngx_http_a2a_plan_forget(ngx_http_a2a_route_t *route, int64_t room);
 
 
 /* budget.c */
@@ -267,6 +267,9 @@ ngx_http_a2a_money_t ngx_http_a2a_estimate(ngx_http_a2a_route_t *route,
 ngx_http_a2a_money_t ngx_http_a2a_forecast(ngx_http_a2a_model_t *model,
                                            ngx_http_a2a_costs_t *costs,
                                            int64_t input, int64_t output);
+
+#define ngx_http_a2a_budget_release(route)                                     \
+    ngx_http_a2a_tally_hold((route)->tally, &(route)->hold, 0, 0)
 
 /* as ngx_http_a2a_route_call(), at once or when the budgets allow it */
 ngx_int_t ngx_http_a2a_budget_call(ngx_http_a2a_route_t *route);
@@ -285,6 +288,11 @@ void ngx_http_a2a_charge_attempt(ngx_http_a2a_route_t *route);
 /* gives up the hold, and books "usage" unless it is NULL */
 void ngx_http_a2a_charge(ngx_http_a2a_route_t *route,
                          ngx_http_a2a_usage_t *usage);
+
+
+/* round_keep.c: keeps a good answer's tool calls, and what goes with them */
+
+ngx_int_t ngx_http_a2a_keep_round(ngx_http_a2a_route_t *route);
 
 
 /* explain.c */

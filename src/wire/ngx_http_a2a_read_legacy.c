@@ -227,7 +227,16 @@ ngx_http_a2a_legacy_tools(ngx_http_a2a_reader_t  *rd,
     ngx_uint_t           i, tools;
     ngx_http_a2a_buf_t   b;
 
-    static const char *keys[] = { "name", "tool_call_id", "tool_calls", NULL };
+    static const char *keys[] = { "tool_call_id",
+                                  "tool_calls",
+                                  "name",
+                                  "is_error",
+                                  "reasoning_content",
+                                  "reasoning",
+                                  "reasoning_details",
+                                  "thinking_blocks",
+                                  "extra_content",
+                                  NULL };
 
     ngx_http_a2a_buf_init(&b, rd->pool, 64, NGX_MAX_INT32_VALUE);
 
@@ -245,7 +254,7 @@ ngx_http_a2a_legacy_tools(ngx_http_a2a_reader_t  *rd,
         }
 
         ngx_http_a2a_json_span(&b, keys[i], value);
-        tools = i;
+        tools |= (i < 2);
     }
 
     if (b.str.len) {

@@ -95,6 +95,7 @@ ngx_http_a2a_conversation_say(ngx_array_t *messages, ngx_uint_t from_agent,
     for (i = 0; i < count; i++) {
         message->parts = row[i].parts;
         message->nparts += row[i].nparts;
+        message->metadata = row[i].metadata;
     }
 
     if (count > 1) {
@@ -116,6 +117,34 @@ ngx_http_a2a_conversation_say(ngx_array_t *messages, ngx_uint_t from_agent,
         message->parts = &nothing;
         message->nparts = 1;
     }
+
+    return NGX_OK;
+}
+
+
+/* tools' results stay messages of their own, for their calls to find */
+
+static ngx_int_t
+ngx_http_a2a_conversation_row(ngx_array_t *messages, ngx_uint_t from_agent,
+                              ngx_http_a2a_message_t *row, ngx_uint_t count)
+{
+    ngx_uint_t              i;
+    ngx_http_a2a_message_t *copy;
+
+    for (i = 0; i < count && !ngx_http_a2a_message_has_results(&row[i]); i++) {
+        /* void */
+    }
+
+    if (from_agent || i == count) {
+        return ngx_http_a2a_conversation_say(messages, from_agent, row, count);
+    }
+
+    copy = ngx_array_push_n(messages, count);
+    if (copy == NULL) {
+        return NGX_ERROR;
+    }
+
+    ngx_memcpy(copy, row, count * sizeof(ngx_http_a2a_message_t));
 
     return NGX_OK;
 }
@@ -148,7 +177,7 @@ ngx_http_a2a_conversation_read(ngx_http_a2a_op_t *op, ngx_array_t *messages)
                 k++;
             }
 
-            if (ngx_http_a2a_conversation_say(messages, from_agent,
+            if (ngx_http_a2a_conversation_row(messages, from_agent,
                                               ev.messages + first, k - first)
                 != NGX_OK)
             {
@@ -190,8 +219,22 @@ ngx_http_a2a_conversation_shorten(ngx_pool_t *pool, ngx_http_a2a_event_t *ev)
 
         message->parts = part;
 
+        if (message->metadata.len
+            > NGX_HTTP_A2A_CONVERSATION_SIZE / 4 / ev->nmessages) {
+            message->metadata.len = 0;
+        }
+
         for (k = 0; k < message->nparts; k++) {
             part[k].value = whole[k].value;
+
+            if (whole[k].metadata.len < share / 4) {
+                part[k].metadata = whole[k].metadata;
+            }
+
+            if (whole[k].kind == NGX_HTTP_A2A_PART_DATA
+                && whole[k].value.len <= share) {
+                part[k].kind = NGX_HTTP_A2A_PART_DATA;
+            }
 
             if (ngx_http_a2a_is_file(&whole[k])) {
                 ngx_str_set(&part[k].value, "[image]");
@@ -248,9 +291,9 @@ ngx_http_a2a_conversation_common(ngx_http_a2a_run_t *run, ngx_http_a2a_op_t *op,
 static ngx_int_t
 ngx_http_a2a_conversation_encode(ngx_http_a2a_run_t *run, ngx_http_a2a_op_t *op,
                                  ngx_http_a2a_message_t *messages, ngx_uint_t n,
-                                 ngx_str_t *answer)
+                                 ngx_str_t *answer, ngx_str_t *round)
 {
-    ngx_uint_t              i;
+    ngx_uint_t              i, linked;
     ngx_http_a2a_buf_t      b;
     ngx_http_a2a_part_t     part;
     ngx_http_a2a_event_t    ev;
@@ -267,13 +310,17 @@ ngx_http_a2a_conversation_encode(ngx_http_a2a_run_t *run, ngx_http_a2a_op_t *op,
         return NGX_ERROR;
     }
 
-    /* a caller who sends instructions or tools' results sends them again */
+    /* a caller who sends instructions sends them again */
 
     for (i = 0; i < n; i++) {
-        if (!ngx_http_a2a_is_system(&messages[i])
-            && !ngx_http_a2a_is(&messages[i].chat_role, "tool")
-            && messages[i].nparts
-            && (messages[i].nparts > 1 || messages[i].parts->value.len))
+        linked = ngx_http_a2a_is_assistant(&messages[i])
+                     ? ngx_http_a2a_json_has_key(&messages[i].metadata,
+                                                 "\"tool_calls\":")
+                     : ngx_http_a2a_message_has_results(&messages[i]);
+
+        if (!ngx_http_a2a_is_system(&messages[i]) && messages[i].nparts
+            && (linked || messages[i].nparts > 1
+                || messages[i].parts->value.len))
         {
             message = &ev.messages[ev.nmessages++];
 
@@ -281,10 +328,14 @@ ngx_http_a2a_conversation_encode(ngx_http_a2a_run_t *run, ngx_http_a2a_op_t *op,
             message->from_agent = messages[i].from_agent;
             message->parts = messages[i].parts;
             message->nparts = messages[i].nparts;
+
+            if (linked) {
+                message->metadata = messages[i].metadata;
+            }
         }
     }
 
-    if (answer->len) {
+    if (answer->len || (round && round->len)) {
         part.value = *answer;
 
         message = &ev.messages[ev.nmessages++];
@@ -292,6 +343,10 @@ ngx_http_a2a_conversation_encode(ngx_http_a2a_run_t *run, ngx_http_a2a_op_t *op,
         message->from_agent = 1;
         message->parts = &part;
         message->nparts = 1;
+
+        if (round) {
+            message->metadata = *round;
+        }
     }
 
     if (ev.nmessages == 0) {
@@ -323,7 +378,7 @@ ngx_http_a2a_conversation_encode(ngx_http_a2a_run_t *run, ngx_http_a2a_op_t *op,
 void
 ngx_http_a2a_conversation_add(ngx_http_a2a_run_t     *run,
                               ngx_http_a2a_message_t *messages, ngx_uint_t n,
-                              ngx_str_t *answer)
+                              ngx_str_t *answer, ngx_str_t *round)
 {
     ngx_http_a2a_op_t *op;
 
@@ -336,7 +391,7 @@ ngx_http_a2a_conversation_add(ngx_http_a2a_run_t     *run,
             != NGX_OK
         || ngx_http_a2a_copy(op->pool, &op->remember.owner, &run->caller.owner)
                != NGX_OK
-        || ngx_http_a2a_conversation_encode(run, op, messages, n, answer)
+        || ngx_http_a2a_conversation_encode(run, op, messages, n, answer, round)
                != NGX_OK)
     {
         ngx_http_a2a_op_free(op);

@@ -29,10 +29,14 @@ ngx_int_t ngx_http_a2a_conversation_recall(ngx_http_a2a_run_t *run,
 ngx_int_t ngx_http_a2a_conversation_read(ngx_http_a2a_op_t *op,
                                          ngx_array_t       *messages);
 
-/* adds a turn: the caller's messages and the answer to them */
+/*
+ * Adds a turn: the caller's messages and the answer to them.  "round" is the
+ * route's "callers_round", or NULL.
+ */
 void ngx_http_a2a_conversation_add(ngx_http_a2a_run_t     *run,
                                    ngx_http_a2a_message_t *messages,
-                                   ngx_uint_t n, ngx_str_t *answer);
+                                   ngx_uint_t n, ngx_str_t *answer,
+                                   ngx_str_t *round);
 
 
 #endif /* _NGX_HTTP_A2A_CONVERSATION_H_INCLUDED_ */

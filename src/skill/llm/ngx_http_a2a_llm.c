@@ -11,6 +11,7 @@
 
 typedef struct {
     ngx_http_a2a_route_t route;
+    ngx_http_a2a_tally_t tally;
 
     /* this turn's messages, as a model takes them */
     ngx_http_a2a_message_t *messages;
@@ -143,31 +144,33 @@ ngx_http_a2a_llm_cannot_resume(ngx_http_a2a_progress_t *progress)
 }
 
 
-/* the checkpoint is an amount in dollars, after a "$" */
-
 static void
-ngx_http_a2a_llm_commit(ngx_http_a2a_route_t *route, ngx_http_a2a_money_t most)
+ngx_http_a2a_llm_commit(ngx_http_a2a_route_t *route)
 {
-    u_char    text[1 + NGX_HTTP_A2A_MONEY_LEN];
-    ngx_str_t checkpoint;
+    ngx_http_a2a_buf_t  b;
+    ngx_http_a2a_run_t *run = route->data;
 
-    text[0] = '$';
+    ngx_http_a2a_buf_init(&b, run->pool, 128, run->agent->task_max_size);
+    ngx_http_a2a_tally_encode(&b, route->tally);
 
-    checkpoint.data = text;
-    checkpoint.len = ngx_http_a2a_money_print(text + 1, most) - text;
+    if (b.failed) {
+        ngx_http_a2a_run_fail(run, "Out of memory");
+        return;
+    }
 
-    ngx_http_a2a_run_checkpoint(route->data, &checkpoint);
+    ngx_http_a2a_run_checkpoint(run, &b.str);
 }
 
 
 static ngx_int_t
 ngx_http_a2a_llm_resume(ngx_http_a2a_run_t *run, ngx_http_a2a_route_t *route)
 {
-    ngx_str_t most = run->checkpoint;
+    if (ngx_http_a2a_tally_decode(route->tally, &run->checkpoint) == NGX_ERROR)
+    {
+        return NGX_ERROR;
+    }
 
-    ngx_http_a2a_route_resume(route, ngx_http_a2a_take(&most, "$")
-                                         ? ngx_http_a2a_money_parse(&most)
-                                         : NGX_HTTP_A2A_UNKNOWN);
+    ngx_http_a2a_tally_lost(route->tally);
 
     return ngx_http_a2a_uuid(run->pool, &route->hold_id);
 }
@@ -268,7 +271,7 @@ ngx_http_a2a_llm_finish(ngx_event_t *ev)
         }
 
         ngx_http_a2a_conversation_add(run, llm->messages, llm->nmessages,
-                                      &llm->answer.str);
+                                      &llm->answer.str, &route->callers_round);
     }
 
     if (run->metadata.len == 0) {
@@ -446,7 +449,11 @@ ngx_http_a2a_llm_start(ngx_http_a2a_run_t *run)
 
     llm->nmessages = run->input.nmessages;
     llm->route.deadline = run->deadline;
+    llm->route.tally = &llm->tally;
     llm->remember = ngx_http_a2a_conversation_kept(run);
+
+    ngx_http_a2a_tally_init(&llm->tally, run->pool, run->agent->task_max_size);
+    llm->tally.budget = llm->route.chat.budget;
 
     ngx_http_a2a_buf_init(&llm->answer, run->pool, 64,
                           NGX_HTTP_A2A_CONVERSATION_SIZE + 1);
