@@ -59,8 +59,8 @@ void ngx_http_a2a_frames_write(ngx_http_a2a_frames_t *f);
 /* finalizes the request */
 void ngx_http_a2a_frames_end(ngx_http_a2a_frames_t *f, ngx_int_t rc);
 
-/* stops the timer and frees the buffer, before a reply of another kind */
-void ngx_http_a2a_frames_discard(void *frames);
+/* stops the timer and frees the buffer of "data", before another reply */
+void ngx_http_a2a_frames_discard(void *data);
 
 
 #endif /* _NGX_HTTP_A2A_FRAMES_H_INCLUDED_ */

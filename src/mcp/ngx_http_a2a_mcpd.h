@@ -253,7 +253,7 @@ void ngx_http_a2a_mcpd_form(ngx_http_a2a_buf_t           *b,
 /*
  * The part, in the request's pool, that stands for a form's result.
  * NGX_DECLINED: there is no answer, so the task is to be canceled.  NGX_DONE:
- * the result lacks what was asked.  "data" is the first input of a skill that
+ * the result is empty.  "data" is the first input of a skill that
  * takes data, to which an answer in words is added; else it is NULL.
  */
 ngx_int_t ngx_http_a2a_mcpd_answer(ngx_http_a2a_mcpd_request_t  *req,

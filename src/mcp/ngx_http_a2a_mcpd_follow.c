@@ -267,10 +267,16 @@ ngx_http_a2a_mcpd_advance(ngx_http_a2a_mcpd_call_t *call)
     ngx_pool_t           *pool;
     ngx_http_a2a_query_t *q = &call->ctx->query;
 
-    if (q->moved) {
+    /*
+     * An error would invite a second call.  A modern client returns by itself,
+     * so its wait for an operator need not keep an old worker alive either.
+     */
 
-        /* an error would invite a second call; a modern client just returns */
-
+    if (q->moved
+        || (ngx_exiting && call->req->modern && call->asked && !q->error.kind
+            && ngx_http_a2a_is_interrupted(q->head->state)
+            && call->examined == q->log->len))
+    {
         ngx_http_a2a_mcpd_suspend(call, NULL, call->req->modern);
 
     } else if (q->error.kind) {
@@ -334,6 +340,13 @@ ngx_http_a2a_mcpd_follow(ngx_http_a2a_query_t *q)
 
         if (!frames->opened) {
             ngx_http_a2a_frames_end(frames, rc);
+            return;
+        }
+
+        /* the first frame may be long in coming, and the header must not be */
+
+        if (ngx_http_send_special(ctx->request, NGX_HTTP_FLUSH) == NGX_ERROR) {
+            ngx_http_a2a_frames_end(frames, NGX_ERROR);
             return;
         }
     }

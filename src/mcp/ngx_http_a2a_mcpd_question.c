@@ -162,43 +162,24 @@ ngx_http_a2a_mcpd_question(ngx_pool_t *pool, ngx_http_a2a_snapshot_t *task,
 }
 
 
-/* a person must see what they approve, whatever the question's text leaves out
- */
+/* a form has no other place for the choices or links that a question holds */
 
 static void
 ngx_http_a2a_mcpd_form_message(ngx_http_a2a_buf_t           *b,
                                ngx_http_a2a_mcpd_question_t *question)
 {
-    ngx_str_t                   *text = &question->text;
-    ngx_uint_t                   i;
-    ngx_http_a2a_mcpd_pending_t *call;
+    ngx_uint_t              i;
+    ngx_http_a2a_message_t *m = question->calls ? NULL : question->message;
 
     ngx_http_a2a_json_put(b, "message", "\"", 1);
-    ngx_http_a2a_json_escape(b, text);
+    ngx_http_a2a_json_escape(b, &question->text);
 
-    if (question->calls && question->calls->nelts == 1) {
-        call = question->calls->elts;
-
-        if (memmem(text->data, text->len, call->args.data, call->args.len)
-            == NULL) {
-            ngx_http_a2a_buf_literal(b, "\\n\\n");
-            ngx_http_a2a_json_escape(b, &call->name);
-            ngx_http_a2a_buf_literal(b, " ");
-            ngx_http_a2a_json_escape(b, &call->args);
-        }
-    }
-
-    /* a form has no other place for the choices that a question may hold */
-
-    for (i = 0;
-         !question->calls && question->message && i < question->message->nparts;
-         i++)
-    {
-        if (question->message->parts[i].kind == NGX_HTTP_A2A_PART_DATA
-            || question->message->parts[i].kind == NGX_HTTP_A2A_PART_URL)
+    for (i = 0; m && i < m->nparts; i++) {
+        if (m->parts[i].kind == NGX_HTTP_A2A_PART_DATA
+            || m->parts[i].kind == NGX_HTTP_A2A_PART_URL)
         {
             ngx_http_a2a_buf_literal(b, "\\n\\n");
-            ngx_http_a2a_json_escape(b, &question->message->parts[i].value);
+            ngx_http_a2a_json_escape(b, &m->parts[i].value);
         }
     }
 
@@ -245,9 +226,9 @@ ngx_http_a2a_mcpd_form(ngx_http_a2a_buf_t           *b,
     ngx_http_a2a_json_cstring(b, "type", "object");
     ngx_http_a2a_json_object(b, "properties");
 
-    /* to accept the form is the yes; of several calls, each can be unchecked */
+    /* to accept the form is the yes, for each call that is left checked */
 
-    for (i = 0, call = calls->elts; calls->nelts > 1 && i < calls->nelts; i++) {
+    for (i = 0, call = calls->elts; i < calls->nelts; i++) {
         ngx_http_a2a_json_object(b, ngx_http_a2a_mcpd_field(field, i));
         ngx_http_a2a_json_cstring(b, "type", "boolean");
         ngx_http_a2a_json_string(b, "title", &call[i].name);
@@ -305,7 +286,7 @@ ngx_http_a2a_mcpd_answer(ngx_http_a2a_mcpd_request_t  *req,
     ngx_uint_t           accepted = req->action == NGX_HTTP_A2A_MCPD_ACCEPT;
     ngx_http_a2a_buf_t   b, objects;
     ngx_http_a2a_scan_t  scan;
-    ngx_http_a2a_span_t *content;
+    ngx_http_a2a_span_t *content, *words;
 
     if (req->action == NGX_HTTP_A2A_MCPD_UNANSWERED) {
         return NGX_DONE;
@@ -326,16 +307,23 @@ ngx_http_a2a_mcpd_answer(ngx_http_a2a_mcpd_request_t  *req,
     if (question->calls) {
         ngx_http_a2a_mcpd_decisions(&b, question->calls, accepted, content);
 
-    } else if (!ngx_http_a2a_span_text(
-                   ngx_http_a2a_span_get(content, NGX_HTTP_A2A_MCPD_ANSWER),
-                   &part->value))
-    {
+    } else if (ngx_http_a2a_span_first_key(content) == NULL) {
         rc = NGX_DONE;
 
     } else if (data) {
         ngx_http_a2a_merge_add(&objects, data);
         ngx_http_a2a_merge_add(&objects, &req->content);
         ngx_http_a2a_merge_write(&b, NULL, &objects);
+
+    } else {
+        words = ngx_http_a2a_span_get(content, NGX_HTTP_A2A_MCPD_ANSWER);
+
+        /* what is not the string that was asked for is passed on as its JSON */
+
+        if (!ngx_http_a2a_span_text(words, &part->value)) {
+            rc = ngx_http_a2a_span_json(req->pool, words ? words : content,
+                                        &part->value);
+        }
     }
 
     ngx_http_a2a_scan_free(&scan);
