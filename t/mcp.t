@@ -15,6 +15,7 @@ our @VERSIONS = qw(2026-07-28 2025-11-25 2025-06-18 2025-03-26);
 our $CONFIG = <<'END';
     a2a on;
     a2a_mcp on;
+    a2a_namespace shop;
     a2a_require_key off;
     a2a_card { name Shop; description "Sells things"; version 2.1; }
     a2a_builtin_skills list-capabilities;
@@ -103,11 +104,11 @@ $::CONFIG
 +{  result => {
         ttlMs => 60000, cacheScope => 'private', nextCursor => absent,
         tools => [
-            { name => 'list-capabilities' },
             { name => 'hello',  inputSchema => { type => 'object', required => ['message'] } },
             { name => 'list',   inputSchema => { type => 'object', properties => absent } },
             { name => 'broken' },
             { name => 'order',  inputSchema => { type => 'object', properties => { id => { type => 'integer' } } } },
+            { name => 'list-capabilities' },
         ],
     }
 }

@@ -14,11 +14,12 @@
 
 /* a line for each of these, which is absent if that is empty; then the body */
 
-static ngx_str_t mcp_headers[] = {
-    ngx_string("mcp-protocol-version"), ngx_string("mcp-method"),
-    ngx_string("mcp-name"), ngx_string("mcp-param-id"),
-    ngx_string("mcp-session-id"), ngx_string("accept")
-};
+static ngx_str_t mcp_headers[] = { ngx_string("mcp-protocol-version"),
+                                   ngx_string("mcp-method"),
+                                   ngx_string("mcp-name"),
+                                   ngx_string("mcp-param-id"),
+                                   ngx_string("mcp-session-id"),
+                                   ngx_string("accept") };
 
 static ngx_str_t mcp_request_seeds[] = {
     SEED("2026-07-28\ntools/call\n=?base64?b3JkZXI=?=\n7.0\n\n"
@@ -52,7 +53,9 @@ FUZZ(mcp_request)
     ngx_http_a2a_ctx_t          ctx = { 0 };
     ngx_http_a2a_error_t        err = { 0 };
     ngx_http_a2a_mcpd_token_t   token = { .use = NGX_HTTP_A2A_MCPD_FOR_CALL };
-    ngx_http_a2a_mcpd_request_t req = { unit_pool, &headers, &err };
+    ngx_http_a2a_mcpd_request_t req = { .pool = unit_pool,
+                                        .headers = &headers,
+                                        .error = &err };
 
     static ngx_str_t schema =
         ngx_string("{\"properties\":{\"id\":{\"x-mcp-header\":\"Id\"}}}");

@@ -1,9 +1,14 @@
-"""An agent that serves MCP, and what its service can answer."""
+"""An agent that serves MCP, what its service can answer, and clients without an SDK."""
 
 import json
 
 from harness import Reply, sse
 from harness.skills import V1, state, status_item
+
+PATH = "/a2a/mcp"
+META = "io.modelcontextprotocol/"
+ACCEPT = {"Accept": "application/json, text/event-stream"}
+FORMS = {"elicitation": {}}
 
 ORDER = {
     "type": "object",
@@ -59,3 +64,52 @@ def task_state(nginx, request):
     """The state of the task that made this request of the service."""
     path = f"/a2a/tasks/{request.headers['X-A2A-Task-Id']}"
     return state(nginx.get(path, key="root-secret", headers=V1).json)
+
+
+def modern(nginx, name="work", arguments=None, key="ann-secret", forms=FORMS, **params):
+    """The stream of a call's reply."""
+    meta = {f"{META}protocolVersion": "2026-07-28", f"{META}clientCapabilities": forms}
+    params["_meta"] = meta | params.get("_meta", {})
+    params |= {"name": name, "arguments": {"message": "go"} if arguments is None else arguments}
+    headers = {"MCP-Protocol-Version": "2026-07-28", "Mcp-Method": "tools/call", "Mcp-Name": name}
+    return nginx.rpc_stream("tools/call", params, path=PATH, key=key, headers=ACCEPT | headers)
+
+
+def retry(nginx, asked, response, **options):
+    responses = {"answer": response} if response else {}
+    return modern(nginx, requestState=asked["requestState"], inputResponses=responses, **options)
+
+
+def result(stream):
+    if stream.headers.get_content_type() == "application/json":
+        return stream.response().result
+    return list(stream)[-1].json["result"]
+
+
+def form(asked):
+    assert asked["resultType"] == "input_required", asked
+    return asked["inputRequests"]["answer"]["params"]["message"]
+
+
+class Session:
+    """A legacy client, each of whose requests may go to another server."""
+
+    def __init__(self, nginx, key="ann-secret"):
+        params = {"protocolVersion": "2025-11-25", "capabilities": FORMS}
+        reply = nginx.rpc("initialize", params, path=PATH, key=key)
+        self.key = key
+        self.headers = ACCEPT | {
+            "MCP-Protocol-Version": reply.result["protocolVersion"],
+            "Mcp-Session-Id": reply.headers["Mcp-Session-Id"],
+        }
+
+    def call(self, nginx, id=1, name="work", **params):
+        params = {"name": name, "arguments": {"message": "go"}} | params
+        return nginx.rpc_stream("tools/call", params, id, PATH, key=self.key, headers=self.headers)
+
+    def post(self, nginx, key=None, **message):
+        body = {"jsonrpc": "2.0"} | message
+        return nginx.post(PATH, body, key=key or self.key, headers=self.headers).status
+
+    def cancel(self, nginx, id=1, key=None):
+        return self.post(nginx, key, method="notifications/cancelled", params={"requestId": id})

@@ -5,64 +5,26 @@ import re
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from served import accept, agent, asks, asks_approval, items, sent_parts, task_state, texts
+from served import (
+    FORMS,
+    PATH,
+    Session,
+    accept,
+    agent,
+    asks,
+    asks_approval,
+    form,
+    items,
+    modern,
+    result,
+    retry,
+    sent_parts,
+    task_state,
+    texts,
+)
 
-from harness import Gate, Reply, chat, wait_for
+from harness import Gate, Reply, wait_for
 from harness.skills import chunk_item, send, status_item
-
-PATH = "/a2a/mcp"
-META = "io.modelcontextprotocol/"
-ACCEPT = {"Accept": "application/json, text/event-stream"}
-FORMS = {"elicitation": {}}
-
-
-def modern(nginx, name="work", arguments=None, key="ann-secret", forms=FORMS, **params):
-    """The stream of a call's reply."""
-    meta = {f"{META}protocolVersion": "2026-07-28", f"{META}clientCapabilities": forms}
-    params["_meta"] = meta | params.get("_meta", {})
-    params |= {"name": name, "arguments": {"message": "go"} if arguments is None else arguments}
-    headers = {"MCP-Protocol-Version": "2026-07-28", "Mcp-Method": "tools/call", "Mcp-Name": name}
-    return nginx.rpc_stream("tools/call", params, path=PATH, key=key, headers=ACCEPT | headers)
-
-
-def retry(nginx, asked, response, **options):
-    responses = {"answer": response} if response else {}
-    return modern(nginx, requestState=asked["requestState"], inputResponses=responses, **options)
-
-
-def result(stream):
-    if stream.headers.get_content_type() == "application/json":
-        return stream.response().result
-    return list(stream)[-1].json["result"]
-
-
-def form(asked):
-    assert asked["resultType"] == "input_required", asked
-    return asked["inputRequests"]["answer"]["params"]["message"]
-
-
-class Session:
-    """A legacy client, each of whose requests may go to another server."""
-
-    def __init__(self, nginx, key="ann-secret"):
-        params = {"protocolVersion": "2025-11-25", "capabilities": FORMS}
-        reply = nginx.rpc("initialize", params, path=PATH, key=key)
-        self.key = key
-        self.headers = ACCEPT | {
-            "MCP-Protocol-Version": reply.result["protocolVersion"],
-            "Mcp-Session-Id": reply.headers["Mcp-Session-Id"],
-        }
-
-    def call(self, nginx, id=1, name="work", **params):
-        params = {"name": name, "arguments": {"message": "go"}} | params
-        return nginx.rpc_stream("tools/call", params, id, PATH, key=self.key, headers=self.headers)
-
-    def post(self, nginx, key=None, **message):
-        body = {"jsonrpc": "2.0"} | message
-        return nginx.post(PATH, body, key=key or self.key, headers=self.headers).status
-
-    def cancel(self, nginx, id=1, key=None):
-        return self.post(nginx, key, method="notifications/cancelled", params={"requestId": id})
 
 
 @pytest.fixture(scope="module")
@@ -254,7 +216,9 @@ def test_limits_and_variables_are_the_endpoints(lab):
     gate = Gate()
     service = lab.mock(Reply("done", hold=gate))
     nginx = lab.nginx(
-        agent(service, "a2a_max_tasks 10 per_caller=1; access_log calls.log calls;"),
+        agent(
+            service, "a2a_max_tasks 10 per_caller=1; a2a_heartbeat 1m; access_log calls.log calls;"
+        ),
         "log_format calls '$status $a2a_method $a2a_caller $a2a_skill $a2a_state $a2a_task_id';",
     )
     running = modern(nginx)
@@ -282,6 +246,18 @@ def test_a_call_outlives_its_worker(lab):
     gate.open()
     assert texts(result(retry(nginx, moved, None, **call))) == ["done"]
     assert len({request.headers["X-A2A-Task-Id"] for request in service.requests}) == 1
+
+
+def test_a_wait_for_an_operator_keeps_no_old_worker(lab):
+    service = lab.mock(asks_approval("a", by="manage"))
+    nginx = lab.nginx(agent(service, "a2a_heartbeat 100ms;"))
+    stream = modern(nginx)
+    wait_for(lambda: task_state(nginx, service.wait_request()) == "input_required")
+
+    nginx.reload()
+    assert "inputRequests" not in (moved := result(stream))
+    assert retry(nginx, moved, None).status == 200
+    assert task_state(nginx, service.requests[0]) == "input_required"
 
 
 def test_a_remote_agents_skills_get_valid_names(lab):

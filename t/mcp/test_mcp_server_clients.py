@@ -179,9 +179,15 @@ def test_questions_and_approvals_are_forms(sdk, service):
         (form["message"], list(form["requestedSchema"]["properties"])) for form in outcome["forms"]
     ] == [
         ("Which city?", ["answer"]),
-        ('May I?\n\nrefund {"order":"a"}', []),
+        ("May I?", ["call1"]),
         ("May I?", ["call1", "call2"]),
     ]
+    assert outcome["forms"][1]["requestedSchema"]["properties"]["call1"] == {
+        "type": "boolean",
+        "title": "refund",
+        "description": '{"order":"a"}',
+        "default": True,
+    }
 
     def decided(**ids):
         approvals = [{"id": id, "approved": approved} for id, approved in ids.items()]

@@ -89,6 +89,9 @@ ROUTES = {
     "stream":                  "401 403 ok  ok  ok  ok  403 ok  ok  ok",
     "skill: send":             "401 403 ok  ok  ok  ok  403 ok  ok  ok",
     "skill: stream":           "401 403 ok  ok  ok  ok  403 ok  ok  ok",
+    "MCP: initialize":         "401 403 ok  ok  ok  ok  ok  ok  ok  ok",
+    "MCP: list":               "401 403 ok  ok  ok  ok  ok  ok  ok  ok",
+    "MCP: call":               "401 403 ok  ok  ok  ok  403 ok  ok  ok",
     "get another's":           "401 403 no  no  no  no  ok  ok  ok  ok",
     "get another's, 0.3":      "401 403 no  no  no  no  ok  ok  ok  ok",
     "get another's, legacy":   "401 403 no  no  no  no  ok  ok  ok  ok",
@@ -115,6 +118,7 @@ ROUTES = {
 CONTEXT = "the-context-of-the-victim-0123456789"
 MESSAGE = {"messageId": "m", "role": "ROLE_USER", "parts": [{"text": "hi"}]}
 LEGACY = {"messages": [{"role": "user", "content": "hi"}]}
+CALL = {"name": "hello", "arguments": {"message": "hi"}}
 REPO = {"conductor": {"repo": {"url": "https://git.example/r.git"}}}
 
 
@@ -136,6 +140,9 @@ def requests(task):
         "send": (*rpc("message/send", LEGACY), '"completed"'),
         "send, HTTP+JSON": ("POST", "/message:send", {"message": MESSAGE}, "STATE_COMPLETED"),
         "stream": (*rpc("SendStreamingMessage", {"message": MESSAGE}), "STATE_COMPLETED"),
+        "MCP: initialize": (*rpc("initialize", {"protocolVersion": "1"}, "/mcp"), '"serverInfo"'),
+        "MCP: list": (*rpc("tools/list", {}, "/mcp"), '"inputSchema"'),
+        "MCP: call": (*rpc("tools/call", CALL, "/mcp"), '"completed"'),
         "get another's": ("GET", f"/tasks/{task}", None, CONTEXT),
         "get another's, 0.3": (*rpc("tasks/get", {"id": task}), CONTEXT),
         "get another's, legacy": (*rpc("tasks/get", {"taskId": task}), '"completed"'),
@@ -185,6 +192,7 @@ def agents(module_lab):
     nginx = module_lab.nginx(
         f"""
         a2a_namespace shared;
+        a2a_mcp on;
         a2a_conductor {hub.url} token=hub-token;
         a2a_card {{ extended on; }}
         {SKILL}
