@@ -22,6 +22,7 @@ typedef struct {
     ngx_http_a2a_pieces_t pieces;  /* of the arguments */
     ngx_http_a2a_buf_t    members; /* any others, such as a signature */
     int64_t               index;
+    ngx_uint_t at_once; /* its name and all its arguments came together */
 } ngx_http_a2a_tool_call_t;
 
 

@@ -6,11 +6,14 @@
 #include "route/ngx_http_a2a_chat.h"
 
 
-/* Gemini gives every call the same index, and tells them apart by their ids */
+/*
+ * Gemini gives every call the same index.  It tells them apart by their ids
+ * or, where it has none, by sending each "at_once".
+ */
 
 static ngx_http_a2a_tool_call_t *
 ngx_http_a2a_answer_tool_call(ngx_http_a2a_answer_t *reply, int64_t index,
-                              ngx_http_a2a_span_t *id)
+                              ngx_http_a2a_span_t *id, ngx_uint_t at_once)
 {
     ngx_str_t                 s;
     ngx_uint_t                i;
@@ -33,6 +36,10 @@ ngx_http_a2a_answer_tool_call(ngx_http_a2a_answer_t *reply, int64_t index,
             && (s.len == 0 || call->id.len == 0
                 || ngx_http_a2a_equal(&s, &call->id)))
         {
+            if (at_once && call->at_once && call->id.len == 0) {
+                break;
+            }
+
             return call;
         }
     }
@@ -50,9 +57,31 @@ ngx_http_a2a_answer_tool_call(ngx_http_a2a_answer_t *reply, int64_t index,
         ngx_http_a2a_buf_init(&call->members, reply->pool, 128,
                               reply->text.max);
         call->index = index;
+        call->at_once = at_once;
     }
 
     return call;
+}
+
+
+static ngx_uint_t
+ngx_http_a2a_comes_at_once(ngx_http_a2a_span_t *name,
+                           ngx_http_a2a_span_t *arguments)
+{
+    ngx_str_t           text;
+    ngx_uint_t          whole;
+    ngx_http_a2a_scan_t scan;
+
+    if (!ngx_http_a2a_span_text(name, &text) || text.len == 0) {
+        return 0;
+    }
+
+    (void) ngx_http_a2a_span_text(arguments, &text);
+
+    whole = ngx_http_a2a_span_is(ngx_http_a2a_scan(&scan, NULL, &text), OBJECT);
+    ngx_http_a2a_scan_free(&scan);
+
+    return whole || ngx_http_a2a_span_is(arguments, OBJECT);
 }
 
 
@@ -66,7 +95,8 @@ ngx_http_a2a_answer_tool(ngx_http_a2a_answer_t *reply, int64_t index,
     ngx_str_t                 text[2];
     ngx_http_a2a_tool_call_t *call;
 
-    call = ngx_http_a2a_answer_tool_call(reply, index, id);
+    call = ngx_http_a2a_answer_tool_call(
+        reply, index, id, ngx_http_a2a_comes_at_once(name, arguments));
     if (call == NULL) {
         return reply->tool_calls
                        && reply->tool_calls->nelts

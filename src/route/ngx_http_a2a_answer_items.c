@@ -26,6 +26,7 @@ typedef struct {
     const char *member; /* of a chat message; NULL in another API */
     int64_t     index;
     uint32_t    type; /* a checksum of it */
+    ngx_uint_t  call; /* which of the answer's, if "is_call" */
 
     ngx_http_a2a_buf_t members; /* those that come whole */
 
@@ -291,6 +292,7 @@ ngx_http_a2a_answer_block(ngx_http_a2a_answer_t *reply, int64_t index,
         return NGX_ERROR;
     }
 
+    item->call = reply->tool_calls ? reply->tool_calls->nelts : 0;
     item->is_call = ngx_http_a2a_is(&type, "tool_use");
     item->is_text = ngx_http_a2a_is(&type, "text");
 
@@ -378,17 +380,13 @@ ngx_http_a2a_item_write_input(ngx_http_a2a_buf_t    *b,
                               ngx_http_a2a_item_t   *item)
 {
     ngx_str_t                 arguments = ngx_null_string;
-    ngx_uint_t                i;
     ngx_http_a2a_scan_t       scan;
     ngx_http_a2a_span_t      *input;
-    ngx_http_a2a_tool_call_t *call;
+    ngx_http_a2a_tool_call_t *calls;
 
-    for (i = 0; reply->tool_calls && i < reply->tool_calls->nelts; i++) {
-        call = (ngx_http_a2a_tool_call_t *) reply->tool_calls->elts + i;
-
-        if (call->index == item->index) {
-            arguments = call->arguments.str;
-        }
+    if (reply->tool_calls && item->call < reply->tool_calls->nelts) {
+        calls = reply->tool_calls->elts;
+        arguments = calls[item->call].arguments.str;
     }
 
     input = ngx_http_a2a_chat_scan(b, &scan, arguments);

@@ -316,8 +316,14 @@ ngx_http_a2a_anthropic_block(ngx_http_a2a_answer_t *reply, int64_t index,
     if (ngx_http_a2a_is(&type, "tool_use")
         || ngx_http_a2a_is(&type, "input_json_delta"))
     {
-        arguments =
-            ngx_http_a2a_span_member(block, whole ? "input" : "partial_json");
+        arguments = ngx_http_a2a_span_member(block, "input");
+
+        /* a stream's call begins with an empty object, which is no part of it
+         */
+
+        if (!whole && ngx_http_a2a_span_first_key(arguments) == NULL) {
+            arguments = ngx_http_a2a_span_member(block, "partial_json");
+        }
 
         return ngx_http_a2a_answer_tool(
             reply, index, ngx_http_a2a_span_member(block, "id"),

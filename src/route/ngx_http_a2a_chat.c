@@ -233,14 +233,30 @@ ngx_http_a2a_chat_prefer_own(ngx_http_a2a_chat_t *chat)
 
 
 int64_t
+ngx_http_a2a_chat_message_tokens(ngx_http_a2a_chat_t    *chat,
+                                 ngx_http_a2a_message_t *message)
+{
+    ngx_str_t *json = &message->metadata;
+
+    /* names and tool calls are part of the prompt */
+
+    return ngx_http_a2a_message_tokens(message, 1)
+           + (json->len
+                      && (chat->input->chat_form
+                          || ngx_http_a2a_has_calls_or_reasoning(json))
+                  ? (int64_t) json->len / 3
+                  : 0);
+}
+
+
+int64_t
 ngx_http_a2a_chat_tokens(ngx_http_a2a_chat_t *chat)
 {
-    size_t                  json;
-    int64_t                 tokens;
-    ngx_uint_t              i, k;
-    ngx_http_a2a_span_t    *value;
-    ngx_http_a2a_round_t   *round;
-    ngx_http_a2a_message_t *message;
+    size_t                json;
+    int64_t               tokens;
+    ngx_uint_t            i, k;
+    ngx_http_a2a_span_t  *value;
+    ngx_http_a2a_round_t *round;
 
     /* tools and schemas are part of the prompt */
 
@@ -255,20 +271,11 @@ ngx_http_a2a_chat_tokens(ngx_http_a2a_chat_t *chat)
         }
     }
 
-    /* and so are names and tool calls */
+    tokens = ngx_http_a2a_text_tokens(&chat->prompt);
 
     for (i = 0; i < chat->nmessages; i++) {
-        message = &chat->messages[i];
-
-        if (chat->input->chat_form
-            || ngx_http_a2a_has_calls_or_reasoning(&message->metadata))
-        {
-            json += message->metadata.len;
-        }
+        tokens += ngx_http_a2a_chat_message_tokens(chat, &chat->messages[i]);
     }
-
-    tokens = ngx_http_a2a_text_tokens(&chat->prompt)
-             + ngx_http_a2a_message_tokens(chat->messages, chat->nmessages);
 
     for (i = 0; i < chat->nrounds; i++) {
         round = &chat->rounds[i];

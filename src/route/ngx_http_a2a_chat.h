@@ -143,8 +143,10 @@ ngx_uint_t ngx_http_a2a_chat_members(ngx_http_a2a_chat_t *chat, ngx_uint_t api);
 const ngx_str_t *ngx_http_a2a_chat_limit_name(
     ngx_http_a2a_chat_t *chat, ngx_http_a2a_provider_t *provider);
 
-/* an estimate of all that a model will read */
+/* estimates of all that a model will read, and of one message's share */
 int64_t ngx_http_a2a_chat_tokens(ngx_http_a2a_chat_t *chat);
+int64_t ngx_http_a2a_chat_message_tokens(ngx_http_a2a_chat_t    *chat,
+                                         ngx_http_a2a_message_t *message);
 
 /* the body of the request; "max_tokens" is 0 for no limit */
 void ngx_http_a2a_chat_write(ngx_http_a2a_buf_t *b, ngx_http_a2a_chat_t *chat,

@@ -107,8 +107,9 @@ ngx_http_a2a_keep_answer(ngx_http_a2a_route_t *route)
         return NGX_ERROR;
     }
 
-    return answer->tool_calls || answer->keeps ? ngx_http_a2a_keep_round(route)
-                                               : NGX_OK;
+    return answer->tool_calls || ngx_http_a2a_answer_is_paused(answer)
+               ? ngx_http_a2a_keep_round(route)
+               : NGX_OK;
 }
 
 

@@ -300,7 +300,7 @@ ngx_http_a2a_history_results(ngx_http_a2a_history_t *h,
             call->result.nparts++;
 
         } else {
-            rest->parts[rest->nparts++] = *part;
+            rest->parts[rest->nparts++] = message->parts[i];
         }
     }
 

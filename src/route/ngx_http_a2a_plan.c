@@ -416,8 +416,8 @@ ngx_http_a2a_plan_forget(ngx_http_a2a_route_t *route, int64_t room)
             break;
         }
 
-        plan->input_tokens -= ngx_http_a2a_message_tokens(&earlier[n], 1)
-                              + earlier[n].metadata.len / 3;
+        plan->input_tokens -=
+            ngx_http_a2a_chat_message_tokens(chat, &earlier[n]);
     }
 
     chat->nearlier -= n;

@@ -342,6 +342,7 @@ ngx_http_a2a_retry_plainer(ngx_http_a2a_route_t  *route,
     ngx_http_a2a_chat_t *chat = &route->chat;
 
     if (route->attempt.outcome != NGX_HTTP_A2A_OUTCOME_CALLER_ERROR
+        || (answer->status != NGX_HTTP_BAD_REQUEST && answer->status != 422)
         || ngx_http_a2a_is_too_long(answer))
     {
         return 0;

@@ -133,9 +133,11 @@ ngx_http_a2a_keep_round(ngx_http_a2a_route_t *route)
 
     /* calls that a limit cut off are never passed on to be run */
 
-    n = answer->tool_calls && !ngx_http_a2a_answer_is_cut(answer)
-            ? answer->tool_calls->nelts
-            : 0;
+    if (ngx_http_a2a_answer_is_cut(answer)) {
+        return NGX_OK;
+    }
+
+    n = answer->tool_calls ? answer->tool_calls->nelts : 0;
     calls = n ? answer->tool_calls->elts : NULL;
 
     if (ngx_http_a2a_keep_ids(answer, calls, n, &made) != NGX_OK) {
@@ -149,19 +151,15 @@ ngx_http_a2a_keep_round(ngx_http_a2a_route_t *route)
 
     ngx_http_a2a_buf_init(&b, route->pool, 512, NGX_MAX_INT32_VALUE);
 
-    if (n || ngx_http_a2a_answer_is_paused(answer)) {
-        ngx_http_a2a_json_object(&b, NULL);
-        ngx_http_a2a_json_string(&b, "text", &answer->text.str);
-        ngx_http_a2a_keep_calls(&b, route, calls, n, 0);
-        ngx_http_a2a_answer_write_reasoning(&b, answer);
-        ngx_http_a2a_keep_origin(&b, route, native);
-        ngx_http_a2a_json_object_end(&b);
+    ngx_http_a2a_json_object(&b, NULL);
+    ngx_http_a2a_json_string(&b, "text", &answer->text.str);
+    ngx_http_a2a_keep_calls(&b, route, calls, n, 0);
+    ngx_http_a2a_answer_write_reasoning(&b, answer);
+    ngx_http_a2a_keep_origin(&b, route, native);
+    ngx_http_a2a_json_object_end(&b);
 
-        if (b.failed) {
-            return NGX_ERROR;
-        }
-
-        *(answer->loops ? &route->round : &route->callers_round) = b.str;
+    if (b.failed) {
+        return NGX_ERROR;
     }
 
     if (n) {
@@ -169,16 +167,14 @@ ngx_http_a2a_keep_round(ngx_http_a2a_route_t *route)
     }
 
     if (answer->loops) {
+        route->round = b.str;
         return NGX_OK;
     }
 
+    route->callers_round = b.str;
+
     ngx_http_a2a_buf_init(&b, route->pool, 256, NGX_MAX_INT32_VALUE);
-
-    if (n) {
-        ngx_http_a2a_keep_calls(&b, route, calls, n,
-                                native && answer->reasoned);
-    }
-
+    ngx_http_a2a_keep_calls(&b, route, calls, n, native && answer->reasoned);
     ngx_http_a2a_answer_write_reasoning(&b, answer);
 
     route->tool_calls = b.str;

@@ -14,7 +14,7 @@ static ngx_str_t sse_seeds[] = {
 
 #define DATA(...) "data: " QUOTE(__VA_ARGS__) "\n\n"
 
-/* and here the second is the API, the status and the type */
+/* and here the second is the API, the status, the type and whether to keep */
 static ngx_str_t answer_seeds[] = {
     SEED("\1\0" QUOTE({"model":"m","provider":"p","choices":[{"message":{
         "content":"hi","reasoning_content":"r","tool_calls":[{"id":"t",
@@ -43,8 +43,57 @@ static ngx_str_t answer_seeds[] = {
         DATA({"type":"message_delta","delta":{"stop_reason":"end_turn"},
             "usage":{"output_tokens":2}})
         DATA({"type":"message_stop"})),
+    SEED("\5\24"
+        DATA({"choices":[{"delta":{"reasoning_content":"r","reasoning_details":
+            [{"type":"reasoning.text","index":0,"text":"a","signature":null}]}}]})
+        DATA({"choices":[{"delta":{"reasoning_details":[{"type":"reasoning.text",
+            "index":0,"signature":"s"}],"extra_content":{"a":1}}}]})
+        DATA({"choices":[{"delta":{"tool_calls":[{"extra_content":{"b":2},
+            "function":{"name":"f","arguments":"{}"}}]},
+            "finish_reason":"stop"}]})),
+    SEED("\7\25"
+        DATA({"type":"content_block_start","index":0,
+            "content_block":{"type":"thinking","thinking":"","signature":""}})
+        DATA({"type":"content_block_delta","index":0,
+            "delta":{"type":"signature_delta","signature":"s"}})
+        DATA({"type":"content_block_start","index":1,"content_block":
+            {"type":"tool_use","id":"t","name":"f","input":{}}})
+        DATA({"type":"message_delta","delta":{"stop_reason":"tool_use"}})),
+    SEED("\3\34" DATA({"type":"response.output_text.delta","delta":"a"})
+        DATA({"type":"response.output_item.done","item":{"type":"reasoning",
+            "id":"r","summary":[],"encrypted_content":"e"}})
+        DATA({"type":"response.output_item.done","item":{"type":"function_call",
+            "call_id":"t","name":"f","arguments":"{}"}})
+        DATA({"type":"response.completed","response":{"status":"completed",
+            "usage":{"input_tokens":1,"output_tokens":2}}})),
+    SEED("\1\10" QUOTE({"status":"incomplete","output":[{"type":"message",
+        "content":[{"type":"output_text","text":"a"},{"refusal":"no"}]}],
+        "incomplete_details":{"reason":"content_filter"}})),
     SEED("\1\2" QUOTE([{"error":{"message":"no","type":"t","code":429}}])),
     SEED("\1\4" DATA({"error":{"message":"no","code":"c"}})),
+};
+
+#define CALLS QUOTE([{"id":"t.1","function":{"name":"f g","arguments":"{"}},   \
+    {"id":"t","extra_content":{"a":1},"function":{"name":"f","arguments":{}}}])
+
+/* the first byte has omissions; then a round, a result's metadata, a schema */
+static ngx_str_t round_seeds[] = {
+    SEED("\0" "{\"text\":\"a\",\"reasoning_content\":\"r\",\"tool_calls\":"
+        CALLS "," QUOTE("a2a_origin":{"model":"p/m","api":"openai",
+            "without":["signatures"]}) "}\n"
+        QUOTE({"tool_call_id":"t","is_error":true,"name":"f"}) "\n"
+        QUOTE({"type":"object","additionalProperties":false,"required":["a"],
+            "properties":{"a":{"type":"array","items":{"$ref":"#"}}}})),
+    SEED("\1" QUOTE({"tool_calls":[{"id":"t","function":{"name":"f"}}],
+        "a2a_origin":{"model":"p/m","api":"anthropic","native":[
+            {"type":"thinking","signature":"s"},{"type":"tool_use","id":"t"}]}})
+        "\n{\"tool_call_id\":\"u\",\"tool_calls\":" CALLS "}\n"
+        QUOTE({"anyOf":[{"type":["array","null"]}],"description":"d"})),
+};
+
+static ngx_str_t tally_seeds[] = {
+    SEED(QUOTE({"flags":19,"budget":9,"estimate":3,"spent":2,"held":1,
+        "unbounded":1,"input":4,"output":5,"trace":[{"event":"skipped"}]})),
 };
 
 /* clang-format on */
@@ -124,6 +173,79 @@ FUZZ(sse)
 }
 
 
+static ngx_http_a2a_model_t *
+fuzz_model(ngx_uint_t api)
+{
+    static ngx_http_a2a_model_t    model = { .id = ngx_string("m"),
+                                             .name = ngx_string("p/m") };
+    static ngx_http_a2a_provider_t provider = { .max_tokens_field =
+                                                    ngx_string("max_tokens") };
+
+    provider.api = api;
+    model.provider = &provider;
+
+    return &model;
+}
+
+
+/* a request is JSON in every API */
+
+static void
+fuzz_requests(ngx_http_a2a_chat_t *chat)
+{
+    ngx_uint_t          api;
+    ngx_http_a2a_buf_t *b;
+
+    CHECK(ngx_http_a2a_history_read(unit_pool, chat) == NGX_OK);
+    CHECK(ngx_http_a2a_chat_tokens(chat) >= 0);
+
+    for (api = 0; api < NGX_HTTP_A2A_APIS; api++) {
+        b = fuzz_buf();
+
+        ngx_http_a2a_chat_write(b, chat, fuzz_model(api), 0);
+        fuzz_check_reply(b, 0);
+    }
+}
+
+
+/* whatever calls an answer has, they are stored and read back */
+
+static void
+fuzz_keep(ngx_http_a2a_answer_t *answer, ngx_uint_t loops)
+{
+    ngx_int_t                rc;
+    ngx_http_a2a_input_t     input = { 0 };
+    ngx_http_a2a_round_t     round;
+    ngx_http_a2a_route_t     route = { 0 };
+    ngx_http_a2a_candidate_t called = { 0 };
+
+    answer->loops = (loops != 0);
+    called.model = fuzz_model(answer->api);
+
+    route.pool = unit_pool;
+    route.answer = answer;
+    route.called = &called;
+
+    CHECK(ngx_http_a2a_keep_round(&route) == NGX_OK);
+
+    if (ngx_http_a2a_answer_is_cut(answer)) {
+        CHECK(route.round.len + route.callers_round.len == 0);
+        return;
+    }
+
+    rc = ngx_http_a2a_round_decode(
+        unit_pool, loops ? &route.round : &route.callers_round, &round);
+
+    CHECK(rc == NGX_OK && round.ncalls == answer->tool_calls->nelts);
+
+    route.chat.input = &input;
+    route.chat.rounds = &round;
+    route.chat.nrounds = 1;
+
+    fuzz_requests(&route.chat);
+}
+
+
 static ngx_str_t
 fuzz_answer_read(ngx_str_t rest, ngx_uint_t kind, size_t size, size_t max)
 {
@@ -136,7 +258,10 @@ fuzz_answer_read(ngx_str_t rest, ngx_uint_t kind, size_t size, size_t max)
 
     type.len = (kind & 4) ? type.len : 0;
 
-    ngx_http_a2a_answer_init(&a, unit_pool, kind & 1, max);
+    ngx_http_a2a_answer_init(
+        &a, unit_pool, (kind & 8) ? NGX_HTTP_A2A_API_RESPONSES : kind & 1, max);
+    a.keeps = (kind & 16) != 0;
+
     ngx_http_a2a_answer_head(&a, (kind & 2) ? 429 : 200, &type, NULL);
 
     while (rest.len && rc == NGX_OK) {
@@ -163,6 +288,10 @@ fuzz_answer_read(ngx_str_t rest, ngx_uint_t kind, size_t size, size_t max)
         ngx_http_a2a_json_string(b, NULL, &call->arguments.str);
     }
 
+    if (!a.failed && a.tool_calls) {
+        fuzz_keep(&a, kind & 64);
+    }
+
     return b->str;
 }
 
@@ -178,4 +307,100 @@ FUZZ(answer)
                 fuzz_answer_read(input, kind, input.len, 65536));
 
     (void) fuzz_answer_read(input, kind, size, 100);
+}
+
+
+/* the compact form of a line that is a JSON object, as metadata is kept */
+
+static ngx_str_t
+fuzz_object(ngx_str_t line)
+{
+    ngx_str_t            json = ngx_null_string;
+    ngx_http_a2a_scan_t  scan;
+    ngx_http_a2a_span_t *value;
+
+    value = ngx_http_a2a_scan(&scan, unit_pool, &line);
+
+    if (ngx_http_a2a_span_is(value, OBJECT)) {
+        CHECK(ngx_http_a2a_span_json(unit_pool, value, &json) == NGX_OK);
+    }
+
+    ngx_http_a2a_scan_free(&scan);
+
+    return json;
+}
+
+
+FUZZ(round)
+{
+    ngx_str_t              stored;
+    ngx_uint_t             bits = fuzz_byte(&input);
+    ngx_http_a2a_chat_t    chat = { 0 };
+    ngx_http_a2a_part_t    parts[2] = { 0 };
+    ngx_http_a2a_input_t   sent = { 0 };
+    ngx_http_a2a_round_t   round;
+    ngx_http_a2a_message_t messages[2] = { 0 };
+
+    stored = fuzz_line(&input);
+
+    messages[0].from_agent = 1;
+    messages[0].metadata = fuzz_object(stored);
+    messages[1].metadata = fuzz_object(fuzz_line(&input));
+    messages[1].parts = parts;
+    messages[1].nparts = 2;
+
+    parts[0].kind = NGX_HTTP_A2A_PART_DATA;
+    parts[0].value = messages[1].metadata;
+    parts[1].kind = NGX_HTTP_A2A_PART_URL;
+    ngx_str_set(&parts[1].value, "http://a/b");
+
+    sent.chat_form = bits & 1;
+
+    chat.input = &sent;
+    chat.messages = messages;
+    chat.nmessages = 2;
+    chat.nearlier = bits >> 1 & 1;
+    chat.omitted =
+        bits >> 2 << NGX_HTTP_A2A_EARLIER_IMAGES & NGX_HTTP_A2A_REPLAY_MEMBERS;
+    chat.rounds = &round;
+    chat.nrounds =
+        (ngx_http_a2a_round_decode(unit_pool, &stored, &round) == NGX_OK);
+    chat.output_schema = fuzz_object(input);
+
+    CHECK(ngx_http_a2a_format(
+              unit_pool, &chat.own_tools,
+              "[{\"function\":{\"name\":\"f\",\"parameters\":%V}}]", &input)
+          == NGX_OK);
+
+    fuzz_requests(&chat);
+}
+
+
+FUZZ(tally)
+{
+    ngx_http_a2a_buf_t  *first = fuzz_buf(), *second = fuzz_buf();
+    ngx_http_a2a_tally_t tally, copy;
+
+    ngx_http_a2a_tally_init(&tally, unit_pool, 1 << 20);
+    ngx_http_a2a_tally_init(&copy, unit_pool, 1 << 20);
+
+    if (ngx_http_a2a_tally_decode(&tally, &input) != NGX_OK) {
+        return;
+    }
+
+    ngx_http_a2a_tally_lost(&tally);
+
+    tally.encoded = 0;
+    ngx_http_a2a_tally_encode(first, &tally);
+
+    CHECK(ngx_http_a2a_tally_decode(&copy, &first->str) == NGX_OK);
+
+    copy.encoded = 0;
+    ngx_http_a2a_tally_encode(second, &copy);
+
+    CHECK_BYTES(first->str, second->str);
+
+    first = fuzz_buf();
+    ngx_http_a2a_tally_metadata(&tally, first);
+    fuzz_check_reply(first, 0);
 }

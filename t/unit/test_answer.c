@@ -125,6 +125,8 @@ expect(ngx_uint_t api, const char *body, const char *expected)
 #define openai(body, expected) expect(NGX_HTTP_A2A_API_OPENAI, body, expected)
 #define anthropic(body, expected)                                              \
     expect(NGX_HTTP_A2A_API_ANTHROPIC, body, expected)
+#define responses(body, expected)                                              \
+    expect(NGX_HTTP_A2A_API_RESPONSES, body, expected)
 
 
 /* clang-format off */
@@ -211,6 +213,10 @@ TEST(omniroutes_comments)
 }
 
 
+#define NO_ID(name, arguments)                                                 \
+    "\"tool_calls\":[{\"function\":{\"name\":\"" name "\","                    \
+    "\"arguments\":\"" arguments "\"}}]"
+
 TEST(tool_calls)
 {
     openai(DELTA("\"tool_calls\":[{\"index\":0,\"id\":\"a\",\"function\":"
@@ -222,6 +228,10 @@ TEST(tool_calls)
            DELTA("\"tool_calls\":[{\"index\":1,\"id\":\"c\",\"function\":"
                  "{\"name\":\"h\"}}]")
            FINISH("stop"), "[] a:f({cut) b:g() c:h()");
+    openai(DELTA(NO_ID("f", "{}")) DELTA(NO_ID("f", "{ }")) DONE,
+           "[] :f({}) :f({ })");
+    openai(DELTA(NO_ID("f", "{\\\"a\\\":")) DELTA(NO_ID("f", "{}"))
+           DELTA(NO_ID("f", "}")) DONE, "[] :f({\"a\":{}})");
 }
 
 
@@ -291,6 +301,46 @@ TEST(anthropics_stream)
               EVENT("message_stop", ""), "[a] 321+9 t:f({})");
     anthropic(START EVENT("error", ",\"error\":{\"type\":\"overloaded_error\"}"),
               "[] failed: overloaded_error 321+-1");
+}
+
+
+#define SAID(text)                                                             \
+    "{\"type\":\"message\",\"content\":[{\"type\":\"output_text\","            \
+    "\"text\":\"" text "\"}]}"
+#define CALLED                                                                 \
+    "{\"type\":\"function_call\",\"call_id\":\"t\",\"name\":\"f\","            \
+    "\"arguments\":\"{}\"}"
+#define PIECE(text) EVENT("response.output_text.delta", ",\"delta\":\"" text "\"")
+#define ITEM(item)  EVENT("response.output_item.done", ",\"item\":" item)
+#define RESPONSE(output)                                                       \
+    "{\"status\":\"completed\",\"error\":null,\"output\":[" output "],"        \
+    "\"usage\":{\"input_tokens\":9,\"output_tokens\":2,\"total_tokens\":11,"   \
+    "\"input_tokens_details\":{\"cached_tokens\":4}}}"
+#define COMPLETED(output)                                                      \
+    EVENT("response.completed", ",\"response\":" RESPONSE(output))
+
+TEST(the_responses_api)
+{
+    ngx_http_a2a_answer_t answer;
+
+    responses(RESPONSE(SAID("ab") "," CALLED), "[ab] 9+2 t:f({})");
+    responses(PIECE("a") PIECE("b") ITEM(SAID("ab")) ITEM(CALLED)
+              COMPLETED(SAID("ab") "," CALLED), "[ab] 9+2 t:f({})");
+    responses(PIECE("a") ITEM(SAID("a")) ITEM(SAID("b")) COMPLETED(""),
+              "[ab] 9+2");
+    responses(PIECE("ab") COMPLETED(SAID("ab") "," CALLED), "[ab] 9+2 t:f({})");
+    responses(PIECE("a") ITEM(SAID("a")) BARE_DONE, "[a] " CUT);
+    responses(PIECE("a") EVENT("response.failed", ",\"response\":{\"error\":"
+              "{\"code\":\"server_error\",\"message\":\"no\"}}"),
+              "[a] failed: no");
+    responses(EVENT("error", ",\"code\":null,\"message\":\"no\""),
+              "[] failed: no");
+    responses("{\"choices\":[]}",
+              "[] failed: the reply is not a chat completion");
+
+    (void) read_in_pieces(&answer, NGX_HTTP_A2A_API_RESPONSES, 200,
+                          RESPONSE(SAID("a")), 1, 1);
+    CHECK_INT(answer.tokens.cache_read, 4);
 }
 
 
