@@ -102,3 +102,17 @@ send_text('hi')
 --- json eval
 +{ error => { message => qr/no default/ } }
 --- error_code: 404
+
+
+=== TEST 6: a site's regex location takes its card's path, as it does an unknown skill's
+--- config
+    location /agent {
+        a2a on;
+        a2a_skill hidden { pass /service; internal; }
+        a2a_skill shown { pass /service; }
+    }
+    location ~ /\. { return 418; }
+--- request eval
+[ map {"GET /agent/skills/$_/.well-known/agent-card.json"} qw(shown hidden missing) ]
+--- error_code eval
+[ 200, 418, 418 ]

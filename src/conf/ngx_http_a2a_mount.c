@@ -398,6 +398,10 @@ ngx_http_a2a_add_card_aliases(ngx_conf_t *cf, ngx_http_a2a_mount_t *mount)
     root = mount->server->ctx->loc_conf[ngx_http_core_module.ctx_index];
 
     for (i = 0; i < agent->skills.nelts; i++) {
+        if (skills[i].internal) {
+            continue;
+        }
+
         if (ngx_http_a2a_format(cf->temp_pool, &base,
                                 "%V" NGX_HTTP_A2A_SKILLS_PATH "%V/",
                                 &agent->endpoint, &skills[i].id)

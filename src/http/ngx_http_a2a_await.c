@@ -84,7 +84,7 @@ ngx_http_a2a_await(ngx_http_a2a_ctx_t *ctx, ngx_http_a2a_skill_t *skill,
     skill = skill ? skill : ctx->agent->skills.elts;
 
     for (/* void */; n--; skill++) {
-        if (skill->executor->await == NULL) {
+        if (skill->executor->await == NULL || skill->internal) {
             continue;
         }
 

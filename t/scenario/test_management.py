@@ -14,6 +14,7 @@ MISSING = "00000000-0000-4000-8000-000000000000"
 OPERATIONS = [
     (method.upper(), path.replace("{id}", MISSING), operation)
     for path, methods in OPENAPI["paths"].items()
+    if "servers" not in methods
     for method, operation in methods.items()
 ]
 
