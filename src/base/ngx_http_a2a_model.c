@@ -1,7 +1,7 @@
 
 
 #include "base/ngx_http_a2a_model.h"
-#include "base/ngx_http_a2a_util.h"
+#include "base/ngx_http_a2a_json.h"
 
 
 ngx_str_t ngx_http_a2a_state_names[NGX_HTTP_A2A_STATES] = {
@@ -137,6 +137,23 @@ ngx_http_a2a_settings_add(ngx_pool_t *pool, ngx_http_a2a_input_t *input,
     input->nsettings += n;
 
     return NGX_OK;
+}
+
+
+void
+ngx_http_a2a_settings_write(ngx_http_a2a_buf_t *b, const char *key,
+                            ngx_http_a2a_input_t *input)
+{
+    ngx_uint_t i;
+
+    ngx_http_a2a_json_object(b, key);
+
+    for (i = 0; i < input->nsettings; i++) {
+        ngx_http_a2a_json_span(b, input->settings[i].name,
+                               &input->settings[i].value);
+    }
+
+    ngx_http_a2a_json_object_end(b);
 }
 
 

@@ -112,6 +112,9 @@ typedef struct {
     /* input or status: who sent the turn, for a takeover; see task/sender.c */
     ngx_str_t sender;
 
+    /* input: the operator who sent it in the place of the task's owner */
+    ngx_str_t actor;
+
     /* status: how many takeovers the task has had, if this is the latest */
     ngx_uint_t epoch;
 
@@ -211,6 +214,7 @@ typedef struct {
     ngx_uint_t              nmessages;
 
     ngx_str_t metadata; /* JSON, the request's */
+    ngx_str_t actor;    /* as in an event; no request can set it */
 
     /* not stored, so a run has neither after a takeover */
     ngx_str_t extensions;   /* those asked for, as a header's value */
@@ -247,6 +251,10 @@ extern ngx_str_t ngx_http_a2a_state_names[NGX_HTTP_A2A_STATES];
  */
 ngx_http_a2a_span_t *ngx_http_a2a_setting(ngx_http_a2a_input_t *input,
                                           const char           *name);
+
+/* as an object from which ngx_http_a2a_settings_add() takes them again */
+void ngx_http_a2a_settings_write(ngx_http_a2a_buf_t *b, const char *key,
+                                 ngx_http_a2a_input_t *input);
 
 /* the text to scan for the inside of an array or an object; else empty */
 ngx_str_t ngx_http_a2a_setting_json(ngx_http_a2a_span_t *setting);

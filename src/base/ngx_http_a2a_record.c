@@ -53,7 +53,7 @@ typedef enum {
 typedef struct {
     ngx_uint_t tag;
     ngx_uint_t n;
-    size_t     offsets[11];
+    size_t     offsets[12];
 } ngx_http_a2a_layout_t;
 
 
@@ -61,7 +61,7 @@ typedef struct {
 
 static const ngx_http_a2a_layout_t ngx_http_a2a_event_layout = {
     NGX_HTTP_A2A_TAG_EVENT_TEXT,
-    11,
+    12,
     {
         offsetof(ngx_http_a2a_event_t, metadata),
         offsetof(ngx_http_a2a_event_t, unique),
@@ -74,6 +74,7 @@ static const ngx_http_a2a_layout_t ngx_http_a2a_event_layout = {
         offsetof(ngx_http_a2a_event_t, sorted_digest),
         offsetof(ngx_http_a2a_event_t, checkpoint),
         offsetof(ngx_http_a2a_event_t, sender),
+        offsetof(ngx_http_a2a_event_t, actor),
     },
 };
 

@@ -244,6 +244,9 @@ ngx_http_a2a_check_guard(ngx_conf_t *cf, ngx_http_a2a_loc_conf_t *alcf)
     for (i = 0; i < agent->skills.nelts; i++) {
         spends |= skills[i].key.len != 0;
         local |= skills[i].target && skills[i].target->local;
+
+        spends |= ngx_http_a2a_tools_spend(skills[i].tools);
+        local |= skills[i].local_tools;
     }
 
     if (spends) {
@@ -322,6 +325,7 @@ ngx_http_a2a_create_agent(ngx_conf_t *cf, ngx_http_a2a_main_conf_t *amcf,
         || ngx_http_a2a_init_access(cf, alcf) != NGX_OK
         || ngx_http_a2a_init_models(cf, amcf, alcf) != NGX_OK
         || ngx_http_a2a_init_skills(cf, alcf) != NGX_OK
+        || ngx_http_a2a_init_tools(cf, alcf) != NGX_OK
         || ngx_http_a2a_init_card(cf, alcf) != NGX_OK)
     {
         return NGX_ERROR;

@@ -54,6 +54,7 @@ typedef struct {
 
     /* and those of an LLM skill's */
     ngx_http_a2a_words_t *output_schema;
+    ngx_http_a2a_place_t  tools_place;
 } ngx_http_a2a_skill_conf_t;
 
 
@@ -250,6 +251,23 @@ char *ngx_http_a2a_pass_line(ngx_conf_t *cf, ngx_command_t *cmd, void *conf);
 /* at the end of a block that has "pass" */
 ngx_int_t ngx_http_a2a_finish_service(ngx_conf_t                *cf,
                                       ngx_http_a2a_skill_conf_t *scf);
+
+
+/* tools_conf.c */
+
+char *ngx_http_a2a_tools_line(ngx_conf_t *cf, ngx_command_t *cmd, void *conf);
+char *ngx_http_a2a_approve_line(ngx_conf_t *cf, ngx_command_t *cmd, void *conf);
+char *ngx_http_a2a_max_steps_line(ngx_conf_t *cf, ngx_command_t *cmd,
+                                  void *conf);
+
+/* at the end of an LLM skill's block, and once an agent has all its skills */
+ngx_int_t ngx_http_a2a_finish_tools(ngx_conf_t                *cf,
+                                    ngx_http_a2a_skill_conf_t *scf);
+ngx_int_t ngx_http_a2a_init_tools(ngx_conf_t              *cf,
+                                  ngx_http_a2a_loc_conf_t *alcf);
+
+/* whether one is of an MCP server that is called with a key; takes NULL too */
+ngx_uint_t ngx_http_a2a_tools_spend(ngx_http_a2a_tools_t *tools);
 
 
 /* agent_conf.c */

@@ -65,6 +65,12 @@ static ngx_command_t ngx_http_a2a_skill_commands[] = {
                              ngx_http_a2a_text_directive, skill.model),
     ngx_http_a2a_skill_field("output_schema", NGX_CONF_TAKE1,
                              ngx_http_a2a_skill_line, output_schema),
+    ngx_http_a2a_skill_field("tools", NGX_CONF_1MORE, ngx_http_a2a_tools_line,
+                             skill.tools),
+    ngx_http_a2a_skill_field("approve", NGX_CONF_1MORE,
+                             ngx_http_a2a_approve_line, skill.tools),
+    ngx_http_a2a_skill_field("max_steps", NGX_CONF_TAKE1,
+                             ngx_http_a2a_max_steps_line, skill.tools),
     ngx_http_a2a_skill_field("internal", NGX_CONF_NOARGS,
                              ngx_http_a2a_skill_flag, skill.internal),
     ngx_null_command
@@ -337,7 +343,9 @@ ngx_http_a2a_finish_llm(ngx_conf_t *cf, ngx_http_a2a_skill_conf_t *scf)
 
     skill = &scf->skill;
 
-    if (skill->prompt.len == 0 && skill->model.len == 0) {
+    if (skill->prompt.len == 0 && skill->model.len == 0 && skill->tools == NULL
+        && scf->output_schema == NULL)
+    {
         return ngx_http_a2a_conf_error(
             cf,
             "the skill \"%V\" does nothing; give it \"pass\" to call a "
@@ -359,6 +367,10 @@ ngx_http_a2a_finish_llm(ngx_conf_t *cf, ngx_http_a2a_skill_conf_t *scf)
     }
 
     skill->executor = &ngx_http_a2a_llm_executor;
+
+    if (ngx_http_a2a_finish_tools(cf, scf) != NGX_OK) {
+        return NGX_ERROR;
+    }
 
     if (scf->output_schema) {
         ngx_http_a2a_conf_move_to(cf, &scf->output_schema->place);
@@ -450,6 +462,17 @@ ngx_http_a2a_skill_directive(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
 
     end = ngx_http_a2a_here(cf);
     ngx_http_a2a_conf_move_to(cf, &scf->place);
+
+    if ((scf->agent || scf->skill.target)
+        && (scf->skill.tools || scf->output_schema))
+    {
+        return ngx_http_a2a_reject(
+            cf,
+            "the skill \"%V\" has \"%s\", but \"tools\", \"approve\", "
+            "\"max_steps\" and \"output_schema\" belong to a skill that asks "
+            "an LLM",
+            &id, scf->agent ? "agent" : "pass");
+    }
 
     rc = scf->agent          ? ngx_http_a2a_finish_agent(cf, scf)
          : scf->skill.target ? ngx_http_a2a_finish_service(cf, scf)

@@ -77,12 +77,14 @@ ngx_http_a2a_cancel_outside_done(ngx_http_a2a_cancel_t *cancel, ngx_int_t rc)
 static ngx_int_t
 ngx_http_a2a_cancel_outside(ngx_http_a2a_query_t *q)
 {
+    ngx_int_t                      rc;
     ngx_http_a2a_cancel_t         *cancel;
     const ngx_http_a2a_executor_t *executor;
 
     executor = ngx_http_a2a_task_executor(q->agent, q->head);
 
-    if (executor == NULL || executor->cancel == NULL) {
+    if (executor == NULL
+        || ngx_http_a2a_canceler(executor, q->head->state) == NULL) {
         return NGX_DECLINED;
     }
 
@@ -112,19 +114,18 @@ ngx_http_a2a_cancel_outside(ngx_http_a2a_query_t *q)
     cancel->pool = q->pool;
     cancel->agent = q->agent;
     cancel->skill = ngx_http_a2a_skill_find(q->agent, &q->head->skill);
+    cancel->log = *q->log;
     cancel->error = &q->error;
     cancel->done = ngx_http_a2a_cancel_outside_done;
     cancel->data = q;
 
-    if (executor->cancel(cancel) != NGX_OK) {
-        return NGX_ERROR;
-    }
+    rc = ngx_http_a2a_canceler(executor, q->head->state)(cancel);
 
-    if (q->paused) {
+    if (rc == NGX_OK && q->paused) {
         q->paused(q);
     }
 
-    return NGX_OK;
+    return rc;
 }
 
 

@@ -1,7 +1,8 @@
 
 /*
  * Executors, which do the work of skills, and the run that one is handed: one
- * turn of one stored task.  task/ knows a skill only through its executor.
+ * turn of one stored task, or of a tool call in one (see nested.h).  task/
+ * knows a skill only through its executor.
  *
  * A run ends when its executor finishes it, or from outside (cancel, expiry,
  * shutdown, a limit), in which case "stop" is called first.  From then on the
@@ -24,6 +25,8 @@
 
 typedef struct ngx_http_a2a_cancel_s ngx_http_a2a_cancel_t;
 typedef struct ngx_http_a2a_area_s   ngx_http_a2a_area_t;
+typedef struct ngx_http_a2a_sink_s   ngx_http_a2a_sink_t;
+typedef struct ngx_http_a2a_tools_s  ngx_http_a2a_tools_t;
 
 typedef void (*ngx_http_a2a_awaited_pt)(void *data);
 
@@ -38,12 +41,22 @@ struct ngx_http_a2a_cancel_s {
     ngx_http_a2a_skill_t
         *skill; /* NULL if only another agent of the namespace has it */
     ngx_http_a2a_snapshot_t task;
+    ngx_str_t               log;
     ngx_http_a2a_error_t   *error;
 
     /* NGX_OK: store the cancel; NGX_ERROR: refuse it, with "error" */
     void (*done)(ngx_http_a2a_cancel_t *cancel, ngx_int_t rc);
-    void *data; /* private to task/ */
+    void *data; /* the caller's */
 };
+
+
+/* what is stored of a task, or of a tool call; "pool" is for scratch */
+typedef struct {
+    ngx_pool_t           *pool;
+    ngx_http_a2a_agent_t *agent;
+    ngx_http_a2a_skill_t *skill;
+    ngx_str_t             log;
+} ngx_http_a2a_past_t;
 
 
 /* how far a turn has got, by what is stored of it */
@@ -54,7 +67,7 @@ typedef struct {
     ngx_http_a2a_input_t  *input;
     ngx_str_t              checkpoint; /* the latest of this turn, or empty */
 
-    unsigned has_output:1; /* an artifact of this turn */
+    unsigned has_output:1; /* an artifact of this turn, after that checkpoint */
     unsigned had_bearer:1; /* the caller presented a secret, which is gone */
 } ngx_http_a2a_progress_t;
 
@@ -67,6 +80,15 @@ typedef struct {
      */
     ngx_int_t (*check)(ngx_http_a2a_agent_t *agent, ngx_http_a2a_skill_t *skill,
                        ngx_http_a2a_input_t *input, ngx_http_a2a_error_t *err);
+
+    /*
+     * Takes the place of "check" and of the input modes for a follow-up.
+     * NGX_DECLINED: it changes nothing, so it is not stored, and the reply is
+     * the task as it stands.  Without this member, no operator can answer.
+     */
+    ngx_int_t (*check_answer)(ngx_http_a2a_past_t  *past,
+                              ngx_http_a2a_input_t *input,
+                              ngx_http_a2a_error_t *err);
 
     /* called once the turn's input is stored, and again after a takeover */
     void (*start)(ngx_http_a2a_run_t *run);
@@ -84,6 +106,13 @@ typedef struct {
      * After NGX_OK it calls cancel->done, from a later event.
      */
     ngx_int_t (*cancel)(ngx_http_a2a_cancel_t *cancel);
+
+    /* the same for a task that waits; NGX_DECLINED if nothing is to stop */
+    ngx_int_t (*cancel_waiting)(ngx_http_a2a_cancel_t *cancel);
+
+    /* adds members that are for management alone to an open JSON object */
+    void (*describe)(ngx_http_a2a_past_t *past, ngx_uint_t state,
+                     ngx_http_a2a_buf_t *b);
 
     /* builds the store key that maps an external id to our task's id */
     ngx_int_t (*alias_key)(ngx_pool_t *pool, ngx_str_t *id, ngx_str_t *key);
@@ -154,6 +183,11 @@ typedef struct {
     unsigned watches_auth:1;
 } ngx_http_a2a_executor_t;
 
+#define ngx_http_a2a_canceler(executor, state)                                 \
+    ((executor)->cancel || !ngx_http_a2a_is_interrupted(state)                 \
+         ? (executor)->cancel                                                  \
+         : (executor)->cancel_waiting)
+
 
 typedef enum {
     NGX_HTTP_A2A_BODY_TASK = 0,
@@ -191,9 +225,11 @@ struct ngx_http_a2a_skill_s {
     ngx_uint_t fronted;
 
     /* an LLM skill */
-    ngx_str_t prompt;
-    ngx_str_t model;
-    ngx_str_t output_schema; /* JSON; or empty */
+    ngx_str_t             prompt;
+    ngx_str_t             model;
+    ngx_str_t             output_schema; /* JSON; or empty */
+    ngx_http_a2a_tools_t *tools;         /* or NULL */
+    ngx_uint_t            local_tools;   /* one is called at a local URI */
 
     /* only a tool: callers can neither see it nor send to it */
     ngx_flag_t internal;
@@ -209,6 +245,12 @@ struct ngx_http_a2a_run_s {
     ngx_http_a2a_skill_t *skill;
     ngx_http_a2a_caller_t caller;
     ngx_http_a2a_origin_t origin;
+
+    /* of a tool call: the run that makes it, and its place there, as "2-1-" */
+    ngx_http_a2a_run_t *parent;
+    ngx_str_t           path;
+
+    const ngx_http_a2a_sink_t *sink; /* private to task/ */
 
     /*
      * task_id and context_id are always set.  A skill that routes fills in
@@ -248,8 +290,9 @@ struct ngx_http_a2a_run_s {
     void *data;
 
     unsigned ended:1;
-    unsigned expired:1; /* by the task's TTL */
-    unsigned resumed:1; /* another worker began this turn */
+    unsigned expired:1;    /* by the task's TTL */
+    unsigned resumed:1;    /* another worker began this turn */
+    unsigned had_bearer:1; /* the caller presented a secret; it may be gone */
 
     /*
      * Kept up by the executor: work outside nginx may have been done, and no
@@ -263,8 +306,21 @@ struct ngx_http_a2a_run_s {
 };
 
 
+/* whether an HTTP status says that the work failed; a proxy's 502 or 504 cannot
+ */
+#define ngx_http_a2a_is_refusal(status)                                        \
+    ((status) >= NGX_HTTP_BAD_REQUEST && (status) != NGX_HTTP_BAD_GATEWAY      \
+     && (status) != NGX_HTTP_GATEWAY_TIME_OUT)
+
+
 /* appends to this turn's text artifact; must not split a UTF-8 character */
 void ngx_http_a2a_run_text(ngx_http_a2a_run_t *run, const ngx_str_t *text);
+
+/*
+ * After a takeover: this turn's artifacts stand, and "text" is what its text
+ * artifact should hold by now.  It replaces that only if the two differ.
+ */
+void ngx_http_a2a_run_keep(ngx_http_a2a_run_t *run, const ngx_str_t *text);
 
 /*
  * A status or an artifact event.  Absent ids are filled in, and a status's
@@ -280,6 +336,12 @@ void ngx_http_a2a_run_emit(ngx_http_a2a_run_t *run, ngx_http_a2a_event_t *ev);
 void ngx_http_a2a_run_checkpoint(ngx_http_a2a_run_t *run,
                                  const ngx_str_t    *checkpoint);
 
+#define NGX_HTTP_A2A_STEP_LEN 160
+
+/* names this turn of this run, alike in any worker, for an Idempotency-Key */
+void ngx_http_a2a_run_step(ngx_http_a2a_run_t *run,
+                           u_char buf[NGX_HTTP_A2A_STEP_LEN], ngx_str_t *key);
+
 /* the extensions that are active, as a header's value, for the send's reply */
 void ngx_http_a2a_run_extensions(ngx_http_a2a_run_t *run,
                                  const ngx_str_t    *uris);
@@ -291,6 +353,9 @@ void ngx_http_a2a_run_finish(ngx_http_a2a_run_t *run, ngx_uint_t state,
 /* finishes as failed, with a cause in ngx_sprintf() formats */
 void ngx_http_a2a_run_fail(ngx_http_a2a_run_t *run, const char *fmt, ...);
 
+/* fails it as from outside, so that "stop" is called first */
+void ngx_http_a2a_run_abort(ngx_http_a2a_run_t *run, const char *cause);
+
 /*
  * Ends the run but leaves the task active, with no runner, for up to "ttl":
  * its work goes on elsewhere and whoever follows that appends to it.  The
@@ -299,6 +364,19 @@ void ngx_http_a2a_run_fail(ngx_http_a2a_run_t *run, const char *fmt, ...);
 void ngx_http_a2a_run_hand_over(ngx_http_a2a_run_t *run, ngx_msec_t ttl,
                                 const ngx_str_t *checkpoint,
                                 const ngx_str_t *metadata);
+
+
+#define NGX_HTTP_A2A_NO_APPROVAL "The task does not wait for an approval"
+
+/*
+ * Whether the skill takes this input, as a first message if the log is empty.
+ * Returns as "check_answer" does.  If the skill is to get a data part in place
+ * of a lone text part, that is put in "data", which must be zeroed.
+ */
+ngx_int_t ngx_http_a2a_check_input(ngx_http_a2a_past_t  *past,
+                                   ngx_http_a2a_input_t *input,
+                                   ngx_http_a2a_part_t  *data,
+                                   ngx_http_a2a_error_t *err);
 
 
 /* An agent's skills as its card lists them, including run-time ones. */

@@ -50,7 +50,10 @@ ngx_http_a2a_follow_up_check(ngx_http_a2a_query_t *q)
 
     q->turn = 0;
 
-    if (ngx_http_a2a_must_own(q) != NGX_OK) {
+    if ((input->actor.len ? ngx_http_a2a_send_as_owner(q)
+                          : ngx_http_a2a_must_own(q))
+        != NGX_OK)
+    {
         return NGX_ERROR;
     }
 
@@ -75,8 +78,10 @@ ngx_http_a2a_follow_up_check(ngx_http_a2a_query_t *q)
             &head->id, &ngx_http_a2a_state_names[head->state]);
     }
 
-    if (ngx_http_a2a_send_skill(q, &head->skill) != NGX_OK) {
-        return NGX_ERROR;
+    rc = ngx_http_a2a_send_skill(q, &head->skill);
+
+    if (rc != NGX_OK) {
+        return rc == NGX_DECLINED ? NGX_OK : NGX_ERROR;
     }
 
     /* a run that awaits authentication makes way for the answer */

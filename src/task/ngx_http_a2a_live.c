@@ -90,7 +90,7 @@ ngx_http_a2a_live_create(ngx_http_a2a_agent_t *agent, ngx_str_t *id)
     live->log.handler = ngx_http_a2a_live_log;
     live->log.data = live;
 
-    /* these are bounded by a2a_task_max_size, which run.c enforces */
+    /* these are bounded by a2a_task_max_size, which output.c enforces */
 
     ngx_http_a2a_buf_init(&live->events, pool, 512, NGX_MAX_INT32_VALUE);
     ngx_http_a2a_buf_init(&live->text, pool, 64, NGX_MAX_INT32_VALUE);
@@ -193,6 +193,16 @@ ngx_http_a2a_live_set_state(ngx_http_a2a_live_t *live, ngx_uint_t state)
                                                         : "failing");
 
     live->state = state;
+}
+
+
+void
+ngx_http_a2a_live_save(ngx_http_a2a_live_t *live, ngx_str_t *dst,
+                       const ngx_str_t *src)
+{
+    if (ngx_http_a2a_copy(live->pool, dst, src) != NGX_OK) {
+        ngx_str_null(dst);
+    }
 }
 
 

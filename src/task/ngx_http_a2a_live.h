@@ -32,6 +32,7 @@
 
 
 #include "base/ngx_http_a2a_host.h"
+#include "task/ngx_http_a2a_sink.h"
 #include "task/ngx_http_a2a_task.h"
 
 
@@ -74,6 +75,7 @@ typedef struct {
     ngx_http_a2a_input_t  *input;
     ngx_str_t              method; /* for $a2a_method */
     ngx_http_a2a_claim_t  *claim;  /* of a client that waits for it, or NULL */
+    ngx_uint_t had_bearer; /* the caller has presented a secret before */
 } ngx_http_a2a_run_spec_t;
 
 
@@ -103,15 +105,17 @@ typedef struct {
     ngx_http_a2a_gate_t gate;
     ngx_queue_t         held; /* the events that the gate has taken */
 
-    ngx_msec_t started;
-    ngx_uint_t epoch;      /* of the task */
-    ngx_str_t  checkpoint; /* the latest of this turn */
-    ngx_str_t  answer_id;  /* of the text artifact */
+    ngx_msec_t         started;
+    ngx_uint_t         epoch;      /* of the task */
+    ngx_http_a2a_buf_t checkpoint; /* the latest of this turn */
+    ngx_str_t          answer_id;  /* of the text artifact */
     ngx_str_t  unnamed_id; /* given to the last artifact that had none */
     ngx_uint_t unnamed;    /* numbers the next such artifact */
 
     /* the ids of the artifacts that a repeat has yet to replace; or NULL */
     ngx_rbtree_t *outdated;
+    ngx_uint_t    kept_artifacts; /* how many there were at the takeover */
+    size_t        kept_text;      /* and the length of the text artifact */
 
     /* the first events, which lie past the end of "events" until stored */
     size_t              opening_size;
@@ -119,13 +123,13 @@ typedef struct {
     ngx_http_a2a_time_t opening_time;
 
     unsigned has_sender:1; /* the log says who sent this turn */
-    unsigned had_bearer:1;
     unsigned named_context:1;
     unsigned text_as_data:1; /* its input's lone text part stands for data */
     unsigned awaits_auth:1;  /* the run goes on in "auth-required" */
-    unsigned has_output:1;
-    unsigned has_text:1;    /* "text" is to be written, even if empty */
-    unsigned answer_open:1; /* a chunk of the text artifact is written */
+    unsigned has_output:1;   /* since the latest checkpoint */
+    unsigned timed_output:1; /* the first is in the metrics */
+    unsigned has_text:1;     /* "text" is to be written, even if empty */
+    unsigned answer_open:1;  /* a chunk of the text artifact is written */
 } ngx_http_a2a_turn_t;
 
 
@@ -198,6 +202,10 @@ ngx_http_a2a_live_t *ngx_http_a2a_live_create(ngx_http_a2a_agent_t *agent,
                                               ngx_str_t            *id);
 
 void ngx_http_a2a_live_set_state(ngx_http_a2a_live_t *live, ngx_uint_t state);
+
+/* copies into the task's pool; "dst" is empty if that fails */
+void ngx_http_a2a_live_save(ngx_http_a2a_live_t *live, ngx_str_t *dst,
+                            const ngx_str_t *src);
 
 /* have the task's handler run: from a posted event, or after a pause */
 void ngx_http_a2a_live_wake(ngx_http_a2a_live_t *live);
@@ -286,7 +294,9 @@ void ngx_http_a2a_turn_leave(ngx_http_a2a_live_t *live);
 void ngx_http_a2a_turn_yield(ngx_http_a2a_live_t *live);
 
 
-/* run.c */
+/* output.c */
+
+extern const ngx_http_a2a_sink_t ngx_http_a2a_turn_sink;
 
 /* moves the text that has gathered to the pending events */
 void ngx_http_a2a_turn_flush_text(ngx_http_a2a_live_t *live, ngx_uint_t last);

@@ -39,6 +39,7 @@ ngx_http_a2a_opening_encode(ngx_http_a2a_query_t *q, ngx_http_a2a_turn_t *turn)
     ev.messages = send->spec.input->messages;
     ev.nmessages = send->spec.input->nmessages;
     ev.metadata = send->spec.input->metadata;
+    ev.actor = send->spec.input->actor;
     ev.chat_form = send->spec.input->chat_form;
     ev.unique = send->key;
     ev.digest = send->digest;

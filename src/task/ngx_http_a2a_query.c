@@ -286,6 +286,22 @@ ngx_http_a2a_task_get(ngx_http_a2a_query_t *q, ngx_str_t *id)
 }
 
 
+void
+ngx_http_a2a_task_describe(ngx_http_a2a_buf_t *b, ngx_http_a2a_query_t *q)
+{
+    ngx_http_a2a_past_t past;
+
+    past.pool = q->pool;
+    past.agent = q->agent;
+    past.skill = ngx_http_a2a_skill_find(q->agent, &q->head->skill);
+    past.log = *q->log;
+
+    if (past.skill && past.skill->executor->describe) {
+        past.skill->executor->describe(&past, q->head->state, b);
+    }
+}
+
+
 ngx_int_t
 ngx_http_a2a_task_list(ngx_http_a2a_query_t *q, ngx_http_a2a_filter_t *filter)
 {

@@ -1,7 +1,6 @@
 
 /* A send: the checks that every one must pass, and a new task for a first. */
 
-#include "base/ngx_http_a2a_json.h"
 #include "task/ngx_http_a2a_send.h"
 
 
@@ -74,101 +73,6 @@ ngx_http_a2a_task_send(ngx_http_a2a_query_t *q, ngx_http_a2a_input_t *input,
 }
 
 
-/* frameworks can send only text, so a JSON object in it stands for data */
-
-static ngx_int_t
-ngx_http_a2a_send_as_data(ngx_http_a2a_query_t *q, ngx_http_a2a_skill_t *skill)
-{
-    ngx_int_t             rc;
-    ngx_http_a2a_scan_t   scan;
-    ngx_http_a2a_span_t  *value;
-    ngx_str_t             other = ngx_string("it is another kind of value");
-    ngx_http_a2a_part_t  *part;
-    ngx_http_a2a_send_t  *send = q->state;
-    ngx_http_a2a_input_t *input = send->spec.input;
-
-    part = input->messages->parts;
-
-    if (skill->body != NGX_HTTP_A2A_BODY_DATA || input->nmessages != 1
-        || input->messages->nparts != 1 || part->kind != NGX_HTTP_A2A_PART_TEXT)
-    {
-        return NGX_DECLINED;
-    }
-
-    value = ngx_http_a2a_scan(&scan, NULL, &part->value);
-
-    if (ngx_http_a2a_span_is(value, OBJECT)) {
-        send->data.kind = NGX_HTTP_A2A_PART_DATA;
-
-        /* whichever type the skill gives its data, this is of that type */
-
-        send->data.media_type = *(ngx_str_t *) skill->input_modes->elts;
-
-        rc = ngx_http_a2a_span_json(q->pool, value, &send->data.value);
-        ngx_http_a2a_scan_free(&scan);
-
-        return rc == NGX_OK ? NGX_OK : ngx_http_a2a_no_memory(&q->error);
-    }
-
-    ngx_http_a2a_scan_free(&scan);
-
-    if (scan.no_memory) {
-        return ngx_http_a2a_no_memory(&q->error);
-    }
-
-    return ngx_http_a2a_error(&q->error, NGX_HTTP_A2A_ERR_MEDIA_TYPE,
-                              "Skill %V takes one data part, or text that is a "
-                              "JSON object; this text is not: %V",
-                              &skill->id, value ? &other : &scan.why);
-}
-
-
-static ngx_int_t
-ngx_http_a2a_send_check_part(ngx_http_a2a_query_t *q,
-                             ngx_http_a2a_skill_t *skill,
-                             ngx_http_a2a_part_t  *part)
-{
-    ngx_str_t *type, *modes;
-    ngx_uint_t i;
-
-    static ngx_str_t any_text = ngx_string("text/*");
-
-    static ngx_str_t usual[] = {
-        ngx_string("text/plain"),
-        ngx_string("application/octet-stream"),
-        ngx_string("application/octet-stream"),
-        ngx_string("application/json"),
-    };
-
-    type = part->media_type.len ? &part->media_type : &usual[part->kind];
-    modes = skill->input_modes->elts;
-
-    for (i = 0; i < skill->input_modes->nelts; i++) {
-
-        /* text is text and data is JSON, whatever finer type they name */
-
-        if (ngx_http_a2a_media_matches(type, &modes[i])
-            || ((part->kind == NGX_HTTP_A2A_PART_TEXT
-                 || part->kind == NGX_HTTP_A2A_PART_DATA)
-                && ngx_http_a2a_media_matches(&usual[part->kind], &modes[i])))
-        {
-            return NGX_OK;
-        }
-
-        if (skill->executor->reads_text_formats
-            && ngx_http_a2a_media_is_text(type)
-            && ngx_http_a2a_media_matches(&any_text, &modes[i]))
-        {
-            return NGX_OK;
-        }
-    }
-
-    return ngx_http_a2a_error(&q->error, NGX_HTTP_A2A_ERR_MEDIA_TYPE,
-                              "Skill %V cannot take a part of type %V",
-                              &skill->id, type);
-}
-
-
 static ngx_int_t
 ngx_http_a2a_send_check_extensions(ngx_http_a2a_query_t *q,
                                    ngx_http_a2a_skill_t *skill,
@@ -211,12 +115,10 @@ ngx_http_a2a_send_check_extensions(ngx_http_a2a_query_t *q,
 ngx_int_t
 ngx_http_a2a_send_skill(ngx_http_a2a_query_t *q, ngx_str_t *id)
 {
-    ngx_int_t               rc;
-    ngx_uint_t              i, j, first;
-    ngx_http_a2a_input_t    input;
-    ngx_http_a2a_send_t    *send = q->state;
-    ngx_http_a2a_skill_t   *skill;
-    ngx_http_a2a_message_t *m, as_data;
+    ngx_uint_t            first;
+    ngx_http_a2a_past_t   past;
+    ngx_http_a2a_send_t  *send = q->state;
+    ngx_http_a2a_skill_t *skill;
 
     first = send->spec.input->task_id.len == 0;
     skill = first ? ngx_http_a2a_skill_chosen(q->agent, id)
@@ -245,42 +147,21 @@ ngx_http_a2a_send_skill(ngx_http_a2a_query_t *q, ngx_str_t *id)
         return NGX_ERROR;
     }
 
-    rc = ngx_http_a2a_send_as_data(q, skill);
-    if (rc == NGX_ERROR) {
-        return NGX_ERROR;
-    }
-
-    /* the history keeps the message as it was sent */
-
-    input = *send->spec.input;
-
-    if (rc == NGX_OK) {
-        as_data = *input.messages;
-        as_data.parts = &send->data;
-
-        input.messages = &as_data;
-    }
-
-    for (i = 0; i < input.nmessages; i++) {
-        m = &input.messages[i];
-
-        for (j = 0; j < m->nparts; j++) {
-            if (ngx_http_a2a_send_check_part(q, skill, &m->parts[j]) != NGX_OK)
-            {
-                return NGX_ERROR;
-            }
-        }
-    }
-
-    if (skill->executor->check
-        && skill->executor->check(q->agent, skill, &input, &q->error) != NGX_OK)
-    {
-        return NGX_ERROR;
-    }
-
     send->spec.skill = skill;
 
-    return NGX_OK;
+    past.pool = q->pool;
+    past.agent = q->agent;
+    past.skill = skill;
+
+    if (first) {
+        ngx_str_null(&past.log);
+
+    } else {
+        past.log = *q->log;
+    }
+
+    return ngx_http_a2a_check_input(&past, send->spec.input, &send->data,
+                                    &q->error);
 }
 
 

@@ -27,11 +27,17 @@ typedef struct {
 } ngx_http_a2a_send_t;
 
 
-/* chooses the skill of that id, or the default one, if it takes this send */
+/*
+ * Chooses the skill of that id, or the default one, if it takes this send.
+ * NGX_DECLINED: a follow-up changes nothing.
+ */
 ngx_int_t ngx_http_a2a_send_skill(ngx_http_a2a_query_t *q, ngx_str_t *id);
 
 /* reads the task that the send names, and goes on if it takes a message */
 ngx_int_t ngx_http_a2a_follow_up(ngx_http_a2a_query_t *q);
+
+/* makes an operator's send one of the owner of the task that has been read */
+ngx_int_t ngx_http_a2a_send_as_owner(ngx_http_a2a_query_t *q);
 
 /* stores the turn's input; the run starts once the store has answered */
 ngx_int_t ngx_http_a2a_send_turn(ngx_http_a2a_query_t *q,

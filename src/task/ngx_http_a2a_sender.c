@@ -138,15 +138,17 @@ ngx_http_a2a_sender_encode(ngx_http_a2a_turn_t  *turn,
 
     ngx_http_a2a_sender_number(
         &b, "key", caller->key ? ngx_http_a2a_key_hint(caller->key) : 0);
-    ngx_http_a2a_sender_number(&b, "bearer", turn->had_bearer);
+    ngx_http_a2a_sender_number(&b, "bearer", run->had_bearer);
     ngx_http_a2a_sender_number(&b, "context", turn->named_context);
     ngx_http_a2a_sender_number(&b, "data", turn->text_as_data);
     ngx_http_a2a_sender_number(&b, "hides", input->hides_context);
     ngx_http_a2a_sender_number(&b, "stream", input->stream);
     ngx_http_a2a_sender_number(&b, "settings", input->nsettings);
 
-    if (run->skill->target ? run->skill->target->local
-                           : run->agent->routes_locally) {
+    if (run->skill->target
+            ? run->skill->target->local
+            : run->agent->routes_locally || run->skill->local_tools)
+    {
         ngx_http_a2a_sender_origin(&b, &run->origin);
     }
 

@@ -13,17 +13,9 @@
 #define NGX_HTTP_A2A_DIED "the worker process that ran the task died"
 
 
-/* what the log says of its last turn */
 typedef struct {
-    ngx_http_a2a_snapshot_t task;
-    ngx_http_a2a_snapshot_t before; /* unless it is the first */
-    ngx_http_a2a_event_t    input;
-    ngx_str_t               checkpoint;
-    ngx_str_t               sent_by;
-    ngx_http_a2a_sender_t   sender;
-
-    unsigned has_output:1;
-    unsigned changed_earlier:1; /* an artifact of an earlier turn */
+    ngx_http_a2a_last_turn_t last;
+    ngx_http_a2a_sender_t    sender;
 } ngx_http_a2a_orphan_t;
 
 
@@ -58,9 +50,9 @@ ngx_http_a2a_turn_resumable(ngx_http_a2a_turn_t  *turn,
     progress.skill = turn->run.skill;
     progress.caller = &turn->run.caller;
     progress.input = input;
-    progress.checkpoint = turn->checkpoint;
+    progress.checkpoint = turn->checkpoint.str;
     progress.has_output = turn->has_output;
-    progress.had_bearer = turn->had_bearer;
+    progress.had_bearer = turn->run.had_bearer;
 
     /* the sender is stored after the last takeover too, to explain a failure */
 
@@ -98,62 +90,6 @@ ngx_http_a2a_takeover_begin(ngx_http_a2a_space_t *space,
 }
 
 
-static ngx_int_t
-ngx_http_a2a_orphan_read(ngx_pool_t *pool, ngx_http_a2a_live_t *live,
-                         ngx_http_a2a_orphan_t *o)
-{
-    ngx_str_t                rest;
-    ngx_uint_t               i, turn;
-    ngx_http_a2a_event_t     ev;
-    ngx_http_a2a_artifact_t *a;
-
-    ngx_memzero(o, sizeof(ngx_http_a2a_orphan_t));
-
-    if (ngx_http_a2a_snapshot(pool, &live->head, &live->events.str, 0, &o->task)
-        != NGX_OK)
-    {
-        return NGX_ERROR;
-    }
-
-    turn = o->task.turn;
-
-    if (turn > 1
-        && ngx_http_a2a_snapshot(pool, &live->head, &live->events.str, turn - 1,
-                                 &o->before)
-               != NGX_OK)
-    {
-        return NGX_ERROR;
-    }
-
-    rest.data = live->events.str.data + o->before.head.size;
-    rest.len = live->events.str.len - o->before.head.size;
-
-    if (ngx_http_a2a_event_decode(pool, &rest, &o->input) != NGX_OK) {
-        return NGX_ERROR;
-    }
-
-    o->sent_by = o->input.sender;
-
-    while (rest.len) {
-        if (ngx_http_a2a_event_decode(pool, &rest, &ev) != NGX_OK) {
-            return NGX_ERROR;
-        }
-
-        o->sent_by = ev.sender.len ? ev.sender : o->sent_by;
-        o->checkpoint = ev.checkpoint.len ? ev.checkpoint : o->checkpoint;
-        o->has_output |= (ev.type == NGX_HTTP_A2A_EVENT_ARTIFACT);
-    }
-
-    a = o->task.artifacts.elts;
-
-    for (i = 0; i < o->before.artifacts.nelts; i++) {
-        o->changed_earlier |= (a[i].sequence > turn);
-    }
-
-    return NGX_OK;
-}
-
-
 /* NGX_OK with the run described, or NGX_DECLINED and perhaps why not */
 
 static ngx_int_t
@@ -165,8 +101,8 @@ ngx_http_a2a_orphan_judge(ngx_pool_t *pool, ngx_http_a2a_live_t *live,
     ngx_http_a2a_sender_t  *sender = &o->sender;
     ngx_http_a2a_progress_t progress;
 
-    known = ngx_http_a2a_sender_decode(pool, &o->sent_by, &live->head,
-                                       &o->input, sender);
+    known = ngx_http_a2a_sender_decode(pool, &o->last.sent_by, &live->head,
+                                       &o->last.input, sender);
     if (known == NGX_ERROR) {
         return NGX_ERROR;
     }
@@ -185,16 +121,17 @@ ngx_http_a2a_orphan_judge(ngx_pool_t *pool, ngx_http_a2a_live_t *live,
     spec->input = &sender->input;
     spec->method = sender->method;
     spec->claim = NULL;
+    spec->had_bearer = sender->had_bearer;
 
     progress.agent = spec->agent;
     progress.skill = spec->skill;
     progress.caller = spec->caller;
     progress.input = spec->input;
-    progress.checkpoint = o->checkpoint;
-    progress.has_output = o->has_output;
+    progress.checkpoint = o->last.checkpoint;
+    progress.has_output = o->last.has_output;
     progress.had_bearer = sender->had_bearer;
 
-    if (!ngx_http_a2a_may_resume(&progress, o->task.epoch, why)) {
+    if (!ngx_http_a2a_may_resume(&progress, o->last.task.epoch, why)) {
         return NGX_DECLINED;
     }
 
@@ -203,7 +140,7 @@ ngx_http_a2a_orphan_judge(ngx_pool_t *pool, ngx_http_a2a_live_t *live,
         return NGX_DECLINED;
     }
 
-    if (o->changed_earlier && !spec->skill->executor->keeps_output) {
+    if (o->last.changed_earlier && !spec->skill->executor->keeps_output) {
         *why = "a repeat would add to an earlier turn's artifact twice";
         return NGX_DECLINED;
     }
@@ -262,9 +199,9 @@ ngx_http_a2a_takeover_artifacts(ngx_http_a2a_turn_t   *turn,
     ngx_uint_t               i, n;
     ngx_str_node_t          *nodes;
     ngx_http_a2a_run_t      *run = &turn->run;
-    ngx_http_a2a_artifact_t *a = o->task.artifacts.elts;
+    ngx_http_a2a_artifact_t *a = o->last.task.artifacts.elts;
 
-    n = o->task.artifacts.nelts;
+    n = o->last.task.artifacts.nelts;
 
     if (run->skill->executor->keeps_output) {
         run->artifacts = a;
@@ -291,6 +228,12 @@ ngx_http_a2a_takeover_artifacts(ngx_http_a2a_turn_t   *turn,
         nodes[i].node.key = ngx_murmur_hash2(a[i].id.data, a[i].id.len);
 
         ngx_rbtree_insert(turn->outdated, &nodes[i].node);
+
+        turn->kept_artifacts++;
+
+        if (a[i].nparts && ngx_http_a2a_equal(&a[i].id, &turn->answer_id)) {
+            turn->kept_text = a[i].parts->value.len;
+        }
     }
 
     return NGX_OK;
@@ -304,7 +247,8 @@ ngx_http_a2a_takeover_prepare(ngx_http_a2a_turn_t   *turn,
     ngx_http_a2a_run_t  *run = &turn->run;
     ngx_http_a2a_live_t *live = turn->live;
 
-    if (ngx_http_a2a_turn_after(turn, o->task.turn > 1 ? &o->before : NULL)
+    if (ngx_http_a2a_turn_after(turn,
+                                o->last.task.turn > 1 ? &o->last.before : NULL)
             != NGX_OK
         || ngx_http_a2a_takeover_artifacts(turn, o) != NGX_OK
         || ngx_http_a2a_writer_op(live, NGX_HTTP_A2A_OP_APPEND) == NULL)
@@ -315,18 +259,20 @@ ngx_http_a2a_takeover_prepare(ngx_http_a2a_turn_t   *turn,
     run->resumed = 1;
     run->input = o->sender.input;
     run->stored = live->events.str;
-    run->checkpoint = o->checkpoint;
-    run->deadline =
-        ngx_current_msec + ngx_max(o->task.expires - ngx_http_a2a_now(), 1);
+    run->checkpoint = o->last.checkpoint;
+    run->deadline = ngx_current_msec
+                    + ngx_max(o->last.task.expires - ngx_http_a2a_now(), 1);
 
-    turn->epoch = o->task.epoch + 1;
-    turn->checkpoint = o->checkpoint;
+    turn->epoch = o->last.task.epoch + 1;
     turn->has_sender = 1;
-    turn->has_output = o->has_output;
-    turn->had_bearer = o->sender.had_bearer;
+    turn->has_output = o->last.has_output;
+    turn->timed_output =
+        o->last.task.artifacts.nelts > o->last.before.artifacts.nelts;
     turn->awaits_auth = !ngx_http_a2a_is_active(live->head.state);
 
-    return NGX_OK;
+    ngx_http_a2a_buf_str(&turn->checkpoint, &run->checkpoint);
+
+    return turn->checkpoint.failed ? NGX_ERROR : NGX_OK;
 }
 
 
@@ -424,12 +370,14 @@ ngx_http_a2a_takeover(ngx_http_a2a_live_t *live)
 
     /* a log that cannot be read would come back for ever */
 
-    rc = ngx_http_a2a_orphan_read(pool, live, &orphan) == NGX_OK
+    rc = ngx_http_a2a_last_turn(pool, &live->head, &live->events.str,
+                                &orphan.last)
+                 == NGX_OK
              ? ngx_http_a2a_orphan_judge(pool, live, &orphan, &spec, &why)
              : NGX_DECLINED;
 
     if (rc == NGX_OK && ngx_http_a2a_is_active(live->head.state)
-        && orphan.task.expires <= ngx_http_a2a_now())
+        && orphan.last.task.expires <= ngx_http_a2a_now())
     {
         why = "its TTL expired";
         rc = NGX_DECLINED;
@@ -471,6 +419,7 @@ ngx_http_a2a_takeover_stored(ngx_http_a2a_live_t *live)
     /* a repeat must suit the skill as it is configured now */
 
     if (!run->skill->executor->keeps_output && run->skill->executor->check
+        && !(run->turn > 1 && run->skill->executor->check_answer)
         && run->skill->executor->check(run->agent, run->skill, &run->input,
                                        &err)
                != NGX_OK)

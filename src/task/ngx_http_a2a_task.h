@@ -87,6 +87,9 @@ ngx_http_a2a_query_finds(ngx_http_a2a_query_t *q, ngx_http_a2a_head_t *head)
 ngx_int_t ngx_http_a2a_task_get(ngx_http_a2a_query_t *q, ngx_str_t *id);
 ngx_int_t ngx_http_a2a_task_cancel(ngx_http_a2a_query_t *q, ngx_str_t *id);
 
+/* after a get: adds what is for management alone to an open JSON object */
+void ngx_http_a2a_task_describe(ngx_http_a2a_buf_t *b, ngx_http_a2a_query_t *q);
+
 /* narrows filter->owner to what the caller may see */
 ngx_int_t ngx_http_a2a_task_list(ngx_http_a2a_query_t  *q,
                                  ngx_http_a2a_filter_t *filter);
@@ -110,6 +113,13 @@ ngx_int_t ngx_http_a2a_task_send(ngx_http_a2a_query_t  *q,
                                  ngx_http_a2a_input_t  *input,
                                  ngx_http_a2a_origin_t *origin);
 ngx_int_t ngx_http_a2a_task_follow(ngx_http_a2a_query_t *q, ngx_str_t *id);
+
+/*
+ * Approves or declines, for an operator whose rights the caller has checked.
+ * With "ids", of ngx_str_t, those must be the calls that the task asks about.
+ */
+ngx_int_t ngx_http_a2a_task_decide(ngx_http_a2a_query_t *q, ngx_str_t *id,
+                                   ngx_uint_t approved, ngx_array_t *ids);
 
 /* stops those calls sooner; "head" and "log" last until the handler returns */
 void ngx_http_a2a_query_end(void *query);

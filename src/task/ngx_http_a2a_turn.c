@@ -49,7 +49,12 @@ ngx_http_a2a_turn_create(ngx_http_a2a_run_spec_t *spec,
 
     run = &turn->run;
 
+    /* the log's own cap bounds it */
+
+    ngx_http_a2a_buf_init(&turn->checkpoint, pool, 0, NGX_MAX_INT32_VALUE);
+
     run->pool = pool;
+    run->sink = &ngx_http_a2a_turn_sink;
     run->log = &live->log;
     run->agent = spec->agent;
     run->skill = spec->skill;
@@ -66,7 +71,7 @@ ngx_http_a2a_turn_create(ngx_http_a2a_run_spec_t *spec,
         goto no_memory;
     }
 
-    turn->had_bearer = (caller->bearer.len != 0);
+    run->had_bearer = (caller->bearer.len || spec->had_bearer);
     turn->gate.holds = ngx_http_a2a_turn_holds;
     run->origin.gate = &turn->gate;
 
@@ -99,19 +104,13 @@ ngx_http_a2a_turn_after(ngx_http_a2a_turn_t     *turn,
 {
     ngx_http_a2a_run_t *run = &turn->run;
 
+    ngx_http_a2a_run_after(run, before);
+
     if (before == NULL) {
-        run->turn = 1;
         ngx_str_set(&turn->answer_id, "answer");
 
         return NGX_OK;
     }
-
-    run->turn = before->sequence + 1;
-    run->history = before->history.elts;
-    run->nhistory = before->history.nelts;
-    run->artifacts = before->artifacts.elts;
-    run->nartifacts = before->artifacts.nelts;
-    run->checkpoint = before->checkpoint;
 
     turn->epoch = before->epoch;
     turn->unnamed = run->nartifacts;
@@ -285,16 +284,6 @@ ngx_http_a2a_turn_cleanup(void *data)
 }
 
 
-static void
-ngx_http_a2a_turn_save(ngx_http_a2a_live_t *live, ngx_str_t *dst,
-                       const ngx_str_t *src)
-{
-    if (ngx_http_a2a_copy(live->pool, dst, src) != NGX_OK) {
-        ngx_str_null(dst);
-    }
-}
-
-
 void
 ngx_http_a2a_turn_end(ngx_http_a2a_turn_t *turn)
 {
@@ -309,10 +298,10 @@ ngx_http_a2a_turn_end(ngx_http_a2a_turn_t *turn)
 
     live->skill = run->skill;
 
-    ngx_http_a2a_turn_save(live, &live->outcome.provider, &run->vars.provider);
-    ngx_http_a2a_turn_save(live, &live->outcome.model, &run->vars.model);
-    ngx_http_a2a_turn_save(live, &live->outcome.cost, &run->vars.cost);
-    ngx_http_a2a_turn_save(live, &live->decision, &run->decision);
+    ngx_http_a2a_live_save(live, &live->outcome.provider, &run->vars.provider);
+    ngx_http_a2a_live_save(live, &live->outcome.model, &run->vars.model);
+    ngx_http_a2a_live_save(live, &live->outcome.cost, &run->vars.cost);
+    ngx_http_a2a_live_save(live, &live->decision, &run->decision);
 
     ngx_http_a2a_live_wake(live);
 }
@@ -334,7 +323,7 @@ ngx_http_a2a_turn_stop(ngx_http_a2a_live_t *live, ngx_uint_t state)
 
     if (turn->run.stop) {
         turn->run.stop(&turn->run);
-        ngx_http_a2a_turn_save(live, &live->metadata, &turn->run.metadata);
+        ngx_http_a2a_live_save(live, &live->metadata, &turn->run.metadata);
     }
 
     ngx_http_a2a_turn_end(turn);

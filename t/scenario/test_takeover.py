@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from harness import Gate, Reply, chat, chat_error, sse, wait_for
+from harness.crash import end_leases, kill, replace_and_kill
 from harness.skills import V1, answer, cause, chunk_item, params, parts, rpc, send, state
 from harness.util import alive
 from remote_agent import RemoteAgent
@@ -26,26 +27,6 @@ KEYS = "a2a on; a2a_default_skill ask; a2a_key boss boss scope=manage;" + ASK
 def llm(lab, store, server=OPEN + ASK + AGAIN, lines="model m;", **settings):
     mock = lab.mock()
     return lab.nginx(server, providers(mock, p=lines), store=store, **settings), mock
-
-
-def end_leases(ng):
-    """Saves the ten seconds for which Redis waits.  A lone living worker renews its own first."""
-    for key in ng.redis.call("KEYS", "*:leases") if ng.redis else []:
-        for worker in ng.redis.call("ZRANGE", key, 0, -1):
-            ng.redis.call("ZADD", key, 0, worker)
-
-
-def kill(ng, pid=None):
-    ng.kill_worker(pid)
-    end_leases(ng)
-
-
-def replace_and_kill(ng, **settings):
-    (old,) = ng.reload(**settings)
-    ng.expect(rf"process {old} exited on signal 9")
-    os.kill(old, signal.SIGKILL)
-    wait_for(lambda: not alive(old))
-    end_leases(ng)
 
 
 def begin(ng, skill="ask", parts="hi", key=None, hook=None, **fields):

@@ -451,6 +451,7 @@ ngx_http_a2a_exchange_done(ngx_http_a2a_call_t *call)
 
     ngx_str_null(&x->active);
 
+    x->status = call->status;
     x->call = NULL;
     x->done(x);
 }

@@ -54,6 +54,7 @@ struct ngx_http_a2a_exchange_s {
     /* the outcome; the text is fit for callers, and has no remote ids */
     ngx_uint_t           result;
     ngx_http_a2a_error_t error;
+    ngx_uint_t           status;        /* HTTP's, of the latest call */
     size_t               size;          /* of the largest item */
     unsigned             streamed:1;    /* the remote opened a stream */
     unsigned             streams:1;     /* its card says that it can */

@@ -190,6 +190,22 @@ ngx_http_a2a_still_waits(ngx_http_a2a_relay_t *relay)
 }
 
 
+/* whether the send is known to have started no work, now or in an earlier turn
+ */
+
+static ngx_uint_t
+ngx_http_a2a_did_nothing(ngx_http_a2a_relay_t *relay)
+{
+    ngx_http_a2a_exchange_t *x = &relay->exchange;
+
+    return relay->link.task_id.len == 0 && x->size == 0
+           && (x->result == NGX_HTTP_A2A_EXCHANGE_UNSENT
+               || x->result == NGX_HTTP_A2A_EXCHANGE_REFUSED
+               || x->error.kind == NGX_HTTP_A2A_ERR_UNAVAILABLE
+               || ngx_http_a2a_is_refusal(x->status));
+}
+
+
 /* NGX_OK if the remote has a task that can be followed */
 
 static ngx_int_t
@@ -202,6 +218,8 @@ ngx_http_a2a_relay_sent(ngx_http_a2a_relay_t *relay)
     {
         return NGX_AGAIN;
     }
+
+    relay->run->in_doubt = !ngx_http_a2a_did_nothing(relay);
 
     if (ngx_http_a2a_still_waits(relay)) {
         relay->settled = relay->copy.waited == NGX_HTTP_A2A_INPUT_REQUIRED;
@@ -428,6 +446,8 @@ ngx_http_a2a_relay_start(ngx_http_a2a_run_t *run)
                               NGX_HTTP_A2A_HOPS_MAX);
         return;
     }
+
+    run->in_doubt = 1;
 
     relay = ngx_http_a2a_relay_create(run);
     if (relay == NULL) {

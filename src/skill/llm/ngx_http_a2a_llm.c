@@ -1,52 +1,17 @@
 
-/* "smart-routing", and the skills that are a prompt: a run becomes a route. */
+/* "smart-routing", and the skills that are a prompt: the executor. */
 
 
-#include "route/ngx_http_a2a_route.h"
 #include "route/ngx_http_a2a_route_conf.h"
 #include "skill/llm/ngx_http_a2a_conversation.h"
+#include "skill/llm/ngx_http_a2a_llm.h"
 #include "skill/llm/ngx_http_a2a_llm_files.h"
 #include "skill/ngx_http_a2a_executors.h"
 
 
-typedef struct {
-    ngx_http_a2a_route_t route;
-    ngx_http_a2a_tally_t tally;
-
-    /* this turn's messages, as a model takes them */
-    ngx_http_a2a_message_t *messages;
-    ngx_uint_t              nmessages;
-
-    ngx_http_a2a_buf_t answer; /* the start of it, for the conversation */
-    ngx_uint_t         remember;
-    ngx_event_t        finish; /* while the run's gate holds it back */
-} ngx_http_a2a_llm_t;
-
-
-static ngx_int_t   ngx_http_a2a_llm_check(ngx_http_a2a_agent_t *agent,
-                                          ngx_http_a2a_skill_t *skill,
-                                          ngx_http_a2a_input_t *input,
-                                          ngx_http_a2a_error_t *err);
-static void        ngx_http_a2a_llm_start(ngx_http_a2a_run_t *run);
-static const char *ngx_http_a2a_llm_cannot_resume(
-    ngx_http_a2a_progress_t *progress);
-static ngx_int_t ngx_http_a2a_llm_init_agent(ngx_conf_t           *cf,
-                                             ngx_http_a2a_agent_t *agent,
-                                             ngx_http_a2a_skill_t *skill);
-
-
-const ngx_http_a2a_executor_t ngx_http_a2a_llm_executor = {
-    .check = ngx_http_a2a_llm_check,
-    .start = ngx_http_a2a_llm_start,
-    .cannot_resume = ngx_http_a2a_llm_cannot_resume,
-    .init_agent = ngx_http_a2a_llm_init_agent,
-    .reads_text_formats = 1,
-};
-
-
 /* a skill's own model is the operator's choice, which no caller overrides */
 
-static ngx_str_t *
+ngx_str_t *
 ngx_http_a2a_llm_name(ngx_http_a2a_agent_t *agent, ngx_http_a2a_skill_t *skill,
                       ngx_http_a2a_chat_t *chat)
 {
@@ -69,6 +34,14 @@ ngx_http_a2a_llm_check(ngx_http_a2a_agent_t *agent, ngx_http_a2a_skill_t *skill,
         || ngx_http_a2a_llm_files_check(input, err) != NGX_OK)
     {
         return NGX_ERROR;
+    }
+
+    if (chat.tools && (skill->tools || skill->output_schema.len)) {
+        return ngx_http_a2a_error(err, NGX_HTTP_A2A_ERR_PARAMS,
+                                  "Skill %V takes no \"tools\" from its "
+                                  "caller, as it has %s of its own",
+                                  &skill->id,
+                                  skill->tools ? "tools" : "an output schema");
     }
 
     name = ngx_http_a2a_llm_name(agent, skill, &chat);
@@ -98,6 +71,21 @@ ngx_http_a2a_llm_init_agent(ngx_conf_t *cf, ngx_http_a2a_agent_t *agent,
 }
 
 
+ngx_uint_t
+ngx_http_a2a_llm_lacks_key(ngx_http_a2a_agent_t  *agent,
+                           ngx_http_a2a_caller_t *caller, ngx_uint_t had_bearer)
+{
+    ngx_http_a2a_caller_t before = *caller;
+
+    /* any will do in place of the secret, which is not stored */
+
+    ngx_str_set(&before.bearer, "-");
+
+    return had_bearer && caller->bearer.len == 0 && agent->gateway
+           && ngx_http_a2a_passes_key(agent->gateway, &before);
+}
+
+
 static ngx_uint_t
 ngx_http_a2a_llm_needs_bearer(ngx_http_a2a_progress_t *progress)
 {
@@ -105,19 +93,18 @@ ngx_http_a2a_llm_needs_bearer(ngx_http_a2a_progress_t *progress)
     ngx_http_a2a_plan_t   plan;
     ngx_http_a2a_error_t  err;
     ngx_http_a2a_agent_t *agent = progress->agent;
-    ngx_http_a2a_caller_t caller = *progress->caller;
+    ngx_http_a2a_caller_t successor = *progress->caller;
 
-    /* any will do in place of the secret, which is not stored */
+    successor.bearer.len = 0;
 
-    ngx_str_set(&caller.bearer, "-");
-
-    if (!progress->had_bearer || agent->gateway == NULL
-        || !ngx_http_a2a_passes_key(agent->gateway, &caller))
-    {
+    if (!ngx_http_a2a_llm_lacks_key(agent, &successor, progress->had_bearer)) {
         return 0;
     }
 
-    return ngx_http_a2a_chat_read(progress->input, &chat, &err) != NGX_OK
+    /* a tool may ask any model */
+
+    return progress->skill->tools
+           || ngx_http_a2a_chat_read(progress->input, &chat, &err) != NGX_OK
            || ngx_http_a2a_resolve(
                   agent, ngx_http_a2a_llm_name(agent, progress->skill, &chat),
                   &plan)
@@ -125,6 +112,8 @@ ngx_http_a2a_llm_needs_bearer(ngx_http_a2a_progress_t *progress)
            || (plan.model && plan.model->provider->gateway);
 }
 
+
+/* whether a tool call can be carried on is for the resumed run to find */
 
 static const char *
 ngx_http_a2a_llm_cannot_resume(ngx_http_a2a_progress_t *progress)
@@ -145,325 +134,203 @@ ngx_http_a2a_llm_cannot_resume(ngx_http_a2a_progress_t *progress)
 
 
 static void
-ngx_http_a2a_llm_commit(ngx_http_a2a_route_t *route)
+ngx_http_a2a_llm_begin(ngx_http_a2a_llm_t *llm)
 {
-    ngx_http_a2a_buf_t  b;
-    ngx_http_a2a_run_t *run = route->data;
+    if (llm->run->skill->tools) {
+        ngx_http_a2a_toolset_gather(llm);
 
-    ngx_http_a2a_buf_init(&b, run->pool, 128, run->agent->task_max_size);
-    ngx_http_a2a_tally_encode(&b, route->tally);
-
-    if (b.failed) {
-        ngx_http_a2a_run_fail(run, "Out of memory");
-        return;
-    }
-
-    ngx_http_a2a_run_checkpoint(run, &b.str);
-}
-
-
-static ngx_int_t
-ngx_http_a2a_llm_resume(ngx_http_a2a_run_t *run, ngx_http_a2a_route_t *route)
-{
-    if (ngx_http_a2a_tally_decode(route->tally, &run->checkpoint) == NGX_ERROR)
-    {
-        return NGX_ERROR;
-    }
-
-    ngx_http_a2a_tally_lost(route->tally);
-
-    return ngx_http_a2a_uuid(run->pool, &route->hold_id);
-}
-
-
-static void
-ngx_http_a2a_llm_text(ngx_http_a2a_route_t *route, ngx_str_t *text)
-{
-    size_t              room;
-    ngx_http_a2a_run_t *run;
-    ngx_http_a2a_llm_t *llm;
-
-    run = route->data;
-    llm = run->data;
-
-    if (llm->remember && llm->answer.str.len < NGX_HTTP_A2A_CONVERSATION_SIZE) {
-        room = NGX_HTTP_A2A_CONVERSATION_SIZE - llm->answer.str.len;
-
-        ngx_http_a2a_buf_add(&llm->answer, text->data,
-                             ngx_min(text->len, room));
-    }
-
-    ngx_http_a2a_run_text(run, text);
-}
-
-
-/* sets the run's decision and metadata; the latter is empty if that fails */
-
-static void
-ngx_http_a2a_llm_account(ngx_http_a2a_run_t *run, ngx_http_a2a_route_t *route)
-{
-    ngx_http_a2a_buf_t b;
-
-    ngx_http_a2a_buf_init(&b, run->pool, 768, run->agent->task_max_size);
-    ngx_http_a2a_route_metadata(route, &b);
-
-    if (!b.failed) {
-        run->metadata = b.str;
-    }
-
-    if (run->agent->decision_log == NULL) {
-        return;
-    }
-
-    ngx_http_a2a_buf_init(&b, run->pool, 512, run->agent->task_max_size);
-    ngx_http_a2a_route_decision(route, &b);
-
-    if (!b.failed) {
-        run->decision = b.str;
+    } else {
+        ngx_http_a2a_llm_ask(llm);
     }
 }
 
-
-static void
-ngx_http_a2a_llm_images(ngx_http_a2a_run_t *run, ngx_array_t *urls)
-{
-    ngx_uint_t           i;
-    ngx_http_a2a_event_t ev;
-
-    ngx_memzero(&ev, sizeof(ngx_http_a2a_event_t));
-
-    ev.type = NGX_HTTP_A2A_EVENT_ARTIFACT;
-    ev.last = 1;
-    ev.artifact.nparts = urls->nelts;
-
-    ev.artifact.parts =
-        ngx_pcalloc(run->pool, urls->nelts * sizeof(ngx_http_a2a_part_t));
-    if (ev.artifact.parts == NULL) {
-        ngx_http_a2a_run_fail(run, "Out of memory");
-        return;
-    }
-
-    for (i = 0; i < urls->nelts; i++) {
-        ev.artifact.parts[i].kind = NGX_HTTP_A2A_PART_URL;
-        ev.artifact.parts[i].value = ((ngx_str_t *) urls->elts)[i];
-
-        ngx_http_a2a_llm_image(&ev.artifact.parts[i]);
-    }
-
-    ngx_http_a2a_run_emit(run, &ev);
-}
-
-
-static void
-ngx_http_a2a_llm_finish(ngx_event_t *ev)
-{
-    ngx_http_a2a_run_t   *run = ev->data;
-    ngx_http_a2a_llm_t   *llm = run->data;
-    ngx_http_a2a_route_t *route = &llm->route;
-
-    if (route->state == NGX_HTTP_A2A_COMPLETED && llm->remember
-        && !llm->answer.failed && !run->ended)
-    {
-        /* a worker that was replaced must not add the turn a second time */
-
-        if (run->origin.gate->holds(run->origin.gate, ev)) {
-            return;
-        }
-
-        ngx_http_a2a_conversation_add(run, llm->messages, llm->nmessages,
-                                      &llm->answer.str, &route->callers_round);
-    }
-
-    if (run->metadata.len == 0) {
-        ngx_http_a2a_run_fail(run, "The routing metadata could not be stored");
-        return;
-    }
-
-    ngx_http_a2a_run_finish(run, route->state,
-                            route->cause.len ? &route->cause : NULL,
-                            &run->metadata);
-}
-
-
-static void
-ngx_http_a2a_llm_done(ngx_http_a2a_route_t *route)
-{
-    ngx_http_a2a_run_t *run = route->data;
-    ngx_http_a2a_llm_t *llm = run->data;
-
-    ngx_http_a2a_llm_account(run, route);
-
-    if (route->images.nelts) {
-        ngx_http_a2a_llm_images(run, &route->images);
-    }
-
-    llm->finish.handler = ngx_http_a2a_llm_finish;
-    llm->finish.data = run;
-    llm->finish.log = run->log;
-
-    ngx_http_a2a_llm_finish(&llm->finish);
-}
-
-
-static void
-ngx_http_a2a_llm_stop(ngx_http_a2a_run_t *run)
-{
-    ngx_http_a2a_llm_t *llm;
-
-    llm = run->data;
-
-    if (llm->finish.posted) {
-        ngx_delete_posted_event(&llm->finish);
-    }
-
-    if (!llm->route.ended) {
-        ngx_http_a2a_route_stop(&llm->route, run->expired);
-        ngx_http_a2a_llm_account(run, &llm->route);
-    }
-}
-
-
-static void
-ngx_http_a2a_llm_route(ngx_http_a2a_run_t     *run,
-                       ngx_http_a2a_message_t *messages, ngx_uint_t n)
-{
-    ngx_str_t            *name;
-    ngx_http_a2a_route_t *route;
-
-    route = &((ngx_http_a2a_llm_t *) run->data)->route;
-
-    route->pool = run->pool;
-    route->log = run->log;
-    route->agent = run->agent;
-    route->caller = &run->caller;
-    route->origin = &run->origin;
-    route->vars = &run->vars;
-    route->text = ngx_http_a2a_llm_text;
-    route->done = ngx_http_a2a_llm_done;
-    route->commit = ngx_http_a2a_llm_commit;
-    route->data = run;
-    route->hold_id = run->vars.task_id;
-
-    if (run->resumed && ngx_http_a2a_llm_resume(run, route) != NGX_OK) {
-        ngx_http_a2a_run_fail(run, "Out of memory");
-        return;
-    }
-
-    route->chat.prompt = run->skill->prompt;
-    route->chat.messages = messages;
-    route->chat.nmessages = n;
-
-    run->stop = ngx_http_a2a_llm_stop;
-
-    name = ngx_http_a2a_llm_name(run->agent, run->skill, &route->chat);
-
-    route->callers_name =
-        run->skill->model.len == 0
-        && !ngx_http_a2a_equal(name, &run->agent->default_model);
-
-    ngx_http_a2a_route_start(route, name);
-}
-
-
-/* instructions that open this turn go before the earlier turns */
 
 static void
 ngx_http_a2a_llm_recalled(ngx_http_a2a_op_t *op)
 {
-    size_t                  size;
-    ngx_uint_t              n;
-    ngx_array_t             all;
-    ngx_http_a2a_run_t     *run;
-    ngx_http_a2a_llm_t     *llm;
-    ngx_http_a2a_message_t *rest;
-
-    run = op->data;
-    llm = run->data;
-    size = sizeof(ngx_http_a2a_message_t);
+    ngx_array_t         earlier;
+    ngx_http_a2a_run_t *run = op->data;
+    ngx_http_a2a_llm_t *llm = run->data;
 
     if (run->ended) {
         return;
     }
 
-    n = 0;
-
-    while (n < llm->nmessages && ngx_http_a2a_is_system(&llm->messages[n])) {
-        n++;
-    }
-
     if (op->result != NGX_HTTP_A2A_STORE_OK
-        || ngx_array_init(&all, run->pool,
-                          llm->nmessages + 2 * op->recall.nturns, size)
-               != NGX_OK)
+        || ngx_array_init(&earlier, run->pool, 2 * op->recall.nturns + 1,
+                          sizeof(ngx_http_a2a_message_t))
+               != NGX_OK
+        || ngx_http_a2a_conversation_read(op, &earlier) != NGX_OK)
     {
-        goto failed;
+        ngx_http_a2a_run_fail(run, "The conversation could not be recalled");
+        return;
     }
 
-    ngx_memcpy(all.elts, llm->messages, n * size);
-    all.nelts = n;
+    llm->earlier = earlier.elts;
+    llm->nearlier = earlier.nelts;
 
-    if (ngx_http_a2a_conversation_read(op, &all) != NGX_OK) {
-        goto failed;
+    ngx_http_a2a_llm_begin(llm);
+}
+
+
+/* what this turn's rounds have said stands, as clients may have seen it */
+
+static void
+ngx_http_a2a_llm_keep_text(ngx_http_a2a_llm_t *llm)
+{
+    ngx_uint_t              i;
+    ngx_http_a2a_buf_t      b;
+    ngx_http_a2a_journal_t *j = llm->journal;
+    ngx_http_a2a_round_t   *rounds = j->rounds.elts;
+
+    ngx_http_a2a_buf_init(&b, j->pool, 256, NGX_MAX_INT32_VALUE);
+
+    for (i = j->turn_began; i < j->rounds.nelts && !llm->holds_text; i++) {
+        if (rounds[i].text.len && b.str.len) {
+            ngx_http_a2a_buf_literal(&b, NGX_HTTP_A2A_BETWEEN_ROUNDS);
+        }
+
+        ngx_http_a2a_buf_str(&b, &rounds[i].text);
     }
 
-    llm->route.chat.first_earlier = n;
-    llm->route.chat.nearlier = all.nelts - n;
-
-    rest = ngx_array_push_n(&all, llm->nmessages - n);
-    if (rest == NULL) {
-        goto failed;
+    if (b.failed) {
+        ngx_http_a2a_run_abort(llm->run, "out of memory");
+        return;
     }
 
-    ngx_memcpy(rest, llm->messages + n, (llm->nmessages - n) * size);
+    llm->has_text = (b.str.len != 0);
 
-    ngx_http_a2a_llm_route(run, all.elts, all.nelts);
+    ngx_http_a2a_run_keep(llm->run, &b.str);
+}
 
-    return;
 
-failed:
+/* goes on from what an earlier turn, or another worker, has stored */
 
-    ngx_http_a2a_run_fail(run, "The conversation could not be recalled");
+static void
+ngx_http_a2a_llm_continue(ngx_http_a2a_llm_t *llm)
+{
+    ngx_uint_t                 i, open;
+    ngx_http_a2a_run_t        *run = llm->run;
+    ngx_http_a2a_tool_step_t **steps = llm->journal->steps.elts;
+
+    llm->earlier = llm->journal->earlier;
+    llm->nearlier = llm->journal->nearlier;
+
+    for (open = 0, i = 0; i < llm->journal->steps.nelts; i++) {
+        run->in_doubt |= steps[i]->acts;
+        open |= !ngx_http_a2a_has_result(steps[i]);
+    }
+
+    if (run->resumed && !open) {
+        ngx_http_a2a_tally_lost(&llm->root->tally);
+    }
+
+    if (run->resumed && llm->journal->rounds.nelts > llm->journal->turn_began) {
+        ngx_http_a2a_llm_keep_text(llm);
+    }
+
+    ngx_http_a2a_loop_advance(llm);
+}
+
+
+static ngx_int_t
+ngx_http_a2a_llm_prepare(ngx_http_a2a_llm_t *llm)
+{
+    ngx_http_a2a_run_t   *run = llm->run;
+    ngx_http_a2a_input_t *input = &run->input;
+    ngx_http_a2a_error_t  err;
+
+    if (run->skill->tools || run->turn > 1 || run->resumed) {
+        llm->journal = ngx_http_a2a_journal_read(
+            run->pool, &run->stored, run->parent ? NULL : &llm->tally);
+        if (llm->journal == NULL) {
+            return NGX_ERROR;
+        }
+    }
+
+    if (ngx_http_a2a_has_begun(llm)) {
+        input = &llm->journal->input;
+        llm->output_schema = llm->journal->output_schema;
+
+    } else {
+        llm->output_schema = run->skill->output_schema;
+    }
+
+    llm->nmessages = input->nmessages;
+    llm->holds_text = (run->parent || llm->output_schema.len);
+    llm->remember = run->parent == NULL && ngx_http_a2a_conversation_kept(run);
+
+    ngx_http_a2a_buf_init(&llm->answer, run->pool, 64,
+                          llm->holds_text ? run->agent->task_max_size
+                                          : NGX_HTTP_A2A_CONVERSATION_SIZE + 1);
+
+    return ngx_http_a2a_llm_files(run->pool, input, &llm->messages, &err);
 }
 
 
 static void
 ngx_http_a2a_llm_start(ngx_http_a2a_run_t *run)
 {
-    ngx_int_t            rc;
-    ngx_http_a2a_llm_t  *llm;
-    ngx_http_a2a_error_t err;
+    ngx_int_t           rc;
+    ngx_http_a2a_llm_t *llm;
 
     llm = ngx_pcalloc(run->pool, sizeof(ngx_http_a2a_llm_t));
+    if (llm == NULL) {
+        ngx_http_a2a_run_fail(run, "Out of memory");
+        return;
+    }
 
-    if (llm == NULL
-        || ngx_http_a2a_llm_files(run->pool, &run->input, &llm->messages, &err)
-               != NGX_OK
-        || ngx_http_a2a_chat_read(&run->input, &llm->route.chat, &err)
-               != NGX_OK)
-    {
+    llm->run = run;
+
+    /* only a skill of this kind has tools */
+
+    llm->root =
+        run->parent ? ((ngx_http_a2a_llm_t *) run->parent->data)->root : llm;
+
+    ngx_http_a2a_tally_init(&llm->tally, run->pool, run->agent->task_max_size);
+
+    /* until its journal is read, what it has done is not known */
+
+    run->in_doubt = (run->turn > 1 || run->resumed);
+
+    if (ngx_http_a2a_llm_prepare(llm) != NGX_OK) {
         ngx_http_a2a_run_fail(run, "The request could not be prepared");
         return;
     }
 
+    run->in_doubt = 0;
     run->data = llm;
+    run->stop = ngx_http_a2a_llm_stop;
 
-    llm->nmessages = run->input.nmessages;
-    llm->route.deadline = run->deadline;
-    llm->route.tally = &llm->tally;
-    llm->remember = ngx_http_a2a_conversation_kept(run);
+    if (ngx_http_a2a_has_begun(llm)) {
+        ngx_http_a2a_llm_continue(llm);
+        return;
+    }
 
-    ngx_http_a2a_tally_init(&llm->tally, run->pool, run->agent->task_max_size);
-    llm->tally.budget = llm->route.chat.budget;
+    if (run->resumed) {
+        ngx_http_a2a_tally_lost(&llm->root->tally);
+    }
 
-    ngx_http_a2a_buf_init(&llm->answer, run->pool, 64,
-                          NGX_HTTP_A2A_CONVERSATION_SIZE + 1);
-
-    rc = ngx_http_a2a_conversation_recall(run, ngx_http_a2a_llm_recalled);
+    rc = run->parent
+             ? NGX_DECLINED
+             : ngx_http_a2a_conversation_recall(run, ngx_http_a2a_llm_recalled);
 
     if (rc == NGX_DECLINED) {
-        ngx_http_a2a_llm_route(run, llm->messages, llm->nmessages);
+        ngx_http_a2a_llm_begin(llm);
 
     } else if (rc != NGX_OK) {
         ngx_http_a2a_run_fail(run, "Out of memory");
     }
 }
+
+
+const ngx_http_a2a_executor_t ngx_http_a2a_llm_executor = {
+    .check = ngx_http_a2a_llm_check,
+    .check_answer = ngx_http_a2a_llm_check_answer,
+    .start = ngx_http_a2a_llm_start,
+    .cannot_resume = ngx_http_a2a_llm_cannot_resume,
+    .cancel_waiting = ngx_http_a2a_llm_cancel_waiting,
+    .describe = ngx_http_a2a_steps_describe,
+    .init_agent = ngx_http_a2a_llm_init_agent,
+    .reads_text_formats = 1,
+};

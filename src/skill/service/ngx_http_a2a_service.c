@@ -12,6 +12,8 @@ ngx_http_a2a_service_header(ngx_http_a2a_call_t *call)
     ngx_str_t          *location;
     ngx_http_a2a_run_t *run = call->data;
 
+    run->in_doubt = !ngx_http_a2a_is_refusal(call->status);
+
     if (call->status == NGX_HTTP_ACCEPTED
         && !ngx_http_a2a_service_of(run->skill)->poll.off)
     {
@@ -29,7 +31,11 @@ ngx_http_a2a_service_header(ngx_http_a2a_call_t *call)
 static void
 ngx_http_a2a_service_no_reply(ngx_http_a2a_call_t *call)
 {
-    ngx_http_a2a_service_fail(call->data, call, "service");
+    ngx_http_a2a_run_t *run = call->data;
+
+    run->in_doubt = call->sent;
+
+    ngx_http_a2a_service_fail(run, call, "service");
 }
 
 
@@ -40,6 +46,8 @@ ngx_http_a2a_service_start(ngx_http_a2a_run_t *run)
     ngx_http_a2a_error_t err;
 
     if (run->resumed && run->checkpoint.len) {
+        run->in_doubt = 1;
+
         ngx_http_a2a_job_resume(run);
         return;
     }

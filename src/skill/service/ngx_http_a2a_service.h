@@ -68,6 +68,10 @@ ngx_int_t ngx_http_a2a_service_request(ngx_http_a2a_run_t   *run,
 /* counts a target's placeholders; gives NULL, or what is wrong with the URL */
 const char *ngx_http_a2a_placeholders(const ngx_str_t *uri, ngx_uint_t *n);
 
+/* a JSON Schema that asks for each of them, and allows any other member */
+void ngx_http_a2a_placeholders_schema(ngx_http_a2a_buf_t *b, const char *key,
+                                      const ngx_str_t *uri);
+
 /* the target's path and query for the JSON in "data" */
 ngx_int_t ngx_http_a2a_service_uri(ngx_pool_t           *pool,
                                    ngx_http_a2a_skill_t *skill,

@@ -337,6 +337,8 @@ ngx_http_a2a_job_answered(ngx_http_a2a_job_t *job, ngx_http_a2a_call_t *call,
         ngx_http_a2a_run_fail(run, "Out of memory");
 
     } else if (status == NGX_HTTP_A2A_JOB_FAILED) {
+        run->in_doubt = 0;
+
         ngx_http_a2a_service_quote(run, call, "The service's job failed");
 
     } else if (status == NGX_HTTP_A2A_JOB_DONE && !accepted) {

@@ -246,7 +246,7 @@ ngx_int_t
 ngx_http_a2a_service_request(ngx_http_a2a_run_t *run, ngx_http_a2a_call_t *call,
                              ngx_http_a2a_error_t *err)
 {
-    u_char                  step[NGX_HTTP_A2A_UUID_LEN + 1 + NGX_INT_T_LEN];
+    u_char                  step[NGX_HTTP_A2A_STEP_LEN];
     ngx_str_t               data, key;
     ngx_http_a2a_service_t *service = ngx_http_a2a_service_of(run->skill);
 
@@ -265,10 +265,7 @@ ngx_http_a2a_service_request(ngx_http_a2a_run_t *run, ngx_http_a2a_call_t *call,
 
     /* whichever worker sends this turn, the key is the same */
 
-    key.data = step;
-    key.len = ngx_snprintf(step, sizeof(step), "%V-%ui", &run->vars.task_id,
-                           run->turn)
-              - step;
+    ngx_http_a2a_run_step(run, step, &key);
 
     if (ngx_http_a2a_call_header(call, "Idempotency-Key", &key) != NGX_OK
         || (ngx_http_a2a_service_has_body(service)

@@ -3,6 +3,7 @@
 
 
 #include "skill/service/ngx_http_a2a_service.h"
+#include "base/ngx_http_a2a_json.h"
 
 
 /* servers refuse a request line at 8 kB or not much more */
@@ -123,6 +124,66 @@ ngx_http_a2a_name_unescape(ngx_str_t *name, u_char *buf)
 
     name->data = buf;
     name->len = p - buf;
+}
+
+
+/* as the keys of "properties", or as the items of "required" */
+
+static void
+ngx_http_a2a_placeholder_names(ngx_http_a2a_buf_t *b, const ngx_str_t *uri,
+                               ngx_uint_t as_keys)
+{
+    u_char    buf[NGX_HTTP_A2A_MEMBER_MAX];
+    ngx_str_t rest, earlier, text, name, first;
+
+    for (rest = *uri; ngx_http_a2a_next_placeholder(&rest, &text, &name);
+         /* void */)
+    {
+        earlier = *uri;
+
+        while (ngx_http_a2a_next_placeholder(&earlier, &text, &first)
+               && !ngx_http_a2a_equal(&first, &name))
+        {
+            /* void */
+        }
+
+        if (first.data != name.data) {
+            continue;
+        }
+
+        ngx_http_a2a_name_unescape(&name, buf);
+
+        if (as_keys) {
+            ngx_http_a2a_json_key(b, &name);
+            ngx_http_a2a_buf_literal(b, "{\"type\":\"string\"}");
+
+        } else {
+            ngx_http_a2a_json_string(b, NULL, &name);
+        }
+    }
+}
+
+
+void
+ngx_http_a2a_placeholders_schema(ngx_http_a2a_buf_t *b, const char *key,
+                                 const ngx_str_t *uri)
+{
+    ngx_str_t rest = *uri, text, name;
+
+    ngx_http_a2a_json_object(b, key);
+    ngx_http_a2a_json_cstring(b, "type", "object");
+
+    ngx_http_a2a_json_object(b, "properties");
+    ngx_http_a2a_placeholder_names(b, uri, 1);
+    ngx_http_a2a_json_object_end(b);
+
+    if (ngx_http_a2a_next_placeholder(&rest, &text, &name)) {
+        ngx_http_a2a_json_array(b, "required");
+        ngx_http_a2a_placeholder_names(b, uri, 0);
+        ngx_http_a2a_json_array_end(b);
+    }
+
+    ngx_http_a2a_json_object_end(b);
 }
 
 
