@@ -391,5 +391,6 @@ ngx_http_a2a_exit_process(ngx_cycle_t *cycle)
 
     if (amcf) {
         ngx_http_a2a_task_exit_worker(amcf);
+        ngx_http_a2a_mcp_exit_process();
     }
 }

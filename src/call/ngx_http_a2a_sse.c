@@ -87,6 +87,10 @@ ngx_http_a2a_sse_dispatch(ngx_http_a2a_sse_t *sse)
     sse->text.str.len = 0;
     sse->state &= ~NGX_HTTP_A2A_SSE_HAS_DATA;
 
+    if (sse->event_end) {
+        sse->event_end(sse);
+    }
+
     return text.len ? sse->event(sse, &name, &text) : NGX_OK;
 }
 

@@ -24,6 +24,9 @@ struct ngx_http_a2a_sse_s {
     /* optional: an event past the cap is then skipped, and the feed goes on */
     void (*skipped)(ngx_http_a2a_sse_t *sse);
 
+    /* optional: the end of any event, also of one that has no data */
+    void (*event_end)(ngx_http_a2a_sse_t *sse);
+
     void *data;
 
     /* private */

@@ -64,5 +64,11 @@ ngx_int_t ngx_http_a2a_mcp_skill(ngx_pool_t                *pool,
                                  ngx_http_a2a_mcp_tool_t   *tool,
                                  ngx_http_a2a_skill_t      *skill);
 
+/* when a worker begins to shut down, any number of times: ends its sessions */
+void ngx_http_a2a_mcp_shutdown(void);
+
+/* after its runs have gone */
+void ngx_http_a2a_mcp_exit_process(void);
+
 
 #endif /* _NGX_HTTP_A2A_MCP_CLIENT_H_INCLUDED_ */

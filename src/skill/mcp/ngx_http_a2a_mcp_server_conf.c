@@ -1,8 +1,8 @@
 
-/* The directive "a2a_mcp_server". */
+/* The directive "a2a_mcp_server", and the life of a server's state. */
 
 
-#include "skill/mcp/ngx_http_a2a_mcp_client.h"
+#include "skill/mcp/ngx_http_a2a_mcp_state.h"
 #include "base/ngx_http_a2a_directive.h"
 
 
@@ -124,11 +124,115 @@ ngx_http_a2a_mcp_find_server(ngx_http_a2a_main_conf_t *amcf, ngx_str_t *name)
 }
 
 
+static ngx_http_a2a_mcp_server_t *
+ngx_http_a2a_mcp_server_create(ngx_pool_t                *pool,
+                               ngx_http_a2a_mcp_server_t *like)
+{
+    ngx_http_a2a_mcp_state_t  *state;
+    ngx_http_a2a_mcp_server_t *server;
+
+    server = ngx_palloc(pool, sizeof(ngx_http_a2a_mcp_server_t));
+    state = ngx_pcalloc(pool, sizeof(ngx_http_a2a_mcp_state_t));
+
+    if (server == NULL || state == NULL) {
+        return NULL;
+    }
+
+    *server = *like;
+
+    server->state = state;
+    state->pool = pool;
+
+    ngx_queue_init(&state->waiters);
+    ngx_queue_init(&state->idle);
+    ngx_queue_init(&state->notices);
+
+    ngx_rbtree_init(&state->sessions, &state->sentinel,
+                    ngx_str_rbtree_insert_value);
+
+    return server;
+}
+
+
 ngx_http_a2a_mcp_server_t *
 ngx_http_a2a_mcp_server(ngx_http_a2a_agent_t *agent, ngx_str_t *name)
 {
-    return ngx_http_a2a_mcp_find_server(
-        agent->origin.server->main_conf[ngx_http_a2a_module.ctx_index], name);
+    ngx_http_conf_ctx_t       *block = agent->origin.server;
+    ngx_http_a2a_mcp_state_t  *state;
+    ngx_http_a2a_mcp_server_t *server;
+
+    server = ngx_http_a2a_mcp_find_server(
+        block->main_conf[ngx_http_a2a_module.ctx_index], name);
+
+    while (server && server->target->local) {
+        state = server->state;
+
+        if (state->block == NULL || state->block == block) {
+            state->block = block;
+            break;
+        }
+
+        if (state->next == NULL) {
+            state->next = ngx_http_a2a_mcp_server_create(state->pool, server);
+        }
+
+        server = state->next;
+    }
+
+    return server;
+}
+
+
+static void
+ngx_http_a2a_mcp_each_state(void (*visit)(ngx_http_a2a_mcp_state_t *state))
+{
+    ngx_uint_t                 i;
+    ngx_http_a2a_main_conf_t  *amcf;
+    ngx_http_a2a_mcp_server_t *server, **servers;
+
+    amcf = ngx_http_cycle_get_module_main_conf(ngx_cycle, ngx_http_a2a_module);
+    servers = amcf->mcp_servers.elts;
+
+    for (i = 0; i < amcf->mcp_servers.nelts; i++) {
+        for (server = servers[i]; server; server = server->state->next) {
+            visit(server->state);
+        }
+    }
+}
+
+
+static void
+ngx_http_a2a_mcp_state_stop(ngx_http_a2a_mcp_state_t *state)
+{
+    ngx_http_a2a_mcp_list_stop(state);
+    ngx_http_a2a_mcp_sessions_end(state);
+}
+
+
+void
+ngx_http_a2a_mcp_shutdown(void)
+{
+    ngx_http_a2a_mcp_each_state(ngx_http_a2a_mcp_state_stop);
+}
+
+
+static void
+ngx_http_a2a_mcp_state_free(ngx_http_a2a_mcp_state_t *state)
+{
+    ngx_http_a2a_mcp_state_stop(state);
+    ngx_http_a2a_mcp_notices_free(state);
+
+    if (state->tools) {
+        ngx_destroy_pool(state->tools->pool);
+        state->tools = NULL;
+    }
+}
+
+
+void
+ngx_http_a2a_mcp_exit_process(void)
+{
+    ngx_http_a2a_mcp_each_state(ngx_http_a2a_mcp_state_free);
 }
 
 
@@ -153,7 +257,8 @@ ngx_http_a2a_mcp_server_directive(ngx_conf_t *cf, ngx_command_t *cmd,
         return ngx_http_a2a_reject(cf, "duplicate MCP server \"%V\"", &name);
     }
 
-    server = ngx_pcalloc(cf->pool, sizeof(ngx_http_a2a_mcp_server_t));
+    server = ngx_http_a2a_mcp_server_create(
+        cf->pool, &(ngx_http_a2a_mcp_server_t){ .name = name });
     slot = ngx_array_push(&amcf->mcp_servers);
 
     if (server == NULL || slot == NULL) {
@@ -161,7 +266,6 @@ ngx_http_a2a_mcp_server_directive(ngx_conf_t *cf, ngx_command_t *cmd,
     }
 
     *slot = server;
-    server->name = name;
 
     block = (ngx_http_a2a_mcp_block_t){ .server = server };
 
