@@ -2,6 +2,7 @@
 /* The lines "tools", "approve" and "max_steps" of an a2a_skill block. */
 
 #include "conf/ngx_http_a2a_conf.h"
+#include "route/ngx_http_a2a_route.h"
 #include "skill/llm/ngx_http_a2a_tools.h"
 
 
@@ -320,8 +321,26 @@ ngx_http_a2a_bind_tools(ngx_conf_t *cf, ngx_http_a2a_agent_t *agent,
 }
 
 
+/* a caller may choose the model of a skill that names none */
+
+static ngx_uint_t
+ngx_http_a2a_asks_gateway(ngx_http_a2a_agent_t *agent,
+                          ngx_http_a2a_skill_t *skill)
+{
+    ngx_http_a2a_plan_t plan;
+
+    return skill->target == NULL
+           && (skill->model.len == 0
+               || ngx_http_a2a_resolve(agent, &skill->model, &plan) != NGX_OK
+               || (plan.model && plan.model->provider->gateway));
+}
+
+
+/* also sums up what the tools at all levels need of the caller */
+
 static ngx_int_t
-ngx_http_a2a_check_depth(ngx_conf_t *cf, ngx_http_a2a_skill_t *skill)
+ngx_http_a2a_check_depth(ngx_conf_t *cf, ngx_http_a2a_agent_t *agent,
+                         ngx_http_a2a_skill_t *skill)
 {
     ngx_uint_t                i, depth = 1;
     ngx_http_a2a_skill_t     *tool;
@@ -333,6 +352,7 @@ ngx_http_a2a_check_depth(ngx_conf_t *cf, ngx_http_a2a_skill_t *skill)
     }
 
     skill->tools->depth = NGX_HTTP_A2A_IN_PROGRESS;
+    skill->tools->use_gateway = ngx_http_a2a_asks_gateway(agent, skill);
 
     for (i = 0; i < skill->tools->listed.nelts; i++, rule++) {
         tool = rule->skill;
@@ -348,15 +368,18 @@ ngx_http_a2a_check_depth(ngx_conf_t *cf, ngx_http_a2a_skill_t *skill)
                     &tool->id, &skill->id);
             }
 
-            if (ngx_http_a2a_check_depth(cf, tool) != NGX_OK) {
+            if (ngx_http_a2a_check_depth(cf, agent, tool) != NGX_OK) {
                 return NGX_ERROR;
             }
 
             depth = ngx_max(depth, tool->tools->depth + 1);
             skill->local_tools |= tool->local_tools;
+            skill->tools->use_gateway |= tool->tools->use_gateway;
         }
 
         skill->local_tools |= (target && target->local);
+        skill->tools->use_gateway |=
+            (tool && ngx_http_a2a_asks_gateway(agent, tool));
     }
 
     if (depth > NGX_HTTP_A2A_MAX_DEPTH) {
@@ -421,7 +444,7 @@ ngx_http_a2a_init_tools(ngx_conf_t *cf, ngx_http_a2a_loc_conf_t *alcf)
             if (skill->tools) {
                 ngx_http_a2a_conf_move_to(cf, &own[i].tools_place);
 
-                rc = bound ? ngx_http_a2a_check_depth(cf, skill)
+                rc = bound ? ngx_http_a2a_check_depth(cf, alcf->agent, skill)
                            : ngx_http_a2a_bind_tools(cf, alcf->agent, skill);
             }
         }

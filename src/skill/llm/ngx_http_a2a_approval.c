@@ -305,7 +305,10 @@ ngx_http_a2a_is_past(ngx_http_a2a_journal_t *j, ngx_str_t id)
     ngx_int_t round, call;
     ngx_str_t word;
 
-    if (!ngx_http_a2a_take(&id, "call-") || id.len < j->path.len
+    if (!ngx_http_a2a_take(&id, "call-") || id.len < j->path.len + j->tag.len
+        || j->tag.len == 0
+        || ngx_memcmp(id.data + id.len - j->tag.len, j->tag.data, j->tag.len)
+               != 0
         || (j->path.len && ngx_memcmp(id.data, j->path.data, j->path.len) != 0))
     {
         return 0;

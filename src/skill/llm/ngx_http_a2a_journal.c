@@ -17,6 +17,8 @@
 
 #define NGX_HTTP_A2A_RECORD_MARK "loop:"
 
+#define NGX_HTTP_A2A_TAG_LEN 8
+
 
 static ngx_int_t ngx_http_a2a_journal_apply(ngx_http_a2a_journal_t *j,
                                             ngx_str_t               record);
@@ -94,6 +96,8 @@ ngx_http_a2a_apply_begin(ngx_http_a2a_journal_t *j, ngx_str_t bytes)
 
     (void) ngx_http_a2a_span_text(ngx_http_a2a_span_member(root, "path"),
                                   &j->path);
+    (void) ngx_http_a2a_span_text(ngx_http_a2a_span_member(root, "tag"),
+                                  &j->tag);
     (void) ngx_http_a2a_span_text(ngx_http_a2a_span_member(root, "prompt"),
                                   &j->prompt);
     (void) ngx_http_a2a_span_text(ngx_http_a2a_span_member(root, "schema"),
@@ -156,15 +160,16 @@ ngx_http_a2a_apply_round(ngx_http_a2a_journal_t *j, ngx_str_t bytes)
 
         ngx_http_a2a_buf_init(&step[i].log, j->pool, 0, NGX_MAX_INT32_VALUE);
 
-        if (ngx_http_a2a_format(j->pool, &step[i].id, "call-%V%ui-%ui-",
-                                &j->path, j->rounds.nelts + 1, i + 1)
+        if (ngx_http_a2a_format(j->pool, &step[i].id, "call-%V%ui-%ui-%V",
+                                &j->path, j->rounds.nelts + 1, i + 1, &j->tag)
             != NGX_OK)
         {
             return NGX_ERROR;
         }
 
         step[i].nested.path.data = step[i].id.data + sizeof("call-") - 1;
-        step[i].nested.path.len = step[i].id.len-- - (sizeof("call-") - 1);
+        step[i].nested.path.len =
+            step[i].id.len - (sizeof("call-") - 1) - j->tag.len;
     }
 
     added = ngx_array_push(&j->rounds);
@@ -453,11 +458,21 @@ ngx_http_a2a_journal_begin(ngx_http_a2a_journal_t *j, ngx_http_a2a_run_t *run,
     ngx_http_a2a_buf_t   fixed, b;
     ngx_http_a2a_event_t ev;
 
+    if (j->tag.len == 0) {
+        if (ngx_http_a2a_uuid(j->pool, &j->tag) != NGX_OK) {
+            ngx_http_a2a_run_abort(run, "out of memory");
+            return NGX_ERROR;
+        }
+
+        j->tag.len = NGX_HTTP_A2A_TAG_LEN;
+    }
+
     ngx_http_a2a_record_init(&fixed, j->pool,
                              tools->len + run->skill->prompt.len + 64);
 
     ngx_http_a2a_json_object(&fixed, NULL);
     ngx_http_a2a_json_optional(&fixed, "path", &run->path);
+    ngx_http_a2a_json_string(&fixed, "tag", &j->tag);
     ngx_http_a2a_json_optional(&fixed, "prompt", &run->skill->prompt);
     ngx_http_a2a_json_optional(&fixed, "schema", &run->skill->output_schema);
     ngx_http_a2a_settings_write(&fixed, "settings", &run->input);

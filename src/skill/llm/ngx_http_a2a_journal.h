@@ -88,10 +88,11 @@ typedef struct {
     ngx_http_a2a_message_t *earlier; /* the conversation before it */
     ngx_uint_t              nearlier;
     ngx_str_t               path;
-    ngx_str_t               prompt;
-    ngx_str_t               output_schema;
-    ngx_str_t               tools;   /* JSON, as route/ takes it */
-    ngx_array_t             offered; /* ngx_http_a2a_offered_t */
+    ngx_str_t   tag; /* random, and in each id, which no tool can then guess */
+    ngx_str_t   prompt;
+    ngx_str_t   output_schema;
+    ngx_str_t   tools;   /* JSON, as route/ takes it */
+    ngx_array_t offered; /* ngx_http_a2a_offered_t */
 
     ngx_array_t rounds;     /* ngx_http_a2a_round_t */
     ngx_uint_t  turn_began; /* how many of them came before this turn */
@@ -117,7 +118,10 @@ ngx_http_a2a_journal_t *ngx_http_a2a_journal_read(ngx_pool_t           *pool,
 
 /* Each of these stores a record and applies it; NGX_ERROR has ended the run. */
 
-/* "tools" is two members of an object: "tools", and their "listed" names */
+/*
+ * "tools" is two members of an object: "tools", and their "listed" names.  A
+ * nested run's journal must have been given the tag of the task's.
+ */
 ngx_int_t ngx_http_a2a_journal_begin(ngx_http_a2a_journal_t *j,
                                      ngx_http_a2a_run_t *run, ngx_str_t *tools,
                                      ngx_http_a2a_message_t *earlier,

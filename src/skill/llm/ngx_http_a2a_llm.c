@@ -73,6 +73,7 @@ ngx_http_a2a_llm_init_agent(ngx_conf_t *cf, ngx_http_a2a_agent_t *agent,
 
 ngx_uint_t
 ngx_http_a2a_llm_lacks_key(ngx_http_a2a_agent_t  *agent,
+                           ngx_http_a2a_skill_t  *skill,
                            ngx_http_a2a_caller_t *caller, ngx_uint_t had_bearer)
 {
     ngx_http_a2a_caller_t before = *caller;
@@ -82,7 +83,8 @@ ngx_http_a2a_llm_lacks_key(ngx_http_a2a_agent_t  *agent,
     ngx_str_set(&before.bearer, "-");
 
     return had_bearer && caller->bearer.len == 0 && agent->gateway
-           && ngx_http_a2a_passes_key(agent->gateway, &before);
+           && ngx_http_a2a_passes_key(agent->gateway, &before)
+           && (skill->tools == NULL || skill->tools->use_gateway);
 }
 
 
@@ -97,11 +99,11 @@ ngx_http_a2a_llm_needs_bearer(ngx_http_a2a_progress_t *progress)
 
     successor.bearer.len = 0;
 
-    if (!ngx_http_a2a_llm_lacks_key(agent, &successor, progress->had_bearer)) {
+    if (!ngx_http_a2a_llm_lacks_key(agent, progress->skill, &successor,
+                                    progress->had_bearer))
+    {
         return 0;
     }
-
-    /* a tool may ask any model */
 
     return progress->skill->tools
            || ngx_http_a2a_chat_read(progress->input, &chat, &err) != NGX_OK

@@ -82,6 +82,7 @@ ngx_str_t *ngx_http_a2a_llm_name(ngx_http_a2a_agent_t *agent,
 
 /* whether a model may be called with the caller's own key, which is gone */
 ngx_uint_t ngx_http_a2a_llm_lacks_key(ngx_http_a2a_agent_t  *agent,
+                                      ngx_http_a2a_skill_t  *skill,
                                       ngx_http_a2a_caller_t *caller,
                                       ngx_uint_t             had_bearer);
 

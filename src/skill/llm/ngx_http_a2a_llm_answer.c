@@ -316,6 +316,8 @@ ngx_http_a2a_llm_round(ngx_http_a2a_llm_t *llm)
         ngx_http_a2a_llm_images(run, &llm->route->images);
     }
 
+    j->tag = llm->root->journal->tag;
+
     if (!ngx_http_a2a_has_begun(llm)
         && ngx_http_a2a_journal_begin(j, run, &llm->toolset, llm->earlier,
                                       llm->nearlier)

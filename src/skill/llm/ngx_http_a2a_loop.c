@@ -406,6 +406,14 @@ ngx_http_a2a_loop_show(ngx_http_a2a_llm_t *llm)
                           NGX_MAX_INT32_VALUE);
     ngx_http_a2a_json_object(&b, NULL);
     ngx_http_a2a_steps_write(&b, j, 0);
+
+    /* an earlier turn's figures must not stand if this one's are never written
+     */
+
+    if (llm->run->turn > 1) {
+        ngx_http_a2a_json_null(&b, "cost_envelope");
+        ngx_http_a2a_json_null(&b, "usage");
+    }
     ngx_http_a2a_json_object_end(&b);
 
     if (!b.failed) {
@@ -466,7 +474,7 @@ ngx_http_a2a_loop_advance(ngx_http_a2a_llm_t *llm)
     ngx_http_a2a_journal_t   *j = llm->journal;
 
     if (run->parent == NULL
-        && ngx_http_a2a_llm_lacks_key(run->agent, &run->caller,
+        && ngx_http_a2a_llm_lacks_key(run->agent, run->skill, &run->caller,
                                       run->had_bearer))
     {
         ngx_http_a2a_loop_ask(llm, NGX_HTTP_A2A_ASKS_FOR_KEY);

@@ -47,7 +47,8 @@ struct ngx_http_a2a_tools_s {
     ngx_array_t listed;   /* ngx_http_a2a_tool_rule_t */
     ngx_array_t approved; /* ngx_http_a2a_tool_rule_t */
     ngx_uint_t  max_steps;
-    ngx_uint_t  depth; /* for conf/ */
+    ngx_uint_t  use_gateway; /* the skill or one of them may call it */
+    ngx_uint_t  depth;       /* for conf/ */
 };
 
 
