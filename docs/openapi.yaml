@@ -161,6 +161,11 @@ paths:
                 required: [task]
                 properties:
                   task: { $ref: "#/components/schemas/Task" }
+                  steps:
+                    description: Its calls of tools, if any. Only for the scopes `read` and `manage`.
+                    type: array
+                    items: { $ref: "#/components/schemas/Step" }
+                  approval: { $ref: "#/components/schemas/Approval" }
         "401": { $ref: "#/components/responses/Refusal" }
         "403": { $ref: "#/components/responses/Refusal" }
         "404": { $ref: "#/components/responses/Missing" }
@@ -198,6 +203,60 @@ paths:
         "403": { $ref: "#/components/responses/Refusal" }
         "404": { $ref: "#/components/responses/Missing" }
         "503": { $ref: "#/components/responses/Unavailable" }
+
+  /tasks/{id}/approve:
+    post:
+      operationId: approveTask
+      summary: Approve or decline the tool calls that a task waits with
+      description: Needs the scope `manage`, whatever `a2a_require_login` says.
+      parameters:
+        - $ref: "#/components/parameters/Id"
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              additionalProperties: false
+              required: [approved]
+              properties:
+                approved: { type: boolean }
+                ids:
+                  description: The ids in the `approval` that was read. Without them, whatever waits is decided.
+                  type: array
+                  minItems: 1
+                  items: { type: string }
+      responses:
+        "200":
+          description: The decision is stored, and the task goes on.
+          content:
+            application/json:
+              schema:
+                type: object
+                additionalProperties: false
+                required: [task]
+                properties:
+                  task:
+                    type: object
+                    additionalProperties: false
+                    required: [id, state]
+                    properties:
+                      id: { type: string }
+                      state: { $ref: "#/components/schemas/State" }
+        "401": { $ref: "#/components/responses/Refusal" }
+        "403": { $ref: "#/components/responses/Refusal" }
+        "404": { $ref: "#/components/responses/Missing" }
+        "409":
+          description: The task waits for no approval or for another, or can no longer go on.
+          content:
+            application/json:
+              schema: { $ref: "#/components/schemas/Error" }
+        "503": { $ref: "#/components/responses/Unavailable" }
+        default:
+          description: The body is invalid (400) or not JSON (415), or the task's owner is at a limit (429).
+          content:
+            application/json:
+              schema: { $ref: "#/components/schemas/Error" }
 
   /traffic:
     get:
@@ -482,6 +541,43 @@ components:
         createdAt: { $ref: "#/components/schemas/Time" }
         updatedAt: { $ref: "#/components/schemas/Time" }
         expiresAt: { $ref: "#/components/schemas/Time" }
+
+    Step:
+      type: object
+      additionalProperties: false
+      required: [id, tool, outcome]
+      properties:
+        id: { type: string }
+        tool: { type: string }
+        outcome:
+          enum: [pending, awaiting_approval, running, input_required, completed, failed, declined, invalid, unknown, canceled]
+        started_at: { $ref: "#/components/schemas/TimeOrNull" }
+        duration_ms: { $ref: "#/components/schemas/CountOrNull" }
+        args: { description: The model's arguments; a string if they were not JSON. }
+        result: { type: [string, "null"], description: The text that the model was given. }
+        decided_by: { type: [string, "null"], description: Who approved or declined the call. }
+        steps:
+          description: The calls that this tool made in its turn.
+          type: array
+          items: { $ref: "#/components/schemas/Step" }
+
+    Approval:
+      description: The calls that wait for a decision. Only for the scopes `read` and `manage`.
+      type: object
+      additionalProperties: false
+      required: [by, tools]
+      properties:
+        by: { enum: [caller, manage] }
+        tools:
+          type: array
+          items:
+            type: object
+            additionalProperties: false
+            required: [id, name, args]
+            properties:
+              id: { type: string }
+              name: { type: string }
+              args: {}
 
     HistoryItem:
       type: object

@@ -11,6 +11,7 @@
 
 #define NGX_HTTP_A2A_PUBLIC     0x01
 #define NGX_HTTP_A2A_IF_ENABLED 0x02
+#define NGX_HTTP_A2A_MANAGERS   0x04 /* even where no login is required */
 
 
 typedef void (*ngx_http_a2a_management_pt)(ngx_http_a2a_ctx_t *ctx);
@@ -33,6 +34,9 @@ static const ngx_http_a2a_management_route_t  ngx_http_a2a_management[] = {
     { "/tasks/history", 0, ngx_http_a2a_history_route, NULL },
     { "/tasks/*", 0, ngx_http_a2a_task_route, NULL },
     { "/tasks/*/cancel", 0, NULL, ngx_http_a2a_task_route },
+
+    { "/tasks/*/approve", NGX_HTTP_A2A_MANAGERS,
+      NULL, ngx_http_a2a_approve_route },
 
     { "/traffic", NGX_HTTP_A2A_IF_ENABLED, ngx_http_a2a_traffic_route, NULL },
     { "/usage", NGX_HTTP_A2A_IF_ENABLED, ngx_http_a2a_usage_route, NULL },
@@ -132,9 +136,10 @@ ngx_http_a2a_management_refuse(ngx_http_a2a_ctx_t   *ctx,
 /* on NGX_ERROR it has replied */
 
 static ngx_int_t
-ngx_http_a2a_management_admit(ngx_http_a2a_ctx_t *ctx)
+ngx_http_a2a_management_admit(ngx_http_a2a_ctx_t *ctx, ngx_uint_t flags)
 {
     ngx_int_t            rc;
+    ngx_uint_t           known;
     ngx_http_a2a_error_t err;
 
     rc = ngx_http_a2a_authenticate(ctx->request, ctx->agent,
@@ -151,6 +156,18 @@ ngx_http_a2a_management_admit(ngx_http_a2a_ctx_t *ctx)
                                 "Forbidden: the scope \"read\" only reads");
 
         ngx_http_a2a_management_refuse(ctx, &err, "AUTH_SCOPE");
+
+    } else if ((flags & NGX_HTTP_A2A_MANAGERS) && !ctx->caller.cancels_all) {
+        known = ctx->caller.key
+                || ngx_http_a2a_starts(&ctx->caller.owner, "identity:");
+
+        rc = ngx_http_a2a_error(&err,
+                                known ? NGX_HTTP_A2A_ERR_FORBIDDEN
+                                      : NGX_HTTP_A2A_ERR_UNAUTHORIZED,
+                                "%s: this needs the scope \"manage\"",
+                                known ? "Forbidden" : "Unauthorized");
+
+        ngx_http_a2a_management_error(ctx, &err, NULL);
     }
 
     return rc;
@@ -244,7 +261,7 @@ ngx_http_a2a_management_route(ngx_http_a2a_ctx_t *ctx)
     }
 
     if (!(route->flags & NGX_HTTP_A2A_PUBLIC)
-        && ngx_http_a2a_management_admit(ctx) != NGX_OK)
+        && ngx_http_a2a_management_admit(ctx, route->flags) != NGX_OK)
     {
         return;
     }

@@ -43,6 +43,12 @@ void ngx_http_a2a_history_route(ngx_http_a2a_ctx_t *ctx);
 /* get and cancel; ctx->data is the task's id, an ngx_str_t */
 void ngx_http_a2a_task_route(ngx_http_a2a_ctx_t *ctx);
 
+/* the same for approve, once the caller is known to have the scope "manage" */
+void ngx_http_a2a_approve_route(ngx_http_a2a_ctx_t *ctx);
+
+/* how those two end: the query's error, its task or, for a POST, its state */
+void ngx_http_a2a_task_reply(ngx_http_a2a_query_t *q);
+
 void ngx_http_a2a_traffic_route(ngx_http_a2a_ctx_t *ctx);
 void ngx_http_a2a_usage_route(ngx_http_a2a_ctx_t *ctx);
 void ngx_http_a2a_providers_route(ngx_http_a2a_ctx_t *ctx);

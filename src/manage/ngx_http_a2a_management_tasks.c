@@ -328,7 +328,7 @@ ngx_http_a2a_states_named(ngx_str_t *name)
 }
 
 
-static void
+void
 ngx_http_a2a_task_reply(ngx_http_a2a_query_t *q)
 {
     ngx_http_a2a_buf_t  b;
@@ -355,6 +355,12 @@ ngx_http_a2a_task_reply(ngx_http_a2a_query_t *q)
 
         if (q->error.kind) {
             goto failed;
+        }
+
+        /* arguments and results are not for a task's own caller */
+
+        if (ctx->caller.reads_all) {
+            ngx_http_a2a_task_describe(&b, q);
         }
     }
 

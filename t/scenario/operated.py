@@ -1,5 +1,6 @@
 """An agent with providers and keys, for the management, metrics and dashboard tests."""
 
+import json
 import re
 from pathlib import Path
 
@@ -45,6 +46,46 @@ def providers(mock):
 def notes(mock):
     mock.on("/notes", Reply("Noted."))
     return f"a2a_skill take-notes {{ pass {mock.url}/notes; }}"
+
+
+def obedient(request):
+    """A model that makes the calls that its prompt lists, one a round, and then says "Done."."""
+    messages = request.json["messages"]
+    start = max(n for n, message in enumerate(messages) if message["role"] == "user")
+    made = sum(message["role"] == "tool" for message in messages[start:])
+    plan = json.loads(messages[start]["content"])
+    if made == len(plan):
+        return chat("Done.")
+
+    name, args = plan[made]
+    function = {"name": name, "arguments": json.dumps(args)}
+    calls = [{"id": f"call_{made}", "type": "function", "function": function}]
+    message = {"role": "assistant", "content": None, "tool_calls": calls}
+    return Reply({"choices": [{"index": 0, "message": message, "finish_reason": "tool_calls"}]})
+
+
+def shop(mock, approve="refund"):
+    """The skill "support", on an obedient model; its tool "clerk" has a tool itself."""
+    mock.on("/shop/v1", obedient)
+    mock.on("/order", lambda request: Reply(f"Found: {request.json['item']}"))
+    mock.on("/refund", Reply("Paid back."))
+    return f"""
+        a2a_gateway {mock.url}/shop/v1 key=shop-secret auth=key;
+        a2a_default_model any;
+        a2a_default_skill support;
+        a2a_skill order {{ pass {mock.url}/order; body data; internal; }}
+        a2a_skill refund {{ pass {mock.url}/refund; body data; internal; }}
+        a2a_skill clerk {{ prompt Look.; tools order; internal; }}
+        a2a_skill support {{ prompt Help.; tools order refund clerk; approve {approve}; }}
+    """
+
+
+def plan(*calls):
+    return json.dumps(calls)
+
+
+def refunds(mock):
+    return [request.json for request in mock.requests if request.path == "/refund"]
 
 
 def prompt(text="2+2?", model="acme/small", skill="smart-routing"):
