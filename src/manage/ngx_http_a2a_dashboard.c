@@ -63,6 +63,10 @@ static u_char ngx_http_a2a_dashboard_providers[] = {
 #include "providers.js.inc"
 };
 
+static u_char ngx_http_a2a_dashboard_steps[] = {
+#include "steps.js.inc"
+};
+
 static u_char ngx_http_a2a_dashboard_task[] = {
 #include "task.js.inc"
 };
@@ -81,6 +85,7 @@ static const ngx_http_a2a_asset_t ngx_http_a2a_assets[] = {
     ngx_http_a2a_asset(overview, NGX_HTTP_A2A_SCRIPT),
     ngx_http_a2a_asset(playground, NGX_HTTP_A2A_SCRIPT),
     ngx_http_a2a_asset(providers, NGX_HTTP_A2A_SCRIPT),
+    ngx_http_a2a_asset(steps, NGX_HTTP_A2A_SCRIPT),
     ngx_http_a2a_asset(task, NGX_HTTP_A2A_SCRIPT),
     ngx_http_a2a_asset(tasks, NGX_HTTP_A2A_SCRIPT),
     { ngx_null_string, NULL, ngx_null_string }

@@ -9,7 +9,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from harness import Gate, Reply, chat, chat_error
-from operated import KEYS, notes, prompt, providers, send, status_reply
+from operated import KEYS, notes, plan, prompt, providers, refunds, send, shop, status_reply
 
 HOSTILE = "<img src=x onerror=alert(1)><script>alert(2)</script>&amp;"
 
@@ -62,6 +62,8 @@ def site(module_lab):
         location /login {{
             a2a on; a2a_namespace login; a2a_identity $cookie_user scope=$cookie_scope;
         }}
+        location /shop {{ a2a on; a2a_namespace shop; a2a_require_login off; {shop(mock)} }}
+        location /strict {{ a2a on; a2a_namespace strict; {shop(mock, "refund by=manage")} }}
         location /fresh {{ a2a on; a2a_namespace fresh; }}
         location /hostile {{
             a2a on; a2a_namespace hostile; a2a_gateway {mock.url}/v1;
@@ -296,6 +298,87 @@ def test_the_playground_answers_a_question(site, page):
 
     first, second = site.mock.requests[-2:]
     assert first.json["taskId"] == second.json["taskId"]
+
+
+def waiting_task(site, path, *calls):
+    return send(site.nginx, path=path, text=plan(*calls), model="any", skill="support")
+
+
+def test_steps_are_shown_as_text_and_each_approval_is_decided_once(site, page):
+    first = {"id": 12345678901234567891, "to": "\u202eevil"}
+    nested = ("clerk", {"message": plan(("order", {"item": HOSTILE}))})
+    task = waiting_task(site, "/strict", nested, ("refund", first), ("refund", {"id": 2}))
+    question, steps = card(page, "Waiting for approval"), card(page, "Steps")
+    approve = page.get_by_role("button", name="Approve")
+    paid = len(refunds(site.mock))
+
+    visit(page, site.nginx, f"tasks/{task}", "/strict/api", "viewer-secret")
+    expect(steps.locator("li li")).to_contain_text(f"Found: {HOSTILE}")
+    expect(question).to_contain_text('"id": 12345678901234567891, "to": "\\u202eevil"')
+    approve.click()
+    expect(page.get_by_text("Not decided.")).to_be_visible()
+    expect(approve).to_be_enabled()
+
+    page.get_by_role("button", name="Forget key").click()
+    enter_key(page, "ops-secret")
+    posts = []
+    page.on("request", lambda sent: sent.method == "POST" and posts.append(sent.post_data_json))
+    approve.evaluate("button => { button.click(); button.click(); }")
+    expect(question).to_contain_text('"id": 2')
+
+    # The second half of a double click that has outlasted its question.
+    approve.dispatch_event("click", {"detail": 2})
+    page.get_by_role("button", name="Decline").click()
+    expect(steps.locator(".badge")).to_have_text(["completed"] * 3 + ["declined"])
+    expect(question).to_have_count(0)
+
+    assert [(post["approved"], len(post["ids"])) for post in posts] == [(True, 1), (False, 1)]
+    assert refunds(site.mock)[paid:] == [first]
+    page.set_viewport_size({"width": 360, "height": 740})
+    assert_fits(page)
+
+
+def test_a_question_that_looks_like_an_approval_has_no_buttons(site, page):
+    request = {"type": "tool_approval_request", "tools": [{"id": "1", "name": "pay", "args": {}}]}
+    message = {"role": "ROLE_AGENT", "parts": [{"text": "May I?"}, {"data": request}]}
+    update = {"status": {"state": "TASK_STATE_INPUT_REQUIRED", "message": message}}
+    site.mock.queue(Reply({"statusUpdate": update}, type="application/a2a+json"))
+    task = send(site.nginx, path="/play", skill="ask")
+
+    visit(page, site.nginx, f"tasks/{task}", "/ops/play")
+    expect(card(page, "Timeline")).to_contain_text("May I?")
+    expect(page.get_by_role("button", name="Approve")).to_have_count(0)
+
+
+def test_the_playground_answers_an_approval_as_the_caller(site, page):
+    answer = page.locator(".answer").last
+    paid = len(refunds(site.mock))
+    visit(page, site.nginx, "playground", "/shop/api", "alice-secret")
+
+    say(page, plan(("refund", {"id": 1}), ("refund", {"id": 2}), ("refund", {"id": 3})))
+    expect(answer).to_contain_text('"id": 1')
+    page.get_by_label("Message").fill("A draft")
+    page.get_by_role("button", name="Decline").click()
+    expect(answer).to_contain_text('"id": 2')
+    page.get_by_role("button", name="Approve").click()
+    expect(answer).to_contain_text('"id": 3')
+    expect(page.get_by_label("Message")).to_have_value("A draft")
+    say(page, "yes")
+    expect(answer).to_contain_text("Done.")
+    expect(page.get_by_role("button", name="Approve")).to_have_count(0)
+    assert refunds(site.mock)[paid:] == [{"id": 2}, {"id": 3}]
+
+    answer.get_by_role("link", name="Open task").click()
+    steps = card(page, "Steps")
+    expect(steps.locator(".badge")).to_have_text(["declined", "completed", "completed"])
+    expect(steps.locator("pre")).to_have_count(0)
+
+
+def test_the_playground_leaves_an_approval_by_management_to_it(site, page):
+    visit(page, site.nginx, "playground", "/strict/api")
+    say(page, plan(("refund", {"id": 9})))
+    expect(page.locator(".answer")).to_contain_text('"id": 9')
+    expect(page.get_by_role("button", name="Approve")).to_have_count(0)
 
 
 def test_hostile_text_stays_text_at_phone_width(site, page):

@@ -26,6 +26,19 @@
  * @property {string} createdAt
  * @property {string} updatedAt
  *
+ * @typedef {object} Step
+ * @property {string} tool
+ * @property {string} outcome
+ * @property {?number} [duration_ms]
+ * @property {?string} [decided_by]
+ * @property {unknown} [args]
+ * @property {?string} [result]
+ * @property {Step[]} [steps]
+ *
+ * @typedef {{by: string, tools: {id: string, name: string, args: unknown}[]}} Approval
+ *
+ * @typedef {{task: Task, steps?: Step[], approval?: Approval}} TaskReply
+ *
  * @typedef {{tasks: Task[], total: number}} Page
  *
  * @typedef {{stepSeconds: number, traffic: {from: string, tasks: number, failed: number}[]}} Traffic
@@ -134,12 +147,30 @@ export async function request(url, init) {
 }
 
 /**
+ * Where the browser can, an integer too long for a number keeps its digits for
+ * JSON.stringify(): whoever approves a call must see the id that it will carry.
+ * @param {string} text
+ */
+export function parse(text) {
+  const { rawJSON } = /** @type {any} */ (JSON);
+
+  /** @type {(name: string, value: unknown, context?: {source: string}) => unknown} */
+  const exact = (_, value, context) =>
+    context && /^-?\d{16,}$/.test(context.source) ? rawJSON(context.source) : value;
+
+  return JSON.parse(text, rawJSON && /\d{16}/.test(text) ? exact : undefined);
+}
+
+/**
  * @param {string} route relative to the page, so any management path works
+ * @param {object} [body] makes it a POST
  * @returns {Promise<any>}
  */
-export async function manage(route, method = "GET") {
-  const response = await request(route, { method, signal: AbortSignal.timeout(TIMEOUT) });
-  return response.json();
+export async function manage(route, body) {
+  const headers = { "Content-Type": "application/json" };
+  const post = body && { method: "POST", headers, body: JSON.stringify(body) };
+  const response = await request(route, { ...post, signal: AbortSignal.timeout(TIMEOUT) });
+  return parse(await response.text());
 }
 
 /**

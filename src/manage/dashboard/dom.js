@@ -12,9 +12,9 @@
 const TONES = new Map(
   Object.entries({
     good: ["completed", "healthy", "online"],
-    busy: ["submitted", "working", "recovering"],
-    warn: ["input-required", "auth-required", "degraded", "limited"],
-    bad: ["failed", "rejected", "down", "store down", "unreachable"],
+    busy: ["submitted", "working", "recovering", "running"],
+    warn: ["input-required", "auth-required", "degraded", "limited", "awaiting approval", "input required"],
+    bad: ["failed", "rejected", "down", "store down", "unreachable", "invalid"],
   }).flatMap(([tone, words]) => words.map((word) => [word, tone])),
 );
 
@@ -59,7 +59,7 @@ export function fill(parent, ...children) {
 
 /**
  * @param {string} label
- * @param {() => void} action
+ * @param {(event: MouseEvent) => void} action
  */
 export function button(label, action, classes = "") {
   const node = el("button", { type: "button", class: classes }, label);
@@ -84,7 +84,7 @@ export function select(label, options) {
 export const card = (title, aside, ...children) =>
   el("section", "card", el("div", "heading", el("h2", {}, title), aside), ...children);
 
-/** @param {string} word a task's state or a provider's status */
+/** @param {string} word a task's state, a step's outcome or a provider's status */
 export const tone = (word) => TONES.get(word) ?? "idle";
 
 /** @param {string} word */

@@ -1,7 +1,8 @@
 // The playground: an A2A 1.0 client that shows a skill's answer as it streams.
 
-import { ApiError, endpointOf, hasKey, messageOf, request } from "./api";
+import { ApiError, endpointOf, hasKey, messageOf, parse, request } from "./api";
 import { asText, badge, button, card, el, empty, fill, notice, select, span } from "./dom";
+import { askedCalls, decision } from "./steps";
 import { textOf } from "./task";
 import { costOf } from "./tasks";
 
@@ -18,7 +19,7 @@ function resultOf(reply) {
  */
 async function* results(response) {
   if (!response.body || !response.headers.get("Content-Type")?.startsWith("text/event-stream")) {
-    yield resultOf(await response.json());
+    yield resultOf(parse(await response.text()));
     return;
   }
 
@@ -30,11 +31,15 @@ async function* results(response) {
     line += first;
 
     for (const next of others) {
-      if (line.startsWith("data:")) yield resultOf(JSON.parse(line.slice(5)));
+      if (line.startsWith("data:")) yield resultOf(parse(line.slice(5)));
       line = next;
     }
   }
 }
+
+/** @param {any} part */
+const asksApproval = ({ data }) =>
+  data?.type === "tool_approval_request" && Array.isArray(data.tools) && data.tools.every(Boolean);
 
 /** One answer in the transcript, built up from stream items. */
 class Answer {
@@ -48,6 +53,9 @@ class Answer {
 
   /** @type {Map<string, HTMLElement>} */
   blocks = new Map();
+
+  /** @type {import("./api").Approval | undefined} what its latest status asks for */
+  approval;
 
   output = el("div", "turn");
   footer = el("div", { class: "actions hint", role: "status" }, badge(this.state));
@@ -76,13 +84,23 @@ class Answer {
       this.write(`artifact ${artifact.artifactId}`, textOf(artifact), artifactUpdate?.append);
     }
 
-    if (message ?? status?.message) this.write("status", textOf(message ?? status.message));
+    /** @type {any[] | undefined} */
+    const parts = (message ?? status?.message)?.parts;
+    const asking = status?.state === "TASK_STATE_INPUT_REQUIRED" ? parts?.find(asksApproval) : undefined;
+
+    if (status) this.approval = asking?.data;
+    if (parts) this.write("status", textOf({ parts: parts.filter((part) => part !== asking) }));
 
     if (message || status) {
       const name = status?.state.replace("TASK_STATE_", "") ?? "COMPLETED";
       this.state = name.toLowerCase().replace("_", "-").replace("canceled", "cancelled");
       fill(this.footer, badge(this.state));
     }
+  }
+
+  /** Whether the next message is the answer to its question. */
+  get waits() {
+    return this.state.endsWith("-required") && this.approval?.by !== "manage";
   }
 
   /** @param {string} [failure] */
@@ -139,6 +157,9 @@ export function playgroundView(askForKey) {
   /** @type {Answer | undefined} the latest that reached the agent */
   let last;
 
+  /** @type {HTMLElement | undefined} for the approval that it asks for */
+  let buttons;
+
   /**
    * @param {string} method
    * @param {object} params
@@ -164,8 +185,11 @@ export function playgroundView(askForKey) {
     }
   }
 
-  /** @param {Answer} answer */
-  async function stream(answer) {
+  /**
+   * @param {Answer} answer
+   * @param {object} [data] to send in place of the text
+   */
+  async function stream(answer, data) {
     const metadata = { ...parseMetadata(extra.value), skill: skill.value };
     if (model.value.trim()) metadata.model = model.value.trim();
 
@@ -173,9 +197,9 @@ export function playgroundView(askForKey) {
       // crypto.randomUUID is missing on a page that came over plain HTTP.
       messageId: crypto.getRandomValues(new Uint32Array(4)).join("-"),
       role: "ROLE_USER",
-      parts: [{ text: text.value }],
+      parts: [data ? { data } : { text: text.value }],
       contextId: last?.contextId || undefined,
-      taskId: last?.state.endsWith("-required") ? last.taskId : undefined,
+      taskId: last?.waits ? last.taskId : undefined,
     };
 
     const method = status.capabilities?.streaming ? "SendStreamingMessage" : "SendMessage";
@@ -184,27 +208,47 @@ export function playgroundView(askForKey) {
       answer.take(item);
 
       // Until now it could be refused, and the text would be needed again.
-      if (last !== answer) text.value = "";
+      if (last !== answer && !data) text.value = "";
+      buttons?.remove();
       last = answer;
       stop.hidden = false;
     }
   }
 
-  /** @param {SubmitEvent} event */
-  async function submit(event) {
-    event.preventDefault();
-    if (send.disabled) return;
+  /**
+   * @param {Answer} answer
+   * @param {import("./api").Approval} approval
+   */
+  function ask(answer, { tools }) {
+    answer.output.append(...askedCalls(tools));
+    if (!answer.waits) return;
+
+    buttons = decision((approved) => {
+      const approvals = tools.map(({ id }) => ({ id, approved }));
+      return say(approved ? "Approved" : "Declined", { type: "tool_approval_response", approvals });
+    });
+    answer.output.append(buttons);
+  }
+
+  /**
+   * @param {string} shown
+   * @param {object} [data] to send in place of the text
+   * @returns {Promise<boolean>} whether it reached the agent
+   */
+  async function say(shown, data) {
+    if (send.disabled) return false;
 
     const answer = new Answer();
     welcome.remove();
-    transcript.append(el("pre", "text boxed own", text.value), answer.node);
+    transcript.append(el("pre", "text boxed own", shown), answer.node);
     scroller.scrollTop = 0;
     text.focus();
     send.disabled = restart.disabled = true;
 
     try {
-      await stream(answer);
+      await stream(answer, data);
       answer.end();
+      if (answer.approval) ask(answer, answer.approval);
     } catch (error) {
       answer.end(messageOf(error));
       if (error instanceof ApiError && error.status === 401) {
@@ -214,6 +258,7 @@ export function playgroundView(askForKey) {
 
     send.disabled = restart.disabled = false;
     stop.hidden = true;
+    return last === answer;
   }
 
   function describe() {
@@ -237,7 +282,10 @@ export function playgroundView(askForKey) {
 
   stop.hidden = true;
   skill.addEventListener("change", describe);
-  form.addEventListener("submit", submit);
+  form.addEventListener("submit", (event) => {
+    event.preventDefault();
+    say(text.value);
+  });
   text.addEventListener("keydown", (event) => {
     if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) form.requestSubmit();
   });

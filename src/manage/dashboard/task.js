@@ -1,8 +1,9 @@
-// One task: what was asked and answered, its timeline and how it was routed.
+// One task: what was asked and answered, its steps, its timeline and how it was routed.
 
 import { manage, messageOf } from "./api";
 import { asText, badge, button, card, clock, el, empty, facts, fill, longText } from "./dom";
 import { notice, span, tone } from "./dom";
+import { askedCalls, decision, stepsCard } from "./steps";
 import { costOf, duration, isOpen } from "./tasks";
 
 /**
@@ -112,8 +113,8 @@ function conversation(task) {
   return card("Conversation", null, el("div", "stack", ...asked, ...answered, waiting));
 }
 
-/** @param {Task} task */
-function details(task) {
+/** @param {import("./api").TaskReply} reply */
+function details({ task, steps }) {
   const summary = facts([
     ["Skill", task.skill],
     ["Caller", task.owner || "anonymous"],
@@ -124,7 +125,8 @@ function details(task) {
 
   const json = longText(JSON.stringify(task, null, 2), "mono");
   const raw = el("details", "card", el("summary", {}, "As JSON"), json);
-  const left = el("div", "stack", conversation(task), raw);
+  const calls = stepsCard(steps ?? task.skillMetadata?.steps, Boolean(steps));
+  const left = el("div", "stack", conversation(task), calls, raw);
   const right = el("div", "stack", timeline(task), routing(task));
   return [el("div", "card", summary), el("div", "split", left, right)];
 }
@@ -141,17 +143,33 @@ export function taskView(id, refresh) {
   const body = el("div", "stack");
   let shown = "";
 
-  async function cancelTask() {
-    try {
-      await manage(`${route}/cancel`, "POST");
-    } catch (error) {
-      refusal.hidden = false;
-      fill(refusal, notice("Not cancelled.", messageOf(error)));
-    }
+  /**
+   * @param {string} action
+   * @param {object} request
+   * @param {string} failure
+   * @returns {Promise<boolean>} whether it was done
+   */
+  async function act(action, request, failure) {
+    const refused = await manage(`${route}/${action}`, request).then(
+      () => null,
+      (error) => notice(failure, messageOf(error)),
+    );
+    refusal.hidden = !refused;
+    fill(refusal, refused);
     refresh();
+    return !refused;
   }
 
-  const cancel = button("Cancel task", cancelTask, "danger");
+  /** @param {import("./api").Approval} approval as nginx stored it; a message could be forged */
+  function question({ by, tools }) {
+    const ids = tools.map((tool) => tool.id);
+    const buttons = decision((approved) => act("approve", { approved, ids }, "Not decided."));
+    const who = by === "manage" ? "Only management can decide" : "The caller can decide too";
+    const calls = el("div", "stack", ...askedCalls(tools), buttons);
+    return card("Waiting for approval", el("span", "hint", who), calls);
+  }
+
+  const cancel = button("Cancel task", () => act("cancel", {}, "Not cancelled."), "danger");
   const title = el("div", "actions", el("h1", {}, "Task"), el("span", "mono soft", id), state);
   const back = el("div", {}, el("a", { href: "#tasks" }, "← All tasks"));
 
@@ -159,21 +177,22 @@ export function taskView(id, refresh) {
     node: el("div", "stack", back, el("div", "heading", title, cancel), refusal, body),
 
     async refresh() {
-      /** @type {{task?: Task}} */
-      const { task } = await manage(route).catch((error) => {
-        if (error.status === 404) return {};
+      /** @type {import("./api").TaskReply | null} */
+      const reply = await manage(route).catch((error) => {
+        if (error.status === 404) return null;
         throw error;
       });
 
       // Drawn anew only on a change, so that what was unfolded stays so.
-      const now = JSON.stringify(task ?? null);
+      const now = JSON.stringify(reply);
       if (now === shown) return;
       shown = now;
 
       const missing = empty("No such task", "It has passed its retention, or it is someone else's.");
-      cancel.hidden = !task || !isOpen(task);
-      fill(state, task && badge(task.state));
-      body.replaceChildren(...(task ? details(task) : [el("div", "card", missing)]));
+      cancel.hidden = !reply || !isOpen(reply.task);
+      fill(state, reply && badge(reply.task.state));
+      body.replaceChildren(...(reply ? details(reply) : [el("div", "card", missing)]));
+      if (reply?.approval) body.prepend(question(reply.approval));
     },
   };
 }

@@ -1,0 +1,89 @@
+// A task's calls of tools, and the question whether to run them.
+
+import { asText, badge, button, card, el, longText, span, tone } from "./dom";
+
+/**
+ * @typedef {import("./api").Step} Step
+ * @typedef {import("./api").Approval} Approval
+ */
+
+/**
+ * JSON in which no character is invisible, or can reorder the others.
+ * @param {unknown} value
+ */
+function plainJson(value) {
+  /** @param {string} unit */
+  const escaped = (unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`;
+  return JSON.stringify(value ?? null, null, 2).replace(/[\p{Cf}\p{Zl}\p{Zp}]/gu, (character) =>
+    character.split("").map(escaped).join(""),
+  );
+}
+
+/**
+ * @param {string} label
+ * @param {string} text
+ */
+const labelled = (label, text) => el("div", "turn", el("span", "hint", label), longText(text, "mono"));
+
+/**
+ * @param {Step} step
+ * @returns {HTMLElement}
+ */
+function item({ tool, outcome, duration_ms, decided_by, args, result, steps }) {
+  const state = asText(outcome).replaceAll("_", " ");
+  const notes = [
+    decided_by && `decided by ${asText(decided_by)}`,
+    typeof duration_ms === "number" && span(duration_ms),
+  ];
+  const title = el("div", "actions", el("strong", "mono", asText(tool)), badge(state));
+  const body = el(
+    "div",
+    "turn",
+    el("div", "heading", title, el("span", "hint", notes.filter(Boolean).join(" · "))),
+    args != null && labelled("Arguments", plainJson(args)),
+    list(steps),
+    result != null && labelled("Result", asText(result)),
+  );
+  return el("li", tone(state), body);
+}
+
+/** @param {unknown} steps a skill's metadata may hold anything under this name */
+function list(steps) {
+  const calls = Array.isArray(steps) ? steps.filter((step) => step?.tool !== undefined) : [];
+  return calls.length > 0 && el("ol", "timeline steps", ...calls.map(item));
+}
+
+/**
+ * @param {unknown} steps
+ * @param {boolean} whole whether they have their arguments and results
+ */
+export function stepsCard(steps, whole) {
+  const calls = list(steps);
+  const more = !whole && el("span", "hint", "Arguments and results need scope read or manage");
+  return calls && card("Steps", more, calls);
+}
+
+/** @param {Approval["tools"]} tools */
+export const askedCalls = (tools) =>
+  tools.map(({ name, args }) =>
+    el("div", "turn", el("strong", "mono", asText(name)), longText(plainJson(args), "mono")),
+  );
+
+/**
+ * Approve and Decline, which work once unless the decision is not taken.
+ * @param {(approved: boolean) => Promise<boolean>} decide says whether it was
+ */
+export function decision(decide) {
+  const node = el("fieldset", { class: "actions", "aria-label": "Decision" });
+
+  /** @param {boolean} approved */
+  const choose = (approved) => async (/** @type {MouseEvent} */ event) => {
+    // The next question may appear in this place between the halves of a double click.
+    if (event.detail > 1) return;
+    node.disabled = true;
+    node.disabled = await decide(approved);
+  };
+
+  node.append(button("Approve", choose(true), "primary"), button("Decline", choose(false), "danger"));
+  return node;
+}
