@@ -1,4 +1,4 @@
-"""What "make run" starts, and the command that it prints."""
+"""What "make run" starts, and the commands that it prints."""
 
 import json
 import os
@@ -34,11 +34,15 @@ def running(lab, **settings):
     assert not ALERT.search(output.read_text()), output.read_text()
 
 
+def curl(printed):
+    reply = subprocess.check_output(f"{printed} -s --noproxy '*'", shell=True, timeout=TIMEOUT)
+    return json.loads(reply)
+
+
 def test_the_printed_command_gets_an_answer_that_says_it_is_a_demo(lab):
     with running(lab) as (agent, banner):
         printed = re.search(r"^  (curl .*)", banner, re.M)[1]
-        reply = subprocess.check_output(f"{printed} -s --noproxy '*'", shell=True, timeout=TIMEOUT)
-        answer = json.loads(reply)["result"]["artifacts"][0]["content"]
+        answer = curl(printed)["result"]["artifacts"][0]["content"]
         assert "demo" in answer
 
         frames = [event.json["params"] for event in agent.rpc_stream("message/stream", HELLO)]
@@ -49,6 +53,23 @@ def test_the_printed_command_gets_an_answer_that_says_it_is_a_demo(lab):
         assert agent.get("/api/a2a/dashboard").status == 200
         assert agent.get("/api/a2a/tasks").json["total"] == 2
         assert "[warn]" not in banner
+
+
+def test_the_printed_commands_ask_for_a_refund_and_decide_it(lab):
+    with running(lab) as (_, banner):
+        ask, answer = re.findall(r"^  (curl .*/support/.*)", banner, re.M)
+
+        for word, outcome, text in (
+            ("yes", "completed", "is refunded"),
+            ("no", "declined", "is not refunded"),
+        ):
+            task = curl(ask)["task"]
+            assert task["status"]["state"] == "TASK_STATE_INPUT_REQUIRED"
+
+            task = curl(answer.replace("TASK_ID", task["id"]).replace("yes", word))["task"]
+            steps = [(step["tool"], step["outcome"]) for step in task["metadata"]["steps"]]
+            assert steps == [("order", "completed"), ("refund", outcome)]
+            assert text in task["artifacts"][-1]["parts"][0]["text"]
 
 
 def test_openai_variables_choose_the_backend_and_stay_text(lab):

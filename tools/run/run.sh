@@ -77,6 +77,12 @@ The agent is at $url/a2a and answers from $backend.
 
 For a stream, use "message/stream" and curl -N.
 
+The skill "support" calls tools, and asks before a refund.  Try it in the
+dashboard's playground, or send this, and then "yes" with the task's id:
+
+  curl $url/a2a/skills/support/message:send -d '{"message":{"messageId":"1","role":"ROLE_USER","parts":[{"text":"Please refund order 7"}]}}'
+  curl $url/a2a/skills/support/message:send -d '{"message":{"messageId":"2","role":"ROLE_USER","parts":[{"text":"yes"}],"taskId":"TASK_ID"}}'
+
 Dashboard:  $url/api/a2a/dashboard
 Agent card: $url/.well-known/agent-card.json
 Stop with Ctrl-C.
