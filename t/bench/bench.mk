@@ -8,7 +8,8 @@
 # make bench ROWS='--markdown --chart docs/performance.svg'
 #                                           the table and chart for the docs
 #
-# To see where a worker's time goes in a send or relay row, chunk or worst:
+# To see where a worker's time goes in a send or relay row, chunk, tools or
+# worst:
 #
 # make bench ROWS='send-32k --profile'       the top symbols, by perf
 # make bench ROWS='send-32k --instructions'  instructions per request outside

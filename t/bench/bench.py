@@ -14,6 +14,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import calls
+import loop
 import profiler
 import relay
 import report
@@ -35,6 +36,7 @@ OWN = [
     streams.chunk,
     relay.relay,
     relay.relay_event,
+    loop.tools,
     streams.streams,
     shapes.worst,
     calls.https,

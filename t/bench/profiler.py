@@ -11,6 +11,7 @@ import subprocess
 from contextlib import closing, contextmanager
 from functools import partial
 
+import loop
 import relay
 import shapes
 from harness import ROOT
@@ -23,10 +24,18 @@ TOP = 30
 ZONE, TASK = 64 * 1024 * 1024, 1000
 
 
+def relayed_sends(rig):
+    nginx = relay.front(rig, relay.remote(rig).port)
+    return nginx, relay.load(rig, nginx, "SendMessage")
+
+
 @contextmanager
-def sends(rig, size=300, store="memory", relayed=False):
-    nginx = relay.front(rig, relay.remote(rig).port) if relayed else rig.agent(store)
-    load = relay.load(rig, nginx, "SendMessage") if relayed else rig.standard_load(nginx, size)
+def sends(rig, size=300, store="memory", start=None):
+    if start:
+        nginx, load = start(rig)
+    else:
+        nginx = rig.agent(store)
+        load = rig.standard_load(nginx, size)
     # Until the zone is full, a send evicts nothing.
     load.run(count=ZONE // (size + TASK) if store == "memory" else 100)
     options = {"seconds": rig.seconds}
@@ -64,7 +73,8 @@ def large_requests(rig):
 CASES = {name: partial(sends, size=size) for name, size in SIZES.items()} | {
     "send-redis": partial(sends, store="redis"),
     "chunk": chunks,
-    "relay": partial(sends, relayed=True),
+    "relay": partial(sends, start=relayed_sends),
+    "tools": partial(sends, start=loop.tasks),
     "relay-event": partial(chunks, relayed=True),
     "worst": large_requests,
 }
