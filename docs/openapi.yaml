@@ -337,6 +337,47 @@ paths:
             text/html:
               schema: { type: string }
 
+  /mcp:
+    servers:
+      - url: "{origin}{endpoint}"
+        variables:
+          origin: { default: "http://127.0.0.1:20128" }
+          endpoint:
+            default: /a2a
+            description: /a2a for an agent at server level, or the path of its location.
+    post:
+      operationId: mcp
+      summary: The agent's skills as MCP tools, with `a2a_mcp on`
+      description: >-
+        MCP's Streamable HTTP, under the access rules of the A2A endpoint and
+        not those of management. mcp.md describes it.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: { type: object, required: [jsonrpc], description: One JSON-RPC message. }
+      responses:
+        "200":
+          description: >-
+            The response. That of a call is the last event of a stream if Accept
+            names text/event-stream.
+          content:
+            application/json:
+              schema: { type: object, required: [jsonrpc, id] }
+            text/event-stream:
+              schema: { type: string }
+        "202":
+          description: A notification, or the result of a form, was taken.
+        default:
+          description: >-
+            400 for a bad message, header or revision; 401 without a valid
+            credential; 403 for too low a scope or a foreign Origin; 404 for an
+            unknown session or, in 2026-07-28, method; 415 for a body of another
+            type; 429 or 503 at a limit, and 503 while the store is down.
+          content:
+            application/json:
+              schema: { type: object, required: [error] }
+
 components:
   securitySchemes:
     key:

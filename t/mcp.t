@@ -105,7 +105,7 @@ $::CONFIG
         ttlMs => 60000, cacheScope => 'private', nextCursor => absent,
         tools => [
             { name => 'hello',  inputSchema => { type => 'object', required => ['message'] } },
-            { name => 'list',   inputSchema => { type => 'object', properties => absent } },
+            { name => 'list',   inputSchema => { type => 'object', properties => {} } },
             { name => 'broken' },
             { name => 'order',  inputSchema => { type => 'object', properties => { id => { type => 'integer' } } } },
             { name => 'list-capabilities' },

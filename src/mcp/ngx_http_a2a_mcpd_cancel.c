@@ -23,8 +23,7 @@ ngx_http_a2a_mcpd_context(ngx_http_a2a_mcpd_request_t *req, ngx_str_t *id,
 }
 
 
-/* a call that is unknown or has ended is no error, as its end may be under way
- */
+/* an unknown call is no error: the cancel may have crossed its response */
 
 static void
 ngx_http_a2a_mcpd_cancel_done(ngx_http_a2a_query_t *q)

@@ -2,12 +2,15 @@
 /* Skills as tools: their names and their schemas. */
 
 #include "mcp/ngx_http_a2a_mcpd.h"
+#include "skill/ngx_http_a2a_parameters.h"
 
+
+/* it declares REPLY_TO, since some models can send no other members */
 
 static ngx_str_t ngx_http_a2a_mcpd_message_schema = ngx_string(
     "{\"type\":\"object\",\"properties\":{"
     "\"message\":{\"type\":\"string\",\"description\":"
-    "\"What to ask or to have done, in words\"},"
+    "\"The request, with all that is needed to act on it\"},"
     "\"" NGX_HTTP_A2A_MCPD_REPLY_TO "\":{\"type\":\"string\",\"description\":"
     "\"Leave this out, unless a result of this tool has given its value\"}},"
     "\"required\":[\"message\"]}");
@@ -126,11 +129,16 @@ ngx_http_a2a_mcpd_tools(ngx_http_a2a_buf_t *b, ngx_http_a2a_ctx_t *ctx,
         ngx_http_a2a_json_optional(b, "title", &skill->name);
         ngx_http_a2a_json_optional(b, "description", &skill->description);
 
-        ngx_http_a2a_mcpd_object_schema(
-            b, "inputSchema",
-            skill->body == NGX_HTTP_A2A_BODY_DATA
-                ? &skill->schema
-                : &ngx_http_a2a_mcpd_message_schema);
+        if (skill->body != NGX_HTTP_A2A_BODY_DATA) {
+            ngx_http_a2a_json_raw(b, "inputSchema",
+                                  &ngx_http_a2a_mcpd_message_schema);
+
+        } else if (skill->schema.len) {
+            ngx_http_a2a_mcpd_object_schema(b, "inputSchema", &skill->schema);
+
+        } else {
+            ngx_http_a2a_skill_parameters(b, "inputSchema", skill);
+        }
 
         if (req->modern) {
             ngx_http_a2a_json_raw(b, "outputSchema", &skill->output_schema);

@@ -125,8 +125,7 @@ ngx_http_a2a_mcpd_content_end(ngx_http_a2a_buf_t *b, ngx_uint_t is_error)
 }
 
 
-/* it is an error, so that no program takes the question for the tool's output
- */
+/* an error, so that no program takes the question for the tool's output */
 
 void
 ngx_http_a2a_mcpd_come_back(ngx_http_a2a_buf_t *b, ngx_http_a2a_ctx_t *ctx,

@@ -8,6 +8,7 @@ from harness.skills import V1, state, status_item
 PATH = "/a2a/mcp"
 META = "io.modelcontextprotocol/"
 ACCEPT = {"Accept": "application/json, text/event-stream"}
+REPLY_TO = r'"a2a_reply_to": "(.*?)"'
 FORMS = {"elicitation": {}}
 
 ORDER = {

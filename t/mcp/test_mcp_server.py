@@ -1,6 +1,7 @@
 """The MCP server with requests that no SDK makes: replays, strangers, and other hosts."""
 
 import itertools
+import json
 import re
 from concurrent.futures import ThreadPoolExecutor
 
@@ -8,6 +9,7 @@ import pytest
 from served import (
     FORMS,
     PATH,
+    REPLY_TO,
     Session,
     accept,
     agent,
@@ -25,6 +27,7 @@ from served import (
 
 from harness import Gate, Reply, wait_for
 from harness.skills import chunk_item, send, status_item
+from manual import blocks, moved, shell
 
 
 @pytest.fixture(scope="module")
@@ -118,7 +121,7 @@ def test_what_no_form_may_ask_is_a_result(here, there, service, state, forms):
     asked = result(modern(here, "order", {"id": 7}, forms=forms))
     assert (asked["isError"], texts(asked)[0]) == (True, "Sign in")
 
-    arguments = {"a2a_reply_to": re.search(r'"a2a_reply_to": "(.*?)"', texts(asked)[1])[1], "id": 7}
+    arguments = {"a2a_reply_to": re.search(REPLY_TO, texts(asked)[1])[1], "id": 7}
     assert result(modern(there, "order", arguments, key="bob-secret"))["isError"]
     for _ in range(2):
         assert texts(result(modern(there, "order", arguments))) == ["done"]
@@ -221,9 +224,18 @@ def test_limits_and_variables_are_the_endpoints(lab):
         ),
         "log_format calls '$status $a2a_method $a2a_caller $a2a_skill $a2a_state $a2a_task_id';",
     )
+    service.queue(asks("Which city?"))
+    session = Session(nginx)
+    waiting = session.call(nginx)
+    question = waiting.next().json["id"]
+
     running = modern(nginx)
     refused = modern(nginx).response()
     assert (refused.status, refused.headers["Retry-After"]) == (429, "1")
+
+    # A legacy client would not answer again, so its call must end.
+    assert session.post(nginx, id=question, result=accept(answer="Paris")) == 202
+    assert result(waiting)["_meta"]["a2a/state"] == "canceled"
 
     gate.open()
     task = result(running)["_meta"]["a2a/taskId"]
@@ -287,3 +299,15 @@ def test_a_name_that_was_rebound_is_no_origin_of_ours(lab):
         headers = {"Host": host, "Origin": f"http://{host}"}
         assert nginx.rpc("ping", path=PATH, headers=headers).status == status, host
         assert nginx.rpc("ping", path=PATH, headers={"Host": host}).status == 200
+
+
+def test_the_manuals_example(lab):
+    shop = lab.mock(lambda request: Reply({"at": request.path}))
+    server = blocks("docs/mcp.md", "nginx")[0].split(";", 1)[1].rsplit("}", 1)[0]
+    nginx = lab.nginx(moved(server, {9000: shop.port}))
+
+    reply = json.loads(shell(moved(blocks("docs/mcp.md", "sh")[0], {20128: nginx.port})))
+    assert reply["result"]["structuredContent"] == {"at": "/orders/7"}
+
+    order = nginx.rpc("tools/list", path=PATH, key="ann-secret").result["tools"][0]
+    assert (order["inputSchema"]["required"], order["annotations"]["idempotentHint"]) == (["id"], 1)

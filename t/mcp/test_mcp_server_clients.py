@@ -10,11 +10,13 @@ from pathlib import Path
 import pytest
 from served import (
     ORDER,
+    REPLY_TO,
     accept,
     agent,
     asks,
     asks_approval,
     items,
+    modern,
     sent_parts,
     task_state,
     texts,
@@ -22,8 +24,12 @@ from served import (
 
 from harness import ROOT, Gate, Reply, wait_for
 from harness.skills import chunk_item, status_item
+from tool_models import Call, calls
+from tooled import Tooled, results
 
 HERE = Path(__file__).parent / "clients"
+
+SAID = {"type": "object", "properties": {"refunded": {"type": "boolean"}}}
 
 COMMANDS = {
     "python-1": [ROOT / "build/mcp-python-1/bin/python", HERE / "python_client.py"],
@@ -213,8 +219,59 @@ def test_a_client_without_forms_answers_by_another_call(sdk, service):
     question, how = texts(result)
     assert (question, result["isError"]) == ("Which city?", True)
 
-    token = re.search(r'call work again with "a2a_reply_to": "(.*?)"', how)[1]
+    token = re.search(f"call work again with {REPLY_TO}", how)[1]
     result = sdk.call("work", {"a2a_reply_to": token, "message": "Paris"})["result"]
     assert texts(result) == ["done"]
     assert service.requests[1].json["taskId"] == service.requests[0].json["taskId"]
     assert sent_parts(service.requests[1]) == [{"text": "Paris"}]
+
+
+@pytest.fixture(scope="module")
+def tooled(module_lab, store):
+    return Tooled(
+        module_lab,
+        store=store,
+        head="a2a on; a2a_mcp on; a2a_key ann ann-secret; a2a_key boss boss scope=manage;",
+        conf={"workers": 2, "listen": "reuseport"},
+        refund="pass @/refund; body data; internal;",
+        support=f"tools refund; approve refund; output_schema '{json.dumps(SAID)}';",
+        guarded="tools refund; approve refund by=manage;",
+    )
+
+
+@pytest.mark.parametrize("client", CLIENTS)
+def test_a_models_tool_runs_only_once_it_is_approved(processes, tooled, client):
+    process, mode, _ = CLIENTS[client]
+    sdk = Sdk(processes[process], mode, tooled.ng)
+    sdk.connect(elicits=True)
+    tools = {tool["name"]: tool for tool in sdk.run(list=True)["tools"]}
+    assert tools["support"]["outputSchema"] == SAID and "refund" not in tools
+
+    tooled.model.script = [
+        calls(Call("refund", {"order": 7})),
+        lambda history: json.dumps({"refunded": not history.results[0].error}),
+    ]
+    for answer, refunds in ((accept(), 1), ({"action": "decline"}, 0), (accept(call1=False), 0)):
+        tooled.service.reset()
+        outcome = sdk.call("support", answers=[answer])
+
+        assert 'refund {"order":7}' in outcome["forms"][0]["message"]
+        assert outcome["result"]["structuredContent"] == {"refunded": bool(refunds)}
+        assert [request.json for request in tooled.service.requests] == [{"order": 7}] * refunds
+
+    sdk.connect(elicits=False)
+    token = re.search(REPLY_TO, texts(sdk.call("support")["result"])[-1])[1]
+    result = sdk.call("support", {"a2a_reply_to": token, "message": "yes"})["result"]
+    assert result["structuredContent"] == {"refunded": True}
+
+
+def test_a_call_stays_open_until_an_operator_decides(tooled):
+    tooled.model.script = [calls(Call("refund", {"order": 7})), results]
+    stream = modern(tooled.ng, "guarded", _meta={"progressToken": 1})
+    while "operator" not in stream.next().json["params"].get("message", ""):
+        pass
+
+    (task,) = tooled.ng.get("/api/a2a/tasks?skill=guarded", key="boss").json["tasks"]
+    assert tooled.decide(task).status == 200
+    *progress, last = [event.json for event in stream]
+    assert progress and texts(last["result"]) == ["did /refund"]
