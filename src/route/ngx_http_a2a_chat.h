@@ -51,6 +51,9 @@ typedef enum {
 #define NGX_HTTP_A2A_REPLAY_MEMBERS                                            \
     (ngx_http_a2a_bit(LIMIT_NAME) - ngx_http_a2a_bit(EARLIER_IMAGES))
 
+/* in all of a caller's messages; each takes many times its size */
+#define NGX_HTTP_A2A_MAX_CALLERS_CALLS 4096
+
 #define NGX_HTTP_A2A_ORIGIN_KEY "a2a_origin"
 
 #define ngx_http_a2a_in_tool_name(c) (isalnum(c) || (c) == '_' || (c) == '-')
@@ -155,7 +158,10 @@ void ngx_http_a2a_chat_write(ngx_http_a2a_buf_t *b, ngx_http_a2a_chat_t *chat,
 
 /* history.c */
 
-/* sets the steps, in the pool; again after any change to the messages */
+/*
+ * Sets the steps, in the pool; again after any change to the messages.
+ * NGX_DECLINED if those have too many calls.
+ */
 ngx_int_t ngx_http_a2a_history_read(ngx_pool_t          *pool,
                                     ngx_http_a2a_chat_t *chat);
 

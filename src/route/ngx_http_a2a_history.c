@@ -17,6 +17,7 @@ typedef struct {
     ngx_array_t           steps;
     ngx_http_a2a_round_t *open; /* the round that results now belong to */
     ngx_uint_t            open_step;
+    ngx_uint_t            ncalls;
     ngx_uint_t            earlier; /* the message is a remembered one */
 } ngx_http_a2a_history_t;
 
@@ -161,6 +162,7 @@ ngx_http_a2a_history_open(ngx_http_a2a_history_t *h,
         return rc;
     }
 
+    h->ncalls += round->ncalls;
     h->open = round;
     h->open_step = h->steps.nelts;
 
@@ -442,6 +444,7 @@ ngx_http_a2a_history_read(ngx_pool_t *pool, ngx_http_a2a_chat_t *chat)
 
     h.pool = pool;
     h.open = NULL;
+    h.ncalls = 0;
 
     if (ngx_array_init(&h.steps, pool, chat->nmessages + chat->nrounds + 1,
                        sizeof(ngx_http_a2a_step_t))
@@ -455,6 +458,10 @@ ngx_http_a2a_history_read(ngx_pool_t *pool, ngx_http_a2a_chat_t *chat)
 
         if (ngx_http_a2a_history_message(&h, &chat->messages[i]) != NGX_OK) {
             return NGX_ERROR;
+        }
+
+        if (h.ncalls > NGX_HTTP_A2A_MAX_CALLERS_CALLS) {
+            return NGX_DECLINED;
         }
     }
 

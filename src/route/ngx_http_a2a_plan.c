@@ -559,7 +559,7 @@ ngx_http_a2a_plan(ngx_http_a2a_route_t *route)
     }
 
     if (rc != NGX_OK) {
-        return NGX_ERROR;
+        return rc;
     }
 
     if (plan->members == NULL || plan->ncandidates == 0) {

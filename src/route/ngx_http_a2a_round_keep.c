@@ -177,7 +177,11 @@ ngx_http_a2a_keep_round(ngx_http_a2a_route_t *route)
     ngx_http_a2a_keep_calls(&b, route, calls, n, native && answer->reasoned);
     ngx_http_a2a_answer_write_reasoning(&b, answer);
 
+    if (b.failed) {
+        return NGX_ERROR;
+    }
+
     route->tool_calls = b.str;
 
-    return b.failed ? NGX_ERROR : NGX_OK;
+    return NGX_OK;
 }

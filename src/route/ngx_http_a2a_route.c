@@ -342,6 +342,8 @@ ngx_http_a2a_route_next(ngx_http_a2a_route_t *route)
 void
 ngx_http_a2a_route_start(ngx_http_a2a_route_t *route, ngx_str_t *name)
 {
+    ngx_int_t rc;
+
     route->estimate = NGX_HTTP_A2A_UNKNOWN;
 
     route->timer.data = route;
@@ -353,7 +355,17 @@ ngx_http_a2a_route_start(ngx_http_a2a_route_t *route, ngx_str_t *name)
         return;
     }
 
-    if (ngx_http_a2a_plan(route) != NGX_OK) {
+    rc = ngx_http_a2a_plan(route);
+
+    if (rc == NGX_DECLINED) {
+        ngx_http_a2a_route_cause(route,
+                                 "The messages have more than %d tool calls",
+                                 NGX_HTTP_A2A_MAX_CALLERS_CALLS);
+        ngx_http_a2a_route_end(route, NGX_HTTP_A2A_REJECTED);
+        return;
+    }
+
+    if (rc != NGX_OK) {
         ngx_http_a2a_route_fail(route, "Out of memory");
         return;
     }

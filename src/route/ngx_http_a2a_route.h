@@ -239,7 +239,7 @@ ngx_uint_t ngx_http_a2a_retry(ngx_http_a2a_route_t  *route,
 
 /* plan.c */
 
-/* fills in the rest of a plan that is resolved */
+/* fills in the rest of a plan that is resolved; NGX_DECLINED: too many calls */
 ngx_int_t ngx_http_a2a_plan(ngx_http_a2a_route_t *route);
 
 /* NULL, or what a model lacks for this chat */

@@ -42,14 +42,15 @@ static const char *const ngx_http_a2a_strict_bounds[] = {
 ngx_uint_t
 ngx_http_a2a_key_in(ngx_http_a2a_span_t *key, const char *const *names)
 {
-    while (*names
-           && (ngx_strlen(*names) != key->len
-               || ngx_memcmp(*names, key->data, key->len) != 0))
-    {
-        names++;
+    for (/* void */; *names && key->len; names++) {
+        if (key->data[0] == (u_char) * *names && ngx_strlen(*names) == key->len
+            && ngx_memcmp(*names, key->data, key->len) == 0)
+        {
+            return 1;
+        }
     }
 
-    return *names != NULL;
+    return 0;
 }
 
 

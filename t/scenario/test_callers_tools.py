@@ -1,30 +1,20 @@
 """A caller's own tools: calls come back in the metadata, and the caller sends their results."""
 
 import uuid
+from functools import partial
 
 import pytest
 
-from harness import Reply
-from harness.mock import CUT
-from routing import V1, Task, Watch, ask, params, providers
-from tool_models import APIS, Call, Model, Result, Say, calls, overloaded
+from harness import CUT, Reply
+from routing import V1, Task, Watch, ask, params, providers, send
+from test_allocations import MODULE, Faults, Refused, result
+from tool_models import APIS, KINDS, SIGNING, Call, Model, Result, Say, calls, label, overloaded
 
 PARAMETERS = {"type": "object", "properties": {"a": {"type": "integer"}}}
 TOOLS = [{"type": "function", "function": {"name": n, "parameters": PARAMETERS}} for n in "fg"]
 F, G = Call("f", {"a": 1, "é": "\n🙂"}), Call("g")
 SCRIPT = [calls(F, G, text="Wait."), calls(G), "Done."]
 PNG = "data:image/png;base64,aGk="
-
-SIGNING = [
-    *(("openai", like) for like in ("gemini", "deepseek", "openrouter", "litellm")),
-    ("anthropic", None),
-    ("responses", None),
-]
-KINDS = [*SIGNING, ("openai", None), ("openai", "mistral")]
-
-
-def label(kind):
-    return kind[1] or kind[0]
 
 
 @pytest.fixture(scope="module")
@@ -205,7 +195,7 @@ def test_an_untidy_history_is_made_acceptable(ng, serve, api):
     def call(id, name="f", arguments="{}"):
         return {"id": id, "function": {"name": name, "arguments": arguments}}
 
-    def result(id, content):
+    def answer(id, content):
         return {"role": "tool", "tool_call_id": id, "content": content}
 
     odd = [
@@ -218,10 +208,10 @@ def test_an_untidy_history_is_made_acceptable(ng, serve, api):
     messages = [
         {"role": "user", "content": "hi"},
         {"role": "assistant", "tool_calls": odd},
-        *(result(c["id"], str(n)) for n, c in enumerate(odd)),
+        *(answer(c["id"], str(n)) for n, c in enumerate(odd)),
         {"role": "assistant", "tool_calls": [call("1", arguments='{"a'), call("2", arguments="")]},
-        result("2", ""),
-        result("1", "broken"),
+        answer("2", ""),
+        answer("1", "broken"),
     ]
     assert chat(ng, messages, model.name)["dispatched_model"] == model.name
     first, second = model.seen[-1].rounds
@@ -237,6 +227,15 @@ def test_calls_get_ids_of_their_own(ng, serve, api):
     assert len({call["id"] for call in task.meta["tool_calls"] if call["id"]}) == 3
     task = turn(ng, True, results(task), task.json["contextId"], model=model.name)
     assert (task.text, model.refused) == ("Done.", [])
+
+
+def test_a_history_has_a_limit_on_calls(ng, serve):
+    model = serve("anthropic", script=lambda history: "ok")
+    turn = {"role": "assistant", "tool_calls": [{"function": {"name": "f"}}] * 128}
+    assert chat(ng, [turn] * 32, model.name)["dispatched_model"] == model.name
+    call = {"messages": [turn] * 33, "metadata": {"model": model.name}}
+    assert "more than 4096 tool calls" in ng.rpc("message/send", call).text
+    assert len(model.seen) == 1
 
 
 def test_a_refused_signature_is_left_out_from_then_on(ng, serve):
@@ -337,3 +336,42 @@ def test_a_model_that_cannot_encrypt_reasoning_is_not_asked_to(ng, serve, server
     servers[1].queue(Reply({"error": error}, 400), model, model)
     assert turn(ng, False, model=model.name).meta["resilience_trace"][1]["dropped"] == "include"
     assert "include" not in model.seen[0].body
+
+
+def test_each_allocation_may_fail(lab):
+    """As in test_allocations.py.  The second round goes to its own model, and then to another."""
+    mock, path = lab.mock(), lab.file("faults", b"")
+    blocks = {api: f"api {api}; model m; breaker failures=1000000;" for api in APIS}
+    ng = lab.nginx(
+        "a2a on; a2a_require_key off; a2a_default_model openai/m;",
+        providers(mock, **blocks),
+        load_module=f'load_module "{MODULE}";',
+        env={"A2A_FAULTS": str(path)},
+    )
+    ng.expect("out of memory")
+    models = {api: Model(api, SCRIPT, "openrouter") for api in APIS}
+    for api, model in models.items():
+        mock.on(f"/{api}/", model)
+    ask(ng)
+    faults = Faults(path)
+
+    def step(api, *args):
+        with faults.armed():
+            task = Task(result(send(ng, *args, tools=TOOLS, model=f"{api}/m"))["task"])
+        if task.state == "failed":
+            raise Refused(task)
+        return task
+
+    def flow(api, other):
+        task = step(api)
+        for next in (api, other):
+            task = step(next, results(task), task.json["contextId"])
+        # A turn that could not be remembered leaves a shorter history, which is valid
+        # but for a signature that is bound to it.
+        if not faults.fired:
+            check_loop(models[other].seen[-1])
+
+    pairs = zip(APIS, APIS[1:] + APIS[:1], strict=True)
+    assert all([faults.exhaust(partial(flow, *pair), 1) for pair in pairs])
+    refusals = {refusal for model in models.values() for refusal in model.refused}
+    assert refusals <= {"Invalid `signature` in `thinking` block"}

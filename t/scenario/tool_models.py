@@ -24,6 +24,18 @@ STAND_IN = "c2tpcF90aG91Z2h0X3NpZ25hdHVyZV92YWxpZGF0b3I="
 IMAGES_FOLLOW = "The images in the results above"
 NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
 
+# Pairs of an API and whose it is: those that want their reasoning back, and all.
+SIGNING = [
+    *(("openai", like) for like in ("gemini", "deepseek", "openrouter", "litellm")),
+    ("anthropic", None),
+    ("responses", None),
+]
+KINDS = [*SIGNING, ("openai", None), ("openai", "mistral")]
+
+
+def label(kind):
+    return kind[1] or kind[0]
+
 
 @dataclass
 class Call:
