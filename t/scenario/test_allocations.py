@@ -17,6 +17,8 @@ from harness import ROOT, Gate, Reply, chat, chat_error, sse, wait_for
 from harness.skills import V1, chunk_item, params, rpc, state, status_item, text
 from hub import Hub
 from remote_agent import RemoteAgent
+from tool_models import Call, Model, calls
+from tooled import results
 
 MODULE = os.environ.get("TEST_A2A_FAULTY_MODULE", ROOT / "build/release/t/faults/module.so")
 LONG = "TEST_A2A_LONG" in os.environ
@@ -87,6 +89,8 @@ def rig(module_lab, store):
         a2a_skill data {{ pass {mock.url}/service; body data; }}
         a2a_skill relay {{ agent {remote.url}; }}
         a2a_skill job {{ pass "/jobs/{{id}}"; method DELETE; poll every=1ms; }}
+        a2a_skill loop {{ model loop/m; tools data relay inner; approve data; }}
+        a2a_skill inner {{ model loop/m; tools data; output_schema '{{"required":["n"]}}'; }}
         location /jobs/ {{ proxy_pass {mock.url}; }}
         a2a_push on allow=127.0.0.1 backoff=1ms;
         a2a_conductor {hub.mock.url} token=hub-token;
@@ -95,6 +99,8 @@ def rig(module_lab, store):
     providers = f"""
         a2a_provider down {{ url {mock.url}/down; model m; breaker failures=1000000; }}
         a2a_provider up {{ url {mock.url}/up; model m input=1 output=2; breaker failures=1000000; }}
+        a2a_provider loop {{ url {mock.url}/loop; model m input=1 output=2;
+                            breaker failures=1000000; }}
         a2a_combo both down/m up/m;
     """
     ng = module_lab.nginx(
@@ -401,6 +407,63 @@ def relay_of_a_chat(rig):
     assert reply["artifacts"][0]["content"] == "hi"
 
 
+def looping(rig, *round):
+    """Has the skill "loop" make these calls, and "inner" one of its own."""
+
+    def script(history):
+        outer = "inner" in history.tools
+        if not history.rounds:
+            return calls(*round, text="So:") if outer else calls(Call("data", {"n": 2}))
+        return results(history)
+
+    def behaviour(turn):
+        turn.status("COMPLETED" if turn.follow_up else "INPUT_REQUIRED", turn.text)
+
+    rig.remote.behaviour = behaviour
+    rig.mock.on("/loop", Model("openai", script))
+    rig.mock.on("/service", lambda request: Reply(request.json))
+
+
+def waiting(task):
+    """A call that ran out of memory may have told the model so, and asks nothing."""
+    if state(task) != "input_required":
+        raise Refused(task)
+    return task["id"]
+
+
+def tool_loop(rig):
+    asks = [Call(name, {"message": PROMPT}) for name in ("relay", "inner")]
+    looping(rig, *asks, Call("data", {"n": [PROMPT] * 200}), Call("none"))
+    before = len(rig.mock.requests)
+    with rig.armed():
+        id = waiting(submit(rig, "loop", contextId=os.urandom(8).hex(), metadata={"budget": 9}))
+        waiting(submit(rig, "loop", "That", taskId=id))
+        assert body(rig.ng.get(f"{API}/tasks/{id}"))["approval"]["tools"][0]["name"] == "data"
+        task = submit(rig, "loop", "yes", taskId=id)
+    ended(task, "completed")
+    assert text(task).count("|") == 3
+    assert text(task).startswith('So:That|{"n":2}|{"n":[') or "!" in text(task)[:400]
+    sent = [request.body for request in rig.mock.requests[before:] if request.path == "/service"]
+    assert len(sent) == len(set(sent))
+
+
+def decision(rig):
+    looping(rig, Call("data", {"n": 1}))
+    task = submit(rig, "loop")
+    ids = [task["metadata"]["steps"][0]["id"]]
+    with rig.armed():
+        body(rig.ng.post(f"{API}/tasks/{task['id']}/approve", {"approved": True, "ids": ids}))
+    wait_for(lambda: not active(rig.ng))
+    ended(result(rpc(rig.ng, "GetTask", {"id": task["id"]})), "completed")
+
+
+def cancel_of_a_waiting_call(rig):
+    looping(rig, Call("relay", {"message": PROMPT}))
+    id = submit(rig, "loop")["id"]
+    with rig.armed():
+        ended(result(rpc(rig.ng, "CancelTask", {"id": id})), "canceled")
+
+
 REPORTS = "cost-analysis quota-management provider-discovery health-report list-capabilities"
 
 FLOWS = {
@@ -410,6 +473,7 @@ FLOWS = {
         *(get, cancel, subscribe, list_tasks, service_with_follow_up, card, delegation),
         *(relay_with_follow_up, relay_with_cancel, relay_of_a_chat),
         *(stream_for_adk, data_as_text, reordered_repeat, job),
+        *(tool_loop, decision, cancel_of_a_waiting_call),
     )
 } | {skill: report(skill) for skill in REPORTS.split()}
 

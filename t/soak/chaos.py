@@ -23,6 +23,8 @@ from harness import Lab, Reply, chat_sse, wait_for
 from harness.skills import cause, params, rpc, state, text
 from harness.util import allow_many_files
 from remote_agent import RemoteAgent
+from tool_models import Call, Model, calls
+from tooled import results
 
 TASKS = 1000
 
@@ -30,7 +32,7 @@ TASKS = 1000
 SPREAD = 8
 
 REMOTES = {"streamed": (Rpc10, True), "fetched": (Rest10, False), "older": (Rpc03, True)}
-KINDS = [*REMOTES, "job", "job", "model", "idempotent-model"]
+KINDS = [*REMOTES, "job", "job", "model", "idempotent-model", "tools"]
 
 GONE = ("the worker process that ran the task died", "the server shut down before the task ended")
 
@@ -62,11 +64,16 @@ class Chaos:
         self.random = random.Random(seed)
         self.plans = {}
         self.redis = lab.redis()
+        self.loop = Model("openai", self.round_of_tools)
 
         server = "a2a on; a2a_key chaos chaos; a2a_default_skill model; a2a_takeover 10;"
         server += "a2a_skill model { model p/m; }"
         server += "a2a_skill idempotent-model { model p/m; idempotent; }"
         server += f"a2a_skill job {{ pass {lab.mock(self.job).url}/jobs; body text; }}"
+        tools = lab.mock(self.tool).url
+        server += f"a2a_skill read {{ pass {tools}/read; body text; idempotent; }}"
+        server += f"a2a_skill write {{ pass {tools}/write; body text; }}"
+        server += "a2a_skill tools { model loop/m; tools read write; }"
         for kind, (dialect, streaming) in REMOTES.items():
             remote = RemoteAgent(lab, dialect, streaming, self.agent)
             server += f"a2a_skill {kind} {{ agent {remote.url}; }}"
@@ -74,7 +81,8 @@ class Chaos:
         self.instances = [
             lab.nginx(
                 server,
-                f"a2a_provider p {{ url {lab.mock(self.model).url}; model m; }}",
+                f"a2a_provider p {{ url {lab.mock(self.model).url}; model m; }}"
+                f"a2a_provider loop {{ url {lab.mock(self.loop).url}; model m; }}",
                 self.redis,
                 workers=2,
                 connections=4096,
@@ -112,6 +120,18 @@ class Chaos:
         reply = chat_sse(*plan.pieces)
         reply.chunks = (time.sleep(plan.pause / 2) or chunk for chunk in reply.chunks)
         return reply
+
+    def round_of_tools(self, history):
+        time.sleep(self.plans[history.question].silence / 3)
+        if len(history.rounds) == 2:
+            return results(history)
+        return calls(Call("write" if history.rounds else "read", {"message": history.question}))
+
+    def tool(self, request):
+        plan = self.plans[request.body.decode()]
+        plan.sends += request.path == "/write"
+        time.sleep(plan.pause)
+        return Reply("".join(plan.pieces))
 
     def plan(self, name):
         draw = self.random
@@ -195,6 +215,10 @@ class Chaos:
         if state(task) == "completed":
             assert text(task) == whole, (plan, task)
             return "completed after a takeover" if plan.id in taken else "completed"
+
+        if plan.kind == "tools":
+            assert cause(task).startswith('The outcome of the call to "write"'), (plan, task)
+            return "failed in a call that is not idempotent"
 
         assert cause(task).startswith(GONE), (plan, task)
 

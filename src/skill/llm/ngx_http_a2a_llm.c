@@ -71,6 +71,13 @@ ngx_http_a2a_llm_init_agent(ngx_conf_t *cf, ngx_http_a2a_agent_t *agent,
 }
 
 
+static void
+ngx_http_a2a_llm_exit_worker(ngx_http_a2a_skill_t *skill)
+{
+    ngx_http_a2a_mcp_shutdown();
+}
+
+
 ngx_uint_t
 ngx_http_a2a_llm_lacks_key(ngx_http_a2a_agent_t  *agent,
                            ngx_http_a2a_skill_t  *skill,
@@ -334,5 +341,6 @@ const ngx_http_a2a_executor_t ngx_http_a2a_llm_executor = {
     .cancel_waiting = ngx_http_a2a_llm_cancel_waiting,
     .describe = ngx_http_a2a_steps_describe,
     .init_agent = ngx_http_a2a_llm_init_agent,
+    .exit_worker = ngx_http_a2a_llm_exit_worker,
     .reads_text_formats = 1,
 };
