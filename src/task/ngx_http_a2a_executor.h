@@ -163,6 +163,9 @@ typedef struct {
     /* a wildcard text input mode also accepts XML, YAML and the like */
     unsigned reads_text_formats:1;
 
+    /* a follow-up's text stays text, although the skill has "body data" */
+    unsigned reads_answers:1;
+
     /*
      * It hands its tasks over to run elsewhere.  They stay "submitted" at
      * first, and only a caller with "may_delegate" can start one.

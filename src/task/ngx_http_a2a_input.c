@@ -21,7 +21,8 @@ ngx_http_a2a_input_as_data(ngx_pool_t *pool, ngx_http_a2a_skill_t *skill,
     part = input->messages->parts;
 
     if (skill->body != NGX_HTTP_A2A_BODY_DATA || input->nmessages != 1
-        || input->messages->nparts != 1 || part->kind != NGX_HTTP_A2A_PART_TEXT)
+        || input->messages->nparts != 1 || part->kind != NGX_HTTP_A2A_PART_TEXT
+        || (input->task_id.len && skill->executor->reads_answers))
     {
         return NGX_DECLINED;
     }

@@ -538,6 +538,7 @@ ngx_http_a2a_mcp_tool_cannot_resume(ngx_http_a2a_progress_t *progress)
 static const ngx_http_a2a_executor_t ngx_http_a2a_mcp_executor = {
     .start = ngx_http_a2a_mcp_tool_start,
     .cannot_resume = ngx_http_a2a_mcp_tool_cannot_resume,
+    .reads_answers = 1,
 };
 
 
