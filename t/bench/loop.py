@@ -28,19 +28,25 @@ AGENT = f"""
 """
 
 
-def calling(tool):
-    function = {"name": tool, "arguments": '{"id":7}'}
-    call = {"id": f"call_{tool}", "type": "function", "function": function}
-    message = {"role": "assistant", "content": None, "tool_calls": [call]}
+def calling(*tools):
+    """A model's answer that calls these, each a name and its arguments."""
+    functions = [{"name": name, "arguments": json.dumps(value)} for name, value in tools]
+    calls = [{"id": f"call_{f['name']}", "type": "function", "function": f} for f in functions]
+    message = {"role": "assistant", "content": None, "tool_calls": calls}
     choice = {"index": 0, "message": message, "finish_reason": "tool_calls"}
     return COMPLETION | {"choices": [choice]}
 
 
+def quoted(value):
+    """As JSON, in one word of nginx.conf."""
+    return "'" + json.dumps(value).replace("\\", "\\\\") + "'"
+
+
 # In the order of a task's calls.  The model goes on only when it has been given a tool's result.
 REPLIES = {
-    "first": calling("order"),
+    "first": calling(("order", {"id": 7})),
     "v1/order": {"id": 7, "item": "teapot", "price": 24},
-    "second": calling("refund"),
+    "second": calling(("refund", {"id": 7})),
     "v1/refund": {"receipt": 1},
     "third": COMPLETION,
 }
@@ -57,8 +63,7 @@ def backend(rig):
         location = /nothing { return 204; }
     """
     for path, reply in REPLIES.items():
-        text = json.dumps(reply).replace("\\", "\\\\")
-        locations += f"location = /{path} {{ return 200 '{text}'; }}"
+        locations += f"location = /{path} {{ return 200 {quoted(reply)}; }}"
     return rig.lab.nginx(locations, f"{KEEPALIVE} {rounds}", log_level="notice")
 
 

@@ -216,13 +216,13 @@ class Chaos:
             assert text(task) == whole, (plan, task)
             return "completed after a takeover" if plan.id in taken else "completed"
 
-        if plan.kind == "tools":
+        if plan.kind == "tools" and not text(task):
             assert cause(task).startswith('The outcome of the call to "write"'), (plan, task)
             return "failed in a call that is not idempotent"
 
         assert cause(task).startswith(GONE), (plan, task)
 
-        if plan.kind == "model":
+        if plan.kind in ("model", "tools"):
             assert text(task) and whole.startswith(text(task)), (plan, task)
             return "failed with half an answer"
 

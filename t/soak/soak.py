@@ -9,6 +9,7 @@ from pathlib import Path
 from harness import SANITIZED, Lab, chat_sse, wait_for
 from harness.util import to_bytes
 from load import KEY, Load, http_request
+from loop import calling, quoted
 from rig import ANSWER, COMPLETION, KEEPALIVE, omniroute_request, rpc, standard_request
 
 STEPS = 10
@@ -27,19 +28,35 @@ def resident(pids, kind):
 
 def start(lab, store):
     events = b"".join(chat_sse("Par", ANSWER[3:]).chunks).decode()
+    rounds = {
+        "first": calling(("service", {"message": "hi"}), ("far_echo", {"message": "hi"})),
+        "last": COMPLETION,
+    }
+    replies = "".join(
+        f"location = /{name} {{ default_type application/json; return 200 {quoted(reply)}; }}"
+        for name, reply in rounds.items()
+    )
     mock = lab.nginx(
         f"""
+        a2a on; a2a_mcp on; a2a_require_key off; a2a_builtin_skills off;
+        a2a_skill echo {{ pass /service; }}
+        location /rounds/ {{ mirror /service; log_not_found off; error_page 404 = /$round; }}
+        {replies}
         location /v1/ {{ default_type application/json; return 200 '{to_bytes(COMPLETION).decode()}'; }}
         location /sse/ {{ default_type text/event-stream; return 200 '{events}'; }}
         location /service {{ default_type text/plain; return 200 '{ANSWER}'; }}
         """,
-        KEEPALIVE,
+        KEEPALIVE + "map $request_body $round { ~Paris.*Paris last; default first; }",
+        log_level="notice",
     )
     server = f"""
         a2a on;
         a2a_key soak {KEY};
         a2a_gateway /v1;
+        a2a_default_model bench-model;
         a2a_skill service {{ pass {mock.url}/service; }}
+        a2a_skill loop {{ model rounds/m; tools service far/echo; }}
+        a2a_mcp on;
         a2a_task_retention 1s;
         a2a_context_ttl 1s;
         location /v1/ {{ proxy_pass http://mock; proxy_http_version 1.1; proxy_set_header Connection ""; }}
@@ -47,18 +64,23 @@ def start(lab, store):
     http = f"""
         upstream mock {{ server 127.0.0.1:{mock.port}; keepalive 64; }}
         a2a_provider streaming {{ url {mock.url}/sse; model m input=1 output=2; }}
+        a2a_provider rounds {{ url {mock.url}/rounds; model m input=1 output=2; }}
+        a2a_mcp_server far {{ url {mock.url}/a2a/mcp; }}
     """
     return lab.nginx(server, http, store, workers=2, listen="reuseport", log_level="notice")
 
 
 def requests():
-    """Sends in two dialects, a stream from a provider, and a service."""
+    """Sends in two dialects, a stream from a provider, a service, tools and an MCP call."""
     chat = {"messages": [{"role": "user", "content": "hi"}]}
+    call = {"name": "service", "arguments": {"message": "hi"}}
     return [
         omniroute_request(),
         standard_request(),
         http_request("/a2a", rpc("message/stream", chat | {"metadata": {"model": "streaming/m"}})),
         http_request("/a2a", rpc("message/send", chat | {"skill": "service"})),
+        http_request("/a2a", rpc("message/send", chat | {"skill": "loop"})),
+        http_request("/a2a/mcp", rpc("tools/call", call)),
     ]
 
 
