@@ -10,6 +10,8 @@ from harness.skills import answer, parts, send
 from manual import FENCE, PAGES, blocks, moved, shell
 from remote_agent import RemoteAgent
 from test_run import running
+from tool_models import Call, Model, calls
+from tooled import request, results
 
 
 def prose(page):
@@ -102,7 +104,7 @@ def test_make_run_answers_the_curl_lines_of_other_pages(demo):
 
 def test_the_readmes_two_lines_front_an_agent_and_a_third_adds_an_api(lab):
     remote, api, port = RemoteAgent(lab), lab.mock(Reply({"total": 3})), free_port()
-    front, skill, _ = blocks("README.md", "nginx")
+    front, skill, *_ = blocks("README.md", "nginx")
     lab.nginx(
         http=moved(front.replace("}", skill + "}"), {8080: port, 9000: remote.port, 8000: api.port})
     )
@@ -112,6 +114,19 @@ def test_the_readmes_two_lines_front_an_agent_and_a_third_adds_an_api(lab):
     agent.endpoint = "/a2a/skills/order"
     assert parts(send(agent, "order", '{"id": 7}')) == [{"data": {"total": 3}}]
     assert api.requests[0].target == "/orders/7"
+
+
+def test_the_readmes_llm_asks_before_it_refunds(lab):
+    api = lab.mock(lambda call: Reply(call.path))
+    script = [calls(Call("order", {"id": 7})), calls(Call("refund", {"id": 7})), results]
+    llm = lab.mock(Model("openai", script))
+    _, order, support, _ = blocks("README.md", "nginx")
+    server = f"a2a on; a2a_require_key off; a2a_gateway {llm.url}; "
+    ng = lab.nginx(server + moved(order + support, {8000: api.port}))
+
+    task = send(ng, "support", "Refund order 7")
+    assert [call["name"] for call in request(task)] == ["refund"]
+    assert answer(send(ng, "support", "yes", taskId=task["id"])) == "/refunds"
 
 
 def test_the_readmes_server_is_an_agent(lab):
