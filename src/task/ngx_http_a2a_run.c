@@ -25,9 +25,22 @@ void
 ngx_http_a2a_run_step(ngx_http_a2a_run_t *run,
                       u_char buf[NGX_HTTP_A2A_STEP_LEN], ngx_str_t *key)
 {
+    u_char    digest[NGX_HTTP_A2A_DIGEST_LEN], hex[32];
+    ngx_str_t task = run->vars.task_id;
+
+    /* with the id of a task that has no owner, a tool could approve its calls
+     */
+
+    if (run->parent) {
+        ngx_http_a2a_digest(digest, &task, 1);
+
+        task.data = hex;
+        task.len = ngx_hex_dump(hex, digest, sizeof(hex) / 2) - hex;
+    }
+
     key->data = buf;
-    key->len = ngx_snprintf(buf, NGX_HTTP_A2A_STEP_LEN, "%V-%V%ui",
-                            &run->vars.task_id, &run->path, run->turn)
+    key->len = ngx_snprintf(buf, NGX_HTTP_A2A_STEP_LEN, "%V-%V%ui", &task,
+                            &run->path, run->turn)
                - buf;
 }
 

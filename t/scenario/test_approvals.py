@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from harness import Reply, wait_for
+from harness import Gate, Reply, wait_for
 from harness.skills import answer, cause, params, rpc, send, state
 from remote_agent import RemoteAgent
 from routing import ledger
@@ -69,6 +69,17 @@ def test_the_request_comes_after_the_other_calls(a):
     assert a.paths() == ["/order", "/refund"] and a.service.requests[1].json == args
     assert task["metadata"]["cost_envelope"]["actual"] == 0.03
     assert len(task["metadata"]["resilience_trace"]) == 2
+
+
+def test_a_call_that_has_been_approved_no_longer_reads_as_waiting(a):
+    gate = Gate()
+    a.service.queue(Reply("done", hold=gate))
+    task = a.begin("yes", ask(a, [refund()]))
+    gate.wait_reached()
+    now = a.get(task)
+    assert steps(now) == [("refund", "running")] and not now["metadata"].get("cost_envelope")
+    gate.open()
+    assert steps(a.settled(task)) == [("refund", "completed")]
 
 
 APPROVAL = {"type": "tool_approval_response", "approvals": [{"id": "ITS ID", "approved": True}]}
@@ -199,7 +210,7 @@ def test_an_operators_approval_is_not_the_callers_to_give(a, approved):
 
 
 def test_a_decided_task_runs_under_its_owners_key(lab):
-    head = KEYS.replace("ann ann;", "ann ann budget=100/day;")
+    head = KEYS.replace("ann ann;", "ann ann budget=100/day;") + "a2a_require_login off;"
     a = Tooled(lab, head=head, **SKILLS)
     first, second = ask(a, [Call("erase")]), ask(a, [Call("erase")])
     a.decide(first)

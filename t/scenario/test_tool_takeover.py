@@ -7,7 +7,7 @@ import threading
 import pytest
 
 from harness import Gate, Reply, wait_for
-from harness.crash import end_leases, kill
+from harness.crash import end_leases, kill, replace_and_kill
 from harness.skills import V1, answer, cause, params, state, text
 from harness.util import alive
 from remote_agent import RemoteAgent
@@ -88,6 +88,15 @@ def test_a_call_under_way(lab, store, tool, inside):
     asked = len(a.model.seen) + len(a.inner.seen)
     assert asked == (3 if tool == "order" else 2) + inside * (2 if tool == "order" else 1)
     assert task["metadata"]["cost_envelope"]["actual"] == pytest.approx(0.015 * asked)
+
+
+def test_a_tool_that_is_no_longer_idempotent_is_not_left_to_the_model(lab):
+    a = Tooled(lab, [calls(Call("order")), results], **SKILLS)
+    a.service.queue(Reply(hold=Gate()))
+    task = a.begin()
+    a.service.wait_request(1)
+    replace_and_kill(a.ng, server=a.server(order="pass @/order; body data;"))
+    assert cause(a.settled(task)).startswith(UNKNOWN.format("order"))
 
 
 def test_a_job_and_a_remote_task_are_attached_again(lab, store):

@@ -6,7 +6,8 @@ import threading
 
 import pytest
 
-from harness import CUT, Gate, Raw, Reply, free_port, sse, wait_for
+from crowd import memory
+from harness import CUT, SANITIZED, Gate, Raw, Reply, free_port, sse, wait_for
 from harness.skills import V1, answer, cause, params, parts, rpc, state, status_item, text
 from remote_agent import RemoteAgent
 from tool_models import APIS, Call, Say, calls, overloaded
@@ -99,6 +100,8 @@ def test_a_tool_is_called_as_the_caller(a):
     for request in a.service.requests:
         assert request.headers["X-A2A-Caller"] == "ann" and "Authorization" not in request.headers
         assert request.headers["X-A2A-Task-Id"] == task["id"]
+        # An MCP server gets this too, and on an open agent the id would let it approve.
+        assert task["id"] not in request.headers["Idempotency-Key"]
     assert len({request.headers["Idempotency-Key"] for request in a.service.requests}) == 4
 
 
@@ -267,7 +270,11 @@ def test_any_skill_can_be_a_tool(lab, store):
 
     task = run(a, *round, Call("job"), contextId="c" * 32)
     clerk, research, health, job = (result.text for result in a.model.seen[-1].results)
-    assert (clerk, research, job) == ("did /orders/3", "Go", "did /done") and "Providers: 2" in health
+    assert (clerk, research, job) == (
+        "did /orders/3",
+        "Go",
+        "did /done",
+    ) and "Providers: 2" in health
     assert {outcome for _, outcome in steps(task)} == {"completed"}
     assert task["metadata"]["cost_envelope"]["actual"] == 0.06
     assert a.model.seen[0].tools["research"]["description"] != "research"
@@ -277,12 +284,15 @@ def test_any_skill_can_be_a_tool(lab, store):
     assert a.inner.seen[2].system == "Do it."
 
 
+@pytest.mark.parametrize("skill", ["clerk", "chief"])
 @pytest.mark.parametrize("tool, outcome", [("order", "failed"), ("refund", "unknown")])
-def test_a_nested_skill_that_fails_after_acting_is_not_called_again(lab, tool, outcome):
-    a, _ = nested(lab)
-    a.inner.script = [calls(Call(tool, {"id": 1})), overloaded()]
-    task = run(a, Call("clerk", {"message": "Go"}))
-    assert steps(task) == [("clerk", outcome)]
+def test_a_nested_skill_that_fails_after_acting_is_not_called_again(lab, skill, tool, outcome):
+    a = Tooled(lab, **NESTED | {"support": "tools clerk chief;"}, chief="model q/m; tools clerk;")
+    if skill == "chief":
+        a.inner.once(calls(Call("clerk", {"message": "Go"})))
+    a.inner.once(calls(Call(tool, {"id": 1})), *["Done."] * (skill == "chief"), overloaded())
+    task = run(a, Call(skill, {"message": "Go"}))
+    assert steps(task) == [(skill, outcome)] and len(a.paths()) == 1
     assert state(task) == ("failed" if outcome == "unknown" else "completed")
 
 
@@ -294,6 +304,17 @@ def test_a_remote_that_does_not_answer_the_send(lab, reply, outcome):
     a, remote = nested(lab)
     remote.answer_next("send", reply)
     assert steps(run(a, Call("research", {"message": "Go"}))) == [("research", outcome)]
+
+
+def test_a_send_in_the_remotes_own_context_can_be_in_doubt(lab):
+    def floods(turn):
+        turn.chunk("x" * 40000)
+        turn.chunk("x" * 40000)
+        turn.status("COMPLETED")
+
+    a, remote = nested(lab, behaviour=floods, head=OPEN + "a2a_task_max_size 64k;")
+    remote.contexts = "refuse"
+    assert steps(run(a, Call("research", {"message": "Go"}))) == [("research", "unknown")]
 
 
 @pytest.mark.parametrize("end", ["cancel", "ttl", "doubt"])
@@ -316,7 +337,7 @@ def test_the_end_of_a_task_stops_every_call(lab, store, end):
         cut.open()
     task = wait_for(lambda: "steps" in (now := a.get(task)).get("metadata", {}) and now)
     assert state(task) == ("canceled" if end == "cancel" else "failed")
-    assert {outcome for _, outcome in steps(task)} == {"unknown"}
+    assert steps(task) == [("clerk", "canceled"), ("research", "unknown"), ("job", "unknown")]
     assert task["metadata"]["cost_envelope"]["actual"] == 0.03
 
     next(request for request in a.service.requests if "orders" in request.path).wait_closed()
@@ -371,6 +392,47 @@ def test_cancel_reaches_a_remote_that_waits(lab):
     task = run(a, Call("research", {"message": "colour"}), Call("research", {"message": "size"}))
     assert state(a.cancel(task)) == "canceled"
     assert [state(theirs.value) for theirs in remote.tasks.values()] == ["canceled"] * 2
+
+
+@pytest.mark.parametrize("end", ["cancel", "doubt"])
+def test_the_end_of_a_turn_reaches_the_remotes_that_wait(lab, end):
+    remote, cut = RemoteAgent(lab, behaviour=asks), Gate()
+    blocks = NESTED | {"clerk": "model q/m; tools research;", "research": f"agent {remote.url};"}
+    a = Tooled(lab, head=KEYS, **blocks)
+    ask = Call("research", {"message": "colour"})
+    a.inner.script = [calls(ask, ask)]
+    a.model.script = [calls(ask, Call("clerk", {"message": "Go"}), Call("job"))]
+    a.service.on("/jobs", Raw(cut))
+    task = a.begin()
+    detail = f"/api/a2a/tasks/{task['id']}"
+    wait_for(lambda: a.paths() and a.ng.get(detail, key="boss").text.count("input_required") == 4)
+
+    a.cancel(task) if end == "cancel" else cut.open()
+    wait_for(lambda: [state(theirs.value) for theirs in remote.tasks.values()] == ["canceled"] * 3)
+
+
+def test_sixteen_remotes_are_canceled_at_once(lab):
+    a, remote = nested(lab, behaviour=asks)
+    task = run(a, *[Call("research", {"message": "colour"})] * 20)
+    gate, ended = Gate(), []
+    remote.answer_next("cancel", *[Reply(status=404, hold=gate)] * 16)
+    canceling = threading.Thread(target=lambda: ended.append(a.cancel(task)))
+    canceling.start()
+    wait_for(lambda: len(remote.calls["cancel"]) >= 16)
+    assert state(a.get(task)) == "input_required" and len(remote.calls["cancel"]) == 16
+
+    gate.open()
+    canceling.join()
+    assert state(ended[0]) == "canceled" and len(remote.calls["cancel"]) == 20
+
+
+def test_a_round_frees_what_the_last_one_needed(lab):
+    a = Tooled(lab, support="tools order; max_steps 41;", order=SKILLS["order"])
+    a.model.script = lambda _: calls(Call("none"))
+    before = memory(a.ng, "VmHWM")
+    task = a.send([{"text": "x", "metadata": {"tool_call_id": "a"}}] * 2000)
+    assert len(steps(task)) == 40
+    assert SANITIZED or memory(a.ng, "VmHWM") - before < 8 * 2**20
 
 
 @pytest.fixture(scope="module")

@@ -219,8 +219,6 @@ ngx_http_a2a_relay_sent(ngx_http_a2a_relay_t *relay)
         return NGX_AGAIN;
     }
 
-    relay->run->in_doubt = !ngx_http_a2a_did_nothing(relay);
-
     if (ngx_http_a2a_still_waits(relay)) {
         relay->settled = relay->copy.waited == NGX_HTTP_A2A_INPUT_REQUIRED;
 
@@ -237,6 +235,8 @@ ngx_http_a2a_relay_sent(ngx_http_a2a_relay_t *relay)
         ngx_http_a2a_exchange_start(x, NGX_HTTP_A2A_STREAM);
         return NGX_AGAIN;
     }
+
+    relay->run->in_doubt = !ngx_http_a2a_did_nothing(relay);
 
     if (x->result == NGX_HTTP_A2A_EXCHANGE_OK) {
         if (relay->link.task_id.len) {

@@ -320,6 +320,21 @@ ngx_http_a2a_journal_asked(ngx_http_a2a_journal_t *j)
 }
 
 
+ngx_http_a2a_tool_step_t *
+ngx_http_a2a_journal_asking(ngx_http_a2a_journal_t *j)
+{
+    ngx_uint_t i;
+
+    for (i = 0; i < j->nopen; i++) {
+        if (j->open[i]->outcome == NGX_HTTP_A2A_STEP_ASKING) {
+            return j->open[i];
+        }
+    }
+
+    return NULL;
+}
+
+
 static ngx_int_t
 ngx_http_a2a_apply_input(ngx_http_a2a_journal_t *j, ngx_http_a2a_event_t *ev)
 {

@@ -149,6 +149,10 @@ void ngx_http_a2a_journal_tally(ngx_http_a2a_run_t   *run,
 /* the first step that the question is about, or NULL */
 ngx_http_a2a_tool_step_t *ngx_http_a2a_journal_asked(ngx_http_a2a_journal_t *j);
 
+/* the first whose tool wants input, or NULL */
+ngx_http_a2a_tool_step_t *ngx_http_a2a_journal_asking(
+    ngx_http_a2a_journal_t *j);
+
 
 /* approval.c */
 

@@ -242,9 +242,23 @@ ngx_http_a2a_llm_continue(ngx_http_a2a_llm_t *llm)
 }
 
 
+static void
+ngx_http_a2a_llm_cleanup(void *data)
+{
+    ngx_http_a2a_llm_t *llm = data;
+
+    ngx_http_a2a_llm_free_route(llm);
+
+    if (llm->stopped && !llm->run->goes_on && !ngx_terminate) {
+        ngx_http_a2a_llm_withdraw(llm);
+    }
+}
+
+
 static ngx_int_t
 ngx_http_a2a_llm_prepare(ngx_http_a2a_llm_t *llm)
 {
+    ngx_pool_cleanup_t   *cln;
     ngx_http_a2a_run_t   *run = llm->run;
     ngx_http_a2a_input_t *input = &run->input;
     ngx_http_a2a_error_t  err;
@@ -252,9 +266,14 @@ ngx_http_a2a_llm_prepare(ngx_http_a2a_llm_t *llm)
     if (run->skill->tools || run->turn > 1 || run->resumed) {
         llm->journal = ngx_http_a2a_journal_read(
             run->pool, &run->stored, run->parent ? NULL : &llm->tally);
-        if (llm->journal == NULL) {
+        cln = ngx_pool_cleanup_add(run->pool, 0);
+
+        if (llm->journal == NULL || cln == NULL) {
             return NGX_ERROR;
         }
+
+        cln->handler = ngx_http_a2a_llm_cleanup;
+        cln->data = llm;
     }
 
     if (ngx_http_a2a_has_begun(llm)) {

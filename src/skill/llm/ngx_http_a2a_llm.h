@@ -11,7 +11,7 @@
  *   llm_output.c     an answer in the shape of "output_schema"
  *   journal.h    what is stored of all that
  *
- * Everything is in the run's pool.
+ * Everything is in the run's pool, but for what only one route needs.
  */
 
 
@@ -26,6 +26,9 @@
 /* between the texts of two rounds, in the one artifact of a turn */
 #define NGX_HTTP_A2A_BETWEEN_ROUNDS "\n\n"
 
+/* tool calls of a task that run beside another, however they are nested */
+#define NGX_HTTP_A2A_MAX_PARALLEL 15
+
 
 typedef struct ngx_http_a2a_llm_s ngx_http_a2a_llm_t;
 
@@ -35,7 +38,8 @@ struct ngx_http_a2a_llm_s {
         *root; /* that of the task's own run, which has the tally */
     ngx_http_a2a_tally_t tally;
 
-    ngx_http_a2a_route_t *route; /* the latest, or NULL */
+    /* the latest, or NULL; any but the run's first has a pool of its own */
+    ngx_http_a2a_route_t *route;
 
     /* NULL for a first turn with no tools, which stores no steps */
     ngx_http_a2a_journal_t *journal;
@@ -56,7 +60,7 @@ struct ngx_http_a2a_llm_s {
 
     ngx_uint_t running;  /* tool calls of this run */
     ngx_uint_t parallel; /* at the root: those of any run beside its first */
-    ngx_uint_t shown;    /* how many steps the task's metadata has */
+    ngx_uint_t shown;    /* steps of past rounds in the task's metadata */
 
     ngx_http_a2a_buf_t
                 answer; /* the latest; only its start, unless it is held */
@@ -66,6 +70,8 @@ struct ngx_http_a2a_llm_s {
     unsigned holds_text:1; /* only the last answer counts, and only whole */
     unsigned has_text:1;   /* an earlier round of this turn had some */
     unsigned in_text:1;    /* and the latest has */
+    unsigned has_shown:1;  /* this run has written the steps */
+    unsigned stopped:1;    /* it has ended, and not with a question */
 };
 
 
@@ -92,6 +98,9 @@ ngx_uint_t ngx_http_a2a_llm_lacks_key(ngx_http_a2a_agent_t  *agent,
 /* the run's "stop" */
 void ngx_http_a2a_llm_stop(ngx_http_a2a_run_t *run);
 
+/* frees what the latest route has in a pool of its own */
+void ngx_http_a2a_llm_free_route(ngx_http_a2a_llm_t *llm);
+
 /* asks the model, with the results of the last round */
 void ngx_http_a2a_llm_ask(ngx_http_a2a_llm_t *llm);
 
@@ -110,12 +119,16 @@ void ngx_http_a2a_loop_advance(ngx_http_a2a_llm_t *llm);
 void ngx_http_a2a_loop_stop(ngx_http_a2a_llm_t *llm);
 
 
-/* waiting.c: members of the executor */
+/* waiting.c; the first two are members of the executor */
 
 ngx_int_t ngx_http_a2a_llm_check_answer(ngx_http_a2a_past_t  *past,
                                         ngx_http_a2a_input_t *input,
                                         ngx_http_a2a_error_t *err);
 ngx_int_t ngx_http_a2a_llm_cancel_waiting(ngx_http_a2a_cancel_t *cancel);
+
+/* cancels the calls that wait for an answer, from a pool that outlives the run
+ */
+void ngx_http_a2a_llm_withdraw(ngx_http_a2a_llm_t *llm);
 
 
 /* toolset.c */

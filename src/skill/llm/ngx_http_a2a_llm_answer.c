@@ -8,6 +8,9 @@
 #include "skill/llm/ngx_http_a2a_llm_files.h"
 
 
+#define NGX_HTTP_A2A_ROUTE_POOL 2048
+
+
 static void
 ngx_http_a2a_llm_commit(ngx_http_a2a_route_t *route)
 {
@@ -361,9 +364,10 @@ ngx_http_a2a_llm_done(ngx_http_a2a_route_t *route)
 /* instructions that open the send go before the earlier turns */
 
 static ngx_int_t
-ngx_http_a2a_llm_messages(ngx_http_a2a_llm_t *llm, ngx_http_a2a_chat_t *chat)
+ngx_http_a2a_llm_messages(ngx_http_a2a_llm_t *llm, ngx_http_a2a_route_t *route)
 {
     ngx_uint_t              n;
+    ngx_http_a2a_chat_t    *chat = &route->chat;
     ngx_http_a2a_message_t *all;
 
     chat->messages = llm->messages;
@@ -375,7 +379,7 @@ ngx_http_a2a_llm_messages(ngx_http_a2a_llm_t *llm, ngx_http_a2a_chat_t *chat)
 
     /* each route has its own list, from which it may drop turns */
 
-    all = ngx_palloc(llm->run->pool, chat->nmessages * sizeof(*all));
+    all = ngx_palloc(route->pool, chat->nmessages * sizeof(*all));
     if (all == NULL) {
         return NGX_ERROR;
     }
@@ -399,8 +403,9 @@ ngx_http_a2a_llm_messages(ngx_http_a2a_llm_t *llm, ngx_http_a2a_chat_t *chat)
 
 
 static ngx_int_t
-ngx_http_a2a_llm_chat(ngx_http_a2a_llm_t *llm, ngx_http_a2a_chat_t *chat)
+ngx_http_a2a_llm_chat(ngx_http_a2a_llm_t *llm, ngx_http_a2a_route_t *route)
 {
+    ngx_http_a2a_chat_t    *chat = &route->chat;
     ngx_http_a2a_run_t     *run = llm->run;
     ngx_http_a2a_input_t   *input;
     ngx_http_a2a_error_t    err;
@@ -427,7 +432,20 @@ ngx_http_a2a_llm_chat(ngx_http_a2a_llm_t *llm, ngx_http_a2a_chat_t *chat)
         llm->tally.budget = chat->budget;
     }
 
-    return ngx_http_a2a_llm_messages(llm, chat);
+    return ngx_http_a2a_llm_messages(llm, route);
+}
+
+
+/* the structure stays, as the next route may start inside its "done" */
+
+void
+ngx_http_a2a_llm_free_route(ngx_http_a2a_llm_t *llm)
+{
+    if (llm->route && llm->route->pool != llm->run->pool) {
+        ngx_destroy_pool(llm->route->pool);
+    }
+
+    llm->route = NULL;
 }
 
 
@@ -444,23 +462,34 @@ ngx_http_a2a_llm_ask(ngx_http_a2a_llm_t *llm)
 
     route = ngx_pcalloc(run->pool, sizeof(ngx_http_a2a_route_t));
 
-    if (route == NULL || ngx_http_a2a_llm_chat(llm, &route->chat) != NGX_OK) {
-        ngx_http_a2a_llm_fail(llm, "The request could not be prepared");
-        return;
+    if (route == NULL) {
+        goto failed;
+    }
+
+    /* each route indexes the whole chat, which must not add up over rounds */
+
+    route->pool = llm->route
+                      ? ngx_create_pool(NGX_HTTP_A2A_ROUTE_POOL, run->log)
+                      : run->pool;
+    if (route->pool == NULL) {
+        goto failed;
     }
 
     route->hold_id = run->vars.task_id;
 
     /* an earlier route's hold, or an earlier worker's, may still be there */
 
-    if ((llm->journal || run->parent)
-        && ngx_http_a2a_uuid(run->pool, &route->hold_id) != NGX_OK)
+    if (ngx_http_a2a_llm_chat(llm, route) != NGX_OK
+        || ((llm->journal || run->parent)
+            && ngx_http_a2a_uuid(route->pool, &route->hold_id) != NGX_OK))
     {
-        ngx_http_a2a_llm_fail(llm, "Out of memory");
-        return;
+        if (route->pool != run->pool) {
+            ngx_destroy_pool(route->pool);
+        }
+
+        goto failed;
     }
 
-    route->pool = run->pool;
     route->log = run->log;
     route->agent = run->agent;
     route->caller = &run->caller;
@@ -479,9 +508,17 @@ ngx_http_a2a_llm_ask(ngx_http_a2a_llm_t *llm)
         run->skill->model.len == 0
         && !ngx_http_a2a_equal(name, &run->agent->default_model);
 
+    ngx_http_a2a_llm_free_route(llm);
+
     llm->route = route;
     llm->in_text = 0;
     llm->answer.str.len = 0;
 
     ngx_http_a2a_route_start(route, name);
+
+    return;
+
+failed:
+
+    ngx_http_a2a_llm_fail(llm, "The request could not be prepared");
 }

@@ -9,9 +9,6 @@
 #include "skill/llm/ngx_http_a2a_llm.h"
 
 
-/* tool calls of a task that run beside another, however they are nested */
-#define NGX_HTTP_A2A_MAX_PARALLEL 15
-
 /* of a failure's cause, where the task's message quotes it */
 #define NGX_HTTP_A2A_QUOTED_CAUSE 300
 
@@ -19,11 +16,23 @@
 #define ngx_http_a2a_step_of(nested) ((ngx_http_a2a_tool_step_t *) (nested))
 
 
-/* a skill with tools is as safe to repeat as they are, whatever it says itself
- */
+/* an LLM skill is as safe to repeat as its calls so far, whatever it says */
 
-#define ngx_http_a2a_may_act(skill)                                            \
-    ((skill)->tools || ((skill)->target && !(skill)->idempotent))
+static void
+ngx_http_a2a_step_acts(ngx_http_a2a_llm_t *llm, ngx_http_a2a_tool_step_t *step)
+{
+    ngx_http_a2a_nested_t *nested = &step->nested;
+
+    if (nested->skill) {
+        step->acts |= nested->skill->target
+                          ? !nested->skill->idempotent
+                          : nested->run && nested->run->in_doubt;
+    }
+
+    /* if this run is a tool call too, its failure must not lead to a repeat */
+
+    llm->run->in_doubt |= step->acts;
+}
 
 
 static void
@@ -59,11 +68,7 @@ ngx_http_a2a_step_grew(ngx_http_a2a_nested_t *nested, ngx_str_t *events)
     ngx_http_a2a_llm_t       *llm = nested->data;
     ngx_http_a2a_tool_step_t *step = ngx_http_a2a_step_of(nested);
 
-    step->acts |= ngx_http_a2a_may_act(nested->skill);
-
-    /* if this run is a tool call too, its failure must not lead to a repeat */
-
-    llm->run->in_doubt |= step->acts;
+    ngx_http_a2a_step_acts(llm, step);
 
     (void) ngx_http_a2a_journal_step(llm->journal, llm->run, step,
                                      NGX_HTTP_A2A_STEP_RUNNING, events, NULL);
@@ -163,6 +168,7 @@ ngx_http_a2a_step_resume(ngx_http_a2a_llm_t       *llm,
     }
 
     if (rc == NGX_DECLINED) {
+        ngx_http_a2a_step_acts(llm, step);
         ngx_http_a2a_step_settle(
             llm, step,
             step->acts ? NGX_HTTP_A2A_STEP_UNKNOWN : NGX_HTTP_A2A_STEP_FAILED,
@@ -314,14 +320,13 @@ ngx_http_a2a_tool_question(ngx_http_a2a_journal_t   *j,
 static ngx_uint_t
 ngx_http_a2a_loop_question(ngx_http_a2a_llm_t *llm)
 {
-    ngx_uint_t              i, by, n;
-    ngx_http_a2a_journal_t *j = llm->journal;
+    ngx_uint_t                i, by, n;
+    ngx_http_a2a_journal_t   *j = llm->journal;
+    ngx_http_a2a_tool_step_t *step = ngx_http_a2a_journal_asking(j);
 
-    for (i = 0; i < j->nopen; i++) {
-        if (j->open[i]->outcome == NGX_HTTP_A2A_STEP_ASKING) {
-            j->open[i]->asked = 1;
-            return NGX_HTTP_A2A_ASKS_FOR_TOOL;
-        }
+    if (step) {
+        step->asked = 1;
+        return NGX_HTTP_A2A_ASKS_FOR_TOOL;
     }
 
     for (by = NGX_HTTP_A2A_BY_CALLER; by <= NGX_HTTP_A2A_BY_MANAGE; by++) {
@@ -390,19 +395,22 @@ ngx_http_a2a_loop_ask(ngx_http_a2a_llm_t *llm, ngx_uint_t question)
 /* the whole list is written each time, so a long one is written less often */
 
 static void
-ngx_http_a2a_loop_show(ngx_http_a2a_llm_t *llm)
+ngx_http_a2a_loop_show(ngx_http_a2a_llm_t *llm, ngx_uint_t ended)
 {
     ngx_http_a2a_buf_t      b;
     ngx_http_a2a_event_t    ev;
     ngx_http_a2a_journal_t *j = llm->journal;
 
-    if (llm->run->parent || j->steps.nelts <= llm->shown + llm->shown / 8) {
+    if (llm->run->parent
+        || (llm->has_shown && ended <= llm->shown + llm->shown / 8))
+    {
         return;
     }
 
-    llm->shown = j->steps.nelts;
+    llm->has_shown = 1;
+    llm->shown = ended;
 
-    ngx_http_a2a_buf_init(&b, llm->run->pool, 128 * llm->shown + 16,
+    ngx_http_a2a_buf_init(&b, llm->run->pool, 128 * j->steps.nelts + 16,
                           NGX_MAX_INT32_VALUE);
     ngx_http_a2a_json_object(&b, NULL);
     ngx_http_a2a_steps_write(&b, j, 0);
@@ -511,7 +519,18 @@ ngx_http_a2a_loop_advance(ngx_http_a2a_llm_t *llm)
         ngx_http_a2a_run_abort(run, "out of memory");
     }
 
-    if (run->ended || llm->running) {
+    if (run->ended) {
+        return;
+    }
+
+    if (llm->running) {
+
+        /* the last turn's list says of these calls that they wait */
+
+        if (run->turn > 1 && !llm->has_shown) {
+            ngx_http_a2a_loop_show(llm, j->steps.nelts - j->nopen);
+        }
+
         return;
     }
 
@@ -522,7 +541,7 @@ ngx_http_a2a_loop_advance(ngx_http_a2a_llm_t *llm)
         return;
     }
 
-    ngx_http_a2a_loop_show(llm);
+    ngx_http_a2a_loop_show(llm, j->steps.nelts);
     ngx_http_a2a_llm_ask(llm);
 }
 
@@ -532,6 +551,8 @@ ngx_http_a2a_loop_stop(ngx_http_a2a_llm_t *llm)
 {
     ngx_uint_t                i;
     ngx_http_a2a_tool_step_t *step;
+
+    llm->stopped = 1;
 
     for (i = 0; llm->running && i < llm->journal->nopen; i++) {
         step = llm->journal->open[i];

@@ -8,9 +8,16 @@
 /* the cancels of a task's calls; each is in the pool of the task's own */
 typedef struct {
     ngx_http_a2a_cancel_t *cancel;
-    ngx_uint_t             left;
+    ngx_array_t            calls; /* ngx_http_a2a_cancel_t */
+    ngx_uint_t             next;
+    ngx_uint_t             left; /* under way */
+    ngx_uint_t             at_once;
     ngx_http_a2a_error_t   ignored;
 } ngx_http_a2a_canceling_calls_t;
+
+
+#define ngx_http_a2a_call_canceler(skill)                                      \
+    ngx_http_a2a_canceler((skill)->executor, NGX_HTTP_A2A_INPUT_REQUIRED)
 
 
 static ngx_uint_t
@@ -137,6 +144,21 @@ ngx_http_a2a_llm_check_answer(ngx_http_a2a_past_t  *past,
 }
 
 
+static ngx_uint_t
+ngx_http_a2a_cancel_more(ngx_http_a2a_canceling_calls_t *c)
+{
+    ngx_http_a2a_cancel_t *call;
+
+    while (c->left < c->at_once && c->next < c->calls.nelts) {
+        call = (ngx_http_a2a_cancel_t *) c->calls.elts + c->next++;
+
+        c->left += ngx_http_a2a_call_canceler(call->skill)(call) == NGX_OK;
+    }
+
+    return c->left;
+}
+
+
 /* a call that waits does no work, so its refusal does not stand in the way */
 
 static void
@@ -144,77 +166,141 @@ ngx_http_a2a_call_canceled(ngx_http_a2a_cancel_t *cancel, ngx_int_t rc)
 {
     ngx_http_a2a_canceling_calls_t *c = cancel->data;
 
-    if (--c->left == 0) {
+    c->left--;
+
+    if (!ngx_http_a2a_cancel_more(c)) {
         c->cancel->done(c->cancel, NGX_OK);
     }
 }
 
 
-static ngx_int_t
-ngx_http_a2a_cancel_call(ngx_http_a2a_canceling_calls_t *c,
-                         ngx_http_a2a_tool_step_t       *step)
+static void
+ngx_http_a2a_cancel_add(ngx_http_a2a_canceling_calls_t *c,
+                        ngx_http_a2a_tool_step_t       *step)
 {
-    ngx_http_a2a_skill_t  *skill = step->nested.skill;
-    ngx_http_a2a_cancel_t *cancel;
+    ngx_http_a2a_cancel_t call = *c->cancel, *added;
 
-    if (ngx_http_a2a_canceler(skill->executor, NGX_HTTP_A2A_INPUT_REQUIRED)
-        == NULL) {
-        return NGX_DECLINED;
-    }
+    call.skill = step->nested.skill;
+    call.error = &c->ignored;
+    call.done = ngx_http_a2a_call_canceled;
+    call.data = c;
 
-    cancel = ngx_palloc(c->cancel->pool, sizeof(ngx_http_a2a_cancel_t));
-    if (cancel == NULL) {
-        return NGX_ERROR;
-    }
-
-    *cancel = *c->cancel;
-
-    cancel->skill = skill;
-    cancel->log = step->log.str;
-    cancel->error = &c->ignored;
-    cancel->done = ngx_http_a2a_call_canceled;
-    cancel->data = c;
-
-    if (ngx_http_a2a_snapshot(cancel->pool, &c->cancel->task.head, &cancel->log,
-                              0, &cancel->task)
-        != NGX_OK)
+    if (ngx_http_a2a_copy(call.pool, &call.log, &step->log.str) != NGX_OK
+        || ngx_http_a2a_snapshot(call.pool, &c->cancel->task.head, &call.log, 0,
+                                 &call.task)
+               != NGX_OK)
     {
-        return NGX_ERROR;
+        return;
     }
 
-    cancel->task.head.skill = skill->id;
+    call.task.head.skill = call.skill->id;
 
-    return ngx_http_a2a_canceler(skill->executor,
-                                 NGX_HTTP_A2A_INPUT_REQUIRED)(cancel);
+    added = ngx_array_push(&c->calls);
+
+    if (added) {
+        *added = call;
+    }
 }
 
 
-/* whatever goes wrong here, the task is canceled */
+/* whatever goes wrong here, the task ends; the journal may go after this */
 
-ngx_int_t
-ngx_http_a2a_llm_cancel_waiting(ngx_http_a2a_cancel_t *cancel)
+static ngx_int_t
+ngx_http_a2a_cancel_calls(ngx_http_a2a_cancel_t  *cancel,
+                          ngx_http_a2a_journal_t *j)
 {
     ngx_uint_t                      i;
     ngx_http_a2a_tool_step_t       *step;
-    ngx_http_a2a_journal_t         *j;
     ngx_http_a2a_canceling_calls_t *c;
 
-    j = ngx_http_a2a_journal_read(cancel->pool, &cancel->log, NULL);
     c = ngx_pcalloc(cancel->pool, sizeof(ngx_http_a2a_canceling_calls_t));
 
-    if (j == NULL || c == NULL || cancel->skill == NULL) {
+    if (c == NULL
+        || ngx_array_init(&c->calls, cancel->pool, 1,
+                          sizeof(ngx_http_a2a_cancel_t))
+               != NGX_OK)
+    {
         return NGX_DECLINED;
     }
 
     c->cancel = cancel;
 
+    /* a nested skill has only the place of its own call */
+
+    c->at_once = cancel->done == ngx_http_a2a_call_canceled
+                     ? 1
+                     : 1 + NGX_HTTP_A2A_MAX_PARALLEL;
+
     for (i = 0; i < j->nopen; i++) {
         step = j->open[i];
 
-        c->left += step->outcome == NGX_HTTP_A2A_STEP_ASKING
-                   && ngx_http_a2a_step_skill(j, cancel->skill, step) == NGX_OK
-                   && ngx_http_a2a_cancel_call(c, step) == NGX_OK;
+        if (step->outcome == NGX_HTTP_A2A_STEP_ASKING
+            && ngx_http_a2a_step_skill(j, cancel->skill, step) == NGX_OK
+            && ngx_http_a2a_call_canceler(step->nested.skill))
+        {
+            ngx_http_a2a_cancel_add(c, step);
+        }
     }
 
-    return c->left ? NGX_OK : NGX_DECLINED;
+    return ngx_http_a2a_cancel_more(c) ? NGX_OK : NGX_DECLINED;
+}
+
+
+ngx_int_t
+ngx_http_a2a_llm_cancel_waiting(ngx_http_a2a_cancel_t *cancel)
+{
+    ngx_http_a2a_journal_t *j;
+
+    j = ngx_http_a2a_journal_read(cancel->pool, &cancel->log, NULL);
+
+    return j && cancel->skill ? ngx_http_a2a_cancel_calls(cancel, j)
+                              : NGX_DECLINED;
+}
+
+
+static void
+ngx_http_a2a_withdrawn(ngx_http_a2a_cancel_t *cancel, ngx_int_t rc)
+{
+    ngx_destroy_pool(cancel->pool);
+}
+
+
+void
+ngx_http_a2a_llm_withdraw(ngx_http_a2a_llm_t *llm)
+{
+    ngx_pool_t            *pool;
+    ngx_http_a2a_run_t    *run = llm->run;
+    ngx_http_a2a_head_t   *head;
+    ngx_http_a2a_cancel_t *cancel;
+
+    if (ngx_http_a2a_journal_asking(llm->journal) == NULL) {
+        return;
+    }
+
+    pool = ngx_create_pool(NGX_DEFAULT_POOL_SIZE, run->agent->core->error_log);
+    if (pool == NULL) {
+        return;
+    }
+
+    cancel = ngx_pcalloc(pool, sizeof(ngx_http_a2a_cancel_t));
+    if (cancel == NULL) {
+        ngx_destroy_pool(pool);
+        return;
+    }
+
+    cancel->pool = pool;
+    cancel->agent = run->agent;
+    cancel->skill = run->skill;
+    cancel->done = ngx_http_a2a_withdrawn;
+
+    head = &cancel->task.head;
+
+    if (ngx_http_a2a_copy(pool, &head->id, &run->vars.task_id) != NGX_OK
+        || ngx_http_a2a_copy(pool, &head->context_id, &run->vars.context_id)
+               != NGX_OK
+        || ngx_http_a2a_copy(pool, &head->owner, &run->caller.owner) != NGX_OK
+        || ngx_http_a2a_cancel_calls(cancel, llm->journal) != NGX_OK)
+    {
+        ngx_destroy_pool(pool);
+    }
 }
