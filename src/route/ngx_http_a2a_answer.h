@@ -26,6 +26,16 @@ typedef struct {
 } ngx_http_a2a_tool_call_t;
 
 
+/* of the items in the Responses API's output */
+typedef enum {
+    NGX_HTTP_A2A_OUTPUT_CALL = 0,
+    NGX_HTTP_A2A_OUTPUT_MESSAGE,
+    NGX_HTTP_A2A_OUTPUT_REASONING,
+    NGX_HTTP_A2A_OUTPUT_OTHER,
+    NGX_HTTP_A2A_OUTPUT_KINDS
+} ngx_http_a2a_output_kind_e;
+
+
 /* an error in a provider's own words, which are not cleaned */
 typedef struct {
     ngx_str_t  message; /* may quote the caller */
@@ -111,6 +121,7 @@ struct ngx_http_a2a_answer_s {
     ngx_http_a2a_pieces_t pieces;      /* of the text */
     ngx_array_t          *items;       /* see answer_items.c; or NULL */
     ngx_uint_t            nitems;      /* of the Responses API, so far */
+    ngx_uint_t            announced[NGX_HTTP_A2A_OUTPUT_KINDS]; /* of those */
     ngx_http_a2a_buf_t    body;
     ngx_http_a2a_sse_t    sse;
     u_char                finish_text[64];
@@ -150,7 +161,7 @@ void ngx_http_a2a_answer_end(ngx_http_a2a_answer_t *reply, ngx_uint_t whole);
 #define ngx_http_a2a_answer_is_paused(reply)                                   \
     ((reply)->loops && ngx_http_a2a_is(&(reply)->finish_reason, "pause_turn"))
 
-/* write what was kept: "native", the chat API's members, and a call's */
+/* write what was kept: the blocks, the chat API's members, and a call's */
 void ngx_http_a2a_answer_write_native(ngx_http_a2a_buf_t    *b,
                                       ngx_http_a2a_answer_t *reply);
 void ngx_http_a2a_answer_write_reasoning(ngx_http_a2a_buf_t    *b,

@@ -6,82 +6,97 @@
 #include "route/ngx_http_a2a_chat.h"
 
 
+/* a piece of a call; what it lacks is empty */
+typedef struct {
+    int64_t    index;
+    ngx_str_t  id;
+    ngx_str_t  name;
+    ngx_str_t  arguments;
+    ngx_uint_t at_once; /* it has a name and all the arguments */
+} ngx_http_a2a_call_piece_t;
+
+
+/* some servers begin the arguments with "{}", and some send a call again */
+
+static ngx_uint_t
+ngx_http_a2a_starts_over(ngx_http_a2a_tool_call_t  *call,
+                         ngx_http_a2a_call_piece_t *piece)
+{
+    return ngx_http_a2a_is(&call->arguments.str, "{}")
+               ? !ngx_http_a2a_is_blank(&piece->arguments)
+               : piece->at_once
+                     && ngx_http_a2a_equal(&piece->arguments,
+                                           &call->arguments.str);
+}
+
+
 /*
- * Gemini gives every call the same index.  It tells them apart by their ids
- * or, where it has none, by sending each "at_once".
+ * The call that a piece belongs to, or NULL.  Gemini gives every call the same
+ * index.  It tells them apart by their ids or, where it has none, by sending
+ * each "at_once".
  */
 
 static ngx_http_a2a_tool_call_t *
-ngx_http_a2a_answer_tool_call(ngx_http_a2a_answer_t *reply, int64_t index,
-                              ngx_http_a2a_span_t *id, ngx_uint_t at_once)
+ngx_http_a2a_tool_call_of(ngx_http_a2a_answer_t     *reply,
+                          ngx_http_a2a_call_piece_t *piece)
 {
-    ngx_str_t                 s;
     ngx_uint_t                i;
+    ngx_http_a2a_tool_call_t *call;
+
+    for (i = reply->tool_calls ? reply->tool_calls->nelts : 0; i--; /* void */)
+    {
+        call = (ngx_http_a2a_tool_call_t *) reply->tool_calls->elts + i;
+
+        if (call->index != piece->index
+            || (piece->id.len && call->id.len
+                && !ngx_http_a2a_equal(&piece->id, &call->id)))
+        {
+            continue;
+        }
+
+        return !(piece->at_once && call->at_once)
+                       || (call->id.len
+                           && ngx_http_a2a_equal(&piece->name, &call->name)
+                           && ngx_http_a2a_starts_over(call, piece))
+                   ? call
+                   : NULL;
+    }
+
+    return NULL;
+}
+
+
+/* NULL after failing the answer */
+
+static ngx_http_a2a_tool_call_t *
+ngx_http_a2a_tool_call_add(ngx_http_a2a_answer_t     *reply,
+                           ngx_http_a2a_call_piece_t *piece)
+{
     ngx_http_a2a_tool_call_t *call;
 
     if (reply->tool_calls == NULL) {
         reply->tool_calls =
             ngx_array_create(reply->pool, 2, sizeof(ngx_http_a2a_tool_call_t));
-        if (reply->tool_calls == NULL) {
-            return NULL;
-        }
-    }
 
-    (void) ngx_http_a2a_span_text(id, &s);
-
-    for (i = reply->tool_calls->nelts; i; i--) {
-        call = (ngx_http_a2a_tool_call_t *) reply->tool_calls->elts + i - 1;
-
-        if (call->index == index
-            && (s.len == 0 || call->id.len == 0
-                || ngx_http_a2a_equal(&s, &call->id)))
-        {
-            if (at_once && call->at_once && call->id.len == 0) {
-                break;
-            }
-
-            return call;
-        }
-    }
-
-    if (reply->tool_calls->nelts == NGX_HTTP_A2A_MAX_TOOL_CALLS) {
+    } else if (reply->tool_calls->nelts == NGX_HTTP_A2A_MAX_TOOL_CALLS) {
+        (void) ngx_http_a2a_answer_oversized(reply, "too many tool calls");
         return NULL;
     }
 
-    call = ngx_array_push(reply->tool_calls);
-
-    if (call) {
-        ngx_memzero(call, sizeof(ngx_http_a2a_tool_call_t));
-        ngx_http_a2a_buf_init(&call->arguments, reply->pool, 128,
-                              reply->text.max);
-        ngx_http_a2a_buf_init(&call->members, reply->pool, 128,
-                              reply->text.max);
-        call->index = index;
-        call->at_once = at_once;
+    call = reply->tool_calls ? ngx_array_push(reply->tool_calls) : NULL;
+    if (call == NULL) {
+        (void) ngx_http_a2a_answer_no_memory(reply);
+        return NULL;
     }
+
+    ngx_memzero(call, sizeof(ngx_http_a2a_tool_call_t));
+    ngx_http_a2a_buf_init(&call->arguments, reply->pool, 128, reply->text.max);
+    ngx_http_a2a_buf_init(&call->members, reply->pool, 128, reply->text.max);
+
+    call->index = piece->index;
+    call->at_once = piece->at_once;
 
     return call;
-}
-
-
-static ngx_uint_t
-ngx_http_a2a_comes_at_once(ngx_http_a2a_span_t *name,
-                           ngx_http_a2a_span_t *arguments)
-{
-    ngx_str_t           text;
-    ngx_uint_t          whole;
-    ngx_http_a2a_scan_t scan;
-
-    if (!ngx_http_a2a_span_text(name, &text) || text.len == 0) {
-        return 0;
-    }
-
-    (void) ngx_http_a2a_span_text(arguments, &text);
-
-    whole = ngx_http_a2a_span_is(ngx_http_a2a_scan(&scan, NULL, &text), OBJECT);
-    ngx_http_a2a_scan_free(&scan);
-
-    return whole || ngx_http_a2a_span_is(arguments, OBJECT);
 }
 
 
@@ -93,27 +108,54 @@ ngx_http_a2a_answer_tool(ngx_http_a2a_answer_t *reply, int64_t index,
 {
     size_t                    before;
     ngx_str_t                 text[2];
+    ngx_http_a2a_scan_t       scan;
     ngx_http_a2a_tool_call_t *call;
+    ngx_http_a2a_call_piece_t piece = { .index = index };
 
-    call = ngx_http_a2a_answer_tool_call(
-        reply, index, id, ngx_http_a2a_comes_at_once(name, arguments));
+    (void) ngx_http_a2a_span_text(id, &piece.id);
+    (void) ngx_http_a2a_span_text(name, &piece.name);
+
+    if (ngx_http_a2a_span_is(arguments, STRING)
+        || ngx_http_a2a_span_is(arguments, OBJECT))
+    {
+        piece.arguments.data = arguments->data;
+        piece.arguments.len = arguments->len;
+    }
+
+    if (piece.name.len) {
+        piece.at_once = ngx_http_a2a_span_is(
+            ngx_http_a2a_scan(&scan, NULL, &piece.arguments), OBJECT);
+        ngx_http_a2a_scan_free(&scan);
+
+        if (scan.no_memory) {
+            return ngx_http_a2a_answer_no_memory(reply);
+        }
+    }
+
+    call = ngx_http_a2a_tool_call_of(reply, &piece);
+
     if (call == NULL) {
-        return reply->tool_calls
-                       && reply->tool_calls->nelts
-                              == NGX_HTTP_A2A_MAX_TOOL_CALLS
-                   ? ngx_http_a2a_answer_oversized(reply, "too many tool calls")
-                   : ngx_http_a2a_answer_no_memory(reply);
+
+        /* some servers put an empty call beside their text */
+
+        if (piece.id.len + piece.name.len + piece.arguments.len == 0) {
+            return NGX_OK;
+        }
+
+        call = ngx_http_a2a_tool_call_add(reply, &piece);
+        if (call == NULL) {
+            return NGX_ERROR;
+        }
     }
 
     /* an id may hold a signature, so it is kept whole */
 
-    if (call->id.len == 0 && ngx_http_a2a_span_text(id, &text[0])
-        && text[0].len) {
-        if (ngx_http_a2a_copy(reply->pool, &call->id, &text[0]) != NGX_OK) {
+    if (call->id.len == 0 && piece.id.len) {
+        if (ngx_http_a2a_copy(reply->pool, &call->id, &piece.id) != NGX_OK) {
             return ngx_http_a2a_answer_no_memory(reply);
         }
 
-        reply->other_bytes += text[0].len;
+        reply->other_bytes += piece.id.len;
     }
 
     if (ngx_http_a2a_answer_keep_members(reply, &call->members, whole,
@@ -123,8 +165,17 @@ ngx_http_a2a_answer_tool(ngx_http_a2a_answer_t *reply, int64_t index,
         return NGX_ERROR;
     }
 
-    ngx_http_a2a_answer_name(reply, &call->name, name);
-    ngx_http_a2a_answer_unseen(reply, arguments);
+    ngx_http_a2a_answer_keep(reply, &call->name, &piece.name);
+
+    if (piece.name.len && call->name.data == NULL) {
+        return ngx_http_a2a_answer_no_memory(reply);
+    }
+
+    reply->seen_tokens += ngx_http_a2a_text_tokens(&piece.arguments);
+
+    if (ngx_http_a2a_starts_over(call, &piece)) {
+        call->arguments.str.len = 0;
+    }
 
     before = call->arguments.str.len;
 
@@ -135,11 +186,6 @@ ngx_http_a2a_answer_tool(ngx_http_a2a_answer_t *reply, int64_t index,
 
     } else if (ngx_http_a2a_span_is(arguments, OBJECT)) {
         ngx_http_a2a_json_span(&call->arguments, NULL, arguments);
-
-        text[0].data = arguments->data;
-        text[0].len = arguments->len;
-
-        reply->seen_tokens += ngx_http_a2a_text_tokens(&text[0]);
     }
 
     reply->other_bytes += call->arguments.str.len - before;

@@ -69,7 +69,6 @@ ngx_http_a2a_answer_keep_members(ngx_http_a2a_answer_t *reply,
                                  const char *const     *except)
 {
     size_t               before, len;
-    ngx_str_t            name;
     ngx_http_a2a_span_t *key;
 
     before = b->str.len;
@@ -79,10 +78,7 @@ ngx_http_a2a_answer_keep_members(ngx_http_a2a_answer_t *reply,
             && !(reply->api == NGX_HTTP_A2A_API_OPENAI
                  && ngx_http_a2a_span_is(ngx_http_a2a_span_value(key), NULL)))
         {
-            (void) ngx_http_a2a_span_text(key, &name);
-
-            ngx_http_a2a_json_key(b, &name);
-            ngx_http_a2a_json_span(b, NULL, ngx_http_a2a_span_value(key));
+            ngx_http_a2a_chat_copy(b, key);
         }
     }
 
@@ -104,7 +100,6 @@ void
 ngx_http_a2a_answer_write_members(ngx_http_a2a_buf_t *b,
                                   ngx_http_a2a_buf_t *members)
 {
-    ngx_str_t            name;
     ngx_http_a2a_buf_t   object;
     ngx_http_a2a_scan_t  scan;
     ngx_http_a2a_span_t *root, *key;
@@ -123,10 +118,7 @@ ngx_http_a2a_answer_write_members(ngx_http_a2a_buf_t *b,
     root = ngx_http_a2a_chat_scan(b, &scan, object.str);
 
     ngx_http_a2a_each_key (key, root) {
-        (void) ngx_http_a2a_span_text(key, &name);
-
-        ngx_http_a2a_json_key(b, &name);
-        ngx_http_a2a_json_span(b, NULL, ngx_http_a2a_span_value(key));
+        ngx_http_a2a_chat_copy(b, key);
     }
 
     ngx_http_a2a_scan_free(&scan);
@@ -437,7 +429,7 @@ ngx_http_a2a_answer_write_native(ngx_http_a2a_buf_t    *b,
     ngx_uint_t           i;
     ngx_http_a2a_item_t *item = reply->items->elts;
 
-    ngx_http_a2a_json_array(b, "native");
+    ngx_http_a2a_json_array(b, NULL);
 
     for (i = 0; i < reply->items->nelts; i++) {
 

@@ -236,6 +236,25 @@ ngx_http_a2a_chat_scan(ngx_http_a2a_buf_t *b, ngx_http_a2a_scan_t *scan,
 
 
 void
+ngx_http_a2a_chat_key(ngx_http_a2a_buf_t *b, ngx_http_a2a_span_t *key)
+{
+    ngx_str_t name;
+
+    (void) ngx_http_a2a_span_text(key, &name);
+
+    ngx_http_a2a_json_key(b, &name);
+}
+
+
+void
+ngx_http_a2a_chat_copy(ngx_http_a2a_buf_t *b, ngx_http_a2a_span_t *key)
+{
+    ngx_http_a2a_chat_key(b, key);
+    ngx_http_a2a_json_span(b, NULL, ngx_http_a2a_span_value(key));
+}
+
+
+void
 ngx_http_a2a_chat_member(ngx_http_a2a_buf_t *b, const char *as,
                          ngx_http_a2a_span_t *object, const char *key)
 {

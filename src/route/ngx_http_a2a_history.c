@@ -27,6 +27,7 @@ typedef struct {
     ngx_str_t  id;
     ngx_uint_t is_result;
     ngx_uint_t is_error;
+    ngx_uint_t shared; /* it is that of the whole message */
 } ngx_http_a2a_link_t;
 
 
@@ -193,6 +194,7 @@ ngx_http_a2a_history_link(ngx_http_a2a_history_t *h, ngx_str_t *json,
     {
         link->id = id;
         link->is_result = 1;
+        link->shared = 0;
         link->is_error = ngx_http_a2a_span_is(
             ngx_http_a2a_span_member(object, "is_error"), TRUE);
 
@@ -240,9 +242,9 @@ ngx_http_a2a_history_results(ngx_http_a2a_history_t *h,
                              ngx_http_a2a_message_t *message,
                              ngx_http_a2a_message_t *rest)
 {
-    ngx_str_t                last;
-    ngx_uint_t               i, within;
-    ngx_http_a2a_link_t      whole, link;
+    ngx_str_t                metadata = message->metadata;
+    ngx_uint_t               i, unknown;
+    ngx_http_a2a_link_t      whole, link, last;
     ngx_http_a2a_part_t     *part, *note;
     ngx_http_a2a_tool_use_t *call;
 
@@ -262,9 +264,11 @@ ngx_http_a2a_history_results(ngx_http_a2a_history_t *h,
 
     rest->parts = part + message->nparts;
 
-    ngx_str_null(&last);
+    ngx_memzero(&last, sizeof(ngx_http_a2a_link_t));
+
+    whole.shared = 1;
     call = NULL;
-    within = 0;
+    unknown = 0;
 
     for (i = 0; i < message->nparts; i++, part++) {
         *part = message->parts[i];
@@ -279,15 +283,26 @@ ngx_http_a2a_history_results(ngx_http_a2a_history_t *h,
             return NGX_ERROR;
         }
 
-        if (link.is_result && !(within && ngx_http_a2a_equal(&link.id, &last)))
+        /* the message's own id may be long, so it is not read for each part */
+
+        if (link.is_result
+            && !(last.is_result
+                 && ((link.shared && last.shared)
+                     || ngx_http_a2a_equal(&link.id, &last.id))))
         {
-            call = ngx_http_a2a_history_call(h, &link.id);
+            call = link.shared && unknown
+                       ? NULL
+                       : ngx_http_a2a_history_call(h, &link.id);
+            unknown |= (link.shared && call == NULL);
 
             if (call) {
                 call->answered = 1;
                 call->is_error = link.is_error;
                 call->result.parts = part;
-                call->result.metadata = message->metadata;
+                call->result.metadata = metadata;
+
+                /* it is written with the result, so only one has it */
+                metadata.len = 0;
 
             } else {
                 note = &rest->parts[rest->nparts++];
@@ -295,10 +310,9 @@ ngx_http_a2a_history_results(ngx_http_a2a_history_t *h,
             }
         }
 
-        within = link.is_result;
-        last = link.id;
+        last = link;
 
-        if (within && call) {
+        if (link.is_result && call) {
             call->result.nparts++;
 
         } else {

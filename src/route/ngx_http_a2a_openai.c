@@ -150,7 +150,7 @@ ngx_http_a2a_openai_tools(ngx_http_a2a_answer_t *reply,
     ngx_http_a2a_span_t *call, *index, *function;
 
     ngx_http_a2a_each_element (call, calls) {
-        index = ngx_http_a2a_span_member(call, "index");
+        index = reply->streamed ? ngx_http_a2a_span_get(call, "index") : NULL;
         function = ngx_http_a2a_span_member(call, "function");
 
         if (ngx_http_a2a_answer_tool(

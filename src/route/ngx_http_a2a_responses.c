@@ -97,8 +97,7 @@ ngx_http_a2a_responses_flatten(ngx_http_a2a_buf_t *b, const char *as,
     ngx_http_a2a_each_key (key, object) {
         if (ngx_http_a2a_span_text(key, &name)
             && !ngx_http_a2a_is(&name, "type")) {
-            ngx_http_a2a_json_key(b, &name);
-            ngx_http_a2a_json_span(b, NULL, ngx_http_a2a_span_value(key));
+            ngx_http_a2a_chat_copy(b, key);
         }
     }
 
@@ -187,6 +186,21 @@ ngx_http_a2a_responses_write(ngx_http_a2a_buf_t *b, ngx_http_a2a_chat_t *chat,
 }
 
 
+static ngx_uint_t
+ngx_http_a2a_responses_kind(ngx_http_a2a_span_t *item)
+{
+    ngx_str_t type;
+
+    (void) ngx_http_a2a_span_text(ngx_http_a2a_span_member(item, "type"),
+                                  &type);
+
+    return ngx_http_a2a_is(&type, "function_call") ? NGX_HTTP_A2A_OUTPUT_CALL
+           : ngx_http_a2a_is(&type, "message")     ? NGX_HTTP_A2A_OUTPUT_MESSAGE
+           : ngx_http_a2a_is(&type, "reasoning") ? NGX_HTTP_A2A_OUTPUT_REASONING
+                                                 : NGX_HTTP_A2A_OUTPUT_OTHER;
+}
+
+
 /* takes a whole item; its text and its tokens may have come as deltas */
 
 static ngx_int_t
@@ -195,20 +209,17 @@ ngx_http_a2a_responses_item(ngx_http_a2a_answer_t *reply,
 {
     int64_t              seen;
     ngx_int_t            rc;
-    ngx_str_t            type;
-    ngx_uint_t           deltas;
+    ngx_uint_t           kind, deltas;
     ngx_http_a2a_span_t *content, *part;
 
-    (void) ngx_http_a2a_span_text(ngx_http_a2a_span_member(item, "type"),
-                                  &type);
-
+    kind = ngx_http_a2a_responses_kind(item);
     content = ngx_http_a2a_span_member(item, "content");
     seen = reply->seen_tokens;
     rc = NGX_OK;
 
     reply->nitems++;
 
-    if (ngx_http_a2a_is(&type, "function_call")) {
+    if (kind == NGX_HTTP_A2A_OUTPUT_CALL) {
         rc = ngx_http_a2a_answer_tool(
             reply, reply->nitems, ngx_http_a2a_span_member(item, "call_id"),
             ngx_http_a2a_span_member(item, "name"),
@@ -218,7 +229,7 @@ ngx_http_a2a_responses_item(ngx_http_a2a_answer_t *reply,
             reply->seen_tokens = seen;
         }
 
-    } else if (ngx_http_a2a_is(&type, "message")) {
+    } else if (kind == NGX_HTTP_A2A_OUTPUT_MESSAGE) {
         deltas = reply->deltas;
         reply->deltas = 0;
 
@@ -231,7 +242,7 @@ ngx_http_a2a_responses_item(ngx_http_a2a_answer_t *reply,
                 reply, ngx_http_a2a_span_member(part, "text"), 0);
         }
 
-    } else if (ngx_http_a2a_is(&type, "reasoning")
+    } else if (kind == NGX_HTTP_A2A_OUTPUT_REASONING
                && !ngx_http_a2a_span_get(item, "encrypted_content")
                && ngx_http_a2a_span_first(content) == NULL)
     {
@@ -247,12 +258,14 @@ ngx_http_a2a_responses_item(ngx_http_a2a_answer_t *reply,
 }
 
 
+/* "status" is that of the stream's last event, or empty */
+
 static ngx_int_t
 ngx_http_a2a_responses_whole(ngx_http_a2a_answer_t *reply,
-                             ngx_http_a2a_span_t   *response)
+                             ngx_http_a2a_span_t *response, ngx_str_t status)
 {
-    ngx_str_t            status, reason;
-    ngx_uint_t           i;
+    ngx_str_t            reason;
+    ngx_uint_t           before, *announced;
     ngx_http_a2a_span_t *output, *item;
 
     ngx_http_a2a_answer_name(reply, &reply->model,
@@ -265,17 +278,29 @@ ngx_http_a2a_responses_whole(ngx_http_a2a_answer_t *reply,
     }
 
     output = ngx_http_a2a_span_member(response, "output");
-    i = 0;
+    before = reply->nitems;
+
+    /* a stream may leave out any kind of item, so positions do not match */
 
     ngx_http_a2a_each_element (item, output) {
-        if (i++ >= reply->nitems
-            && ngx_http_a2a_responses_item(reply, item) != NGX_OK) {
+        announced = &reply->announced[ngx_http_a2a_responses_kind(item)];
+
+        if (*announced) {
+            (*announced)--;
+
+            /* what was kept is then not in the model's order */
+            reply->unreplayable |= (reply->nitems != before);
+
+        } else if (ngx_http_a2a_responses_item(reply, item) != NGX_OK) {
             return NGX_ERROR;
         }
     }
 
-    (void) ngx_http_a2a_span_text(ngx_http_a2a_span_member(response, "status"),
-                                  &status);
+    if (status.len == 0 || ngx_http_a2a_is(&status, "completed")) {
+        (void) ngx_http_a2a_span_text(
+            ngx_http_a2a_span_member(response, "status"), &status);
+    }
+
     (void) ngx_http_a2a_span_text(
         ngx_http_a2a_span_member(
             ngx_http_a2a_span_member(response, "incomplete_details"), "reason"),
@@ -306,7 +331,7 @@ ngx_http_a2a_responses_read(ngx_http_a2a_answer_t *reply,
                             ngx_http_a2a_span_t   *root)
 {
     ngx_str_t            type;
-    ngx_http_a2a_span_t *delta;
+    ngx_http_a2a_span_t *delta, *item;
 
     (void) ngx_http_a2a_span_text(ngx_http_a2a_span_member(root, "type"),
                                   &type);
@@ -318,7 +343,8 @@ ngx_http_a2a_responses_read(ngx_http_a2a_answer_t *reply,
     if (!ngx_http_a2a_take(&type, "response.")) {
         return reply->streamed && !ngx_http_a2a_span_get(root, "error")
                    ? NGX_DECLINED
-                   : ngx_http_a2a_responses_whole(reply, root);
+                   : ngx_http_a2a_responses_whole(reply, root,
+                                                  (ngx_str_t) ngx_null_string);
     }
 
     delta = ngx_http_a2a_span_member(root, "delta");
@@ -335,8 +361,10 @@ ngx_http_a2a_responses_read(ngx_http_a2a_answer_t *reply,
     }
 
     if (ngx_http_a2a_is(&type, "output_item.done")) {
-        return ngx_http_a2a_responses_item(
-            reply, ngx_http_a2a_span_member(root, "item"));
+        item = ngx_http_a2a_span_member(root, "item");
+        reply->announced[ngx_http_a2a_responses_kind(item)]++;
+
+        return ngx_http_a2a_responses_item(reply, item);
     }
 
     if (ngx_http_a2a_is(&type, "completed")
@@ -345,7 +373,7 @@ ngx_http_a2a_responses_read(ngx_http_a2a_answer_t *reply,
     {
         reply->closed = 1;
         return ngx_http_a2a_responses_whole(
-            reply, ngx_http_a2a_span_member(root, "response"));
+            reply, ngx_http_a2a_span_member(root, "response"), type);
     }
 
     reply->call_deltas |=

@@ -280,10 +280,8 @@ static ngx_uint_t
 ngx_http_a2a_is_too_long(ngx_http_a2a_answer_t *answer)
 {
     return answer->status == NGX_HTTP_REQUEST_ENTITY_TOO_LARGE
-           || ngx_http_a2a_contains_any(&answer->error.codes,
-                                        ngx_http_a2a_too_long_words)
-           || ngx_http_a2a_contains_any(&answer->error.message,
-                                        ngx_http_a2a_too_long_words);
+           || ngx_http_a2a_error_has(&answer->error,
+                                     ngx_http_a2a_too_long_words);
 }
 
 
@@ -389,10 +387,17 @@ ngx_http_a2a_retry_forgetting(ngx_http_a2a_route_t  *route,
     earlier = ngx_http_a2a_message_tokens(chat->messages + chat->first_earlier,
                                           chat->nearlier);
 
-    return ngx_http_a2a_plan_forget(
-               route,
-               ngx_http_a2a_padded(route->plan.input_tokens - earlier / 2))
-           == NGX_OK;
+    if (ngx_http_a2a_plan_forget(
+            route, ngx_http_a2a_padded(route->plan.input_tokens - earlier / 2))
+        != NGX_OK)
+    {
+        /* the history has lost its calls, which a model would make again */
+
+        route->next = route->plan.ncandidates;
+        return 0;
+    }
+
+    return 1;
 }
 
 

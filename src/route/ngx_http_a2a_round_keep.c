@@ -50,9 +50,36 @@ ngx_http_a2a_keep_ids(ngx_http_a2a_answer_t    *answer,
 }
 
 
+/* the turn's blocks, or nothing if they nest too deeply to be read again */
+
+static ngx_int_t
+ngx_http_a2a_keep_native(ngx_http_a2a_answer_t *answer, ngx_str_t *native)
+{
+    ngx_http_a2a_buf_t  b;
+    ngx_http_a2a_scan_t scan;
+
+    /* more levels than a caller's request has around them */
+    static const char open[] = "[[[[[[[[[[[[[[[[", close[] = "]]]]]]]]]]]]]]]]";
+
+    ngx_http_a2a_buf_init(&b, answer->pool, 512, NGX_MAX_INT32_VALUE);
+    ngx_http_a2a_buf_literal(&b, open);
+    ngx_http_a2a_answer_write_native(&b, answer);
+    ngx_http_a2a_buf_literal(&b, close);
+
+    if (ngx_http_a2a_chat_scan(&b, &scan, b.str)) {
+        native->data = b.str.data + sizeof(open) - 1;
+        native->len = b.str.len - 2 * (sizeof(open) - 1);
+    }
+
+    ngx_http_a2a_scan_free(&scan);
+
+    return b.failed ? NGX_ERROR : NGX_OK;
+}
+
+
 static void
 ngx_http_a2a_keep_origin(ngx_http_a2a_buf_t *b, ngx_http_a2a_route_t *route,
-                         ngx_uint_t native)
+                         ngx_str_t *native)
 {
     ngx_uint_t i, omitted;
 
@@ -75,20 +102,18 @@ ngx_http_a2a_keep_origin(ngx_http_a2a_buf_t *b, ngx_http_a2a_route_t *route,
         ngx_http_a2a_json_array_end(b);
     }
 
-    if (native) {
-        ngx_http_a2a_answer_write_native(b, route->answer);
-    }
-
+    ngx_http_a2a_json_raw(b, "native", native);
     ngx_http_a2a_json_object_end(b);
 }
 
 
-/* with "carry", the first call takes the origin to the caller and back */
+/* with blocks to "carry", the first call takes the origin to the caller and
+ * back */
 
 static void
 ngx_http_a2a_keep_calls(ngx_http_a2a_buf_t *b, ngx_http_a2a_route_t *route,
                         ngx_http_a2a_tool_call_t *call, ngx_uint_t n,
-                        ngx_uint_t carry)
+                        ngx_str_t *carry)
 {
     ngx_uint_t i;
 
@@ -112,7 +137,7 @@ ngx_http_a2a_keep_calls(ngx_http_a2a_buf_t *b, ngx_http_a2a_route_t *route,
 
         if (carry && i == 0) {
             ngx_http_a2a_json_object(b, "extra_content");
-            ngx_http_a2a_keep_origin(b, route, 1);
+            ngx_http_a2a_keep_origin(b, route, carry);
             ngx_http_a2a_json_object_end(b);
         }
 
@@ -126,7 +151,8 @@ ngx_http_a2a_keep_calls(ngx_http_a2a_buf_t *b, ngx_http_a2a_route_t *route,
 ngx_int_t
 ngx_http_a2a_keep_round(ngx_http_a2a_route_t *route)
 {
-    ngx_uint_t                n, made, native;
+    ngx_str_t                 native = ngx_null_string;
+    ngx_uint_t                n, made;
     ngx_http_a2a_buf_t        b;
     ngx_http_a2a_answer_t    *answer = route->answer;
     ngx_http_a2a_tool_call_t *calls;
@@ -144,8 +170,12 @@ ngx_http_a2a_keep_round(ngx_http_a2a_route_t *route)
         return NGX_ERROR;
     }
 
-    native = answer->api != NGX_HTTP_A2A_API_OPENAI && answer->items
-             && !answer->unreplayable && made == 0;
+    if (answer->api != NGX_HTTP_A2A_API_OPENAI && answer->items
+        && !answer->unreplayable && made == 0
+        && ngx_http_a2a_keep_native(answer, &native) != NGX_OK)
+    {
+        return NGX_ERROR;
+    }
 
     /* no cap: the answer had one */
 
@@ -153,9 +183,9 @@ ngx_http_a2a_keep_round(ngx_http_a2a_route_t *route)
 
     ngx_http_a2a_json_object(&b, NULL);
     ngx_http_a2a_json_string(&b, "text", &answer->text.str);
-    ngx_http_a2a_keep_calls(&b, route, calls, n, 0);
+    ngx_http_a2a_keep_calls(&b, route, calls, n, NULL);
     ngx_http_a2a_answer_write_reasoning(&b, answer);
-    ngx_http_a2a_keep_origin(&b, route, native);
+    ngx_http_a2a_keep_origin(&b, route, &native);
     ngx_http_a2a_json_object_end(&b);
 
     if (b.failed) {
@@ -174,7 +204,8 @@ ngx_http_a2a_keep_round(ngx_http_a2a_route_t *route)
     route->callers_round = b.str;
 
     ngx_http_a2a_buf_init(&b, route->pool, 256, NGX_MAX_INT32_VALUE);
-    ngx_http_a2a_keep_calls(&b, route, calls, n, native && answer->reasoned);
+    ngx_http_a2a_keep_calls(&b, route, calls, n,
+                            native.len && answer->reasoned ? &native : NULL);
     ngx_http_a2a_answer_write_reasoning(&b, answer);
 
     if (b.failed) {

@@ -72,17 +72,6 @@ ngx_http_a2a_schema_has_type(ngx_http_a2a_span_t *schema, const char *name)
 }
 
 
-static void
-ngx_http_a2a_schema_key(ngx_http_a2a_buf_t *b, ngx_http_a2a_span_t *key)
-{
-    ngx_str_t name;
-
-    (void) ngx_http_a2a_span_text(key, &name);
-
-    ngx_http_a2a_json_key(b, &name);
-}
-
-
 static void ngx_http_a2a_schema_write(ngx_http_a2a_buf_t  *b,
                                       ngx_http_a2a_span_t *schema);
 
@@ -93,7 +82,7 @@ ngx_http_a2a_schema_write_map(ngx_http_a2a_buf_t *b, ngx_http_a2a_span_t *map)
     ngx_http_a2a_span_t *key;
 
     ngx_http_a2a_each_key (key, map) {
-        ngx_http_a2a_schema_key(b, key);
+        ngx_http_a2a_chat_key(b, key);
         ngx_http_a2a_schema_write(b, ngx_http_a2a_span_value(key));
     }
 }
@@ -105,7 +94,7 @@ ngx_http_a2a_schema_write_member(ngx_http_a2a_buf_t  *b,
 {
     ngx_http_a2a_span_t *value = ngx_http_a2a_span_value(key);
 
-    ngx_http_a2a_schema_key(b, key);
+    ngx_http_a2a_chat_key(b, key);
 
     if (ngx_http_a2a_span_is(value, OBJECT)
         && ngx_http_a2a_key_in(key, ngx_http_a2a_schema_maps))
@@ -185,9 +174,7 @@ ngx_http_a2a_schema_parameters(ngx_http_a2a_buf_t *b, const char *as,
 
     ngx_http_a2a_each_key (key, schema) {
         if (ngx_http_a2a_key_in(key, ngx_http_a2a_schema_choices)) {
-            ngx_http_a2a_schema_key(&choices, key);
-            ngx_http_a2a_json_span(&choices, NULL,
-                                   ngx_http_a2a_span_value(key));
+            ngx_http_a2a_chat_copy(&choices, key);
 
         } else if (!ngx_http_a2a_key_in(key, replaced)
                    && !ngx_http_a2a_span_is(ngx_http_a2a_span_value(key), NULL))
@@ -329,9 +316,11 @@ ngx_http_a2a_schema_is_strict(ngx_http_a2a_span_t *schema, ngx_uint_t api)
                 || (api != NGX_HTTP_A2A_API_ANTHROPIC
                     && ngx_http_a2a_key_in(key, ngx_http_a2a_strict_bounds)));
 
-        value = ngx_http_a2a_key_in(key, ngx_http_a2a_schema_maps)
-                    ? ngx_http_a2a_span_value(key)
-                    : NULL;
+        if (!ngx_http_a2a_key_in(key, ngx_http_a2a_schema_maps)) {
+            continue;
+        }
+
+        value = ngx_http_a2a_span_value(key);
 
         ngx_http_a2a_each_key (item, value) {
             strict = strict

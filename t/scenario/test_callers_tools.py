@@ -5,7 +5,7 @@ from functools import partial
 
 import pytest
 
-from harness import CUT, Reply
+from harness import CUT, Reply, sse
 from routing import V1, Task, Watch, ask, params, providers, send
 from test_allocations import MODULE, Faults, Refused, result
 from tool_models import APIS, KINDS, SIGNING, Call, Model, Result, Say, calls, label, overloaded
@@ -238,6 +238,28 @@ def test_a_history_has_a_limit_on_calls(ng, serve):
     assert len(model.seen) == 1
 
 
+def test_a_message_with_many_results_is_sent_once(ng, serve):
+    model = serve("openai", script=lambda history: "ok")
+    made = [{"id": str(n), "function": {"name": "f"}} for n in range(128)]
+    parts = [{"data": {"tool_call_id": call["id"]}} for call in made]
+    messages = [
+        {"role": "assistant", "tool_calls": made},
+        {"role": "tool", "name": "n" * 1000, "parts": parts},
+    ]
+    chat(ng, messages, model.name)
+    assert not any(result.error for result in model.seen[0].results)
+    assert str(model.seen[0].body).count("n" * 1000) == 1
+
+
+def test_arguments_may_nest_as_deeply_as_any_json(ng, serve):
+    for depth in range(115, 128):
+        deep = Call("f", '{"a":' + "[" * depth + "]" * depth + "}")
+        model = serve("anthropic", script=[calls(deep), "Done."])
+        task = turn(ng, True, model=model.name)
+        task = turn(ng, True, results(task), task.json["contextId"], model=model.name)
+        assert (task.text, len(model.seen[-1].results)) == ("Done.", 1), depth
+
+
 def test_a_refused_signature_is_left_out_from_then_on(ng, serve):
     model = serve("anthropic")
     task = turn(ng, False, model=model.name)
@@ -338,11 +360,12 @@ def test_a_model_that_cannot_encrypt_reasoning_is_not_asked_to(ng, serve, server
     assert "include" not in model.seen[0].body
 
 
-def test_each_allocation_may_fail(lab):
-    """As in test_allocations.py.  The second round goes to its own model, and then to another."""
-    mock, path = lab.mock(), lab.file("faults", b"")
+@pytest.fixture(scope="module")
+def faulty(module_lab):
+    """As in test_allocations.py."""
+    mock, path = module_lab.mock(), module_lab.file("faults", b"")
     blocks = {api: f"api {api}; model m; breaker failures=1000000;" for api in APIS}
-    ng = lab.nginx(
+    ng = module_lab.nginx(
         "a2a on; a2a_require_key off; a2a_default_model openai/m;",
         providers(mock, **blocks),
         load_module=f'load_module "{MODULE}";',
@@ -353,14 +376,22 @@ def test_each_allocation_may_fail(lab):
     for api, model in models.items():
         mock.on(f"/{api}/", model)
     ask(ng)
-    faults = Faults(path)
+    return ng, models, Faults(path)
 
-    def step(api, *args):
-        with faults.armed():
-            task = Task(result(send(ng, *args, tools=TOOLS, model=f"{api}/m"))["task"])
-        if task.state == "failed":
-            raise Refused(task)
-        return task
+
+def faulty_turn(faulty, api, *args):
+    ng, _, faults = faulty
+    with faults.armed():
+        task = Task(result(send(ng, *args, tools=TOOLS, model=f"{api}/m"))["task"])
+    if task.state == "failed":
+        raise Refused(task)
+    return task
+
+
+def test_each_allocation_may_fail(faulty):
+    """The second round goes to its own model, and then to another."""
+    _, models, faults = faulty
+    step = partial(faulty_turn, faulty)
 
     def flow(api, other):
         task = step(api)
@@ -375,3 +406,19 @@ def test_each_allocation_may_fail(lab):
     assert all([faults.exhaust(partial(flow, *pair), 1) for pair in pairs])
     refusals = {refusal for model in models.values() for refusal in model.refused}
     assert refusals <= {"Invalid `signature` in `thinking` block"}
+
+
+def test_a_call_is_whole_whichever_allocation_fails(faulty):
+    _, models, faults = faulty
+    long = Call("g", {"a": list(range(200))})
+    made = [{"index": 0, "function": {"name": c.name, "arguments": c.text}} for c in (F, long)]
+    choice = {"delta": {"content": "So.", "tool_calls": made}, "finish_reason": "stop"}
+    models["openai"].script = [Reply(type="text/event-stream", chunks=[sse({"choices": [choice]})])]
+
+    def flow():
+        got = faulty_turn(faulty, "openai").meta["tool_calls"]
+        assert [call["function"] for call in got] == [call["function"] for call in made]
+
+    faults.forget()
+    assert faults.exhaust(flow, 1)
+    models["openai"].script = SCRIPT

@@ -7,7 +7,7 @@ import uuid
 
 import pytest
 
-from harness import CUT, Gate, Reply, wait_for
+from harness import CUT, Gate, Reply, sse, wait_for
 from routing import Watch, ask, ledger, providers
 from tool_models import APIS, KINDS, SIGNING, Call, Model, Result, Say, calls, label, overloaded
 
@@ -181,6 +181,89 @@ def test_no_tool_runs_from_an_answer_that_is_not_whole(ng, serve, tools, api, st
     assert not tools.requests
 
 
+@pytest.mark.parametrize("api", APIS)
+def test_a_streamed_call_without_arguments_has_an_empty_object(ng, serve, tools, api):
+    model = serve(api, None, [calls(Call("tag", "")), "Done."])
+    assert run(ng, True, model=model.name).text == "Done."
+    assert [request.json for request in tools.requests] == [{}]
+    assert (model.seen[-1].results[0].text, model.refused) == ("found", [])
+
+
+def events(*each):
+    return Reply(type="text/event-stream", chunks=[sse(event) for event in each])
+
+
+def piece(arguments="", name=None, id=None, index=0):
+    return {"index": index, "id": id, "function": {"name": name, "arguments": arguments}}
+
+
+def deltas(*pieces, text=None):
+    each = [{"content": text}, *({"tool_calls": [piece]} for piece in pieces)]
+    end = {"delta": {}, "finish_reason": "stop"}
+    return events(*({"choices": [c]} for c in [*({"delta": d} for d in each), end]), "[DONE]")
+
+
+def item(call, id):
+    return {"type": "function_call", "call_id": id, "name": call.name, "arguments": call.text}
+
+
+def items(done, output):
+    each = [{"type": "response.output_item.done", "item": item} for item in done]
+    return events(*each, {"type": "response.completed", "response": {"output": output}})
+
+
+THOUGHT = {"type": "reasoning", "id": "rs_1", "summary": [], "encrypted_content": "x"}
+SAID = {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": "So."}]}
+BOTH = [item(OK, "a"), item(EMPTY, "b")]
+WHOLE = [piece(OK.text, "get", "a"), piece(EMPTY.text, "get", "a")]
+UNTIDY_REPLIES = {
+    "one index and id": ("openai", deltas(*WHOLE, text="So.")),
+    "repeated": ("openai", deltas(*[WHOLE[0]] * 2, WHOLE[1] | {"id": "b"}, text="So.")),
+    "placeholders": ("openai", deltas(piece(index=7), *WHOLE, piece(id="", index=-1), text="So.")),
+    "empty object first": (
+        "openai",
+        deltas(piece("{}", "get", "a"), piece(OK.text), WHOLE[1] | {"index": 2**70}, text="So."),
+    ),
+    "not streamed": (
+        "openai",
+        Reply({"choices": [{"message": {"content": "So.", "tool_calls": WHOLE}}]}),
+    ),
+    "reasoning only at the end": ("responses", items([SAID, *BOTH], [THOUGHT, SAID, *BOTH])),
+    "text only at the end": ("responses", items(BOTH, [SAID, *BOTH])),
+    "a call only at the end": ("responses", items([THOUGHT, SAID, BOTH[0]], [SAID, *BOTH])),
+}
+
+
+@pytest.mark.parametrize("name", UNTIDY_REPLIES)
+def test_each_call_of_an_untidy_reply_runs_once(ng, serve, tools, name):
+    api, reply = UNTIDY_REPLIES[name]
+    model = serve(api, "plain", [reply, "Done."])
+    task = run(ng, True, model=model.name)
+    assert (task.text, len(tools.requests)) == ("So.\n\nDone.", 2)
+    assert [(r.call, r.error) for r in model.seen[-1].results] == [(OK, False), (EMPTY, False)]
+
+
+@pytest.mark.parametrize("skill", ["loop", "smart-routing"])
+def test_a_placeholder_is_no_call(ng, serve, skill):
+    model = serve("openai", None, [deltas(piece(), None, text="Done.")])
+    task = run(ng, True, skill=skill, model=model.name)
+    assert (task.text, task.meta["finish_reason"], len(model.seen)) == ("Done.", "stop", 1)
+    assert "tool_calls" not in task.meta
+
+
+@pytest.mark.parametrize("ending", ["failed", "incomplete"])
+def test_a_bare_ending_of_the_responses_api_runs_no_tool(ng, serve, tools, ending):
+    done = {"type": "response.output_item.done", "item": BOTH[0]}
+    model = serve("responses", "plain", [events(done, {"type": f"response.{ending}"}), "Done."])
+    assert (run(ng, True, model=model.name).state, tools.requests) == ("failed", [])
+
+
+def test_arguments_may_nest_as_deeply_as_any_json(ng, serve):
+    deep = Call("get", '{"id":"x","a":' + "[" * 127 + "]" * 127 + "}")
+    model = serve("anthropic", "plain", [calls(deep), "Done."])
+    assert run(ng, True, model=model.name).text == "Done."
+
+
 @streams
 def test_a_paused_turn_goes_on(ng, serve, stream):
     model = serve("anthropic", None, [Say("Hm.", stop="pause"), "Done."])
@@ -315,3 +398,11 @@ def test_a_cancel_ends_those_that_wait_for_room(ng, serve):
     gate.wait_reached()
     assert watch.call("CancelTask").state == watch.end().state == "canceled"
     assert len(expert.seen) == 1
+
+
+def test_a_failed_call_leaves_its_room_to_those_that_wait(ng, serve):
+    lead, expert = team(serve, 3, [Say("!", usage=(1, 100))])
+    expert.once(overloaded(), Say("!", midway=CUT))
+    task = run(ng, skill="team", budget=6)
+    assert sorted(step["outcome"] for step in task.meta["steps"]) == ["completed", *["failed"] * 2]
+    assert (task.text, len(expert.seen)) == ("Done.", 3) and task.cost <= 6
