@@ -36,6 +36,35 @@ ngx_http_a2a_follow_up_found(ngx_http_a2a_query_t *q)
 }
 
 
+/* NGX_OK if the task has gone on since its log had this size, if not 0 */
+
+static ngx_int_t
+ngx_http_a2a_follow_up_is_late(ngx_http_a2a_query_t *q, size_t size)
+{
+    ngx_int_t            rc;
+    ngx_str_t            rest = *q->log;
+    ngx_http_a2a_event_t ev;
+
+    if (size == 0 || size > rest.len) {
+        return NGX_DECLINED;
+    }
+
+    rest.data += size;
+    rest.len -= size;
+
+    while ((rc = ngx_http_a2a_event_decode(q->pool, &rest, &ev)) == NGX_OK) {
+        if (ev.type == NGX_HTTP_A2A_EVENT_INPUT
+            || (ev.type == NGX_HTTP_A2A_EVENT_STATUS
+                && !ngx_http_a2a_is_interrupted(ev.state)))
+        {
+            return NGX_OK;
+        }
+    }
+
+    return (rc == NGX_DONE) ? NGX_DECLINED : ngx_http_a2a_no_memory(&q->error);
+}
+
+
 /* NGX_AGAIN: under way; NGX_OK: a repeat, which only follows the task */
 
 static ngx_int_t
@@ -71,12 +100,32 @@ ngx_http_a2a_follow_up_check(ngx_http_a2a_query_t *q)
         return rc;
     }
 
+    rc =
+        ngx_http_a2a_follow_up_is_late(q, q->answers ? q->answers : send->seen);
+
+    if (rc == NGX_ERROR || (rc == NGX_OK && q->answers)) {
+        return rc;
+    }
+
     if (!ngx_http_a2a_is_interrupted(head->state)) {
         return ngx_http_a2a_error(
             &q->error, NGX_HTTP_A2A_ERR_UNSUPPORTED,
             "Task %V is %V; it takes a message only when it asks for one",
             &head->id, &ngx_http_a2a_state_names[head->state]);
     }
+
+    /* a "yes" that another answer has overtaken is not for the next question */
+
+    if (rc == NGX_OK) {
+        return ngx_http_a2a_error(
+            &q->error,
+            input->actor.len ? NGX_HTTP_A2A_ERR_CONFLICT
+                             : NGX_HTTP_A2A_ERR_UNSUPPORTED,
+            "Task %V has had another answer meanwhile, and asks anew",
+            &head->id);
+    }
+
+    send->seen = q->log->len;
 
     rc = ngx_http_a2a_send_skill(q, &head->skill);
 

@@ -45,7 +45,7 @@ ngx_http_a2a_opening_encode(ngx_http_a2a_query_t *q, ngx_http_a2a_turn_t *turn)
     ev.digest = send->digest;
     ev.sorted_digest = send->sorted_digest;
 
-    turn->named_context = (send->spec.input->context_id.len != 0);
+    turn->named_context = send->spec.input->context_id.len && !q->marks_task;
     turn->text_as_data = (send->data.value.len != 0);
 
     if (ngx_http_a2a_turn_resumable(turn, send->spec.input, NULL)

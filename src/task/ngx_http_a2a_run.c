@@ -28,8 +28,7 @@ ngx_http_a2a_run_step(ngx_http_a2a_run_t *run,
     u_char    digest[NGX_HTTP_A2A_DIGEST_LEN], hex[32];
     ngx_str_t task = run->vars.task_id;
 
-    /* with the id of a task that has no owner, a tool could approve its calls
-     */
+    /* with the id of a task that has no owner, a tool could approve calls */
 
     if (run->parent) {
         ngx_http_a2a_digest(digest, &task, 1);

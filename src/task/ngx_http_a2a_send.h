@@ -23,6 +23,8 @@ typedef struct {
 
     ngx_http_a2a_stored_hook_t hook;
 
+    size_t seen; /* the log's size when a follow-up last found its question */
+
     unsigned over_limit:1; /* a limit refused it */
 } ngx_http_a2a_send_t;
 

@@ -43,6 +43,15 @@ struct ngx_http_a2a_query_s {
     /* called before a wait for something other than the store; or NULL */
     ngx_http_a2a_query_pt paused;
 
+    /*
+     * For a follow-up: the size of the log whose question it answers, or 0 for
+     * the log as it is first read.  With a size, a late answer is a repeat.
+     */
+    size_t answers;
+
+    /* for a first send: its context only marks it, and is no conversation */
+    unsigned marks_task:1;
+
     /* the outcome: an error of any kind but NONE, or the members below */
     ngx_http_a2a_error_t error;
 

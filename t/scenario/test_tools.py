@@ -395,10 +395,10 @@ def test_cancel_reaches_a_remote_that_waits(lab):
 
 
 @pytest.mark.parametrize("end", ["cancel", "doubt"])
-def test_the_end_of_a_turn_reaches_the_remotes_that_wait(lab, end):
+def test_the_end_of_a_turn_reaches_the_remotes_that_wait(lab, store, end):
     remote, cut = RemoteAgent(lab, behaviour=asks), Gate()
     blocks = NESTED | {"clerk": "model q/m; tools research;", "research": f"agent {remote.url};"}
-    a = Tooled(lab, head=KEYS, **blocks)
+    a = Tooled(lab, (), store, KEYS, **blocks)
     ask = Call("research", {"message": "colour"})
     a.inner.script = [calls(ask, ask)]
     a.model.script = [calls(ask, Call("clerk", {"message": "Go"}), Call("job"))]

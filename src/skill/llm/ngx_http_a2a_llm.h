@@ -126,8 +126,7 @@ ngx_int_t ngx_http_a2a_llm_check_answer(ngx_http_a2a_past_t  *past,
                                         ngx_http_a2a_error_t *err);
 ngx_int_t ngx_http_a2a_llm_cancel_waiting(ngx_http_a2a_cancel_t *cancel);
 
-/* cancels the calls that wait for an answer, from a pool that outlives the run
- */
+/* cancels the calls that wait for an answer, from a pool of its own */
 void ngx_http_a2a_llm_withdraw(ngx_http_a2a_llm_t *llm);
 
 
