@@ -8,8 +8,8 @@ from types import SimpleNamespace
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from harness import Gate, Reply, chat, chat_error
-from operated import KEYS, notes, plan, prompt, providers, refunds, send, shop, status_reply
+from harness import Gate, Reply, chat, chat_error, wait_for
+from operated import KEYS, Api, notes, plan, prompt, providers, refunds, send, shop, status_reply
 
 HOSTILE = "<img src=x onerror=alert(1)><script>alert(2)</script>&amp;"
 
@@ -323,13 +323,19 @@ def test_steps_are_shown_as_text_and_each_approval_is_decided_once(site, page):
     enter_key(page, "ops-secret")
     posts = []
     page.on("request", lambda sent: sent.method == "POST" and posts.append(sent.post_data_json))
-    approve.evaluate("button => { button.click(); button.click(); }")
-    expect(question).to_contain_text('"id": 2')
+    expect(approve).to_be_enabled()
 
-    # The second half of a double click that has outlasted its question.
-    approve.dispatch_event("click", {"detail": 2})
+    # An impatient operator clicks twice, and again just as the next question appears.
+    approve.evaluate("""button => {
+        const click = () => document.querySelector("fieldset button")?.click();
+        new MutationObserver(click).observe(document.body, { childList: true, subtree: true });
+        click();
+        click();
+    }""")
+    expect(question).to_contain_text('"id": 2')
     page.get_by_role("button", name="Decline").click()
     expect(steps.locator(".badge")).to_have_text(["completed"] * 3 + ["declined"])
+    expect(steps).to_contain_text(re.compile("approved by key:ops.*declined by key:ops", re.S))
     expect(question).to_have_count(0)
 
     assert [(post["approved"], len(post["ids"])) for post in posts] == [(True, 1), (False, 1)]
@@ -372,6 +378,32 @@ def test_the_playground_answers_an_approval_as_the_caller(site, page):
     steps = card(page, "Steps")
     expect(steps.locator(".badge")).to_have_text(["declined", "completed", "completed"])
     expect(steps.locator("pre")).to_have_count(0)
+
+
+def test_the_playground_sends_no_answer_to_a_question_that_was_settled_elsewhere(site, page):
+    answer, api = page.locator(".answer").last, Api(site.nginx, "/shop/api")
+    paid = len(refunds(site.mock))
+    visit(page, site.nginx, "playground", "/shop/api", "alice-secret")
+
+    say(page, plan(("refund", {"id": 1}), ("refund", {"id": 2})))
+    task = "/" + answer.get_by_role("link", name="Open task").get_attribute("href")[1:]
+    answer.get_by_role("link", name="Open task").click()
+    expect(card(page, "Steps")).to_contain_text("Deciding here needs scope manage")
+    go(page, "Playground")
+
+    api.post(f"{task}/approve", body={"approved": False})
+    wait_for(lambda: "approval" in api.get(task))
+    say(page, "yes")
+    expect(answer).to_contain_text(re.compile('Not sent.*"id": 2', re.S))
+
+    api.post(f"{task}/cancel")
+    say(page, "yes")
+    expect(answer).to_contain_text(re.compile("Not sent.*cancelled", re.S))
+    expect(page.get_by_role("button", name="Approve")).to_have_count(0)
+
+    say(page, plan())
+    expect(answer).to_contain_text("Done.")
+    assert len(refunds(site.mock)) == paid
 
 
 def test_the_playground_leaves_an_approval_by_management_to_it(site, page):

@@ -6,6 +6,8 @@ import { askedCalls, decision } from "./steps";
 import { textOf } from "./task";
 import { costOf } from "./tasks";
 
+const TASK_NOT_FOUND = -32001;
+
 /** @param {any} reply of JSON-RPC */
 function resultOf(reply) {
   if (reply.error) throw new Error(reply.error.message);
@@ -41,11 +43,15 @@ async function* results(response) {
 const asksApproval = ({ data }) =>
   data?.type === "tool_approval_request" && Array.isArray(data.tools) && data.tools.every(Boolean);
 
+/** @param {any} status */
+const idOf = ({ state, timestamp, message }) => `${state} ${timestamp} ${message?.messageId}`;
+
 /** One answer in the transcript, built up from stream items. */
 class Answer {
   taskId = "";
   contextId = "";
   state = "submitted";
+  statusId = "";
   started = performance.now();
 
   /** @type {Record<string, any>} */
@@ -88,7 +94,10 @@ class Answer {
     const parts = (message ?? status?.message)?.parts;
     const asking = status?.state === "TASK_STATE_INPUT_REQUIRED" ? parts?.find(asksApproval) : undefined;
 
-    if (status) this.approval = asking?.data;
+    if (status) {
+      this.approval = asking?.data;
+      this.statusId = idOf(status);
+    }
     if (parts) this.write("status", textOf({ parts: parts.filter((part) => part !== asking) }));
 
     if (message || status) {
@@ -186,6 +195,28 @@ export function playgroundView(askForKey) {
   }
 
   /**
+   * If the question was settled elsewhere, shows what has become of its task.
+   * A "yes" must not go to the next question, which nobody here has seen.
+   * @param {Answer} answer
+   * @returns {Promise<boolean>} whether it was
+   */
+  async function overtaken(answer) {
+    if (!last?.waits) return false;
+
+    const reply = parse(await (await call("GetTask", { id: last.taskId, historyLength: 0 })).text());
+    const task = reply.error?.code === TASK_NOT_FOUND ? undefined : resultOf(reply);
+    if (task && idOf(task.status) === last.statusId) return false;
+
+    buttons?.remove();
+    last = task && answer;
+    if (!task) resultOf(reply);
+
+    answer.output.append(notice("Not sent.", "The task has gone on without this answer.", "warn"));
+    answer.take({ task });
+    return true;
+  }
+
+  /**
    * @param {Answer} answer
    * @param {object} [data] to send in place of the text
    */
@@ -246,7 +277,7 @@ export function playgroundView(askForKey) {
     send.disabled = restart.disabled = true;
 
     try {
-      await stream(answer, data);
+      if (!(await overtaken(answer))) await stream(answer, data);
       answer.end();
       if (answer.approval) ask(answer, answer.approval);
     } catch (error) {

@@ -2,6 +2,9 @@
 
 import { asText, badge, button, card, el, longText, span, tone } from "./dom";
 
+// A question can take the place of another just as that is clicked, or clicked again.
+const ARMED_AFTER = 600;
+
 /**
  * @typedef {import("./api").Step} Step
  * @typedef {import("./api").Approval} Approval
@@ -30,9 +33,9 @@ const labelled = (label, text) => el("div", "turn", el("span", "hint", label), l
  * @returns {HTMLElement}
  */
 function item({ tool, outcome, duration_ms, decided_by, args, result, steps }) {
-  const state = asText(outcome).replaceAll("_", " ");
+  const state = asText(outcome).replaceAll("_", " ").replace("canceled", "cancelled");
   const notes = [
-    decided_by && `decided by ${asText(decided_by)}`,
+    decided_by && `${outcome === "declined" ? "declined" : "approved"} by ${asText(decided_by)}`,
     typeof duration_ms === "number" && span(duration_ms),
   ];
   const title = el("div", "actions", el("strong", "mono", asText(tool)), badge(state));
@@ -60,7 +63,9 @@ function list(steps) {
 export function stepsCard(steps, whole) {
   const calls = list(steps);
   const more = !whole && el("span", "hint", "Arguments and results need scope read or manage");
-  return calls && card("Steps", more, calls);
+  const waits = !whole && Array.isArray(steps) && steps.some((s) => s?.outcome === "awaiting_approval");
+  const how = "Deciding here needs scope manage. A caller answers where it sent the task.";
+  return calls && card("Steps", more, el("div", "stack", calls, waits && el("p", "hint", how)));
 }
 
 /** @param {Approval["tools"]} tools */
@@ -74,12 +79,11 @@ export const askedCalls = (tools) =>
  * @param {(approved: boolean) => Promise<boolean>} decide says whether it was
  */
 export function decision(decide) {
-  const node = el("fieldset", { class: "actions", "aria-label": "Decision" });
+  const node = el("fieldset", { class: "actions", "aria-label": "Decision", disabled: "" });
+  setTimeout(() => (node.disabled = false), ARMED_AFTER);
 
   /** @param {boolean} approved */
-  const choose = (approved) => async (/** @type {MouseEvent} */ event) => {
-    // The next question may appear in this place between the halves of a double click.
-    if (event.detail > 1) return;
+  const choose = (approved) => async () => {
     node.disabled = true;
     node.disabled = await decide(approved);
   };

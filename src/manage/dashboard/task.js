@@ -169,7 +169,12 @@ export function taskView(id, refresh) {
     return card("Waiting for approval", el("span", "hint", who), calls);
   }
 
-  const cancel = button("Cancel task", () => act("cancel", {}, "Not cancelled."), "danger");
+  async function stop() {
+    cancel.disabled = true;
+    cancel.disabled = await act("cancel", {}, "Not cancelled.");
+  }
+
+  const cancel = button("Cancel task", stop, "danger");
   const title = el("div", "actions", el("h1", {}, "Task"), el("span", "mono soft", id), state);
   const back = el("div", {}, el("a", { href: "#tasks" }, "← All tasks"));
 
