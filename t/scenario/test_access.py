@@ -18,6 +18,7 @@ KEYS = """
     a2a_key mona k-manage scope=manage;
     a2a_key victim k-victim;
 """
+OWNERS = {"ian": "k-invoke", "rita": "k-read", "mona": "k-manage", "victim": "k-victim"}
 IDENTITY = "a2a_identity $http_x_user scope=$http_x_scope;"
 OPEN = "a2a_require_key off;"
 NO_LOGIN = "a2a_require_login off;"
@@ -107,6 +108,7 @@ ROUTES = {
     "manage: history":         "401 403 401 403 no  no  ok  ok  ok  401",
     "manage: get":             "401 403 401 403 no  no  ok  ok  ok  401",
     "manage: cancel":          "401 403 401 403 no  no  403 ok  ok  401",
+    "manage: approve":         "401 403 401 403 out out 403 ok  ok  401",
     "manage: metrics":         "401 403 401 403 ok  ok  ok  ok  ok  401",
     "manage: providers":       "401 403 401 403 ok  ok  ok  ok  ok  401",
     "manage: usage":           "401 403 401 403 ok  ok  ok  ok  ok  401",
@@ -119,6 +121,7 @@ CONTEXT = "the-context-of-the-victim-0123456789"
 MESSAGE = {"messageId": "m", "role": "ROLE_USER", "parts": [{"text": "hi"}]}
 LEGACY = {"messages": [{"role": "user", "content": "hi"}]}
 CALL = {"name": "hello", "arguments": {"message": "hi"}}
+APPROVED = {"approved": True}
 REPO = {"conductor": {"repo": {"url": "https://git.example/r.git"}}}
 
 
@@ -174,6 +177,7 @@ def requests(task):
         "manage: history": ("GET", "/api/tasks/history?skill=private", None, task),
         "manage: get": ("GET", f"/api/tasks/{task}", None, '"completed"'),
         "manage: cancel": ("POST", f"/api/tasks/{task}/cancel", None, "Invalid transition"),
+        "manage: approve": ("POST", f"/api/tasks/{task}/approve", APPROVED, "it is completed"),
         "manage: metrics": ("GET", "/api/metrics", None, "# TYPE"),
         "manage: providers": ("GET", "/api/providers", None, '"providers"'),
         "manage: usage": ("GET", "/api/usage", None, '"usage"'),
@@ -251,6 +255,22 @@ def test_a_key_in_the_url_is_no_key(agents):
     reply = send(nginx, "/keys?access_token=k-manage&key=k-manage&api_key=k-manage")
     assert (reply.status, reply.error["code"]) == (401, -32600)
     assert reply.headers["WWW-Authenticate"].startswith("Bearer")
+
+
+def test_an_mcp_token_of_ones_own_making_reaches_only_ones_own_task(agents):
+    nginx, task = agents
+
+    def outcome(name):
+        """A token's check is a plain digest, which anyone can compute."""
+        parts = [text.encode() for text in (f"{task}.0", f"key:{name}", "hello")]
+        digest = hashlib.sha256(b"".join(len(p).to_bytes(4, "big") + p for p in parts))
+        arguments = {"message": "hi", "a2a_reply_to": f"{task}.0.{digest.hexdigest()[:16]}"}
+        call = CALL | {"arguments": arguments}
+        reply = nginx.rpc("tools/call", call, path="/keys/mcp", key=OWNERS[name])
+        return reply.result["content"][0]["text"]
+
+    assert outcome("victim") == "done"
+    assert {outcome(name) for name in ("ian", "rita", "mona")} == {f"Task not found: {task}"}
 
 
 def test_kinds_of_owner_never_meet(agents):
