@@ -64,12 +64,19 @@ ngx_http_a2a_mcpd_call_create(ngx_http_a2a_ctx_t *ctx)
 void
 ngx_http_a2a_mcpd_call(ngx_http_a2a_ctx_t *ctx)
 {
+    ngx_event_t              *rev = ctx->request->connection->read;
     ngx_http_a2a_skill_t     *skill;
     ngx_http_a2a_mcpd_call_t *call;
 
     call = ngx_http_a2a_mcpd_call_create(ctx);
     if (call == NULL) {
         return;
+    }
+
+    /* a close that came with the request's bytes has no event of its own */
+
+    if (call->req->modern && rev->pending_eof) {
+        ngx_post_event(rev, &ngx_posted_events);
     }
 
     /* a remote's card says which skills there are, and what a send must have */
@@ -185,6 +192,7 @@ ngx_http_a2a_mcpd_send(ngx_http_a2a_mcpd_call_t *call)
 
     call->cancels = req->modern;
     ctx->query.handler = ngx_http_a2a_mcpd_follow;
+    ctx->query.marks_task = 1;
 
     return ngx_http_a2a_client_send(ctx, &call->input);
 }
@@ -321,13 +329,7 @@ ngx_http_a2a_mcpd_returned(ngx_http_a2a_query_t *q)
     {
         rc = ngx_http_a2a_mcpd_give_up(call);
 
-    } else if (rc == NGX_ERROR
-               || (rc == NGX_OK
-                   && ngx_http_a2a_format(q->pool, &call->key, "mcp:%V:%ui",
-                                          &call->token.task_id,
-                                          call->token.number)
-                          != NGX_OK))
-    {
+    } else if (rc == NGX_ERROR) {
         rc = ngx_http_a2a_no_memory(&q->error);
 
     } else if (rc == NGX_OK) {
@@ -335,8 +337,7 @@ ngx_http_a2a_mcpd_returned(ngx_http_a2a_query_t *q)
         /* of answers that race, all but one are repeats, whatever they say */
 
         call->input.task_id = call->token.task_id;
-        call->input.idempotency_key = &call->key;
-        call->input.digests = &call->digests;
+        q->answers = q->log->len;
 
         rc = ngx_http_a2a_client_send(ctx, &call->input);
     }

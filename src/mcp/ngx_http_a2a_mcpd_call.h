@@ -26,10 +26,8 @@ typedef struct {
     ngx_http_a2a_message_t message;
     ngx_http_a2a_part_t    part;
 
-    /* the question that the request returns to, and the key of its answer */
+    /* the question that the request returns to */
     ngx_http_a2a_mcpd_token_t token;
-    ngx_str_t                 key;
-    ngx_http_a2a_digests_t    digests;
 
     size_t     offset;   /* in the log, of what has counted as progress */
     size_t     examined; /* the log's size at the last look for a question */

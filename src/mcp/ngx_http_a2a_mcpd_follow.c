@@ -339,6 +339,11 @@ ngx_http_a2a_mcpd_follow(ngx_http_a2a_query_t *q)
         rc = ngx_http_a2a_frames_open(frames);
 
         if (!frames->opened) {
+
+            /* a mirror takes no reply, but has not left */
+
+            call->cancels &= !ctx->request->header_only;
+
             ngx_http_a2a_frames_end(frames, rc);
             return;
         }

@@ -245,8 +245,9 @@ static ngx_int_t
 ngx_http_a2a_mcpd_read_arguments(ngx_http_a2a_mcpd_request_t *req,
                                  ngx_http_a2a_span_t         *arguments)
 {
-    ngx_str_t          rest, member;
-    ngx_http_a2a_buf_t b;
+    ngx_str_t            rest, member;
+    ngx_http_a2a_buf_t   b;
+    ngx_http_a2a_span_t *token;
 
     ngx_str_set(&req->arguments, "{}");
 
@@ -264,11 +265,17 @@ ngx_http_a2a_mcpd_read_arguments(ngx_http_a2a_mcpd_request_t *req,
     }
 
     ngx_http_a2a_mcpd_string(arguments, "message", &req->message);
-    ngx_http_a2a_mcpd_string(arguments, NGX_HTTP_A2A_MCPD_REPLY_TO,
-                             &req->reply_to);
 
-    if (!ngx_http_a2a_span_member(arguments, NGX_HTTP_A2A_MCPD_REPLY_TO)) {
+    token = ngx_http_a2a_span_member(arguments, NGX_HTTP_A2A_MCPD_REPLY_TO);
+    if (token == NULL) {
         return NGX_OK;
+    }
+
+    /* a value of another type is a wrong token, and must start no new task */
+
+    if (!ngx_http_a2a_span_is(token, NULL)) {
+        req->reply_to.data = token->data;
+        req->reply_to.len = token->len;
     }
 
     ngx_http_a2a_trim(&req->reply_to);

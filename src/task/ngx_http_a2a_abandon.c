@@ -53,13 +53,18 @@ ngx_http_a2a_abandon_timeout(ngx_event_t *ev)
 void
 ngx_http_a2a_task_abandon(ngx_http_a2a_query_t *q)
 {
+    ngx_str_t              *id;
     ngx_pool_t             *pool;
     ngx_http_a2a_abandon_t *a;
 
+    /* a write that fails or times out ends the query before its request */
+
+    id = q->live ? &q->live->head.id : &q->vars->task_id;
+
     /* a worker that is closing drops its clients; they have not left */
 
-    if (q->live == NULL || ngx_http_a2a_is_terminal(q->live->head.state)
-        || ngx_http_a2a_closing)
+    if (id->len == 0 || ngx_http_a2a_closing
+        || (q->live && ngx_http_a2a_is_terminal(q->live->head.state)))
     {
         return;
     }
@@ -72,8 +77,7 @@ ngx_http_a2a_task_abandon(ngx_http_a2a_query_t *q)
 
     a = ngx_pcalloc(pool, sizeof(ngx_http_a2a_abandon_t));
 
-    if (a == NULL
-        || ngx_http_a2a_copy(pool, &a->id, &q->live->head.id) != NGX_OK
+    if (a == NULL || ngx_http_a2a_copy(pool, &a->id, id) != NGX_OK
         || ngx_http_a2a_copy(pool, &a->caller.owner, &q->caller->owner)
                != NGX_OK)
     {

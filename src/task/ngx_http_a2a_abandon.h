@@ -10,9 +10,9 @@
 
 
 /*
- * Cancels the task that a query sends to or follows, if that is its caller's
- * own, and even if it is still being stored.  It keeps nothing of the query,
- * and a failure is only logged.
+ * Cancels the task that a query sends to, follows or has in its "vars", if that
+ * is its caller's own, and even if it is still being stored.  It keeps nothing
+ * of the query, and a failure is only logged.
  */
 void ngx_http_a2a_task_abandon(ngx_http_a2a_query_t *q);
 

@@ -67,12 +67,18 @@ def task_state(nginx, request):
     return state(nginx.get(path, key="root-secret", headers=V1).json)
 
 
-def modern(nginx, name="work", arguments=None, key="ann-secret", forms=FORMS, **params):
-    """The stream of a call's reply."""
+def modern_call(name="work", arguments=None, forms=FORMS, **params):
+    """The params and headers of a call."""
     meta = {f"{META}protocolVersion": "2026-07-28", f"{META}clientCapabilities": forms}
     params["_meta"] = meta | params.get("_meta", {})
     params |= {"name": name, "arguments": {"message": "go"} if arguments is None else arguments}
     headers = {"MCP-Protocol-Version": "2026-07-28", "Mcp-Method": "tools/call", "Mcp-Name": name}
+    return params, headers
+
+
+def modern(nginx, *call, key="ann-secret", **options):
+    """The stream of a call's reply."""
+    params, headers = modern_call(*call, **options)
     return nginx.rpc_stream("tools/call", params, path=PATH, key=key, headers=ACCEPT | headers)
 
 

@@ -3,6 +3,7 @@
 import itertools
 import json
 import re
+import socket
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -18,6 +19,7 @@ from served import (
     form,
     items,
     modern,
+    modern_call,
     result,
     retry,
     sent_parts,
@@ -25,9 +27,10 @@ from served import (
     texts,
 )
 
-from harness import Gate, Reply, wait_for
+from harness import Gate, Reply, chat, wait_for
 from harness.skills import chunk_item, send, status_item
 from manual import blocks, moved, shell
+from valve import Valve
 
 
 @pytest.fixture(scope="module")
@@ -84,6 +87,24 @@ def test_a_question_that_was_answered_over_a2a_is_closed(here, there, service):
     assert len(service.requests) == 2
 
 
+def test_an_answer_that_is_overtaken_on_its_way_to_the_store_changes_nothing(lab):
+    service, redis = lab.mock(Reply("done")), lab.redis()
+    service.queue(asks("First?"), asks("Second?"))
+    fast = lab.nginx(agent(service), store=redis)
+    first = result(modern(fast))
+
+    with Valve(redis, b"too late") as valve, ThreadPoolExecutor(1) as pool:
+        slow = lab.nginx(agent(service), valve.directive())
+        late = pool.submit(retry, slow, first, accept(answer="too late"))
+        wait_for(valve.shut.is_set)
+        send(fast, "work", "1", key="ann-secret", taskId=first["_meta"]["a2a/taskId"])
+        valve.opened.set()
+
+        assert form(result(late.result())) == "Second?"
+        assert len(service.requests) == 2
+        slow.stop()
+
+
 def test_a_state_is_for_one_caller_and_one_call(here, service):
     service.queue(asks("Which city?"))
     asked = result(modern(here))
@@ -109,7 +130,9 @@ def test_a_skill_that_takes_data_gets_the_answer_beside_it(here, service):
     asked = result(modern(here, **call))
     assert form(asked) == 'Which size?\n\n{"sizes":["S","M"]}'
 
-    assert texts(result(retry(here, asked, accept(answer="M"), **call))) == ["done"]
+    # A proxy has judged the arguments by their headers, so a form cannot change them.
+    answer = accept(answer="M", id=8, shop="other")
+    assert texts(result(retry(here, asked, answer, **call))) == ["done"]
     assert service.requests[1].json == {"id": 7, "answer": "M"}
 
 
@@ -123,6 +146,8 @@ def test_what_no_form_may_ask_is_a_result(here, there, service, state, forms):
 
     arguments = {"a2a_reply_to": re.search(REPLY_TO, texts(asked)[1])[1], "id": 7}
     assert result(modern(there, "order", arguments, key="bob-secret"))["isError"]
+    for token in (7, [arguments["a2a_reply_to"]]):
+        assert result(modern(there, "order", arguments | {"a2a_reply_to": token}))["isError"]
     for _ in range(2):
         assert texts(result(modern(there, "order", arguments))) == ["done"]
     assert [request.json for request in service.requests] == [{"id": 7}] * 2
@@ -184,6 +209,38 @@ def test_a_legacy_cancel_finds_only_its_own_call(here, there, service):
 
     # Some clients use an id twice, which is no repeat.
     assert texts(result(mine.call(there))) == ["done"] and len(service.requests) == 4
+
+
+def test_calls_with_one_id_share_no_conversation(lab):
+    model = lab.mock(chat("Hello"))
+    nginx = lab.nginx(agent(model, f"a2a_gateway {model.url}/v1; a2a_skill talk {{ prompt Hi.; }}"))
+    session = Session(nginx)
+
+    for _ in range(2):
+        assert texts(result(session.call(nginx, name="talk"))) == ["Hello"]
+    assert model.requests[1].json["messages"] == model.requests[0].json["messages"]
+
+
+def test_a_modern_client_that_is_dropped_cancels_its_task(lab):
+    service = lab.mock(items(*[status_item("working", "." * 1000)] * 500, Gate()))
+    nginx = lab.nginx(agent(service, "send_timeout 100ms;"), listen="sndbuf=4k")
+
+    with modern(nginx, _meta={"progressToken": "p" * 1000}):
+        nginx.wait_log("client timed out")
+        service.requests[0].wait_closed()
+    assert task_state(nginx, service.requests[0]) == "canceled"
+
+
+def test_a_close_that_comes_with_the_call_cancels_it(lab):
+    nginx = lab.nginx(agent(lab.mock(Reply("done", hold=Gate()))))
+    params, headers = modern_call()
+    body = json.dumps({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params})
+    headers |= {"Host": "x", "Authorization": "Bearer ann-secret", "Content-Length": len(body)}
+    head = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
+
+    with nginx.connect() as client:
+        client.sendall(f"POST {PATH} HTTP/1.1\r\n{head}\r\n{body}".encode(), socket.MSG_MORE)
+    wait_for(lambda: nginx.get("/api/a2a/tasks?state=cancelled", key="root-secret").json["total"])
 
 
 def test_a_long_call_is_kept_alive(here, service):

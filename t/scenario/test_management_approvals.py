@@ -1,11 +1,13 @@
 """Steps and approvals in the management API; Api checks each reply against docs/openapi.yaml."""
 
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import pytest
 
 from harness import wait_for
 from operated import KEYS, Api, plan, refunds, send, shop
+from valve import Valve
 
 ORDER = ("order", {"item": "teapot"})
 
@@ -90,6 +92,37 @@ def test_a_decision_counts_once_and_only_for_the_request_that_was_seen(site):
     assert refunds(site.mock) == [{"id": 1}]
     api.post(f"{task}/approve", 409, {"approved": True})
     api.post("/tasks/missing/approve", 404, {"approved": True})
+
+
+def test_a_yes_that_is_overtaken_on_its_way_to_the_store_approves_nothing(lab):
+    mock, redis = lab.mock(), lab.redis()
+    config = f"a2a on; {KEYS} {shop(mock)}"
+    api = Api(lab.nginx(config, store=redis))
+    text = plan(*[("refund", {"id": id}) for id in (1, 2, 3)])
+    id = send(api.nginx, text=text, model="any", skill="support")
+    task = f"/tasks/{id}"
+
+    message = {
+        "messageId": "overtaken",
+        "role": "ROLE_USER",
+        "parts": [{"text": "yes"}],
+        "taskId": id,
+    }
+    for held, path, body, key, status in (
+        (b"overtaken", "/a2a/message:send", {"message": message}, "alice-secret", 400),
+        (b'"approved":true', f"/api/a2a{task}/approve", {"approved": True}, "ops-secret", 409),
+    ):
+        with Valve(redis, held) as valve, ThreadPoolExecutor(1) as pool:
+            slow = lab.nginx(config, valve.directive())
+            late = pool.submit(slow.post, path, body, key=key)
+            wait_for(valve.shut.is_set)
+            api.post(f"{task}/approve", body={"approved": False})
+            asked = settled(api, task)["approval"]
+            valve.opened.set()
+
+            assert late.result().status == status and "another answer" in late.result().text
+            assert api.get(task)["approval"] == asked and not refunds(mock)
+            slow.stop()
 
 
 def test_management_may_decide_in_the_callers_place(site):
