@@ -18,7 +18,7 @@ from remote_agent import RemoteAgent
 
 EXAMPLES = ROOT / "conf-examples"
 CARD = "/.well-known/agent-card.json"
-SECRETS = ("app", "app-old", "ops", "trial", "gateway", "openai", "anthropic", "redis", "research")
+SECRETS = "app app-old ops trial gateway openai anthropic redis research wiki".split()
 TEMP_PATHS = ("client_body", "proxy", "fastcgi", "scgi", "uwsgi")
 
 
