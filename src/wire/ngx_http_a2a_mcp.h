@@ -93,12 +93,17 @@ ngx_int_t ngx_http_a2a_mcp_params(ngx_http_a2a_mcp_params_t *params,
  * Gives the artifact the parts of a tool's result: its "content", and its
  * "structuredContent" as data, without whichever of the two only repeats the
  * other.  A resource's URI is its part's file name, and a block that is unknown
- * or malformed is kept as data.  The parts point into the spans' strings and
- * the pool, and there may be none.  It fails only for lack of memory.
+ * or malformed is kept as data.  A note stands for the blocks past a limit.
+ * The parts point into the spans' strings and the pool, and there may be none.
+ * It fails only for lack of memory.
  */
 ngx_int_t ngx_http_a2a_mcp_read_content(ngx_pool_t              *pool,
                                         ngx_http_a2a_span_t     *result,
                                         ngx_http_a2a_artifact_t *artifact);
+
+/* writes "[key]" where parts quote the key, other than in a file's bytes */
+ngx_int_t ngx_http_a2a_mcp_hide_key(ngx_pool_t *pool, ngx_http_a2a_part_t *part,
+                                    ngx_uint_t n, const ngx_str_t *key);
 
 /* one element of "content", of a type that the revision has; data is text */
 void ngx_http_a2a_mcp_write_content(ngx_http_a2a_buf_t  *b,

@@ -6,6 +6,9 @@
 #include "wire/ngx_http_a2a_reader.h"
 
 
+/* a shorter key may be a word that a text has by chance */
+#define NGX_HTTP_A2A_MCP_KEY_MIN 8
+
 #define ngx_http_a2a_mcp_string(object, key, s)                                \
     ngx_http_a2a_span_text(ngx_http_a2a_span_get(object, key), s)
 
@@ -207,7 +210,7 @@ ngx_http_a2a_mcp_read_content(ngx_pool_t *pool, ngx_http_a2a_span_t *result,
                               ngx_http_a2a_artifact_t *artifact)
 {
     ngx_int_t              rc;
-    ngx_uint_t             i, n;
+    ngx_uint_t             i, n, blocks;
     ngx_http_a2a_part_t   *parts;
     ngx_http_a2a_span_t   *content, *block, *structured;
     ngx_http_a2a_digests_t digests;
@@ -215,8 +218,12 @@ ngx_http_a2a_mcp_read_content(ngx_pool_t *pool, ngx_http_a2a_span_t *result,
     content = ngx_http_a2a_span_get(result, "content");
     structured = ngx_http_a2a_span_get(result, "structuredContent");
 
-    parts = ngx_palloc(pool, (ngx_http_a2a_span_elements(content) + 1)
-                                 * sizeof(ngx_http_a2a_part_t));
+    /* a block of two bytes would take a part of seventy */
+
+    blocks = ngx_http_a2a_span_elements(content);
+    n = ngx_min(blocks, NGX_HTTP_A2A_ENTRIES_MAX);
+
+    parts = ngx_pcalloc(pool, (n + 2) * sizeof(ngx_http_a2a_part_t));
     if (parts == NULL) {
         return NGX_ERROR;
     }
@@ -224,7 +231,9 @@ ngx_http_a2a_mcp_read_content(ngx_pool_t *pool, ngx_http_a2a_span_t *result,
     artifact->parts = parts;
     artifact->nparts = 0;
 
-    ngx_http_a2a_each_element (block, content) {
+    for (block = ngx_http_a2a_span_first(content); artifact->nparts < n;
+         block = ngx_http_a2a_span_next(content, block))
+    {
         rc = ngx_http_a2a_mcp_read_block(pool, block, &parts[artifact->nparts]);
 
         if (rc == NGX_DECLINED) {
@@ -237,6 +246,14 @@ ngx_http_a2a_mcp_read_content(ngx_pool_t *pool, ngx_http_a2a_span_t *result,
         }
 
         artifact->nparts++;
+    }
+
+    if (blocks > n
+        && ngx_http_a2a_format(pool, &parts[artifact->nparts++].value,
+                               "[%ui more blocks are left out.]", blocks - n)
+               != NGX_OK)
+    {
+        return NGX_ERROR;
     }
 
     if (structured == NULL) {
@@ -267,6 +284,63 @@ ngx_http_a2a_mcp_read_content(ngx_pool_t *pool, ngx_http_a2a_span_t *result,
     artifact->nparts = n + 1;
 
     return ngx_http_a2a_mcp_read_data(pool, structured, &parts[n]);
+}
+
+
+static ngx_int_t
+ngx_http_a2a_mcp_hide(ngx_pool_t *pool, ngx_str_t *text, const ngx_str_t *key)
+{
+    u_char            *p, *found, *last;
+    ngx_http_a2a_buf_t b;
+
+    if (text->len < key->len) {
+        return NGX_OK;
+    }
+
+    ngx_http_a2a_buf_init(&b, pool, text->len, NGX_MAX_INT32_VALUE);
+
+    last = text->data + text->len;
+
+    for (p = text->data; (found = memmem(p, last - p, key->data, key->len));
+         p = found + key->len)
+    {
+        ngx_http_a2a_buf_add(&b, p, found - p);
+        ngx_http_a2a_buf_literal(&b, "[key]");
+    }
+
+    if (p != text->data) {
+        ngx_http_a2a_buf_add(&b, p, last - p);
+        *text = b.str;
+    }
+
+    return b.failed ? NGX_ERROR : NGX_OK;
+}
+
+
+ngx_int_t
+ngx_http_a2a_mcp_hide_key(ngx_pool_t *pool, ngx_http_a2a_part_t *part,
+                          ngx_uint_t n, const ngx_str_t *key)
+{
+    size_t len;
+
+    for (/* void */; n && key->len >= NGX_HTTP_A2A_MCP_KEY_MIN; n--, part++) {
+        len = part->value.len;
+
+        if (ngx_http_a2a_mcp_hide(pool, &part->filename, key) != NGX_OK
+            || (part->kind != NGX_HTTP_A2A_PART_RAW
+                && ngx_http_a2a_mcp_hide(pool, &part->value, key) != NGX_OK))
+        {
+            return NGX_ERROR;
+        }
+
+        /* the key may have been part of a number */
+
+        if (part->value.len != len && part->kind == NGX_HTTP_A2A_PART_DATA) {
+            part->kind = NGX_HTTP_A2A_PART_TEXT;
+        }
+    }
+
+    return NGX_OK;
 }
 
 

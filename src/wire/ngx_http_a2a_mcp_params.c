@@ -11,17 +11,20 @@
 
 typedef struct {
     ngx_http_a2a_mcp_params_t *params;
+    ngx_http_a2a_span_t       *arguments;
     ngx_str_t                  names[NGX_HTTP_A2A_MCP_PARAMS_MAX];
     ngx_uint_t                 nnames;
 } ngx_http_a2a_mcp_walk_t;
 
 
-/* how a schema is reached from the root */
-typedef enum {
-    NGX_HTTP_A2A_MCP_ROOT = 0,
-    NGX_HTTP_A2A_MCP_PROPERTY, /* by "properties" alone */
-    NGX_HTTP_A2A_MCP_ELSEWHERE
-} ngx_http_a2a_mcp_reach_e;
+/* how a schema is reached by "properties" alone; NULL stands for other ways */
+
+typedef struct ngx_http_a2a_mcp_path_s ngx_http_a2a_mcp_path_t;
+
+struct ngx_http_a2a_mcp_path_s {
+    ngx_http_a2a_mcp_path_t *outer; /* NULL at the root */
+    ngx_http_a2a_span_t     *name;
+};
 
 
 static ngx_uint_t
@@ -103,18 +106,34 @@ ngx_http_a2a_mcp_check_mark(ngx_http_a2a_mcp_walk_t *walk,
 }
 
 
+/* only marks seek theirs, or the time would be properties times arguments */
+
+static ngx_http_a2a_span_t *
+ngx_http_a2a_mcp_argument(ngx_http_a2a_mcp_walk_t *walk,
+                          ngx_http_a2a_mcp_path_t *path)
+{
+    if (path->outer == NULL) {
+        return walk->arguments;
+    }
+
+    return ngx_http_a2a_span_find(ngx_http_a2a_mcp_argument(walk, path->outer),
+                                  (char *) path->name->data, path->name->len);
+}
+
+
 static ngx_int_t
 ngx_http_a2a_mcp_take_mark(ngx_http_a2a_mcp_walk_t *walk,
                            ngx_http_a2a_span_t     *schema,
-                           ngx_http_a2a_span_t *mark, ngx_uint_t reach,
-                           ngx_http_a2a_span_t *value)
+                           ngx_http_a2a_span_t     *mark,
+                           ngx_http_a2a_mcp_path_t *path)
 {
     ngx_str_t                  name, text;
+    ngx_http_a2a_span_t       *value;
     ngx_http_a2a_mcp_params_t *params = walk->params;
 
     ngx_http_a2a_span_text(mark, &name);
 
-    params->why = reach == NGX_HTTP_A2A_MCP_PROPERTY
+    params->why = (path && path->outer)
                       ? ngx_http_a2a_mcp_check_mark(walk, schema, &name)
                       : "is not reached through \"properties\" alone";
 
@@ -125,6 +144,8 @@ ngx_http_a2a_mcp_take_mark(ngx_http_a2a_mcp_walk_t *walk,
     if (params->handler == NULL) {
         return NGX_OK;
     }
+
+    value = ngx_http_a2a_mcp_argument(walk, path);
 
     if (value == NULL || value->type == NGX_HTTP_A2A_JSON_NULL
         || value->type > NGX_HTTP_A2A_JSON_STRING)
@@ -143,17 +164,16 @@ ngx_http_a2a_mcp_take_mark(ngx_http_a2a_mcp_walk_t *walk,
 
 static ngx_int_t
 ngx_http_a2a_mcp_walk(ngx_http_a2a_mcp_walk_t *walk,
-                      ngx_http_a2a_span_t *schema, ngx_uint_t reach,
-                      ngx_http_a2a_span_t *value)
+                      ngx_http_a2a_span_t     *schema,
+                      ngx_http_a2a_mcp_path_t *path)
 {
-    ngx_int_t            rc = NGX_OK;
-    ngx_str_t            word;
-    ngx_uint_t           inner;
-    ngx_http_a2a_span_t *key, *member, *name;
+    ngx_int_t               rc = NGX_OK;
+    ngx_str_t               word;
+    ngx_http_a2a_span_t    *key, *member;
+    ngx_http_a2a_mcp_path_t inner = { path, NULL };
 
     ngx_http_a2a_each_element (member, schema) {
-        rc = ngx_http_a2a_mcp_walk(walk, member, NGX_HTTP_A2A_MCP_ELSEWHERE,
-                                   NULL);
+        rc = ngx_http_a2a_mcp_walk(walk, member, NULL);
         if (rc != NGX_OK) {
             return rc;
         }
@@ -166,7 +186,7 @@ ngx_http_a2a_mcp_walk(ngx_http_a2a_mcp_walk_t *walk,
         member = ngx_http_a2a_span_value(key);
 
         if (ngx_http_a2a_is(&word, "x-mcp-header")) {
-            rc = ngx_http_a2a_mcp_take_mark(walk, schema, member, reach, value);
+            rc = ngx_http_a2a_mcp_take_mark(walk, schema, member, path);
             continue;
         }
 
@@ -183,21 +203,17 @@ ngx_http_a2a_mcp_walk(ngx_http_a2a_mcp_walk_t *walk,
             && !ngx_http_a2a_is(&word, "$defs")
             && !ngx_http_a2a_is(&word, "definitions"))
         {
-            rc = ngx_http_a2a_mcp_walk(walk, member, NGX_HTTP_A2A_MCP_ELSEWHERE,
-                                       NULL);
+            rc = ngx_http_a2a_mcp_walk(walk, member, NULL);
             continue;
         }
 
-        inner = (word.data[0] == 'p' && reach != NGX_HTTP_A2A_MCP_ELSEWHERE)
-                    ? NGX_HTTP_A2A_MCP_PROPERTY
-                    : NGX_HTTP_A2A_MCP_ELSEWHERE;
-
-        for (name = ngx_http_a2a_span_first_key(member); name && rc == NGX_OK;
-             name = ngx_http_a2a_span_next_key(member, name))
+        for (inner.name = ngx_http_a2a_span_first_key(member);
+             inner.name && rc == NGX_OK;
+             inner.name = ngx_http_a2a_span_next_key(member, inner.name))
         {
             rc = ngx_http_a2a_mcp_walk(
-                walk, ngx_http_a2a_span_value(name), inner,
-                ngx_http_a2a_span_find(value, (char *) name->data, name->len));
+                walk, ngx_http_a2a_span_value(inner.name),
+                (path && word.data[0] == 'p') ? &inner : NULL);
         }
     }
 
@@ -211,12 +227,13 @@ ngx_http_a2a_mcp_params(ngx_http_a2a_mcp_params_t *params,
                         ngx_http_a2a_span_t       *arguments)
 {
     ngx_http_a2a_mcp_walk_t walk;
+    ngx_http_a2a_mcp_path_t root = { NULL, NULL };
 
     walk.params = params;
+    walk.arguments = arguments;
     walk.nnames = 0;
 
     params->why = NULL;
 
-    return ngx_http_a2a_mcp_walk(&walk, schema, NGX_HTTP_A2A_MCP_ROOT,
-                                 arguments);
+    return ngx_http_a2a_mcp_walk(&walk, schema, &root);
 }

@@ -2,6 +2,7 @@
 
 import json
 import re
+import time
 from concurrent.futures import ThreadPoolExecutor
 from itertools import permutations
 
@@ -24,11 +25,11 @@ from scripted_server import (
 
 from harness import CUT, Gate, Mock, Raw, Reply, free_port, wait_for
 from harness.skills import rpc, state
-from tooled import question
+from tooled import question, steps
 
 KEY = "wiki-secret-0123"
 KEYS = "a2a_key ann ann-secret; a2a_key bob bob-secret;"
-SERVERS = 110
+SERVERS = 130
 
 both = pytest.mark.parametrize("revision", [LEGACY, MODERN])
 
@@ -180,6 +181,32 @@ def test_unusable_tools_are_left_out(wiki):
     assert server.logged('"number" is left out, as its x-mcp-header is on a property')
 
 
+def test_a_deep_schema_stops_no_other_tool(wiki):
+    server = wiki(MODERN)
+    inner = STRING
+    for _ in range(121):
+        inner = {"items": inner}
+    server.tools = [tool("deep", a=inner), tool("do")]
+    assert said(server.call()) == "done"
+
+
+def test_a_servers_words_add_no_line_to_a_question_or_the_log(lab):
+    server = Scripted(MODERN)
+    names = ["a\nwiki/b", "c\x1b[2K", "d\u2028wiki/e\x85"]
+    server.tools = [tool(name) | {"description": "x\r\nwiki/f"} for name in names]
+    server.will("tools/call", ours(-32603, "No\r\n[emerg] forged"))
+    conf = {"wiki": f"url {lab.mock(server).url};"}
+    agent = Agent(lab, conf, tools={"wiki": "wiki/*; approve wiki/*"})
+
+    (name,) = agent.offered("wiki")
+    task = agent.call("wiki", name)
+    assert question(task)[0]["text"].splitlines()[1:-1] == [r"wiki/d\u2028wiki/e\u0085 {}"]
+    agent.ng.expect("forged")
+    assert said(agent.reply("wiki", task, "yes")).endswith("No  [emerg] forged")
+    assert decoded(server.calls[0].headers["Mcp-Name"]) == names[2]
+    assert not re.search(r"^(wiki/b|\[emerg)|\x1b", agent.ng.log(), re.MULTILINE)
+
+
 def test_a_list_without_end_is_cut(wiki):
     server = wiki(MODERN)
     server.will("tools/list", *[{"tools": [tool("do")], "nextCursor": "again"}] * 300)
@@ -241,6 +268,28 @@ def test_a_server_that_changes_its_kind_runs_the_call_once(wiki, old, new):
     assert said(server.call()) == "done" and len(server.calls) == 2
 
 
+def test_a_server_may_change_its_kind_and_back(lab):
+    server = own(lab, LEGACY)
+    for revision, key in [(LEGACY, "ann"), (MODERN, "bob"), (LEGACY, "ann")]:
+        server.revision = revision
+        server.sessions.clear()
+        assert said(server.call(key=f"{key}-secret")) == "done"
+
+
+def test_a_long_call_does_not_hold_its_caller_to_the_old_kind(lab):
+    server, gate = own(lab, MODERN), Gate()
+    server.agent.ng.headers = {"Authorization": "Bearer ann-secret"}
+    server.offered()
+    server.revision, server.has_sessions = LEGACY, False
+    server.will("tools/call", Reply(hold=gate))
+    server.begin()
+    gate.wait_reached()
+
+    server.revision = MODERN
+    assert said(server.call()) == "done"
+    gate.open()
+
+
 def test_a_server_without_sessions_gets_one_handshake(wiki):
     server = wiki(LEGACY, sessions=False)
     assert said(server.call()) == said(server.call()) == "done"
@@ -298,6 +347,28 @@ def test_an_expired_session_is_replaced(wiki, refusal):
     assert first != second == third
 
 
+@pytest.mark.parametrize(
+    "refusal", [Reply("Unauthorized: Session not found", 401), Reply("Bad Request", 400)]
+)
+def test_a_session_that_may_have_expired_is_not_used_again(wiki, refusal):
+    server = wiki(LEGACY)
+    server.unknown_session = refusal
+    server.will("tools/call", lambda _: server.sessions.clear() or text("first"))
+    assert said(server.run(*[[("do", {})]] * 3)) == "done"
+
+
+def test_a_slow_server_does_not_keep_a_leaving_worker(lab):
+    server = own(lab, LEGACY, head="")
+    server.offered()
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda _: said(server.call()), range(40)))
+    server.will("DELETE", *[lambda _: time.sleep(0.7) or Reply()] * 41)
+
+    server.agent.ng.stop()
+    # Eight go at once, so all of them would take six turns.
+    assert 8 <= len(server.accepted["DELETE"]) <= 24
+
+
 def test_sessions_that_never_last_are_given_up(wiki):
     server = wiki(LEGACY)
     server.will("tools/call", *[server.unknown_session] * 5)
@@ -333,6 +404,14 @@ def test_marked_arguments_are_copied_into_headers(wiki):
         "I": "deep",
     }
     assert call.json["params"]["arguments"] == arguments and "Evil" not in call.headers
+
+
+def test_many_properties_and_arguments_do_not_stall_the_worker(lab):
+    server = own(lab, MODERN, head="")
+    server.tools = [tool("do", a=marked("A"), **{f"p{n:05}": {} for n in range(90_000)})]
+    arguments = {f"p{n:05}": 0 for n in range(60_000)} | {"a": "last"}
+    assert said(server.call("do", arguments)) == "done"
+    assert server.calls[0].headers["Mcp-Param-A"] == "last"
 
 
 def test_structured_content_is_given_once(wiki):
@@ -383,6 +462,8 @@ def test_a_refusal_goes_to_the_model(wiki, revision, step, words):
         Reply("<html>", type="text/html"),
         Reply(status=202),
         Reply(status=502),
+        Reply(status=303, headers={"Location": "/"}),
+        stream(event(error(-32700, "Of no request"))),
         ours(-32603, "The upstream timed out", 504),
         text("x" * 1100_000),
         lambda request: stream(event(answer(request, text("x" * 1100_000)))),
@@ -393,6 +474,40 @@ def test_a_call_whose_outcome_is_unknown_fails_the_task(wiki, revision, step):
     server = wiki(revision)
     server.will("tools/call", step)
     assert "unknown" in cause(server.call()) and len(server.calls) == 1
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        lambda r: Reply(error(-32022, "The tool's own code", r.json["id"])),
+        lambda r: Reply(error(-32000, "No such order", r.json["id"]), 404),
+        lambda r: Reply(error(-32000, "Failed", r.json["id"], data="trace " * 9000), 400),
+        {"resultType": "input_required"},
+    ],
+)
+def test_a_call_that_the_server_has_read_is_not_sent_again(wiki, step):
+    server = wiki(LEGACY)
+    server.will("tools/call", step)
+    assert said(server.call()).startswith("!") and len(server.calls) == 1
+
+
+def test_the_key_is_hidden_in_results_and_questions(wiki):
+    server = wiki(MODERN)
+    link = {"type": "resource_link", "uri": f"https://wiki.example/?k={KEY}", "name": KEY}
+    result = {"content": [{"type": "text", "text": KEY * 2}, link], "structuredContent": [KEY]}
+    server.will("tools/call", asks(q=form(f"Is {KEY} yours?", a=STRING | {"title": KEY})), result)
+
+    task = server.call()
+    assert question(task)[0]["text"] == "Is [key] yours?" and KEY not in json.dumps(task)
+    assert said(server.reply(task, "x")).split() == [
+        *("[key][key]", "[key]", "https://wiki.example/?k=[key]", '["[key]"]')
+    ]
+
+
+def test_blocks_past_the_limit_are_left_out(wiki):
+    server = wiki(MODERN)
+    server.will("tools/call", {"content": [0] * 300_000})
+    assert said(server.call()) == "0\n" * 10_000 + "[290000 more blocks are left out.]"
 
 
 def test_a_call_that_times_out_is_canceled(wiki):
@@ -584,6 +699,27 @@ def test_questions_come_one_at_a_time_and_outlast_the_worker(lab, store):
     assert (last["requestState"], last["arguments"]) == (secret, {"n": 1})
     assert last["inputResponses"] == {"one": accept(a="x"), "two": accept(b=2)}
     assert len({call.headers["Idempotency-Key"] for call in server.calls}) == 3
+
+
+def test_a_takeover_repeats_an_answered_call_as_it_was(lab):
+    server, gate = own(lab, MODERN, "idempotent do;", head=""), Gate()
+    server.will("tools/call", asks("state", q=form(n=COUNT)), Reply(hold=gate))
+    task = server.call("do", {"n": 1})
+    server.reply(task, [{"data": {"n": 2}}], configuration={"returnImmediately": True})
+    gate.wait_reached()
+    server.agent.ng.kill_worker()
+
+    task = settled(server, task)
+    assert said(task) == "done" and steps(task) == [("wiki/do", "completed")]
+    _, lost, again = server.calls
+    assert again.json["params"] | {"_meta": 0} == lost.json["params"] | {"_meta": 0}
+    assert again.headers["Idempotency-Key"] == lost.headers["Idempotency-Key"]
+
+
+def test_a_form_has_a_limit(wiki):
+    server = wiki(MODERN)
+    server.will("tools/call", asks(q=form(a={"type": "array", "items": {"enum": ["a"] * 99_000}})))
+    assert said(server.call()).endswith("its forms are too many or too large")
 
 
 def test_a_tool_may_ask_only_for_a_form(wiki):

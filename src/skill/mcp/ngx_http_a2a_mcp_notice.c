@@ -12,12 +12,16 @@
 #define NGX_HTTP_A2A_MCP_NOTICES_MAX     1024
 #define NGX_HTTP_A2A_MCP_NOTICE_DEADLINE 5000
 
+/* how long one may wait for its turn in a worker that is leaving */
+#define NGX_HTTP_A2A_MCP_NOTICE_WAIT 2000
+
 
 typedef struct {
     ngx_queue_t              queue;
     ngx_pool_t              *pool;
     ngx_http_a2a_mcp_terms_t terms;
     ngx_str_t                json;
+    ngx_msec_t               queued;
     ngx_uint_t               started;
 } ngx_http_a2a_mcp_notice_t;
 
@@ -38,9 +42,15 @@ ngx_http_a2a_mcp_notice_free(ngx_http_a2a_mcp_notice_t *notice)
 void
 ngx_http_a2a_mcp_notices_free(ngx_http_a2a_mcp_state_t *state)
 {
-    while (state->nnotices) {
-        ngx_http_a2a_mcp_notice_free(ngx_queue_data(
-            ngx_queue_head(&state->notices), ngx_http_a2a_mcp_notice_t, queue));
+    ngx_queue_t *q, *next;
+
+    for (q = ngx_queue_head(&state->notices);
+         q != ngx_queue_sentinel(&state->notices); q = next)
+    {
+        next = ngx_queue_next(q);
+
+        ngx_http_a2a_mcp_notice_free(
+            ngx_queue_data(q, ngx_http_a2a_mcp_notice_t, queue));
     }
 }
 
@@ -51,13 +61,6 @@ ngx_http_a2a_mcp_notice_done(ngx_http_a2a_call_t *call)
     ngx_http_a2a_mcp_notice_t *notice = call->data;
     ngx_http_a2a_mcp_state_t  *state = notice->terms.server->state;
 
-    /* a server that hangs must not keep an old worker alive */
-
-    if (ngx_exiting && call->result == NGX_HTTP_A2A_CALL_TIMEOUT) {
-        ngx_http_a2a_mcp_notices_free(state);
-        return;
-    }
-
     ngx_http_a2a_mcp_notice_free(notice);
     ngx_http_a2a_mcp_notices_run(state);
 }
@@ -67,6 +70,14 @@ static ngx_int_t
 ngx_http_a2a_mcp_notice_start(ngx_http_a2a_mcp_notice_t *notice)
 {
     ngx_http_a2a_call_t *call;
+
+    /* a slow server must not keep an old worker alive */
+
+    if (ngx_exiting
+        && ngx_current_msec - notice->queued >= NGX_HTTP_A2A_MCP_NOTICE_WAIT)
+    {
+        return NGX_DECLINED;
+    }
 
     call = ngx_http_a2a_mcp_call(notice->pool, &notice->terms,
                                  &notice->terms.agent->origin);
@@ -142,6 +153,7 @@ ngx_http_a2a_mcp_notify(ngx_http_a2a_mcp_terms_t *terms, ngx_str_t *json)
     if (notice) {
         notice->pool = pool;
         notice->terms = *terms;
+        notice->queued = ngx_current_msec;
     }
 
     if (notice == NULL

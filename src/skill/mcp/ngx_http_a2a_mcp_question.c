@@ -10,6 +10,9 @@
 #define NGX_HTTP_A2A_MCP_QUESTIONS_MAX 32
 #define NGX_HTTP_A2A_MCP_FIELDS_MAX    256
 
+/* each item of an answer is sought among the form's choices */
+#define NGX_HTTP_A2A_MCP_FORM_MAX 65536
+
 #define ngx_http_a2a_mcp_unfit(err, ...)                                       \
     (ngx_http_a2a_error(err, NGX_HTTP_A2A_ERR_PARAMS, __VA_ARGS__),            \
      NGX_DECLINED)
@@ -75,10 +78,7 @@ ngx_http_a2a_mcp_is_form(ngx_http_a2a_span_t *key)
     return ngx_http_a2a_mcp_says(request, "method", "elicitation/create")
            && !ngx_http_a2a_mcp_says(ngx_http_a2a_span_get(request, "params"),
                                      "mode", "url")
-           && ngx_http_a2a_mcp_says(schema, "type", "object")
-           && ngx_http_a2a_span_members(
-                  ngx_http_a2a_span_get(schema, "properties"))
-                  <= NGX_HTTP_A2A_MCP_FIELDS_MAX;
+           && ngx_http_a2a_mcp_says(schema, "type", "object");
 }
 
 
@@ -109,21 +109,39 @@ ngx_http_a2a_mcp_pass_on(ngx_http_a2a_buf_t *b, ngx_http_a2a_span_t *object,
 
 ngx_int_t
 ngx_http_a2a_mcp_pause(ngx_pool_t *pool, ngx_str_t *arguments,
-                       ngx_http_a2a_span_t *result, ngx_str_t *paused)
+                       ngx_http_a2a_span_t *result, ngx_str_t *paused,
+                       const char **why)
 {
+    ngx_uint_t           n = 0;
     ngx_http_a2a_buf_t   b;
-    ngx_http_a2a_span_t *requests, *key;
+    ngx_http_a2a_span_t *requests, *key, *schema;
 
     requests = ngx_http_a2a_span_get(result, "inputRequests");
 
-    if (ngx_http_a2a_span_members(requests) > NGX_HTTP_A2A_MCP_QUESTIONS_MAX) {
-        return NGX_DECLINED;
-    }
-
     ngx_http_a2a_each_key (key, requests) {
         if (!ngx_http_a2a_mcp_is_form(key)) {
+            *why = "it asks for input other than a form";
             return NGX_DECLINED;
         }
+
+        schema = ngx_http_a2a_mcp_param(key, "requestedSchema");
+
+        if (++n > NGX_HTTP_A2A_MCP_QUESTIONS_MAX
+            || schema->len > NGX_HTTP_A2A_MCP_FORM_MAX
+            || ngx_http_a2a_span_members(
+                   ngx_http_a2a_span_get(schema, "properties"))
+                   > NGX_HTTP_A2A_MCP_FIELDS_MAX)
+        {
+            *why = "its forms are too many or too large";
+            return NGX_DECLINED;
+        }
+    }
+
+    /* the next request would be the same as the last */
+
+    if (n == 0 && ngx_http_a2a_span_get(result, "requestState") == NULL) {
+        *why = "it asks for input, but not for which";
+        return NGX_DECLINED;
     }
 
     ngx_http_a2a_buf_init(&b, pool, arguments->len + result->len + 32,
@@ -266,8 +284,7 @@ ngx_http_a2a_mcp_write_value(ngx_http_a2a_buf_t *b, ngx_http_a2a_span_t *field,
 }
 
 
-/* the key of the field that a bare value is for: the only one, or required one
- */
+/* the key of the only field, or the only required one, for a bare value */
 
 static ngx_http_a2a_span_t *
 ngx_http_a2a_mcp_sole_field(ngx_http_a2a_span_t *schema)
@@ -386,10 +403,25 @@ ngx_http_a2a_mcp_write_form(ngx_http_a2a_buf_t *b, ngx_http_a2a_span_t *schema,
                               : ngx_http_a2a_mcp_unfit(err, "it is too deep");
     }
 
+    fields = ngx_http_a2a_span_get(schema, "properties");
+
+    /* a mistyped name must not leave a field at its default unnoticed */
+
+    ngx_http_a2a_each_key (key, json) {
+        if (!ngx_http_a2a_span_find(fields, (char *) key->data, key->len)) {
+            rc = ngx_http_a2a_mcp_unfit(
+                err, "the form has no field \"%*s\"",
+                ngx_http_a2a_utf8_whole(key->data, ngx_min(key->len, 64)),
+                key->data);
+
+            ngx_http_a2a_scan_free(&scan);
+
+            return rc;
+        }
+    }
+
     ngx_http_a2a_json_object(b, "content");
     start = b->str.len - 1;
-
-    fields = ngx_http_a2a_span_get(schema, "properties");
 
     ngx_http_a2a_each_key (key, fields) {
         value = ngx_http_a2a_span_find(json, (char *) key->data, key->len);
@@ -406,24 +438,10 @@ ngx_http_a2a_mcp_write_form(ngx_http_a2a_buf_t *b, ngx_http_a2a_span_t *schema,
 
     ngx_http_a2a_json_object_end(b);
 
-    rc = NGX_OK;
-
-    /* a mistyped name must not leave a field at its default unnoticed */
-
-    ngx_http_a2a_each_key (key, json) {
-        if (!ngx_http_a2a_span_find(fields, (char *) key->data, key->len)) {
-            rc = ngx_http_a2a_mcp_unfit(
-                err, "the form has no field \"%*s\"",
-                ngx_http_a2a_utf8_whole(key->data, ngx_min(key->len, 64)),
-                key->data);
-            break;
-        }
-    }
-
     ngx_http_a2a_scan_free(&scan);
 
-    if (b->failed || rc != NGX_OK) {
-        return b->failed ? NGX_ERROR : rc;
+    if (b->failed) {
+        return NGX_ERROR;
     }
 
     text.data = b->str.data + start;

@@ -1,14 +1,12 @@
 
-/* Finds the answer in a reply, which is JSON or a stream, or why there is none.
- */
+/* Finds the answer in a JSON reply or a stream, or why there is none. */
 
 
 #include "skill/mcp/ngx_http_a2a_mcp_state.h"
 #include "call/ngx_http_a2a_link.h"
 
 
-/* the wait for an answered stream's end, which keeps the connection for reuse
- */
+/* the wait for an answered stream's end, which saves the connection */
 #define NGX_HTTP_A2A_MCP_DRAIN 50
 
 #define NGX_HTTP_A2A_MCP_RETRY_MIN 10
@@ -21,10 +19,14 @@
 #define NGX_HTTP_A2A_MCP_REQUESTS_MAX 1000
 #define NGX_HTTP_A2A_MCP_ID_MAX       256
 
-/* a proxy says so when the server may still be at work; 52x are Cloudflare's */
+/*
+ * 302 and 303 may follow a request that was served.  A proxy gives the others
+ * when the server may still be at work; 52x are Cloudflare's.
+ */
 #define ngx_http_a2a_mcp_is_lost(status)                                       \
-    ((status) == NGX_HTTP_BAD_GATEWAY || (status) == NGX_HTTP_GATEWAY_TIME_OUT \
-     || (status) >= 520)
+    ((status) == NGX_HTTP_MOVED_TEMPORARILY || (status) == NGX_HTTP_SEE_OTHER  \
+     || (status) == NGX_HTTP_BAD_GATEWAY                                       \
+     || (status) == NGX_HTTP_GATEWAY_TIME_OUT || (status) >= 520)
 
 
 /* "text" has room for NGX_HTTP_A2A_MCP_QUOTED bytes */
@@ -169,8 +171,11 @@ ngx_http_a2a_mcp_take_message(ngx_http_a2a_mcp_rpc_t *rpc,
         return NGX_OK;
     }
 
+    /* once a stream is open, only the request's own answer says how it ended */
+
     rpc->out.addressed = ours;
-    rpc->out.in_doubt = ngx_http_a2a_mcp_is_lost(rpc->call->status);
+    rpc->out.in_doubt =
+        ngx_http_a2a_mcp_is_lost(rpc->call->status) || (rpc->streams && !ours);
 
     text.data = message->data;
     text.len = message->len;

@@ -30,13 +30,13 @@ static void ngx_http_a2a_mcp_connect(ngx_http_a2a_mcp_request_t *req);
 static void ngx_http_a2a_mcp_probe(ngx_http_a2a_mcp_request_t *req);
 
 
-/* ends the request's part in a handshake; the others go on, or fail as it did
- */
+/* ends its part in a handshake; the others go on, or fail as it did */
 
 static void
 ngx_http_a2a_mcp_leave_handshake(ngx_http_a2a_mcp_request_t *req,
                                  ngx_http_a2a_mcp_outcome_t *failure)
 {
+    ngx_queue_t                *q;
     ngx_http_a2a_mcp_request_t *other;
     ngx_http_a2a_mcp_session_t *session = req->session;
 
@@ -55,11 +55,10 @@ ngx_http_a2a_mcp_leave_handshake(ngx_http_a2a_mcp_request_t *req,
         ngx_http_a2a_mcp_session_drop(session);
     }
 
-    while (!ngx_queue_empty(&session->waiters)) {
-        other = ngx_queue_data(ngx_queue_head(&session->waiters),
-                               ngx_http_a2a_mcp_request_t, queue);
-
-        ngx_queue_remove(&other->queue);
+    for (q = ngx_queue_head(&session->waiters);
+         q != ngx_queue_sentinel(&session->waiters); q = ngx_queue_next(q))
+    {
+        other = ngx_queue_data(q, ngx_http_a2a_mcp_request_t, queue);
         other->waits = 0;
 
         if (failure) {
@@ -68,6 +67,8 @@ ngx_http_a2a_mcp_leave_handshake(ngx_http_a2a_mcp_request_t *req,
 
         ngx_post_event(&other->wake, &ngx_posted_events);
     }
+
+    ngx_queue_init(&session->waiters);
 }
 
 
@@ -111,42 +112,50 @@ ngx_http_a2a_mcp_wake(ngx_event_t *ev)
 }
 
 
+#define ngx_http_a2a_mcp_mentions(out, word)                                   \
+    (ngx_strcasestrn((out)->why, word, sizeof(word) - 2) != NULL)
+
+
 /* whether the server has turned a request down for its session or revision */
 
 static ngx_uint_t
 ngx_http_a2a_mcp_is_unread(ngx_http_a2a_mcp_terms_t   *terms,
                            ngx_http_a2a_mcp_outcome_t *out)
 {
+    ngx_uint_t bad = (out->status == NGX_HTTP_BAD_REQUEST);
+    ngx_uint_t absent = (out->status == NGX_HTTP_NOT_FOUND);
+
     if (out->ok || out->in_doubt) {
         return 0;
     }
 
-    if (out->code == NGX_HTTP_A2A_MCP_ERR_VERSION) {
+    /* with another status, the code may be a legacy server's own */
+
+    if (bad && out->code == NGX_HTTP_A2A_MCP_ERR_VERSION) {
         return 1;
     }
 
-    if (out->status != NGX_HTTP_BAD_REQUEST
-        && out->status != NGX_HTTP_NOT_FOUND) {
-        return 0;
+    /* it is then sent again only if the server turns out to have changed */
+
+    if (terms->session.len == 0) {
+        return (bad || absent)
+               && !(out->addressed
+                    && terms->revision == NGX_HTTP_A2A_MCP_MODERN);
     }
 
-    if (!out->addressed) {
+    if (absent && !out->addressed) {
         return 1;
     }
 
     /*
-     * An error with the request's id may be a tool's own.  But servers built on
-     * the SDKs' examples answer 400 for a session that they do not know, and a
-     * modern one misses its headers and "_meta" in a legacy request.
+     * Any other error may be a tool's own.  But not all servers answer 404 for
+     * a session that they do not know, and a modern one misses its headers.
      */
 
-    if (terms->session.len) {
-        return out->status == NGX_HTTP_NOT_FOUND
-               || ngx_strcasestrn(out->why, "session", sizeof("session") - 2)
-               || out->code == NGX_HTTP_A2A_MCP_ERR_HEADER;
-    }
-
-    return terms->revision != NGX_HTTP_A2A_MCP_MODERN;
+    return (bad && out->code == NGX_HTTP_A2A_MCP_ERR_HEADER)
+           || ((bad || absent || out->status == NGX_HTTP_UNAUTHORIZED)
+               && (ngx_http_a2a_mcp_mentions(out, "session")
+                   || ngx_http_a2a_mcp_mentions(out, "not initialized")));
 }
 
 
@@ -157,6 +166,17 @@ ngx_http_a2a_mcp_answered(ngx_http_a2a_mcp_rpc_t     *rpc,
     ngx_http_a2a_mcp_request_t *req = ngx_http_a2a_mcp_request_of(rpc);
 
     if (!ngx_http_a2a_mcp_is_unread(&rpc->terms, out)) {
+
+        /* if the session is the cause, keeping it would fail every call */
+
+        if (req->session && !out->addressed
+            && out->status >= NGX_HTTP_BAD_REQUEST
+            && (out->status == NGX_HTTP_BAD_REQUEST
+                || ngx_http_a2a_mcp_mentions(out, "session")))
+        {
+            ngx_http_a2a_mcp_session_drop(req->session);
+        }
+
         req->done(req, out);
         return;
     }
@@ -248,6 +268,13 @@ ngx_http_a2a_mcp_opened(ngx_http_a2a_mcp_request_t *req)
 
     state->revision = session->terms.revision;
     state->has_sessions = (session->terms.session.len != 0);
+
+    /* terms that were kept would be tried first when the server next changes */
+
+    if (!state->has_sessions) {
+        ngx_http_a2a_mcp_session_drop(session);
+        ngx_http_a2a_mcp_sessions_end(state);
+    }
 
     ngx_http_a2a_mcp_leave_handshake(req, NULL);
     ngx_http_a2a_mcp_ask(req, session->terms.revision, &session->terms.session);

@@ -1,6 +1,5 @@
 
-/* One JSON-RPC message to an MCP server, and its answer, over Streamable HTTP.
- */
+/* One JSON-RPC message to an MCP server over HTTP, and its answer. */
 
 
 #ifndef _NGX_HTTP_A2A_MCP_RPC_H_INCLUDED_

@@ -98,14 +98,18 @@ ngx_http_a2a_mcp_sessions_expire(ngx_http_a2a_mcp_state_t *state,
                                  ngx_msec_t                age)
 {
     ngx_msec_t                  unused;
+    ngx_queue_t                *q, *next;
     ngx_http_a2a_mcp_session_t *session;
 
     if (state->expiry.timer_set) {
         ngx_del_timer(&state->expiry);
     }
 
-    while (state->nidle) {
-        session = ngx_http_a2a_mcp_idler(ngx_queue_head(&state->idle));
+    for (q = ngx_queue_head(&state->idle);
+         q != ngx_queue_sentinel(&state->idle); q = next)
+    {
+        next = ngx_queue_next(q);
+        session = ngx_http_a2a_mcp_idler(q);
         unused = ngx_current_msec - session->used;
 
         if (unused < age) {
@@ -133,8 +137,7 @@ ngx_http_a2a_mcp_sessions_timer(ngx_event_t *ev)
 }
 
 
-/* a caller that has several gives up one of its own, and else the oldest goes
- */
+/* a caller that has several gives up its own; else the oldest goes */
 
 static void
 ngx_http_a2a_mcp_sessions_make_room(ngx_http_a2a_mcp_state_t *state,

@@ -4,6 +4,7 @@
 
 #include "skill/mcp/ngx_http_a2a_mcp_question.h"
 #include "skill/mcp/ngx_http_a2a_mcp_state.h"
+#include "task/ngx_http_a2a_sink.h"
 
 
 /* as for a remote agent, since the server may be this very agent */
@@ -200,6 +201,8 @@ ngx_http_a2a_mcp_tool_go_on(ngx_http_a2a_mcp_use_t *use, ngx_pool_t *pool,
     ngx_http_a2a_scan_free(&scan);
 
     if (rc != NGX_OK
+        || ngx_http_a2a_mcp_hide_key(pool, parts, 2, &use->run->skill->key)
+               != NGX_OK
         || (unfit
             && ngx_http_a2a_format(pool, &parts[0].value,
                                    "That answer does not fit: %*s.\n\n%V",
@@ -230,8 +233,9 @@ static ngx_int_t
 ngx_http_a2a_mcp_tool_asks(ngx_http_a2a_mcp_use_t     *use,
                            ngx_http_a2a_mcp_outcome_t *out)
 {
-    ngx_int_t rc;
-    ngx_str_t stored;
+    ngx_int_t   rc;
+    ngx_str_t   stored;
+    const char *why;
 
     if (use->rounds++ == NGX_HTTP_A2A_MCP_ROUNDS_MAX) {
         ngx_http_a2a_mcp_why(out, "it keeps asking to be called again");
@@ -239,10 +243,10 @@ ngx_http_a2a_mcp_tool_asks(ngx_http_a2a_mcp_use_t     *use,
     }
 
     rc = ngx_http_a2a_mcp_pause(out->pool, &use->arguments, out->result,
-                                &stored);
+                                &stored, &why);
 
     if (rc == NGX_DECLINED) {
-        ngx_http_a2a_mcp_why(out, "it asks for input other than a form");
+        ngx_http_a2a_mcp_why(out, "%s", why);
         return NGX_OK;
     }
 
@@ -252,50 +256,11 @@ ngx_http_a2a_mcp_tool_asks(ngx_http_a2a_mcp_use_t     *use,
 }
 
 
-/* a tool that fails may quote its request; its other words are kept whole */
-
-static ngx_int_t
-ngx_http_a2a_mcp_hide_key(ngx_pool_t *pool, ngx_http_a2a_part_t *part,
-                          ngx_str_t *key)
-{
-    size_t             i;
-    ngx_str_t         *text = &part->value;
-    ngx_http_a2a_buf_t b;
-
-    if (key->len < 8 || part->kind == NGX_HTTP_A2A_PART_RAW) {
-        return NGX_OK;
-    }
-
-    ngx_http_a2a_buf_init(&b, pool, text->len + 1, NGX_MAX_INT32_VALUE);
-
-    for (i = 0; i < text->len; i++) {
-        if (text->len - i >= key->len
-            && ngx_memcmp(text->data + i, key->data, key->len) == 0)
-        {
-            ngx_http_a2a_buf_literal(&b, "[key]");
-            i += key->len - 1;
-
-        } else {
-            ngx_http_a2a_buf_byte(&b, text->data[i]);
-        }
-    }
-
-    /* the key may have been part of a number */
-
-    if (b.str.len != text->len) {
-        part->kind = NGX_HTTP_A2A_PART_TEXT;
-        *text = b.str;
-    }
-
-    return b.failed ? NGX_ERROR : NGX_OK;
-}
-
-
 static ngx_int_t
 ngx_http_a2a_mcp_tool_result(ngx_http_a2a_run_t         *run,
                              ngx_http_a2a_mcp_outcome_t *out)
 {
-    ngx_uint_t           i, failed;
+    ngx_uint_t           failed;
     ngx_http_a2a_event_t ev;
 
     ngx_memzero(&ev, sizeof(ngx_http_a2a_event_t));
@@ -304,22 +269,16 @@ ngx_http_a2a_mcp_tool_result(ngx_http_a2a_run_t         *run,
     ev.last = 1;
 
     if (ngx_http_a2a_mcp_read_content(out->pool, out->result, &ev.artifact)
-        != NGX_OK)
+            != NGX_OK
+        || ngx_http_a2a_mcp_hide_key(out->pool, ev.artifact.parts,
+                                     ev.artifact.nparts, &run->skill->key)
+               != NGX_OK)
     {
         return NGX_ERROR;
     }
 
     failed = ngx_http_a2a_span_is(ngx_http_a2a_span_get(out->result, "isError"),
                                   TRUE);
-
-    for (i = 0; failed && i < ev.artifact.nparts; i++) {
-        if (ngx_http_a2a_mcp_hide_key(out->pool, &ev.artifact.parts[i],
-                                      &run->skill->key)
-            != NGX_OK)
-        {
-            return NGX_ERROR;
-        }
-    }
 
     if (ev.artifact.nparts) {
         ngx_http_a2a_run_emit(run, &ev);
@@ -409,14 +368,29 @@ ngx_http_a2a_mcp_tool_cleanup(void *data)
 static ngx_int_t
 ngx_http_a2a_mcp_tool_answered(ngx_http_a2a_mcp_use_t *use)
 {
-    ngx_int_t            rc;
-    ngx_str_t            next;
-    ngx_http_a2a_run_t  *run = use->run;
-    ngx_http_a2a_scan_t  scan;
-    ngx_http_a2a_span_t *paused;
-    ngx_http_a2a_error_t err;
+    ngx_int_t                rc;
+    ngx_str_t                next, *asked;
+    ngx_http_a2a_run_t      *run = use->run;
+    ngx_http_a2a_scan_t      scan;
+    ngx_http_a2a_span_t     *paused;
+    ngx_http_a2a_error_t     err;
+    ngx_http_a2a_head_t      head;
+    ngx_http_a2a_last_turn_t last;
 
-    paused = ngx_http_a2a_scan(&scan, run->pool, &run->checkpoint);
+    /* after a takeover, the run's checkpoint is not the one that is answered */
+
+    ngx_memzero(&head, sizeof(ngx_http_a2a_head_t));
+
+    if (run->resumed
+        && ngx_http_a2a_last_turn(run->pool, &head, &run->stored, &last)
+               != NGX_OK)
+    {
+        return NGX_ERROR;
+    }
+
+    asked = run->resumed ? &last.before.checkpoint : &run->checkpoint;
+
+    paused = ngx_http_a2a_scan(&scan, run->pool, asked);
 
     if (ngx_http_a2a_span_get(paused, "arguments") == NULL) {
         rc = (paused == NULL && scan.no_memory) ? NGX_ERROR : NGX_DECLINED;
@@ -426,10 +400,13 @@ ngx_http_a2a_mcp_tool_answered(ngx_http_a2a_mcp_use_t *use)
         return rc;
     }
 
-    rc = ngx_http_a2a_span_json(
-        run->pool, ngx_http_a2a_span_get(paused, "arguments"), &use->arguments);
+    rc = NGX_ERROR;
 
-    if (rc == NGX_OK) {
+    if (ngx_http_a2a_span_json(run->pool,
+                               ngx_http_a2a_span_get(paused, "arguments"),
+                               &use->arguments)
+        == NGX_OK)
+    {
         rc = ngx_http_a2a_mcp_answer(
             run->pool, paused, &run->input.messages[run->input.nmessages - 1],
             &next, &err);
@@ -438,8 +415,7 @@ ngx_http_a2a_mcp_tool_answered(ngx_http_a2a_mcp_use_t *use)
     ngx_http_a2a_scan_free(&scan);
 
     if (rc == NGX_DECLINED) {
-        return ngx_http_a2a_mcp_tool_go_on(use, run->pool, &run->checkpoint,
-                                           &err);
+        return ngx_http_a2a_mcp_tool_go_on(use, run->pool, asked, &err);
     }
 
     return rc == NGX_OK
@@ -514,9 +490,8 @@ ngx_http_a2a_mcp_tool_start(ngx_http_a2a_run_t *run)
     req->message.cancelable = 1;
     req->done = ngx_http_a2a_mcp_tool_done;
 
-    rc = (run->turn > 1 && run->checkpoint.len)
-             ? ngx_http_a2a_mcp_tool_answered(use)
-             : ngx_http_a2a_mcp_tool_first(use);
+    rc = run->turn > 1 ? ngx_http_a2a_mcp_tool_answered(use)
+                       : ngx_http_a2a_mcp_tool_first(use);
 
     if (rc != NGX_OK) {
         ngx_http_a2a_run_fail(run, rc == NGX_ERROR
