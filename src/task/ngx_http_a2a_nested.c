@@ -444,6 +444,27 @@ ngx_http_a2a_child_claim(ngx_http_a2a_run_t *run, ngx_uint_t must)
 }
 
 
+/* makes the run its call's, or frees it; "rc" is that of its preparation */
+
+static ngx_int_t
+ngx_http_a2a_child_admit(ngx_http_a2a_child_t *child, ngx_int_t rc,
+                         ngx_uint_t must)
+{
+    if (rc == NGX_OK && child->nested->parallel) {
+        rc = ngx_http_a2a_child_claim(&child->run, must);
+    }
+
+    if (rc == NGX_OK) {
+        child->nested->run = &child->run;
+
+    } else {
+        ngx_destroy_pool(child->run.pool);
+    }
+
+    return rc;
+}
+
+
 static void
 ngx_http_a2a_child_start(ngx_http_a2a_child_t *child)
 {
@@ -490,16 +511,10 @@ ngx_http_a2a_nested_send(ngx_http_a2a_nested_t *nested, ngx_str_t *log,
 
     rc = ngx_http_a2a_child_read(child, &last);
 
-    if (rc == NGX_OK && nested->parallel) {
-        rc = ngx_http_a2a_child_claim(&child->run, 0);
-    }
-
+    rc = ngx_http_a2a_child_admit(child, rc, 0);
     if (rc != NGX_OK) {
-        ngx_destroy_pool(child->run.pool);
         return rc;
     }
-
-    nested->run = &child->run;
 
     events.data = child->log.str.data + at;
     events.len = child->log.str.len - at;
@@ -569,16 +584,10 @@ ngx_http_a2a_nested_resume(ngx_http_a2a_nested_t *nested, ngx_str_t *log)
         rc = ngx_http_a2a_child_resume(&child->run, &last);
     }
 
-    if (rc == NGX_OK && nested->parallel) {
-        rc = ngx_http_a2a_child_claim(&child->run, 1);
-    }
-
+    rc = ngx_http_a2a_child_admit(child, rc, 1);
     if (rc != NGX_OK) {
-        ngx_destroy_pool(child->run.pool);
         return rc;
     }
-
-    nested->run = &child->run;
 
     ngx_http_a2a_child_start(child);
 
