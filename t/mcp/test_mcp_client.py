@@ -25,6 +25,7 @@ from scripted_server import (
 
 from harness import CUT, Gate, Mock, Raw, Reply, free_port, wait_for
 from harness.skills import rpc, state
+from manual import blocks
 from tooled import question, steps
 
 KEY = "wiki-secret-0123"
@@ -115,6 +116,20 @@ def settled(server, task, **options):
 )
 def test_mistakes_in_the_block(lab, block, complaint):
     assert complaint in lab.config_error("a2a on;", f"a2a_mcp_server {block}")
+
+
+def test_the_manuals_example(lab):
+    server = Scripted(LEGACY)
+    server.tools = [tool("search"), tool("edit_page")]
+    (example,) = blocks("docs/mcp.md", "nginxconf")
+    lines, skill = re.findall(r"a2a_(?:mcp_server|skill) \w+ {(.*?)}", example, re.DOTALL)
+    lines = lines.replace("https://wiki.internal", lab.mock(server).url)
+    lines = lines.replace("keys/wiki", str(lab.file("key", f"{KEY}\n")))
+    agent = Agent(lab, {"wiki": lines}, f"a2a_require_key off; a2a_skill librarian {{{skill}}}")
+
+    assert said(agent.call("librarian", "wiki_search")) == "done"
+    assert "wiki/edit_page" in question(agent.call("librarian", "edit_page"))[0]["text"]
+    assert [call.headers["Authorization"] for call in server.calls] == [f"Bearer {KEY}"]
 
 
 # Lists
