@@ -284,7 +284,8 @@ ngx_http_a2a_mcpd_answer(ngx_http_a2a_mcpd_request_t  *req,
 {
     ngx_int_t            rc = NGX_OK;
     ngx_uint_t           accepted = req->action == NGX_HTTP_A2A_MCPD_ACCEPT;
-    ngx_http_a2a_buf_t   b, objects, added;
+    ngx_str_t            json;
+    ngx_http_a2a_buf_t   b;
     ngx_http_a2a_scan_t  scan;
     ngx_http_a2a_span_t *content, *words;
 
@@ -302,7 +303,6 @@ ngx_http_a2a_mcpd_answer(ngx_http_a2a_mcpd_request_t  *req,
     }
 
     ngx_http_a2a_buf_init(&b, req->pool, 128, NGX_MAX_INT32_VALUE);
-    objects = added = b;
 
     /* what is not the string that was asked for is passed on as its JSON */
 
@@ -316,18 +316,12 @@ ngx_http_a2a_mcpd_answer(ngx_http_a2a_mcpd_request_t  *req,
         rc = NGX_DONE;
 
     } else if (data) {
-
-        /* a proxy may have judged the arguments, so a form changes none */
-
-        ngx_http_a2a_json_object(&added, NULL);
-        ngx_http_a2a_json_span(&added, NGX_HTTP_A2A_MCPD_ANSWER, words);
-        ngx_http_a2a_json_object_end(&added);
-
-        objects.failed = added.failed;
-
-        ngx_http_a2a_merge_add(&objects, data);
-        ngx_http_a2a_merge_add(&objects, &added.str);
-        ngx_http_a2a_merge_write(&b, NULL, &objects);
+        if (ngx_http_a2a_span_json(req->pool, words, &json) != NGX_OK
+            || ngx_http_a2a_answered_arguments(req->pool, data, &json, &b.str)
+                   != NGX_OK)
+        {
+            rc = NGX_ERROR;
+        }
 
     } else if (!ngx_http_a2a_span_text(words, &part->value)) {
         rc = ngx_http_a2a_span_json(req->pool, words, &part->value);

@@ -374,12 +374,22 @@ void ngx_http_a2a_run_hand_over(ngx_http_a2a_run_t *run, ngx_msec_t ttl,
 /*
  * Whether the skill takes this input, as a first message if the log is empty.
  * Returns as "check_answer" does.  If the skill is to get a data part in place
- * of a lone text part, that is put in "data", which must be zeroed.
+ * of a lone text part, that is put in "data", which must be zeroed, or may be
+ * NULL if there is no such part.
  */
 ngx_int_t ngx_http_a2a_check_input(ngx_http_a2a_past_t  *past,
                                    ngx_http_a2a_input_t *input,
                                    ngx_http_a2a_part_t  *data,
                                    ngx_http_a2a_error_t *err);
+
+/*
+ * What a tool with "body data" gets when its question is answered: the call's
+ * arguments, with the JSON "answer" as a member of that name.  An answer
+ * changes no other, since a person or a proxy may have judged them.
+ */
+ngx_int_t ngx_http_a2a_answered_arguments(ngx_pool_t *pool,
+                                          ngx_str_t  *arguments,
+                                          ngx_str_t *answer, ngx_str_t *data);
 
 
 /* An agent's skills as its card lists them, including run-time ones. */

@@ -150,3 +150,28 @@ ngx_http_a2a_check_input(ngx_http_a2a_past_t *past, ngx_http_a2a_input_t *sent,
                ? NGX_ERROR
                : NGX_OK;
 }
+
+
+ngx_int_t
+ngx_http_a2a_answered_arguments(ngx_pool_t *pool, ngx_str_t *arguments,
+                                ngx_str_t *answer, ngx_str_t *data)
+{
+    ngx_http_a2a_buf_t b, objects, added;
+
+    ngx_http_a2a_buf_init(&b, pool, 128, NGX_MAX_INT32_VALUE);
+    objects = added = b;
+
+    ngx_http_a2a_json_object(&added, NULL);
+    ngx_http_a2a_json_raw(&added, "answer", answer);
+    ngx_http_a2a_json_object_end(&added);
+
+    objects.failed = added.failed;
+
+    ngx_http_a2a_merge_add(&objects, arguments);
+    ngx_http_a2a_merge_add(&objects, &added.str);
+    ngx_http_a2a_merge_write(&b, NULL, &objects);
+
+    *data = b.str;
+
+    return b.failed ? NGX_ERROR : NGX_OK;
+}

@@ -373,17 +373,18 @@ def test_questions_come_one_at_a_time(lab, store):
     assert a.paths() == ["/jobs"] and len(remote.tasks) == 2
 
 
-def test_an_answer_that_the_tool_refuses_can_be_corrected(lab):
+@pytest.mark.parametrize("part", [{"text": 'a "red" one'}, {"data": {"n": 9, "more": 1}}])
+def test_an_answer_does_not_change_a_calls_arguments(lab, part):
     a, _ = nested(lab)
     a.service.queue(Reply(type="text/event-stream", chunks=[sse(status_item("input_required"))]))
-    task = run(a, Call("job"))
+    task = run(a, Call("job", {"n": 7}))
     assert question(task) == [{"text": "A tool needs more input"}]
 
-    refused = rpc(a.ng, "SendMessage", params("support", "seven", taskId=task["id"]))
-    assert "takes one data part" in refused.error["message"]
-    assert answer(a.send('{"n": 7}', task)) == "did /jobs"
+    refused = rpc(a.ng, "SendMessage", params("support", [part, part], taskId=task["id"]))
+    assert "takes one text or data part" in refused.error["message"]
+    assert answer(a.send([part], task)) == "did /jobs"
     first, second = a.service.requests
-    assert second.json == {"n": 7}
+    assert second.json == {"n": 7, "answer": part.get("text", part.get("data"))}
     assert first.headers["Idempotency-Key"] != second.headers["Idempotency-Key"]
 
 

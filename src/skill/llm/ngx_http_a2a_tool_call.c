@@ -124,6 +124,41 @@ ngx_http_a2a_step_arguments(ngx_pool_t *pool, ngx_http_a2a_tool_step_t *step,
 }
 
 
+static ngx_int_t
+ngx_http_a2a_arguments_answer(ngx_pool_t *pool, ngx_http_a2a_message_t *answer,
+                              ngx_str_t *arguments, ngx_http_a2a_error_t *err)
+{
+    ngx_str_t            json;
+    ngx_http_a2a_buf_t   b;
+    ngx_http_a2a_part_t *part = answer->parts;
+
+    if (answer->nparts != 1
+        || (part->kind != NGX_HTTP_A2A_PART_TEXT
+            && part->kind != NGX_HTTP_A2A_PART_DATA))
+    {
+        return ngx_http_a2a_error(
+            err, NGX_HTTP_A2A_ERR_MEDIA_TYPE,
+            "The tool that asks takes one text or data part as its answer");
+    }
+
+    json = part->value;
+
+    ngx_http_a2a_buf_init(&b, pool, json.len + 16, NGX_MAX_INT32_VALUE);
+
+    if (part->kind == NGX_HTTP_A2A_PART_TEXT) {
+        ngx_http_a2a_json_string(&b, NULL, &part->value);
+        json = b.str;
+    }
+
+    return b.failed
+                   || ngx_http_a2a_answered_arguments(pool, arguments, &json,
+                                                      arguments)
+                          != NGX_OK
+               ? ngx_http_a2a_no_memory(err)
+               : NGX_OK;
+}
+
+
 ngx_int_t
 ngx_http_a2a_step_input(ngx_http_a2a_journal_t *j, ngx_http_a2a_agent_t *agent,
                         ngx_http_a2a_tool_step_t *step,
@@ -131,6 +166,7 @@ ngx_http_a2a_step_input(ngx_http_a2a_journal_t *j, ngx_http_a2a_agent_t *agent,
                         ngx_http_a2a_input_t *input, ngx_http_a2a_error_t *err)
 {
     ngx_int_t               rc;
+    ngx_uint_t              is_data;
     ngx_http_a2a_past_t     past;
     ngx_http_a2a_part_t    *part;
     ngx_http_a2a_message_t *message;
@@ -140,10 +176,8 @@ ngx_http_a2a_step_input(ngx_http_a2a_journal_t *j, ngx_http_a2a_agent_t *agent,
     past.skill = step->nested.skill;
     past.log = step->log.str;
 
-    /* the second part is for text that stands for data */
-
     message = ngx_pcalloc(j->pool, sizeof(ngx_http_a2a_message_t)
-                                       + 2 * sizeof(ngx_http_a2a_part_t));
+                                       + sizeof(ngx_http_a2a_part_t));
 
     if (message == NULL || ngx_http_a2a_uuid(j->pool, &message->id) != NGX_OK) {
         return ngx_http_a2a_no_memory(err);
@@ -154,40 +188,41 @@ ngx_http_a2a_step_input(ngx_http_a2a_journal_t *j, ngx_http_a2a_agent_t *agent,
     input->messages = message;
     input->nmessages = 1;
 
-    /* the caller's ids and metadata are meant for this task, not for the tool
-     */
+    message->parts = part;
+    message->nparts = 1;
+
+    /* the caller's ids and metadata are for this task, not for the tool */
 
     if (answer) {
+        input->task_id = step->id;
+    }
+
+    is_data = past.skill->body == NGX_HTTP_A2A_BODY_DATA;
+
+    if (answer && (!is_data || past.skill->executor->reads_answers)) {
         message->parts = answer->parts;
         message->nparts = answer->nparts;
-        input->task_id = step->id;
 
-    } else {
-        message->parts = part;
-        message->nparts = 1;
+    } else if (ngx_http_a2a_arguments_read(j->pool, step, !is_data,
+                                           &part->value, err)
+                   != NGX_OK
+               || (answer
+                   && ngx_http_a2a_arguments_answer(j->pool, answer,
+                                                    &part->value, err)
+                          != NGX_OK))
+    {
+        return NGX_ERROR;
 
-        if (past.skill->body == NGX_HTTP_A2A_BODY_DATA) {
-            part->kind = NGX_HTTP_A2A_PART_DATA;
-            part->media_type = *(ngx_str_t *) past.skill->input_modes->elts;
-        }
-
-        if (ngx_http_a2a_arguments_read(j->pool, step,
-                                        part->kind == NGX_HTTP_A2A_PART_TEXT,
-                                        &part->value, err)
-            != NGX_OK)
-        {
-            return NGX_ERROR;
-        }
+    } else if (is_data) {
+        part->kind = NGX_HTTP_A2A_PART_DATA;
+        part->media_type = *(ngx_str_t *) past.skill->input_modes->elts;
     }
 
-    rc = ngx_http_a2a_check_input(&past, input, &part[1], err);
+    /* no text is left that could stand for data */
 
-    ngx_str_null(&part[0].media_type);
+    rc = ngx_http_a2a_check_input(&past, input, NULL, err);
 
-    if (part[1].value.len) {
-        ngx_str_null(&part[1].media_type);
-        message->parts = &part[1];
-    }
+    ngx_str_null(&part->media_type);
 
     return rc;
 }
