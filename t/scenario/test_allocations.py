@@ -426,7 +426,7 @@ def looping(rig, *round):
 
 def waiting(task):
     """A call that ran out of memory may have told the model so, and asks nothing."""
-    if state(task) != "input_required":
+    if state(task) != "input_required" or "was not delivered" in str(task["status"]):
         raise Refused(task)
     return task["id"]
 
