@@ -358,15 +358,11 @@ static void
 ngx_http_a2a_call_debug_start(ngx_http_a2a_transfer_t *t)
 {
 #if (NGX_DEBUG)
-    ngx_str_t target, query, task = ngx_string("none");
-
-    /* the text of a local URI has its query, which may hold a secret */
-
-    ngx_http_a2a_cut(&t->target->text, '?', &target, &query);
+    ngx_str_t task = ngx_string("none");
 
     ngx_log_debug5(NGX_LOG_DEBUG_HTTP, &t->log, 0,
                    "a2a call: start %s \"%V%V\", task: %V, call: %p",
-                   ngx_http_a2a_method_name(t->call.method), &target,
+                   ngx_http_a2a_method_name(t->call.method), &t->target->text,
                    &t->call.path, t->call.vars ? &t->call.vars->task_id : &task,
                    t);
 #endif

@@ -21,7 +21,7 @@
 
 
 struct ngx_http_a2a_target_s {
-    ngx_str_t  text; /* as configured; never holds credentials */
+    ngx_str_t  text; /* for logs: without credentials or a query */
     ngx_str_t  path; /* of the URL, or the local URI; with any query */
     ngx_uint_t local;
     ngx_msec_t timeout; /* between reads; 0: the default */

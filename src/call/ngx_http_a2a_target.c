@@ -58,6 +58,7 @@ ngx_http_a2a_target_basic(ngx_pool_t *pool, ngx_http_a2a_peer_t *peer)
 ngx_http_a2a_target_t *
 ngx_http_a2a_target(ngx_conf_t *cf, ngx_str_t *arg)
 {
+    ngx_str_t              query;
     const char            *wrong;
     ngx_http_a2a_peer_t   *peer;
     ngx_http_a2a_target_t *target;
@@ -71,7 +72,8 @@ ngx_http_a2a_target(ngx_conf_t *cf, ngx_str_t *arg)
 
     if (ngx_http_a2a_starts(arg, "/")) {
         target->local = 1;
-        target->text = *arg;
+
+        ngx_http_a2a_cut(arg, '?', &target->text, &query);
 
         wrong = ngx_http_a2a_url_path(cf->pool, arg, &target->path);
 

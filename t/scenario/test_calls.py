@@ -256,3 +256,10 @@ def test_reading_in_turns_loses_nothing_and_keeps_the_connection(lab, tls):
         mock.queue(Reply(body), Reply(chunks=[body]))
         assert [answer(send(ng, "s")) == body for _ in range(2)] == [True, True]
     assert len({request.peer for request in mock.requests}) == 1
+
+
+def test_the_query_of_a_local_target_stays_out_of_the_log(lab):
+    skill = "a2a_skill s { pass /down?token=hush; }"
+    ng = lab.nginx(f"a2a on; a2a_require_key off; {skill} location /down {{ return 444; }}")
+    ng.rpc("message/send", {"skill": "s", "messages": [{"content": "Hi"}]})
+    assert "/down" in ng.log() and "hush" not in ng.log()
