@@ -309,10 +309,15 @@ struct ngx_http_a2a_run_s {
 };
 
 
-/* whether an HTTP status says that the work failed; a proxy's 502 or 504 cannot
+/*
+ * Whether an HTTP status says that the work was not done, or failed.  302 and
+ * 303 may follow a request that was served, and a proxy gives 502, 504 or
+ * Cloudflare's 52x while the server may still be at work.
  */
 #define ngx_http_a2a_is_refusal(status)                                        \
-    ((status) >= NGX_HTTP_BAD_REQUEST && (status) != NGX_HTTP_BAD_GATEWAY      \
+    ((status) >= NGX_HTTP_SPECIAL_RESPONSE && (status) < 520                   \
+     && (status) != NGX_HTTP_MOVED_TEMPORARILY                                 \
+     && (status) != NGX_HTTP_SEE_OTHER && (status) != NGX_HTTP_BAD_GATEWAY     \
      && (status) != NGX_HTTP_GATEWAY_TIME_OUT)
 
 

@@ -174,6 +174,7 @@ DOUBTFUL = {
     "not JSON": Reply("{", type="application/json"),
     "502": Reply(status=502),
     "504": Reply(status=504),
+    "524": Reply(status=524),
     "redirect": Reply(status=303, headers={"Location": "/refunds/1"}),
 }
 

@@ -19,14 +19,8 @@
 #define NGX_HTTP_A2A_MCP_REQUESTS_MAX 1000
 #define NGX_HTTP_A2A_MCP_ID_MAX       256
 
-/*
- * 302 and 303 may follow a request that was served.  A proxy gives the others
- * when the server may still be at work; 52x are Cloudflare's.
- */
 #define ngx_http_a2a_mcp_is_lost(status)                                       \
-    ((status) == NGX_HTTP_MOVED_TEMPORARILY || (status) == NGX_HTTP_SEE_OTHER  \
-     || (status) == NGX_HTTP_BAD_GATEWAY                                       \
-     || (status) == NGX_HTTP_GATEWAY_TIME_OUT || (status) >= 520)
+    ((status) >= NGX_HTTP_SPECIAL_RESPONSE && !ngx_http_a2a_is_refusal(status))
 
 
 /* "text" has room for NGX_HTTP_A2A_MCP_QUOTED bytes */
