@@ -121,7 +121,7 @@ def test_mistakes_in_the_block(lab, block, complaint):
 def test_the_manuals_example(lab):
     server = Scripted(LEGACY)
     server.tools = [tool("search"), tool("edit_page")]
-    (example,) = blocks("docs/mcp.md", "nginxconf")
+    example, _ = blocks("docs/mcp.md", "nginx")
     lines, skill = re.findall(r"a2a_(?:mcp_server|skill) \w+ {(.*?)}", example, re.DOTALL)
     lines = lines.replace("https://wiki.internal", lab.mock(server).url)
     lines = lines.replace("keys/wiki", str(lab.file("key", f"{KEY}\n")))

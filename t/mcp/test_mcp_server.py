@@ -360,7 +360,7 @@ def test_a_name_that_was_rebound_is_no_origin_of_ours(lab):
 
 def test_the_manuals_example(lab):
     shop = lab.mock(lambda request: Reply({"at": request.path}))
-    server = blocks("docs/mcp.md", "nginx")[0].split(";", 1)[1].rsplit("}", 1)[0]
+    server = blocks("docs/mcp.md", "nginx")[1].split(";", 1)[1].rsplit("}", 1)[0]
     nginx = lab.nginx(moved(server, {9000: shop.port}))
 
     reply = json.loads(shell(moved(blocks("docs/mcp.md", "sh")[0], {20128: nginx.port})))
