@@ -8,6 +8,7 @@ import ctypes
 import http.client
 import mmap
 import os
+from collections import Counter
 from contextlib import contextmanager, suppress
 from types import SimpleNamespace
 
@@ -117,7 +118,7 @@ def rig(module_lab, store):
     assert ng.get(f"{API}/status").status == 200
     faults = Faults(path)
     rig = SimpleNamespace(ng=ng, mock=mock, hub=hub, faults=faults, armed=faults.armed)
-    rig.remote = remote
+    rig.remote, rig.tool_calls = remote, Counter()
     rig.receiver, rig.hooked = module_lab.mock(Reply(status=204)), set()
     yield rig
 
@@ -419,9 +420,13 @@ def looping(rig, *round):
     def behaviour(turn):
         turn.status("COMPLETED" if turn.follow_up else "INPUT_REQUIRED", turn.text)
 
+    def service(request):
+        rig.tool_calls[request.headers["X-A2A-Task-Id"], request.body] += 1
+        return Reply(request.json)
+
     rig.remote.behaviour = behaviour
     rig.mock.on("/loop", Model("openai", script))
-    rig.mock.on("/service", lambda request: Reply(request.json))
+    rig.mock.on("/service", service)
 
 
 def waiting(task):
@@ -434,7 +439,6 @@ def waiting(task):
 def tool_loop(rig):
     asks = [Call(name, {"message": PROMPT}) for name in ("relay", "inner")]
     looping(rig, *asks, Call("data", {"n": [PROMPT] * 200}), Call("none"))
-    before = len(rig.mock.requests)
     with rig.armed():
         id = waiting(submit(rig, "loop", contextId=os.urandom(8).hex(), metadata={"budget": 9}))
         waiting(submit(rig, "loop", "That", taskId=id))
@@ -443,8 +447,6 @@ def tool_loop(rig):
     ended(task, "completed")
     assert text(task).count("|") == 3
     assert text(task).startswith('So:That|{"n":2}|{"n":[') or "!" in text(task)[:400]
-    sent = [request.body for request in rig.mock.requests[before:] if request.path == "/service"]
-    assert len(sent) == len(set(sent))
 
 
 def decision(rig):
@@ -502,3 +504,11 @@ def test_each_allocation_may_fail(rig, name, burst):
     with suppress(AssertionError):
         wait_for(lambda: not active(rig.ng))
     assert active(rig.ng) == []
+    assert [call for call, times in rig.tool_calls.items() if times > 1] == []
+
+    # Tasks that a broken flow left waiting would fill the caller's share of the store.
+    while tasks := rpc(rig.ng, "ListTasks", {"status": "TASK_STATE_INPUT_REQUIRED"}).result[
+        "tasks"
+    ]:
+        for task in tasks:
+            ended(result(rpc(rig.ng, "CancelTask", {"id": task["id"]})), "canceled")
