@@ -35,7 +35,7 @@ typedef enum {
     NGX_HTTP_A2A_STREAM_OPTIONS,
     NGX_HTTP_A2A_INCLUDE,
     NGX_HTTP_A2A_EARLIER_IMAGES,
-    NGX_HTTP_A2A_OUTPUT_SCHEMA, /* left out, it is asked for in words */
+    NGX_HTTP_A2A_OUTPUT_SCHEMA, /* left out, it is only in words */
     NGX_HTTP_A2A_SIGNATURES, /* left out, every round goes in the neutral form
                               */
     NGX_HTTP_A2A_UNSIGNED, /* left out, calls without a signature get a stand-in
@@ -156,6 +156,14 @@ void ngx_http_a2a_chat_write(ngx_http_a2a_buf_t *b, ngx_http_a2a_chat_t *chat,
                              ngx_http_a2a_model_t *model, int64_t max_tokens);
 
 
+/* schema.c: takes a code fence off an answer that should be JSON */
+void ngx_http_a2a_chat_unfence(ngx_str_t *text);
+
+/* whether an answer does not fit a schema that the chat API could enforce */
+ngx_uint_t ngx_http_a2a_chat_needs_schema(ngx_http_a2a_chat_t *chat,
+                                          ngx_str_t            answer);
+
+
 /* history.c */
 
 /*
@@ -191,7 +199,7 @@ void ngx_http_a2a_responses_write(ngx_http_a2a_buf_t  *b,
 void ngx_http_a2a_chat_tools(ngx_http_a2a_buf_t *b, ngx_http_a2a_chat_t *chat,
                              ngx_uint_t api);
 
-/* the API's member for it, and "words" unless the API enforces it */
+/* the API's member for it, and "words" that ask for it */
 void ngx_http_a2a_chat_output_schema(ngx_http_a2a_buf_t  *b,
                                      ngx_http_a2a_chat_t *chat, ngx_uint_t api,
                                      ngx_str_t *words);

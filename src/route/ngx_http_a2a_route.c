@@ -38,6 +38,8 @@ ngx_http_a2a_route_add_up(ngx_http_a2a_route_t *route)
         tally->tokens.cache_write += route->tokens.cache_write;
         tally->billed = 1;
         tally->guessed |= route->guessed;
+
+        route->billed = 0;
     }
 
     ngx_http_a2a_tally_cost(tally, &route->vars->cost);
@@ -206,6 +208,26 @@ ngx_http_a2a_route_try(ngx_http_a2a_route_t *route)
 }
 
 
+/* asks again, with the schema that was deferred */
+
+static void
+ngx_http_a2a_route_enforce(ngx_http_a2a_route_t *route)
+{
+    ngx_http_a2a_route_add_up(route);
+    ngx_http_a2a_route_cause(
+        route, "The model's answer does not fit the output schema");
+
+    route->chat.omitted &= ~ngx_http_a2a_bit(OUTPUT_SCHEMA);
+    route->images.nelts = 0;
+    route->deferred = 0;
+    route->retry = 1;
+
+    if (ngx_http_a2a_route_try(route) == NGX_DECLINED) {
+        ngx_http_a2a_route_next(route);
+    }
+}
+
+
 void
 ngx_http_a2a_route_called(ngx_http_a2a_call_t *call)
 {
@@ -227,6 +249,15 @@ ngx_http_a2a_route_called(ngx_http_a2a_call_t *call)
 
     if (ngx_http_a2a_attempt_conclude(route, outcome) != NGX_OK) {
         ngx_http_a2a_route_fail(route, "Out of memory");
+        return;
+    }
+
+    if (outcome == NGX_HTTP_A2A_OUTCOME_SUCCESS && route->deferred
+        && route->round.len == 0 && !route->emitted
+        && !ngx_http_a2a_answer_is_cut(answer)
+        && ngx_http_a2a_chat_needs_schema(&route->chat, answer->text.str))
+    {
+        ngx_http_a2a_route_enforce(route);
         return;
     }
 
@@ -326,6 +357,20 @@ ngx_http_a2a_route_next(ngx_http_a2a_route_t *route)
         route->candidate = &route->plan.candidates[route->next++];
         route->chat.omitted =
             ngx_http_a2a_plan_omits(route, route->candidate->model);
+
+        /*
+         * Some servers of the chat API enforce a schema from the first token,
+         * and their model then makes up what it should have called a tool for.
+         */
+
+        route->deferred = route->chat.own_tools.len
+                          && route->chat.output_schema.len
+                          && route->candidate->model->provider->api
+                                 == NGX_HTTP_A2A_API_OPENAI;
+
+        if (route->deferred) {
+            route->chat.omitted |= ngx_http_a2a_bit(OUTPUT_SCHEMA);
+        }
 
         if (ngx_http_a2a_route_try(route) == NGX_OK) {
             return;

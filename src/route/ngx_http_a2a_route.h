@@ -138,8 +138,9 @@ struct ngx_http_a2a_route_s {
     ngx_str_t             finish_reason;
 
     unsigned ended:1;
-    unsigned emitted:1; /* output has reached the caller */
-    unsigned held:1;    /* the store may hold some of the key's budget */
+    unsigned emitted:1;  /* output has reached the caller */
+    unsigned held:1;     /* the store may hold some of the key's budget */
+    unsigned deferred:1; /* the candidate has yet to be sent the schema */
 
     /* of the latest attempt */
     unsigned retry:1;     /* it repeats the one before, with less in it */

@@ -2,6 +2,7 @@
 /* Tools and the schema of an answer, in the form that each API accepts. */
 
 
+#include "base/ngx_http_a2a_schema.h"
 #include "route/ngx_http_a2a_chat.h"
 
 
@@ -371,12 +372,54 @@ ngx_http_a2a_chat_output_schema(ngx_http_a2a_buf_t  *b,
 
     ngx_http_a2a_scan_free(&scan);
 
-    if (!strict
-        && ngx_http_a2a_format(b->pool, words, NGX_HTTP_A2A_SCHEMA_WORDS "%V",
-                               &chat->output_schema)
-               != NGX_OK)
+    /* a server may ignore it, or enforce it without showing it to the model */
+
+    if (ngx_http_a2a_format(b->pool, words, NGX_HTTP_A2A_SCHEMA_WORDS "%V",
+                            &chat->output_schema)
+        != NGX_OK)
     {
         b->failed = NGX_HTTP_A2A_BUF_NO_MEMORY;
         ngx_str_null(words);
     }
+}
+
+
+/* a model that is only asked in words often puts its JSON in a code fence */
+
+void
+ngx_http_a2a_chat_unfence(ngx_str_t *text)
+{
+    ngx_http_a2a_trim(text);
+
+    if (text->len >= 6 && ngx_memcmp(text->data + text->len - 3, "```", 3) == 0
+        && ngx_http_a2a_take(text, "```"))
+    {
+        text->len -= 3;
+
+        (void) ngx_http_a2a_take(text, "json");
+    }
+}
+
+
+ngx_uint_t
+ngx_http_a2a_chat_needs_schema(ngx_http_a2a_chat_t *chat, ngx_str_t answer)
+{
+    ngx_uint_t           needs;
+    ngx_http_a2a_scan_t  scan, schema_scan;
+    ngx_http_a2a_span_t *value, *schema;
+    ngx_http_a2a_error_t err;
+
+    ngx_http_a2a_chat_unfence(&answer);
+
+    value = ngx_http_a2a_scan(&scan, NULL, &answer);
+    schema = ngx_http_a2a_scan(&schema_scan, NULL, &chat->output_schema);
+
+    needs = ngx_http_a2a_schema_has_type(schema, "object") && !scan.no_memory
+            && (value == NULL
+                || ngx_http_a2a_schema_check(schema, value, &err) != NGX_OK);
+
+    ngx_http_a2a_scan_free(&schema_scan);
+    ngx_http_a2a_scan_free(&scan);
+
+    return needs;
 }

@@ -28,7 +28,7 @@ typedef struct {
     ngx_http_a2a_money_t  spent;       /* as far as it is known */
     ngx_http_a2a_money_t  estimate;    /* or NGX_HTTP_A2A_UNKNOWN */
     ngx_int_t             unestimated; /* routes that it leaves out */
-    ngx_http_a2a_tokens_t tokens;      /* of each route's last attempt */
+    ngx_http_a2a_tokens_t tokens;      /* of answers, and last attempts */
 
     ngx_http_a2a_claim_t held;      /* by this worker's routes */
     ngx_http_a2a_claim_t inherited; /* from a stored tally */

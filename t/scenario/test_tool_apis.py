@@ -54,9 +54,8 @@ def servers(module_lab):
         a2a_skill expert {{ prompt Know.; model paid/m; }}
     """
     for name, schema in SCHEMAS.items():
-        server += (
-            f"a2a_skill {name} {{ prompt A.; tools get; output_schema '{json.dumps(schema)}'; }}"
-        )
+        lines = f"prompt A.; output_schema '{json.dumps(schema)}';"
+        server += f"a2a_skill {name} {{ {lines} tools get; }} a2a_skill {name}-alone {{ {lines} }}"
     return module_lab.nginx(server, http), mock, tools
 
 
@@ -304,27 +303,66 @@ def test_parameters_are_made_acceptable(ng, serve, api):
     }
 
 
+def data(task):
+    return task.json["artifacts"][0]["parts"][0]["data"]
+
+
+def asks_for(history, name):
+    return json.dumps(SCHEMAS[name]).replace(" ", "") in history.system
+
+
 @pytest.mark.parametrize("name", SCHEMAS)
 @pytest.mark.parametrize("api", APIS)
-def test_a_schema_is_enforced_or_asked_for(ng, serve, api, name):
+def test_a_schema_is_asked_for_and_sent_where_it_is_taken(ng, serve, api, name):
     value = [1] if name == "list" else {"n": 1}
-    model = serve(api, None, [calls(OK), json.dumps(value)])
+    model = serve(api, None, [calls(OK), f"```json\n{json.dumps(value)}\n```"])
     task = run(ng, skill=name, model=model.name, response_format={"type": "text"})
-    assert (task.json["artifacts"][0]["parts"][0]["data"], model.refused) == (value, [])
+    assert (data(task), model.refused) == (value, [])
 
-    enforced = name == "strict" or (name == "bounded" and api != "anthropic")
-    sent = enforced or (name != "list" and api != "anthropic")
-    for history in model.seen:
-        assert history.schema == (SCHEMAS[name] if sent else None)
-        assert (json.dumps(SCHEMAS[name]).replace(" ", "") in history.system) != enforced
+    model.script = [json.dumps(value)]
+    assert data(run(ng, skill=f"{name}-alone", model=model.name)) == value
+
+    schema = SCHEMAS[name] if name == "strict" or (name != "list" and api != "anthropic") else None
+    beside_tools = None if api == "openai" else schema
+    assert [history.schema for history in model.seen] == [beside_tools, beside_tools, schema]
+    assert all(asks_for(history, name) for history in model.seen)
+    if api != "anthropic" and schema:
+        assert ("'strict': True" in str(model.seen[-1].body)) == (name != "loose")
+
+
+@pytest.mark.parametrize("api", APIS)
+def test_a_schema_keeps_no_model_from_its_tools(ng, serve, tools, api):
+    def answer(history):
+        return '{"n":1}' if asks_for(history, "strict") else "One."
+
+    model = serve(api, "llama.cpp", [calls(OK), calls(EMPTY), answer])
+    assert (data(run(ng, skill="strict", model=model.name)), len(tools.requests)) == ({"n": 1}, 2)
+
+
+@pytest.mark.parametrize("said", ["One.", '{"n":"one"}'])
+def test_an_answer_that_does_not_fit_is_asked_for_once_more(ng, serve, said):
+    model = serve("openai", None, [calls(OK), lambda h: '{"n":1}' if h.schema else said])
+    task = run(ng, skill="strict", model=model.name)
+    assert (data(task), task.cost, task.meta["usage"]["output_tokens"]) == ({"n": 1}, 0.045, 15)
+    assert task.meta["resilience_trace"][2]["event"] == "retried"
+
+    model = serve("openai", None, [said])
+    task = run(ng, skill="strict", model=model.name)
+    assert (task.state, task.text, len(model.seen)) == ("failed", said, 2)
+
+    model = serve("openai", None, [Say(said, usage=(1, 900))], provider="paid")
+    task = run(ng, skill="strict", model=model.name, budget=1)
+    assert (task.cost, task.meta["usage"]["output_tokens"], len(model.seen)) == (0.9, 900, 1)
+    assert "does not fit the output schema" in task.cause
 
 
 def test_a_schema_that_is_refused_beside_tools_is_asked_for(ng, serve):
     model = serve("openai", "groq", [calls(OK), '{"n":1}'])
+    model.once(calls(OK), "One.")
     task = run(ng, skill="strict", model=model.name)
     assert (task.state, len(model.refused)) == ("completed", 1)
-    assert task.meta["resilience_trace"][1]["dropped"] == "output_schema"
-    assert all('"additionalProperties":false' in history.system for history in model.seen)
+    assert task.meta["resilience_trace"][-1]["dropped"] == "output_schema"
+    assert all(asks_for(history, "strict") for history in model.seen)
 
 
 def test_a_model_that_needs_the_responses_api_says_so(ng, serve):

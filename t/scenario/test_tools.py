@@ -449,7 +449,7 @@ def test_output_schema_gives_a_data_part(shaped, said):
     stream = shaped.ng.rpc_stream("SendStreamingMessage", params("support"), headers=V1)
     task = shaped.get(list(stream)[0].json["result"]["task"])
     assert (state(task), parts(task)) == ("completed", [{"data": {"order": 7}}])
-    assert shaped.model.seen[-1].schema == SCHEMA
+    assert json.dumps(SCHEMA).replace(" ", "") in shaped.model.seen[-1].system
 
 
 @pytest.mark.parametrize(

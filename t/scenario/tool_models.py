@@ -164,8 +164,11 @@ class Model:
     """A handler for a Mock.
 
     `like` picks whose chat API it is: "openai", "newest" (no tools), "gemini", "deepseek",
-    "openrouter", "litellm", "mistral" or "groq" (no schema beside tools).  The other two APIs
-    reason before each call unless it is "plain".
+    "openrouter", "litellm", "mistral", "groq" (no schema beside tools) or "llama.cpp".  The other
+    two APIs reason before each call unless it is "plain".
+
+    "llama.cpp" is as its build 9222 was seen to be: in the chat API a schema allows no call, so the
+    model makes an answer up, and in the other two a schema is ignored.
     """
 
     def __init__(self, api, script=(), like=None):
@@ -202,6 +205,8 @@ class Model:
             step = Say(step)
         if not isinstance(step, Say):
             return step
+        if self.like == "llama.cpp" and history.schema and step.calls:
+            step = Say(json.dumps(dict.fromkeys(history.schema["properties"], 0)))
 
         whole, events, ending = getattr(self, f"_write_{self.api}")(history.body, step)
         if not history.body.get("stream"):
@@ -241,6 +246,8 @@ class Model:
                 need(self.api == "anthropic" or not missing, f"{where}: 'required' lacks a key")
 
     def _format(self, history, format, where):
+        if self.like == "llama.cpp" and self.api != "openai":
+            return
         history.schema = format["schema"]
         need(history.schema.get("type") == "object", f"{where}: the schema must be an object's")
         need(self.api == "anthropic" or NAME.fullmatch(format.get("name", "")), f"{where}: name")

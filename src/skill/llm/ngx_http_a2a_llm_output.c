@@ -5,23 +5,6 @@
 #include "skill/llm/ngx_http_a2a_llm.h"
 
 
-/* a model that is only asked in words often puts its JSON in a code fence */
-
-static void
-ngx_http_a2a_strip_fence(ngx_str_t *text)
-{
-    ngx_http_a2a_trim(text);
-
-    if (text->len >= 6 && ngx_memcmp(text->data + text->len - 3, "```", 3) == 0
-        && ngx_http_a2a_take(text, "```"))
-    {
-        text->len -= 3;
-
-        (void) ngx_http_a2a_take(text, "json");
-    }
-}
-
-
 ngx_int_t
 ngx_http_a2a_llm_output(ngx_http_a2a_run_t *run, ngx_str_t *schema,
                         ngx_str_t answer, ngx_http_a2a_error_t *err)
@@ -32,7 +15,7 @@ ngx_http_a2a_llm_output(ngx_http_a2a_run_t *run, ngx_str_t *schema,
     ngx_http_a2a_part_t  part;
     ngx_http_a2a_event_t ev;
 
-    ngx_http_a2a_strip_fence(&answer);
+    ngx_http_a2a_chat_unfence(&answer);
 
     value = ngx_http_a2a_scan(&scan, run->pool, &answer);
 
