@@ -216,6 +216,14 @@ ngx_http_a2a_header_filter(ngx_http_request_t *r)
         u->buffering = 0;
     }
 
+    /* it closes after a stream, though it promises not to, and may be late */
+
+    if (u && u->headers_in.chunked && u->headers_in.server
+        && ngx_http_a2a_is(&u->headers_in.server->value, "llama.cpp"))
+    {
+        u->headers_in.connection_close = 1;
+    }
+
     return ngx_http_a2a_take_header(parent->transfer, r, r->headers_out.status);
 }
 

@@ -95,3 +95,13 @@ def test_a_request_that_crossed_the_close_is_sent_again(service):
         sock.shutdown(socket.SHUT_WR)
         while sock.recv(4096):
             pass
+
+
+def test_a_connection_is_not_kept_after_a_stream_of_llama_cpp(service):
+    task = start(service.ng, "s")
+    with service.accept() as sock:
+        read(sock)
+        headers = {"Server": "llama.cpp", "Keep-Alive": "timeout=5, max=100"}
+        sock.sendall(b"".join(Reply(headers=headers, chunks=["ok"]).pieces()))
+        assert answer(service.outcome(task)) == "ok"
+        assert sock.recv(1) == b""
