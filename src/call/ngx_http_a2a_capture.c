@@ -216,7 +216,10 @@ ngx_http_a2a_header_filter(ngx_http_request_t *r)
         u->buffering = 0;
     }
 
-    /* it closes after a stream, though it promises not to, and may be late */
+    /*
+     * llama.cpp closes after each stream despite its Keep-Alive, and so late
+     * that the next request would be lost on that connection
+     */
 
     if (u && u->headers_in.chunked && u->headers_in.server
         && ngx_http_a2a_is(&u->headers_in.server->value, "llama.cpp"))

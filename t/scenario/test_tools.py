@@ -431,6 +431,7 @@ def test_sixteen_remotes_are_canceled_at_once(lab):
 def test_a_round_frees_what_the_last_one_needed(lab):
     a = Tooled(lab, support="tools order; max_steps 41;", order=SKILLS["order"])
     a.model.script = lambda _: calls(Call("none"))
+    a.send()  # a worker that is still starting would give too low a baseline
     before = memory(a.ng, "VmHWM")
     task = a.send([{"text": "x", "metadata": {"tool_call_id": "a"}}] * 2000)
     assert len(steps(task)) == 40
