@@ -659,7 +659,7 @@ ngx_http_a2a_scan_values(ngx_http_a2a_scan_t *scan, u_char *p, u_char *last)
                                            scan->irregular != level->irregular,
                                            n - level->index };
 
-            if (level->may_repeat) {
+            if (level->may_repeat && !scan->compact) {
                 if (ngx_http_a2a_scan_repeats(scan, span) != NGX_OK) {
                     return NULL;
                 }
@@ -673,15 +673,16 @@ ngx_http_a2a_scan_values(ngx_http_a2a_scan_t *scan, u_char *p, u_char *last)
 }
 
 
-ngx_http_a2a_span_t *
-ngx_http_a2a_scan(ngx_http_a2a_scan_t *scan, ngx_pool_t *pool,
-                  const ngx_str_t *text)
+static ngx_http_a2a_span_t *
+ngx_http_a2a_scan_text(ngx_http_a2a_scan_t *scan, ngx_pool_t *pool,
+                       const ngx_str_t *text, ngx_uint_t compact)
 {
     ngx_str_t *s = &scan->text;
 
     ngx_memzero(scan, offsetof(ngx_http_a2a_scan_t, first_spans));
 
     scan->pool = pool;
+    scan->compact = compact;
     scan->spans = scan->first_spans;
     scan->size = sizeof(scan->first_spans) / sizeof(ngx_http_a2a_span_t);
 
@@ -708,6 +709,22 @@ ngx_http_a2a_scan(ngx_http_a2a_scan_t *scan, ngx_pool_t *pool,
     }
 
     return scan->spans;
+}
+
+
+ngx_http_a2a_span_t *
+ngx_http_a2a_scan(ngx_http_a2a_scan_t *scan, ngx_pool_t *pool,
+                  const ngx_str_t *text)
+{
+    return ngx_http_a2a_scan_text(scan, pool, text, 0);
+}
+
+
+ngx_http_a2a_span_t *
+ngx_http_a2a_rescan(ngx_http_a2a_scan_t *scan, ngx_pool_t *pool,
+                    const ngx_str_t *text)
+{
+    return ngx_http_a2a_scan_text(scan, pool, text, 1);
 }
 
 

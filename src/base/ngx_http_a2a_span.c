@@ -270,11 +270,12 @@ ngx_http_a2a_json_has_key(const ngx_str_t *object, const char *start)
         return 0;
     }
 
-    while (ngx_http_a2a_json_next_member(&rest, &member)) {
-        if (member.len >= len && ngx_memcmp(member.data, start, len) == 0) {
+    do {
+        if (rest.len > len && ngx_memcmp(rest.data + 1, start, len) == 0) {
             return 1;
         }
-    }
+
+    } while (ngx_http_a2a_json_next_member(&rest, &member));
 
     return 0;
 }

@@ -72,6 +72,7 @@ typedef struct {
     unsigned  not_utf8:1;
 
     /* private */
+    unsigned             compact:1;
     ngx_pool_t          *pool;
     ngx_str_t            text;
     ngx_http_a2a_span_t *spans;
@@ -92,6 +93,11 @@ typedef struct {
  */
 ngx_http_a2a_span_t *ngx_http_a2a_scan(ngx_http_a2a_scan_t *scan,
                                        ngx_pool_t *pool, const ngx_str_t *text);
+
+/* the same for JSON that we wrote, which saves the search for repeated keys */
+ngx_http_a2a_span_t *ngx_http_a2a_rescan(ngx_http_a2a_scan_t *scan,
+                                         ngx_pool_t          *pool,
+                                         const ngx_str_t     *text);
 
 void ngx_http_a2a_scan_free(ngx_http_a2a_scan_t *scan);
 

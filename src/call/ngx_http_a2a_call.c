@@ -2,7 +2,7 @@
 #include "call/ngx_http_a2a_transfer.h"
 
 
-#define NGX_HTTP_A2A_CALL_POOL   3328
+#define NGX_HTTP_A2A_CALL_POOL   3392
 #define NGX_HTTP_A2A_MAX_REPLY   (1024 * 1024)
 #define NGX_HTTP_A2A_THREAD_POLL 10
 

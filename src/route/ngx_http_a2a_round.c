@@ -254,7 +254,7 @@ ngx_http_a2a_round_read(ngx_pool_t *pool, ngx_str_t *json, ngx_uint_t trusted,
 
     ngx_memzero(round, sizeof(ngx_http_a2a_round_t));
 
-    root = ngx_http_a2a_scan(&scan, pool, json);
+    root = ngx_http_a2a_rescan(&scan, pool, json);
     calls = ngx_http_a2a_span_member(root, "tool_calls");
     origin = ngx_http_a2a_span_member(root, NGX_HTTP_A2A_ORIGIN_KEY);
 

@@ -217,13 +217,18 @@ void
 ngx_http_a2a_chat_tools(ngx_http_a2a_buf_t *b, ngx_http_a2a_chat_t *chat,
                         ngx_uint_t api)
 {
+    ngx_str_t            json;
     ngx_http_a2a_scan_t  scan;
     ngx_http_a2a_span_t *tools, *tool, *function;
 
-    tools = ngx_http_a2a_chat_scan(
-        b, &scan,
-        chat->own_tools.len ? chat->own_tools
-                            : ngx_http_a2a_setting_json(chat->tools));
+    json = chat->own_tools.len ? chat->own_tools
+                               : ngx_http_a2a_setting_json(chat->tools);
+
+    tools = ngx_http_a2a_rescan(&scan, NULL, &json);
+
+    if (scan.no_memory) {
+        b->failed = NGX_HTTP_A2A_BUF_NO_MEMORY;
+    }
 
     if (ngx_http_a2a_span_first(tools) == NULL) {
         ngx_http_a2a_scan_free(&scan);

@@ -5,7 +5,7 @@
 #include "task/ngx_http_a2a_live.h"
 
 
-#define NGX_HTTP_A2A_RUN_POOL 3584
+#define NGX_HTTP_A2A_RUN_POOL 4096
 
 
 static ngx_int_t  ngx_http_a2a_turn_admit(ngx_http_a2a_turn_t     *turn,
