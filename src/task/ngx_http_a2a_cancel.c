@@ -80,11 +80,13 @@ ngx_http_a2a_cancel_outside(ngx_http_a2a_query_t *q)
     ngx_int_t                      rc;
     ngx_http_a2a_cancel_t         *cancel;
     const ngx_http_a2a_executor_t *executor;
+    ngx_int_t (*start)(ngx_http_a2a_cancel_t * cancel);
 
     executor = ngx_http_a2a_task_executor(q->agent, q->head);
 
-    if (executor == NULL
-        || ngx_http_a2a_canceler(executor, q->head->state) == NULL) {
+    start = executor ? ngx_http_a2a_canceler(executor, q->head->state) : NULL;
+
+    if (start == NULL) {
         return NGX_DECLINED;
     }
 
@@ -119,7 +121,7 @@ ngx_http_a2a_cancel_outside(ngx_http_a2a_query_t *q)
     cancel->done = ngx_http_a2a_cancel_outside_done;
     cancel->data = q;
 
-    rc = ngx_http_a2a_canceler(executor, q->head->state)(cancel);
+    rc = start(cancel);
 
     if (rc == NGX_OK && q->paused) {
         q->paused(q);

@@ -383,7 +383,7 @@ void ngx_http_a2a_run_hand_over(ngx_http_a2a_run_t *run, ngx_msec_t ttl,
  * NULL if there is no such part.
  */
 ngx_int_t ngx_http_a2a_check_input(ngx_http_a2a_past_t  *past,
-                                   ngx_http_a2a_input_t *input,
+                                   ngx_http_a2a_input_t *sent,
                                    ngx_http_a2a_part_t  *data,
                                    ngx_http_a2a_error_t *err);
 
