@@ -326,3 +326,36 @@ ngx_http_a2a_merge_write(ngx_http_a2a_buf_t *b, const char *key,
     ngx_http_a2a_json_span(b, key, merged);
     ngx_http_a2a_scan_free(&scan);
 }
+
+
+void
+ngx_http_a2a_json_span_key(ngx_http_a2a_buf_t *b, ngx_http_a2a_span_t *key)
+{
+    ngx_str_t name;
+
+    (void) ngx_http_a2a_span_text(key, &name);
+
+    ngx_http_a2a_json_key(b, &name);
+}
+
+
+void
+ngx_http_a2a_json_span_pair(ngx_http_a2a_buf_t *b, ngx_http_a2a_span_t *key)
+{
+    ngx_http_a2a_json_span_key(b, key);
+    ngx_http_a2a_json_span(b, NULL, ngx_http_a2a_span_value(key));
+}
+
+
+void
+ngx_http_a2a_json_span_member(ngx_http_a2a_buf_t *b, const char *as,
+                              ngx_http_a2a_span_t *object, const char *key)
+{
+    ngx_http_a2a_span_t *value;
+
+    value = ngx_http_a2a_span_get(object, key);
+
+    if (value) {
+        ngx_http_a2a_json_span(b, as, value);
+    }
+}

@@ -237,6 +237,17 @@ void ngx_http_a2a_span_piece(const ngx_http_a2a_span_t *string,
 void ngx_http_a2a_json_span(ngx_http_a2a_buf_t *b, const char *key,
                             ngx_http_a2a_span_t *value);
 
+/* a scanned object's key, and the same with its value */
+void ngx_http_a2a_json_span_key(ngx_http_a2a_buf_t  *b,
+                                ngx_http_a2a_span_t *key);
+void ngx_http_a2a_json_span_pair(ngx_http_a2a_buf_t  *b,
+                                 ngx_http_a2a_span_t *key);
+
+/* a member of "object", unless it is absent or null, under the name "as" */
+void ngx_http_a2a_json_span_member(ngx_http_a2a_buf_t *b, const char *as,
+                                   ngx_http_a2a_span_t *object,
+                                   const char          *key);
+
 /* the value's own bytes if they are that already, else a text in the pool */
 ngx_int_t ngx_http_a2a_span_json(ngx_pool_t *pool, ngx_http_a2a_span_t *value,
                                  ngx_str_t *json);

@@ -78,7 +78,7 @@ ngx_http_a2a_answer_keep_members(ngx_http_a2a_answer_t *reply,
             && !(reply->api == NGX_HTTP_A2A_API_OPENAI
                  && ngx_http_a2a_span_is(ngx_http_a2a_span_value(key), NULL)))
         {
-            ngx_http_a2a_chat_copy(b, key);
+            ngx_http_a2a_json_span_pair(b, key);
         }
     }
 
@@ -118,7 +118,7 @@ ngx_http_a2a_answer_write_members(ngx_http_a2a_buf_t *b,
     root = ngx_http_a2a_chat_scan(b, &scan, object.str);
 
     ngx_http_a2a_each_key (key, root) {
-        ngx_http_a2a_chat_copy(b, key);
+        ngx_http_a2a_json_span_pair(b, key);
     }
 
     ngx_http_a2a_scan_free(&scan);

@@ -61,7 +61,7 @@ ngx_http_a2a_anthropic_tool_choice(ngx_http_a2a_buf_t  *b,
 
     ngx_http_a2a_json_object(b, "tool_choice");
     ngx_http_a2a_json_string(b, "type", &mode);
-    ngx_http_a2a_chat_member(
+    ngx_http_a2a_json_span_member(
         b, "name",
         ngx_http_a2a_span_member(
             ngx_http_a2a_chat_scan(b, &scan, ngx_http_a2a_setting_json(choice)),

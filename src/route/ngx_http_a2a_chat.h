@@ -233,14 +233,6 @@ ngx_http_a2a_span_t *ngx_http_a2a_chat_scan(ngx_http_a2a_buf_t  *b,
 ngx_uint_t ngx_http_a2a_key_in(ngx_http_a2a_span_t *key,
                                const char *const   *names);
 
-/* a scanned object's key, and the same with its value */
-void ngx_http_a2a_chat_key(ngx_http_a2a_buf_t *b, ngx_http_a2a_span_t *key);
-void ngx_http_a2a_chat_copy(ngx_http_a2a_buf_t *b, ngx_http_a2a_span_t *key);
-
-/* a member of "object", unless it is absent or null, under the name "as" */
-void ngx_http_a2a_chat_member(ngx_http_a2a_buf_t *b, const char *as,
-                              ngx_http_a2a_span_t *object, const char *key);
-
 /* the value of an option, or NULL if it is not set or is left out */
 ngx_http_a2a_span_t *ngx_http_a2a_chat_option(ngx_http_a2a_chat_t *chat,
                                               ngx_uint_t           member);

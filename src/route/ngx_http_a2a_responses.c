@@ -90,14 +90,14 @@ ngx_http_a2a_responses_flatten(ngx_http_a2a_buf_t *b, const char *as,
         ngx_http_a2a_chat_scan(b, &scan, ngx_http_a2a_setting_json(option));
 
     ngx_http_a2a_json_object(b, as);
-    ngx_http_a2a_chat_member(b, "type", object, "type");
+    ngx_http_a2a_json_span_member(b, "type", object, "type");
 
     object = ngx_http_a2a_span_member(object, inner);
 
     ngx_http_a2a_each_key (key, object) {
         if (ngx_http_a2a_span_text(key, &name)
             && !ngx_http_a2a_is(&name, "type")) {
-            ngx_http_a2a_chat_copy(b, key);
+            ngx_http_a2a_json_span_pair(b, key);
         }
     }
 

@@ -83,7 +83,7 @@ ngx_http_a2a_schema_write_map(ngx_http_a2a_buf_t *b, ngx_http_a2a_span_t *map)
     ngx_http_a2a_span_t *key;
 
     ngx_http_a2a_each_key (key, map) {
-        ngx_http_a2a_chat_key(b, key);
+        ngx_http_a2a_json_span_key(b, key);
         ngx_http_a2a_schema_write(b, ngx_http_a2a_span_value(key));
     }
 }
@@ -95,7 +95,7 @@ ngx_http_a2a_schema_write_member(ngx_http_a2a_buf_t  *b,
 {
     ngx_http_a2a_span_t *value = ngx_http_a2a_span_value(key);
 
-    ngx_http_a2a_chat_key(b, key);
+    ngx_http_a2a_json_span_key(b, key);
 
     if (ngx_http_a2a_span_is(value, OBJECT)
         && ngx_http_a2a_key_in(key, ngx_http_a2a_schema_maps))
@@ -175,7 +175,7 @@ ngx_http_a2a_schema_parameters(ngx_http_a2a_buf_t *b, const char *as,
 
     ngx_http_a2a_each_key (key, schema) {
         if (ngx_http_a2a_key_in(key, ngx_http_a2a_schema_choices)) {
-            ngx_http_a2a_chat_copy(&choices, key);
+            ngx_http_a2a_json_span_pair(&choices, key);
 
         } else if (!ngx_http_a2a_key_in(key, replaced)
                    && !ngx_http_a2a_span_is(ngx_http_a2a_span_value(key), NULL))
@@ -250,8 +250,9 @@ ngx_http_a2a_chat_tools(ngx_http_a2a_buf_t *b, ngx_http_a2a_chat_t *chat,
             ngx_http_a2a_json_object(b, "function");
         }
 
-        ngx_http_a2a_chat_member(b, "name", function, "name");
-        ngx_http_a2a_chat_member(b, "description", function, "description");
+        ngx_http_a2a_json_span_member(b, "name", function, "name");
+        ngx_http_a2a_json_span_member(b, "description", function,
+                                      "description");
         ngx_http_a2a_schema_parameters(
             b,
             api == NGX_HTTP_A2A_API_ANTHROPIC ? "input_schema" : "parameters",

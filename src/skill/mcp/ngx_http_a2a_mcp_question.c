@@ -82,31 +82,6 @@ ngx_http_a2a_mcp_is_form(ngx_http_a2a_span_t *key)
 }
 
 
-static void
-ngx_http_a2a_mcp_write_member(ngx_http_a2a_buf_t *b, ngx_http_a2a_span_t *key,
-                              ngx_http_a2a_span_t *value)
-{
-    ngx_str_t name;
-
-    ngx_http_a2a_span_text(key, &name);
-
-    ngx_http_a2a_json_key(b, &name);
-    ngx_http_a2a_json_span(b, NULL, value);
-}
-
-
-static void
-ngx_http_a2a_mcp_pass_on(ngx_http_a2a_buf_t *b, ngx_http_a2a_span_t *object,
-                         const char *key)
-{
-    ngx_http_a2a_span_t *value = ngx_http_a2a_span_get(object, key);
-
-    if (value) {
-        ngx_http_a2a_json_span(b, key, value);
-    }
-}
-
-
 ngx_int_t
 ngx_http_a2a_mcp_pause(ngx_pool_t *pool, ngx_str_t *arguments,
                        ngx_http_a2a_span_t *result, ngx_str_t *paused,
@@ -149,8 +124,8 @@ ngx_http_a2a_mcp_pause(ngx_pool_t *pool, ngx_str_t *arguments,
 
     ngx_http_a2a_json_object(&b, NULL);
     ngx_http_a2a_json_raw(&b, "arguments", arguments);
-    ngx_http_a2a_mcp_pass_on(&b, result, "inputRequests");
-    ngx_http_a2a_mcp_pass_on(&b, result, "requestState");
+    ngx_http_a2a_json_span_member(&b, "inputRequests", result, "inputRequests");
+    ngx_http_a2a_json_span_member(&b, "requestState", result, "requestState");
     ngx_http_a2a_json_object_end(&b);
 
     *paused = b.str;
@@ -367,8 +342,7 @@ ngx_http_a2a_mcp_read_answer(ngx_http_a2a_buf_t *b, ngx_http_a2a_span_t *schema,
     ngx_http_a2a_json_object(b, NULL);
 
     if (key && text.len) {
-        ngx_http_a2a_span_text(key, &name);
-        ngx_http_a2a_json_key(b, &name);
+        ngx_http_a2a_json_span_key(b, key);
         ngx_http_a2a_mcp_write_value(b, ngx_http_a2a_span_value(key), &text,
                                      json);
 
@@ -432,7 +406,8 @@ ngx_http_a2a_mcp_write_form(ngx_http_a2a_buf_t *b, ngx_http_a2a_span_t *schema,
         }
 
         if (value) {
-            ngx_http_a2a_mcp_write_member(b, key, value);
+            ngx_http_a2a_json_span_key(b, key);
+            ngx_http_a2a_json_span(b, NULL, value);
         }
     }
 
@@ -533,7 +508,6 @@ ngx_http_a2a_mcp_answer(ngx_pool_t *pool, ngx_http_a2a_span_t *paused,
                         ngx_http_a2a_error_t *err)
 {
     ngx_int_t            rc;
-    ngx_str_t            name;
     ngx_http_a2a_buf_t   b;
     ngx_http_a2a_span_t *requests, *responses, *asked, *key;
 
@@ -549,15 +523,14 @@ ngx_http_a2a_mcp_answer(ngx_pool_t *pool, ngx_http_a2a_span_t *paused,
     ngx_http_a2a_buf_init(&b, pool, paused->len + 64, NGX_MAX_INT32_VALUE);
 
     ngx_http_a2a_json_object(&b, NULL);
-    ngx_http_a2a_mcp_pass_on(&b, paused, "arguments");
-    ngx_http_a2a_mcp_pass_on(&b, paused, "requestState");
+    ngx_http_a2a_json_span_member(&b, "arguments", paused, "arguments");
+    ngx_http_a2a_json_span_member(&b, "requestState", paused, "requestState");
 
     ngx_http_a2a_json_object(&b, "inputRequests");
 
     ngx_http_a2a_each_key (key, requests) {
         if (key != asked) {
-            ngx_http_a2a_mcp_write_member(&b, key,
-                                          ngx_http_a2a_span_value(key));
+            ngx_http_a2a_json_span_pair(&b, key);
         }
     }
 
@@ -565,11 +538,10 @@ ngx_http_a2a_mcp_answer(ngx_pool_t *pool, ngx_http_a2a_span_t *paused,
     ngx_http_a2a_json_object(&b, "inputResponses");
 
     ngx_http_a2a_each_key (key, responses) {
-        ngx_http_a2a_mcp_write_member(&b, key, ngx_http_a2a_span_value(key));
+        ngx_http_a2a_json_span_pair(&b, key);
     }
 
-    ngx_http_a2a_span_text(asked, &name);
-    ngx_http_a2a_json_key(&b, &name);
+    ngx_http_a2a_json_span_key(&b, asked);
 
     rc = ngx_http_a2a_mcp_write_response(
         &b, ngx_http_a2a_mcp_param(asked, "requestedSchema"), message, err);

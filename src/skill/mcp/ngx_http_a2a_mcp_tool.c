@@ -131,12 +131,8 @@ static ngx_int_t
 ngx_http_a2a_mcp_tool_params(ngx_http_a2a_mcp_use_t *use,
                              ngx_http_a2a_span_t    *paused)
 {
-    ngx_uint_t                i;
     ngx_http_a2a_buf_t        b;
-    ngx_http_a2a_span_t      *value;
     ngx_http_a2a_mcp_skill_t *tool = use->run->skill->data;
-
-    static const char *kept[] = { "inputResponses", "requestState" };
 
     ngx_http_a2a_buf_init(&b, use->run->pool, use->arguments.len + 256,
                           NGX_MAX_INT32_VALUE);
@@ -145,13 +141,9 @@ ngx_http_a2a_mcp_tool_params(ngx_http_a2a_mcp_use_t *use,
     ngx_http_a2a_json_string(&b, "name", &tool->name);
     ngx_http_a2a_json_raw(&b, "arguments", &use->arguments);
 
-    for (i = 0; i < 2; i++) {
-        value = ngx_http_a2a_span_get(paused, kept[i]);
-
-        if (value) {
-            ngx_http_a2a_json_span(&b, kept[i], value);
-        }
-    }
+    ngx_http_a2a_json_span_member(&b, "inputResponses", paused,
+                                  "inputResponses");
+    ngx_http_a2a_json_span_member(&b, "requestState", paused, "requestState");
 
     ngx_http_a2a_json_object_end(&b);
 
