@@ -125,26 +125,16 @@ ngx_http_a2a_mcpd_check_params(ngx_http_a2a_mcpd_request_t *req,
                                ngx_str_t                   *schema)
 {
     ngx_int_t                 rc;
-    ngx_http_a2a_scan_t       scans[2];
-    ngx_http_a2a_span_t      *marks, *arguments;
     ngx_http_a2a_mcp_params_t params = { ngx_http_a2a_mcpd_check_param, req,
                                          NULL };
 
-    if (!req->modern || schema->len == 0
-        || ngx_strnstr(schema->data, "\"x-mcp-header\"", schema->len) == NULL)
-    {
-        return NGX_OK;
+    rc = req->modern
+             ? ngx_http_a2a_mcp_params_of_json(&params, schema, &req->arguments)
+             : NGX_OK;
+
+    if (rc == NGX_ABORT) {
+        return ngx_http_a2a_no_memory(req->error);
     }
-
-    marks = ngx_http_a2a_scan(&scans[0], NULL, schema);
-    arguments = ngx_http_a2a_scan(&scans[1], NULL, &req->arguments);
-
-    rc = (marks && arguments)
-             ? ngx_http_a2a_mcp_params(&params, marks, arguments)
-             : ngx_http_a2a_no_memory(req->error);
-
-    ngx_http_a2a_scan_free(&scans[0]);
-    ngx_http_a2a_scan_free(&scans[1]);
 
     if (rc == NGX_DECLINED) {
         return ngx_http_a2a_error(req->error, NGX_HTTP_A2A_ERR_INTERNAL,

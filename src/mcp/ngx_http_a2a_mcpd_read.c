@@ -16,9 +16,6 @@
     ngx_http_a2a_mcpd_fail(req, (req)->modern ? 400 : 200, PARAMS,             \
                            "Invalid params: " text)
 
-#define ngx_http_a2a_mcpd_string(object, key, s)                               \
-    ngx_http_a2a_span_text(ngx_http_a2a_span_get(object, key), s)
-
 
 static const struct {
     ngx_str_t  name;
@@ -89,8 +86,8 @@ ngx_http_a2a_mcpd_read_modern(ngx_http_a2a_mcpd_request_t *req,
     capabilities =
         ngx_http_a2a_span_get(meta, NGX_HTTP_A2A_MCP_META_CAPABILITIES);
 
-    if (!ngx_http_a2a_mcpd_string(meta, NGX_HTTP_A2A_MCP_META_VERSION,
-                                  &req->version)
+    if (!ngx_http_a2a_mcp_text(meta, NGX_HTTP_A2A_MCP_META_VERSION,
+                               &req->version)
         || !ngx_http_a2a_span_is(capabilities, OBJECT))
     {
         return ngx_http_a2a_mcpd_bad_params(
@@ -154,7 +151,7 @@ static ngx_int_t
 ngx_http_a2a_mcpd_read_initialize(ngx_http_a2a_mcpd_request_t *req,
                                   ngx_http_a2a_span_t         *params)
 {
-    if (!ngx_http_a2a_mcpd_string(params, "protocolVersion", &req->version)) {
+    if (!ngx_http_a2a_mcp_text(params, "protocolVersion", &req->version)) {
         return ngx_http_a2a_mcpd_bad_params(req,
                                             "protocolVersion must be a string");
     }
@@ -183,7 +180,7 @@ ngx_http_a2a_mcpd_read_form(ngx_http_a2a_mcpd_request_t *req,
     ngx_str_t            action;
     ngx_http_a2a_span_t *content = ngx_http_a2a_span_get(result, "content");
 
-    ngx_http_a2a_mcpd_string(result, "action", &action);
+    ngx_http_a2a_mcp_text(result, "action", &action);
 
     if (ngx_http_a2a_is(&action, "accept")) {
         req->action = NGX_HTTP_A2A_MCPD_ACCEPT;
@@ -264,7 +261,7 @@ ngx_http_a2a_mcpd_read_arguments(ngx_http_a2a_mcpd_request_t *req,
         ngx_http_a2a_span_digests(arguments, &req->digests);
     }
 
-    ngx_http_a2a_mcpd_string(arguments, "message", &req->message);
+    ngx_http_a2a_mcp_text(arguments, "message", &req->message);
 
     token = ngx_http_a2a_span_member(arguments, NGX_HTTP_A2A_MCPD_REPLY_TO);
     if (token == NULL) {
@@ -310,7 +307,7 @@ ngx_http_a2a_mcpd_read_call(ngx_http_a2a_mcpd_request_t *req,
     token = ngx_http_a2a_span_get(ngx_http_a2a_span_get(params, "_meta"),
                                   "progressToken");
 
-    if (!ngx_http_a2a_mcpd_string(params, "name", &req->name)) {
+    if (!ngx_http_a2a_mcp_text(params, "name", &req->name)) {
         return ngx_http_a2a_mcpd_bad_params(req, "name must be a string");
     }
 
@@ -439,9 +436,9 @@ ngx_http_a2a_mcpd_read_message(ngx_http_a2a_mcpd_request_t *req,
     params = ngx_http_a2a_span_get(root, "params");
     result = ngx_http_a2a_span_get(root, "result");
 
-    ngx_http_a2a_mcpd_string(root, "jsonrpc", &word);
+    ngx_http_a2a_mcp_text(root, "jsonrpc", &word);
 
-    if (ngx_http_a2a_mcpd_string(root, "method", &method)
+    if (ngx_http_a2a_mcp_text(root, "method", &method)
         && ngx_http_a2a_mcpd_read_id(req, id, &req->id) == NGX_ERROR)
     {
         return NGX_ERROR;

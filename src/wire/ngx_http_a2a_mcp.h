@@ -49,6 +49,11 @@ typedef enum {
 #define NGX_HTTP_A2A_MCP_ERR_VERSION    (-32022)
 
 
+/* whether the member is a string; "s" gets that, or is left empty */
+#define ngx_http_a2a_mcp_text(object, key, s)                                  \
+    ngx_http_a2a_span_text(ngx_http_a2a_span_get(object, key), s)
+
+
 /* "2025-11-25" and so on; empty for an unknown one */
 extern ngx_str_t ngx_http_a2a_mcp_revisions[NGX_HTTP_A2A_MCP_REVISIONS];
 
@@ -87,6 +92,12 @@ struct ngx_http_a2a_mcp_params_s {
 ngx_int_t ngx_http_a2a_mcp_params(ngx_http_a2a_mcp_params_t *params,
                                   ngx_http_a2a_span_t       *schema,
                                   ngx_http_a2a_span_t       *arguments);
+
+/* the same for compact JSON, and a schema that may be empty; NGX_ABORT: no
+ * memory */
+ngx_int_t ngx_http_a2a_mcp_params_of_json(ngx_http_a2a_mcp_params_t *params,
+                                          ngx_str_t                 *schema,
+                                          ngx_str_t                 *arguments);
 
 
 /*

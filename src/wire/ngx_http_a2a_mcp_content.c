@@ -9,9 +9,6 @@
 /* a shorter key may be a word that a text has by chance */
 #define NGX_HTTP_A2A_MCP_KEY_MIN 8
 
-#define ngx_http_a2a_mcp_string(object, key, s)                                \
-    ngx_http_a2a_span_text(ngx_http_a2a_span_get(object, key), s)
-
 
 static ngx_int_t
 ngx_http_a2a_mcp_read_data(ngx_pool_t *pool, ngx_http_a2a_span_t *value,
@@ -32,7 +29,7 @@ ngx_http_a2a_mcp_read_bytes(ngx_pool_t *pool, ngx_http_a2a_span_t *object,
     ngx_http_a2a_error_t  err;
     ngx_http_a2a_reader_t rd;
 
-    if (!ngx_http_a2a_mcp_string(object, key, &part->value)) {
+    if (!ngx_http_a2a_mcp_text(object, key, &part->value)) {
         return NGX_DECLINED;
     }
 
@@ -58,9 +55,9 @@ ngx_http_a2a_mcp_read_link(ngx_pool_t *pool, ngx_http_a2a_span_t *block,
 
     part->kind = NGX_HTTP_A2A_PART_URL;
 
-    ngx_http_a2a_mcp_string(block, "uri", &part->value);
-    ngx_http_a2a_mcp_string(block, "name", &part->filename);
-    ngx_http_a2a_mcp_string(block, "description", &description);
+    ngx_http_a2a_mcp_text(block, "uri", &part->value);
+    ngx_http_a2a_mcp_text(block, "name", &part->filename);
+    ngx_http_a2a_mcp_text(block, "description", &description);
 
     if (part->value.len == 0) {
         return NGX_DECLINED;
@@ -92,10 +89,10 @@ ngx_http_a2a_mcp_read_block(ngx_pool_t *pool, ngx_http_a2a_span_t *block,
 
     ngx_memzero(part, sizeof(ngx_http_a2a_part_t));
 
-    ngx_http_a2a_mcp_string(block, "type", &type);
+    ngx_http_a2a_mcp_text(block, "type", &type);
 
     if (ngx_http_a2a_is(&type, "text")) {
-        return ngx_http_a2a_mcp_string(block, "text", &part->value)
+        return ngx_http_a2a_mcp_text(block, "text", &part->value)
                    ? NGX_OK
                    : NGX_DECLINED;
     }
@@ -103,15 +100,15 @@ ngx_http_a2a_mcp_read_block(ngx_pool_t *pool, ngx_http_a2a_span_t *block,
     if (ngx_http_a2a_is(&type, "resource")) {
         block = ngx_http_a2a_span_get(block, "resource");
 
-        ngx_http_a2a_mcp_string(block, "uri", &part->filename);
-        ngx_http_a2a_mcp_string(block, "mimeType", &part->media_type);
+        ngx_http_a2a_mcp_text(block, "uri", &part->filename);
+        ngx_http_a2a_mcp_text(block, "mimeType", &part->media_type);
 
-        return ngx_http_a2a_mcp_string(block, "text", &part->value)
+        return ngx_http_a2a_mcp_text(block, "text", &part->value)
                    ? NGX_OK
                    : ngx_http_a2a_mcp_read_bytes(pool, block, "blob", part);
     }
 
-    ngx_http_a2a_mcp_string(block, "mimeType", &part->media_type);
+    ngx_http_a2a_mcp_text(block, "mimeType", &part->media_type);
 
     if (ngx_http_a2a_is(&type, "image") || ngx_http_a2a_is(&type, "audio")) {
         return ngx_http_a2a_mcp_read_bytes(pool, block, "data", part);

@@ -237,3 +237,30 @@ ngx_http_a2a_mcp_params(ngx_http_a2a_mcp_params_t *params,
 
     return ngx_http_a2a_mcp_walk(&walk, schema, &root);
 }
+
+
+ngx_int_t
+ngx_http_a2a_mcp_params_of_json(ngx_http_a2a_mcp_params_t *params,
+                                ngx_str_t *schema, ngx_str_t *arguments)
+{
+    ngx_int_t            rc;
+    ngx_http_a2a_scan_t  scans[2];
+    ngx_http_a2a_span_t *marks, *values;
+
+    if (schema->len == 0
+        || ngx_strnstr(schema->data, "\"x-mcp-header\"", schema->len) == NULL)
+    {
+        return NGX_OK;
+    }
+
+    marks = ngx_http_a2a_scan(&scans[0], NULL, schema);
+    values = ngx_http_a2a_scan(&scans[1], NULL, arguments);
+
+    rc = (marks && values) ? ngx_http_a2a_mcp_params(params, marks, values)
+                           : NGX_ABORT;
+
+    ngx_http_a2a_scan_free(&scans[0]);
+    ngx_http_a2a_scan_free(&scans[1]);
+
+    return rc;
+}

@@ -16,9 +16,6 @@
 #define NGX_HTTP_A2A_MCP_CLIENT_INFO                                           \
     "{\"name\":\"nginx-a2a\",\"version\":\"" NGX_HTTP_A2A_VERSION "\"}"
 
-#define ngx_http_a2a_mcp_text(object, key, s)                                  \
-    ngx_http_a2a_span_text(ngx_http_a2a_span_get(object, key), s)
-
 
 /* where a message goes, and on what terms */
 typedef struct {

@@ -52,35 +52,6 @@ ngx_http_a2a_mcp_param_header(ngx_http_a2a_mcp_params_t *params,
 
 
 static ngx_int_t
-ngx_http_a2a_mcp_param_headers(ngx_http_a2a_mcp_use_t *use,
-                               ngx_http_a2a_call_t    *call)
-{
-    ngx_int_t                 rc = NGX_ERROR;
-    ngx_str_t                *text = &use->run->skill->schema;
-    ngx_http_a2a_scan_t       first, second;
-    ngx_http_a2a_span_t      *schema, *arguments;
-    ngx_http_a2a_mcp_params_t params = { ngx_http_a2a_mcp_param_header, call,
-                                         NULL };
-
-    if (text->len == 0 || !ngx_strnstr(text->data, "x-mcp-header", text->len)) {
-        return NGX_OK;
-    }
-
-    schema = ngx_http_a2a_scan(&first, NULL, text);
-    arguments = ngx_http_a2a_scan(&second, NULL, &use->arguments);
-
-    if (schema && arguments) {
-        rc = ngx_http_a2a_mcp_params(&params, schema, arguments);
-    }
-
-    ngx_http_a2a_scan_free(&first);
-    ngx_http_a2a_scan_free(&second);
-
-    return rc;
-}
-
-
-static ngx_int_t
 ngx_http_a2a_mcp_tool_headers(ngx_http_a2a_mcp_rpc_t *rpc,
                               ngx_http_a2a_call_t    *call)
 {
@@ -88,6 +59,8 @@ ngx_http_a2a_mcp_tool_headers(ngx_http_a2a_mcp_rpc_t *rpc,
     ngx_str_t                 value;
     ngx_http_a2a_mcp_use_t   *use = (ngx_http_a2a_mcp_use_t *) rpc;
     ngx_http_a2a_mcp_skill_t *tool = use->run->skill->data;
+    ngx_http_a2a_mcp_params_t params = { ngx_http_a2a_mcp_param_header, call,
+                                         NULL };
 
     /* it may have ended during the handshake */
 
@@ -121,7 +94,8 @@ ngx_http_a2a_mcp_tool_headers(ngx_http_a2a_mcp_rpc_t *rpc,
         return NGX_ERROR;
     }
 
-    return ngx_http_a2a_mcp_param_headers(use, call);
+    return ngx_http_a2a_mcp_params_of_json(&params, &use->run->skill->schema,
+                                           &use->arguments);
 }
 
 
