@@ -77,7 +77,7 @@ ngx_http_a2a_mcpd_approval(ngx_pool_t *pool, ngx_http_a2a_span_t *data,
 
     ngx_http_a2a_span_text(ngx_http_a2a_span_get(data, "type"), &word);
 
-    if (!ngx_http_a2a_is(&word, "tool_approval_request")) {
+    if (!ngx_http_a2a_is(&word, NGX_HTTP_A2A_APPROVAL_REQUEST)) {
         return NGX_OK;
     }
 
@@ -251,7 +251,7 @@ ngx_http_a2a_mcpd_decisions(ngx_http_a2a_buf_t *b, ngx_array_t *calls,
     ngx_http_a2a_mcpd_pending_t *call = calls->elts;
 
     ngx_http_a2a_json_object(b, NULL);
-    ngx_http_a2a_json_cstring(b, "type", "tool_approval_response");
+    ngx_http_a2a_json_cstring(b, "type", NGX_HTTP_A2A_APPROVAL_RESPONSE);
     ngx_http_a2a_json_array(b, "approvals");
 
     /* no real form is so large, and each of its fields is searched for */

@@ -14,9 +14,6 @@
 #include "route/ngx_http_a2a_chat.h"
 
 
-#define NGX_HTTP_A2A_TOOL_NAME_MAX 64
-
-
 static ngx_str_t ngx_http_a2a_no_arguments = ngx_string("{}");
 
 

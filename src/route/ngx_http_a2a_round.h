@@ -16,6 +16,9 @@
 /* in one answer */
 #define NGX_HTTP_A2A_MAX_TOOL_CALLS 128
 
+/* what every provider takes as a name */
+#define NGX_HTTP_A2A_TOOL_NAME_MAX 64
+
 /* of the ids that we make up: the only length that Mistral takes */
 #define NGX_HTTP_A2A_CALL_ID_LEN 9
 

@@ -21,7 +21,7 @@ ngx_http_a2a_decision_write(ngx_pool_t *pool, ngx_uint_t approved,
     ngx_http_a2a_buf_init(&b, pool, 128, NGX_HTTP_A2A_DECISION_MAX);
 
     ngx_http_a2a_json_object(&b, NULL);
-    ngx_http_a2a_json_cstring(&b, "type", "tool_approval_response");
+    ngx_http_a2a_json_cstring(&b, "type", NGX_HTTP_A2A_APPROVAL_RESPONSE);
 
     if (ids == NULL) {
         ngx_http_a2a_json_bool(&b, "approved", approved);

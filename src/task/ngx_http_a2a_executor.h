@@ -374,6 +374,13 @@ void ngx_http_a2a_run_hand_over(ngx_http_a2a_run_t *run, ngx_msec_t ttl,
                                 const ngx_str_t *metadata);
 
 
+/* agents that a request may pass through; more are taken for a loop */
+#define NGX_HTTP_A2A_HOPS_MAX 8
+
+/* the types of the data parts that ask for an approval, and that answer */
+#define NGX_HTTP_A2A_APPROVAL_REQUEST  "tool_approval_request"
+#define NGX_HTTP_A2A_APPROVAL_RESPONSE "tool_approval_response"
+
 #define NGX_HTTP_A2A_NO_APPROVAL "The task does not wait for an approval"
 
 /*

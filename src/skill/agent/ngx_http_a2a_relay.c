@@ -16,9 +16,6 @@
 
 #define NGX_HTTP_A2A_RELAY_POOL 2048
 
-/* more agents than this in a row are taken for a loop */
-#define NGX_HTTP_A2A_HOPS_MAX 8
-
 /* between gets: at first, at most while there is news, and at most */
 #define NGX_HTTP_A2A_PAUSE_FIRST 3
 #define NGX_HTTP_A2A_PAUSE_BUSY  200

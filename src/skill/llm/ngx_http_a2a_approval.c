@@ -5,9 +5,6 @@
 #include "skill/llm/ngx_http_a2a_journal.h"
 
 
-#define NGX_HTTP_A2A_REQUEST  "tool_approval_request"
-#define NGX_HTTP_A2A_RESPONSE "tool_approval_response"
-
 /* of an answer that is quoted to the model */
 #define NGX_HTTP_A2A_QUOTED_ANSWER 2000
 
@@ -107,7 +104,7 @@ ngx_http_a2a_approval_request(ngx_http_a2a_journal_t *j,
     ngx_http_a2a_approval_text(&text, j);
 
     ngx_http_a2a_json_object(&data, NULL);
-    ngx_http_a2a_json_cstring(&data, "type", NGX_HTTP_A2A_REQUEST);
+    ngx_http_a2a_json_cstring(&data, "type", NGX_HTTP_A2A_APPROVAL_REQUEST);
     ngx_http_a2a_approval_write(&data, j);
     ngx_http_a2a_json_object_end(&data);
 
@@ -172,8 +169,8 @@ ngx_http_a2a_approval_quote(ngx_http_a2a_journal_t   *j,
     for (i = 0; i < question->nparts; i++) {
         part = &question->parts[i];
 
-        rc =
-            ngx_http_a2a_typed_part(&scan, part, NGX_HTTP_A2A_REQUEST, &object);
+        rc = ngx_http_a2a_typed_part(&scan, part, NGX_HTTP_A2A_APPROVAL_REQUEST,
+                                     &object);
 
         if (rc == NGX_DECLINED) {
             continue;
@@ -227,7 +224,8 @@ ngx_http_a2a_answer_read(ngx_pool_t *pool, ngx_http_a2a_message_t *message,
     for (rc = NGX_DECLINED, i = 0; i < message->nparts && rc == NGX_DECLINED;
          i++) {
         rc = ngx_http_a2a_typed_part(&a->scan, &message->parts[i],
-                                     NGX_HTTP_A2A_RESPONSE, &a->response);
+                                     NGX_HTTP_A2A_APPROVAL_RESPONSE,
+                                     &a->response);
     }
 
     a->approvals = ngx_http_a2a_span_member(a->response, "approvals");

@@ -6,9 +6,6 @@
 #include "skill/ngx_http_a2a_parameters.h"
 
 
-/* what every provider takes as a name */
-#define NGX_HTTP_A2A_TOOL_NAME_MAX 64
-
 /* of a description that comes from a remote agent's card */
 #define NGX_HTTP_A2A_DESCRIPTION_MAX 4096
 

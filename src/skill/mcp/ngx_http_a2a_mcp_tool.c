@@ -7,9 +7,6 @@
 #include "task/ngx_http_a2a_sink.h"
 
 
-/* as for a remote agent, since the server may be this very agent */
-#define NGX_HTTP_A2A_MCP_HOPS_MAX 8
-
 /* a server may ask to be called again, with no question; the pauses double */
 #define NGX_HTTP_A2A_MCP_ROUNDS_MAX  10
 #define NGX_HTTP_A2A_MCP_ROUND_PAUSE 25
@@ -422,11 +419,11 @@ ngx_http_a2a_mcp_tool_start(ngx_http_a2a_run_t *run)
     ngx_http_a2a_mcp_skill_t   *tool = run->skill->data;
     ngx_http_a2a_mcp_request_t *req;
 
-    if (run->origin.hops >= NGX_HTTP_A2A_MCP_HOPS_MAX) {
+    if (run->origin.hops >= NGX_HTTP_A2A_HOPS_MAX) {
         ngx_http_a2a_run_fail(run,
                               "The request has passed through %d agents, which "
                               "probably form a loop",
-                              NGX_HTTP_A2A_MCP_HOPS_MAX);
+                              NGX_HTTP_A2A_HOPS_MAX);
         return;
     }
 
