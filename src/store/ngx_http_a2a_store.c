@@ -30,6 +30,7 @@ static const char *ngx_http_a2a_op_names[] = {
     [NGX_HTTP_A2A_OP_PUT] = "put",
     [NGX_HTTP_A2A_OP_REMEMBER] = "remember",
     [NGX_HTTP_A2A_OP_RECALL] = "recall",
+    [NGX_HTTP_A2A_OP_RATE] = "rate",
     [NGX_HTTP_A2A_OP_RESERVE] = "reserve",
     [NGX_HTTP_A2A_OP_CHARGE] = "charge",
     [NGX_HTTP_A2A_OP_USAGE] = "usage",

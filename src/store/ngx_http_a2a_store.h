@@ -59,6 +59,7 @@ typedef enum {
     NGX_HTTP_A2A_OP_PUT,         /* put */
     NGX_HTTP_A2A_OP_REMEMBER,    /* remember */
     NGX_HTTP_A2A_OP_RECALL,      /* recall */
+    NGX_HTTP_A2A_OP_RATE,        /* rate */
     NGX_HTTP_A2A_OP_RESERVE,     /* reserve */
     NGX_HTTP_A2A_OP_CHARGE,      /* charge */
     NGX_HTTP_A2A_OP_USAGE        /* usage */
@@ -391,6 +392,21 @@ typedef struct {
 } ngx_http_a2a_op_recall_t;
 
 
+/*
+ * Counts one use of a key.  A window opens with the first use that is counted,
+ * and goes when it has lasted its period.  CONFLICT: it has had "limit" uses,
+ * and this one is not counted.  A key has a separate window for each period.
+ */
+typedef struct {
+    ngx_str_t  key; /* up to 800 bytes */
+    ngx_uint_t limit;
+    ngx_msec_t period; /* not 0 */
+
+    /* out, only with CONFLICT: until the window ends, from 1 to the period */
+    ngx_msec_t wait;
+} ngx_http_a2a_op_rate_t;
+
+
 /* names a task's hold on a budget */
 typedef struct {
     ngx_str_t  account;     /* up to 800 bytes */
@@ -488,6 +504,7 @@ struct ngx_http_a2a_op_s {
         ngx_http_a2a_op_put_t      put;
         ngx_http_a2a_op_remember_t remember;
         ngx_http_a2a_op_recall_t   recall;
+        ngx_http_a2a_op_rate_t     rate;
         ngx_http_a2a_op_reserve_t  reserve;
         ngx_http_a2a_op_charge_t   charge;
         ngx_http_a2a_op_usage_t    usage;

@@ -14,7 +14,7 @@ MODULE = os.environ.get("TEST_A2A_STORE_PROBE", ROOT / "build/release/t/store/pr
 
 TYPES = (
     "create find append read list count poll hook_set hook_delete hook_list hook_ack "
-    "get put remember recall reserve charge usage"
+    "get put remember recall rate reserve charge usage"
 ).split()
 
 OK, NOT_FOUND, EXISTS, CONFLICT, FINISHED, FULL, DOWN, UNSURE, GONE = range(9)

@@ -492,6 +492,37 @@ def test_a_log_is_whole_after_its_turn_is_gone(one):
     assert one.read(id=task).log == "log" + prompt
 
 
+def test_a_rate_is_shared_by_racing_workers(workers):
+    key = (EVERY_BYTE * 4)[:800]
+    for worker in workers:
+        worker.send([op("rate", key=key, limit=25, period=HOUR)] * 20)
+
+    results = [result for worker in workers for result in worker.receive()]
+
+    assert sorted(r.result for r in results) == [OK] * 25 + [CONFLICT] * 35
+    assert all(HOUR / 2 < r.wait <= HOUR for r in results if r.result == CONFLICT)
+
+    # The refused uses were not counted, and other keys and periods have windows of their own.
+    one = workers[0]
+    assert [one.rate(key=key, limit=26, period=HOUR).result for _ in "ab"] == [OK, CONFLICT]
+    assert one.rate(key=key[:-1] + "x", limit=1, period=HOUR).result == OK
+    assert one.rate(key=key, limit=1, period=2 * HOUR).result == OK
+    assert one.rate(key="none", limit=0, period=HOUR).pick("result wait") == (CONFLICT, HOUR)
+
+
+def test_a_window_ends_however_often_it_is_used(one):
+    use = op("rate", key="k", limit=2, period=150)
+    assert [r.result for r in one.run([use] * 3)] == [OK, OK, CONFLICT]
+    wait_for(lambda: one.run([use])[0].result == OK, "the next window")
+
+    # Counted uses do not prolong a window either: a limit of 1 fits only once it is gone.
+    def reopened():
+        more = op("rate", key="k", limit=10**9, period=150)
+        return one.run([use | {"limit": 1}, more])[0].result == OK
+
+    wait_for(reopened, "a window that is in use to end")
+
+
 def test_a_budget_counts_spending_and_holds(workers):
     first, second = new_id(), new_id()
     big = 2**60

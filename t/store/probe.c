@@ -105,6 +105,10 @@ static const probe_field_t *probe_inputs[NGX_HTTP_A2A_OP_USAGE + 1] = {
         OP(NUMBER, "common", remember.common.len)),
     [NGX_HTTP_A2A_OP_RECALL] = FIELDS(
         OP(STRING, "key", recall.key)),
+    [NGX_HTTP_A2A_OP_RATE] = FIELDS(
+        OP(STRING, "key", rate.key), OP(NUMBER, "limit", rate.limit),
+        OP(NUMBER, "period", rate.period)),
+
     [NGX_HTTP_A2A_OP_RESERVE] = FIELDS(
         OP(STRING, "key", reserve.hold.account),
         OP(NUMBER, "timeout", reserve.hold.account_ttl),
@@ -145,6 +149,9 @@ static const probe_field_t *probe_outputs[NGX_HTTP_A2A_OP_USAGE + 1] = {
         OP(STRING, "value", get.value)),
     [NGX_HTTP_A2A_OP_PUT] = FIELDS(
         OP(STRING, "value", put.old_value)),
+    [NGX_HTTP_A2A_OP_RATE] = FIELDS(
+        OP(NUMBER, "wait", rate.wait)),
+
     [NGX_HTTP_A2A_OP_RESERVE] = FIELDS(
         OP(NUMBER, "spent", reserve.spent), OP(NUMBER, "held", reserve.held),
         OP(STRING, "value", reserve.cause))

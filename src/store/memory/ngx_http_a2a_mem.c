@@ -55,6 +55,7 @@ static const ngx_http_a2a_mem_command_t ngx_http_a2a_mem_commands[] = {
     [NGX_HTTP_A2A_OP_PUT] = { ngx_http_a2a_mem_put, 1, 0 },
     [NGX_HTTP_A2A_OP_REMEMBER] = { ngx_http_a2a_mem_remember, 1, 0 },
     [NGX_HTTP_A2A_OP_RECALL] = { ngx_http_a2a_mem_recall, 0, 0 },
+    [NGX_HTTP_A2A_OP_RATE] = { ngx_http_a2a_mem_rate, 1, 0 },
     [NGX_HTTP_A2A_OP_RESERVE] = { ngx_http_a2a_mem_reserve, 1, 0 },
     [NGX_HTTP_A2A_OP_CHARGE] = { ngx_http_a2a_mem_charge, 1, 0 },
     [NGX_HTTP_A2A_OP_USAGE] = { ngx_http_a2a_mem_usage, 0, 0 }

@@ -48,6 +48,7 @@ typedef enum {
     NGX_HTTP_A2A_MEM_TASK = 0,
     NGX_HTTP_A2A_MEM_IDEMPOTENCY,
     NGX_HTTP_A2A_MEM_VALUE,
+    NGX_HTTP_A2A_MEM_WINDOW,
     NGX_HTTP_A2A_MEM_CONVERSATION,
     NGX_HTTP_A2A_MEM_ACCOUNT,
     NGX_HTTP_A2A_MEM_HOLD,
@@ -696,10 +697,11 @@ void ngx_http_a2a_mem_hooks_drop(ngx_http_a2a_mem_t      *m,
                                  ngx_http_a2a_mem_task_t *task);
 
 
-/* Values and conversations. */
+/* Values, rates and conversations. */
 
 ngx_http_a2a_mem_op_t ngx_http_a2a_mem_get;
 ngx_http_a2a_mem_op_t ngx_http_a2a_mem_put;
+ngx_http_a2a_mem_op_t ngx_http_a2a_mem_rate;
 ngx_http_a2a_mem_op_t ngx_http_a2a_mem_remember;
 ngx_http_a2a_mem_op_t ngx_http_a2a_mem_recall;
 

@@ -350,6 +350,10 @@ ngx_http_a2a_mem_drop(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_item_t *item)
         ngx_http_a2a_mem_account_drop(m, item);
         break;
 
+    case NGX_HTTP_A2A_MEM_WINDOW:
+        ngx_http_a2a_mem_item_free(m, item);
+        break;
+
     default: /* NGX_HTTP_A2A_MEM_VALUE */
         ngx_http_a2a_mem_value_drop(m, item);
     }

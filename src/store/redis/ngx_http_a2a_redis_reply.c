@@ -389,6 +389,13 @@ ngx_http_a2a_redis_outputs(ngx_http_a2a_redis_unpack_t *u,
         ngx_http_a2a_redis_turns(u, &op->recall);
         break;
 
+    case NGX_HTTP_A2A_OP_RATE:
+        if (result == NGX_HTTP_A2A_STORE_CONFLICT) {
+            op->rate.wait = ngx_http_a2a_redis_take_number(u, 6);
+        }
+
+        break;
+
     case NGX_HTTP_A2A_OP_RESERVE:
         op->reserve.spent = ngx_http_a2a_redis_take_number(u, 8);
         op->reserve.held = ngx_http_a2a_redis_take_number(u, 8);

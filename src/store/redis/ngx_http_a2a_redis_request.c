@@ -51,6 +51,7 @@ static ngx_http_a2a_redis_function_t ngx_http_a2a_redis_functions[] = {
         ngx_http_a2a_redis_function("values", "remember", 1),
     [NGX_HTTP_A2A_OP_RECALL] =
         ngx_http_a2a_redis_function("values", "recall", 0),
+    [NGX_HTTP_A2A_OP_RATE] = ngx_http_a2a_redis_function("values", "rate", 1),
     [NGX_HTTP_A2A_OP_RESERVE] =
         ngx_http_a2a_redis_function("budget", "reserve", 1),
     [NGX_HTTP_A2A_OP_CHARGE] =
@@ -424,6 +425,12 @@ ngx_http_a2a_redis_put_op(ngx_http_a2a_buf_t *b, ngx_http_a2a_op_t *op,
         ngx_http_a2a_redis_put_payer(b, &op->remember.owner,
                                      op->remember.payer);
         *bytes = op->remember.turn;
+        break;
+
+    case NGX_HTTP_A2A_OP_RATE:
+        ngx_http_a2a_redis_put_string(b, &op->rate.key);
+        ngx_http_a2a_redis_put_number(b, op->rate.limit);
+        ngx_http_a2a_buf_printf(b, "%M%Z", op->rate.period);
         break;
 
     case NGX_HTTP_A2A_OP_RESERVE:

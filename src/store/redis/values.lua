@@ -1,5 +1,6 @@
--- Named values, and conversations.  A conversation is one string of entries,
--- each after its length.
+-- Named values, conversations and rates.  A conversation is one string of
+-- entries, each after its length.  "rate:PERIOD:KEY" has the uses of a window,
+-- and expires when that ends.
 --
 -- get       in:  key
 --           out: { OK, value }; NOT_FOUND
@@ -10,6 +11,8 @@
 --           out: OK; FULL
 -- recall    in:  key
 --           out: { OK, the conversation }
+-- rate      in:  key, limit, period
+--           out: OK; CONFLICT with the time to wait; FULL
 
 local batch = ...
 
@@ -117,6 +120,34 @@ function values.recall(fields, position)
     local name = parse(">I4c0", fields, position)
 
     return { OK, get(conversations .. name) or "" }
+end
+
+function values.rate(fields, position)
+    local name, limit, period = parse(">I4c0I6s", fields, position)
+    local key = prefix .. "rate:" .. period .. ":" .. name
+    local left = call("PTTL", key)
+    local uses = left > 0 and tonumber(call("GET", key)) or 0
+
+    if uses >= limit then
+        return CONFLICT .. struct.pack(">I6", left > 0 and left or period)
+    end
+
+    if batch.refusing and uses == 0 then
+        return FULL
+    end
+
+    if batch.repeated() then
+        return OK
+    end
+
+    if uses == 0 then
+        call("SET", key, "1", "PX", period)
+    else
+        -- This keeps the expiry, and the number never gets shorter.
+        call("SETRANGE", key, "0", string.format("%d", uses + 1))
+    end
+
+    return OK
 end
 
 return values
