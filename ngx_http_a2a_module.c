@@ -93,7 +93,7 @@ static ngx_command_t  ngx_http_a2a_commands[] = {
     ngx_http_a2a_command("\357\273\277a2a_key", NGX_CONF_2MORE,
                          ngx_http_a2a_key_directive, keys),
 
-    ngx_http_a2a_command("a2a_identity", NGX_CONF_TAKE12,
+    ngx_http_a2a_command("a2a_identity", NGX_CONF_1MORE,
                          ngx_http_a2a_identity_directive, identity),
 
     ngx_http_a2a_command("a2a_require_key", NGX_CONF_FLAG,
@@ -163,7 +163,7 @@ static ngx_command_t  ngx_http_a2a_commands[] = {
     ngx_http_a2a_command("a2a_push", NGX_CONF_1MORE,
                          ngx_http_a2a_push_directive, push),
 
-    ngx_http_a2a_command("a2a_log", NGX_CONF_TAKE1,
+    ngx_http_a2a_command("a2a_log", NGX_CONF_TAKE12,
                          ngx_http_a2a_log_directive, decision_log),
 
     /* internal: marks the servers that are generated for URL targets */
@@ -242,6 +242,9 @@ ngx_http_a2a_create_main_conf(ngx_conf_t *cf)
                != NGX_OK
         || ngx_array_init(&amcf->mounts, cf->pool, 1,
                           sizeof(ngx_http_a2a_mount_t))
+               != NGX_OK
+        || ngx_array_init(&amcf->grants, cf->pool, 1,
+                          sizeof(ngx_http_a2a_grant_conf_t))
                != NGX_OK)
     {
         return NULL;
@@ -288,37 +291,6 @@ ngx_http_a2a_init_main_conf(ngx_conf_t *cf, void *conf)
 }
 
 
-static ngx_uint_t
-ngx_http_a2a_has_budgets(ngx_http_a2a_main_conf_t *amcf)
-{
-    ngx_uint_t              i;
-    ngx_rbtree_node_t      *node;
-    ngx_http_a2a_agent_t  **agents;
-    ngx_http_a2a_keyring_t *ring;
-
-    agents = amcf->agents.elts;
-
-    for (i = 0; i < amcf->agents.nelts; i++) {
-        ring = agents[i]->enabled ? agents[i]->access->keys : NULL;
-
-        if (ring == NULL || ring->tree.root == &ring->sentinel) {
-            continue;
-        }
-
-        for (node = ngx_rbtree_min(ring->tree.root, &ring->sentinel); node;
-             node = ngx_rbtree_next(&ring->tree, node))
-        {
-            if (((ngx_http_a2a_ring_key_t *) node)->key.budget
-                != NGX_HTTP_A2A_UNKNOWN) {
-                return 1;
-            }
-        }
-    }
-
-    return 0;
-}
-
-
 static ngx_int_t
 ngx_http_a2a_postconfiguration(ngx_conf_t *cf)
 {
@@ -333,8 +305,6 @@ ngx_http_a2a_postconfiguration(ngx_conf_t *cf)
     if (amcf->spaces.nelts == 0) {
         return NGX_OK;
     }
-
-    amcf->budgets = ngx_http_a2a_has_budgets(amcf);
 
     if (ngx_http_a2a_store_init_conf(cf, amcf) != NGX_OK
         || ngx_http_a2a_call_init_conf(cf) != NGX_OK)

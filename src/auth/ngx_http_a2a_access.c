@@ -89,8 +89,7 @@ ngx_http_a2a_keyring_recall(ngx_http_a2a_keyring_t *ring, ngx_str_t *owner,
 
 
 ngx_int_t
-ngx_http_a2a_readmit(ngx_http_a2a_agent_t *agent, ngx_http_a2a_caller_t *caller,
-                     ngx_uint_t key_hint)
+ngx_http_a2a_readmit(ngx_http_a2a_agent_t *agent, ngx_http_a2a_caller_t *caller)
 {
     ngx_str_t              kind;
     ngx_http_a2a_access_t *access = agent->access;
@@ -99,16 +98,22 @@ ngx_http_a2a_readmit(ngx_http_a2a_agent_t *agent, ngx_http_a2a_caller_t *caller,
 
     if (ngx_http_a2a_is(&kind, "key")) {
         caller->key = access->keys ? ngx_http_a2a_keyring_recall(
-                          access->keys, &caller->owner, key_hint)
+                          access->keys, &caller->owner, caller->hint)
                                    : NULL;
 
-        return caller->key && caller->key->scope != NGX_HTTP_A2A_SCOPE_READ
-                   ? NGX_OK
-                   : NGX_DECLINED;
+        if (caller->key == NULL) {
+            return NGX_DECLINED;
+        }
+
+        caller->grant = &caller->key->grant;
+
+    } else if (ngx_http_a2a_is(&kind, "identity") && access->identity) {
+        caller->grant = &access->identity->grant;
     }
 
-    if (ngx_http_a2a_is(&kind, "identity") && access->identity) {
-        return NGX_OK;
+    if (caller->grant) {
+        return caller->grant->scope == NGX_HTTP_A2A_SCOPE_READ ? NGX_DECLINED
+                                                               : NGX_OK;
     }
 
     if (ngx_http_a2a_is(&kind, "bearer")) {
@@ -248,6 +253,8 @@ ngx_http_a2a_identify(ngx_http_request_t *r, ngx_http_a2a_agent_t *agent,
                                   NGX_HTTP_A2A_CALLER_MAX);
     }
 
+    *scope = identity->grant.scope;
+
     if (rights.len && ngx_http_a2a_scope(&rights, scope) != NGX_OK) {
         return ngx_http_a2a_error(err, NGX_HTTP_A2A_ERR_FORBIDDEN,
                                   "Forbidden: the identity has an unknown "
@@ -263,6 +270,7 @@ ngx_http_a2a_identify(ngx_http_request_t *r, ngx_http_a2a_agent_t *agent,
     }
 
     caller->name = name;
+    caller->grant = &identity->grant;
 
     if (ngx_http_a2a_owner(r->pool, "identity", &name, &caller->owner)
         != NGX_OK) {
@@ -373,7 +381,9 @@ ngx_http_a2a_authenticate(ngx_http_request_t *r, ngx_http_a2a_agent_t *agent,
     if (caller.key) {
         caller.name = caller.key->name;
         caller.owner = caller.key->owner;
-        scope = caller.key->scope;
+        caller.grant = &caller.key->grant;
+        caller.hint = ngx_http_a2a_key_hint(caller.key);
+        scope = caller.grant->scope;
 
     } else if (rc == NGX_DECLINED) {
         if (strict || access->require_key) {

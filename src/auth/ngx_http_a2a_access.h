@@ -32,7 +32,8 @@ typedef struct {
 
 struct ngx_http_a2a_identity_s {
     ngx_http_complex_value_t name;
-    ngx_http_complex_value_t scope;
+    ngx_http_complex_value_t scope; /* empty: that of the grant */
+    ngx_http_a2a_grant_t     grant;
 
     /* the index of $remote_user */
     ngx_int_t remote_user;
@@ -49,7 +50,8 @@ typedef enum {
     ((r)->method & (NGX_HTTP_GET | NGX_HTTP_HEAD | NGX_HTTP_OPTIONS))
 
 #define ngx_http_a2a_knows_callers(access)                                     \
-    ((access)->keys != NULL || (access)->identity != NULL)
+    ((access)->keys != NULL || (access)->identity != NULL                      \
+     || (access)->issuers != NULL)
 
 
 void                ngx_http_a2a_keyring_add(ngx_http_a2a_keyring_t  *ring,
@@ -85,8 +87,7 @@ ngx_int_t ngx_http_a2a_authenticate(ngx_http_request_t    *r,
 
 /* an agent's "readmit"; NGX_DECLINED if the caller may no longer send */
 ngx_int_t ngx_http_a2a_readmit(ngx_http_a2a_agent_t  *agent,
-                               ngx_http_a2a_caller_t *caller,
-                               ngx_uint_t             key_hint);
+                               ngx_http_a2a_caller_t *caller);
 
 
 /* site.c */

@@ -24,8 +24,8 @@ ngx_http_a2a_key_fate_among(ngx_array_t *agents, ngx_http_a2a_key_t *old)
             continue;
         }
 
-        if (key->scope != NGX_HTTP_A2A_SCOPE_INVOKE
-            || old->scope == NGX_HTTP_A2A_SCOPE_INVOKE)
+        if (key->grant.scope != NGX_HTTP_A2A_SCOPE_INVOKE
+            || old->grant.scope == NGX_HTTP_A2A_SCOPE_INVOKE)
         {
             return NGX_HTTP_A2A_KEY_KEPT;
         }

@@ -35,7 +35,9 @@ typedef struct {
 
     ngx_array_t mcp_servers; /* ngx_http_a2a_mcp_server_t * */
 
-    ngx_array_t mounts; /* private to conf/ */
+    /* private to conf/ */
+    ngx_array_t mounts;
+    ngx_array_t grants;
 
     /* private to base/ngx_http_a2a_host.c and to call/; NULL at first */
     void *host;
@@ -50,14 +52,28 @@ typedef enum {
 } ngx_http_a2a_scope_e;
 
 
+/* what a key, an identity or a token may do; limits count for each owner */
+
+typedef struct {
+    ngx_uint_t scope;
+
+    ngx_http_a2a_money_t budget; /* or NGX_HTTP_A2A_UNKNOWN */
+    ngx_uint_t           monthly;
+
+    ngx_uint_t rate; /* sends in a period; 0: any number */
+    ngx_msec_t period;
+
+    /* ngx_str_t; NULL: any */
+    ngx_array_t *models;
+    ngx_array_t *skills;
+} ngx_http_a2a_grant_t;
+
+
 struct ngx_http_a2a_key_s {
     ngx_str_t            name;
     ngx_str_t            owner;
     u_char               digest[NGX_HTTP_A2A_DIGEST_LEN];
-    ngx_uint_t           scope;
-    ngx_http_a2a_money_t budget; /* or NGX_HTTP_A2A_UNKNOWN */
-    ngx_uint_t           monthly;
-    ngx_array_t         *models; /* ngx_str_t; NULL: any */
+    ngx_http_a2a_grant_t grant;
 };
 
 
@@ -82,6 +98,12 @@ typedef struct {
 
     ngx_str_t           bearer; /* the secret that was presented, if any */
     ngx_http_a2a_key_t *key;
+
+    /* NULL for nobody, and for a bearer that is not checked here */
+    ngx_http_a2a_grant_t *grant;
+
+    /* stored with a task, for "readmit" to find the key or the rule again */
+    uint32_t hint;
 
     unsigned may_write:1;    /* send, and cancel or hook its own tasks */
     unsigned may_delegate:1; /* start work that is handed over */
@@ -155,10 +177,13 @@ typedef struct {
     ngx_str_t          name; /* as configured */
     ngx_open_file_t   *file;
     ngx_syslog_peer_t *syslog;
+    ngx_uint_t         content; /* with the messages and the answer */
 } ngx_http_a2a_log_t;
 
 
 typedef struct ngx_http_a2a_card_s     ngx_http_a2a_card_t;
+typedef struct ngx_http_a2a_cors_s     ngx_http_a2a_cors_t;
+typedef struct ngx_http_a2a_otel_s     ngx_http_a2a_otel_t;
 typedef struct ngx_http_a2a_keyring_s  ngx_http_a2a_keyring_t;
 typedef struct ngx_http_a2a_identity_s ngx_http_a2a_identity_t;
 
@@ -166,6 +191,7 @@ typedef struct ngx_http_a2a_identity_s ngx_http_a2a_identity_t;
 typedef struct {
     ngx_http_a2a_keyring_t  *keys;     /* or NULL */
     ngx_http_a2a_identity_t *identity; /* or NULL */
+    ngx_array_t             *issuers;  /* of tokens; or NULL */
     ngx_flag_t               require_key;
     ngx_flag_t               require_login;
 } ngx_http_a2a_access_t;
@@ -191,11 +217,11 @@ struct ngx_http_a2a_agent_s {
     ngx_http_a2a_access_t *access;
 
     /*
-     * Whether the caller of a stored task, known by its owner and by the start
-     * of its key's digest, may still send.  If so, fills in its name and key.
+     * Whether the caller of a stored task, known by its owner and its hint,
+     * may still send.  If so, fills in its name, key and grant.
      */
     ngx_int_t (*readmit)(ngx_http_a2a_agent_t  *agent,
-                         ngx_http_a2a_caller_t *caller, ngx_uint_t key_hint);
+                         ngx_http_a2a_caller_t *caller);
 
     /* open without saying so: the rules of local URIs apply to its callers */
     ngx_uint_t bound;
@@ -222,6 +248,8 @@ struct ngx_http_a2a_agent_s {
     /* each NULL when off */
     ngx_http_a2a_push_t *push;
     ngx_http_a2a_log_t  *decision_log;
+    ngx_http_a2a_cors_t *cors;
+    ngx_http_a2a_otel_t *otel;
 
     /* where "a2a" stands, for mistakes that are found after parsing */
     ngx_str_t  file;

@@ -433,7 +433,7 @@ ngx_http_a2a_host_is_revoked(ngx_http_a2a_space_t *space,
         if (id == ids[NGX_HTTP_A2A_KEY_GONE]
             || id == ids[NGX_HTTP_A2A_KEY_MOVED]
             || (id == ids[NGX_HTTP_A2A_KEY_LOWERED]
-                && key->scope != NGX_HTTP_A2A_SCOPE_INVOKE))
+                && key->grant.scope != NGX_HTTP_A2A_SCOPE_INVOKE))
         {
             return 1;
         }

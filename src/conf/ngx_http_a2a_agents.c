@@ -226,7 +226,8 @@ ngx_http_a2a_check_guard(ngx_conf_t *cf, ngx_http_a2a_loc_conf_t *alcf)
     ngx_http_a2a_agent_t *agent;
     ngx_http_a2a_skill_t *skills;
 
-    if (alcf->keys || alcf->identity || alcf->require_key == 0) {
+    if (ngx_http_a2a_knows_callers(alcf->agent->access)
+        || alcf->require_key == 0) {
         return NGX_OK;
     }
 
@@ -314,6 +315,8 @@ ngx_http_a2a_create_agent(ngx_conf_t *cf, ngx_http_a2a_main_conf_t *amcf,
     agent->max_tasks_per_caller = alcf->max_tasks_per_caller;
     agent->push = alcf->push;
     agent->decision_log = alcf->decision_log;
+    agent->cors = alcf->cors;
+    agent->otel = alcf->otel;
 
     ngx_http_a2a_own_origin(mount->server, &agent->origin);
 
@@ -357,14 +360,5 @@ ngx_http_a2a_create_agents(ngx_conf_t *cf, ngx_http_a2a_main_conf_t *amcf)
         }
     }
 
-    for (i = 0; i < amcf->mounts.nelts; i++) {
-        if (mounts[i].conf->enable && mounts[i].conf->keys
-            && ngx_http_a2a_check_keys(cf, amcf, mounts[i].conf->keys)
-                   != NGX_OK)
-        {
-            return NGX_ERROR;
-        }
-    }
-
-    return NGX_OK;
+    return ngx_http_a2a_check_grants(cf, amcf);
 }

@@ -58,14 +58,6 @@ typedef struct {
 } ngx_http_a2a_skill_conf_t;
 
 
-/* the a2a_key directives of one level */
-typedef struct {
-    ngx_http_a2a_keyring_t ring;
-    ngx_array_t            limited; /* those with a budget or models */
-    ngx_uint_t             checked;
-} ngx_http_a2a_keys_t;
-
-
 typedef struct {
     /* not inherited, but for "if" and "limit_except" blocks */
     ngx_flag_t            enable;
@@ -79,13 +71,16 @@ typedef struct {
     ngx_http_a2a_words_t      *models;
     ngx_http_a2a_words_t      *builtins;
     ngx_http_a2a_card_conf_t  *card;
-    ngx_http_a2a_keys_t       *keys;
+    ngx_http_a2a_keyring_t    *keys;
     ngx_http_a2a_identity_t   *identity;
+    ngx_array_t               *issuers;
     ngx_array_t               *skills; /* ngx_http_a2a_skill_conf_t */
     ngx_http_a2a_skill_conf_t *pass;
     ngx_http_a2a_provider_t   *gateway;
     ngx_http_a2a_push_t       *push;
     ngx_http_a2a_log_t        *decision_log;
+    ngx_http_a2a_cors_t       *cors;
+    ngx_http_a2a_otel_t       *otel;
 
     ngx_http_a2a_skill_t *directive_skills[NGX_HTTP_A2A_DIRECTIVE_SKILLS];
 
@@ -103,6 +98,15 @@ typedef struct {
     ngx_uint_t max_tasks;
     ngx_uint_t max_tasks_per_caller;
 } ngx_http_a2a_loc_conf_t;
+
+
+/* a grant with limits, which are checked against the agents that accept it */
+
+typedef struct {
+    ngx_http_a2a_grant_t *grant;
+    void                 *source;
+    ngx_http_a2a_place_t  place;
+} ngx_http_a2a_grant_conf_t;
 
 
 /* an "a2a" directive that makes an agent */
@@ -209,10 +213,24 @@ char *ngx_http_a2a_identity_directive(ngx_conf_t *cf, ngx_command_t *cmd,
 ngx_int_t ngx_http_a2a_init_access(ngx_conf_t              *cf,
                                    ngx_http_a2a_loc_conf_t *alcf);
 
-/* once all agents exist, as several may share the keys */
-ngx_int_t ngx_http_a2a_check_keys(ngx_conf_t               *cf,
-                                  ngx_http_a2a_main_conf_t *amcf,
-                                  ngx_http_a2a_keys_t      *keys);
+
+/* grants.c */
+
+/*
+ * Reads a grant from the directive's arguments, starting at "first".  "source"
+ * is the keyring, the identity or the array of issuers by which agents accept
+ * it.  If "scope" is not NULL, scope= may have variables, and is put there.
+ */
+ngx_int_t ngx_http_a2a_conf_grant(ngx_conf_t *cf, ngx_uint_t first,
+                                  void *source, ngx_http_a2a_grant_t *grant,
+                                  ngx_str_t *scope);
+
+/* whether the argument is a part of a grant */
+ngx_uint_t ngx_http_a2a_is_grant_word(ngx_str_t *arg);
+
+/* once all agents exist, as several may accept one grant */
+ngx_int_t ngx_http_a2a_check_grants(ngx_conf_t               *cf,
+                                    ngx_http_a2a_main_conf_t *amcf);
 
 
 /* skill_conf.c */

@@ -3,53 +3,6 @@
 
 
 #include "conf/ngx_http_a2a_conf.h"
-#include "route/ngx_http_a2a_route_conf.h"
-
-
-typedef struct {
-    ngx_http_a2a_key_t  *key;
-    ngx_http_a2a_place_t place;
-} ngx_http_a2a_limited_key_t;
-
-
-static ngx_int_t
-ngx_http_a2a_parse_scope(ngx_conf_t *cf, ngx_str_t *value, ngx_uint_t *scope)
-{
-    if (ngx_http_a2a_scope(value, scope) == NGX_OK) {
-        return NGX_OK;
-    }
-
-    return ngx_http_a2a_conf_error(cf,
-                                   "unknown scope \"%V\"; use invoke, read or "
-                                   "manage",
-                                   value);
-}
-
-
-static ngx_int_t
-ngx_http_a2a_parse_budget(ngx_conf_t *cf, ngx_str_t *value,
-                          ngx_http_a2a_key_t *key)
-{
-    ngx_str_t amount, period;
-
-    ngx_http_a2a_cut(value, '/', &amount, &period);
-    (void) ngx_http_a2a_take(&amount, "$");
-
-    key->budget = ngx_http_a2a_money_parse(&amount);
-    key->monthly = ngx_http_a2a_is(&period, "month");
-
-    if (key->budget != NGX_HTTP_A2A_UNKNOWN
-        && (key->monthly || ngx_http_a2a_is(&period, "day")))
-    {
-        return NGX_OK;
-    }
-
-    return ngx_http_a2a_conf_error(
-        cf,
-        "invalid budget \"%V\"; write dollars and a period, as in "
-        "budget=2.50/day or budget=100/month",
-        value);
-}
 
 
 static ngx_int_t
@@ -82,10 +35,7 @@ ngx_http_a2a_parse_secret(ngx_conf_t *cf, ngx_str_t *arg, u_char *digest)
     size_t    i;
     ngx_str_t secret;
 
-    if (ngx_http_a2a_starts(arg, "scope=")
-        || ngx_http_a2a_starts(arg, "budget=")
-        || ngx_http_a2a_starts(arg, "models="))
-    {
+    if (ngx_http_a2a_is_grant_word(arg)) {
         return ngx_http_a2a_conf_error(cf,
                                        "\"a2a_key\" takes a name and then a "
                                        "secret before its parameters");
@@ -116,40 +66,6 @@ ngx_http_a2a_parse_secret(ngx_conf_t *cf, ngx_str_t *arg, u_char *digest)
 
 
 static ngx_int_t
-ngx_http_a2a_key_option(ngx_conf_t *cf, ngx_uint_t n, ngx_http_a2a_key_t *key)
-{
-    ngx_str_t *arg, value;
-
-    arg = (ngx_str_t *) cf->args->elts + n;
-
-    if (ngx_http_a2a_conf_option(arg, "scope", &value)) {
-        return ngx_http_a2a_parse_scope(cf, &value, &key->scope);
-    }
-
-    if (ngx_http_a2a_conf_option(arg, "budget", &value)) {
-        return ngx_http_a2a_parse_budget(cf, &value, key);
-    }
-
-    if (ngx_http_a2a_conf_option(arg, "models", &value)) {
-        if (ngx_http_a2a_conf_list(cf, &value, &key->models) != NGX_OK) {
-            return NGX_ERROR;
-        }
-
-        if (key->models == NULL || key->models->nelts == 0) {
-            return ngx_http_a2a_conf_error(cf, "\"models=\" names no model");
-        }
-
-        return NGX_OK;
-    }
-
-    return ngx_http_a2a_conf_error(cf,
-                                   "invalid parameter %ui of \"a2a_key\"; "
-                                   "expected scope=, budget= or models=",
-                                   n);
-}
-
-
-static ngx_int_t
 ngx_http_a2a_name_key(ngx_conf_t *cf, ngx_str_t *name, ngx_http_a2a_key_t *key)
 {
     size_t i;
@@ -171,68 +87,43 @@ ngx_http_a2a_name_key(ngx_conf_t *cf, ngx_str_t *name, ngx_http_a2a_key_t *key)
 }
 
 
-static ngx_http_a2a_keys_t *
-ngx_http_a2a_create_keys(ngx_conf_t *cf)
-{
-    ngx_http_a2a_keys_t *keys;
-
-    keys = ngx_pcalloc(cf->pool, sizeof(ngx_http_a2a_keys_t));
-    if (keys == NULL) {
-        return NULL;
-    }
-
-    ngx_rbtree_init(&keys->ring.tree, &keys->ring.sentinel,
-                    ngx_str_rbtree_insert_value);
-
-    if (ngx_array_init(&keys->limited, cf->pool, 1,
-                       sizeof(ngx_http_a2a_limited_key_t))
-        != NGX_OK)
-    {
-        return NULL;
-    }
-
-    return keys;
-}
-
-
 char *
 ngx_http_a2a_key_directive(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
 {
     ngx_http_a2a_loc_conf_t *alcf = conf;
 
-    ngx_str_t                  *value;
-    ngx_uint_t                  i;
-    ngx_http_a2a_key_t         *key, *same;
-    ngx_http_a2a_ring_key_t    *entry;
-    ngx_http_a2a_limited_key_t *limited;
+    ngx_str_t               *value;
+    ngx_http_a2a_key_t      *key, *same;
+    ngx_http_a2a_ring_key_t *entry;
 
     if (alcf->keys == NGX_CONF_UNSET_PTR) {
-        alcf->keys = ngx_http_a2a_create_keys(cf);
+        alcf->keys = ngx_palloc(cf->pool, sizeof(ngx_http_a2a_keyring_t));
+        if (alcf->keys == NULL) {
+            return NGX_CONF_ERROR;
+        }
+
+        ngx_rbtree_init(&alcf->keys->tree, &alcf->keys->sentinel,
+                        ngx_str_rbtree_insert_value);
     }
 
     entry = ngx_pcalloc(cf->pool, sizeof(ngx_http_a2a_ring_key_t));
 
-    if (alcf->keys == NULL || entry == NULL) {
+    if (entry == NULL) {
         return NGX_CONF_ERROR;
     }
 
     value = cf->args->elts;
     key = &entry->key;
-    key->budget = NGX_HTTP_A2A_UNKNOWN;
 
     if (ngx_http_a2a_name_key(cf, &value[1], key) != NGX_OK
-        || ngx_http_a2a_parse_secret(cf, &value[2], key->digest) != NGX_OK)
+        || ngx_http_a2a_parse_secret(cf, &value[2], key->digest) != NGX_OK
+        || ngx_http_a2a_conf_grant(cf, 3, alcf->keys, &key->grant, NULL)
+               != NGX_OK)
     {
         return NGX_CONF_ERROR;
     }
 
-    for (i = 3; i < cf->args->nelts; i++) {
-        if (ngx_http_a2a_key_option(cf, i, key) != NGX_OK) {
-            return NGX_CONF_ERROR;
-        }
-    }
-
-    same = ngx_http_a2a_keyring_find(&alcf->keys->ring, key->digest);
+    same = ngx_http_a2a_keyring_find(alcf->keys, key->digest);
 
     if (same) {
         return ngx_http_a2a_reject(
@@ -242,17 +133,7 @@ ngx_http_a2a_key_directive(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
             &key->name, &same->name);
     }
 
-    ngx_http_a2a_keyring_add(&alcf->keys->ring, entry);
-
-    if (key->models || key->budget != NGX_HTTP_A2A_UNKNOWN) {
-        limited = ngx_array_push(&alcf->keys->limited);
-        if (limited == NULL) {
-            return NGX_CONF_ERROR;
-        }
-
-        limited->key = key;
-        limited->place = ngx_http_a2a_here(cf);
-    }
+    ngx_http_a2a_keyring_add(alcf->keys, entry);
 
     return NGX_CONF_OK;
 }
@@ -280,7 +161,6 @@ ngx_http_a2a_identity_directive(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
     ngx_http_a2a_loc_conf_t *alcf = conf;
 
     ngx_str_t *value, scope;
-    ngx_uint_t fixed;
 
     static ngx_str_t user = ngx_string("remote_user");
 
@@ -311,26 +191,12 @@ ngx_http_a2a_identity_directive(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
             &value[1]);
     }
 
-    ngx_str_set(&scope, "invoke");
-
-    if (cf->args->nelts == 3
-        && !ngx_http_a2a_conf_option(&value[2], "scope", &scope))
-    {
-        return ngx_http_a2a_reject(cf,
-                                   "invalid parameter \"%V\"; expected "
-                                   "scope=",
-                                   &value[2]);
-    }
-
-    if (ngx_http_script_variables_count(&scope) == 0
-        && ngx_http_a2a_parse_scope(cf, &scope, &fixed) != NGX_OK)
-    {
-        return NGX_CONF_ERROR;
-    }
-
     alcf->identity = ngx_pcalloc(cf->pool, sizeof(ngx_http_a2a_identity_t));
 
     if (alcf->identity == NULL
+        || ngx_http_a2a_conf_grant(cf, 2, alcf->identity,
+                                   &alcf->identity->grant, &scope)
+               != NGX_OK
         || ngx_http_a2a_compile(cf, &value[1], &alcf->identity->name) != NGX_OK
         || ngx_http_a2a_compile(cf, &scope, &alcf->identity->scope) != NGX_OK)
     {
@@ -357,8 +223,9 @@ ngx_http_a2a_init_access(ngx_conf_t *cf, ngx_http_a2a_loc_conf_t *alcf)
         return NGX_ERROR;
     }
 
-    access->keys = alcf->keys ? &alcf->keys->ring : NULL;
+    access->keys = alcf->keys;
     access->identity = alcf->identity;
+    access->issuers = alcf->issuers;
     access->require_login = alcf->require_login;
 
     access->require_key = alcf->require_key == NGX_CONF_UNSET
@@ -367,70 +234,6 @@ ngx_http_a2a_init_access(ngx_conf_t *cf, ngx_http_a2a_loc_conf_t *alcf)
 
     alcf->agent->access = access;
     alcf->agent->readmit = ngx_http_a2a_readmit;
-
-    return NGX_OK;
-}
-
-
-/* true if agents with models accept these keys, and none has such a model */
-
-static ngx_uint_t
-ngx_http_a2a_is_unknown_model(ngx_http_a2a_main_conf_t *amcf,
-                              ngx_http_a2a_keys_t *keys, ngx_str_t *name)
-{
-    ngx_uint_t             i, unknown;
-    ngx_http_a2a_agent_t **agents;
-
-    agents = amcf->agents.elts;
-    unknown = 0;
-
-    for (i = 0; i < amcf->agents.nelts; i++) {
-        if (agents[i]->access->keys != &keys->ring
-            || !ngx_http_a2a_route_usable(agents[i]))
-        {
-            continue;
-        }
-
-        if (ngx_http_a2a_route_knows_entry(agents[i], name)) {
-            return 0;
-        }
-
-        unknown = 1;
-    }
-
-    return unknown;
-}
-
-
-ngx_int_t
-ngx_http_a2a_check_keys(ngx_conf_t *cf, ngx_http_a2a_main_conf_t *amcf,
-                        ngx_http_a2a_keys_t *keys)
-{
-    ngx_str_t                  *models;
-    ngx_uint_t                  i, n;
-    ngx_http_a2a_key_t         *key;
-    ngx_http_a2a_limited_key_t *limited;
-
-    if (keys->checked) {
-        return NGX_OK;
-    }
-
-    keys->checked = 1;
-
-    limited = keys->limited.elts;
-
-    for (i = 0; i < keys->limited.nelts; i++) {
-        key = limited[i].key;
-
-        for (n = 0; key->models && n < key->models->nelts; n++) {
-            models = key->models->elts;
-
-            if (ngx_http_a2a_is_unknown_model(amcf, keys, &models[n])) {
-                return ngx_http_a2a_unknown_model(cf, &limited[i].place,
-                                                  &models[n]);
-            }
-        }
-    }
 
     return NGX_OK;
 }

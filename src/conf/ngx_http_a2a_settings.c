@@ -78,11 +78,14 @@ ngx_http_a2a_create_loc_conf(ngx_conf_t *cf)
     conf->builtins = NGX_CONF_UNSET_PTR;
     conf->keys = NGX_CONF_UNSET_PTR;
     conf->identity = NGX_CONF_UNSET_PTR;
+    conf->issuers = NGX_CONF_UNSET_PTR;
     conf->skills = NGX_CONF_UNSET_PTR;
     conf->pass = NGX_CONF_UNSET_PTR;
     conf->gateway = NGX_CONF_UNSET_PTR;
     conf->push = NGX_CONF_UNSET_PTR;
     conf->decision_log = NGX_CONF_UNSET_PTR;
+    conf->cors = NGX_CONF_UNSET_PTR;
+    conf->otel = NGX_CONF_UNSET_PTR;
 
     conf->require_key = NGX_CONF_UNSET;
     conf->require_login = NGX_CONF_UNSET;
@@ -115,11 +118,14 @@ ngx_http_a2a_merge(ngx_http_a2a_loc_conf_t *conf, ngx_http_a2a_loc_conf_t *prev)
     ngx_conf_merge_ptr_value(conf->builtins, prev->builtins, NULL);
     ngx_conf_merge_ptr_value(conf->keys, prev->keys, NULL);
     ngx_conf_merge_ptr_value(conf->identity, prev->identity, NULL);
+    ngx_conf_merge_ptr_value(conf->issuers, prev->issuers, NULL);
     ngx_conf_merge_ptr_value(conf->skills, prev->skills, NULL);
     ngx_conf_merge_ptr_value(conf->pass, prev->pass, NULL);
     ngx_conf_merge_ptr_value(conf->gateway, prev->gateway, NULL);
     ngx_conf_merge_ptr_value(conf->push, prev->push, NULL);
     ngx_conf_merge_ptr_value(conf->decision_log, prev->decision_log, NULL);
+    ngx_conf_merge_ptr_value(conf->cors, prev->cors, NULL);
+    ngx_conf_merge_ptr_value(conf->otel, prev->otel, NULL);
 
     for (i = 0; i < NGX_HTTP_A2A_DIRECTIVE_SKILLS; i++) {
         if (conf->directive_skills[i] == NULL) {
@@ -446,6 +452,11 @@ ngx_http_a2a_log_directive(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
 
     value = cf->args->elts;
 
+    if (cf->args->nelts == 3 && !ngx_http_a2a_is(&value[2], "content")) {
+        return ngx_http_a2a_reject(
+            cf, "invalid parameter \"%V\"; expected \"content\"", &value[2]);
+    }
+
     if (ngx_http_a2a_is(&value[1], "off")) {
         alcf->decision_log = NULL;
         return NGX_CONF_OK;
@@ -467,6 +478,7 @@ ngx_http_a2a_log_directive(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
     }
 
     alcf->decision_log = log;
+    log->content = (cf->args->nelts == 3);
     path = value[1];
 
     /* nginx cuts the parameters of syslog apart in place */

@@ -158,8 +158,7 @@ ngx_http_a2a_management_admit(ngx_http_a2a_ctx_t *ctx, ngx_uint_t flags)
         ngx_http_a2a_management_refuse(ctx, &err, "AUTH_SCOPE");
 
     } else if ((flags & NGX_HTTP_A2A_MANAGERS) && !ctx->caller.cancels_all) {
-        known = ctx->caller.key
-                || ngx_http_a2a_starts(&ctx->caller.owner, "identity:");
+        known = (ctx->caller.grant != NULL);
 
         rc = ngx_http_a2a_error(&err,
                                 known ? NGX_HTTP_A2A_ERR_FORBIDDEN

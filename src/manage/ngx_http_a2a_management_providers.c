@@ -5,9 +5,10 @@
 #include "manage/ngx_http_a2a_management.h"
 
 
-/* a caller who may read all tasks sees all models, whatever its key permits */
-#define ngx_http_a2a_viewing_key(ctx)                                          \
-    ((ctx)->caller.reads_all ? NULL : (ctx)->caller.key)
+/* a caller who may read all tasks sees all models, whatever its grant permits
+ */
+#define ngx_http_a2a_viewing_grant(ctx)                                        \
+    ((ctx)->caller.reads_all ? NULL : (ctx)->caller.grant)
 
 
 ngx_array_t *
@@ -36,7 +37,7 @@ ngx_http_a2a_provider_views(ngx_http_a2a_ctx_t *ctx)
 
     for (i = 0; i < amcf->providers.nelts; i++) {
         if (ngx_http_a2a_permits_provider(
-                ctx->agent, ngx_http_a2a_viewing_key(ctx), providers[i]))
+                ctx->agent, ngx_http_a2a_viewing_grant(ctx), providers[i]))
         {
             view[views->nelts++].provider = providers[i];
         }
@@ -113,7 +114,7 @@ ngx_http_a2a_providers_models(ngx_http_a2a_buf_t *b, ngx_http_a2a_ctx_t *ctx,
 
     for (i = 0; i < provider->models.nelts; i++) {
 
-        if (!ngx_http_a2a_permits(ctx->agent, ngx_http_a2a_viewing_key(ctx),
+        if (!ngx_http_a2a_permits(ctx->agent, ngx_http_a2a_viewing_grant(ctx),
                                   NULL, models[i]))
         {
             continue;

@@ -3,7 +3,7 @@
  * Lets a call start only within the budgets.  The call is sent with a limit on
  * its answer, which gives it a ceiling, the most that it can cost: by the
  * model's prices or, behind a gateway, by what the model has cost recently.
- * The store holds that much of the key's budget until the real charge is known.
+ * The store holds that much of the budget until the real charge is known.
  */
 
 
@@ -293,7 +293,7 @@ ngx_http_a2a_budget_reserved(ngx_http_a2a_op_t *op)
 
     if (op->result != NGX_HTTP_A2A_STORE_CONFLICT) {
         ngx_http_a2a_route_fail(
-            route, "The store could not check the key's budget%s%V",
+            route, "The store could not check the budget%s%V",
             op->reserve.cause.len ? ": " : "", &op->reserve.cause);
         return;
     }
@@ -319,10 +319,11 @@ ngx_http_a2a_budget_reserved(ngx_http_a2a_op_t *op)
 
     ngx_http_a2a_route_skip(
         route, 1, 0,
-        "the key's budget of $%s a %s %s ($%s spent, $%s reserved by running "
+        "the %s's budget of $%s a %s %s ($%s spent, $%s reserved by running "
         "tasks)",
+        route->caller->key ? "key" : "caller",
         ngx_http_a2a_dollars(op->reserve.budget),
-        route->caller->key->monthly ? "month" : "day",
+        route->caller->grant->monthly ? "month" : "day",
         op->reserve.spent >= op->reserve.budget ? "is spent"
                                                 : "has too little left",
         ngx_http_a2a_dollars(op->reserve.spent),
@@ -403,7 +404,7 @@ ngx_http_a2a_budget_gateway(ngx_http_a2a_route_t *route)
     }
 
     return ngx_http_a2a_budget_reserve(
-        route, ngx_max(route->ceiling, route->caller->key->budget
+        route, ngx_max(route->ceiling, route->caller->grant->budget
                                            / NGX_HTTP_A2A_UNKNOWN_SHARE));
 }
 

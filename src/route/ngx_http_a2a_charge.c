@@ -8,30 +8,29 @@
 #define NGX_HTTP_A2A_DAY_MSEC 86400000
 
 
-/* an account is one key's spending in one UTC day or month */
+/* an account is one owner's spending in one UTC day or month */
 
 static ngx_int_t
 ngx_http_a2a_charge_account(ngx_http_a2a_route_t *route, ngx_pool_t *pool,
                             ngx_http_a2a_hold_key_t *hold)
 {
-    ngx_tm_t            tm;
-    ngx_http_a2a_key_t *key;
-
-    key = route->caller->key;
+    ngx_tm_t               tm;
+    ngx_http_a2a_caller_t *caller = route->caller;
 
     ngx_gmtime(ngx_time(), &tm);
 
     if (route->account.len == 0
         && ngx_http_a2a_format(route->pool, &route->account, "%4d-%02d-%02d %V",
                                tm.ngx_tm_year, tm.ngx_tm_mon,
-                               key->monthly ? 0 : tm.ngx_tm_mday, &key->owner)
+                               caller->grant->monthly ? 0 : tm.ngx_tm_mday,
+                               &caller->owner)
                != NGX_OK)
     {
         return NGX_ERROR;
     }
 
     hold->account_ttl =
-        (ngx_msec_t) NGX_HTTP_A2A_DAY_MSEC * (key->monthly ? 32 : 2);
+        (ngx_msec_t) NGX_HTTP_A2A_DAY_MSEC * (caller->grant->monthly ? 32 : 2);
 
     if (ngx_http_a2a_copy(pool, &hold->account, &route->account) != NGX_OK) {
         return NGX_ERROR;
@@ -97,7 +96,7 @@ ngx_http_a2a_charge_reserve(ngx_http_a2a_route_t *route,
     op->reserve.usage->cost = route->ceiling;
 
     op->reserve.amount = amount;
-    op->reserve.budget = route->caller->key->budget;
+    op->reserve.budget = route->caller->grant->budget;
     op->durable = 1;
     op->handler = handler;
     op->data = route;

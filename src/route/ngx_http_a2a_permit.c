@@ -1,5 +1,5 @@
 
-/* What "a2a_models" and a key's "models=" permit. */
+/* What "a2a_models" and a grant's "models=" permit. */
 
 
 #include "route/ngx_http_a2a_provider.h"
@@ -147,26 +147,26 @@ ngx_http_a2a_list_permits(ngx_http_a2a_main_conf_t *amcf, ngx_array_t *list,
 
 
 ngx_uint_t
-ngx_http_a2a_permits_name(ngx_http_a2a_agent_t *agent, ngx_http_a2a_key_t *key,
-                          ngx_str_t *name)
+ngx_http_a2a_permits_name(ngx_http_a2a_agent_t *agent,
+                          ngx_http_a2a_grant_t *grant, ngx_str_t *name)
 {
     return ngx_http_a2a_listed(agent->models, name)
-           && (key == NULL || ngx_http_a2a_listed(key->models, name));
+           && (grant == NULL || ngx_http_a2a_listed(grant->models, name));
 }
 
 
 ngx_uint_t
 ngx_http_a2a_permits_directly(ngx_http_a2a_agent_t *agent,
-                              ngx_http_a2a_key_t   *key,
+                              ngx_http_a2a_grant_t *grant,
                               ngx_http_a2a_model_t *model)
 {
     return ngx_http_a2a_lists_model(agent->models, model)
-           && (key == NULL || ngx_http_a2a_lists_model(key->models, model));
+           && (grant == NULL || ngx_http_a2a_lists_model(grant->models, model));
 }
 
 
 ngx_uint_t
-ngx_http_a2a_permits(ngx_http_a2a_agent_t *agent, ngx_http_a2a_key_t *key,
+ngx_http_a2a_permits(ngx_http_a2a_agent_t *agent, ngx_http_a2a_grant_t *grant,
                      ngx_http_a2a_combo_t *combo, ngx_http_a2a_model_t *model)
 {
     ngx_http_a2a_main_conf_t *amcf;
@@ -174,8 +174,8 @@ ngx_http_a2a_permits(ngx_http_a2a_agent_t *agent, ngx_http_a2a_key_t *key,
     amcf = ngx_http_a2a_router(agent)->main;
 
     return ngx_http_a2a_list_permits(amcf, agent->models, combo, model)
-           && (key == NULL
-               || ngx_http_a2a_list_permits(amcf, key->models, combo, model));
+           && (grant == NULL
+               || ngx_http_a2a_list_permits(amcf, grant->models, combo, model));
 }
 
 
@@ -208,7 +208,7 @@ ngx_http_a2a_lists_provider(ngx_array_t             *list,
 
 ngx_uint_t
 ngx_http_a2a_permits_provider(ngx_http_a2a_agent_t    *agent,
-                              ngx_http_a2a_key_t      *key,
+                              ngx_http_a2a_grant_t    *grant,
                               ngx_http_a2a_provider_t *provider)
 {
     ngx_uint_t             i;
@@ -217,13 +217,13 @@ ngx_http_a2a_permits_provider(ngx_http_a2a_agent_t    *agent,
     models = provider->models.elts;
 
     for (i = 0; i < provider->models.nelts; i++) {
-        if (ngx_http_a2a_permits(agent, key, NULL, models[i])) {
+        if (ngx_http_a2a_permits(agent, grant, NULL, models[i])) {
             return 1;
         }
     }
 
     return provider->any_model
            && ngx_http_a2a_lists_provider(agent->models, provider)
-           && (key == NULL
-               || ngx_http_a2a_lists_provider(key->models, provider));
+           && (grant == NULL
+               || ngx_http_a2a_lists_provider(grant->models, provider));
 }

@@ -493,13 +493,13 @@ static ngx_int_t
 ngx_http_a2a_plan_candidates(ngx_http_a2a_route_t *route)
 {
     ngx_uint_t                i, n;
-    ngx_http_a2a_key_t       *key;
+    ngx_http_a2a_grant_t     *grant;
     ngx_http_a2a_plan_t      *plan;
     ngx_http_a2a_member_t    *members;
     ngx_http_a2a_candidate_t *c;
 
     plan = &route->plan;
-    key = route->caller->key;
+    grant = route->caller->grant;
     n = plan->members ? plan->members->nelts : 1;
 
     plan->candidates =
@@ -511,14 +511,14 @@ ngx_http_a2a_plan_candidates(ngx_http_a2a_route_t *route)
     if (plan->members == NULL) {
         plan->candidates->model = plan->model;
         plan->ncandidates =
-            ngx_http_a2a_permits_directly(route->agent, key, plan->model);
+            ngx_http_a2a_permits_directly(route->agent, grant, plan->model);
         return NGX_OK;
     }
 
     members = plan->members->elts;
 
     for (i = 0; i < n; i++) {
-        if (ngx_http_a2a_permits(route->agent, key, plan->combo,
+        if (ngx_http_a2a_permits(route->agent, grant, plan->combo,
                                  members[i].model)) {
             c = &plan->candidates[plan->ncandidates++];
 

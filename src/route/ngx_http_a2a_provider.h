@@ -200,25 +200,26 @@ ngx_uint_t ngx_http_a2a_model_can(ngx_http_a2a_model_t *model,
 
 
 /*
- * What "a2a_models" and the key's "models=" permit; "key" may be NULL.
+ * What "a2a_models" and the grant's "models=" permit; "grant" may be NULL.
  *
  * _name() is for a bare name, such as one that a gateway lists, and _directly()
  * for a model that the caller names.  The last is for a member of "combo" or,
  * if that is NULL, of "auto".
  */
 ngx_uint_t ngx_http_a2a_permits_name(ngx_http_a2a_agent_t *agent,
-                                     ngx_http_a2a_key_t *key, ngx_str_t *name);
+                                     ngx_http_a2a_grant_t *grant,
+                                     ngx_str_t            *name);
 ngx_uint_t ngx_http_a2a_permits_directly(ngx_http_a2a_agent_t *agent,
-                                         ngx_http_a2a_key_t   *key,
+                                         ngx_http_a2a_grant_t *grant,
                                          ngx_http_a2a_model_t *model);
 ngx_uint_t ngx_http_a2a_permits(ngx_http_a2a_agent_t *agent,
-                                ngx_http_a2a_key_t   *key,
+                                ngx_http_a2a_grant_t *grant,
                                 ngx_http_a2a_combo_t *combo,
                                 ngx_http_a2a_model_t *model);
 
 /* whether the agent may use anything of a configured provider's */
 ngx_uint_t ngx_http_a2a_permits_provider(ngx_http_a2a_agent_t    *agent,
-                                         ngx_http_a2a_key_t      *key,
+                                         ngx_http_a2a_grant_t    *grant,
                                          ngx_http_a2a_provider_t *provider);
 
 

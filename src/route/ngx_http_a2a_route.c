@@ -335,7 +335,7 @@ ngx_http_a2a_route_call(ngx_http_a2a_route_t *route)
     if (route->tally->budget >= 0 && (route->ceiling || route->hold.unbounded))
     {
 
-        /* the key's budget may have changed the ceiling */
+        /* the budget may have changed the ceiling */
 
         ngx_http_a2a_tally_hold(route->tally, &route->hold, route->ceiling,
                                 route->ceiling == 0);

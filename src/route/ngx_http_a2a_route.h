@@ -77,7 +77,7 @@ struct ngx_http_a2a_route_s {
     /* must have the task's id; gets the provider, the model and the cost */
     ngx_http_a2a_vars_t *vars;
 
-    /* names its hold on the key's budget, apart from any other route's */
+    /* names its hold on the budget, apart from any other route's */
     ngx_str_t hold_id;
 
     /* "text" may stop the route; "done" may run inside the start */
@@ -124,7 +124,7 @@ struct ngx_http_a2a_route_s {
     ngx_http_a2a_money_t ceiling;  /* what it may cost, under a budget */
     ngx_http_a2a_money_t estimate; /* of the candidate that was called */
     ngx_http_a2a_claim_t hold;     /* of the request's budget, in the tally */
-    ngx_str_t            account;  /* of the key's budget */
+    ngx_str_t            account;  /* of the budget */
 
     ngx_http_a2a_op_t *reserve; /* used again for each hold */
 
@@ -139,7 +139,7 @@ struct ngx_http_a2a_route_s {
 
     unsigned ended:1;
     unsigned emitted:1;  /* output has reached the caller */
-    unsigned held:1;     /* the store may hold some of the key's budget */
+    unsigned held:1;     /* the store may hold some of the budget */
     unsigned deferred:1; /* the candidate has yet to be sent the schema */
 
     /* of the latest attempt */
@@ -258,7 +258,7 @@ ngx_int_t ngx_http_a2a_plan_forget(ngx_http_a2a_route_t *route, int64_t room);
 /* budget.c */
 
 #define ngx_http_a2a_has_key_budget(route)                                     \
-    ((route)->caller->key && (route)->caller->key->budget >= 0)
+    ((route)->caller->grant && (route)->caller->grant->budget >= 0)
 
 /* what the candidate is expected to cost, or NGX_HTTP_A2A_UNKNOWN */
 ngx_http_a2a_money_t ngx_http_a2a_estimate(ngx_http_a2a_route_t *route,
@@ -278,7 +278,7 @@ ngx_int_t ngx_http_a2a_budget_call(ngx_http_a2a_route_t *route);
 
 /* charge.c */
 
-/* submits a hold on the key's budget; op->data is the route */
+/* submits a hold on the budget; op->data is the route */
 ngx_int_t ngx_http_a2a_charge_reserve(ngx_http_a2a_route_t *route,
                                       ngx_http_a2a_money_t  amount,
                                       ngx_http_a2a_op_pt    handler);

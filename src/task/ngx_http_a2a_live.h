@@ -313,7 +313,6 @@ typedef struct {
     ngx_http_a2a_input_t  input;
     ngx_str_t             method;
     uint64_t              agent; /* tells it from the others of its namespace */
-    ngx_uint_t            key_hint;
 
     unsigned had_others:1;
     unsigned had_bearer:1;

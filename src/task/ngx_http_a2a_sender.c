@@ -136,8 +136,7 @@ ngx_http_a2a_sender_encode(ngx_http_a2a_turn_t  *turn,
         ngx_http_a2a_sender_number(&b, "share", caller->share);
     }
 
-    ngx_http_a2a_sender_number(
-        &b, "key", caller->key ? ngx_http_a2a_key_hint(caller->key) : 0);
+    ngx_http_a2a_sender_number(&b, "key", caller->hint);
     ngx_http_a2a_sender_number(&b, "bearer", run->had_bearer);
     ngx_http_a2a_sender_number(&b, "context", turn->named_context);
     ngx_http_a2a_sender_number(&b, "data", turn->text_as_data);
@@ -359,7 +358,7 @@ ngx_http_a2a_sender_decode(ngx_pool_t *pool, ngx_str_t *text,
 
     sender->caller.owner = head->owner;
     sender->caller.share = ngx_http_a2a_sender_int(object, "share");
-    sender->key_hint = ngx_http_a2a_sender_int(object, "key");
+    sender->caller.hint = ngx_http_a2a_sender_int(object, "key");
     sender->had_bearer = (ngx_http_a2a_sender_int(object, "bearer") != 0);
 
     if (!ngx_http_a2a_sender_text(object, "skill", &input->skill)) {
@@ -424,7 +423,7 @@ ngx_http_a2a_sender_bind(ngx_pool_t *pool, ngx_http_a2a_sender_t *sender,
     ngx_http_a2a_caller_t *caller = &sender->caller;
     ngx_http_a2a_origin_t *origin = &sender->origin;
 
-    if (agent->readmit(agent, caller, sender->key_hint) != NGX_OK) {
+    if (agent->readmit(agent, caller) != NGX_OK) {
         return NGX_DECLINED;
     }
 

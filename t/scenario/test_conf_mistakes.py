@@ -48,7 +48,7 @@ ERRORS = [
     ("a2a_key a env:NO_SUCH_KEY;", 'variable "NO_SUCH_KEY" is not set; set it where nginx is'),
     ("a2a_key hunter2;", "invalid number of arguments"),
     ("a2a_key hunter2 scope=read;", "a name and then a secret"),
-    ("a2a_key a Bearer hunter2;", "expected scope=, budget= or models="),
+    ("a2a_key a Bearer hunter2;", "expected scope=, budget=, models=, rate= or skills="),
     ("a2a_key a 'Bearer hunter2';", 'without "Bearer"'),
     ("a2a_key a '';", "is empty"),
     ("a2a_key '' hunter2;", "name must be one line"),

@@ -106,7 +106,7 @@ ngx_http_a2a_relay_cancel(ngx_http_a2a_cancel_t *cancel)
     ngx_memzero(&owner, sizeof(ngx_http_a2a_caller_t));
     owner.owner = cancel->task.head.owner;
 
-    (void) cancel->agent->readmit(cancel->agent, &owner, 0);
+    (void) cancel->agent->readmit(cancel->agent, &owner);
 
     c->vars.caller = owner.name;
     c->vars.task_id = cancel->task.head.id;

@@ -160,9 +160,10 @@ ngx_http_a2a_behind_model(ngx_http_a2a_report_t *report, json_t *item)
 
     /* an item with a parent is an alias of that model */
 
-    if (!ngx_http_a2a_permits_name(run->agent, run->caller.key, &name)
+    if (!ngx_http_a2a_permits_name(run->agent, run->caller.grant, &name)
         || (parent.len && !ngx_http_a2a_equal(&parent, &name)
-            && ngx_http_a2a_permits_name(run->agent, run->caller.key, &parent)))
+            && ngx_http_a2a_permits_name(run->agent, run->caller.grant,
+                                         &parent)))
     {
         return NGX_OK;
     }

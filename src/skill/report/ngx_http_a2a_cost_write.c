@@ -286,7 +286,7 @@ ngx_http_a2a_cost_estimates(ngx_http_a2a_cost_report_t *c)
     ngx_http_a2a_json_array(meta, "estimates");
 
     for (i = 0; i < pool->nelts; i++) {
-        if (ngx_http_a2a_permits(run->agent, run->caller.key, NULL,
+        if (ngx_http_a2a_permits(run->agent, run->caller.grant, NULL,
                                  member[i].model)) {
             ngx_http_a2a_cost_estimate(c, &member[i].model->name,
                                        ngx_http_a2a_cost_on(c, member[i].model),

@@ -273,8 +273,8 @@ ngx_http_a2a_discovery_own(ngx_http_a2a_discovery_t *d,
 
     for (i = 0; i < provider->models.nelts; i++) {
 
-        if (!ngx_http_a2a_permits(run->agent, run->caller.key, NULL, model[i]))
-        {
+        if (!ngx_http_a2a_permits(run->agent, run->caller.grant, NULL,
+                                  model[i])) {
             continue;
         }
 
@@ -339,9 +339,10 @@ ngx_http_a2a_discovery_behind(ngx_http_a2a_discovery_t *d,
 
     /* one that lists no model, such as a local server, but has taken chats */
 
-    unlisted = behind->models.nelts == 0 && behind->exists && behind->breaker
-               && run->agent->models == NULL
-               && (run->caller.key == NULL || run->caller.key->models == NULL);
+    unlisted =
+        behind->models.nelts == 0 && behind->exists && behind->breaker
+        && run->agent->models == NULL
+        && (run->caller.grant == NULL || run->caller.grant->models == NULL);
 
     if (behind->models.nelts == 0 && !unlisted) {
         return NGX_OK;

@@ -70,7 +70,7 @@ ngx_http_a2a_combo_is_free(ngx_http_a2a_run_t *run, ngx_http_a2a_combo_t *combo)
     costs = 0;
 
     for (i = 0; i < combo->members.nelts; i++) {
-        if (ngx_http_a2a_permits(run->agent, run->caller.key, combo,
+        if (ngx_http_a2a_permits(run->agent, run->caller.grant, combo,
                                  member[i].model)) {
             usable |= !ngx_http_a2a_is_down(member[i].model->provider);
             costs |=

@@ -40,7 +40,7 @@ ngx_http_a2a_report_providers(ngx_http_a2a_report_t *report)
     kept = report->providers.elts;
 
     for (i = 0; i < all->nelts; i++) {
-        if (ngx_http_a2a_permits_provider(run->agent, run->caller.key,
+        if (ngx_http_a2a_permits_provider(run->agent, run->caller.grant,
                                           provider[i])) {
             kept[report->providers.nelts++] = provider[i];
         }
