@@ -393,6 +393,7 @@ ngx_http_a2a_redis_start(ngx_http_a2a_redis_link_t *link)
 static void
 ngx_http_a2a_redis_opened(ngx_http_a2a_redis_link_t *link)
 {
+    ngx_uint_t i;
     ngx_http_a2a_redis_t *redis;
 
     redis = link->redis;
@@ -404,6 +405,12 @@ ngx_http_a2a_redis_opened(ngx_http_a2a_redis_link_t *link)
 
     redis->reconnected |= redis->down || redis->connections;
     redis->connections++;
+
+    for (i = 0; i < redis->nspaces; i++) {
+        redis->spaces[i].reconnected = redis->reconnected;
+        redis->spaces[i].connections = redis->connections;
+    }
+
     redis->down = 0;
     redis->script_known = 0;
 

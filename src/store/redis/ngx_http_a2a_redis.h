@@ -127,8 +127,10 @@ typedef struct {
     /* a charge that has never been sent, which later ones may be added to */
     ngx_http_a2a_redis_request_t *charge;
 
-    ngx_msec_t checked; /* when a batch last checked its rights */
+    ngx_msec_t checked;     /* when a batch last checked its rights */
+    ngx_uint_t connections; /* that it has had */
 
+    unsigned reconnected:1; /* after an outage or a broken connection, ever */
     unsigned full:1; /* Redis refused the last batch for lack of memory */
 } ngx_http_a2a_redis_space_t;
 
@@ -189,6 +191,12 @@ struct ngx_http_a2a_redis_s {
     unsigned gave_up:1;      /* nothing is durable any more */
     unsigned left:1;         /* the event loop has ended */
 };
+
+
+#define ngx_http_a2a_redis_space_of(op) (&((ngx_http_a2a_redis_t *) (op)->space->store->data)->spaces[(op)->space->index])
+
+/* the link that carries an operation, for the log */
+#define ngx_http_a2a_redis_link_of(op) (&((ngx_http_a2a_redis_t *) (op)->space->store->data)->commands)
 
 
 /* ngx_http_a2a_redis.c */
