@@ -271,6 +271,10 @@ ngx_http_a2a_health(ngx_http_a2a_provider_t *provider,
 
     ngx_http_a2a_host_unlock();
 
+    health->down = health->breaker == NGX_HTTP_A2A_BREAKER_OPEN
+                   || (health->breaker == NGX_HTTP_A2A_BREAKER_HALF_OPEN
+                       && health->last_success == 0);
+
     health->tightest = ngx_http_a2a_tightest(health->quotas, health->nquotas);
     health->limited = health->cooling_for || health->tightest.remaining == 0;
 

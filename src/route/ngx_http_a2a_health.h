@@ -86,6 +86,18 @@ typedef struct {
 } ngx_http_a2a_latency_t;
 
 
+/* the latest call that failed through the provider's fault; texts are cut */
+typedef struct {
+    ngx_http_a2a_time_t when; /* 0: there was none */
+    ngx_uint_t          outcome;
+    ngx_uint_t          status; /* 0: there was no reply */
+    size_t              model_len;
+    size_t              message_len;
+    u_char              model[96];
+    u_char              message[320]; /* it may quote the caller */
+} ngx_http_a2a_last_error_t;
+
+
 /* a snapshot; a time of 0 means "never", and a wait of 0 "none" */
 typedef struct {
     ngx_uint_t          breaker;
@@ -96,6 +108,9 @@ typedef struct {
     ngx_msec_t          cooling_for; /* if all its models are in cooldown */
     ngx_uint_t lockouts; /* models held back; cooldowns count only if not all */
     ngx_uint_t in_flight;
+
+    /* its breaker is open, or has opened and it has never answered */
+    ngx_uint_t down;
 
     ngx_http_a2a_quota_t quotas[NGX_HTTP_A2A_QUOTAS];
     ngx_uint_t           nquotas;
@@ -118,6 +133,20 @@ extern ngx_str_t ngx_http_a2a_outcome_names[NGX_HTTP_A2A_OUTCOMES];
 
 void ngx_http_a2a_health(ngx_http_a2a_provider_t *provider,
                          ngx_http_a2a_health_t   *health);
+
+#define ngx_http_a2a_all_locked(provider, health)                              \
+    (!(provider)->any_model && (health)->lockouts >= (provider)->models.nelts)
+
+void ngx_http_a2a_last_error(ngx_http_a2a_provider_t   *provider,
+                             ngx_http_a2a_last_error_t *error);
+
+/*
+ * Since when a task waits for this provider, or 0.  "model" is NULL if it is
+ * not a configured one.  Among many calls at once, some are not known.
+ */
+ngx_http_a2a_time_t ngx_http_a2a_called_since(ngx_http_a2a_provider_t *provider,
+                                              ngx_str_t               *task,
+                                              ngx_http_a2a_model_t   **model);
 
 /* sorts the samples, which may be those of several providers */
 void ngx_http_a2a_latency(uint32_t *samples, ngx_uint_t n,
@@ -233,6 +262,15 @@ void ngx_http_a2a_recent_costs(ngx_http_a2a_model_t *model,
 const char *ngx_http_a2a_admit(ngx_http_a2a_attempt_t *attempt,
                                ngx_http_a2a_model_t   *model,
                                ngx_http_a2a_kind_t kind, ngx_msec_t *wait);
+
+/*
+ * What operators are shown of a task's call: while it lasts, and if it fails.
+ * The second comes after the outcome and the blame, and before settling.
+ */
+void ngx_http_a2a_note_call(ngx_http_a2a_attempt_t *attempt, ngx_str_t *task);
+void ngx_http_a2a_note_call_end(ngx_http_a2a_attempt_t *attempt,
+                                ngx_str_t *task, ngx_uint_t status,
+                                ngx_str_t *cause);
 
 /* output has begun, which ends a probe without waiting for a long stream */
 void ngx_http_a2a_answering(ngx_http_a2a_attempt_t *attempt);

@@ -19,6 +19,9 @@
 #define NGX_HTTP_A2A_UNLISTED      1024
 #define NGX_HTTP_A2A_UNLISTED_WAYS 8
 
+/* the slots for a provider's calls under way; a task has one, by its hash */
+#define NGX_HTTP_A2A_OPEN_CALLS 128
+
 
 typedef struct {
     int64_t             used;
@@ -43,6 +46,13 @@ typedef struct {
 } ngx_http_a2a_pause_t;
 
 
+typedef struct {
+    uint64_t  key;   /* of the task and the model; 0: free */
+    uint32_t  began; /* in seconds */
+    ngx_pid_t pid;
+} ngx_http_a2a_open_call_t;
+
+
 struct ngx_http_a2a_provider_state_s {
     ngx_http_a2a_kind_t blamed; /* for all the failures in a row, or 0 */
     ngx_uint_t          failures;
@@ -55,6 +65,9 @@ struct ngx_http_a2a_provider_state_s {
 
     ngx_http_a2a_totals_t totals;
     uint32_t              samples[NGX_HTTP_A2A_SAMPLES];
+
+    ngx_http_a2a_last_error_t last_error;
+    ngx_http_a2a_open_call_t  calls[NGX_HTTP_A2A_OPEN_CALLS];
 };
 
 
