@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 import pytest
 import yaml
 
-from harness import Reply, chat, chat_error
+from harness import Reply, chat, chat_error, wait_for
 
 KEYS = """
     a2a_key ann ann-secret; a2a_key bob bob-secret; a2a_key ops ops-secret scope=manage;
@@ -100,6 +100,32 @@ def test_a_provider_that_is_down_is_never_recommended(lab):
         ("up", "m", 1),
         ("down", "m", 1),
     ]
+
+
+@pytest.mark.parametrize(
+    "breaker, answer, trouble, health",
+    [
+        ("failures=1 open=1ms", chat_error(500, "boom"), "it is down", "down"),
+        ("failures=9", chat_error(401, "bad key"), "its calls fail", "down"),
+        ("failures=9", chat_error(402, "no credit"), "it is cooling down", "unknown"),
+        ("failures=9", chat_error(404, "no model"), "its models are locked out", "unknown"),
+    ],
+)
+def test_nor_is_one_that_has_only_failed(lab, breaker, answer, trouble, health):
+    ng = lab.nginx(
+        "a2a on; a2a_key ann ann-secret;",
+        f"""
+        a2a_provider bad {{ url {lab.mock(answer).url}/v1; free; breaker {breaker}; model m; }}
+        a2a_combo thrifty bad/m;
+        """,
+    )
+    assert send(ng, "smart-routing", "hi", model="bad/m").error
+
+    wait_for(lambda: f"but {trouble}" in report(ng, "quota-management", "best")[0])
+    _, meta = report(ng, "quota-management", "free")
+    assert (meta["combos"], meta["freeProviders"]) == ([], [])
+    _, meta = report(ng, "provider-discovery")
+    assert (meta["recommendedProvider"], meta["candidates"][0]["health"]) == (None, health)
 
 
 def test_discovery_ranks_by_measured_health(routed):

@@ -255,9 +255,16 @@ ngx_http_a2a_discovery_own(ngx_http_a2a_discovery_t *d,
 
     ngx_http_a2a_health(provider, &health);
 
-    found->active = !health.limited;
+    found->active =
+        !health.limited && !ngx_http_a2a_all_locked(provider, &health);
 
-    if (health.failures && health.breaker == NGX_HTTP_A2A_BREAKER_CLOSED) {
+    /* one that has only ever failed has nothing to recover to */
+
+    if (health.failures && health.last_success == 0) {
+        health.breaker = NGX_HTTP_A2A_BREAKER_OPEN;
+
+    } else if (health.failures && health.breaker == NGX_HTTP_A2A_BREAKER_CLOSED)
+    {
         health.breaker = NGX_HTTP_A2A_BREAKER_HALF_OPEN;
     }
 

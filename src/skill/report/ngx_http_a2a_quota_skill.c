@@ -38,14 +38,40 @@ static const char *const ngx_http_a2a_quota_words[] = {
                        NGX_HTTP_A2A_QUOTA_TOPICS)
 
 
+/* why a provider is not to be recommended, whatever its quota; or NULL */
+
+static const char *
+ngx_http_a2a_trouble(ngx_http_a2a_provider_t *provider,
+                     ngx_http_a2a_health_t   *health)
+{
+    ngx_http_a2a_health(provider, health);
+
+    if (health->down) {
+        return "it is down";
+    }
+
+    if (health->breaker == NGX_HTTP_A2A_BREAKER_HALF_OPEN
+        || (health->failures && health->last_success == 0))
+    {
+        return "its calls fail";
+    }
+
+    if (health->cooling_for) {
+        return "it is cooling down";
+    }
+
+    return ngx_http_a2a_all_locked(provider, health)
+               ? "its models are locked out"
+               : NULL;
+}
+
+
 static ngx_uint_t
-ngx_http_a2a_is_down(ngx_http_a2a_provider_t *provider)
+ngx_http_a2a_is_usable(ngx_http_a2a_provider_t *provider)
 {
     ngx_http_a2a_health_t health;
 
-    ngx_http_a2a_health(provider, &health);
-
-    return health.breaker == NGX_HTTP_A2A_BREAKER_OPEN;
+    return ngx_http_a2a_trouble(provider, &health) == NULL && !health.limited;
 }
 
 
@@ -72,7 +98,8 @@ ngx_http_a2a_combo_is_free(ngx_http_a2a_run_t *run, ngx_http_a2a_combo_t *combo)
     for (i = 0; i < combo->members.nelts; i++) {
         if (ngx_http_a2a_permits(run->agent, run->caller.grant, combo,
                                  member[i].model)) {
-            usable |= !ngx_http_a2a_is_down(member[i].model->provider);
+            usable |= ngx_http_a2a_is_usable(member[i].model->provider)
+                      && !ngx_http_a2a_locked_for(member[i].model);
             costs |=
                 member[i].model->input_price || member[i].model->output_price;
         }
@@ -142,7 +169,7 @@ ngx_http_a2a_quota_free(ngx_http_a2a_report_t *report, json_t *reply)
     ngx_http_a2a_json_array(meta, "freeProviders");
 
     for (i = 0; i < report->providers.nelts; i++) {
-        if (provider[i]->free && !ngx_http_a2a_is_down(provider[i])) {
+        if (provider[i]->free && ngx_http_a2a_is_usable(provider[i])) {
             ngx_http_a2a_quota_suggest(report, "Provider", &provider[i]->name);
             providers++;
         }
@@ -175,11 +202,8 @@ ngx_http_a2a_quota_measured(ngx_http_a2a_quota_row_t *row,
 {
     ngx_http_a2a_health_t health;
 
-    ngx_http_a2a_health(provider, &health);
-
     row->id = provider->name;
-    row->trouble =
-        (health.breaker == NGX_HTTP_A2A_BREAKER_OPEN) ? "it is down" : NULL;
+    row->trouble = ngx_http_a2a_trouble(provider, &health);
     row->unit = health.tightest.tokens ? "tokens" : "requests";
     row->used = health.tightest.used;
     row->limit = health.tightest.limit;
