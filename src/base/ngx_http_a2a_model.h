@@ -112,8 +112,14 @@ typedef struct {
     /* input or status: who sent the turn, for a takeover; see task/sender.c */
     ngx_str_t sender;
 
-    /* input: the operator who sent it in the place of the task's owner */
+    /*
+     * Input: the operator who sent it in the place of the task's owner.
+     * Status: who canceled the task, "caller" or an operator.
+     */
     ngx_str_t actor;
+
+    /* input: where the turn stands in a trace; see trace/turn.c */
+    ngx_str_t trace;
 
     /* status: how many takeovers the task has had, if this is the latest */
     ngx_uint_t epoch;
@@ -178,6 +184,7 @@ typedef struct {
     ngx_str_t  input_metadata; /* JSON, of the first send */
     ngx_str_t  metadata;       /* JSON, the skill's */
     ngx_str_t  checkpoint;     /* the latest; no reply shows it */
+    ngx_str_t  trace;          /* of the latest input that has one */
     ngx_uint_t epoch;          /* how many takeovers there have been */
 
     unsigned bare:1; /* a message and nothing else answered the first send */
@@ -192,6 +199,7 @@ typedef struct {
     ngx_str_t  token;
     ngx_str_t  schemes; /* JSON, an array of strings; the first is used */
     ngx_str_t  credentials;
+    ngx_str_t  trace;   /* its task's, as in an event; no reply shows it */
     ngx_uint_t version; /* 3 or 10: the A2A version that it is called in */
     uint64_t   share;   /* of the caller who set it; 0 if it is not known */
 } ngx_http_a2a_hook_t;

@@ -53,7 +53,7 @@ typedef enum {
 typedef struct {
     ngx_uint_t tag;
     ngx_uint_t n;
-    size_t     offsets[12];
+    size_t     offsets[13];
 } ngx_http_a2a_layout_t;
 
 
@@ -61,7 +61,7 @@ typedef struct {
 
 static const ngx_http_a2a_layout_t ngx_http_a2a_event_layout = {
     NGX_HTTP_A2A_TAG_EVENT_TEXT,
-    12,
+    13,
     {
         offsetof(ngx_http_a2a_event_t, metadata),
         offsetof(ngx_http_a2a_event_t, unique),
@@ -75,6 +75,7 @@ static const ngx_http_a2a_layout_t ngx_http_a2a_event_layout = {
         offsetof(ngx_http_a2a_event_t, checkpoint),
         offsetof(ngx_http_a2a_event_t, sender),
         offsetof(ngx_http_a2a_event_t, actor),
+        offsetof(ngx_http_a2a_event_t, trace),
     },
 };
 
@@ -102,13 +103,14 @@ static const ngx_http_a2a_layout_t ngx_http_a2a_part_layout = {
 
 static const ngx_http_a2a_layout_t ngx_http_a2a_hook_layout = {
     NGX_HTTP_A2A_TAG_HOOK_TEXT,
-    5,
+    6,
     {
         offsetof(ngx_http_a2a_hook_t, id),
         offsetof(ngx_http_a2a_hook_t, url),
         offsetof(ngx_http_a2a_hook_t, token),
         offsetof(ngx_http_a2a_hook_t, schemes),
         offsetof(ngx_http_a2a_hook_t, credentials),
+        offsetof(ngx_http_a2a_hook_t, trace),
     },
 };
 

@@ -148,6 +148,7 @@ ngx_http_a2a_fold_event(ngx_http_a2a_fold_t *fold, ngx_http_a2a_event_t *ev)
     if (ev->type == NGX_HTTP_A2A_EVENT_INPUT) {
         task->expires = ev->expires;
         task->turn = task->sequence + 1;
+        task->trace = ev->trace.len ? ev->trace : task->trace;
 
         if (fold->inputs++) {
             return NGX_OK;
