@@ -629,7 +629,7 @@ def test_the_holds_of_a_worker_that_is_gone_are_booked(lab, store, end):
             old.close()
         else:
             rig.nginx.kill_worker(old.pid)
-            if store == "redis":
+            if store != "memory":
                 rig.end_leases("two")
         new = rig.workers()[-1]
 

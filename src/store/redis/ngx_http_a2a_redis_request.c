@@ -324,7 +324,7 @@ static void
 ngx_http_a2a_redis_put_op(ngx_http_a2a_buf_t *b, ngx_http_a2a_op_t *op,
                           ngx_str_t *bytes)
 {
-    ngx_http_a2a_redis_t *redis = op->space->store->data;
+    ngx_http_a2a_redis_space_t *ns = ngx_http_a2a_redis_space_of(op);
 
     switch (op->type) {
 
@@ -371,14 +371,13 @@ ngx_http_a2a_redis_put_op(ngx_http_a2a_buf_t *b, ngx_http_a2a_op_t *op,
 
         /* without an outage, a silence most likely means that nginx was down */
 
-        ngx_http_a2a_redis_put_number(b, redis->reconnected
-                                             ? NGX_HTTP_A2A_LEASE
-                                             : NGX_HTTP_A2A_LEASE / 2);
+        ngx_http_a2a_redis_put_number(
+            b, ns->reconnected ? NGX_HTTP_A2A_LEASE : NGX_HTTP_A2A_LEASE / 2);
         ngx_http_a2a_redis_put_number(b, NGX_HTTP_A2A_TASK_CLAIM);
         ngx_http_a2a_redis_put_number(b, NGX_HTTP_A2A_HOOK_CLAIM);
         ngx_http_a2a_redis_put_number(
             b, ngx_min(op->poll.limit, NGX_HTTP_A2A_REDIS_CLAIM_MAX));
-        ngx_http_a2a_redis_put_number(b, redis->connections);
+        ngx_http_a2a_redis_put_number(b, ns->connections);
         break;
 
     case NGX_HTTP_A2A_OP_HOOK_SET:
