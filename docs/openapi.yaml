@@ -166,6 +166,15 @@ paths:
                     type: array
                     items: { $ref: "#/components/schemas/Step" }
                   approval: { $ref: "#/components/schemas/Approval" }
+                  calling:
+                    description: The model call under way, if it is made on this host.
+                    type: object
+                    additionalProperties: false
+                    required: [provider, since]
+                    properties:
+                      provider: { type: string }
+                      model: { type: string }
+                      since: { $ref: "#/components/schemas/Time" }
         "401": { $ref: "#/components/responses/Refusal" }
         "403": { $ref: "#/components/responses/Refusal" }
         "404": { $ref: "#/components/responses/Missing" }
@@ -732,6 +741,7 @@ components:
         - retryAfterMs
         - lastSuccessAt
         - lastFailureAt
+        - lastError
         - inFlight
         - attempts
         - latencyMs
@@ -740,7 +750,7 @@ components:
       properties:
         name: { type: string }
         gateway: { type: boolean }
-        api: { enum: [openai, anthropic] }
+        api: { enum: [openai, anthropic, responses] }
         free: { type: boolean }
         status: { enum: [down, limited, recovering, degraded, healthy, unknown] }
         breaker: { enum: [CLOSED, HALF_OPEN, OPEN] }
@@ -750,6 +760,19 @@ components:
           description: What is left of an open breaker or a cooldown.
         lastSuccessAt: { $ref: "#/components/schemas/TimeOrNull" }
         lastFailureAt: { $ref: "#/components/schemas/TimeOrNull" }
+        lastError:
+          type: [object, "null"]
+          description: The latest call that failed through the provider's fault.
+          additionalProperties: false
+          required: [at, outcome, status, model, message]
+          properties:
+            at: { $ref: "#/components/schemas/Time" }
+            outcome: { enum: [error, timeout, rate_limited, no_credit, model_unavailable] }
+            status: { type: [integer, "null"], description: The HTTP status; null if there was no reply. }
+            model: { type: [string, "null"], description: Null where `message` is. }
+            message:
+              type: [string, "null"]
+              description: It may quote a caller, so it is null for those who see only their own tasks.
         inFlight: { $ref: "#/components/schemas/Count" }
         attempts:
           type: object

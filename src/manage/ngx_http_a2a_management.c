@@ -138,35 +138,35 @@ ngx_http_a2a_management_refuse(ngx_http_a2a_ctx_t   *ctx,
 static ngx_int_t
 ngx_http_a2a_management_admit(ngx_http_a2a_ctx_t *ctx, ngx_uint_t flags)
 {
-    ngx_int_t            rc;
-    ngx_uint_t           known;
-    ngx_http_a2a_error_t err;
+    ngx_int_t             rc;
+    ngx_uint_t            known;
+    ngx_http_a2a_error_t *err = &ctx->query.error;
 
     rc = ngx_http_a2a_authenticate(ctx->request, ctx->agent,
-                                   NGX_HTTP_A2A_MANAGEMENT, &ctx->caller, &err);
+                                   NGX_HTTP_A2A_MANAGEMENT, &ctx->caller, err);
 
     ctx->vars.caller = ctx->caller.name;
 
     if (rc != NGX_OK) {
-        ngx_http_a2a_management_error(ctx, &err, NULL);
+        ngx_http_a2a_management_error(ctx, err, NULL);
 
     } else if (!ctx->caller.may_write && !ngx_http_a2a_only_reads(ctx->request))
     {
-        rc = ngx_http_a2a_error(&err, NGX_HTTP_A2A_ERR_FORBIDDEN,
+        rc = ngx_http_a2a_error(err, NGX_HTTP_A2A_ERR_FORBIDDEN,
                                 "Forbidden: the scope \"read\" only reads");
 
-        ngx_http_a2a_management_refuse(ctx, &err, "AUTH_SCOPE");
+        ngx_http_a2a_management_refuse(ctx, err, "AUTH_SCOPE");
 
     } else if ((flags & NGX_HTTP_A2A_MANAGERS) && !ctx->caller.cancels_all) {
         known = (ctx->caller.grant != NULL);
 
-        rc = ngx_http_a2a_error(&err,
+        rc = ngx_http_a2a_error(err,
                                 known ? NGX_HTTP_A2A_ERR_FORBIDDEN
                                       : NGX_HTTP_A2A_ERR_UNAUTHORIZED,
                                 "%s: this needs the scope \"manage\"",
                                 known ? "Forbidden" : "Unauthorized");
 
-        ngx_http_a2a_management_error(ctx, &err, NULL);
+        ngx_http_a2a_management_error(ctx, err, NULL);
     }
 
     return rc;

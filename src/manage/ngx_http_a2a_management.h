@@ -62,6 +62,11 @@ void ngx_http_a2a_dashboard_file_route(ngx_http_a2a_ctx_t *ctx);
 /* ngx_http_a2a_provider_view_t: the gateway, then the permitted providers */
 ngx_array_t *ngx_http_a2a_provider_views(ngx_http_a2a_ctx_t *ctx);
 
+/* the member "calling", if a task waits for a model on this host */
+void ngx_http_a2a_providers_calling(ngx_http_a2a_buf_t  *b,
+                                    ngx_http_a2a_ctx_t  *ctx,
+                                    ngx_http_a2a_head_t *head);
+
 /* the mask of the states with this name, in OmniRoute's spelling or A2A's */
 ngx_uint_t ngx_http_a2a_states_named(ngx_str_t *name);
 

@@ -2,6 +2,7 @@
 /* Providers in the management API: health, quotas and models, never URLs. */
 
 
+#include "auth/ngx_http_a2a_access.h"
 #include "manage/ngx_http_a2a_management.h"
 
 
@@ -56,7 +57,7 @@ ngx_http_a2a_provider_views(ngx_http_a2a_ctx_t *ctx)
 static const char *
 ngx_http_a2a_providers_status(ngx_http_a2a_health_t *health)
 {
-    if (health->breaker == NGX_HTTP_A2A_BREAKER_OPEN) {
+    if (health->down) {
         return "down";
     }
 
@@ -135,6 +136,49 @@ ngx_http_a2a_providers_models(ngx_http_a2a_buf_t *b, ngx_http_a2a_ctx_t *ctx,
 
 
 static void
+ngx_http_a2a_providers_error(ngx_http_a2a_buf_t *b, ngx_http_a2a_ctx_t *ctx,
+                             ngx_http_a2a_provider_t *provider)
+{
+    ngx_str_t                 model, message;
+    ngx_uint_t                whole;
+    ngx_http_a2a_access_t    *access = ctx->agent->access;
+    ngx_http_a2a_last_error_t error;
+
+    ngx_http_a2a_last_error(provider, &error);
+
+    if (error.when == 0) {
+        ngx_http_a2a_json_null(b, "lastError");
+        return;
+    }
+
+    /* the words may be another caller's; without keys, this is the operator */
+    whole = ctx->caller.reads_all
+            || (access->require_login && !ngx_http_a2a_knows_callers(access));
+
+    model.data = error.model;
+    model.len = whole ? error.model_len : 0;
+    message.data = error.message;
+    message.len = whole ? error.message_len : 0;
+
+    ngx_http_a2a_json_object(b, "lastError");
+    ngx_http_a2a_json_time(b, "at", error.when);
+    ngx_http_a2a_json_string(b, "outcome",
+                             &ngx_http_a2a_outcome_names[error.outcome]);
+
+    if (error.status) {
+        ngx_http_a2a_json_int(b, "status", error.status);
+
+    } else {
+        ngx_http_a2a_json_null(b, "status");
+    }
+
+    ngx_http_a2a_json_nullable(b, "model", &model);
+    ngx_http_a2a_json_nullable(b, "message", &message);
+    ngx_http_a2a_json_object_end(b);
+}
+
+
+static void
 ngx_http_a2a_providers_item(ngx_http_a2a_buf_t *b, ngx_http_a2a_ctx_t *ctx,
                             ngx_http_a2a_provider_view_t *view)
 {
@@ -159,6 +203,7 @@ ngx_http_a2a_providers_item(ngx_http_a2a_buf_t *b, ngx_http_a2a_ctx_t *ctx,
                           ngx_max(health->open_for, health->cooling_for));
     ngx_http_a2a_json_time(b, "lastSuccessAt", health->last_success);
     ngx_http_a2a_json_time(b, "lastFailureAt", health->last_failure);
+    ngx_http_a2a_providers_error(b, ctx, view->provider);
     ngx_http_a2a_json_int(b, "inFlight", health->in_flight);
 
     ngx_http_a2a_json_object(b, "attempts");
@@ -216,4 +261,50 @@ ngx_http_a2a_providers_route(ngx_http_a2a_ctx_t *ctx)
     ngx_http_a2a_json_object_end(&b);
 
     ngx_http_a2a_reply_json(ctx, NGX_HTTP_OK, &b);
+}
+
+
+void
+ngx_http_a2a_providers_calling(ngx_http_a2a_buf_t *b, ngx_http_a2a_ctx_t *ctx,
+                               ngx_http_a2a_head_t *head)
+{
+    ngx_uint_t                i;
+    ngx_http_a2a_time_t       since;
+    ngx_http_a2a_model_t     *model;
+    ngx_http_a2a_provider_t  *provider, **providers;
+    ngx_http_a2a_main_conf_t *amcf;
+
+    if (head->state != NGX_HTTP_A2A_WORKING
+        && head->state != NGX_HTTP_A2A_SUBMITTED)
+    {
+        return;
+    }
+
+    amcf = ngx_http_get_module_main_conf(ctx->request, ngx_http_a2a_module);
+    providers = amcf->providers.elts;
+
+    for (i = 0; i <= amcf->providers.nelts; i++) {
+        provider =
+            i < amcf->providers.nelts ? providers[i] : ctx->agent->gateway;
+
+        since = provider
+                    ? ngx_http_a2a_called_since(provider, &head->id, &model)
+                    : 0;
+
+        if (since == 0) {
+            continue;
+        }
+
+        ngx_http_a2a_json_object(b, "calling");
+        ngx_http_a2a_json_string(b, "provider", &provider->name);
+
+        if (model) {
+            ngx_http_a2a_json_string(b, "model", &model->id);
+        }
+
+        ngx_http_a2a_json_time(b, "since", since);
+        ngx_http_a2a_json_object_end(b);
+
+        return;
+    }
 }

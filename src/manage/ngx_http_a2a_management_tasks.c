@@ -357,6 +357,8 @@ ngx_http_a2a_task_reply(ngx_http_a2a_query_t *q)
             goto failed;
         }
 
+        ngx_http_a2a_providers_calling(&b, ctx, q->head);
+
         /* arguments and results are not for a task's own caller */
 
         if (ctx->caller.reads_all) {
