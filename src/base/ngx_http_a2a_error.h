@@ -41,9 +41,14 @@ typedef enum {
 /* holds its own text, so that reporting a failure cannot fail */
 typedef struct {
     ngx_uint_t kind;
-    ngx_uint_t state; /* of the task that could not be canceled */
-    size_t     len;
-    u_char     text[256];
+    uint32_t   state; /* of the task that could not be canceled */
+
+    /* both are cleared with each new error, so set them afterwards */
+    unsigned retry_after:31; /* seconds, for a 429 or a 503; 0: one */
+    unsigned of_token:1;     /* the request's JWT is the cause */
+
+    size_t len;
+    u_char text[256];
 } ngx_http_a2a_error_t;
 
 

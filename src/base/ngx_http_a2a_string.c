@@ -349,6 +349,8 @@ ngx_http_a2a_error(ngx_http_a2a_error_t *err, ngx_uint_t kind, const char *fmt,
     va_end(args);
 
     err->kind = kind;
+    err->retry_after = 0;
+    err->of_token = 0;
     err->len = ngx_http_a2a_utf8_whole(err->text, end - err->text);
 
     return NGX_ERROR;

@@ -76,7 +76,10 @@ void ngx_http_a2a_await(ngx_http_a2a_ctx_t *ctx, ngx_http_a2a_skill_t *skill,
                         ngx_uint_t fresh, ngx_http_a2a_handler_pt next);
 
 
-/* Replies.  A 401 gets WWW-Authenticate, and a 429 or 503 Retry-After. */
+/*
+ * Replies.  A 401 gets WWW-Authenticate, and a 429 or 503 Retry-After, both by
+ * the error of ctx->query.
+ */
 
 /* neither string is copied */
 ngx_int_t ngx_http_a2a_reply_header(ngx_http_request_t *r, const char *name,

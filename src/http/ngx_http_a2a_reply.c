@@ -67,15 +67,31 @@ ngx_http_a2a_finalize(ngx_http_a2a_ctx_t *ctx, ngx_int_t rc)
 
 
 static ngx_int_t
-ngx_http_a2a_reply_send(ngx_http_request_t *r, ngx_uint_t status,
+ngx_http_a2a_reply_retry(ngx_http_a2a_ctx_t *ctx)
+{
+    ngx_str_t  seconds;
+    ngx_uint_t n = ctx->query.error.retry_after;
+
+    if (ngx_http_a2a_format(ctx->request->pool, &seconds, "%ui", n ? n : 1)
+        != NGX_OK)
+    {
+        return NGX_ERROR;
+    }
+
+    return ngx_http_a2a_reply_header(ctx->request, "Retry-After", &seconds);
+}
+
+
+static ngx_int_t
+ngx_http_a2a_reply_send(ngx_http_a2a_ctx_t *ctx, ngx_uint_t status,
                         const char *type, ngx_str_t *body)
 {
-    ngx_int_t   rc;
-    ngx_buf_t  *b;
-    ngx_chain_t out;
+    ngx_int_t           rc;
+    ngx_buf_t          *b;
+    ngx_chain_t         out;
+    ngx_http_request_t *r = ctx->request;
 
     static ngx_str_t bearer = ngx_string("Bearer");
-    static ngx_str_t second = ngx_string("1");
 
     ngx_log_debug2(NGX_LOG_DEBUG_HTTP, r->connection->log, 0,
                    "a2a reply: %ui, %uz bytes", status, body ? body->len : 0);
@@ -88,7 +104,7 @@ ngx_http_a2a_reply_send(ngx_http_request_t *r, ngx_uint_t status,
     } else if (status == NGX_HTTP_TOO_MANY_REQUESTS
                || status == NGX_HTTP_SERVICE_UNAVAILABLE)
     {
-        rc = ngx_http_a2a_reply_header(r, "Retry-After", &second);
+        rc = ngx_http_a2a_reply_retry(ctx);
 
         if (ngx_http_a2a_connections_scarce()) {
             r->keepalive = 0;
@@ -165,7 +181,7 @@ ngx_http_a2a_reply_held(ngx_http_a2a_ctx_t *ctx, ngx_uint_t status,
     }
 
     if (rc == NGX_OK) {
-        rc = ngx_http_a2a_reply_send(r, status, type, body);
+        rc = ngx_http_a2a_reply_send(ctx, status, type, body);
     }
 
     if (rc != NGX_ERROR && ngx_http_a2a_is_unread(r)
