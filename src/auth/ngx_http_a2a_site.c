@@ -3,6 +3,8 @@
 
 
 #include "auth/ngx_http_a2a_access.h"
+#include "auth/ngx_http_a2a_site.h"
+#include "base/ngx_http_a2a_directive.h"
 #include "call/ngx_http_a2a_call.h"
 
 
@@ -63,6 +65,133 @@ ngx_http_a2a_is_cross_site(ngx_http_request_t *r, ngx_http_a2a_agent_t *agent)
 
     return !(host.len && ngx_http_a2a_has_authority(origin, &host))
            && !ngx_http_a2a_is_card_origin(agent, origin);
+}
+
+
+ngx_uint_t
+ngx_http_a2a_cors_admits(ngx_http_request_t *r, ngx_http_a2a_agent_t *agent,
+                         ngx_str_t **origin)
+{
+    ngx_str_t *named;
+    ngx_uint_t i;
+
+    *origin = agent->cors
+                  ? ngx_http_a2a_header(&r->headers_in.headers, "origin")
+                  : NULL;
+
+    /* "null" is what sandboxed frames, files and redirects have in common */
+
+    if (*origin == NULL || (*origin)->len == 0
+        || ngx_http_a2a_is_word(*origin, "null"))
+    {
+        return NGX_HTTP_A2A_CORS_REFUSED;
+    }
+
+    named = agent->cors->origins.elts;
+
+    for (i = 0; i < agent->cors->origins.nelts; i++) {
+        if (ngx_http_a2a_equal(&named[i], *origin)) {
+            return NGX_HTTP_A2A_CORS_NAMED;
+        }
+    }
+
+    return agent->cors->any ? NGX_HTTP_A2A_CORS_ANY : NGX_HTTP_A2A_CORS_REFUSED;
+}
+
+
+ngx_uint_t
+ngx_http_a2a_may_be_forged(ngx_http_request_t *r, ngx_http_a2a_agent_t *agent)
+{
+    ngx_str_t *origin;
+    ngx_uint_t admitted;
+
+    admitted = ngx_http_a2a_cors_admits(r, agent, &origin);
+
+    /* a read is harmless while the browser keeps the reply from the page */
+
+    if (admitted == NGX_HTTP_A2A_CORS_NAMED
+        || (admitted == NGX_HTTP_A2A_CORS_REFUSED
+            && ngx_http_a2a_only_reads(r)))
+    {
+        return 0;
+    }
+
+    return ngx_http_a2a_is_cross_site(r, agent);
+}
+
+
+/* unlike Basic or Negotiate, a browser never adds this scheme by itself */
+
+static ngx_uint_t
+ngx_http_a2a_has_bearer(ngx_http_request_t *r)
+{
+    ngx_str_t value;
+
+    if (r->headers_in.authorization == NULL) {
+        return 0;
+    }
+
+    value = r->headers_in.authorization->value;
+
+    return ngx_http_a2a_take(&value, "bearer ");
+}
+
+
+static ngx_uint_t
+ngx_http_a2a_has_certificate(ngx_http_request_t *r)
+{
+    ngx_str_t verdict;
+
+    return r->connection->ssl
+           && (ngx_ssl_get_client_verify(r->connection, r->pool, &verdict)
+                   != NGX_OK
+               || !ngx_http_a2a_is(&verdict, "NONE"));
+}
+
+
+/* whether auth_request has run, or a map or the like has read the header */
+
+static ngx_uint_t
+ngx_http_a2a_bearer_was_read(ngx_http_request_t *r)
+{
+    ngx_uint_t                 i;
+    ngx_module_t              *module;
+    ngx_http_variable_t       *v;
+    ngx_http_core_main_conf_t *cmcf;
+
+    module = ngx_http_a2a_module_named((ngx_cycle_t *) ngx_cycle,
+                                       "ngx_http_auth_request_module");
+
+    if (module && r->ctx[module->ctx_index]) {
+        return 1;
+    }
+
+    cmcf = ngx_http_get_module_main_conf(r, ngx_http_core_module);
+    v = cmcf->variables.elts;
+
+    for (i = 0; i < cmcf->variables.nelts; i++) {
+        if (ngx_http_a2a_is(&v[i].name, "http_authorization")) {
+            return r->variables[i].valid;
+        }
+    }
+
+    return 0;
+}
+
+
+/*
+ * Any page can make up a bearer, so one proves something only where nothing
+ * else can have led to the identity.
+ */
+
+ngx_uint_t
+ngx_http_a2a_identity_may_be_forged(ngx_http_request_t   *r,
+                                    ngx_http_a2a_agent_t *agent)
+{
+    return ngx_http_a2a_may_be_forged(r, agent)
+           && (!ngx_http_a2a_has_bearer(r) || !ngx_http_a2a_bearer_was_read(r)
+               || ngx_http_a2a_header(&r->headers_in.headers, "cookie")
+               || ngx_http_a2a_has_certificate(r));
 }
 
 
@@ -179,6 +308,11 @@ ngx_http_a2a_has_foreign_origin(ngx_http_request_t   *r,
                                 ngx_http_a2a_agent_t *agent)
 {
     ngx_str_t *origin, host;
+
+    if (ngx_http_a2a_cors_admits(r, agent, &origin)
+        != NGX_HTTP_A2A_CORS_REFUSED) {
+        return 0;
+    }
 
     origin = ngx_http_a2a_header(&r->headers_in.headers, "origin");
 
