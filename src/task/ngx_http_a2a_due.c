@@ -13,6 +13,9 @@
 /* a little less than the store gives */
 #define NGX_HTTP_A2A_LEASE_TRUSTED (NGX_HTTP_A2A_LEASE - 1000)
 
+/* a store that leaves a poll unanswered for this long counts as down */
+#define NGX_HTTP_A2A_POLL_OVERDUE 2000
+
 #define NGX_HTTP_A2A_POLL_MIN 8
 #define NGX_HTTP_A2A_POLL_MAX 256
 
@@ -39,6 +42,8 @@ typedef struct {
     unsigned              pushes:1; /* one of its agents has webhooks on */
     unsigned              busy:1;
     unsigned              again:1;
+    unsigned              polled:1; /* a poll has ended */
+    unsigned              failed:1; /* the last one did so badly */
 } ngx_http_a2a_poller_t;
 
 
@@ -105,6 +110,23 @@ ngx_http_a2a_lease(ngx_http_a2a_space_t *space)
 }
 
 
+ngx_int_t
+ngx_http_a2a_store_health(ngx_http_a2a_space_t *space)
+{
+    ngx_http_a2a_poller_t *poller = &ngx_http_a2a_pollers[space->index];
+
+    if (poller->failed
+        || (poller->busy
+            && ngx_current_msec - poller->sent.msec
+                   > NGX_HTTP_A2A_POLL_OVERDUE))
+    {
+        return NGX_ERROR;
+    }
+
+    return poller->polled ? NGX_OK : NGX_AGAIN;
+}
+
+
 void
 ngx_http_a2a_due_poll_now(ngx_http_a2a_space_t *space)
 {
@@ -157,6 +179,8 @@ ngx_http_a2a_due_polled(ngx_http_a2a_op_t *op)
     ngx_http_a2a_poller_t *poller = op->data;
 
     poller->busy = 0;
+    poller->polled = 1;
+    poller->failed = op->result != NGX_HTTP_A2A_STORE_OK;
 
     if (op->result != NGX_HTTP_A2A_STORE_OK) {
         ngx_add_timer(&poller->event, NGX_HTTP_A2A_POLL_INTERVAL);

@@ -162,6 +162,9 @@ ngx_http_a2a_op_t *ngx_http_a2a_status_op(ngx_http_a2a_space_t *space,
                                           ngx_http_a2a_event_t *ev);
 void               ngx_http_a2a_status_stored(ngx_http_a2a_op_t *op);
 
+/* NGX_OK or NGX_ERROR, by this worker's polls; NGX_AGAIN during the first */
+ngx_int_t ngx_http_a2a_store_health(ngx_http_a2a_space_t *space);
+
 /* polls the due queue from a posted event, as there is work in it now */
 void ngx_http_a2a_due_poll_now(ngx_http_a2a_space_t *space);
 
