@@ -159,6 +159,8 @@ ngx_http_a2a_attempt_conclude(ngx_http_a2a_route_t *route, ngx_uint_t outcome)
                    &route->vars->task_id);
 
     ngx_http_a2a_charge_attempt(route);
+    ngx_http_a2a_note_call_end(attempt, &route->vars->task_id,
+                               route->answer->status, &route->cause);
     ngx_http_a2a_settle(attempt);
     ngx_http_a2a_budget_release(route);
 
@@ -381,6 +383,7 @@ ngx_http_a2a_attempt_start(ngx_http_a2a_route_t *route)
                    "a2a route: attempt provider \"%V\" model \"%V\", task: %V",
                    &provider->name, &model->id, &route->vars->task_id);
 
+    ngx_http_a2a_note_call(&route->attempt, &route->vars->task_id);
     ngx_http_a2a_call_start(call);
 
     return NGX_OK;
