@@ -571,6 +571,13 @@ ngx_http_a2a_call_step(ngx_event_t *ev)
         return;
     }
 
+    if (t->call.trusted && t->peer && t->peer->exposed) {
+        ngx_http_a2a_transfer_end(
+            t, NGX_HTTP_A2A_CALL_REFUSED,
+            "plain HTTP to a public address is not trusted");
+        return;
+    }
+
     if (t->origin->gate && t->origin->gate->holds(t->origin->gate, ev)) {
         t->call.held = 1;
         ngx_http_a2a_cancel_event(&t->timer);

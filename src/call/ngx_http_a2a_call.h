@@ -88,6 +88,9 @@ struct ngx_http_a2a_call_s {
     unsigned sent:1;
 
     unsigned held:1; /* by the origin's gate, so nothing is on its way */
+
+    /* set before the start: the reply is trusted, so guard it like a key */
+    unsigned trusted:1;
 };
 
 

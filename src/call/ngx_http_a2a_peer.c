@@ -245,7 +245,7 @@ ngx_http_a2a_peer_get(ngx_peer_connection_t *pc, void *data)
 
     /* another call may have resolved the name anew since this one began */
 
-    if (peer->naddrs == 0 || (t->keyed && peer->exposed)) {
+    if (peer->naddrs == 0 || ((t->keyed || t->call.trusted) && peer->exposed)) {
         return NGX_BUSY;
     }
 
