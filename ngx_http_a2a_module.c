@@ -5,6 +5,7 @@
 #include "skill/conductor/ngx_http_a2a_conductor.h"
 #include "skill/mcp/ngx_http_a2a_mcp_client.h"
 #include "conf/ngx_http_a2a_conf.h"
+#include "conf/ngx_http_a2a_cors.h"
 #include "base/ngx_http_a2a_host.h"
 #include "route/ngx_http_a2a_route_conf.h"
 #include "task/ngx_http_a2a_push.h"
@@ -101,6 +102,9 @@ static ngx_command_t  ngx_http_a2a_commands[] = {
 
     ngx_http_a2a_command("a2a_require_login", NGX_CONF_FLAG,
                          ngx_conf_set_flag_slot, require_login),
+
+    ngx_http_a2a_command("a2a_cors", NGX_CONF_1MORE,
+                         ngx_http_a2a_cors_directive, cors),
 
     ngx_http_a2a_command("a2a_management", NGX_CONF_TAKE1,
                          ngx_http_a2a_management_directive, management),
@@ -298,7 +302,9 @@ ngx_http_a2a_postconfiguration(ngx_conf_t *cf)
 
     amcf = ngx_http_conf_get_module_main_conf(cf, ngx_http_a2a_module);
 
-    if (ngx_http_a2a_bind_aliases(cf, amcf) != NGX_OK) {
+    if (ngx_http_a2a_bind_aliases(cf, amcf) != NGX_OK
+        || ngx_http_a2a_cors_init(cf, amcf) != NGX_OK)
+    {
         return NGX_ERROR;
     }
 

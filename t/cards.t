@@ -94,3 +94,32 @@ POST /.well-known/agent-card.json
 my $card = { name => qq(The "\x{dc}n\x{ef}code" <agent>), description => "Two\nlines",
     version => '2.1', url => 'https://agent.example/prefix/a2a' };
 [ $card, { agent => $card } ]
+
+
+=== TEST 8: the card's url takes variables, and is the request's own while they make no URL
+--- config
+    a2a on;
+    a2a_card { url $http_x_forwarded_proto://$http_x_forwarded_host$http_x_forwarded_prefix/; }
+--- request eval
+[ ('GET /.well-known/agent-card.json') x 4 ]
+--- more_headers eval
+[ "X-Forwarded-Proto: https\nX-Forwarded-Host: agent.example:8443\nX-Forwarded-Prefix: /a%20b/a2a",
+  "X-Forwarded-Proto: https\nX-Forwarded-Host: a\"<b>\@c\nX-Forwarded-Prefix: /\\?(x)",
+  'X-Forwarded-Proto: https',
+  "X-Forwarded-Proto: javascript\nX-Forwarded-Host: agent.example" ]
+--- response_headers eval
+[ ('Cache-Control: private, max-age=60') x 4 ]
+--- json eval
+[ map { { url => $_ } } 'https://agent.example:8443/a%20b/a2a', 'https://a%22%3Cb%3E%40c/%5C%3F%28x%29',
+  ('http://localhost/a2a') x 2 ]
+
+
+=== TEST 9: the catalogue's links have that url too
+--- config
+    a2a on;
+    a2a_card { url https://$host/agents; }
+--- request eval
+[ 'GET /a2a/skills/list-capabilities/SKILL.md',
+  qq(POST /a2a\n{"jsonrpc":"2.0","id":1,"method":"message/send","params":{"skill":"list-capabilities","messages":[{"role":"user","content":"hi"}]}}) ]
+--- response_body_like eval
+[ (qr{https://localhost/agents/skills/list-capabilities/}) x 2 ]

@@ -143,6 +143,7 @@ typedef struct {
     ngx_uint_t           hops; /* how many agents have relayed the request */
 
     ngx_proxy_protocol_t *proxy_protocol; /* or NULL */
+    ngx_str_t *url; /* the value of the agent's variable_url, or NULL */
 
     /* the caller's; NULL and empty if there is no client */
     ngx_http_a2a_agent_t *agent;
@@ -194,6 +195,7 @@ typedef struct {
     ngx_array_t             *issuers;  /* of tokens; or NULL */
     ngx_flag_t               require_key;
     ngx_flag_t               require_login;
+    ngx_flag_t               limits_skills; /* some grant has a list of them */
 } ngx_http_a2a_access_t;
 
 
@@ -208,7 +210,9 @@ struct ngx_http_a2a_agent_s {
     ngx_uint_t mcp;          /* its skills are MCP tools at "/mcp" too */
     ngx_uint_t server_level; /* also has the cards under /.well-known/ */
 
-    ngx_str_t url; /* the endpoint's, if the card names it */
+    /* the endpoint's, if the card names it: fixed, or else with variables */
+    ngx_str_t                 url;
+    ngx_http_complex_value_t *variable_url;
 
     ngx_http_a2a_origin_t     origin; /* for calls that have no client */
     ngx_http_core_loc_conf_t *core;   /* the resolver and the error log */

@@ -203,6 +203,18 @@ ngx_http_a2a_origin(ngx_http_request_t *r, ngx_http_a2a_caller_t *caller,
         origin->ssl_protocol.len = ngx_strlen(origin->ssl_protocol.data);
     }
 
+    if (caller->agent->variable_url) {
+        origin->url = ngx_palloc(pool, sizeof(ngx_str_t));
+
+        if (origin->url == NULL
+            || ngx_http_complex_value(r, caller->agent->variable_url,
+                                      origin->url)
+                   != NGX_OK)
+        {
+            return NGX_ERROR;
+        }
+    }
+
     if (caller->agent->bound) {
         origin->headers = &r->headers_in.headers;
     }
@@ -230,6 +242,15 @@ ngx_http_a2a_origin_copy(ngx_pool_t *pool, ngx_http_a2a_origin_t *dst,
         if (strings[i]->len
             && ngx_http_a2a_copy(pool, strings[i], strings[i]) != NGX_OK)
         {
+            return NGX_ERROR;
+        }
+    }
+
+    if (src->url) {
+        dst->url = ngx_palloc(pool, sizeof(ngx_str_t));
+
+        if (dst->url == NULL
+            || ngx_http_a2a_copy(pool, dst->url, src->url) != NGX_OK) {
             return NGX_ERROR;
         }
     }

@@ -1,5 +1,5 @@
 
-/* Keeps the rendered cards: the agent's own, and those of its skills. */
+/* Keeps the rendered cards: the agent's own, and those of skills and grants. */
 
 
 #include "card/ngx_http_a2a_card.h"
@@ -8,7 +8,7 @@
 #define NGX_HTTP_A2A_CARD_MAX ((size_t) 16 * 1024 * 1024)
 
 /* each skill's cards repeat what the agent's say, which a remote may set */
-#define NGX_HTTP_A2A_SKILL_CARDS_MAX ((size_t) 16 * 1024 * 1024)
+#define NGX_HTTP_A2A_OTHER_CARDS_MAX ((size_t) 16 * 1024 * 1024)
 
 
 static ngx_int_t
@@ -80,14 +80,15 @@ ngx_http_a2a_card_variants(ngx_http_a2a_subject_t *subject, ngx_pool_t *scratch,
 
 static ngx_http_a2a_cards_t *
 ngx_http_a2a_card_render(ngx_http_a2a_agent_t *agent,
-                         ngx_http_a2a_skill_t *skill, ngx_log_t *log)
+                         ngx_http_a2a_skill_t *skill,
+                         ngx_http_a2a_grant_t *grant, ngx_log_t *log)
 {
     ngx_int_t              rc;
     ngx_pool_t            *pool, *scratch;
     ngx_http_a2a_cards_t  *cards;
     ngx_http_a2a_subject_t subject;
 
-    ngx_http_a2a_card_subject(agent, skill, &subject);
+    ngx_http_a2a_card_subject(agent, skill, grant, &subject);
 
     pool = ngx_create_pool(1024, log);
     if (pool == NULL) {
@@ -119,6 +120,7 @@ ngx_http_a2a_card_render(ngx_http_a2a_agent_t *agent,
     }
 
     cards->pool = pool;
+    cards->grant = grant;
     cards->modified = ngx_time();
     cards->skills_version = ngx_http_a2a_skills_version(agent);
     cards->source = subject.source;
@@ -127,19 +129,19 @@ ngx_http_a2a_card_render(ngx_http_a2a_agent_t *agent,
 }
 
 
-/* drops the skills' cards, least recently used first, down to "size" bytes */
+/* drops the other cards, least recently used first, down to "size" bytes */
 
 static void
 ngx_http_a2a_card_trim(ngx_http_a2a_card_t *card, size_t size)
 {
-    ngx_queue_t          *q = ngx_queue_last(&card->skills);
+    ngx_queue_t          *q = ngx_queue_last(&card->others);
     ngx_http_a2a_cards_t *cards;
 
-    while (q != ngx_queue_sentinel(&card->skills) && card->skills_size > size) {
+    while (q != ngx_queue_sentinel(&card->others) && card->others_size > size) {
         cards = ngx_queue_data(q, ngx_http_a2a_cards_t, queue);
         q = ngx_queue_prev(q);
 
-        card->skills_size -= cards->size;
+        card->others_size -= cards->size;
 
         ngx_queue_remove(&cards->queue);
         ngx_destroy_pool(cards->pool);
@@ -148,15 +150,16 @@ ngx_http_a2a_card_trim(ngx_http_a2a_card_t *card, size_t size)
 
 
 static ngx_http_a2a_cards_t *
-ngx_http_a2a_skill_cards(ngx_http_a2a_agent_t *agent,
-                         ngx_http_a2a_skill_t *skill, ngx_uint_t version)
+ngx_http_a2a_other_cards(ngx_http_a2a_agent_t *agent,
+                         ngx_http_a2a_skill_t *skill,
+                         ngx_http_a2a_grant_t *grant, ngx_uint_t version)
 {
     ngx_queue_t          *q;
     ngx_http_a2a_card_t  *card = agent->card;
     ngx_http_a2a_cards_t *cards;
 
-    for (q = ngx_queue_head(&card->skills);
-         q != ngx_queue_sentinel(&card->skills); q = ngx_queue_next(q))
+    for (q = ngx_queue_head(&card->others);
+         q != ngx_queue_sentinel(&card->others); q = ngx_queue_next(q))
     {
         cards = ngx_queue_data(q, ngx_http_a2a_cards_t, queue);
 
@@ -165,20 +168,22 @@ ngx_http_a2a_skill_cards(ngx_http_a2a_agent_t *agent,
             break;
         }
 
-        if (ngx_http_a2a_equal(&cards->skill, &skill->id)) {
+        if (cards->grant == grant
+            && (grant || ngx_http_a2a_equal(&cards->skill, &skill->id)))
+        {
             ngx_queue_remove(q);
-            ngx_queue_insert_head(&card->skills, q);
+            ngx_queue_insert_head(&card->others, q);
             return cards;
         }
     }
 
-    ngx_http_a2a_card_trim(card, NGX_HTTP_A2A_SKILL_CARDS_MAX);
+    ngx_http_a2a_card_trim(card, NGX_HTTP_A2A_OTHER_CARDS_MAX);
 
-    cards = ngx_http_a2a_card_render(agent, skill, ngx_cycle->log);
+    cards = ngx_http_a2a_card_render(agent, skill, grant, ngx_cycle->log);
 
     if (cards) {
-        ngx_queue_insert_head(&card->skills, &cards->queue);
-        card->skills_size += cards->size;
+        ngx_queue_insert_head(&card->others, &cards->queue);
+        card->others_size += cards->size;
     }
 
     return cards;
@@ -186,18 +191,23 @@ ngx_http_a2a_skill_cards(ngx_http_a2a_agent_t *agent,
 
 
 ngx_http_a2a_cards_t *
-ngx_http_a2a_cards(ngx_http_a2a_agent_t *agent, ngx_http_a2a_skill_t *skill)
+ngx_http_a2a_cards(ngx_http_a2a_agent_t *agent, ngx_http_a2a_skill_t *skill,
+                   ngx_http_a2a_grant_t *grant)
 {
     ngx_uint_t            version = ngx_http_a2a_skills_version(agent);
     ngx_http_a2a_card_t  *card = agent->card;
     ngx_http_a2a_cards_t *cards;
 
     if (skill) {
-        return ngx_http_a2a_skill_cards(agent, skill, version);
+        return ngx_http_a2a_other_cards(agent, skill, NULL, version);
+    }
+
+    if (grant && grant->skills) {
+        return ngx_http_a2a_other_cards(agent, NULL, grant, version);
     }
 
     if (card->own->skills_version != version) {
-        cards = ngx_http_a2a_card_render(agent, NULL, ngx_cycle->log);
+        cards = ngx_http_a2a_card_render(agent, NULL, NULL, ngx_cycle->log);
 
         if (cards) {
             ngx_destroy_pool(card->own->pool);
@@ -241,10 +251,9 @@ ngx_http_a2a_card_create(ngx_conf_t *cf, ngx_http_a2a_agent_t *agent,
     cln->data = card;
 
     agent->card = card;
-    agent->url = conf->url;
     card->conf = *conf;
 
-    ngx_queue_init(&card->skills);
+    ngx_queue_init(&card->others);
 
     path = &card->path;
 
@@ -257,7 +266,7 @@ ngx_http_a2a_card_create(ngx_conf_t *cf, ngx_http_a2a_agent_t *agent,
                                           agent->endpoint.len, NGX_ESCAPE_URI)
                 - path->data;
 
-    card->own = ngx_http_a2a_card_render(agent, NULL, cf->log);
+    card->own = ngx_http_a2a_card_render(agent, NULL, NULL, cf->log);
     if (card->own == NULL) {
         return NGX_ERROR;
     }
@@ -275,49 +284,4 @@ ngx_http_a2a_skill_path(ngx_http_a2a_buf_t *b, ngx_str_t *id)
 {
     ngx_http_a2a_buf_literal(b, NGX_HTTP_A2A_SKILLS_PATH);
     ngx_http_a2a_buf_escape(b, id->data, id->len);
-}
-
-
-ngx_int_t
-ngx_http_a2a_public_url(ngx_http_a2a_agent_t *agent, ngx_uint_t https,
-                        ngx_str_t *host, ngx_pool_t *pool, ngx_str_t *url)
-{
-    size_t               i;
-    u_char              *p, c;
-    ngx_http_a2a_card_t *card = agent->card;
-
-    if (agent->url.len) {
-        *url = agent->url;
-        return NGX_OK;
-    }
-
-    if (host->len == 0) {
-        host = &agent->origin.host;
-    }
-
-    url->data =
-        ngx_pnalloc(pool, sizeof("https://") + 3 * host->len + card->path.len);
-    if (url->data == NULL) {
-        return NGX_ERROR;
-    }
-
-    p = https ? ngx_cpymem(url->data, "https://", sizeof("https://") - 1)
-              : ngx_cpymem(url->data, "http://", sizeof("http://") - 1);
-
-    for (i = 0; i < host->len; i++) {
-        c = host->data[i];
-
-        if (((c | 0x20) >= 'a' && (c | 0x20) <= 'z') || (c >= '0' && c <= ':')
-            || c == '.' || c == '-' || c == '_' || c == '[' || c == ']')
-        {
-            *p++ = c;
-
-        } else {
-            p = ngx_sprintf(p, "%%%02Xd", (int) c);
-        }
-    }
-
-    url->len = ngx_cpymem(p, card->path.data, card->path.len) - url->data;
-
-    return NGX_OK;
 }

@@ -2,8 +2,9 @@
 /*
  * The agent card.  Its variants are rendered, and signed, when the
  * configuration is loaded, and again in a worker when a skill's list changes.
- * Each skill has cards of its own, which are rendered when first asked for.  A
- * request only copies a variant, filling in the URL if none is configured.
+ * Each skill, and each grant that names skills, has cards of its own, which are
+ * rendered when first asked for.  A request only copies a variant, filling in
+ * the URL if no fixed one is configured.
  */
 
 
@@ -55,11 +56,13 @@ typedef struct {
     ngx_str_t name;
     ngx_str_t description;
     ngx_str_t version;
-    ngx_str_t url; /* with no slash at the end */
+    ngx_str_t url; /* with no slash at the end, and maybe variables */
     ngx_str_t provider;
     ngx_str_t provider_url;
     ngx_str_t documentation;
     ngx_str_t icon;
+
+    ngx_http_complex_value_t *variable_url; /* "url" if it has any; or NULL */
 
     ngx_uint_t pure;
     ngx_uint_t extended;
@@ -84,6 +87,7 @@ typedef struct {
 typedef struct {
     ngx_http_a2a_agent_t    *agent;
     ngx_http_a2a_skill_t    *skill; /* a listed one, or NULL for the agent */
+    ngx_http_a2a_grant_t    *grant; /* whose skills the agent shows, or NULL */
     ngx_http_a2a_card_conf_t conf;  /* with a remote's texts, and defaults */
     ngx_array_t             *input_modes; /* NULL: plain text */
     ngx_array_t             *output_modes;
@@ -99,11 +103,12 @@ typedef struct {
     ngx_uint_t              source;
 
     /* private to card/ */
-    ngx_pool_t *pool;
-    ngx_queue_t queue;
-    ngx_str_t   skill;
-    ngx_uint_t  skills_version;
-    size_t      size;
+    ngx_pool_t           *pool;
+    ngx_queue_t           queue;
+    ngx_str_t             skill;
+    ngx_http_a2a_grant_t *grant;
+    ngx_uint_t            skills_version;
+    size_t                size;
 } ngx_http_a2a_cards_t;
 
 
@@ -112,8 +117,9 @@ struct ngx_http_a2a_card_s {
     ngx_str_t                path; /* the endpoint, escaped for a URL */
 
     ngx_http_a2a_cards_t *own;
-    ngx_queue_t           skills; /* their cards, the last used first */
-    size_t                skills_size;
+    /* those of skills and of grants, the last used first */
+    ngx_queue_t           others;
+    size_t                others_size;
 };
 
 
@@ -122,15 +128,17 @@ ngx_int_t ngx_http_a2a_card_create(ngx_conf_t *cf, ngx_http_a2a_agent_t *agent,
                                    ngx_http_a2a_card_conf_t *conf);
 
 /*
- * The cards of this moment, of a listed skill or else of the agent, valid until
- * the next call.  A failure to render them is logged, and gives the agent's old
- * cards or, for a skill, NULL.
+ * The cards of this moment, of a listed skill or else of the agent as "grant"
+ * sees it, valid until the next call.  Both may be NULL.  A failure to render
+ * them is logged, and gives the agent's old public cards, or for others NULL.
  */
 ngx_http_a2a_cards_t *ngx_http_a2a_cards(ngx_http_a2a_agent_t *agent,
-                                         ngx_http_a2a_skill_t *skill);
+                                         ngx_http_a2a_skill_t *skill,
+                                         ngx_http_a2a_grant_t *grant);
 
 void ngx_http_a2a_card_subject(ngx_http_a2a_agent_t   *agent,
                                ngx_http_a2a_skill_t   *skill,
+                               ngx_http_a2a_grant_t   *grant,
                                ngx_http_a2a_subject_t *subject);
 
 /* a variant, unsigned */
@@ -148,10 +156,12 @@ void ngx_http_a2a_skill_path(ngx_http_a2a_buf_t *b, ngx_str_t *id);
 /*
  * The endpoint's URL as a client sees it, in "pool".  It needs no escaping in
  * JSON, HTML or Markdown.  "host" is the client's Host, and may be empty.
+ * "given" is the value of the agent's variable_url, or NULL; one that is no
+ * absolute URL, as when a variable is empty, does not count.
  */
 ngx_int_t ngx_http_a2a_public_url(ngx_http_a2a_agent_t *agent, ngx_uint_t https,
-                                  ngx_str_t *host, ngx_pool_t *pool,
-                                  ngx_str_t *url);
+                                  ngx_str_t *host, ngx_str_t *given,
+                                  ngx_pool_t *pool, ngx_str_t *url);
 
 
 /* Signatures. */

@@ -77,8 +77,9 @@ ngx_http_a2a_usual_modes(ngx_array_t *modes)
 static void
 ngx_http_a2a_subject_modes(ngx_http_a2a_subject_t *subject)
 {
-    ngx_uint_t              version;
-    ngx_http_a2a_skill_t   *skill = subject->agent->default_skill;
+    ngx_uint_t            version;
+    ngx_http_a2a_skill_t *skill =
+        ngx_http_a2a_skill_default(subject->agent, subject->grant);
     ngx_http_a2a_profile_t *profile =
         skill ? ngx_http_a2a_skill_profile(skill) : NULL;
 
@@ -116,6 +117,7 @@ ngx_http_a2a_source_of(ngx_http_a2a_skill_t *skill)
 void
 ngx_http_a2a_card_subject(ngx_http_a2a_agent_t   *agent,
                           ngx_http_a2a_skill_t   *skill,
+                          ngx_http_a2a_grant_t   *grant,
                           ngx_http_a2a_subject_t *subject)
 {
     ngx_uint_t              i, source;
@@ -126,6 +128,7 @@ ngx_http_a2a_card_subject(ngx_http_a2a_agent_t   *agent,
 
     subject->agent = agent;
     subject->skill = skill;
+    subject->grant = grant;
     subject->conf = agent->card->conf;
 
     if (skill) {
@@ -142,7 +145,7 @@ ngx_http_a2a_card_subject(ngx_http_a2a_agent_t   *agent,
     }
 
     chief = skill ? skill : ngx_http_a2a_skill_fronted(agent);
-    chief = chief ? chief : agent->default_skill;
+    chief = chief ? chief : ngx_http_a2a_skill_default(agent, grant);
     profile = chief ? ngx_http_a2a_skill_profile(chief) : NULL;
 
     if (profile) {
@@ -161,8 +164,8 @@ ngx_http_a2a_card_own_url(ngx_http_a2a_buf_t     *b,
 {
     ngx_http_a2a_json_put(b, "url", "\"", 1);
 
-    if (subject->conf.url.len) {
-        ngx_http_a2a_json_escape(b, &subject->conf.url);
+    if (subject->agent->url.len) {
+        ngx_http_a2a_json_escape(b, &subject->agent->url);
 
     } else {
         ngx_http_a2a_buf_literal(b, NGX_HTTP_A2A_CARD_URL_MARK);
@@ -199,7 +202,7 @@ void
 ngx_http_a2a_card_offer(ngx_http_a2a_buf_t *b, ngx_http_a2a_subject_t *subject)
 {
     ngx_http_a2a_skill_t     *skill;
-    ngx_http_a2a_skill_iter_t it = { subject->agent, 0, 0 };
+    ngx_http_a2a_skill_iter_t it = { subject->agent, subject->grant, 0, 0 };
 
     ngx_http_a2a_json_object(b, "capabilities");
     ngx_http_a2a_json_bool(b, "streaming", subject->conf.streaming);

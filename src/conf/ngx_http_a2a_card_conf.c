@@ -39,7 +39,7 @@ static ngx_conf_enum_t ngx_http_a2a_card_schemes[] = {
  */
 
 static char *
-ngx_http_a2a_check_link(ngx_conf_t *cf, ngx_str_t *link)
+ngx_http_a2a_check_link(ngx_conf_t *cf, ngx_str_t *link, ngx_uint_t variables)
 {
     u_char    *host, *p, *last;
     ngx_uint_t in_host;
@@ -53,7 +53,7 @@ ngx_http_a2a_check_link(ngx_conf_t *cf, ngx_str_t *link)
     for (p = host; p < last; p++) {
         in_host &= *p != '/';
 
-        if (*p <= ' ' || *p == '$' || (in_host && *p == '@')) {
+        if (*p <= ' ' || (*p == '$' && !variables) || (in_host && *p == '@')) {
             break;
         }
     }
@@ -66,8 +66,8 @@ ngx_http_a2a_check_link(ngx_conf_t *cf, ngx_str_t *link)
     return ngx_http_a2a_reject(
         cf,
         "the card's \"%V\" needs an absolute http:// or https:// URL without "
-        "spaces, variables or credentials",
-        (ngx_str_t *) cf->args->elts);
+        "spaces%s or credentials",
+        (ngx_str_t *) cf->args->elts, variables ? "" : ", variables");
 }
 
 
@@ -78,7 +78,7 @@ ngx_http_a2a_card_link(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
         return NGX_CONF_ERROR;
     }
 
-    return ngx_http_a2a_check_link(cf, ngx_http_a2a_field(conf, cmd));
+    return ngx_http_a2a_check_link(cf, ngx_http_a2a_field(conf, cmd), 0);
 }
 
 
@@ -87,7 +87,15 @@ ngx_http_a2a_card_url(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
 {
     ngx_http_a2a_card_conf_t *card = conf;
 
-    if (ngx_http_a2a_card_link(cf, cmd, conf) != NGX_CONF_OK) {
+    if (ngx_http_a2a_text_directive(cf, cmd, conf) != NGX_CONF_OK) {
+        return NGX_CONF_ERROR;
+    }
+
+    /* a variable may stand for the scheme, or for the whole */
+
+    if (card->url.data[0] != '$'
+        && ngx_http_a2a_check_link(cf, &card->url, 1) != NGX_CONF_OK)
+    {
         return NGX_CONF_ERROR;
     }
 
@@ -101,7 +109,17 @@ ngx_http_a2a_card_url(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
         card->url.len--;
     }
 
-    return NGX_CONF_OK;
+    if (ngx_http_script_variables_count(&card->url) == 0) {
+        return NGX_CONF_OK;
+    }
+
+    card->variable_url = ngx_palloc(cf->pool, sizeof(ngx_http_complex_value_t));
+    if (card->variable_url == NULL) {
+        return NGX_CONF_ERROR;
+    }
+
+    return ngx_http_a2a_conf_result(
+        ngx_http_a2a_conf_compile(cf, &card->url, card->variable_url));
 }
 
 
@@ -120,7 +138,7 @@ ngx_http_a2a_card_provider(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
 
     card->provider_url = ((ngx_str_t *) cf->args->elts)[2];
 
-    return ngx_http_a2a_check_link(cf, &card->provider_url);
+    return ngx_http_a2a_check_link(cf, &card->provider_url, 0);
 }
 
 
@@ -249,7 +267,6 @@ ngx_http_a2a_inherit_card(ngx_http_a2a_card_conf_t *card,
     ngx_http_a2a_inherit_text(name);
     ngx_http_a2a_inherit_text(description);
     ngx_http_a2a_inherit_text(version);
-    ngx_http_a2a_inherit_text(url);
     ngx_http_a2a_inherit_text(documentation);
     ngx_http_a2a_inherit_text(icon);
 
@@ -257,6 +274,11 @@ ngx_http_a2a_inherit_card(ngx_http_a2a_card_conf_t *card,
     ngx_conf_init_uint_value(card->extended, prev->extended);
     ngx_conf_init_uint_value(card->streaming, prev->streaming);
     ngx_conf_init_uint_value(card->scheme, prev->scheme);
+
+    if (card->url.len == 0) {
+        card->url = prev->url;
+        card->variable_url = prev->variable_url;
+    }
 
     if (card->provider.len == 0) {
         card->provider = prev->provider;
@@ -291,15 +313,21 @@ ngx_http_a2a_init_card(ngx_conf_t *cf, ngx_http_a2a_loc_conf_t *alcf)
     card = alcf->card ? *alcf->card : defaults;
     ngx_http_a2a_inherit_card(&card, &defaults);
 
-    if (card.signer && card.url.len == 0) {
+    if (card.signer && (card.url.len == 0 || card.variable_url)) {
         place.file = card.sign_file;
         place.line = card.sign_line;
         ngx_http_a2a_conf_move_to(cf, &place);
 
         return ngx_http_a2a_conf_error(
-            cf,
-            "\"sign\" needs \"url\" in \"a2a_card\": without it the card would "
-            "vouch for any Host that a client sends");
+            cf, "\"sign\" needs \"url\" in \"a2a_card\", without variables: "
+                "else the card would vouch for any Host that a client sends");
+    }
+
+    if (card.variable_url) {
+        alcf->agent->variable_url = card.variable_url;
+
+    } else {
+        alcf->agent->url = card.url;
     }
 
     return ngx_http_a2a_card_create(cf, alcf->agent, &card);

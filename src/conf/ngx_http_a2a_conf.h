@@ -135,6 +135,9 @@ void ngx_http_a2a_conf_move_to(ngx_conf_t *cf, ngx_http_a2a_place_t *place);
 ngx_int_t ngx_http_a2a_check_id(ngx_conf_t *cf, const char *what,
                                 ngx_str_t *id);
 
+ngx_int_t ngx_http_a2a_conf_compile(ngx_conf_t *cf, ngx_str_t *text,
+                                    ngx_http_complex_value_t *value);
+
 void *ngx_http_a2a_create_loc_conf(ngx_conf_t *cf);
 void  ngx_http_a2a_inherit_settings(ngx_conf_t *cf);
 

@@ -313,13 +313,17 @@ ngx_http_a2a_check_grants(ngx_conf_t *cf, ngx_http_a2a_main_conf_t *amcf)
 {
     ngx_uint_t                 i, n;
     ngx_array_t               *names;
+    ngx_http_a2a_agent_t      *agent;
     ngx_http_a2a_grant_conf_t *gcf = amcf->grants.elts;
 
     for (i = 0; i < amcf->grants.nelts; i++, gcf++) {
-        n = 0;
 
-        amcf->budgets |= gcf->grant->budget != NGX_HTTP_A2A_UNKNOWN
-                         && ngx_http_a2a_next_accepting(amcf, gcf, &n);
+        for (n = 0; (agent = ngx_http_a2a_next_accepting(amcf, gcf, &n));
+             /* void */)
+        {
+            amcf->budgets |= (gcf->grant->budget != NGX_HTTP_A2A_UNKNOWN);
+            agent->access->limits_skills |= (gcf->grant->skills != NULL);
+        }
 
         for (names = gcf->grant->models, n = 0; names && n < names->nelts; n++)
         {

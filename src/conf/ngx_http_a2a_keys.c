@@ -139,22 +139,6 @@ ngx_http_a2a_key_directive(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
 }
 
 
-static ngx_int_t
-ngx_http_a2a_compile(ngx_conf_t *cf, ngx_str_t *text,
-                     ngx_http_complex_value_t *value)
-{
-    ngx_http_compile_complex_value_t ccv;
-
-    ngx_memzero(&ccv, sizeof(ngx_http_compile_complex_value_t));
-
-    ccv.cf = cf;
-    ccv.value = text;
-    ccv.complex_value = value;
-
-    return ngx_http_compile_complex_value(&ccv);
-}
-
-
 char *
 ngx_http_a2a_identity_directive(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
 {
@@ -197,8 +181,10 @@ ngx_http_a2a_identity_directive(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
         || ngx_http_a2a_conf_grant(cf, 2, alcf->identity,
                                    &alcf->identity->grant, &scope)
                != NGX_OK
-        || ngx_http_a2a_compile(cf, &value[1], &alcf->identity->name) != NGX_OK
-        || ngx_http_a2a_compile(cf, &scope, &alcf->identity->scope) != NGX_OK)
+        || ngx_http_a2a_conf_compile(cf, &value[1], &alcf->identity->name)
+               != NGX_OK
+        || ngx_http_a2a_conf_compile(cf, &scope, &alcf->identity->scope)
+               != NGX_OK)
     {
         return NGX_CONF_ERROR;
     }

@@ -58,6 +58,22 @@ ngx_http_a2a_check_id(ngx_conf_t *cf, const char *what, ngx_str_t *id)
 }
 
 
+ngx_int_t
+ngx_http_a2a_conf_compile(ngx_conf_t *cf, ngx_str_t *text,
+                          ngx_http_complex_value_t *value)
+{
+    ngx_http_compile_complex_value_t ccv;
+
+    ngx_memzero(&ccv, sizeof(ngx_http_compile_complex_value_t));
+
+    ccv.cf = cf;
+    ccv.value = text;
+    ccv.complex_value = value;
+
+    return ngx_http_compile_complex_value(&ccv);
+}
+
+
 void *
 ngx_http_a2a_create_loc_conf(ngx_conf_t *cf)
 {

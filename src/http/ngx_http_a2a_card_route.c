@@ -12,9 +12,10 @@
 ngx_int_t
 ngx_http_a2a_request_url(ngx_http_a2a_ctx_t *ctx, ngx_str_t *url)
 {
-    u_char            address[NGX_SOCKADDR_STRLEN];
-    ngx_str_t         host;
-    ngx_connection_t *c;
+    u_char                    address[NGX_SOCKADDR_STRLEN];
+    ngx_str_t                 host, given;
+    ngx_connection_t         *c;
+    ngx_http_complex_value_t *variable = ctx->agent->variable_url;
 
     c = ctx->request->connection;
 
@@ -34,8 +35,15 @@ ngx_http_a2a_request_url(ngx_http_a2a_ctx_t *ctx, ngx_str_t *url)
         }
     }
 
+    if (variable
+        && ngx_http_complex_value(ctx->request, variable, &given) != NGX_OK)
+    {
+        return NGX_ERROR;
+    }
+
     return ngx_http_a2a_public_url(ctx->agent, c->ssl != NULL, &host,
-                                   ctx->request->pool, url);
+                                   variable ? &given : NULL, ctx->request->pool,
+                                   url);
 }
 
 
@@ -90,10 +98,11 @@ ngx_http_a2a_card_headers(ngx_http_a2a_ctx_t *ctx, ngx_http_a2a_cards_t *cards,
                                  ngx_string("public, max-age=60"),
                                  ngx_string("no-store") };
 
+    static ngx_str_t private = ngx_string("private, max-age=60");
     static ngx_str_t vary = ngx_string("A2A-Version");
 
     u_char             *p;
-    ngx_str_t           etag;
+    ngx_str_t           etag, *control;
     ngx_list_part_t    *last;
     ngx_http_request_t *r;
 
@@ -114,8 +123,14 @@ ngx_http_a2a_card_headers(ngx_http_a2a_ctx_t *ctx, ngx_http_a2a_cards_t *cards,
 
     etag.len = p - etag.data;
 
-    if (ngx_http_a2a_reply_header(r, "Cache-Control", &cache[cards->source])
-            != NGX_OK
+    /* a shared cache would give one client's headers to the next as the URL */
+
+    control =
+        (ctx->agent->variable_url && cards->source != NGX_HTTP_A2A_CARD_MISSING)
+            ? &private
+            : &cache[cards->source];
+
+    if (ngx_http_a2a_reply_header(r, "Cache-Control", control) != NGX_OK
         || ngx_http_a2a_reply_header(r, "Vary", &vary) != NGX_OK
         || ngx_http_a2a_reply_header(r, "ETag", &etag) != NGX_OK)
     {
@@ -164,7 +179,8 @@ ngx_http_a2a_card_wants_pure(ngx_http_a2a_ctx_t *ctx)
 /* NGX_DECLINED: the path's skill has gone since the request began */
 
 static ngx_int_t
-ngx_http_a2a_route_cards(ngx_http_a2a_ctx_t *ctx, ngx_http_a2a_cards_t **cards)
+ngx_http_a2a_route_cards(ngx_http_a2a_ctx_t *ctx, ngx_http_a2a_grant_t *grant,
+                         ngx_http_a2a_cards_t **cards)
 {
     ngx_http_a2a_skill_t *skill = ngx_http_a2a_route_skill(ctx);
 
@@ -172,7 +188,7 @@ ngx_http_a2a_route_cards(ngx_http_a2a_ctx_t *ctx, ngx_http_a2a_cards_t **cards)
         return NGX_DECLINED;
     }
 
-    *cards = ngx_http_a2a_cards(ctx->agent, skill);
+    *cards = ngx_http_a2a_cards(ctx->agent, skill, grant);
 
     return *cards ? NGX_OK : NGX_ERROR;
 }
@@ -209,7 +225,7 @@ ngx_http_a2a_card_answer(ngx_http_a2a_ctx_t *ctx)
     ngx_uint_t            n = ngx_http_a2a_route_variant(ctx);
     ngx_http_a2a_cards_t *cards;
 
-    rc = ngx_http_a2a_route_cards(ctx, &cards);
+    rc = ngx_http_a2a_route_cards(ctx, NULL, &cards);
 
     if (rc == NGX_DECLINED) {
         ngx_http_a2a_reply_error(ctx, NGX_HTTP_NOT_FOUND, "Unknown skill: %V",
@@ -265,7 +281,7 @@ ngx_http_a2a_card_extended(ngx_http_a2a_ctx_t *ctx, ngx_uint_t v1,
         return NGX_DECLINED;
     }
 
-    rc = ngx_http_a2a_route_cards(ctx, &cards);
+    rc = ngx_http_a2a_route_cards(ctx, ctx->caller.grant, &cards);
     if (rc != NGX_OK) {
         return rc;
     }
@@ -294,7 +310,8 @@ ngx_http_a2a_card_summary(ngx_http_a2a_ctx_t *ctx, ngx_http_a2a_buf_t *b)
         return;
     }
 
-    ngx_http_a2a_card_subject(ctx->agent, NULL, &subject);
+    ngx_http_a2a_learn_grant(ctx);
+    ngx_http_a2a_card_subject(ctx->agent, NULL, ctx->caller.grant, &subject);
 
     ngx_http_a2a_json_object(b, "agent");
     ngx_http_a2a_json_string(b, "name", &subject.conf.name);

@@ -211,7 +211,8 @@ ngx_http_a2a_endpoint_prepare(ngx_http_a2a_ctx_t     *ctx,
         return;
     }
 
-    skill = ngx_http_a2a_skill_chosen(ctx->agent, &input->skill);
+    skill =
+        ngx_http_a2a_skill_chosen(ctx->agent, ctx->caller.grant, &input->skill);
 
     unknown = (skill == NULL);
     skill = unknown ? ngx_http_a2a_skill_fronted(ctx->agent) : skill;

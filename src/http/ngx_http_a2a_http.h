@@ -124,6 +124,12 @@ void ngx_http_a2a_card_route(ngx_http_a2a_ctx_t *ctx);
 /* the path is "/skills/" and more */
 void ngx_http_a2a_skill_route(ngx_http_a2a_ctx_t *ctx);
 
+/*
+ * For routes that are public: a valid credential, if there is one, hides the
+ * skills that its grant leaves out.
+ */
+void ngx_http_a2a_learn_grant(ngx_http_a2a_ctx_t *ctx);
+
 /* the listed skill that ctx->skill names, valid until the next event; or NULL
  */
 ngx_http_a2a_skill_t *ngx_http_a2a_route_skill(ngx_http_a2a_ctx_t *ctx);

@@ -4,6 +4,7 @@
  * each skill as an agent of its own.
  */
 
+#include "auth/ngx_http_a2a_access.h"
 #include "card/ngx_http_a2a_card.h"
 #include "http/ngx_http_a2a_http.h"
 #include "skill/ngx_http_a2a_catalogue.h"
@@ -12,11 +13,24 @@
 #define NGX_HTTP_A2A_PAGE_SUFFIX "/SKILL.md"
 
 
+void
+ngx_http_a2a_learn_grant(ngx_http_a2a_ctx_t *ctx)
+{
+    ngx_http_a2a_error_t ignored;
+
+    if (ctx->agent->access->limits_skills) {
+        (void) ngx_http_a2a_authenticate(ctx->request, ctx->agent,
+                                         NGX_HTTP_A2A_ENDPOINT, &ctx->caller,
+                                         &ignored);
+    }
+}
+
+
 ngx_http_a2a_skill_t *
 ngx_http_a2a_route_skill(ngx_http_a2a_ctx_t *ctx)
 {
     ngx_http_a2a_skill_t     *skill = NULL;
-    ngx_http_a2a_skill_iter_t it = { ctx->agent, 0, 0 };
+    ngx_http_a2a_skill_iter_t it = { ctx->agent, ctx->caller.grant, 0, 0 };
 
     while (ctx->skill.len && (skill = ngx_http_a2a_skill_next(&it))) {
         if (ngx_http_a2a_equal(&skill->id, &ctx->skill)) {
@@ -39,7 +53,7 @@ ngx_http_a2a_leading_id(ngx_http_a2a_ctx_t *ctx)
     size_t                    len;
     ngx_str_t                 id = { 0, ctx->path.data }, *path = &ctx->path;
     ngx_http_a2a_skill_t     *skill;
-    ngx_http_a2a_skill_iter_t it = { ctx->agent, 0, 0 };
+    ngx_http_a2a_skill_iter_t it = { ctx->agent, ctx->caller.grant, 0, 0 };
 
     while ((skill = ngx_http_a2a_skill_next(&it))) {
         len = skill->id.len;
@@ -84,7 +98,7 @@ ngx_http_a2a_skill_agent(ngx_http_a2a_ctx_t *ctx)
         return;
     }
 
-    ctx->query.skill = ngx_http_a2a_skill_chosen(ctx->agent, &ctx->skill);
+    ctx->query.skill = ngx_http_a2a_skill_chosen(ctx->agent, NULL, &ctx->skill);
 
     ctx->path.data += ctx->skill.len;
     ctx->path.len -= ctx->skill.len;
@@ -108,7 +122,7 @@ ngx_http_a2a_skill_page(ngx_http_a2a_ctx_t *ctx)
 
     static ngx_str_t nosniff = ngx_string("nosniff");
 
-    entries = ngx_http_a2a_catalogue(ctx->agent, r->pool);
+    entries = ngx_http_a2a_catalogue(ctx->agent, ctx->caller.grant, r->pool);
 
     if (entries == NULL || ngx_http_a2a_request_url(ctx, &url) != NGX_OK
         || ngx_http_a2a_reply_header(r, "X-Content-Type-Options", &nosniff)
@@ -148,6 +162,8 @@ ngx_http_a2a_skill_route(ngx_http_a2a_ctx_t *ctx)
 {
     size_t     suffix = sizeof(NGX_HTTP_A2A_PAGE_SUFFIX) - 1;
     ngx_str_t *path = &ctx->path;
+
+    ngx_http_a2a_learn_grant(ctx);
 
     path->data += sizeof(NGX_HTTP_A2A_SKILLS_PATH) - 1;
     path->len -= sizeof(NGX_HTTP_A2A_SKILLS_PATH) - 1;

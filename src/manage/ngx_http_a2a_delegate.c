@@ -17,7 +17,7 @@ ngx_http_a2a_delegate_route(ngx_http_a2a_ctx_t *ctx)
 {
     ngx_str_t id = ngx_http_a2a_conductor_executor.reserved_id;
 
-    if (ngx_http_a2a_skill_find(ctx->agent, &id) == NULL) {
+    if (ngx_http_a2a_skill_chosen(ctx->agent, ctx->caller.grant, &id) == NULL) {
         ngx_http_a2a_reply_error(
             ctx, NGX_HTTP_SERVICE_UNAVAILABLE,
             "Conductor hub is not configured (a2a_conductor)");

@@ -85,6 +85,7 @@ ngx_http_a2a_status_reply(ngx_http_a2a_ctx_t *ctx, ngx_uint_t *counts,
     ngx_str_t             cause;
     ngx_http_a2a_buf_t    b;
     ngx_http_a2a_agent_t *agent;
+    ngx_http_a2a_skill_t *skill;
 
     agent = ctx->agent;
 
@@ -115,8 +116,12 @@ ngx_http_a2a_status_reply(ngx_http_a2a_ctx_t *ctx, ngx_uint_t *counts,
 
     ngx_http_a2a_card_summary(ctx, &b);
 
-    if (agent->enabled && agent->default_skill) {
-        ngx_http_a2a_json_string(&b, "defaultSkill", &agent->default_skill->id);
+    skill = agent->enabled
+                ? ngx_http_a2a_skill_default(agent, ctx->caller.grant)
+                : NULL;
+
+    if (skill) {
+        ngx_http_a2a_json_string(&b, "defaultSkill", &skill->id);
 
     } else {
         ngx_http_a2a_json_null(&b, "defaultSkill");

@@ -36,7 +36,7 @@ ngx_http_a2a_page_filter(ngx_http_a2a_ctx_t *ctx, ngx_str_t *state)
     /* the remote chooses among its skills, so their tasks are all one skill's
      */
 
-    skill = ngx_http_a2a_skill_chosen(ctx->agent, &filter->skill);
+    skill = ngx_http_a2a_skill_chosen(ctx->agent, NULL, &filter->skill);
 
     if (filter->skill.len && skill && skill->fronted) {
         filter->skill = skill->id;

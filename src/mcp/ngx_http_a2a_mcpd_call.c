@@ -82,7 +82,9 @@ ngx_http_a2a_mcpd_call(ngx_http_a2a_ctx_t *ctx)
     /* a remote's card says which skills there are, and what a send must have */
 
     skill = ngx_http_a2a_mcpd_tool(ctx, &call->req->name);
-    skill = skill ? ngx_http_a2a_skill_chosen(ctx->agent, &skill->id) : NULL;
+    skill = skill ? ngx_http_a2a_skill_chosen(ctx->agent, ctx->caller.grant,
+                                              &skill->id)
+                  : NULL;
 
     ngx_http_a2a_await(ctx, skill, skill == NULL, ngx_http_a2a_mcpd_start);
 }

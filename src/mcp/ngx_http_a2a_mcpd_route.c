@@ -152,7 +152,7 @@ ngx_http_a2a_mcpd_offer(ngx_http_a2a_buf_t *b, ngx_http_a2a_agent_t *agent)
 {
     ngx_http_a2a_subject_t subject;
 
-    ngx_http_a2a_card_subject(agent, NULL, &subject);
+    ngx_http_a2a_card_subject(agent, NULL, NULL, &subject);
 
     ngx_http_a2a_json_object(b, "capabilities");
     ngx_http_a2a_json_put(b, "tools", "{}", 2);

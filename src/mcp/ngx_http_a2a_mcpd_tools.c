@@ -117,7 +117,7 @@ ngx_http_a2a_mcpd_tools(ngx_http_a2a_buf_t *b, ngx_http_a2a_ctx_t *ctx,
     u_char                    text[NGX_HTTP_A2A_MCPD_NAME_MAX];
     ngx_str_t                 name;
     ngx_http_a2a_skill_t     *skill;
-    ngx_http_a2a_skill_iter_t it = { .agent = ctx->agent };
+    ngx_http_a2a_skill_iter_t it = { ctx->agent, ctx->caller.grant, 0, 0 };
 
     ngx_http_a2a_json_array(b, "tools");
 
@@ -165,7 +165,7 @@ ngx_http_a2a_mcpd_tool(ngx_http_a2a_ctx_t *ctx, ngx_str_t *name)
     u_char                    text[NGX_HTTP_A2A_MCPD_NAME_MAX];
     ngx_str_t                 own;
     ngx_http_a2a_skill_t     *skill;
-    ngx_http_a2a_skill_iter_t it = { .agent = ctx->agent };
+    ngx_http_a2a_skill_iter_t it = { ctx->agent, ctx->caller.grant, 0, 0 };
 
     while ((skill = ngx_http_a2a_mcpd_next(&it))) {
         own = ngx_http_a2a_mcpd_name(text, &skill->id);

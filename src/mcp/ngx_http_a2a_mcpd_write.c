@@ -55,7 +55,7 @@ ngx_http_a2a_mcpd_server_info(ngx_http_a2a_buf_t *b, const char *key,
 {
     ngx_http_a2a_subject_t subject;
 
-    ngx_http_a2a_card_subject(agent, NULL, &subject);
+    ngx_http_a2a_card_subject(agent, NULL, NULL, &subject);
 
     ngx_http_a2a_json_object(b, key);
     ngx_http_a2a_json_string(b, "name", &subject.conf.name);

@@ -84,7 +84,7 @@ ngx_http_a2a_catalogue_area(ngx_array_t *entries, ngx_http_a2a_agent_t *agent,
     /* an id has one page, and a skill's claim to it comes first */
 
     if (api == NULL || api->needs & ~has
-        || ngx_http_a2a_skill_chosen(agent, (ngx_str_t *) &api->id))
+        || ngx_http_a2a_skill_chosen(agent, NULL, (ngx_str_t *) &api->id))
     {
         return NGX_OK;
     }
@@ -112,14 +112,15 @@ ngx_http_a2a_catalogue_area(ngx_array_t *entries, ngx_http_a2a_agent_t *agent,
 
 
 ngx_array_t *
-ngx_http_a2a_catalogue(ngx_http_a2a_agent_t *agent, ngx_pool_t *pool)
+ngx_http_a2a_catalogue(ngx_http_a2a_agent_t *agent, ngx_http_a2a_grant_t *grant,
+                       ngx_pool_t *pool)
 {
     ngx_uint_t                 i;
     ngx_array_t               *entries;
     ngx_http_a2a_entry_t      *entry;
     ngx_http_a2a_skill_t      *skill;
     const ngx_http_a2a_area_t *api;
-    ngx_http_a2a_skill_iter_t  it = { agent, 0, 0 };
+    ngx_http_a2a_skill_iter_t  it = { agent, grant, 0, 0 };
 
     entries = ngx_array_create(pool, 16, sizeof(ngx_http_a2a_entry_t));
     if (entries == NULL) {
@@ -153,8 +154,10 @@ ngx_http_a2a_catalogue(ngx_http_a2a_agent_t *agent, ngx_pool_t *pool)
     }
 
     for (skill = agent->skills.elts, i = 0; i < agent->skills.nelts; i++) {
-        if (ngx_http_a2a_catalogue_area(entries, agent, skill[i].executor->area)
-            != NGX_OK)
+        if (ngx_http_a2a_may_run(grant, &skill[i])
+            && ngx_http_a2a_catalogue_area(entries, agent,
+                                           skill[i].executor->area)
+                   != NGX_OK)
         {
             return NULL;
         }

@@ -41,8 +41,9 @@ typedef struct {
 } ngx_http_a2a_entry_t;
 
 
-/* an array of ngx_http_a2a_entry_t, or NULL */
+/* an array of ngx_http_a2a_entry_t, or NULL; "grant" may be NULL */
 ngx_array_t *ngx_http_a2a_catalogue(ngx_http_a2a_agent_t *agent,
+                                    ngx_http_a2a_grant_t *grant,
                                     ngx_pool_t           *pool);
 
 /* how the entry is reached, as the text of a table's cell */

@@ -404,10 +404,14 @@ ngx_int_t ngx_http_a2a_answered_arguments(ngx_pool_t *pool,
                                           ngx_str_t *answer, ngx_str_t *data);
 
 
-/* An agent's skills as its card lists them, including run-time ones. */
+/*
+ * An agent's skills as its card lists them, including run-time ones.  To a
+ * grant, which may be NULL, those that it leaves out do not exist.
+ */
 
 typedef struct {
     ngx_http_a2a_agent_t *agent;
+    ngx_http_a2a_grant_t *grant;
     ngx_uint_t            skill; /* both 0 at first */
     ngx_uint_t            listed;
 } ngx_http_a2a_skill_iter_t;
@@ -421,7 +425,16 @@ ngx_uint_t ngx_http_a2a_skills_version(ngx_http_a2a_agent_t *agent);
 /* the skill that runs a send which names "id", or none if it is empty; or NULL
  */
 ngx_http_a2a_skill_t *ngx_http_a2a_skill_chosen(ngx_http_a2a_agent_t *agent,
+                                                ngx_http_a2a_grant_t *grant,
                                                 ngx_str_t            *id);
+
+/* the agent's default skill or, if the grant lacks that, its first; or NULL */
+ngx_http_a2a_skill_t *ngx_http_a2a_skill_default(ngx_http_a2a_agent_t *agent,
+                                                 ngx_http_a2a_grant_t *grant);
+
+/* "skill" is one of agent->skills, and stands for all that it lists */
+ngx_uint_t ngx_http_a2a_may_run(ngx_http_a2a_grant_t *grant,
+                                ngx_http_a2a_skill_t *skill);
 
 /*
  * The same for a stored task's id.  A remote's skills do not count, or they

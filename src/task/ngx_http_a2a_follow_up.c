@@ -133,6 +133,15 @@ ngx_http_a2a_follow_up_check(ngx_http_a2a_query_t *q)
         return rc == NGX_DECLINED ? NGX_OK : NGX_ERROR;
     }
 
+    /* an operator's decision is nobody's send */
+
+    if (ngx_http_a2a_has_rate(q->caller) && !send->counted && !input->actor.len)
+    {
+        return ngx_http_a2a_send_count(q, ngx_http_a2a_follow_up) == NGX_OK
+                   ? NGX_AGAIN
+                   : NGX_ERROR;
+    }
+
     /* a run that awaits authentication makes way for the answer */
 
     if (live->turn && live->turn->awaits_auth && !live->turn->run.ended) {

@@ -53,9 +53,9 @@ ngx_http_a2a_task_send(ngx_http_a2a_query_t *q, ngx_http_a2a_input_t *input,
         }
     }
 
-    /* a first send makes its run at once, and a follow-up after a read */
+    /* a run is made at once, unless the store is asked something first */
 
-    if (input->task_id.len) {
+    if (input->task_id.len || ngx_http_a2a_has_rate(q->caller)) {
         send->spec.origin = ngx_palloc(q->pool, sizeof(ngx_http_a2a_origin_t));
 
         if (send->spec.origin == NULL
@@ -64,12 +64,19 @@ ngx_http_a2a_task_send(ngx_http_a2a_query_t *q, ngx_http_a2a_input_t *input,
         {
             return ngx_http_a2a_no_memory(&q->error);
         }
+    }
 
+    if (input->task_id.len) {
         return ngx_http_a2a_follow_up(q);
     }
 
-    return ngx_http_a2a_send_first(q) == NGX_OK ? NGX_OK
-                                                : ngx_http_a2a_send_refused(q);
+    if (ngx_http_a2a_send_skill(q, &input->skill) != NGX_OK) {
+        return ngx_http_a2a_send_refused(q);
+    }
+
+    return ngx_http_a2a_has_rate(q->caller)
+               ? ngx_http_a2a_send_count(q, ngx_http_a2a_send_first)
+               : ngx_http_a2a_send_first(q);
 }
 
 
@@ -118,11 +125,22 @@ ngx_http_a2a_send_skill(ngx_http_a2a_query_t *q, ngx_str_t *id)
     ngx_uint_t            first;
     ngx_http_a2a_past_t   past;
     ngx_http_a2a_send_t  *send = q->state;
+    ngx_http_a2a_grant_t *grant = send->spec.caller->grant;
     ngx_http_a2a_skill_t *skill;
 
     first = send->spec.input->task_id.len == 0;
-    skill = first ? ngx_http_a2a_skill_chosen(q->agent, id)
+    skill = first ? ngx_http_a2a_skill_chosen(q->agent, grant, id)
                   : ngx_http_a2a_skill_find(q->agent, id);
+
+    if (skill && !ngx_http_a2a_may_run(grant, skill)) {
+        skill = NULL;
+    }
+
+    if (skill == NULL && id->len == 0 && q->agent->default_skill) {
+        return ngx_http_a2a_error(&q->error, NGX_HTTP_A2A_ERR_UNKNOWN_SKILL,
+                                  "No skill is named, and this agent has none "
+                                  "that the caller may use");
+    }
 
     if (skill == NULL && id->len && first
         && ngx_http_a2a_skills_missing(q->agent)) {
@@ -173,10 +191,6 @@ ngx_http_a2a_send_first(ngx_http_a2a_query_t *q)
     ngx_http_a2a_live_t  *live;
     ngx_http_a2a_input_t *input = send->spec.input;
 
-    if (ngx_http_a2a_send_skill(q, &input->skill) != NGX_OK) {
-        return NGX_ERROR;
-    }
-
     live = ngx_http_a2a_live_create(q->agent, NULL);
     if (live == NULL) {
         return ngx_http_a2a_no_memory(&q->error);
@@ -201,5 +215,7 @@ ngx_http_a2a_send_first(ngx_http_a2a_query_t *q)
 
     q->turn = 1;
 
-    return ngx_http_a2a_send_turn(q, live);
+    return ngx_http_a2a_send_turn(q, live) == NGX_OK
+               ? NGX_OK
+               : ngx_http_a2a_send_refused(q);
 }

@@ -25,6 +25,9 @@ typedef struct {
 
     size_t seen; /* the log's size when a follow-up last found its question */
 
+    /* what follows the count of its caller's rate; NULL until that starts */
+    ngx_int_t (*counted)(ngx_http_a2a_query_t *q);
+
     unsigned over_limit:1; /* a limit refused it */
 } ngx_http_a2a_send_t;
 
@@ -34,6 +37,12 @@ typedef struct {
  * NGX_DECLINED: a follow-up changes nothing.
  */
 ngx_int_t ngx_http_a2a_send_skill(ngx_http_a2a_query_t *q, ngx_str_t *id);
+
+#define ngx_http_a2a_has_rate(caller) ((caller)->grant && (caller)->grant->rate)
+
+/* counts the send against its caller's rate, and calls "next" if it fits */
+ngx_int_t ngx_http_a2a_send_count(ngx_http_a2a_query_t *q,
+                                  ngx_int_t (*next)(ngx_http_a2a_query_t *q));
 
 /* reads the task that the send names, and goes on if it takes a message */
 ngx_int_t ngx_http_a2a_follow_up(ngx_http_a2a_query_t *q);

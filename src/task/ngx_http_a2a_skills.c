@@ -5,6 +5,26 @@
 #include "task/ngx_http_a2a_executor.h"
 
 
+ngx_uint_t
+ngx_http_a2a_may_run(ngx_http_a2a_grant_t *grant, ngx_http_a2a_skill_t *skill)
+{
+    ngx_uint_t i;
+
+    if (grant == NULL || grant->skills == NULL) {
+        return 1;
+    }
+
+    for (i = 0; i < grant->skills->nelts; i++) {
+        if (ngx_http_a2a_equal((ngx_str_t *) grant->skills->elts + i,
+                               &skill->id)) {
+            return 1;
+        }
+    }
+
+    return 0;
+}
+
+
 ngx_http_a2a_skill_t *
 ngx_http_a2a_skill_next(ngx_http_a2a_skill_iter_t *it)
 {
@@ -15,7 +35,7 @@ ngx_http_a2a_skill_next(ngx_http_a2a_skill_iter_t *it)
     for (/* void */; it->skill < it->agent->skills.nelts; it->skill++) {
         skill = (ngx_http_a2a_skill_t *) it->agent->skills.elts + it->skill;
 
-        if (skill->internal) {
+        if (skill->internal || !ngx_http_a2a_may_run(it->grant, skill)) {
             continue;
         }
 
@@ -112,22 +132,47 @@ ngx_http_a2a_skill_fronted(ngx_http_a2a_agent_t *agent)
 
 
 ngx_http_a2a_skill_t *
-ngx_http_a2a_skill_chosen(ngx_http_a2a_agent_t *agent, ngx_str_t *id)
+ngx_http_a2a_skill_default(ngx_http_a2a_agent_t *agent,
+                           ngx_http_a2a_grant_t *grant)
+{
+    ngx_uint_t            i;
+    ngx_http_a2a_skill_t *skill = agent->default_skill;
+
+    if (skill == NULL || ngx_http_a2a_may_run(grant, skill)) {
+        return skill;
+    }
+
+    for (i = 0; i < grant->skills->nelts; i++) {
+        skill = ngx_http_a2a_skill_among(&agent->skills,
+                                         (ngx_str_t *) grant->skills->elts + i);
+
+        if (skill && !skill->internal) {
+            return skill;
+        }
+    }
+
+    return NULL;
+}
+
+
+ngx_http_a2a_skill_t *
+ngx_http_a2a_skill_chosen(ngx_http_a2a_agent_t *agent,
+                          ngx_http_a2a_grant_t *grant, ngx_str_t *id)
 {
     ngx_http_a2a_skill_t *skill;
 
     if (id->len == 0) {
-        return agent->default_skill;
+        return ngx_http_a2a_skill_default(agent, grant);
     }
 
     skill = ngx_http_a2a_skill_find(agent, id);
-    if (skill) {
-        return skill;
+
+    if (skill == NULL) {
+        skill = ngx_http_a2a_skill_fronted(agent);
+        skill = skill && skill->executor->has_skill(skill, id) ? skill : NULL;
     }
 
-    skill = ngx_http_a2a_skill_fronted(agent);
-
-    return skill && skill->executor->has_skill(skill, id) ? skill : NULL;
+    return skill && ngx_http_a2a_may_run(grant, skill) ? skill : NULL;
 }
 
 

@@ -147,6 +147,11 @@ ngx_http_a2a_orphan_judge(ngx_pool_t *pool, ngx_http_a2a_live_t *live,
 
     rc = ngx_http_a2a_sender_bind(pool, sender, spec->agent);
 
+    if (rc == NGX_OK
+        && !ngx_http_a2a_may_run(sender->caller.grant, spec->skill)) {
+        rc = NGX_DECLINED;
+    }
+
     if (rc == NGX_DECLINED) {
         *why = "its caller's key or access has been revoked";
     }

@@ -64,11 +64,12 @@ ngx_http_a2a_capabilities_start(ngx_http_a2a_run_t *run)
         return;
     }
 
-    entries = ngx_http_a2a_catalogue(run->agent, run->pool);
+    entries = ngx_http_a2a_catalogue(run->agent, run->caller.grant, run->pool);
 
     if (entries == NULL
         || ngx_http_a2a_public_url(run->agent, run->origin.https,
-                                   &run->origin.host, run->pool, &url)
+                                   &run->origin.host, run->origin.url,
+                                   run->pool, &url)
                != NGX_OK)
     {
         ngx_http_a2a_run_fail(run, "out of memory");
