@@ -15,9 +15,10 @@ static void      ngx_http_a2a_delegate_answer(ngx_http_a2a_query_t *q);
 void
 ngx_http_a2a_delegate_route(ngx_http_a2a_ctx_t *ctx)
 {
-    ngx_str_t id = ngx_http_a2a_conductor_executor.reserved_id;
+    ngx_str_t             id = ngx_http_a2a_conductor_executor.reserved_id;
+    ngx_http_a2a_skill_t *skill = ngx_http_a2a_skill_find(ctx->agent, &id);
 
-    if (ngx_http_a2a_skill_chosen(ctx->agent, ctx->caller.grant, &id) == NULL) {
+    if (skill == NULL || !ngx_http_a2a_may_run(ctx->caller.grant, skill)) {
         ngx_http_a2a_reply_error(
             ctx, NGX_HTTP_SERVICE_UNAVAILABLE,
             "Conductor hub is not configured (a2a_conductor)");

@@ -161,7 +161,7 @@ ROUTES = {
     "own card": ("GET", "/skills/first/.well-known/agent-card.json", None),
     "page": ("GET", "/skills/first/SKILL.md", None),
     "Conductor": call("SendMessage", params("conductor")),
-    "Conductor's page": ("GET", "/skills/a2a-conductor/SKILL.md", None),
+    "Conductor's page": ("GET", "/skills/a2a-delegation/SKILL.md", None),
     "delegate": ("POST", "/api/tasks", LEGACY | REPO),
     "MCP: call": call("tools/call", {"name": "first", "arguments": {"message": "hi"}}, "/mcp"),
     "MCP: list": call("tools/list", {}, "/mcp"),
