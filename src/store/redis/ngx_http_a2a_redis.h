@@ -198,6 +198,9 @@ struct ngx_http_a2a_redis_s {
           ->spaces[(op)->space->index])
 
 
+#define ngx_http_a2a_redis_link_of(op)                                         \
+    (&((ngx_http_a2a_redis_t *) (op)->space->store->data)->commands)
+
 /* logs, at a limited rate, what is not about one connection */
 #define ngx_http_a2a_redis_store_warn(redis, ...)                              \
     ngx_http_a2a_redis_warn(&(redis)->commands, __VA_ARGS__)
