@@ -4,6 +4,7 @@
 
 #include "skill/conductor/ngx_http_a2a_conductor.h"
 #include "skill/mcp/ngx_http_a2a_mcp_client.h"
+#include "auth/ngx_http_a2a_jwt.h"
 #include "conf/ngx_http_a2a_conf.h"
 #include "conf/ngx_http_a2a_cors.h"
 #include "base/ngx_http_a2a_host.h"
@@ -96,6 +97,9 @@ static ngx_command_t  ngx_http_a2a_commands[] = {
 
     ngx_http_a2a_command("a2a_identity", NGX_CONF_1MORE,
                          ngx_http_a2a_identity_directive, identity),
+
+    ngx_http_a2a_command("a2a_jwt", NGX_CONF_BLOCK|NGX_CONF_NOARGS,
+                         ngx_http_a2a_jwt_directive, issuers),
 
     ngx_http_a2a_command("a2a_require_key", NGX_CONF_FLAG,
                          ngx_conf_set_flag_slot, require_key),
@@ -353,6 +357,7 @@ ngx_http_a2a_init_process(ngx_cycle_t *cycle)
     }
 
     ngx_http_a2a_host_init_worker(cycle);
+    ngx_http_a2a_issuers_init_worker(amcf);
 
     return ngx_http_a2a_task_init_worker(cycle, amcf, ngx_http_a2a_executors);
 }
@@ -366,6 +371,7 @@ ngx_http_a2a_exit_process(ngx_cycle_t *cycle)
     amcf = ngx_http_a2a_worker_conf(cycle);
 
     if (amcf) {
+        ngx_http_a2a_issuers_exit_worker(amcf);
         ngx_http_a2a_task_exit_worker(amcf);
         ngx_http_a2a_mcp_exit_process();
     }

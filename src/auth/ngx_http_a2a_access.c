@@ -3,8 +3,10 @@
 
 
 #include "base/ngx_http_a2a_host.h"
-#include "auth/ngx_http_a2a_access.h"
+#include "auth/ngx_http_a2a_jwt.h"
+#include "auth/ngx_http_a2a_site.h"
 #include "base/ngx_http_a2a_share.h"
+#include "route/ngx_http_a2a_provider.h"
 
 
 /* how much of an unknown bearer's digest is its name, and tells owners apart */
@@ -109,6 +111,13 @@ ngx_http_a2a_readmit(ngx_http_a2a_agent_t *agent, ngx_http_a2a_caller_t *caller)
 
     } else if (ngx_http_a2a_is(&kind, "identity") && access->identity) {
         caller->grant = &access->identity->grant;
+
+    } else if (ngx_http_a2a_is(&kind, "jwt")) {
+        ngx_http_a2a_token_recall(access->issuers, caller);
+
+        if (caller->grant == NULL) {
+            return NGX_DECLINED;
+        }
     }
 
     if (caller->grant) {
@@ -220,8 +229,7 @@ ngx_http_a2a_needs_login(ngx_http_request_t *r, ngx_http_a2a_agent_t *agent)
 
     return ngx_http_a2a_knows_callers(access)
            || !ngx_http_a2a_is_local_client(r)
-           || (!ngx_http_a2a_only_reads(r)
-               && ngx_http_a2a_is_cross_site(r, agent));
+           || ngx_http_a2a_may_be_forged(r, agent);
 }
 
 
@@ -263,10 +271,11 @@ ngx_http_a2a_identify(ngx_http_request_t *r, ngx_http_a2a_agent_t *agent,
 
     /* a browser adds cookies, passwords and certificates for any page */
 
-    if (!ngx_http_a2a_only_reads(r) && ngx_http_a2a_is_cross_site(r, agent)) {
-        return ngx_http_a2a_error(err, NGX_HTTP_A2A_ERR_FORBIDDEN,
-                                  "Forbidden: a cross-site request needs an "
-                                  "API key");
+    if (ngx_http_a2a_identity_may_be_forged(r, agent)) {
+        return ngx_http_a2a_error(
+            err, NGX_HTTP_A2A_ERR_FORBIDDEN,
+            "Forbidden: a cross-site request needs an API key, a token "
+            "without cookies, or an origin that a2a_cors names");
     }
 
     caller->name = name;
@@ -301,11 +310,53 @@ ngx_http_a2a_name_bearer(ngx_pool_t *pool, u_char *digest,
 }
 
 
+/*
+ * Digests the caller's bearer, and looks for its key or else judges it as a
+ * token.  "token" is NULL unless it did the latter.
+ */
+
+static ngx_int_t
+ngx_http_a2a_recognize(ngx_http_request_t *r, ngx_http_a2a_access_t *access,
+                       ngx_http_a2a_caller_t *caller, u_char *digest,
+                       ngx_http_a2a_token_t **token)
+{
+    *token = NULL;
+
+    if (caller->bearer.len == 0) {
+        return NGX_OK;
+    }
+
+    if (access->issuers && ngx_http_a2a_looks_like_jwt(&caller->bearer)) {
+        *token = ngx_http_a2a_token(r, &caller->bearer);
+        if (*token == NULL) {
+            return NGX_ERROR;
+        }
+
+        ngx_memcpy(digest, (*token)->digest, NGX_HTTP_A2A_DIGEST_LEN);
+
+    } else {
+        ngx_http_a2a_digest(digest, &caller->bearer, 1);
+    }
+
+    caller->key =
+        access->keys ? ngx_http_a2a_keyring_find(access->keys, digest) : NULL;
+
+    if (caller->key) {
+        *token = NULL;
+    }
+
+    return *token ? ngx_http_a2a_token_judge(r, *token, &caller->bearer,
+                                             access->issuers)
+                  : NGX_OK;
+}
+
+
 ngx_int_t
 ngx_http_a2a_early_name(ngx_http_request_t *r, ngx_http_a2a_agent_t *agent,
                         ngx_str_t *name)
 {
     u_char                 digest[NGX_HTTP_A2A_DIGEST_LEN];
+    ngx_http_a2a_token_t  *token;
     ngx_http_a2a_caller_t  caller;
     ngx_http_a2a_access_t *access;
 
@@ -319,21 +370,102 @@ ngx_http_a2a_early_name(ngx_http_request_t *r, ngx_http_a2a_agent_t *agent,
     }
 
     access = agent->access;
-    ngx_http_a2a_digest(digest, &caller.bearer, 1);
 
-    if (access->keys) {
-        caller.key = ngx_http_a2a_keyring_find(access->keys, digest);
+    if (ngx_http_a2a_recognize(r, access, &caller, digest, &token) != NGX_OK) {
+        return NGX_ERROR;
     }
 
-    if (caller.key == NULL && !access->require_key && access->identity == NULL
+    if (caller.key || token) {
+        *name = token ? token->name : caller.key->name;
+        return NGX_OK;
+    }
+
+    if (!access->require_key && access->identity == NULL
         && ngx_http_a2a_name_bearer(r->pool, digest, &caller) != NGX_OK)
     {
         return NGX_ERROR;
     }
 
-    *name = caller.key ? caller.key->name : caller.name;
+    *name = caller.name;
 
     return NGX_OK;
+}
+
+
+ngx_uint_t
+ngx_http_a2a_awaits_keys(ngx_http_request_t *r, ngx_http_a2a_agent_t *agent)
+{
+    u_char                digest[NGX_HTTP_A2A_DIGEST_LEN];
+    ngx_http_a2a_token_t *token;
+    ngx_http_a2a_caller_t caller;
+
+    ngx_str_null(&caller.bearer);
+
+    (void) ngx_http_a2a_presented(r, &caller.bearer);
+
+    return ngx_http_a2a_looks_like_jwt(&caller.bearer)
+           && ngx_http_a2a_recognize(r, agent->access, &caller, digest, &token)
+                  == NGX_OK
+           && token && ngx_http_a2a_token_may_pass(token);
+}
+
+
+static void
+ngx_http_a2a_admit_token(ngx_http_a2a_agent_t  *agent,
+                         ngx_http_a2a_token_t  *token,
+                         ngx_http_a2a_caller_t *caller)
+{
+    caller->name = token->name;
+    caller->owner = token->owner;
+    caller->grant = &token->rule->grant;
+    caller->hint = token->rule->hint;
+
+    /* it is for us alone, so no run gets a copy unless "auth=caller" asks */
+
+    if (agent->gateway == NULL || !agent->gateway->takes_login_token) {
+        ngx_str_null(&caller->bearer);
+    }
+}
+
+
+static ngx_int_t
+ngx_http_a2a_refuse_stranger(ngx_http_a2a_access_t *access, ngx_str_t *bearer,
+                             ngx_http_a2a_error_t *err)
+{
+    if (access->issuers == NULL) {
+        return ngx_http_a2a_error(err, NGX_HTTP_A2A_ERR_UNAUTHORIZED,
+                                  "Unauthorized: missing or invalid API key");
+    }
+
+    if (bearer->len == 0) {
+        (void) ngx_http_a2a_error(
+            err, NGX_HTTP_A2A_ERR_UNAUTHORIZED,
+            "Unauthorized: send an access token%s as \"Authorization: Bearer\"",
+            access->keys ? " or an API key" : "");
+
+    } else {
+        (void) ngx_http_a2a_bad_token(err,
+                                      "is not a JWT%s; an issuer may give an "
+                                      "opaque one unless the client "
+                                      "asks for this agent's audience",
+                                      access->keys ? " or a valid API key"
+                                                   : "");
+    }
+
+    err->of_token = 1;
+
+    return NGX_ERROR;
+}
+
+
+ngx_uint_t
+ngx_http_a2a_shows_secret(ngx_http_request_t *r)
+{
+    ngx_str_t bearer = ngx_null_string;
+
+    (void) ngx_http_a2a_presented(r, &bearer);
+
+    return bearer.len != 0;
 }
 
 
@@ -345,6 +477,7 @@ ngx_http_a2a_authenticate(ngx_http_request_t *r, ngx_http_a2a_agent_t *agent,
     u_char                 digest[NGX_HTTP_A2A_DIGEST_LEN];
     ngx_int_t              rc;
     ngx_uint_t             login, strict, standard, scope;
+    ngx_http_a2a_token_t  *token;
     ngx_http_a2a_caller_t  caller;
     ngx_http_a2a_access_t *access = agent->access;
 
@@ -354,12 +487,20 @@ ngx_http_a2a_authenticate(ngx_http_request_t *r, ngx_http_a2a_agent_t *agent,
     strict = login && surface == NGX_HTTP_A2A_MANAGEMENT;
     standard = ngx_http_a2a_presented(r, &caller.bearer);
 
-    if (caller.bearer.len) {
-        ngx_http_a2a_digest(digest, &caller.bearer, 1);
+    if (ngx_http_a2a_recognize(r, access, &caller, digest, &token) != NGX_OK) {
+        return ngx_http_a2a_no_memory(err);
+    }
 
-        if (access->keys && (standard || !strict)) {
-            caller.key = ngx_http_a2a_keyring_find(access->keys, digest);
-        }
+    /* the name is for the log, and empty unless the token is genuine */
+
+    if (token && token->refusal) {
+        out->name = token->name;
+        *err = *token->refusal;
+        return NGX_ERROR;
+    }
+
+    if (strict && !standard) {
+        caller.key = NULL;
     }
 
     /* the body of a request may arrive long after a reload */
@@ -371,8 +512,9 @@ ngx_http_a2a_authenticate(ngx_http_request_t *r, ngx_http_a2a_agent_t *agent,
     }
 
     scope = NGX_HTTP_A2A_SCOPE_INVOKE;
-    rc = caller.key ? NGX_OK
-                    : ngx_http_a2a_identify(r, agent, &caller, &scope, err);
+    rc = (caller.key || token)
+             ? NGX_OK
+             : ngx_http_a2a_identify(r, agent, &caller, &scope, err);
 
     if (rc == NGX_ERROR) {
         return NGX_ERROR;
@@ -385,11 +527,13 @@ ngx_http_a2a_authenticate(ngx_http_request_t *r, ngx_http_a2a_agent_t *agent,
         caller.hint = ngx_http_a2a_key_hint(caller.key);
         scope = caller.grant->scope;
 
+    } else if (token) {
+        ngx_http_a2a_admit_token(agent, token, &caller);
+        scope = caller.grant->scope;
+
     } else if (rc == NGX_DECLINED) {
         if (strict || access->require_key) {
-            return ngx_http_a2a_error(err, NGX_HTTP_A2A_ERR_UNAUTHORIZED,
-                                      "Unauthorized: missing or invalid API "
-                                      "key");
+            return ngx_http_a2a_refuse_stranger(access, &caller.bearer, err);
         }
 
         if (caller.bearer.len
@@ -414,7 +558,7 @@ ngx_http_a2a_authenticate(ngx_http_request_t *r, ngx_http_a2a_agent_t *agent,
     caller.cancels_all = scope == NGX_HTTP_A2A_SCOPE_MANAGE;
     caller.lists_own = caller.owner.len || !login;
 
-    if (access->keys && caller.key == NULL) {
+    if (access->keys && caller.key == NULL && token == NULL) {
         caller.may_delegate = 0;
 
     } else if (login) {
@@ -425,9 +569,10 @@ ngx_http_a2a_authenticate(ngx_http_request_t *r, ngx_http_a2a_agent_t *agent,
 
         /* where no key is required, to hold one is not enough */
 
-        caller.may_delegate = (access->keys && !access->require_key)
-                                  ? caller.cancels_all
-                                  : caller.may_write;
+        caller.may_delegate =
+            ((access->keys || access->issuers) && !access->require_key)
+                ? caller.cancels_all
+                : caller.may_write;
     }
 
     caller.agent = agent;

@@ -73,11 +73,21 @@ ngx_int_t ngx_http_a2a_owner(ngx_pool_t *pool, const char *kind,
 ngx_int_t ngx_http_a2a_early_name(ngx_http_request_t   *r,
                                   ngx_http_a2a_agent_t *agent, ngx_str_t *name);
 
+/* whether Authorization has a key or a token, valid or not */
+ngx_uint_t ngx_http_a2a_shows_secret(ngx_http_request_t *r);
+
+/*
+ * Whether the request's token may pass once its issuer's keys are fetched,
+ * which this sets off.  Nothing announces the end, so ask again.
+ */
+ngx_uint_t ngx_http_a2a_awaits_keys(ngx_http_request_t   *r,
+                                    ngx_http_a2a_agent_t *agent);
+
 /*
  * Fills "out", from the request's pool, or refuses as UNAUTHORIZED or
- * FORBIDDEN; a cross-site request that relies on an identity is refused too.
- * Whether the caller may do the operation is left to those who know which it
- * is.
+ * FORBIDDEN, or as UNAVAILABLE while a token's issuer has no keys.  A
+ * cross-site request that relies on an identity is refused too. Whether the
+ * caller may do the operation is left to those who know which it is.
  */
 ngx_int_t ngx_http_a2a_authenticate(ngx_http_request_t    *r,
                                     ngx_http_a2a_agent_t  *agent,

@@ -45,7 +45,7 @@ typedef struct {
 
     /* both are cleared with each new error, so set them afterwards */
     unsigned retry_after:31; /* seconds, for a 429 or a 503; 0: one */
-    unsigned of_token:1;     /* the request's JWT is the cause */
+    unsigned of_token:1;     /* the text says why a JWT is refused */
 
     size_t len;
     u_char text[256];

@@ -45,6 +45,10 @@ ngx_http_a2a_handler(ngx_http_request_t *r)
         return NGX_HTTP_NOT_FOUND;
     }
 
+    if (ngx_http_a2a_is_resource_uri(agent, &r->uri, &path)) {
+        return ngx_http_a2a_serve(r, agent, ngx_http_a2a_resource_route, &path);
+    }
+
     path = r->uri;
     below = ngx_http_a2a_below(&r->uri, &agent->endpoint, &path);
 

@@ -10,6 +10,7 @@
 
 
 #include "conf/ngx_http_a2a_conf.h"
+#include "http/ngx_http_a2a_http.h"
 
 
 /* nginx 1.22 keeps the length of a location's name in one byte */
@@ -428,6 +429,40 @@ ngx_http_a2a_add_card_aliases(ngx_conf_t *cf, ngx_http_a2a_mount_t *mount)
 }
 
 
+/* OAuth's metadata of the endpoint and of its MCP route, each at two paths */
+
+static ngx_int_t
+ngx_http_a2a_add_resource_aliases(ngx_conf_t *cf, ngx_http_a2a_mount_t *mount)
+{
+    ngx_str_t             base;
+    ngx_uint_t            i;
+    ngx_http_a2a_agent_t *agent = mount->conf->agent;
+
+    static const char *const forms[] = { NGX_HTTP_A2A_RESOURCE_PATH "%V",
+                                         "%V" NGX_HTTP_A2A_RESOURCE_PATH };
+
+    for (i = 0; agent->access->issuers && i < 2; i++) {
+        if (ngx_http_a2a_format(cf->temp_pool, &base, forms[i],
+                                &agent->endpoint)
+                != NGX_OK
+            || ngx_http_a2a_add_alias(cf, mount, &base, "",
+                                      NGX_HTTP_A2A_ALIAS_EXACT
+                                          | NGX_HTTP_A2A_ALIAS_OPTIONAL)
+                   != NGX_OK
+            || (agent->mcp
+                && ngx_http_a2a_add_alias(
+                       cf, mount, &base, NGX_HTTP_A2A_MCPD_PATH,
+                       NGX_HTTP_A2A_ALIAS_EXACT | NGX_HTTP_A2A_ALIAS_OPTIONAL)
+                       != NGX_OK))
+        {
+            return NGX_ERROR;
+        }
+    }
+
+    return NGX_OK;
+}
+
+
 static ngx_int_t
 ngx_http_a2a_mount_server(ngx_conf_t *cf, ngx_http_a2a_mount_t *mount)
 {
@@ -511,7 +546,9 @@ ngx_http_a2a_mount(ngx_conf_t *cf, ngx_http_a2a_mount_t *mount)
     rc = mount->server_level ? ngx_http_a2a_mount_server(cf, mount)
                              : ngx_http_a2a_mount_location(cf, mount);
 
-    if (rc != NGX_OK || ngx_http_a2a_add_card_aliases(cf, mount) != NGX_OK) {
+    if (rc != NGX_OK || ngx_http_a2a_add_card_aliases(cf, mount) != NGX_OK
+        || ngx_http_a2a_add_resource_aliases(cf, mount) != NGX_OK)
+    {
         return NGX_ERROR;
     }
 

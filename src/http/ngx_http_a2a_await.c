@@ -1,17 +1,23 @@
 
-/* A request's short wait for the cards of remote agents. */
+/* A request's short waits: for remote agents' cards, and an issuer's keys. */
 
 
+#include "auth/ngx_http_a2a_access.h"
 #include "http/ngx_http_a2a_http.h"
 
 
 #define NGX_HTTP_A2A_AWAIT_MAX 2000
+
+/* any worker may be fetching the keys, so a request looks for itself */
+#define NGX_HTTP_A2A_KEYS_POLL     20
+#define NGX_HTTP_A2A_KEYS_WAIT_MAX 3000
 
 
 typedef struct {
     ngx_http_a2a_ctx_t     *ctx;
     ngx_http_a2a_handler_pt next;
     ngx_uint_t              pending;
+    ngx_msec_t              began;
     ngx_event_t             timer; /* set for as long as it waits */
 } ngx_http_a2a_await_t;
 
@@ -105,4 +111,43 @@ ngx_http_a2a_await(ngx_http_a2a_ctx_t *ctx, ngx_http_a2a_skill_t *skill,
     }
 
     next(ctx);
+}
+
+
+static void
+ngx_http_a2a_await_keys_poll(ngx_event_t *ev)
+{
+    ngx_http_a2a_await_t *wait = ev->data;
+
+    if (ngx_current_msec - wait->began < NGX_HTTP_A2A_KEYS_WAIT_MAX
+        && ngx_http_a2a_awaits_keys(wait->ctx->request, wait->ctx->agent))
+    {
+        ngx_add_timer(ev, NGX_HTTP_A2A_KEYS_POLL);
+        return;
+    }
+
+    wait->next(wait->ctx);
+}
+
+
+void
+ngx_http_a2a_await_keys(ngx_http_a2a_ctx_t *ctx, ngx_http_a2a_handler_pt next)
+{
+    ngx_http_a2a_await_t *wait = NULL;
+
+    if (ctx->agent->access->issuers
+        && ngx_http_a2a_awaits_keys(ctx->request, ctx->agent))
+    {
+        wait = ngx_http_a2a_await_create(ctx, next);
+    }
+
+    if (wait == NULL) {
+        next(ctx);
+        return;
+    }
+
+    wait->began = ngx_current_msec;
+    wait->timer.handler = ngx_http_a2a_await_keys_poll;
+
+    ngx_add_timer(&wait->timer, NGX_HTTP_A2A_KEYS_POLL);
 }

@@ -149,7 +149,7 @@ ngx_http_a2a_body_handler(ngx_http_request_t *r)
     r->read_event_handler = ngx_http_test_reading;
     r->write_event_handler = ngx_http_request_empty_handler;
 
-    ctx->route(ctx);
+    ngx_http_a2a_await_keys(ctx, ctx->route);
 }
 
 

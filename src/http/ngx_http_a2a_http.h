@@ -19,6 +19,11 @@
 /* a refused caller's body is parsed, for its id, only up to this size */
 #define NGX_HTTP_A2A_REFUSED_BODY_MAX 16384
 
+/* below the endpoint */
+#define NGX_HTTP_A2A_MCPD_PATH "/mcp"
+
+#define NGX_HTTP_A2A_RESOURCE_PATH "/.well-known/oauth-protected-resource"
+
 
 typedef struct ngx_http_a2a_ctx_s    ngx_http_a2a_ctx_t;
 typedef struct ngx_http_a2a_client_s ngx_http_a2a_client_t;
@@ -74,6 +79,10 @@ ngx_int_t ngx_http_a2a_extensions_read(ngx_http_a2a_ctx_t *ctx,
  */
 void ngx_http_a2a_await(ngx_http_a2a_ctx_t *ctx, ngx_http_a2a_skill_t *skill,
                         ngx_uint_t fresh, ngx_http_a2a_handler_pt next);
+
+/* the same for the keys that the request's token needs */
+void ngx_http_a2a_await_keys(ngx_http_a2a_ctx_t     *ctx,
+                             ngx_http_a2a_handler_pt next);
 
 
 /*
@@ -133,6 +142,18 @@ void ngx_http_a2a_learn_grant(ngx_http_a2a_ctx_t *ctx);
 /* the listed skill that ctx->skill names, valid until the next event; or NULL
  */
 ngx_http_a2a_skill_t *ngx_http_a2a_route_skill(ngx_http_a2a_ctx_t *ctx);
+
+
+/* The agent as a protected resource of OAuth. */
+
+/* whether the URI is that of its metadata; "path" is the resource's own */
+ngx_uint_t ngx_http_a2a_is_resource_uri(ngx_http_a2a_agent_t *agent,
+                                        ngx_str_t *uri, ngx_str_t *path);
+
+void ngx_http_a2a_resource_route(ngx_http_a2a_ctx_t *ctx);
+
+/* adds WWW-Authenticate to a 401 or a 403, if it needs one */
+ngx_int_t ngx_http_a2a_challenge(ngx_http_a2a_ctx_t *ctx, ngx_uint_t status);
 
 
 /* The card. */

@@ -91,15 +91,13 @@ ngx_http_a2a_reply_send(ngx_http_a2a_ctx_t *ctx, ngx_uint_t status,
     ngx_chain_t         out;
     ngx_http_request_t *r = ctx->request;
 
-    static ngx_str_t bearer = ngx_string("Bearer");
-
     ngx_log_debug2(NGX_LOG_DEBUG_HTTP, r->connection->log, 0,
                    "a2a reply: %ui, %uz bytes", status, body ? body->len : 0);
 
     rc = NGX_OK;
 
-    if (status == NGX_HTTP_UNAUTHORIZED) {
-        rc = ngx_http_a2a_reply_header(r, "WWW-Authenticate", &bearer);
+    if (status == NGX_HTTP_UNAUTHORIZED || status == NGX_HTTP_FORBIDDEN) {
+        rc = ngx_http_a2a_challenge(ctx, status);
 
     } else if (status == NGX_HTTP_TOO_MANY_REQUESTS
                || status == NGX_HTTP_SERVICE_UNAVAILABLE)

@@ -21,8 +21,6 @@
 
 
 /* below the endpoint */
-#define NGX_HTTP_A2A_MCPD_PATH "/mcp"
-
 /* the argument by which a client without elicitation answers a question */
 #define NGX_HTTP_A2A_MCPD_REPLY_TO "a2a_reply_to"
 

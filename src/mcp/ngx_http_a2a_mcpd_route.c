@@ -39,8 +39,8 @@ ngx_http_a2a_mcpd_route(ngx_http_a2a_ctx_t *ctx)
     if (ngx_http_a2a_has_foreign_origin(r, ctx->agent)) {
         (void) ngx_http_a2a_error(
             req->error, NGX_HTTP_A2A_ERR_FORBIDDEN,
-            "Forbidden: the Origin is not this agent's own, which is that of "
-            "its server_name or of the url in its a2a_card");
+            "Forbidden: the Origin is not in a2a_cors, nor this agent's own, "
+            "which is that of its server_name or of the url in its a2a_card");
 
         ngx_http_a2a_mcpd_refuse(ctx, req);
         return;

@@ -305,7 +305,9 @@ ngx_http_a2a_write_error_text(ngx_http_a2a_buf_t     *b,
         switch (err->kind) {
 
         case NGX_HTTP_A2A_ERR_UNAUTHORIZED:
-            ngx_str_set(&text, "Unauthorized: missing or invalid API key");
+            if (!err->of_token) {
+                ngx_str_set(&text, "Unauthorized: missing or invalid API key");
+            }
             break;
 
         case NGX_HTTP_A2A_ERR_DISABLED:
