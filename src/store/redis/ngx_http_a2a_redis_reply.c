@@ -423,8 +423,8 @@ ngx_http_a2a_redis_result(ngx_http_a2a_redis_t *redis, ngx_http_a2a_op_t *op,
     result = ngx_http_a2a_redis_take_below(&u, NGX_HTTP_A2A_STORE_GONE + 1);
 
     if (result == NGX_HTTP_A2A_STORE_UNSURE) {
-        ngx_http_a2a_redis_warn(ngx_http_a2a_redis_link_of(op),
-                                "an operation failed: %V", &u.rest);
+        ngx_http_a2a_redis_store_warn(redis, "an operation failed: %V",
+                                      &u.rest);
         return result;
     }
 
@@ -436,9 +436,8 @@ ngx_http_a2a_redis_result(ngx_http_a2a_redis_t *redis, ngx_http_a2a_op_t *op,
     }
 
     if (u.bad) {
-        ngx_http_a2a_redis_warn(ngx_http_a2a_redis_link_of(op),
-                                "namespace \"%V\" holds a damaged record",
-                                &op->space->name);
+        ngx_http_a2a_redis_store_warn(
+            redis, "namespace \"%V\" holds a damaged record", &op->space->name);
         return NGX_HTTP_A2A_STORE_UNSURE;
     }
 
