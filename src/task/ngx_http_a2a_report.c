@@ -3,17 +3,31 @@
 
 #include "base/ngx_http_a2a_json.h"
 #include "task/ngx_http_a2a_live.h"
+#include "task/ngx_http_a2a_log_content.h"
 
 
 #define NGX_HTTP_A2A_LOG_LINE_MAX (256 * 1024)
+
+/* content is cut to fit these; rsyslog takes 8 kB unless it is told otherwise
+ */
+#define NGX_HTTP_A2A_LOG_CONTENT_MAX    (NGX_HTTP_A2A_LOG_LINE_MAX - 64)
+#define NGX_HTTP_A2A_SYSLOG_CONTENT_MAX 8000
 
 /* the priority, the time, the host's name and a tag of up to 32 bytes */
 #define NGX_HTTP_A2A_SYSLOG_HEAD_MAX (NGX_MAXHOSTNAMELEN + 64)
 
 
-static void ngx_http_a2a_report_log(ngx_http_a2a_agent_t *agent,
-                                    ngx_http_a2a_head_t  *head,
-                                    ngx_msec_t duration, ngx_str_t *decision);
+typedef struct {
+    ngx_http_a2a_agent_t *agent;
+    ngx_http_a2a_head_t   head;
+    ngx_msec_t            duration;
+    ngx_str_t             decision;
+} ngx_http_a2a_report_t;
+
+
+static ngx_int_t ngx_http_a2a_report_read(ngx_http_a2a_report_t *report);
+static void      ngx_http_a2a_report_log(ngx_http_a2a_report_t *report,
+                                         ngx_str_t             *events);
 
 
 void
@@ -24,6 +38,7 @@ ngx_http_a2a_report(ngx_http_a2a_space_t *space, ngx_http_a2a_head_t *head,
     ngx_msec_t            duration;
     ngx_http_a2a_agent_t *agent, **agents = space->agents.elts;
     ngx_http_a2a_skill_t *skill;
+    ngx_http_a2a_report_t report;
 
     agent = live ? live->agent : agents[0];
     skill = live ? live->skill : NULL;
@@ -42,10 +57,86 @@ ngx_http_a2a_report(ngx_http_a2a_space_t *space, ngx_http_a2a_head_t *head,
         ngx_http_a2a_observe(&skill->stats->duration, duration);
     }
 
-    if (agent->decision_log) {
-        ngx_http_a2a_report_log(agent, head, duration,
-                                live ? &live->decision : NULL);
+    if (agent->decision_log == NULL) {
+        return;
     }
+
+    report = (ngx_http_a2a_report_t){ .agent = agent,
+                                      .head = *head,
+                                      .duration = duration };
+
+    if (live) {
+        report.decision = live->decision;
+    }
+
+    /* a runner lacks the end of a task that somebody else has ended */
+
+    if (agent->decision_log->content
+        && !(live && ngx_http_a2a_is_terminal(live->head.state))
+        && !ngx_http_a2a_closing && ngx_http_a2a_report_read(&report) == NGX_OK)
+    {
+        return;
+    }
+
+    ngx_http_a2a_report_log(&report, live ? &live->events.str : NULL);
+}
+
+
+static void
+ngx_http_a2a_report_was_read(ngx_http_a2a_op_t *op)
+{
+    ngx_http_a2a_report_log(
+        op->data, op->result == NGX_HTTP_A2A_STORE_OK ? &op->read.log : NULL);
+}
+
+
+/* writes the line once the task's log has been read */
+
+static ngx_int_t
+ngx_http_a2a_report_read(ngx_http_a2a_report_t *report)
+{
+    ngx_http_a2a_op_t     *op;
+    ngx_http_a2a_head_t   *head;
+    ngx_http_a2a_report_t *copy;
+
+    op = ngx_http_a2a_op(report->agent->space, NULL, NGX_HTTP_A2A_OP_READ);
+    if (op == NULL) {
+        return NGX_ERROR;
+    }
+
+    copy = ngx_palloc(op->pool, sizeof(ngx_http_a2a_report_t));
+    if (copy == NULL) {
+        goto failed;
+    }
+
+    *copy = *report;
+    head = &copy->head;
+
+    if (ngx_http_a2a_copy(op->pool, &head->id, &head->id) != NGX_OK
+        || ngx_http_a2a_copy(op->pool, &head->context_id, &head->context_id)
+               != NGX_OK
+        || ngx_http_a2a_copy(op->pool, &head->owner, &head->owner) != NGX_OK
+        || ngx_http_a2a_copy(op->pool, &head->skill, &head->skill) != NGX_OK
+        || ngx_http_a2a_copy(op->pool, &copy->decision, &copy->decision)
+               != NGX_OK)
+    {
+        goto failed;
+    }
+
+    op->read.id = head->id;
+    op->durable = 1;
+    op->handler = ngx_http_a2a_report_was_read;
+    op->data = copy;
+
+    ngx_http_a2a_store_submit(op);
+
+    return NGX_OK;
+
+failed:
+
+    ngx_http_a2a_op_free(op);
+
+    return NGX_ERROR;
 }
 
 
@@ -71,16 +162,19 @@ ngx_http_a2a_report_write(ngx_http_a2a_log_t *to, ngx_http_a2a_buf_t *b)
 }
 
 
+/* "events" is the task's log, or NULL if that is not at hand */
+
 static void
-ngx_http_a2a_report_log(ngx_http_a2a_agent_t *agent, ngx_http_a2a_head_t *head,
-                        ngx_msec_t duration, ngx_str_t *decision)
+ngx_http_a2a_report_log(ngx_http_a2a_report_t *report, ngx_str_t *events)
 {
-    u_char             *p;
-    ngx_str_t           text;
-    ngx_log_t          *log = agent->core->error_log;
-    ngx_pool_t         *pool;
-    ngx_http_a2a_buf_t  b;
-    ngx_http_a2a_log_t *to = agent->decision_log;
+    u_char               *p;
+    ngx_str_t             text;
+    ngx_http_a2a_agent_t *agent = report->agent;
+    ngx_http_a2a_head_t  *head = &report->head;
+    ngx_log_t            *log = agent->core->error_log;
+    ngx_pool_t           *pool;
+    ngx_http_a2a_buf_t    b;
+    ngx_http_a2a_log_t   *to = agent->decision_log;
 
     static time_t complained;
 
@@ -106,13 +200,23 @@ ngx_http_a2a_report_log(ngx_http_a2a_agent_t *agent, ngx_http_a2a_head_t *head,
     ngx_http_a2a_json_nullable(&b, "owner", &head->owner);
     ngx_http_a2a_json_string(&b, "state",
                              &ngx_http_a2a_state_names[head->state]);
-    ngx_http_a2a_json_int(&b, "durationMs", duration);
+    ngx_http_a2a_json_int(&b, "durationMs", report->duration);
 
-    if (decision && decision->len > 2) {
-        text.data = decision->data + 1;
-        text.len = decision->len - 2;
+    if (report->decision.len > 2) {
+        text.data = report->decision.data + 1;
+        text.len = report->decision.len - 2;
 
         ngx_http_a2a_json_raw(&b, NULL, &text);
+    }
+
+    /* some readers of logs end a line at U+2028 and the like */
+    ngx_http_a2a_json_escape_breaks(&b);
+
+    if (to->content) {
+        ngx_http_a2a_log_content(&b,
+                                 to->syslog ? NGX_HTTP_A2A_SYSLOG_CONTENT_MAX
+                                            : NGX_HTTP_A2A_LOG_CONTENT_MAX,
+                                 head, events);
     }
 
     ngx_http_a2a_buf_literal(&b, "}");
