@@ -4,7 +4,8 @@ info:
   version: 0.1.0
   description: >-
     Status, tasks, providers, usage and metrics of one agent. management.md has
-    examples and limits, and security.md the access rules.
+    examples and limits, and security.md the access rules. Every route but
+    /status, /metrics and /dashboard answers an unknown parameter with BadQuery.
   license: { name: BSD-2-Clause, identifier: BSD-2-Clause }
 
 servers:
@@ -38,19 +39,41 @@ paths:
             application/json:
               schema: { $ref: "#/components/schemas/Status" }
 
+  /whoami:
+    get:
+      operationId: whoami
+      summary: Who the request's credential belongs to, and what it may do
+      description: The scope `invoke` is enough.
+      responses:
+        "200":
+          description: The caller.
+          content:
+            application/json:
+              schema: { $ref: "#/components/schemas/Caller" }
+        "400": { $ref: "#/components/responses/BadQuery" }
+        "401": { $ref: "#/components/responses/Refusal" }
+        "403": { $ref: "#/components/responses/Refusal" }
+        "503": { $ref: "#/components/responses/Unavailable" }
+
   /tasks:
     get:
       operationId: listTasks
       summary: Whole tasks, newest first
       description: >-
         A page ends early with the task that takes it past 4 MB of stored
-        data, so advance `offset` by the number of tasks received.
+        data, so follow `nextCursor`, or advance `offset` by the number of tasks
+        received. `status` and `since` are other names for `state` and `from`.
       parameters:
         - name: state
           in: query
           description: An unknown state is ignored.
           schema: { $ref: "#/components/schemas/State" }
         - $ref: "#/components/parameters/Skill"
+        - $ref: "#/components/parameters/Owner"
+        - $ref: "#/components/parameters/Context"
+        - $ref: "#/components/parameters/From"
+        - $ref: "#/components/parameters/To"
+        - $ref: "#/components/parameters/Cursor"
         - name: limit
           in: query
           description: Held within 1 and 200.
@@ -70,6 +93,7 @@ paths:
                 required: [tasks]
                 properties:
                   tasks: { type: array, items: { $ref: "#/components/schemas/Task" } }
+        "400": { $ref: "#/components/responses/BadQuery" }
         "401": { $ref: "#/components/responses/Refusal" }
         "403": { $ref: "#/components/responses/Refusal" }
         "503": { $ref: "#/components/responses/Unavailable" }
@@ -113,14 +137,11 @@ paths:
           in: query
           schema: { $ref: "#/components/schemas/State" }
         - $ref: "#/components/parameters/Skill"
-        - name: from
-          in: query
-          description: The earliest `createdAt`, in RFC 3339; a date alone is its start in UTC.
-          schema: { type: string }
-        - name: to
-          in: query
-          description: The latest `createdAt`, in RFC 3339; a date alone is its end in UTC.
-          schema: { type: string }
+        - $ref: "#/components/parameters/Owner"
+        - $ref: "#/components/parameters/Context"
+        - $ref: "#/components/parameters/From"
+        - $ref: "#/components/parameters/To"
+        - $ref: "#/components/parameters/Cursor"
         - name: limit
           in: query
           description: More than 500 counts as 500.
@@ -158,9 +179,14 @@ paths:
               schema:
                 type: object
                 additionalProperties: false
-                required: [task]
+                required: [task, conversation]
                 properties:
                   task: { $ref: "#/components/schemas/Task" }
+                  conversation:
+                    description: Every message of the caller and the agent, oldest first.
+                    type: array
+                    items: { $ref: "#/components/schemas/Said" }
+                  canceledBy: { $ref: "#/components/schemas/Actor" }
                   steps:
                     description: Its calls of tools, if any. Only for the scopes `read` and `manage`.
                     type: array
@@ -175,6 +201,7 @@ paths:
                       provider: { type: string }
                       model: { type: string }
                       since: { $ref: "#/components/schemas/Time" }
+        "400": { $ref: "#/components/responses/BadQuery" }
         "401": { $ref: "#/components/responses/Refusal" }
         "403": { $ref: "#/components/responses/Refusal" }
         "404": { $ref: "#/components/responses/Missing" }
@@ -277,6 +304,7 @@ paths:
           content:
             application/json:
               schema: { $ref: "#/components/schemas/Traffic" }
+        "400": { $ref: "#/components/responses/BadQuery" }
         "401": { $ref: "#/components/responses/Refusal" }
         "403": { $ref: "#/components/responses/Refusal" }
         "503": { $ref: "#/components/responses/Unavailable" }
@@ -316,6 +344,7 @@ paths:
                 required: [providers]
                 properties:
                   providers: { type: array, items: { $ref: "#/components/schemas/Provider" } }
+        "400": { $ref: "#/components/responses/BadQuery" }
         "401": { $ref: "#/components/responses/Refusal" }
         "403": { $ref: "#/components/responses/Refusal" }
         "503": { $ref: "#/components/responses/Unavailable" }
@@ -400,6 +429,30 @@ components:
       in: path
       required: true
       schema: { type: string }
+    Owner:
+      name: owner
+      in: query
+      description: As in the task object, such as `key:ann`.
+      schema: { type: string }
+    Context:
+      name: contextId
+      in: query
+      schema: { type: string }
+    From:
+      name: from
+      in: query
+      description: The earliest `createdAt`, in RFC 3339; a date alone is its start in UTC.
+      schema: { type: string }
+    To:
+      name: to
+      in: query
+      description: The latest `createdAt`, in RFC 3339; a date alone is its end in UTC.
+      schema: { type: string }
+    Cursor:
+      name: cursor
+      in: query
+      description: The `nextCursor` of the page before, with the same other parameters.
+      schema: { type: string }
     Skill:
       name: skill
       in: query
@@ -433,7 +486,7 @@ components:
                     description: What to do, if the agent has no credential that would be admitted.
                     type: string
     BadQuery:
-      description: A parameter is wrong; the message names it.
+      description: A parameter is wrong, unknown or repeated; the message names it.
       content:
         application/json:
           schema:
@@ -540,6 +593,57 @@ components:
         total: { $ref: "#/components/schemas/Count", description: Matches before paging. }
         limit: { $ref: "#/components/schemas/Count" }
         offset: { $ref: "#/components/schemas/Count" }
+        nextCursor: { type: string, description: "Only if a page follows, and the request had no `offset`." }
+
+    Caller:
+      type: object
+      additionalProperties: false
+      required: [owner, name, kind, scope, management, limits]
+      properties:
+        owner: { type: [string, "null"], description: As in the tasks that it sends. }
+        name: { type: [string, "null"], description: As in $a2a_caller. }
+        kind: { enum: [key, identity, jwt, bearer, none] }
+        scope: { enum: [invoke, read, manage] }
+        management: { type: boolean, description: Whether the other routes admit it. }
+        limits:
+          description: Each is null if there is no such limit.
+          type: object
+          additionalProperties: false
+          required: [budget, rate, models, skills]
+          properties:
+            budget:
+              type: [object, "null"]
+              additionalProperties: false
+              required: [amount, period]
+              properties:
+                amount: { $ref: "#/components/schemas/Dollars" }
+                period: { enum: [day, month] }
+            rate:
+              type: [object, "null"]
+              additionalProperties: false
+              required: [sends, periodSeconds]
+              properties:
+                sends: { $ref: "#/components/schemas/Count" }
+                periodSeconds: { $ref: "#/components/schemas/Count" }
+            models: { type: [array, "null"], items: { type: string } }
+            skills: { type: [array, "null"], items: { type: string } }
+
+    Actor:
+      description: >-
+        `caller` for the task's owner, or an operator in the form of `owner`.
+        Those who see only their own tasks get `operator` in place of the name.
+      type: string
+
+    Said:
+      type: object
+      additionalProperties: false
+      required: [timestamp, role, message]
+      properties:
+        timestamp: { $ref: "#/components/schemas/Time" }
+        role: { type: string, description: "`user`, `agent`, or a chat's own, such as `system`." }
+        state: { $ref: "#/components/schemas/State", description: That of the status which carried it. }
+        by: { $ref: "#/components/schemas/Actor", description: Only on an operator's decision. }
+        message: { type: object, required: [messageId, role, parts], description: As in A2A 1.0. }
 
     Message:
       type: object
@@ -559,6 +663,12 @@ components:
         skill: { type: string }
         state: { $ref: "#/components/schemas/State" }
         owner: { type: string, description: Absent if the sender had no credential. }
+        contextId: { type: string }
+        approval: { $ref: "#/components/schemas/Approval", description: Only in a list; get has it beside the task. }
+        steps:
+          description: Only in a list, while the task is `input-required`.
+          type: array
+          items: { $ref: "#/components/schemas/Step" }
         input:
           type: object
           required: [skill, messages]
@@ -605,7 +715,7 @@ components:
         duration_ms: { $ref: "#/components/schemas/CountOrNull" }
         args: { description: The model's arguments; a string if they were not JSON. }
         result: { type: [string, "null"], description: The text that the model was given. }
-        decided_by: { type: [string, "null"], description: Who approved or declined the call. }
+        decided_by: { type: [string, "null"], description: "Who approved or declined the call: `caller` or an operator." }
         steps:
           description: The calls that this tool made in its turn.
           type: array
@@ -637,6 +747,8 @@ components:
         id: { type: string, format: uuid }
         state: { $ref: "#/components/schemas/State" }
         skill: { type: string }
+        owner: { type: string, description: Absent if the sender had no credential. }
+        contextId: { type: string }
         createdAt: { $ref: "#/components/schemas/Time" }
         updatedAt: { $ref: "#/components/schemas/Time" }
         completedAt: { $ref: "#/components/schemas/TimeOrNull" }

@@ -1,5 +1,5 @@
 
-/* The management API: its routes, their parameters and its errors. */
+/* The management API: its routes, who may use them, and its errors. */
 
 
 #include "auth/ngx_http_a2a_access.h"
@@ -12,15 +12,23 @@
 #define NGX_HTTP_A2A_PUBLIC     0x01
 #define NGX_HTTP_A2A_IF_ENABLED 0x02
 #define NGX_HTTP_A2A_MANAGERS   0x04 /* even where no login is required */
+#define NGX_HTTP_A2A_ANY_SCOPE  0x08
+
+#define NGX_HTTP_A2A_LIST_PARAMETERS                                           \
+    "owner contextId state skill from to limit offset cursor"
 
 
 typedef void (*ngx_http_a2a_management_pt)(ngx_http_a2a_ctx_t *ctx);
 
 typedef struct {
     const char                *pattern; /* "*" stands for one segment */
+    const char                *name;
     ngx_uint_t                 flags;
     ngx_http_a2a_management_pt get;
     ngx_http_a2a_management_pt post;
+
+    /* those of GET; NULL: any, as probes and browsers add their own */
+    const char *parameters;
 } ngx_http_a2a_management_route_t;
 
 
@@ -28,29 +36,49 @@ typedef struct {
 
 static const ngx_http_a2a_management_route_t  ngx_http_a2a_management[] = {
 
-    { "/status", NGX_HTTP_A2A_PUBLIC, ngx_http_a2a_status_route, NULL },
+    { "/status", "status", NGX_HTTP_A2A_PUBLIC,
+      ngx_http_a2a_status_route, NULL, NULL },
 
-    { "/tasks", 0, ngx_http_a2a_tasks_route, ngx_http_a2a_delegate_route },
-    { "/tasks/history", 0, ngx_http_a2a_history_route, NULL },
-    { "/tasks/*", 0, ngx_http_a2a_task_route, NULL },
-    { "/tasks/*/cancel", 0, NULL, ngx_http_a2a_task_route },
+    { "/whoami", "whoami", NGX_HTTP_A2A_ANY_SCOPE,
+      ngx_http_a2a_whoami_route, NULL, "" },
 
-    { "/tasks/*/approve", NGX_HTTP_A2A_MANAGERS,
-      NULL, ngx_http_a2a_approve_route },
+    /* OmniRoute's command line sends "status", "since" and "include" */
 
-    { "/traffic", NGX_HTTP_A2A_IF_ENABLED, ngx_http_a2a_traffic_route, NULL },
-    { "/usage", NGX_HTTP_A2A_IF_ENABLED, ngx_http_a2a_usage_route, NULL },
-    { "/metrics", NGX_HTTP_A2A_IF_ENABLED, ngx_http_a2a_metrics_route, NULL },
+    { "/tasks", "tasks", 0,
+      ngx_http_a2a_tasks_route, ngx_http_a2a_delegate_route,
+      NGX_HTTP_A2A_LIST_PARAMETERS " status since" },
 
-    { "/providers", NGX_HTTP_A2A_IF_ENABLED,
-      ngx_http_a2a_providers_route, NULL },
+    { "/tasks/history", "history", 0,
+      ngx_http_a2a_history_route, NULL, NGX_HTTP_A2A_LIST_PARAMETERS },
 
-    { "/dashboard", NGX_HTTP_A2A_PUBLIC, ngx_http_a2a_dashboard_route, NULL },
+    { "/tasks/*", "task", 0,
+      ngx_http_a2a_task_route, NULL, "include" },
 
-    { "/dashboard/*", NGX_HTTP_A2A_PUBLIC,
-      ngx_http_a2a_dashboard_file_route, NULL },
+    { "/tasks/*/cancel", "cancel", 0,
+      NULL, ngx_http_a2a_task_route, "" },
 
-    { NULL, 0, NULL, NULL }
+    { "/tasks/*/approve", "approve", NGX_HTTP_A2A_MANAGERS,
+      NULL, ngx_http_a2a_approve_route, "" },
+
+    { "/traffic", "traffic", NGX_HTTP_A2A_IF_ENABLED,
+      ngx_http_a2a_traffic_route, NULL, "" },
+
+    { "/usage", "usage", NGX_HTTP_A2A_IF_ENABLED,
+      ngx_http_a2a_usage_route, NULL, "days" },
+
+    { "/metrics", "metrics", NGX_HTTP_A2A_IF_ENABLED,
+      ngx_http_a2a_metrics_route, NULL, NULL },
+
+    { "/providers", "providers", NGX_HTTP_A2A_IF_ENABLED,
+      ngx_http_a2a_providers_route, NULL, "" },
+
+    { "/dashboard", "dashboard", NGX_HTTP_A2A_PUBLIC,
+      ngx_http_a2a_dashboard_route, NULL, NULL },
+
+    { "/dashboard/*", "dashboard", NGX_HTTP_A2A_PUBLIC,
+      ngx_http_a2a_dashboard_file_route, NULL, NULL },
+
+    { NULL, NULL, 0, NULL, NULL, NULL }
 };
 
 /* clang-format on */
@@ -146,6 +174,12 @@ ngx_http_a2a_management_admit(ngx_http_a2a_ctx_t *ctx, ngx_uint_t flags)
                                    NGX_HTTP_A2A_MANAGEMENT, &ctx->caller, err);
 
     ctx->vars.caller = ctx->caller.name;
+
+    /* a caller who is known, but may not manage, keeps that error */
+
+    if ((flags & NGX_HTTP_A2A_ANY_SCOPE) && ctx->caller.agent) {
+        return NGX_OK;
+    }
 
     if (rc != NGX_OK) {
         ngx_http_a2a_management_error(ctx, err, NULL);
@@ -274,75 +308,17 @@ ngx_http_a2a_management_route(ngx_http_a2a_ctx_t *ctx)
         return;
     }
 
+    if (route->parameters
+        && ngx_http_a2a_parameters_check(
+               ctx, route->name, handler == route->get ? route->parameters : "")
+               != NGX_OK)
+    {
+        return;
+    }
+
     ctx->data = segment->len ? segment : NULL;
 
     handler(ctx);
-}
-
-
-ngx_int_t
-ngx_http_a2a_parameter(ngx_http_request_t *r, const char *name,
-                       ngx_str_t *value)
-{
-    u_char   *p;
-    ngx_str_t raw;
-
-    ngx_str_null(value);
-
-    if (ngx_http_arg(r, (u_char *) name, ngx_strlen(name), &raw) != NGX_OK
-        || raw.len == 0)
-    {
-        return NGX_OK;
-    }
-
-    p = ngx_pnalloc(r->pool, raw.len);
-    if (p == NULL) {
-        return NGX_ERROR;
-    }
-
-    /* "+" stays: no value has a space, and a time zone has that sign */
-
-    value->data = p;
-    ngx_unescape_uri(&p, &raw.data, raw.len, 0);
-    value->len = p - value->data;
-
-    ngx_http_a2a_trim(value);
-
-    return NGX_OK;
-}
-
-
-ngx_int_t
-ngx_http_a2a_number_parameter(ngx_http_request_t *r, const char *name,
-                              ngx_int_t *n)
-{
-    size_t    i;
-    int64_t   number;
-    ngx_str_t text;
-
-    if (ngx_http_a2a_parameter(r, name, &text) != NGX_OK) {
-        return NGX_ERROR;
-    }
-
-    if (text.len == 0) {
-        return NGX_OK;
-    }
-
-    number = 0;
-
-    for (i = (text.len > 1 && text.data[0] == '-'); i < text.len; i++) {
-
-        if (text.data[i] < '0' || text.data[i] > '9') {
-            return NGX_DECLINED;
-        }
-
-        number = number * 10 + (text.data[i] - '0');
-        number = ngx_min(number, (int64_t) NGX_MAX_INT32_VALUE);
-    }
-
-    *n = (ngx_int_t) (text.data[0] == '-' ? -number : number);
-
-    return NGX_OK;
 }
 
 
@@ -370,33 +346,6 @@ ngx_http_a2a_reply_no_memory(ngx_http_a2a_ctx_t *ctx)
 {
     ngx_http_a2a_reply_error(ctx, NGX_HTTP_INTERNAL_SERVER_ERROR,
                              "Out of memory");
-}
-
-
-void
-ngx_http_a2a_reply_bad_query(ngx_http_a2a_ctx_t *ctx, const char *route,
-                             const char *problem)
-{
-    u_char             text[256];
-    ngx_str_t          message;
-    ngx_http_a2a_buf_t b;
-
-    message.data = text;
-    message.len =
-        ngx_snprintf(text, sizeof(text), "Invalid %s query: %s", route, problem)
-        - text;
-
-    ngx_http_a2a_reply_buf(ctx, &b);
-
-    ngx_http_a2a_json_object(&b, NULL);
-    ngx_http_a2a_json_object(&b, "error");
-    ngx_http_a2a_json_string(&b, "message", &message);
-    ngx_http_a2a_json_cstring(&b, "type", "invalid_request_error");
-    ngx_http_a2a_json_cstring(&b, "code", "bad_request");
-    ngx_http_a2a_json_object_end(&b);
-    ngx_http_a2a_json_object_end(&b);
-
-    ngx_http_a2a_reply_json(ctx, NGX_HTTP_BAD_REQUEST, &b);
 }
 
 

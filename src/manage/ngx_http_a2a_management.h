@@ -49,6 +49,10 @@ void ngx_http_a2a_approve_route(ngx_http_a2a_ctx_t *ctx);
 /* how those two end: the query's error, its task or, for a POST, its state */
 void ngx_http_a2a_task_reply(ngx_http_a2a_query_t *q);
 
+/* also for a disabled agent; the query has an error if no other route would
+ * admit the caller */
+void ngx_http_a2a_whoami_route(ngx_http_a2a_ctx_t *ctx);
+
 void ngx_http_a2a_traffic_route(ngx_http_a2a_ctx_t *ctx);
 void ngx_http_a2a_usage_route(ngx_http_a2a_ctx_t *ctx);
 void ngx_http_a2a_providers_route(ngx_http_a2a_ctx_t *ctx);
@@ -74,6 +78,10 @@ ngx_uint_t ngx_http_a2a_states_named(ngx_str_t *name);
 ngx_int_t ngx_http_a2a_parameter(ngx_http_request_t *r, const char *name,
                                  ngx_str_t *value);
 
+/* the same for one that may have spaces */
+ngx_int_t ngx_http_a2a_text_parameter(ngx_http_request_t *r, const char *name,
+                                      ngx_str_t *value);
+
 /*
  * A whole number, clamped to 31 bits and a sign.  "n" is left alone if the
  * parameter is absent (NGX_OK) or not such a number (NGX_DECLINED).
@@ -81,9 +89,33 @@ ngx_int_t ngx_http_a2a_parameter(ngx_http_request_t *r, const char *name,
 ngx_int_t ngx_http_a2a_number_parameter(ngx_http_request_t *r, const char *name,
                                         ngx_int_t *n);
 
-/* a 400 that says "Invalid ROUTE query: PROBLEM" */
-void ngx_http_a2a_reply_bad_query(ngx_http_a2a_ctx_t *ctx, const char *route,
-                                  const char *problem);
+/*
+ * These have replied when they return NGX_ERROR.  The first always does, with a
+ * 400 that says "Invalid ROUTE query: " and the problem.
+ */
+ngx_int_t ngx_http_a2a_reply_bad_query(ngx_http_a2a_ctx_t *ctx,
+                                       const char *route, const char *fmt, ...);
+
+/* refuses a parameter that is repeated or not among the space-separated names
+ */
+ngx_int_t ngx_http_a2a_parameters_check(ngx_http_a2a_ctx_t *ctx,
+                                        const char *route, const char *names);
+
+/* a date alone stands for "day_part" of its day; "time" stays if it is absent
+ */
+ngx_int_t ngx_http_a2a_time_parameter(ngx_http_a2a_ctx_t *ctx,
+                                      const char *route, const char *name,
+                                      ngx_http_a2a_time_t  day_part,
+                                      ngx_http_a2a_time_t *time);
+
+/* NULL if it is absent */
+ngx_int_t ngx_http_a2a_owner_parameter(ngx_http_a2a_ctx_t *ctx,
+                                       const char *route, ngx_str_t **owner);
+
+/* "NUMBER.REST", whose rest has that form; the rest is empty if it is absent */
+ngx_int_t ngx_http_a2a_cursor_parameter(ngx_http_a2a_ctx_t *ctx,
+                                        const char *route, const char *form,
+                                        int64_t *number, ngx_str_t *rest);
 
 void ngx_http_a2a_reply_no_memory(ngx_http_a2a_ctx_t *ctx);
 

@@ -419,7 +419,7 @@ ngx_http_a2a_usage_route(ngx_http_a2a_ctx_t *ctx)
     }
 
     if (rc != NGX_OK || days < 1 || days > NGX_HTTP_A2A_USAGE_DAYS_MAX) {
-        ngx_http_a2a_reply_bad_query(
+        (void) ngx_http_a2a_reply_bad_query(
             ctx, "usage", "days must be a whole number from 1 to 366");
         return;
     }

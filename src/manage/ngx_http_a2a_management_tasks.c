@@ -2,6 +2,7 @@
 /* Tasks in the management API: the two lists, get and cancel. */
 
 
+#include "base/ngx_http_a2a_conversation.h"
 #include "http/ngx_http_a2a_client.h"
 #include "manage/ngx_http_a2a_management.h"
 #include "wire/ngx_http_a2a_wire.h"
@@ -16,8 +17,11 @@
 #define NGX_HTTP_A2A_PAGE_BYTES (4 * 1024 * 1024)
 
 
+/* what the lists have in common; NULL if it has replied */
+
 static ngx_http_a2a_filter_t *
-ngx_http_a2a_page_filter(ngx_http_a2a_ctx_t *ctx, ngx_str_t *state)
+ngx_http_a2a_page_filter(ngx_http_a2a_ctx_t *ctx, const char *route,
+                         ngx_str_t *state)
 {
     ngx_http_request_t    *r = ctx->request;
     ngx_http_a2a_skill_t  *skill;
@@ -26,8 +30,13 @@ ngx_http_a2a_page_filter(ngx_http_a2a_ctx_t *ctx, ngx_str_t *state)
     filter = ngx_pcalloc(r->pool, sizeof(ngx_http_a2a_filter_t));
 
     if (filter == NULL || ngx_http_a2a_parameter(r, "state", state) != NGX_OK
+        || (state->len == 0
+            && ngx_http_a2a_parameter(r, "status", state) != NGX_OK)
+        || ngx_http_a2a_text_parameter(r, "contextId", &filter->context_id)
+               != NGX_OK
         || ngx_http_a2a_parameter(r, "skill", &filter->skill) != NGX_OK)
     {
+        ngx_http_a2a_reply_no_memory(ctx);
         return NULL;
     }
 
@@ -40,6 +49,22 @@ ngx_http_a2a_page_filter(ngx_http_a2a_ctx_t *ctx, ngx_str_t *state)
 
     if (filter->skill.len && skill && skill->fronted) {
         filter->skill = skill->id;
+    }
+
+    if (ngx_http_a2a_owner_parameter(ctx, route, &filter->owner) != NGX_OK
+        || ngx_http_a2a_time_parameter(ctx, route, "since", 0, &filter->from)
+               != NGX_OK
+        || ngx_http_a2a_time_parameter(ctx, route, "from", 0, &filter->from)
+               != NGX_OK
+        || ngx_http_a2a_time_parameter(ctx, route, "to", NGX_HTTP_A2A_DAY - 1,
+                                       &filter->to)
+               != NGX_OK
+        || ngx_http_a2a_cursor_parameter(ctx, route,
+                                         "xxxxxxxx-xxxx-xxxx-xxxx-xxxxxxxxxxxx",
+                                         &filter->after_time, &filter->after_id)
+               != NGX_OK)
+    {
+        return NULL;
     }
 
     return filter;
@@ -73,6 +98,8 @@ ngx_http_a2a_history_item(ngx_http_a2a_buf_t *b, ngx_http_a2a_head_t *head)
     ngx_http_a2a_json_string(b, "state",
                              ngx_http_a2a_wire_legacy_state(head->state));
     ngx_http_a2a_json_string(b, "skill", &head->skill);
+    ngx_http_a2a_json_optional(b, "owner", &head->owner);
+    ngx_http_a2a_json_optional(b, "contextId", &head->context_id);
     ngx_http_a2a_json_time(b, "createdAt", head->created);
     ngx_http_a2a_json_time(b, "updatedAt", head->updated);
     ngx_http_a2a_json_time(b, "completedAt",
@@ -82,7 +109,7 @@ ngx_http_a2a_history_item(ngx_http_a2a_buf_t *b, ngx_http_a2a_head_t *head)
 }
 
 
-/* a failure goes to the query's error */
+/* leaves the object open; a failure goes to the query's error */
 
 static void
 ngx_http_a2a_whole_task(ngx_http_a2a_buf_t *b, const char *key,
@@ -98,6 +125,55 @@ ngx_http_a2a_whole_task(ngx_http_a2a_buf_t *b, const char *key,
     }
 
     ngx_http_a2a_wire_legacy_task(b, key, q->pool, &task);
+
+    /* takes back the closing brace */
+    b->str.len -= !b->failed;
+
+    ngx_http_a2a_json_optional(b, "contextId", &head->context_id);
+}
+
+
+/* one that waits also says for which approval, so that those can be listed */
+
+static void
+ngx_http_a2a_page_task(ngx_http_a2a_buf_t *b, ngx_http_a2a_query_t *q,
+                       ngx_http_a2a_stored_t *task)
+{
+    ngx_http_a2a_whole_task(b, NULL, q, &task->head, &task->log);
+
+    if (task->head.state == NGX_HTTP_A2A_INPUT_REQUIRED && q->caller->reads_all)
+    {
+        q->head = &task->head;
+        q->log = &task->log;
+
+        ngx_http_a2a_task_describe(b, q);
+    }
+
+    ngx_http_a2a_json_object_end(b);
+}
+
+
+/* a client that pages by offset gets OmniRoute's reply and no more */
+
+static void
+ngx_http_a2a_page_cursor(ngx_http_a2a_buf_t *b, ngx_http_a2a_query_t *q,
+                         ngx_http_request_t *r)
+{
+    ngx_str_t            offset;
+    ngx_http_a2a_head_t *last;
+
+    if (!q->more || q->nitems == 0
+        || ngx_http_arg(r, (u_char *) "offset", sizeof("offset") - 1, &offset)
+               == NGX_OK)
+    {
+        return;
+    }
+
+    last = &((ngx_http_a2a_stored_t *) q->items)[q->nitems - 1].head;
+
+    ngx_http_a2a_buf_printf(b, ",\"nextCursor\":\"%L.", last->created);
+    ngx_http_a2a_json_escape(b, &last->id);
+    ngx_http_a2a_buf_literal(b, "\"");
 }
 
 
@@ -125,7 +201,7 @@ ngx_http_a2a_page_reply(ngx_http_a2a_query_t *q)
             ngx_http_a2a_history_item(&b, &tasks[i].head);
 
         } else {
-            ngx_http_a2a_whole_task(&b, NULL, q, &tasks[i].head, &tasks[i].log);
+            ngx_http_a2a_page_task(&b, q, &tasks[i]);
         }
     }
 
@@ -138,6 +214,7 @@ ngx_http_a2a_page_reply(ngx_http_a2a_query_t *q)
     ngx_http_a2a_json_int(&b, "total", q->total);
     ngx_http_a2a_json_int(&b, "limit", filter->limit);
     ngx_http_a2a_json_int(&b, "offset", filter->offset);
+    ngx_http_a2a_page_cursor(&b, q, ctx->request);
     ngx_http_a2a_json_object_end(&b);
 
     ngx_http_a2a_read_reply(ctx, &b);
@@ -154,9 +231,16 @@ ngx_http_a2a_page_read(ngx_http_a2a_ctx_t *ctx)
 
 
 static void
-ngx_http_a2a_page_start(ngx_http_a2a_ctx_t *ctx, ngx_http_a2a_filter_t *filter)
+ngx_http_a2a_page_start(ngx_http_a2a_ctx_t *ctx, const char *route,
+                        ngx_http_a2a_filter_t *filter)
 {
     ngx_http_a2a_query_t *q;
+
+    if (filter->offset && filter->after_id.len) {
+        (void) ngx_http_a2a_reply_bad_query(
+            ctx, route, "cursor must be given without an offset");
+        return;
+    }
 
     ctx->data = filter;
 
@@ -171,7 +255,8 @@ ngx_http_a2a_page_start(ngx_http_a2a_ctx_t *ctx, ngx_http_a2a_filter_t *filter)
 }
 
 
-/* as in OmniRoute, bad parameters of this list are clamped or ignored */
+/* as in OmniRoute, a bad state, limit or offset of this list is clamped or
+ * ignored */
 
 void
 ngx_http_a2a_tasks_route(ngx_http_a2a_ctx_t *ctx)
@@ -186,10 +271,12 @@ ngx_http_a2a_tasks_route(ngx_http_a2a_ctx_t *ctx)
     limit = NGX_HTTP_A2A_TASKS_PAGE;
     offset = 0;
 
-    filter = ngx_http_a2a_page_filter(ctx, &state);
+    filter = ngx_http_a2a_page_filter(ctx, "tasks", &state);
+    if (filter == NULL) {
+        return;
+    }
 
-    if (filter == NULL
-        || ngx_http_a2a_number_parameter(r, "limit", &limit) == NGX_ERROR
+    if (ngx_http_a2a_number_parameter(r, "limit", &limit) == NGX_ERROR
         || ngx_http_a2a_number_parameter(r, "offset", &offset) == NGX_ERROR)
     {
         ngx_http_a2a_reply_no_memory(ctx);
@@ -200,114 +287,66 @@ ngx_http_a2a_tasks_route(ngx_http_a2a_ctx_t *ctx)
     filter->offset = ngx_max(0, offset);
     filter->max_bytes = NGX_HTTP_A2A_PAGE_BYTES;
 
-    ngx_http_a2a_page_start(ctx, filter);
+    ngx_http_a2a_page_start(ctx, "tasks", filter);
 }
 
 
-/* "day_part" is the moment within its day that a date alone stands for */
+/* on NGX_ERROR it has replied */
 
 static ngx_int_t
-ngx_http_a2a_history_bound(ngx_http_request_t *r, const char *name,
-                           ngx_http_a2a_time_t  day_part,
-                           ngx_http_a2a_time_t *time)
+ngx_http_a2a_history_number(ngx_http_a2a_ctx_t *ctx, const char *name,
+                            ngx_int_t least, ngx_int_t *n)
 {
-    ngx_str_t text;
+    ngx_int_t rc;
 
-    if (ngx_http_a2a_parameter(r, name, &text) != NGX_OK) {
+    rc = ngx_http_a2a_number_parameter(ctx->request, name, n);
+
+    if (rc == NGX_ERROR) {
+        ngx_http_a2a_reply_no_memory(ctx);
         return NGX_ERROR;
     }
 
-    if (text.len == 0) {
-        return NGX_OK;
+    if (rc != NGX_OK || *n < least) {
+        return ngx_http_a2a_reply_bad_query(
+            ctx, "history", "%s must be a whole number, %i or more", name,
+            least);
     }
-
-    *time = ngx_http_a2a_time_parse(&text);
-
-    if (*time == NGX_ERROR) {
-        return NGX_DECLINED;
-    }
-
-    if (text.len == NGX_HTTP_A2A_DATE_LEN) {
-        *time += day_part;
-    }
-
-    /* for the store, 0 means no bound */
-    *time = ngx_max(*time, 1);
 
     return NGX_OK;
-}
-
-
-static ngx_int_t
-ngx_http_a2a_history_filter(ngx_http_request_t    *r,
-                            ngx_http_a2a_filter_t *filter, const char **problem)
-{
-    ngx_int_t rc, limit, offset;
-
-    *problem = "limit must be a whole number, 1 or more";
-    limit = NGX_HTTP_A2A_HISTORY_PAGE;
-
-    rc = ngx_http_a2a_number_parameter(r, "limit", &limit);
-    if (rc != NGX_OK || limit < 1) {
-        return rc == NGX_ERROR ? NGX_ERROR : NGX_DECLINED;
-    }
-
-    *problem = "offset must be a whole number, 0 or more";
-    offset = 0;
-
-    rc = ngx_http_a2a_number_parameter(r, "offset", &offset);
-    if (rc != NGX_OK || offset < 0) {
-        return rc == NGX_ERROR ? NGX_ERROR : NGX_DECLINED;
-    }
-
-    filter->limit = ngx_min(limit, NGX_HTTP_A2A_HISTORY_PAGE_MAX);
-    filter->offset = offset;
-
-    *problem = "from must be a date or a time, as in 2026-01-02T03:04:05Z";
-
-    rc = ngx_http_a2a_history_bound(r, "from", 0, &filter->from);
-    if (rc != NGX_OK) {
-        return rc;
-    }
-
-    *problem = "to must be a date or a time, as in 2026-01-02T03:04:05Z";
-
-    return ngx_http_a2a_history_bound(r, "to", NGX_HTTP_A2A_DAY - 1,
-                                      &filter->to);
 }
 
 
 void
 ngx_http_a2a_history_route(ngx_http_a2a_ctx_t *ctx)
 {
-    ngx_int_t              rc;
+    ngx_int_t              limit, offset;
     ngx_str_t              state;
-    const char            *problem;
     ngx_http_a2a_filter_t *filter;
 
-    filter = ngx_http_a2a_page_filter(ctx, &state);
+    limit = NGX_HTTP_A2A_HISTORY_PAGE;
+    offset = 0;
 
-    if (filter == NULL) {
-        rc = NGX_ERROR;
+    filter = ngx_http_a2a_page_filter(ctx, "history", &state);
 
-    } else if (state.len && filter->states == 0) {
-        problem = "state must be submitted, working, input-required, "
-                  "auth-required, completed, failed or cancelled";
-        rc = NGX_DECLINED;
-
-    } else {
-        rc = ngx_http_a2a_history_filter(ctx->request, filter, &problem);
+    if (filter == NULL
+        || ngx_http_a2a_history_number(ctx, "limit", 1, &limit) != NGX_OK
+        || ngx_http_a2a_history_number(ctx, "offset", 0, &offset) != NGX_OK)
+    {
+        return;
     }
 
-    if (rc == NGX_OK) {
-        ngx_http_a2a_page_start(ctx, filter);
-
-    } else if (rc == NGX_DECLINED) {
-        ngx_http_a2a_reply_bad_query(ctx, "history", problem);
-
-    } else {
-        ngx_http_a2a_reply_no_memory(ctx);
+    if (state.len && filter->states == 0) {
+        (void) ngx_http_a2a_reply_bad_query(
+            ctx, "history",
+            "state must be submitted, working, input-required, "
+            "auth-required, completed, failed or cancelled");
+        return;
     }
+
+    filter->limit = ngx_min(limit, NGX_HTTP_A2A_HISTORY_PAGE_MAX);
+    filter->offset = offset;
+
+    ngx_http_a2a_page_start(ctx, "history", filter);
 }
 
 
@@ -325,6 +364,60 @@ ngx_http_a2a_states_named(ngx_str_t *name)
     }
 
     return states;
+}
+
+
+/* operators are not named to those who see only their own tasks */
+
+static void
+ngx_http_a2a_task_actor(ngx_http_a2a_buf_t *b, const char *key,
+                        ngx_http_a2a_query_t *q, ngx_str_t *actor)
+{
+    static ngx_str_t somebody = ngx_string("operator");
+
+    ngx_http_a2a_json_optional(
+        b, key,
+        q->caller->reads_all || actor->len == 0
+                || ngx_http_a2a_is(actor, NGX_HTTP_A2A_CALLER)
+            ? actor
+            : &somebody);
+}
+
+
+static void
+ngx_http_a2a_task_conversation(ngx_http_a2a_buf_t *b, ngx_http_a2a_query_t *q)
+{
+    ngx_uint_t                  i;
+    ngx_http_a2a_said_t        *said;
+    ngx_http_a2a_conversation_t conversation;
+
+    if (ngx_http_a2a_conversation(q->pool, q->log, &conversation) != NGX_OK) {
+        b->failed = NGX_HTTP_A2A_BUF_NO_MEMORY;
+        return;
+    }
+
+    ngx_http_a2a_json_array(b, "conversation");
+
+    for (i = 0, said = conversation.said.elts; i < conversation.said.nelts;
+         i++, said++)
+    {
+        ngx_http_a2a_json_object(b, NULL);
+        ngx_http_a2a_json_time(b, "timestamp", said->time);
+        ngx_http_a2a_json_string(b, "role", &said->role);
+
+        if (said->is_status) {
+            ngx_http_a2a_json_string(
+                b, "state", ngx_http_a2a_wire_legacy_state(said->state));
+        }
+
+        ngx_http_a2a_task_actor(b, "by", q, &said->actor);
+        ngx_http_a2a_wire_message(b, "message", q->head, said->message);
+        ngx_http_a2a_json_object_end(b);
+    }
+
+    ngx_http_a2a_json_array_end(b);
+
+    ngx_http_a2a_task_actor(b, "canceledBy", q, &conversation.canceled_by);
 }
 
 
@@ -357,6 +450,9 @@ ngx_http_a2a_task_reply(ngx_http_a2a_query_t *q)
             goto failed;
         }
 
+        ngx_http_a2a_json_object_end(&b);
+
+        ngx_http_a2a_task_conversation(&b, q);
         ngx_http_a2a_providers_calling(&b, ctx, q->head);
 
         /* arguments and results are not for a task's own caller */

@@ -4,6 +4,7 @@
  * and tells the runner, wherever that is.
  */
 
+#include "base/ngx_http_a2a_conversation.h"
 #include "task/ngx_http_a2a_live.h"
 
 
@@ -140,22 +141,75 @@ ngx_http_a2a_cancel_abandoned(void *data)
 }
 
 
+/* the status that says who cancels the task */
+
+static ngx_int_t
+ngx_http_a2a_cancel_event(ngx_http_a2a_query_t *q, ngx_http_a2a_event_t *ev)
+{
+    ngx_uint_t own;
+
+    static const ngx_str_t caller = ngx_string(NGX_HTTP_A2A_CALLER);
+    static const ngx_str_t texts[] = {
+        ngx_string("Cancelled by an operator"),
+        ngx_string("Cancelled by client"),
+    };
+
+    own = ngx_http_a2a_equal(&q->caller->owner, &q->head->owner);
+
+    if (ngx_http_a2a_status_event(q->pool, ev, NGX_HTTP_A2A_CANCELED,
+                                  &texts[own])
+        != NGX_OK)
+    {
+        return NGX_ERROR;
+    }
+
+    ev->actor = own ? caller : q->caller->owner;
+
+    /* the task may come from a host whose clock is ahead */
+    ev->time = ngx_max(ev->time, q->head->created);
+
+    return NGX_OK;
+}
+
+
+/* adds who canceled to a task whose end was stored by somebody else */
+
+static void
+ngx_http_a2a_cancel_amend(ngx_http_a2a_query_t *q, size_t size)
+{
+    ngx_http_a2a_op_t   *op;
+    ngx_http_a2a_event_t ev;
+
+    if (ngx_http_a2a_cancel_event(q, &ev) != NGX_OK) {
+        return;
+    }
+
+    ev.amendment = 1;
+    ev.nmessages = 0;
+
+    op = ngx_http_a2a_status_op(q->agent->space, NULL, q->head, &ev);
+
+    if (op) {
+        op->append.at = size;
+        op->append.amend = 1;
+
+        ngx_http_a2a_store_submit(op);
+    }
+}
+
+
 /* the append outlasts a client that leaves, as the end must be counted */
 
 static ngx_int_t
 ngx_http_a2a_cancel_store(ngx_http_a2a_query_t *q)
 {
-    ngx_str_t            text = ngx_string("Cancelled by client");
     ngx_http_a2a_op_t   *op;
     ngx_pool_cleanup_t  *cln;
     ngx_http_a2a_event_t ev;
 
     cln = ngx_pool_cleanup_add(q->pool, 0);
 
-    if (cln == NULL
-        || ngx_http_a2a_status_event(q->pool, &ev, NGX_HTTP_A2A_CANCELED, &text)
-               != NGX_OK)
-    {
+    if (cln == NULL || ngx_http_a2a_cancel_event(q, &ev) != NGX_OK) {
         return ngx_http_a2a_no_memory(&q->error);
     }
 
@@ -208,10 +262,13 @@ ngx_http_a2a_cancel_stored(ngx_http_a2a_op_t *op)
 
     executor = ngx_http_a2a_task_executor(q->agent, q->head);
 
-    if (op->result == NGX_HTTP_A2A_STORE_OK
-        || (finished && op->append.stored_state == NGX_HTTP_A2A_CANCELED
-            && executor && executor->cancel))
+    if (op->result == NGX_HTTP_A2A_STORE_OK) {
+        rc = ngx_http_a2a_task_get(q, &q->head->id);
+
+    } else if (finished && op->append.stored_state == NGX_HTTP_A2A_CANCELED
+               && executor && executor->cancel)
     {
+        ngx_http_a2a_cancel_amend(q, op->append.stored_size);
         rc = ngx_http_a2a_task_get(q, &q->head->id);
 
     } else if (finished) {

@@ -1,6 +1,7 @@
 
 /* Reading tasks from the store, and who may do what to them. */
 
+#include "task/ngx_http_a2a_context_list.h"
 #include "task/ngx_http_a2a_live.h"
 
 
@@ -305,8 +306,24 @@ ngx_http_a2a_task_describe(ngx_http_a2a_buf_t *b, ngx_http_a2a_query_t *q)
 ngx_int_t
 ngx_http_a2a_task_list(ngx_http_a2a_query_t *q, ngx_http_a2a_filter_t *filter)
 {
+    ngx_uint_t             hidden;
     ngx_http_a2a_op_t     *op;
     ngx_http_a2a_caller_t *caller = q->caller;
+
+    hidden = 0;
+
+    if (!caller->reads_all) {
+        hidden = (filter->owner
+                  && !ngx_http_a2a_equal(filter->owner, &caller->owner))
+                 || (caller->owner.len == 0 && !caller->lists_own
+                     && !ngx_http_a2a_may_name(caller, &filter->context_id));
+
+        filter->owner = &caller->owner;
+    }
+
+    if (!hidden && filter->context_id.len && !filter->by_update) {
+        return ngx_http_a2a_context_list(q, filter);
+    }
 
     op = ngx_http_a2a_op(q->agent->space, q->pool, NGX_HTTP_A2A_OP_LIST);
     if (op == NULL) {
@@ -317,18 +334,12 @@ ngx_http_a2a_task_list(ngx_http_a2a_query_t *q, ngx_http_a2a_filter_t *filter)
     op->handler = ngx_http_a2a_query_listed;
     op->data = q;
 
-    if (!caller->reads_all) {
-        filter->owner = &caller->owner;
+    if (hidden) {
+        ngx_http_a2a_store_done(op, NGX_HTTP_A2A_STORE_OK);
 
-        if (caller->owner.len == 0 && !caller->lists_own
-            && !ngx_http_a2a_may_name(caller, &filter->context_id))
-        {
-            ngx_http_a2a_store_done(op, NGX_HTTP_A2A_STORE_OK);
-            return NGX_OK;
-        }
+    } else {
+        ngx_http_a2a_store_submit(op);
     }
-
-    ngx_http_a2a_store_submit(op);
 
     return NGX_OK;
 }

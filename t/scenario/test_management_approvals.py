@@ -62,12 +62,16 @@ def test_arguments_and_results_are_for_management_alone(site):
         "tools": [{"id": refund["id"], "name": "refund", "args": {"id": 7}}],
     }
 
+    listed = "/tasks?state=input-required&limit=1"
+    assert site.api.get(listed)["tasks"][0]["approval"] == reply["approval"]
+    assert "Found" not in str(site.api.using("alice-secret").get(listed))
+
     own = site.api.using("alice-secret").get(task)
-    assert list(own) == ["task"] and "Found" not in str(own)
+    assert list(own) == ["task", "conversation"] and "Found" not in str(own)
 
     task = waiting(site, ORDER, ("refund", {}), path="/keyless", key=None)
     own = Api(site.nginx, "/keyless/api", None).get(task)
-    assert list(own) == ["task"] and "Found" not in str(own)
+    assert list(own) == ["task", "conversation"] and "Found" not in str(own)
 
 
 def test_a_decision_counts_once_and_only_for_the_request_that_was_seen(site):
@@ -85,6 +89,7 @@ def test_a_decision_counts_once_and_only_for_the_request_that_was_seen(site):
     reply = settled(api, task)
     assert reply["task"]["state"] == "completed" and "approval" not in reply
     assert reply["task"]["owner"] == "key:alice"
+    assert [said["by"] for said in reply["conversation"] if "by" in said] == ["key:ops"] * 2
     assert [(step["outcome"], step["decided_by"]) for step in reply["steps"]] == [
         ("completed", "key:ops"),
         ("declined", "key:ops"),
