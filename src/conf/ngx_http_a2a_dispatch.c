@@ -3,6 +3,7 @@
 
 
 #include "conf/ngx_http_a2a_conf.h"
+#include "http/ngx_http_a2a_healthz.h"
 #include "manage/ngx_http_a2a_management.h"
 #include "mcp/ngx_http_a2a_mcpd.h"
 
@@ -67,6 +68,11 @@ ngx_http_a2a_handler(ngx_http_request_t *r)
 
     } else if (!below) {
         return NGX_HTTP_NOT_FOUND;
+
+    } else if (ngx_http_a2a_is(&path, NGX_HTTP_A2A_HEALTHZ_PATH)
+               || ngx_http_a2a_is(&path, NGX_HTTP_A2A_HEALTHZ_PATH "/"))
+    {
+        route = ngx_http_a2a_healthz_route;
 
     } else if (ngx_http_a2a_starts(&path, NGX_HTTP_A2A_SKILLS_PATH)) {
         route = ngx_http_a2a_skill_route;
