@@ -11,6 +11,7 @@
 #include "route/ngx_http_a2a_route_conf.h"
 #include "task/ngx_http_a2a_push.h"
 #include "task/ngx_http_a2a_task.h"
+#include "trace/ngx_http_a2a_otel.h"
 
 
 /* a row for a setting that agents inherit from http, server and location */
@@ -173,6 +174,9 @@ static ngx_command_t  ngx_http_a2a_commands[] = {
 
     ngx_http_a2a_command("a2a_log", NGX_CONF_TAKE12,
                          ngx_http_a2a_log_directive, decision_log),
+
+    ngx_http_a2a_command("a2a_otel", NGX_CONF_1MORE,
+                         ngx_http_a2a_otel_directive, otel),
 
     /* internal: marks the servers that are generated for URL targets */
 
@@ -374,5 +378,6 @@ ngx_http_a2a_exit_process(ngx_cycle_t *cycle)
         ngx_http_a2a_issuers_exit_worker(amcf);
         ngx_http_a2a_task_exit_worker(amcf);
         ngx_http_a2a_mcp_exit_process();
+        ngx_http_a2a_otel_exit_process();
     }
 }

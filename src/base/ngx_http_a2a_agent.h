@@ -113,7 +113,8 @@ typedef struct {
 } ngx_http_a2a_caller_t;
 
 
-typedef struct ngx_http_a2a_gate_s ngx_http_a2a_gate_t;
+typedef struct ngx_http_a2a_gate_s  ngx_http_a2a_gate_t;
+typedef struct ngx_http_a2a_trace_s ngx_http_a2a_trace_t;
 
 /*
  * Holds back work that may not start yet.  "holds" returns 1 if it has taken
@@ -138,12 +139,12 @@ typedef struct {
     ngx_str_t            forwarded_proto;
     ngx_str_t            ssl_protocol;
     ngx_str_t            ssl_client_verify;
-    ngx_str_t            traceparent; /* only a well-formed one */
     ngx_uint_t           https;
     ngx_uint_t           hops; /* how many agents have relayed the request */
 
     ngx_proxy_protocol_t *proxy_protocol; /* or NULL */
     ngx_str_t *url; /* the value of the agent's variable_url, or NULL */
+    ngx_http_a2a_trace_t *trace; /* or NULL; see call/trace.h */
 
     /* the caller's; NULL and empty if there is no client */
     ngx_http_a2a_agent_t *agent;

@@ -1,4 +1,5 @@
 
+#include "call/ngx_http_a2a_trace.h"
 #include "call/ngx_http_a2a_transfer.h"
 
 
@@ -83,6 +84,7 @@ ngx_http_a2a_call(ngx_pool_t *owner, ngx_http_a2a_target_t *target,
 {
     ngx_pool_t               *pool;
     ngx_pool_cleanup_t       *cln;
+    ngx_http_a2a_trace_t     *own;
     ngx_http_a2a_transfer_t  *t;
     ngx_http_core_loc_conf_t *clcf;
 
@@ -127,6 +129,14 @@ ngx_http_a2a_call(ngx_pool_t *owner, ngx_http_a2a_target_t *target,
     t->call.log = &t->log;
     t->call.method = NGX_HTTP_POST;
     t->call.max_reply = NGX_HTTP_A2A_MAX_REPLY;
+    t->call.trace = origin->trace;
+
+    if (origin->trace && origin->trace->tracer) {
+        own = origin->trace->tracer->open(&t->call, origin->trace);
+
+        t->call.trace = own ? own : origin->trace;
+        t->call.recorded = (own != NULL);
+    }
 
     return &t->call;
 }
@@ -296,6 +306,7 @@ static ngx_int_t
 ngx_http_a2a_call_prepare(ngx_http_a2a_transfer_t *t)
 {
     ngx_str_t             *host;
+    ngx_http_a2a_trace_t  *trace = t->call.trace;
     ngx_http_a2a_origin_t *origin = t->origin;
 
     static ngx_str_t agent = ngx_string("nginx-a2a/" NGX_HTTP_A2A_VERSION);
@@ -307,9 +318,16 @@ ngx_http_a2a_call_prepare(ngx_http_a2a_transfer_t *t)
         || ngx_http_a2a_call_push(t, "User-Agent", "", &agent) != NGX_OK
         || ngx_http_a2a_call_push(t, "Content-Type", "", &t->call.content_type)
                != NGX_OK
-        || ngx_http_a2a_call_push(t, "traceparent", "", &origin->traceparent)
-               != NGX_OK
         || ngx_http_a2a_call_uri(t) != NGX_OK)
+    {
+        return NGX_ERROR;
+    }
+
+    if (trace
+        && (ngx_http_a2a_call_push(t, "traceparent", "", &trace->parent)
+                != NGX_OK
+            || ngx_http_a2a_call_push(t, "tracestate", "", &trace->state)
+                   != NGX_OK))
     {
         return NGX_ERROR;
     }
@@ -502,6 +520,11 @@ ngx_http_a2a_call_close(ngx_http_a2a_transfer_t *t)
     t->ended = 1;
     t->closing = 1;
     t->owner->data = NULL;
+
+    if (t->call.recorded && t->uri.len) {
+        t->call.trace->tracer->close(&t->call, t->target,
+                                     t->peer ? &t->peer->url : NULL);
+    }
 
     if (t->resolving) {
         ngx_resolve_name_done(t->resolving);

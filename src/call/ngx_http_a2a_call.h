@@ -66,6 +66,9 @@ struct ngx_http_a2a_call_s {
 
     ngx_http_a2a_vars_t *vars; /* or NULL */
 
+    ngx_http_a2a_trace_t
+        *trace; /* the origin's, or its own if "recorded"; or NULL */
+
     ngx_int_t (*header)(ngx_http_a2a_call_t *call); /* may be NULL */
 
     /* without it, "reply" gets up to max_reply; "header" may still set it */
@@ -88,6 +91,8 @@ struct ngx_http_a2a_call_s {
     unsigned sent:1;
 
     unsigned held:1; /* by the origin's gate, so nothing is on its way */
+
+    unsigned recorded:1; /* it has a span */
 
     /* set before the start: the reply is trusted, so guard it like a key */
     unsigned trusted:1;
@@ -137,7 +142,7 @@ ngx_int_t ngx_http_a2a_origin(ngx_http_request_t    *r,
 ngx_int_t ngx_http_a2a_origin_copy(ngx_pool_t *pool, ngx_http_a2a_origin_t *dst,
                                    ngx_http_a2a_origin_t *src);
 
-/* "origin" must outlast the call; its traceparent is sent along */
+/* "origin" must outlast the call; its trace context is sent along */
 ngx_http_a2a_call_t *ngx_http_a2a_call(ngx_pool_t            *owner,
                                        ngx_http_a2a_target_t *target,
                                        ngx_http_a2a_origin_t *origin);

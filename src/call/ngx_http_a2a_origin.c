@@ -2,34 +2,21 @@
 /* What a call keeps of the client's request, which it may outlive. */
 
 
-#include "call/ngx_http_a2a_call.h"
-
-
-/* W3C Trace Context: version, trace, parent and flags; no id is all zeros */
-
-static ngx_uint_t
-ngx_http_a2a_is_traceparent(ngx_str_t *s)
-{
-    return ngx_http_a2a_has_form(
-               s, "xx-xxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxx-xxxxxxxxxxxxxxxx-xx")
-           && ngx_memcmp(s->data, "ff", 2) != 0
-           && ngx_memcmp(s->data + 3, "00000000000000000000000000000000", 32)
-                  != 0
-           && ngx_memcmp(s->data + 36, "0000000000000000", 16) != 0;
-}
+#include "call/ngx_http_a2a_trace.h"
 
 
 static ngx_int_t
 ngx_http_a2a_origin_headers(ngx_http_request_t *r, ngx_pool_t *pool,
                             ngx_http_a2a_origin_t *origin)
 {
-    ngx_str_t          name;
-    ngx_uint_t         i;
+    ngx_str_t          name, traceparent = ngx_null_string;
+    ngx_uint_t         i, parents = 0;
     ngx_list_part_t   *part;
     ngx_table_elt_t   *h;
-    ngx_http_a2a_buf_t hops;
+    ngx_http_a2a_buf_t hops, state;
 
     ngx_http_a2a_buf_init(&hops, pool, 64, NGX_MAX_INT32_VALUE);
+    state = hops;
 
     for (part = &r->headers_in.headers.part; part; part = part->next) {
         h = part->elts;
@@ -56,17 +43,26 @@ ngx_http_a2a_origin_headers(ngx_http_request_t *r, ngx_pool_t *pool,
                 origin->hops =
                     ngx_max(ngx_atoi(h[i].value.data, h[i].value.len), 0);
 
-            } else if (ngx_http_a2a_is(&name, "traceparent")
-                       && ngx_http_a2a_is_traceparent(&h[i].value))
-            {
-                origin->traceparent = h[i].value;
+            } else if (ngx_http_a2a_is(&name, "traceparent")) {
+                traceparent = h[i].value;
+                parents++;
+
+            } else if (ngx_http_a2a_is(&name, "tracestate")) {
+                ngx_http_a2a_buf_printf(&state, state.str.len ? ",%V" : "%V",
+                                        &h[i].value);
             }
         }
     }
 
     origin->forwarded_for = hops.str;
 
-    return hops.failed ? NGX_ERROR : NGX_OK;
+    if (hops.failed || state.failed) {
+        return NGX_ERROR;
+    }
+
+    return parents == 1 ? ngx_http_a2a_trace_read(pool, traceparent, state.str,
+                                                  &origin->trace)
+                        : NGX_OK;
 }
 
 
@@ -229,10 +225,10 @@ ngx_http_a2a_origin_copy(ngx_pool_t *pool, ngx_http_a2a_origin_t *dst,
 {
     ngx_uint_t i;
 
-    ngx_str_t *strings[] = { &dst->addr_text,       &dst->host,
-                             &dst->server_name,     &dst->owner,
-                             &dst->traceparent,     &dst->forwarded_for,
-                             &dst->forwarded_proto, &dst->ssl_client_verify };
+    ngx_str_t *strings[] = { &dst->addr_text,        &dst->host,
+                             &dst->server_name,      &dst->owner,
+                             &dst->forwarded_for,    &dst->forwarded_proto,
+                             &dst->ssl_client_verify };
 
     *dst = *src;
 
@@ -251,6 +247,13 @@ ngx_http_a2a_origin_copy(ngx_pool_t *pool, ngx_http_a2a_origin_t *dst,
 
         if (dst->url == NULL
             || ngx_http_a2a_copy(pool, dst->url, src->url) != NGX_OK) {
+            return NGX_ERROR;
+        }
+    }
+
+    if (src->trace) {
+        dst->trace = ngx_http_a2a_trace_copy(pool, src->trace);
+        if (dst->trace == NULL) {
             return NGX_ERROR;
         }
     }

@@ -7,6 +7,7 @@
 
 #include "auth/ngx_http_a2a_access.h"
 #include "manage/ngx_http_a2a_management.h"
+#include "trace/ngx_http_a2a_otel.h"
 
 
 /* a family is written whole: its header, then each subject's series */
@@ -236,6 +237,18 @@ ngx_http_a2a_metrics_space(ngx_http_a2a_metrics_t *m,
 }
 
 
+static void
+ngx_http_a2a_metrics_spans(ngx_http_a2a_metrics_t *m, ngx_http_a2a_otel_t *otel)
+{
+    ngx_http_a2a_metric_family(m, "spans_total", "counter",
+                               "Spans for the agent's collector, by outcome.");
+    ngx_http_a2a_metric_by(m, "outcome", ngx_http_a2a_literal("exported"),
+                           otel ? otel->stats->exported : 0);
+    ngx_http_a2a_metric_by(m, "outcome", ngx_http_a2a_literal("dropped"),
+                           otel ? otel->stats->dropped : 0);
+}
+
+
 /* these go through the subjects of the current family, and then give NULL */
 
 static ngx_http_a2a_skill_stats_t *
@@ -419,6 +432,7 @@ ngx_http_a2a_metrics_reply(ngx_http_a2a_op_t *op)
 
     ngx_http_a2a_metrics_store(&m, op);
     ngx_http_a2a_metrics_space(&m, op->space);
+    ngx_http_a2a_metrics_spans(&m, ctx->agent->otel);
     ngx_http_a2a_metrics_skills(&m, ctx->agent);
     ngx_http_a2a_metrics_health(&m, views);
 

@@ -75,6 +75,7 @@ typedef struct {
     ngx_str_t              message;
     ngx_str_t              reply_to;
     ngx_str_t              progress_token; /* JSON */
+    ngx_http_a2a_trace_t  *trace;          /* from its "_meta"; or NULL */
 
     /* an elicitation's token and its result */
     ngx_str_t  state;

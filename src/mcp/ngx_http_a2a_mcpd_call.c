@@ -56,6 +56,7 @@ ngx_http_a2a_mcpd_call_create(ngx_http_a2a_ctx_t *ctx)
     call->input.stream = call->req->progress_token.len != 0;
 
     ctx->data = call;
+    ctx->query.trace = call->req->trace;
 
     return call;
 }

@@ -1,6 +1,7 @@
 
 /* Reads a client's message, in either kind of revision. */
 
+#include "call/ngx_http_a2a_trace.h"
 #include "mcp/ngx_http_a2a_mcpd.h"
 
 
@@ -301,11 +302,23 @@ static ngx_int_t
 ngx_http_a2a_mcpd_read_call(ngx_http_a2a_mcpd_request_t *req,
                             ngx_http_a2a_span_t         *params)
 {
-    ngx_http_a2a_span_t *arguments, *token;
+    ngx_str_t            parent, state;
+    ngx_http_a2a_span_t *arguments, *meta, *token;
 
     arguments = ngx_http_a2a_span_get(params, "arguments");
-    token = ngx_http_a2a_span_get(ngx_http_a2a_span_get(params, "_meta"),
-                                  "progressToken");
+    meta = ngx_http_a2a_span_get(params, "_meta");
+    token = ngx_http_a2a_span_get(meta, "progressToken");
+
+    (void) ngx_http_a2a_span_text(ngx_http_a2a_span_get(meta, "tracestate"),
+                                  &state);
+
+    if (ngx_http_a2a_span_text(ngx_http_a2a_span_get(meta, "traceparent"),
+                               &parent)
+        && ngx_http_a2a_trace_read(req->pool, parent, state, &req->trace)
+               != NGX_OK)
+    {
+        return ngx_http_a2a_no_memory(req->error);
+    }
 
     if (!ngx_http_a2a_mcp_text(params, "name", &req->name)) {
         return ngx_http_a2a_mcpd_bad_params(req, "name must be a string");

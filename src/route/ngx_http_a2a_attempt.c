@@ -159,6 +159,11 @@ ngx_http_a2a_attempt_conclude(ngx_http_a2a_route_t *route, ngx_uint_t outcome)
                    &route->vars->task_id);
 
     ngx_http_a2a_charge_attempt(route);
+
+    if (route->call->recorded) {
+        ngx_http_a2a_attempt_span(route);
+    }
+
     ngx_http_a2a_note_call_end(attempt, &route->vars->task_id,
                                route->answer->status, &route->cause);
     ngx_http_a2a_settle(attempt);

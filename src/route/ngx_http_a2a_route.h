@@ -218,6 +218,11 @@ ngx_int_t ngx_http_a2a_attempt_conclude(ngx_http_a2a_route_t *route,
                                         ngx_uint_t            outcome);
 
 
+/* attempt_span.c: describes an attempt that is charged, if its call is recorded
+ */
+void ngx_http_a2a_attempt_span(ngx_http_a2a_route_t *route);
+
+
 /* outcome.c */
 
 /* an ngx_http_a2a_outcome_e for an answer that is "failed" or "finished" */

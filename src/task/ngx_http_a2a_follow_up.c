@@ -2,6 +2,7 @@
 /* A send that names a task: its next turn, or the repeat of an earlier one. */
 
 #include "task/ngx_http_a2a_send.h"
+#include "task/ngx_http_a2a_tracing.h"
 
 
 static void      ngx_http_a2a_follow_up_found(ngx_http_a2a_query_t *q);
@@ -160,6 +161,10 @@ ngx_http_a2a_follow_up_check(ngx_http_a2a_query_t *q)
         return ngx_http_a2a_send_turn(q, live) == NGX_OK
                    ? NGX_AGAIN
                    : ngx_http_a2a_send_refused(q);
+    }
+
+    if (ngx_http_a2a_hook_join_trace(q, &send->hook.value) != NGX_OK) {
+        return NGX_ERROR;
     }
 
     op = ngx_http_a2a_op(q->agent->space, q->pool, NGX_HTTP_A2A_OP_HOOK_SET);

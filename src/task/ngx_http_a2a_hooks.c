@@ -1,8 +1,8 @@
 
 /* A caller's operations on the webhooks of a task. */
 
-#include "task/ngx_http_a2a_live.h"
 #include "task/ngx_http_a2a_push.h"
+#include "task/ngx_http_a2a_tracing.h"
 
 
 #define NGX_HTTP_A2A_HOOK_MAX_SIZE 16384
@@ -86,8 +86,14 @@ ngx_http_a2a_task_hooks(ngx_http_a2a_query_t *q, ngx_str_t *id, ngx_uint_t type,
 
     q->state = hooks;
 
-    return ngx_http_a2a_query_read(q, id, NGX_HTTP_A2A_ANY_SIZE,
-                                   ngx_http_a2a_hooks_found);
+    /* the task's trace is in its log */
+
+    return ngx_http_a2a_query_read(
+        q, id,
+        (type == NGX_HTTP_A2A_OP_HOOK_SET && q->agent->otel)
+            ? 0
+            : NGX_HTTP_A2A_ANY_SIZE,
+        ngx_http_a2a_hooks_found);
 }
 
 
@@ -100,8 +106,10 @@ ngx_http_a2a_hooks_found(ngx_http_a2a_query_t *q)
     if ((op->type != NGX_HTTP_A2A_OP_HOOK_LIST
          && ngx_http_a2a_must_own(q) != NGX_OK)
         || (op->type == NGX_HTTP_A2A_OP_HOOK_SET
-            && ngx_http_a2a_hook_prepare(q, hooks->hook, &op->webhook.hook)
-                   != NGX_OK))
+            && (ngx_http_a2a_hook_prepare(q, hooks->hook, &op->webhook.hook)
+                    != NGX_OK
+                || ngx_http_a2a_hook_join_trace(q, &op->webhook.hook.value)
+                       != NGX_OK)))
     {
         q->handler(q);
         return;

@@ -256,6 +256,10 @@ ngx_http_a2a_live_timer(ngx_event_t *ev)
     /* the due queue ends a task that waits */
 
     if (live->turn && !live->turn->awaits_auth) {
+        if (live->span && !live->turn->run.ended) {
+            ngx_http_a2a_otel_error(live->span, "timeout");
+        }
+
         live->turn->run.expired = 1;
         ngx_http_a2a_turn_fail(live, "TTL expired");
     }

@@ -34,6 +34,7 @@
 #include "base/ngx_http_a2a_host.h"
 #include "task/ngx_http_a2a_sink.h"
 #include "task/ngx_http_a2a_task.h"
+#include "trace/ngx_http_a2a_otel.h"
 
 
 /* the runner expires its own task; the due queue does so this much later */
@@ -169,6 +170,9 @@ struct ngx_http_a2a_live_s {
     ngx_uint_t lease_sent;
 
     size_t orphan_size; /* of a log that is being read for a takeover, or 0 */
+
+    ngx_http_a2a_otel_span_t
+        *span; /* the turn's, until its end is stored; or NULL */
 
     /* kept from the last run here, for the variables and a2a_log */
     ngx_http_a2a_skill_t *skill;

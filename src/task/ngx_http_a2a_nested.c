@@ -24,6 +24,8 @@ typedef struct {
     ngx_uint_t  sequence; /* the number of the last event that was stored */
     ngx_uint_t  unnamed;  /* numbers the artifacts that have no id */
     ngx_event_t done;
+
+    ngx_http_a2a_otel_span_t *span; /* or NULL */
 } ngx_http_a2a_child_t;
 
 
@@ -146,6 +148,16 @@ ngx_http_a2a_child_end(ngx_http_a2a_child_t *child,
 
     run->ended = 1;
 
+    if (child->span) {
+        if (ngx_http_a2a_is_terminal(last.state)
+            && last.state != NGX_HTTP_A2A_COMPLETED)
+        {
+            ngx_http_a2a_otel_error(child->span, "tool_error");
+        }
+
+        ngx_http_a2a_otel_end(child->span);
+    }
+
     ngx_post_event(&child->done, &ngx_posted_events);
 
     ngx_http_a2a_buf_init(&events, run->pool, 256, NGX_MAX_INT32_VALUE);
@@ -262,6 +274,13 @@ static const ngx_http_a2a_sink_t ngx_http_a2a_child_sink = {
 };
 
 
+ngx_http_a2a_otel_span_t *
+ngx_http_a2a_nested_span(ngx_http_a2a_run_t *run)
+{
+    return run->parent ? ((ngx_http_a2a_child_t *) run)->span : NULL;
+}
+
+
 void
 ngx_http_a2a_nested_stop(ngx_http_a2a_nested_t *nested)
 {
@@ -278,8 +297,15 @@ ngx_http_a2a_nested_stop(ngx_http_a2a_nested_t *nested)
     if (!child->run.ended) {
         child->run.expired = nested->parent->expired;
         child->run.goes_on = nested->parent->goes_on;
-
         ngx_http_a2a_child_stop(child);
+
+        /* else the worker that resumes the call ends its span */
+
+        if (child->span && !child->run.goes_on) {
+            ngx_http_a2a_otel_error(child->span,
+                                    child->run.expired ? "timeout" : "");
+            ngx_http_a2a_otel_end(child->span);
+        }
     }
 }
 
@@ -456,6 +482,12 @@ ngx_http_a2a_child_admit(ngx_http_a2a_child_t *child, ngx_int_t rc,
 
     if (rc == NGX_OK) {
         child->nested->run = &child->run;
+        child->span = ngx_http_a2a_tool_span(child->run.pool, child->nested,
+                                             &child->run.skill->id);
+
+        if (child->span) {
+            child->run.origin.trace = &child->span->context;
+        }
 
     } else {
         ngx_destroy_pool(child->run.pool);

@@ -14,6 +14,7 @@
 
 
 #include "task/ngx_http_a2a_executor.h"
+#include "trace/ngx_http_a2a_otel.h"
 
 
 typedef struct ngx_http_a2a_nested_s ngx_http_a2a_nested_t;
@@ -22,6 +23,10 @@ struct ngx_http_a2a_nested_s {
     ngx_http_a2a_run_t   *parent;
     ngx_http_a2a_skill_t *skill;
     ngx_str_t             path; /* for the run */
+
+    /* for its span: the call's id and, after a takeover, when it began */
+    ngx_str_t          *id;
+    ngx_http_a2a_time_t resumed_from;
 
     /*
      * These two may run inside a call's handlers, or inside the functions
@@ -60,6 +65,14 @@ ngx_int_t ngx_http_a2a_nested_resume(ngx_http_a2a_nested_t *nested,
 
 /* for a parent that ends: ends the run likewise, and calls nothing more */
 void ngx_http_a2a_nested_stop(ngx_http_a2a_nested_t *nested);
+
+/* begins the span of the call's turn; NULL unless the parent is recorded */
+ngx_http_a2a_otel_span_t *ngx_http_a2a_tool_span(ngx_pool_t            *pool,
+                                                 ngx_http_a2a_nested_t *nested,
+                                                 ngx_str_t             *name);
+
+/* that span, if the run is a tool call's; or NULL */
+ngx_http_a2a_otel_span_t *ngx_http_a2a_nested_span(ngx_http_a2a_run_t *run);
 
 
 #endif /* _NGX_HTTP_A2A_NESTED_H_INCLUDED_ */

@@ -3,6 +3,7 @@
 
 #include "base/ngx_http_a2a_json.h"
 #include "task/ngx_http_a2a_send.h"
+#include "task/ngx_http_a2a_tracing.h"
 
 
 /* last bytes compared to recognize our opening; they include its nonce */
@@ -24,7 +25,8 @@ static void ngx_http_a2a_opening_refused(ngx_http_a2a_op_t *op);
 /* adds the events that open a turn to the log */
 
 static ngx_int_t
-ngx_http_a2a_opening_encode(ngx_http_a2a_query_t *q, ngx_http_a2a_turn_t *turn)
+ngx_http_a2a_opening_encode(ngx_http_a2a_query_t *q, ngx_http_a2a_turn_t *turn,
+                            ngx_str_t *last_trace)
 {
     u_char               nonce[8];
     ngx_http_a2a_buf_t  *log = &turn->live->events;
@@ -51,6 +53,19 @@ ngx_http_a2a_opening_encode(ngx_http_a2a_query_t *q, ngx_http_a2a_turn_t *turn)
     if (ngx_http_a2a_turn_resumable(turn, send->spec.input, NULL)
         && ngx_http_a2a_sender_encode(turn, send->spec.input, &ev.sender)
                != NGX_OK)
+    {
+        return NGX_ERROR;
+    }
+
+    if (q->trace) {
+        turn->run.origin.trace =
+            ngx_http_a2a_trace_copy(turn->run.pool, q->trace);
+    }
+
+    if ((q->agent->otel || turn->run.origin.trace || last_trace->len)
+        && (ngx_http_a2a_turn_trace(turn, last_trace, &ev.trace) != NGX_OK
+            || ngx_http_a2a_hook_trace(q->pool, &send->hook.value, &ev.trace)
+                   != NGX_OK))
     {
         return NGX_ERROR;
     }
@@ -117,6 +132,8 @@ ngx_http_a2a_opening_prepare(ngx_http_a2a_query_t *q, ngx_http_a2a_turn_t *turn)
 
     size = live->events.str.len;
 
+    ngx_str_null(&task.trace);
+
     if (size) {
         live->events.pinned = 1;
 
@@ -135,7 +152,7 @@ ngx_http_a2a_opening_prepare(ngx_http_a2a_query_t *q, ngx_http_a2a_turn_t *turn)
     q->turn = run->turn;
     run->deadline = ngx_current_msec + q->agent->task_ttl;
 
-    rc = ngx_http_a2a_opening_encode(q, turn);
+    rc = ngx_http_a2a_opening_encode(q, turn, &task.trace);
 
     turn->opening_size = live->events.str.len - size;
 
@@ -281,6 +298,8 @@ ngx_http_a2a_send_turn(ngx_http_a2a_query_t *q, ngx_http_a2a_live_t *live)
     return NGX_OK;
 
 failed:
+
+    live->span = NULL;
 
     ngx_destroy_pool(turn->run.pool);
 

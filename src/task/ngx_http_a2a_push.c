@@ -10,6 +10,7 @@
 #include "call/ngx_http_a2a_connections.h"
 #include "task/ngx_http_a2a_push_hook.h"
 #include "task/ngx_http_a2a_task.h"
+#include "trace/ngx_http_a2a_otel.h"
 #include "wire/ngx_http_a2a_wire.h"
 
 
@@ -40,6 +41,7 @@ typedef struct {
     ngx_http_a2a_hook_t     hook;
     ngx_http_a2a_receiver_t receiver;
     ngx_http_a2a_vars_t     vars;
+    ngx_http_a2a_origin_t  *origin;
 
     ngx_http_a2a_stored_hook_t progress;
     ngx_http_a2a_head_t        head;
@@ -173,6 +175,14 @@ ngx_http_a2a_push_posted(ngx_http_a2a_call_t *call)
 
     /* the status decides, whatever becomes of the body */
 
+    if (call->recorded && call->status / 100 == 2) {
+        ngx_http_a2a_otel_no_error(ngx_http_a2a_call_span(call));
+
+    } else if (call->recorded && call->status) {
+        ngx_http_a2a_otel_error(ngx_http_a2a_call_span(call), "%ui",
+                                call->status);
+    }
+
     if (call->status >= NGX_HTTP_OK && call->status < NGX_HTTP_SPECIAL_RESPONSE)
     {
         ngx_http_a2a_count(d->agent->space->stats->webhooks_delivered);
@@ -246,7 +256,8 @@ ngx_http_a2a_push_render(ngx_http_a2a_delivery_t *d, ngx_http_a2a_buf_t *b)
 static ngx_int_t
 ngx_http_a2a_push_post(ngx_http_a2a_delivery_t *d, ngx_http_a2a_call_t *call)
 {
-    ngx_http_a2a_buf_t b;
+    ngx_http_a2a_buf_t        b;
+    ngx_http_a2a_otel_span_t *span = ngx_http_a2a_call_span(call);
 
     /* stored text grows at most sixfold when it is escaped */
 
@@ -276,6 +287,16 @@ ngx_http_a2a_push_post(ngx_http_a2a_delivery_t *d, ngx_http_a2a_call_t *call)
     call->done = ngx_http_a2a_push_posted;
     call->data = d;
 
+    if (span) {
+        ngx_http_a2a_otel_name(span, "webhook", NULL);
+        ngx_http_a2a_otel_string(span, "a2a.task.id", &d->vars.task_id);
+
+        if (d->progress.attempts) {
+            ngx_http_a2a_otel_int(span, "http.request.resend_count",
+                                  d->progress.attempts);
+        }
+    }
+
     d->call = call;
     ngx_http_a2a_call_start(call);
 
@@ -298,7 +319,7 @@ ngx_http_a2a_push_next(ngx_http_a2a_delivery_t *d)
 
     d->sent = d->head.size;
 
-    call = ngx_http_a2a_call(d->pool, &d->receiver.target, &d->agent->origin);
+    call = ngx_http_a2a_call(d->pool, &d->receiver.target, d->origin);
 
     rc = call ? ngx_http_a2a_push_post(d, call) : NGX_ERROR;
 
@@ -531,6 +552,8 @@ ngx_http_a2a_push_deliver(ngx_http_a2a_space_t *space, ngx_http_a2a_due_t *due)
         ngx_http_a2a_push_skip(d, due->head.size);
         return;
     }
+
+    d->origin = ngx_http_a2a_traced_origin(pool, d->agent, &d->hook.trace);
 
     d->op->read.id = d->vars.task_id;
     d->op->read.at =

@@ -2,8 +2,8 @@
 /* Accounts for a finished task, in the metrics and in a2a_log. */
 
 #include "base/ngx_http_a2a_json.h"
-#include "task/ngx_http_a2a_live.h"
 #include "task/ngx_http_a2a_log_content.h"
+#include "task/ngx_http_a2a_tracing.h"
 
 
 #define NGX_HTTP_A2A_LOG_LINE_MAX (256 * 1024)
@@ -22,6 +22,7 @@ typedef struct {
     ngx_http_a2a_head_t   head;
     ngx_msec_t            duration;
     ngx_str_t             decision;
+    ngx_uint_t            traced; /* its last turn's span may be still open */
 } ngx_http_a2a_report_t;
 
 
@@ -34,7 +35,7 @@ void
 ngx_http_a2a_report(ngx_http_a2a_space_t *space, ngx_http_a2a_head_t *head,
                     ngx_http_a2a_live_t *live)
 {
-    ngx_uint_t            i;
+    ngx_uint_t            i, traced;
     ngx_msec_t            duration;
     ngx_http_a2a_agent_t *agent, **agents = space->agents.elts;
     ngx_http_a2a_skill_t *skill;
@@ -57,13 +58,17 @@ ngx_http_a2a_report(ngx_http_a2a_space_t *space, ngx_http_a2a_head_t *head,
         ngx_http_a2a_observe(&skill->stats->duration, duration);
     }
 
-    if (agent->decision_log == NULL) {
+    /* with no runner, only the task's log has its trace */
+
+    traced = (agent->otel && live == NULL);
+
+    if (agent->decision_log == NULL && !traced) {
         return;
     }
 
-    report = (ngx_http_a2a_report_t){ .agent = agent,
-                                      .head = *head,
-                                      .duration = duration };
+    report = (ngx_http_a2a_report_t){
+        .agent = agent, .head = *head, .duration = duration, .traced = traced
+    };
 
     if (live) {
         report.decision = live->decision;
@@ -71,8 +76,9 @@ ngx_http_a2a_report(ngx_http_a2a_space_t *space, ngx_http_a2a_head_t *head,
 
     /* a runner lacks the end of a task that somebody else has ended */
 
-    if (agent->decision_log->content
-        && !(live && ngx_http_a2a_is_terminal(live->head.state))
+    if ((traced
+         || (agent->decision_log->content
+             && !(live && ngx_http_a2a_is_terminal(live->head.state))))
         && !ngx_http_a2a_closing && ngx_http_a2a_report_read(&report) == NGX_OK)
     {
         return;
@@ -85,8 +91,16 @@ ngx_http_a2a_report(ngx_http_a2a_space_t *space, ngx_http_a2a_head_t *head,
 static void
 ngx_http_a2a_report_was_read(ngx_http_a2a_op_t *op)
 {
-    ngx_http_a2a_report_log(
-        op->data, op->result == NGX_HTTP_A2A_STORE_OK ? &op->read.log : NULL);
+    ngx_http_a2a_report_t *report = op->data;
+    ngx_str_t             *events =
+        op->result == NGX_HTTP_A2A_STORE_OK ? &op->read.log : NULL;
+
+    if (events && report->traced) {
+        ngx_http_a2a_turn_span_lost(op->pool, report->agent, &report->head,
+                                    events);
+    }
+
+    ngx_http_a2a_report_log(report, events);
 }
 
 
@@ -178,7 +192,7 @@ ngx_http_a2a_report_log(ngx_http_a2a_report_t *report, ngx_str_t *events)
 
     static time_t complained;
 
-    pool = ngx_create_pool(2048, log);
+    pool = to ? ngx_create_pool(2048, log) : NULL;
     if (pool == NULL) {
         return;
     }
@@ -201,6 +215,11 @@ ngx_http_a2a_report_log(ngx_http_a2a_report_t *report, ngx_str_t *events)
     ngx_http_a2a_json_string(&b, "state",
                              &ngx_http_a2a_state_names[head->state]);
     ngx_http_a2a_json_int(&b, "durationMs", report->duration);
+
+    if (events && ngx_http_a2a_task_trace(pool, events, &text) == NGX_OK) {
+        text = ngx_http_a2a_stored_trace_id(&text);
+        ngx_http_a2a_json_optional(&b, "traceId", &text);
+    }
 
     if (report->decision.len > 2) {
         text.data = report->decision.data + 1;

@@ -124,7 +124,7 @@ ngx_http_a2a_sender_encode(ngx_http_a2a_turn_t  *turn,
     ngx_http_a2a_sender_number(&b, "others",
                                run->agent->space->agents.nelts - 1);
     ngx_http_a2a_json_optional(&b, "method", &run->vars.method);
-    ngx_http_a2a_json_optional(&b, "trace", &run->origin.traceparent);
+
 
     if (!ngx_http_a2a_equal(&input->skill, &run->skill->id)) {
         ngx_http_a2a_json_optional(&b, "skill", &input->skill);
@@ -213,7 +213,6 @@ ngx_http_a2a_sender_read_origin(ngx_pool_t *pool, ngx_http_a2a_span_t *object,
                                  ngx_http_a2a_sender_member(origin, i));
     }
 
-    ngx_http_a2a_sender_text(object, "trace", &origin->traceparent);
 
     origin->https = ngx_http_a2a_sender_int(object, "https");
 

@@ -7,7 +7,7 @@
  * Any number of workers may get that far, and the store takes one's append.
  */
 
-#include "task/ngx_http_a2a_live.h"
+#include "task/ngx_http_a2a_tracing.h"
 
 
 #define NGX_HTTP_A2A_DIED "the worker process that ran the task died"
@@ -277,7 +277,9 @@ ngx_http_a2a_takeover_prepare(ngx_http_a2a_turn_t   *turn,
 
     ngx_http_a2a_buf_str(&turn->checkpoint, &run->checkpoint);
 
-    return turn->checkpoint.failed ? NGX_ERROR : NGX_OK;
+    return turn->checkpoint.failed
+               ? NGX_ERROR
+               : ngx_http_a2a_turn_trace_on(turn, &o->last.input);
 }
 
 

@@ -40,6 +40,9 @@ struct ngx_http_a2a_query_s {
     /* the client's, or NULL; a connection in it counts against its caller */
     ngx_http_a2a_claim_t *claim;
 
+    /* for a send: a trace context to use in place of the origin's; or NULL */
+    ngx_http_a2a_trace_t *trace;
+
     /* called before a wait for something other than the store; or NULL */
     ngx_http_a2a_query_pt paused;
 

@@ -7,7 +7,7 @@
  * the store refuse the old one.
  */
 
-#include "task/ngx_http_a2a_live.h"
+#include "task/ngx_http_a2a_tracing.h"
 
 
 #define ngx_http_a2a_batch_is_empty(batch)                                     \
@@ -334,6 +334,10 @@ ngx_http_a2a_writer_stored(ngx_http_a2a_live_t *live)
     live->claiming = 0;
 
     if (sending->ends_run) {
+        if (live->span && !sending->leaves) {
+            ngx_http_a2a_turn_span_end(live, live->head.state);
+        }
+
         ngx_http_a2a_writer_stop(live, live->head.state);
 
     } else {
@@ -468,6 +472,14 @@ ngx_http_a2a_writer_stop(ngx_http_a2a_live_t *live, ngx_uint_t state)
     ngx_http_a2a_batch_reset(&live->sending);
     ngx_http_a2a_batch_reset(&live->pending);
     ngx_http_a2a_buf_reset(&live->text);
+
+    /* a turn that has not ended here has its span ended by another worker */
+
+    if (live->span && ngx_http_a2a_is_terminal(state)) {
+        ngx_http_a2a_turn_span_end(live, state);
+    }
+
+    live->span = NULL;
 
     if (ngx_http_a2a_is_terminal(state)) {
         head = live->head;

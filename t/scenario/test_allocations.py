@@ -14,6 +14,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from collector import CONTEXT, Collector
 from harness import ROOT, Gate, Reply, chat, chat_error, sse, wait_for
 from harness.skills import V1, chunk_item, params, rpc, state, status_item, text
 from hub import Hub
@@ -79,7 +80,7 @@ class Faults:
 @pytest.fixture(scope="module")
 def rig(module_lab, store):
     mock, hub = module_lab.mock(), Hub(module_lab)
-    remote = RemoteAgent(module_lab)
+    remote, collector = RemoteAgent(module_lab), Collector(module_lab)
     path = module_lab.file(f"faults-{store}", b"")
     server = f"""
         a2a on;
@@ -93,6 +94,7 @@ def rig(module_lab, store):
         a2a_skill loop {{ model loop/m; tools data relay inner; approve data; }}
         a2a_skill inner {{ model loop/m; tools data; output_schema '{{"required":["n"]}}'; }}
         location /jobs/ {{ proxy_pass {mock.url}; }}
+        a2a_otel {collector.url} sample=0;
         a2a_push on allow=127.0.0.1 backoff=1ms;
         a2a_conductor {hub.mock.url} token=hub-token;
         location /v1/ {{ proxy_pass {mock.url}; }}
@@ -466,6 +468,20 @@ def cancel_of_a_waiting_call(rig):
         ended(result(rpc(rig.ng, "CancelTask", {"id": id})), "canceled")
 
 
+def traced_loop(rig):
+    """The one flow whose caller asks for its spans."""
+    looping(rig, Call("inner", {"message": PROMPT}), Call("data", {"n": 1}), Call("none"))
+    hook = {"taskPushNotificationConfig": {"url": f"{rig.mock.url}/hook"}}
+    rig.mock.on("/hook", Reply(status=204))
+
+    def send(parts, **fields):
+        request = params("loop", parts, configuration=hook, **fields)
+        return result(rpc(rig.ng, "SendMessage", request, CONTEXT))["task"]
+
+    with rig.armed():
+        ended(send("yes", taskId=waiting(send(PROMPT))), "completed")
+
+
 REPORTS = "cost-analysis quota-management provider-discovery health-report list-capabilities"
 
 FLOWS = {
@@ -475,7 +491,7 @@ FLOWS = {
         *(get, cancel, subscribe, list_tasks, service_with_follow_up, card, delegation),
         *(relay_with_follow_up, relay_with_cancel, relay_of_a_chat),
         *(stream_for_adk, data_as_text, reordered_repeat, job),
-        *(tool_loop, decision, cancel_of_a_waiting_call),
+        *(tool_loop, decision, cancel_of_a_waiting_call, traced_loop),
     )
 } | {skill: report(skill) for skill in REPORTS.split()}
 

@@ -19,6 +19,7 @@ LAYERS = """
     skill
     auth card
     task route
+    trace
     wire store call
     base
 """

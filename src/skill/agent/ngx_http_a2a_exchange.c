@@ -2,6 +2,7 @@
 #include "skill/agent/ngx_http_a2a_exchange.h"
 #include "call/ngx_http_a2a_link.h"
 #include "skill/agent/ngx_http_a2a_remote.h"
+#include "trace/ngx_http_a2a_otel.h"
 
 
 #define NGX_HTTP_A2A_ITEM_POOL 2048
@@ -428,7 +429,8 @@ ngx_http_a2a_exchange_rest(ngx_http_a2a_exchange_t *x)
 static void
 ngx_http_a2a_exchange_done(ngx_http_a2a_call_t *call)
 {
-    ngx_http_a2a_exchange_t *x = call->data;
+    ngx_http_a2a_exchange_t  *x = call->data;
+    ngx_http_a2a_otel_span_t *span;
 
     if (x->result) {
         /* a handler has ended the call */
@@ -449,11 +451,43 @@ ngx_http_a2a_exchange_done(ngx_http_a2a_call_t *call)
                                   call->cause);
     }
 
+    span = ngx_http_a2a_call_span(call);
+
+    if (span && x->result && span->error[0] == '\0') {
+        ngx_http_a2a_otel_error(span, x->result == NGX_HTTP_A2A_EXCHANGE_REFUSED
+                                          ? "agent_error"
+                                          : "invalid_reply");
+    }
+
     ngx_str_null(&x->active);
 
     x->status = call->status;
     x->call = NULL;
     x->done(x);
+}
+
+
+static void
+ngx_http_a2a_exchange_span(ngx_http_a2a_exchange_t  *x,
+                           ngx_http_a2a_otel_span_t *span, ngx_str_t *version)
+{
+    ngx_uint_t  operation = x->request.operation;
+    const char *method = operation == NGX_HTTP_A2A_SEND ? "SendMessage"
+                         : operation == NGX_HTTP_A2A_STREAM
+                             ? "SendStreamingMessage"
+                         : operation == NGX_HTTP_A2A_GET ? "GetTask"
+                                                         : "CancelTask";
+
+    if (operation <= NGX_HTTP_A2A_STREAM) {
+        ngx_http_a2a_otel_operation(span, "invoke_agent", &x->skill->id);
+
+    } else {
+        ngx_http_a2a_otel_name(span, method, NULL);
+    }
+
+    ngx_http_a2a_otel_string(span, "gen_ai.agent.name", &x->skill->id);
+    ngx_http_a2a_otel_cstring(span, "a2a.method.name", method);
+    ngx_http_a2a_otel_string(span, "a2a.protocol.version", version);
 }
 
 
@@ -505,6 +539,10 @@ ngx_http_a2a_exchange_request(ngx_http_a2a_exchange_t  *x,
 
     if (w.content.len) {
         call->content_type = json;
+    }
+
+    if (call->recorded) {
+        ngx_http_a2a_exchange_span(x, ngx_http_a2a_call_span(call), &w.version);
     }
 
     call->deadline = x->deadline;

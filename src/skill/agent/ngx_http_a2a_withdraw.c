@@ -4,6 +4,7 @@
 
 #include "skill/agent/ngx_http_a2a_relay.h"
 #include "base/ngx_http_a2a_share.h"
+#include "trace/ngx_http_a2a_otel.h"
 
 
 /* for one call; a caller that cancels waits this long at most */
@@ -116,7 +117,8 @@ ngx_http_a2a_relay_cancel(ngx_http_a2a_cancel_t *cancel)
 
     x = &c->exchange;
 
-    x->origin = &cancel->agent->origin;
+    x->origin = ngx_http_a2a_traced_origin(cancel->pool, cancel->agent,
+                                           &cancel->task.trace);
     x->vars = &c->vars;
     x->deadline = NGX_HTTP_A2A_CANCEL_DEADLINE;
     x->item = ngx_http_a2a_cancel_item;

@@ -5,6 +5,7 @@
  */
 
 #include "skill/conductor/ngx_http_a2a_hub.h"
+#include "trace/ngx_http_a2a_otel.h"
 
 
 /* every event of the task repeats the options, so they must be small */
@@ -462,9 +463,11 @@ ngx_http_a2a_delegation_cancel(ngx_http_a2a_cancel_t *cancel)
     p = (u_char *) ngx_escape_uri(p, id.data, id.len, NGX_ESCAPE_URI_COMPONENT);
     ngx_sprintf(p, "/cancel%Z");
 
-    call = ngx_http_a2a_hub_call(cancel->pool, cancel->skill->data,
-                                 &cancel->agent->origin, NGX_HTTP_POST,
-                                 (char *) path, 0);
+    call = ngx_http_a2a_hub_call(
+        cancel->pool, cancel->skill->data,
+        ngx_http_a2a_traced_origin(cancel->pool, cancel->agent,
+                                   &cancel->task.trace),
+        NGX_HTTP_POST, (char *) path, 0);
     if (call == NULL) {
         return ngx_http_a2a_no_memory(cancel->error);
     }

@@ -36,6 +36,44 @@ ngx_http_a2a_step_acts(ngx_http_a2a_llm_t *llm, ngx_http_a2a_tool_step_t *step)
 
 
 static void
+ngx_http_a2a_step_nest(ngx_http_a2a_llm_t *llm, ngx_http_a2a_tool_step_t *step)
+{
+    step->nested.parent = llm->run;
+    step->nested.id = &step->id;
+    step->nested.resumed_from =
+        (llm->run->resumed && step->outcome == NGX_HTTP_A2A_STEP_RUNNING)
+            ? step->started
+            : 0;
+}
+
+
+/* a name that the model made up is content, and stays out */
+
+static void
+ngx_http_a2a_step_unmade_span(ngx_http_a2a_llm_t       *llm,
+                              ngx_http_a2a_tool_step_t *step,
+                              ngx_uint_t                outcome)
+{
+    ngx_http_a2a_otel_span_t *span;
+
+    static ngx_str_t unknown = ngx_string("unknown");
+
+    ngx_http_a2a_step_nest(llm, step);
+
+    span = ngx_http_a2a_tool_span(llm->run->pool, &step->nested,
+                                  step->tool ? &step->tool->listed : &unknown);
+
+    if (span) {
+        ngx_http_a2a_otel_error(
+            span, outcome == NGX_HTTP_A2A_STEP_INVALID ? "invalid_call"
+                  : step->nested.resumed_from          ? "worker_lost"
+                                                       : "tool_error");
+        ngx_http_a2a_otel_end(span);
+    }
+}
+
+
+static void
 ngx_http_a2a_step_settle(ngx_http_a2a_llm_t       *llm,
                          ngx_http_a2a_tool_step_t *step, ngx_uint_t outcome,
                          const char *fmt, ...)
@@ -44,6 +82,10 @@ ngx_http_a2a_step_settle(ngx_http_a2a_llm_t       *llm,
     va_list                args;
     ngx_http_a2a_part_t    part;
     ngx_http_a2a_message_t result;
+
+    if (ngx_http_a2a_is_recorded(llm->run->origin.trace)) {
+        ngx_http_a2a_step_unmade_span(llm, step, outcome);
+    }
 
     ngx_memzero(&part, sizeof(ngx_http_a2a_part_t));
     ngx_memzero(&result, sizeof(ngx_http_a2a_message_t));
@@ -135,7 +177,8 @@ ngx_http_a2a_step_run(ngx_http_a2a_llm_t *llm, ngx_http_a2a_tool_step_t *step,
     ngx_int_t              rc;
     ngx_http_a2a_nested_t *nested = &step->nested;
 
-    nested->parent = llm->run;
+    ngx_http_a2a_step_nest(llm, step);
+
     nested->grew = ngx_http_a2a_step_grew;
     nested->ended = ngx_http_a2a_step_ended;
     nested->done = ngx_http_a2a_step_done;

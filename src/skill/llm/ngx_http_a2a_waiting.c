@@ -194,6 +194,7 @@ ngx_http_a2a_cancel_add(ngx_http_a2a_canceling_calls_t *c,
     }
 
     call.task.head.skill = call.skill->id;
+    call.task.trace = c->cancel->task.trace;
 
     added = ngx_array_push(&c->calls);
 
@@ -299,6 +300,10 @@ ngx_http_a2a_llm_withdraw(ngx_http_a2a_llm_t *llm)
         || ngx_http_a2a_copy(pool, &head->context_id, &run->vars.context_id)
                != NGX_OK
         || ngx_http_a2a_copy(pool, &head->owner, &run->caller.owner) != NGX_OK
+        || (run->origin.trace
+            && ngx_http_a2a_trace_encode(pool, run->origin.trace, NULL,
+                                         &cancel->task.trace)
+                   != NGX_OK)
         || ngx_http_a2a_cancel_calls(cancel, llm->journal) != NGX_OK)
     {
         ngx_destroy_pool(pool);

@@ -70,7 +70,8 @@ ngx_http_a2a_mcp_call(ngx_pool_t *pool, ngx_http_a2a_mcp_terms_t *terms,
 
 static void
 ngx_http_a2a_mcp_write_params(ngx_http_a2a_buf_t     *b,
-                              ngx_http_a2a_mcp_rpc_t *rpc)
+                              ngx_http_a2a_mcp_rpc_t *rpc,
+                              ngx_http_a2a_trace_t   *trace)
 {
     ngx_str_t *params = &rpc->message.params;
     ngx_uint_t modern = rpc->terms.revision == NGX_HTTP_A2A_MCP_MODERN;
@@ -84,8 +85,13 @@ ngx_http_a2a_mcp_write_params(ngx_http_a2a_buf_t     *b,
         ngx_http_a2a_buf_add(b, params->data + 1, params->len - 2);
     }
 
-    if (modern || rpc->message.cancelable) {
+    if (modern || trace || rpc->message.cancelable) {
         ngx_http_a2a_json_object(b, "_meta");
+
+        if (trace) {
+            ngx_http_a2a_json_string(b, "traceparent", &trace->parent);
+            ngx_http_a2a_json_optional(b, "tracestate", &trace->state);
+        }
 
         /* a long call's reports of progress keep it from timing out */
 
@@ -109,6 +115,31 @@ ngx_http_a2a_mcp_write_params(ngx_http_a2a_buf_t     *b,
 }
 
 
+/* the conventions have a tool's own span stand for its "tools/call" */
+
+static void
+ngx_http_a2a_mcp_span(ngx_http_a2a_mcp_rpc_t   *rpc,
+                      ngx_http_a2a_otel_span_t *span)
+{
+    ngx_http_a2a_otel_string(span, "jsonrpc.request.id", &rpc->id);
+
+    if (!rpc->message.cancelable) {
+        ngx_http_a2a_otel_name(span, rpc->message.method, NULL);
+        ngx_http_a2a_mcp_describe(rpc, span);
+    }
+}
+
+
+void
+ngx_http_a2a_mcp_describe(ngx_http_a2a_mcp_rpc_t   *rpc,
+                          ngx_http_a2a_otel_span_t *span)
+{
+    ngx_http_a2a_otel_cstring(span, "mcp.method.name", rpc->message.method);
+    ngx_http_a2a_otel_string(span, "mcp.protocol.version",
+                             &ngx_http_a2a_mcp_revisions[rpc->terms.revision]);
+}
+
+
 static ngx_int_t
 ngx_http_a2a_mcp_fill_post(ngx_http_a2a_mcp_rpc_t *rpc,
                            ngx_http_a2a_call_t    *call)
@@ -129,10 +160,14 @@ ngx_http_a2a_mcp_fill_post(ngx_http_a2a_mcp_rpc_t *rpc,
     ngx_http_a2a_json_string(&b, "method", &method);
 
     if (!message->notification) {
-        ngx_http_a2a_mcp_write_params(&b, rpc);
+        ngx_http_a2a_mcp_write_params(&b, rpc, call->trace);
     }
 
     ngx_http_a2a_json_object_end(&b);
+
+    if (call->recorded) {
+        ngx_http_a2a_mcp_span(rpc, ngx_http_a2a_call_span(call));
+    }
 
     ngx_str_set(&call->content_type, "application/json");
     call->content = b.str;
@@ -357,6 +392,11 @@ ngx_http_a2a_mcp_rpc_ended(ngx_http_a2a_call_t *call)
     rpc->sent |= call->sent;
 
     ngx_http_a2a_mcp_reply_end(rpc, call);
+
+    if (call->recorded && rpc->answer.len && !rpc->out.ok) {
+        ngx_http_a2a_otel_error(ngx_http_a2a_call_span(call), "%L",
+                                rpc->out.code);
+    }
 
     rpc->call = NULL;
     rpc->retry = ngx_min(rpc->retry, NGX_HTTP_A2A_MCP_RETRY_MAX);

@@ -8,6 +8,7 @@
 
 #include "skill/mcp/ngx_http_a2a_mcp_client.h"
 #include "call/ngx_http_a2a_sse.h"
+#include "trace/ngx_http_a2a_otel.h"
 #include "wire/ngx_http_a2a_mcp.h"
 
 
@@ -107,6 +108,10 @@ void ngx_http_a2a_mcp_rpc_stop(ngx_http_a2a_mcp_rpc_t *rpc, ngx_uint_t cancel);
 ngx_http_a2a_call_t *ngx_http_a2a_mcp_call(ngx_pool_t               *pool,
                                            ngx_http_a2a_mcp_terms_t *terms,
                                            ngx_http_a2a_origin_t    *origin);
+
+/* adds the message's method and revision to a span */
+void ngx_http_a2a_mcp_describe(ngx_http_a2a_mcp_rpc_t   *rpc,
+                               ngx_http_a2a_otel_span_t *span);
 
 /* makes the outcome a failure, with its cause in ngx_sprintf() formats */
 void ngx_http_a2a_mcp_why(ngx_http_a2a_mcp_outcome_t *out, const char *fmt,

@@ -4,6 +4,7 @@
 
 #include "skill/mcp/ngx_http_a2a_mcp_question.h"
 #include "skill/mcp/ngx_http_a2a_mcp_state.h"
+#include "task/ngx_http_a2a_nested.h"
 #include "task/ngx_http_a2a_sink.h"
 
 
@@ -24,6 +25,7 @@ typedef struct {
     ngx_str_t                  arguments;
     ngx_event_t                pause;
     ngx_uint_t                 rounds;
+    ngx_http_a2a_otel_span_t *span; /* the tool call's, until it is described */
 } ngx_http_a2a_mcp_use_t;
 
 
@@ -66,6 +68,11 @@ ngx_http_a2a_mcp_tool_headers(ngx_http_a2a_mcp_rpc_t *rpc,
     }
 
     use->run->in_doubt = 1;
+
+    if (use->span) {
+        ngx_http_a2a_mcp_describe(rpc, use->span);
+        use->span = NULL;
+    }
 
     ngx_http_a2a_run_step(use->run, step, &value);
 
@@ -441,6 +448,7 @@ ngx_http_a2a_mcp_tool_start(ngx_http_a2a_run_t *run)
     cln->handler = ngx_http_a2a_mcp_tool_cleanup;
 
     use->run = run;
+    use->span = ngx_http_a2a_nested_span(run);
     use->pause.handler = ngx_http_a2a_mcp_tool_again;
     use->pause.data = req;
     use->pause.log = run->log;

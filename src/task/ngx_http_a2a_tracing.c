@@ -1,0 +1,236 @@
+
+#include "task/ngx_http_a2a_nested.h"
+#include "task/ngx_http_a2a_tracing.h"
+
+
+/* the values of a2a.task.state */
+static const char *const ngx_http_a2a_otel_states[NGX_HTTP_A2A_STATES] = {
+    "TASK_STATE_SUBMITTED",      "TASK_STATE_WORKING",
+    "TASK_STATE_INPUT_REQUIRED", "TASK_STATE_AUTH_REQUIRED",
+    "TASK_STATE_COMPLETED",      "TASK_STATE_FAILED",
+    "TASK_STATE_CANCELED",       "TASK_STATE_REJECTED",
+};
+
+
+/* the span lasts until the turn's end is stored, and so outlives the run */
+
+ngx_int_t
+ngx_http_a2a_turn_trace(ngx_http_a2a_turn_t *turn, ngx_str_t *last,
+                        ngx_str_t *stored)
+{
+    ngx_http_a2a_run_t   *run = &turn->run;
+    ngx_http_a2a_live_t  *live = turn->live;
+    ngx_http_a2a_trace_t *task, **trace = &run->origin.trace;
+
+    live->span = NULL;
+
+    if (ngx_http_a2a_trace_decode(run->pool, NULL, last, &task) != NGX_OK) {
+        return NGX_ERROR;
+    }
+
+    if (run->agent->otel) {
+        live->span =
+            ngx_http_a2a_otel_turn(live->pool, run->agent->otel, *trace, task);
+    }
+
+    *trace = live->span                                ? &live->span->context
+             : (*trace && !(task && run->agent->otel)) ? *trace
+                                                       : task;
+
+    return *trace ? ngx_http_a2a_trace_encode(run->pool, *trace, live->span,
+                                              stored)
+                  : NGX_OK;
+}
+
+
+ngx_int_t
+ngx_http_a2a_turn_trace_on(ngx_http_a2a_turn_t  *turn,
+                           ngx_http_a2a_event_t *input)
+{
+    ngx_http_a2a_run_t  *run = &turn->run;
+    ngx_http_a2a_live_t *live = turn->live;
+
+    live->span = ngx_http_a2a_otel_adopt(live->pool, run->agent->otel, input);
+
+    if (live->span == NULL) {
+        return ngx_http_a2a_trace_decode(run->pool, run->agent->otel,
+                                         &input->trace, &run->origin.trace);
+    }
+
+    run->origin.trace = &live->span->context;
+
+    ngx_http_a2a_otel_int(live->span, "nginx.a2a.takeovers", turn->epoch);
+
+    return NGX_OK;
+}
+
+
+static void
+ngx_http_a2a_turn_span_write(ngx_http_a2a_otel_span_t *span,
+                             ngx_http_a2a_agent_t     *agent,
+                             ngx_http_a2a_head_t *head, ngx_uint_t state)
+{
+    if (span->context.tracer == NULL) {
+        return;
+    }
+
+    ngx_http_a2a_otel_operation(span, "invoke_agent", &head->skill);
+
+    ngx_http_a2a_otel_string(span, "gen_ai.agent.name", &head->skill);
+    ngx_http_a2a_otel_string(span, "gen_ai.conversation.id", &head->context_id);
+    ngx_http_a2a_otel_string(span, "a2a.task.id", &head->id);
+    ngx_http_a2a_otel_cstring(span, "a2a.task.state",
+                              ngx_http_a2a_otel_states[state]);
+    ngx_http_a2a_otel_string(span, "nginx.a2a.namespace", &agent->space->name);
+
+    if (state != NGX_HTTP_A2A_FAILED && state != NGX_HTTP_A2A_REJECTED) {
+        ngx_http_a2a_otel_no_error(span);
+
+    } else if (span->error[0] == '\0') {
+        ngx_http_a2a_otel_error(span, "%V", &ngx_http_a2a_state_names[state]);
+    }
+
+    ngx_http_a2a_otel_end(span);
+}
+
+
+void
+ngx_http_a2a_turn_span_end(ngx_http_a2a_live_t *live, ngx_uint_t state)
+{
+    ngx_http_a2a_turn_span_write(live->span, live->agent, &live->head, state);
+
+    live->span = NULL;
+}
+
+
+void
+ngx_http_a2a_turn_span_lost(ngx_pool_t *pool, ngx_http_a2a_agent_t *agent,
+                            ngx_http_a2a_head_t *head, ngx_str_t *log)
+{
+    ngx_str_t                 rest = *log;
+    ngx_uint_t                running = 0;
+    ngx_http_a2a_event_t      ev, input;
+    ngx_http_a2a_otel_span_t *span;
+
+    /* a turn that was handed over has "submitted", and its span has ended */
+
+    while (agent->otel && ngx_http_a2a_event_decode(pool, &rest, &ev) == NGX_OK)
+    {
+
+        if (ev.type == NGX_HTTP_A2A_EVENT_INPUT) {
+            input = ev;
+            running = ngx_http_a2a_event_decode(pool, &rest, &ev) == NGX_OK
+                      && ev.state == NGX_HTTP_A2A_WORKING;
+
+        } else if (ev.type == NGX_HTTP_A2A_EVENT_STATUS
+                   && ngx_http_a2a_is_interrupted(ev.state))
+        {
+            running = 0;
+        }
+    }
+
+    span = running ? ngx_http_a2a_otel_adopt(pool, agent->otel, &input) : NULL;
+
+    if (span) {
+        ngx_http_a2a_otel_error(span, "worker_lost");
+        ngx_http_a2a_turn_span_write(span, agent, head, head->state);
+    }
+}
+
+
+ngx_http_a2a_otel_span_t *
+ngx_http_a2a_tool_span(ngx_pool_t *pool, ngx_http_a2a_nested_t *nested,
+                       ngx_str_t *name)
+{
+    u_char                    digest[NGX_HTTP_A2A_DIGEST_LEN];
+    ngx_str_t                 parts[2];
+    ngx_http_a2a_run_t       *parent = nested->parent;
+    ngx_http_a2a_trace_t     *trace = parent->origin.trace;
+    ngx_http_a2a_otel_span_t *span;
+
+    span =
+        ngx_http_a2a_is_recorded(trace)
+            ? ngx_http_a2a_otel_span(pool, ngx_http_a2a_otel_of(trace), trace)
+            : NULL;
+    if (span == NULL) {
+        return NULL;
+    }
+
+    /* a worker that resumes the call arrives at the same id */
+
+    parts[0] = trace->parent;
+    parts[1] = nested->path;
+
+    ngx_http_a2a_digest(digest, parts, 2);
+    ngx_hex_dump(span->traceparent + NGX_HTTP_A2A_SPAN_ID_AT, digest,
+                 NGX_HTTP_A2A_SPAN_ID_LEN / 2);
+
+    if (nested->resumed_from) {
+        span->start = (uint64_t) nested->resumed_from * 1000000;
+    }
+
+    ngx_http_a2a_otel_operation(span, "execute_tool", name);
+
+    ngx_http_a2a_otel_string(span, "gen_ai.tool.name", name);
+    ngx_http_a2a_otel_string(span, "gen_ai.tool.call.id", nested->id);
+    ngx_http_a2a_otel_cstring(span, "gen_ai.tool.type", "function");
+
+    return span;
+}
+
+
+ngx_int_t
+ngx_http_a2a_hook_trace(ngx_pool_t *pool, ngx_str_t *hook, ngx_str_t *trace)
+{
+    ngx_http_a2a_buf_t  b;
+    ngx_http_a2a_hook_t fields;
+
+    if (hook->len == 0 || trace->len == 0) {
+        return NGX_OK;
+    }
+
+    if (ngx_http_a2a_hook_decode(hook, &fields) != NGX_OK) {
+        return NGX_ERROR;
+    }
+
+    fields.trace = *trace;
+
+    ngx_http_a2a_buf_init(&b, pool, hook->len + trace->len + 32,
+                          NGX_MAX_INT32_VALUE);
+    ngx_http_a2a_hook_encode(&b, &fields);
+
+    *hook = b.str;
+
+    return b.failed ? NGX_ERROR : NGX_OK;
+}
+
+
+ngx_int_t
+ngx_http_a2a_task_trace(ngx_pool_t *pool, ngx_str_t *log, ngx_str_t *stored)
+{
+    ngx_int_t            rc;
+    ngx_str_t            rest = *log;
+    ngx_http_a2a_event_t first;
+
+    ngx_str_null(&first.trace);
+
+    rc = ngx_http_a2a_event_decode(pool, &rest, &first);
+    *stored = first.trace;
+
+    return rc == NGX_ERROR ? NGX_ERROR : NGX_OK;
+}
+
+
+ngx_int_t
+ngx_http_a2a_hook_join_trace(ngx_http_a2a_query_t *q, ngx_str_t *hook)
+{
+    ngx_str_t trace;
+
+    if (ngx_http_a2a_task_trace(q->pool, q->log, &trace) != NGX_OK
+        || ngx_http_a2a_hook_trace(q->pool, hook, &trace) != NGX_OK)
+    {
+        return ngx_http_a2a_no_memory(&q->error);
+    }
+
+    return NGX_OK;
+}
