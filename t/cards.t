@@ -123,3 +123,18 @@ my $card = { name => qq(The "\x{dc}n\x{ef}code" <agent>), description => "Two\nl
   qq(POST /a2a\n{"jsonrpc":"2.0","id":1,"method":"message/send","params":{"skill":"list-capabilities","messages":[{"role":"user","content":"hi"}]}}) ]
 --- response_body_like eval
 [ (qr{https://localhost/agents/skills/list-capabilities/}) x 2 ]
+
+
+=== TEST 10: an issuer that clients can discover is declared beside the bearer scheme
+--- config
+    a2a on;
+    a2a_jwt { issuer http://127.0.0.1:1/staff; audience agents; allow scope=chat; }
+--- request eval
+[ map {"GET /.well-known/agent-card.json$_"} '', '?A2A-Version=1.0' ]
+--- json eval
+my $oidc = { openIdConnectUrl => 'http://127.0.0.1:1/staff/.well-known/openid-configuration' };
+[ { securitySchemes => { bearer => { scheme => 'bearer' }, oidc => { type => 'openIdConnect', %$oidc } },
+    security => [ { bearer => [] }, { oidc => ['chat'] } ] },
+  { securitySchemes => { oidc => { openIdConnectSecurityScheme => $oidc } },
+    securityRequirements => [ { schemes => { bearer => { list => [] } } },
+                              { schemes => { oidc => { list => ['chat'] } } } ] } ]

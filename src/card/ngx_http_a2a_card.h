@@ -51,6 +51,14 @@ typedef enum {
 typedef struct ngx_http_a2a_signer_s ngx_http_a2a_signer_t;
 
 
+/* an issuer of tokens that clients can discover */
+
+typedef struct {
+    ngx_str_t    url;
+    ngx_array_t *scopes; /* ngx_str_t, or NULL */
+} ngx_http_a2a_openid_t;
+
+
 typedef struct {
     /* each is empty unless it is configured */
     ngx_str_t name;
@@ -64,10 +72,11 @@ typedef struct {
 
     ngx_http_complex_value_t *variable_url; /* "url" if it has any; or NULL */
 
-    ngx_uint_t pure;
-    ngx_uint_t extended;
-    ngx_uint_t streaming;
-    ngx_uint_t scheme;
+    ngx_uint_t  pure;
+    ngx_uint_t  extended;
+    ngx_uint_t  streaming;
+    ngx_uint_t  scheme;
+    ngx_array_t openid; /* ngx_http_a2a_openid_t, declared after the scheme */
 
     ngx_http_a2a_signer_t *signer; /* or NULL */
     ngx_uint_t partial; /* forms that lack the security scheme are signed too */

@@ -24,6 +24,7 @@ static const struct {
     { NGX_HTTP_A2A_FORM_03, 2, ngx_string("extendedAgentCard") },
     { NGX_HTTP_A2A_FORM_03, 3, ngx_string("type") },
     { NGX_HTTP_A2A_FORM_03, 3, ngx_string("httpAuthSecurityScheme") },
+    { NGX_HTTP_A2A_FORM_03, 3, ngx_string("openIdConnectSecurityScheme") },
     { 0, 0, ngx_null_string },
 };
 

@@ -295,40 +295,110 @@ ngx_http_a2a_card_03_members(ngx_http_a2a_buf_t     *b,
 }
 
 
+/* "oidc", "oidc2" and so on; the text lasts until the next call */
+
+static const char *
+ngx_http_a2a_openid_name(ngx_uint_t i)
+{
+    static u_char name[sizeof("oidc") + NGX_INT_T_LEN];
+
+    ngx_sprintf(name, i ? "oidc%ui%Z" : "oidc%Z", i + 1);
+
+    return (char *) name;
+}
+
+
+static void
+ngx_http_a2a_card_schemes(ngx_http_a2a_buf_t *b, ngx_http_a2a_card_conf_t *conf,
+                          ngx_uint_t pure)
+{
+    ngx_uint_t             i, n = conf->scheme;
+    ngx_http_a2a_openid_t *openid = conf->openid.elts;
+
+    ngx_http_a2a_json_object(b, "securitySchemes");
+    ngx_http_a2a_buf_printf(b, "\"%s\":{%s%s}", ngx_http_a2a_schemes[n].name,
+                            pure ? "" : ngx_http_a2a_schemes[n].v03,
+                            ngx_http_a2a_schemes[n].v10);
+
+    for (i = 0; i < conf->openid.nelts; i++) {
+        ngx_http_a2a_json_object(b, ngx_http_a2a_openid_name(i));
+
+        if (!pure) {
+            ngx_http_a2a_json_cstring(b, "type", "openIdConnect");
+            ngx_http_a2a_json_string(b, "openIdConnectUrl", &openid[i].url);
+        }
+
+        ngx_http_a2a_json_object(b, "openIdConnectSecurityScheme");
+        ngx_http_a2a_json_string(b, "openIdConnectUrl", &openid[i].url);
+        ngx_http_a2a_json_object_end(b);
+
+        ngx_http_a2a_json_object_end(b);
+    }
+
+    ngx_http_a2a_json_object_end(b);
+}
+
+
+static void
+ngx_http_a2a_card_requirement(ngx_http_a2a_buf_t       *b,
+                              ngx_http_a2a_card_conf_t *conf, ngx_uint_t pure,
+                              const char *name, ngx_array_t *scopes)
+{
+    ngx_http_a2a_json_object(b, NULL);
+
+    if (pure) {
+        ngx_http_a2a_json_object(b, "schemes");
+        ngx_http_a2a_json_object(b, name);
+
+        /* verifiers drop default values, so a signed card has none to drop */
+
+        if (scopes || conf->signer == NULL) {
+            ngx_http_a2a_json_strings(b, "list", scopes);
+        }
+
+        ngx_http_a2a_json_object_end(b);
+        ngx_http_a2a_json_object_end(b);
+
+    } else {
+        ngx_http_a2a_json_strings(b, name, scopes);
+    }
+
+    ngx_http_a2a_json_object_end(b);
+}
+
+
 /* the dual card has no "securityRequirements", which the Go SDK misreads */
 
 static void
 ngx_http_a2a_card_security(ngx_http_a2a_buf_t *b, ngx_http_a2a_agent_t *agent,
                            ngx_uint_t pure)
 {
-    ngx_uint_t  n;
-    const char *name;
+    ngx_uint_t                i;
+    ngx_http_a2a_card_conf_t *conf = &agent->card->conf;
+    ngx_http_a2a_openid_t    *openid = conf->openid.elts;
 
-    n = agent->card->conf.scheme;
-    name = ngx_http_a2a_schemes[n].name;
-
-    if (name == NULL) {
+    if (conf->scheme == NGX_HTTP_A2A_SCHEME_NONE) {
         return;
     }
 
-    ngx_http_a2a_buf_printf(b, ",\"securitySchemes\":{\"%s\":{%s%s}}", name,
-                            pure ? "" : ngx_http_a2a_schemes[n].v03,
-                            ngx_http_a2a_schemes[n].v10);
+    ngx_http_a2a_card_schemes(b, conf, pure);
 
     if (!agent->access->require_key) {
         return;
     }
 
-    if (!pure) {
-        ngx_http_a2a_buf_printf(b, ",\"security\":[{\"%s\":[]}]", name);
-        return;
+    /* any one of them will do */
+
+    ngx_http_a2a_json_array(b, pure ? "securityRequirements" : "security");
+    ngx_http_a2a_card_requirement(
+        b, conf, pure, ngx_http_a2a_schemes[conf->scheme].name, NULL);
+
+    for (i = 0; i < conf->openid.nelts; i++) {
+        ngx_http_a2a_card_requirement(
+            b, conf, pure, ngx_http_a2a_openid_name(i), openid[i].scopes);
     }
 
-    /* verifiers drop default values, so a signed card has none to drop */
-
-    ngx_http_a2a_buf_printf(
-        b, ",\"securityRequirements\":[{\"schemes\":{\"%s\":{%s}}}]", name,
-        agent->card->conf.signer ? "" : "\"list\":[]");
+    ngx_http_a2a_json_array_end(b);
 }
 
 

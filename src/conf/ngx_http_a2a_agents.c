@@ -252,10 +252,9 @@ ngx_http_a2a_check_guard(ngx_conf_t *cf, ngx_http_a2a_loc_conf_t *alcf)
 
     if (spends) {
         return ngx_http_a2a_conf_error(
-            cf,
-            "anyone could spend a stored key or token through this agent; add "
-            "\"a2a_key\" or \"a2a_identity\", or say \"a2a_require_key off\" "
-            "if that is intended");
+            cf, "anyone could spend a stored key or token through this agent; "
+                "add \"a2a_key\", \"a2a_jwt\" or \"a2a_identity\", or say "
+                "\"a2a_require_key off\" if that is intended");
     }
 
     agent->bound = local;
@@ -263,16 +262,16 @@ ngx_http_a2a_check_guard(ngx_conf_t *cf, ngx_http_a2a_loc_conf_t *alcf)
     if (alcf->require_key == 1) {
         ngx_conf_log_error(
             NGX_LOG_WARN, cf, 0,
-            "\"a2a_require_key on\" without \"a2a_key\" or \"a2a_identity\" "
-            "refuses every caller of the agent");
+            "\"a2a_require_key on\" without \"a2a_key\", \"a2a_jwt\" or "
+            "\"a2a_identity\" refuses every caller of the agent");
 
     } else if (local) {
         ngx_conf_log_error(
             NGX_LOG_WARN, cf, 0,
             "this agent is open to anyone and calls a local URI for them; add "
-            "\"a2a_key\" or \"a2a_identity\", or say \"a2a_require_key off\" "
-            "if that is intended; each also lifts the location's own access "
-            "rules and limits");
+            "\"a2a_key\", \"a2a_jwt\" or \"a2a_identity\", or say "
+            "\"a2a_require_key off\" if that is intended; each also lifts the "
+            "location's own access rules and limits");
     }
 
     return NGX_OK;

@@ -2,6 +2,7 @@
 /* The a2a_card block. */
 
 
+#include "auth/ngx_http_a2a_jwt.h"
 #include "conf/ngx_http_a2a_conf.h"
 
 
@@ -294,6 +295,32 @@ ngx_http_a2a_inherit_card(ngx_http_a2a_card_conf_t *card,
 }
 
 
+static ngx_int_t
+ngx_http_a2a_card_issuers(ngx_conf_t *cf, ngx_array_t *issuers,
+                          ngx_array_t *declared)
+{
+    ngx_uint_t              i;
+    ngx_http_a2a_openid_t  *openid;
+    ngx_http_a2a_issuer_t **issuer = issuers->elts;
+
+    if (ngx_array_init(declared, cf->pool, issuers->nelts,
+                       sizeof(ngx_http_a2a_openid_t))
+        != NGX_OK)
+    {
+        return NGX_ERROR;
+    }
+
+    for (i = 0, openid = declared->elts; i < issuers->nelts; i++) {
+        if (issuer[i]->discovery.len) {
+            openid[declared->nelts].url = issuer[i]->discovery;
+            openid[declared->nelts++].scopes = issuer[i]->scopes;
+        }
+    }
+
+    return NGX_OK;
+}
+
+
 ngx_int_t
 ngx_http_a2a_init_card(ngx_conf_t *cf, ngx_http_a2a_loc_conf_t *alcf)
 {
@@ -307,8 +334,9 @@ ngx_http_a2a_init_card(ngx_conf_t *cf, ngx_http_a2a_loc_conf_t *alcf)
 
     defaults.streaming = 1;
     defaults.extended = ngx_http_a2a_knows_callers(access);
-    defaults.scheme =
-        access->keys ? NGX_HTTP_A2A_SCHEME_BEARER : NGX_HTTP_A2A_SCHEME_NONE;
+    defaults.scheme = (access->keys || access->issuers)
+                          ? NGX_HTTP_A2A_SCHEME_BEARER
+                          : NGX_HTTP_A2A_SCHEME_NONE;
 
     card = alcf->card ? *alcf->card : defaults;
     ngx_http_a2a_inherit_card(&card, &defaults);
@@ -321,6 +349,13 @@ ngx_http_a2a_init_card(ngx_conf_t *cf, ngx_http_a2a_loc_conf_t *alcf)
         return ngx_http_a2a_conf_error(
             cf, "\"sign\" needs \"url\" in \"a2a_card\", without variables: "
                 "else the card would vouch for any Host that a client sends");
+    }
+
+    if (access->issuers
+        && ngx_http_a2a_card_issuers(cf, access->issuers, &card.openid)
+               != NGX_OK)
+    {
+        return NGX_ERROR;
     }
 
     if (card.variable_url) {

@@ -42,6 +42,12 @@ def urls(module_lab):
             paths.append(path := f"/{kind}-{name}")
             card = f"{lines or 'security none;'} url http://127.0.0.1:@PORT@{path}; sign {key} partial;"
             server += f"location {path} {{ a2a on; a2a_card {{ {card} }} }}\n"
+    paths.append("/sso")
+    server += f"""location /sso {{
+        a2a on; a2a_card {{ url http://127.0.0.1:@PORT@/sso; sign {key} partial; }}
+        a2a_jwt {{ issuer http://127.0.0.1:1/staff; audience agents; allow scope=chat; }}
+        a2a_jwt {{ issuer http://127.0.0.1:1/guests; audience agents; allow any; }}
+    }}"""
     card = f"url http://127.0.0.1:@PORT@/strict; sign {key};"
     nginx = module_lab.nginx(server + f"location /strict {{ a2a on; a2a_card {{ {card} }} }}")
     return [nginx.url + path for path in [*paths, "/strict"]]

@@ -10,7 +10,7 @@ KEYED_PROVIDER = PROVIDER.replace("model m;", "model m; key hunter2;")
 GATEWAY = "a2a_gateway http://127.0.0.1:1/v1;"
 SERVICE = "pass http://127.0.0.1:1/;"
 SKILL = f"a2a_skill s {{ {SERVICE} }}\n"
-UNGUARDED = 'add "a2a_key" or "a2a_identity", or say "a2a_require_key off"'
+UNGUARDED = 'add "a2a_key", "a2a_jwt" or "a2a_identity", or say "a2a_require_key off"'
 
 # The server's text, what the message says, and optionally the http block's text.
 # "#!" marks the line to blame, if there are several.
