@@ -344,6 +344,12 @@ ngx_http_a2a_card_requirement(ngx_http_a2a_buf_t       *b,
                               ngx_http_a2a_card_conf_t *conf, ngx_uint_t pure,
                               const char *name, ngx_array_t *scopes)
 {
+    /* the SDKs' verifiers disagree on requirements unless those are empty */
+
+    if (conf->signer) {
+        scopes = NULL;
+    }
+
     ngx_http_a2a_json_object(b, NULL);
 
     if (pure) {
@@ -352,7 +358,7 @@ ngx_http_a2a_card_requirement(ngx_http_a2a_buf_t       *b,
 
         /* verifiers drop default values, so a signed card has none to drop */
 
-        if (scopes || conf->signer == NULL) {
+        if (conf->signer == NULL) {
             ngx_http_a2a_json_strings(b, "list", scopes);
         }
 
