@@ -152,9 +152,6 @@ FUZZ(redis)
     static ngx_http_a2a_space_t space;
     static ngx_http_a2a_redis_t redis;
 
-    redis.commands.redis = &redis;
-    redis.commands.server = &redis.server;
-    ngx_str_set(&redis.server.name, "redis");
     ngx_str_set(&space.name, "default");
 
     op.space = &space;

@@ -1,16 +1,23 @@
 """What the tests of the Redis store share: an agent, and faulty neighbours for it."""
 
+import re
 import socket
 import socketserver
 import struct
 import threading
 from contextlib import suppress
 
-from harness import Gate, RedisError, chat, wait_for
+from harness import ROOT, Gate, RedisError, chat, wait_for
 
 PREFIX = "a2a:1:{default}:"
 ALICE = "alice-secret-key-0001"
 ADMIN = "admin-secret-key-0001"
+
+# What the manual of release 0.1.0 gave to an ACL user.
+FIRST_ACL = (
+    "~a2a:* resetchannels &a2a:* +eval +evalsha +select +ping +time +publish +subscribe "
+    "+@read +@write -@dangerous"
+).split()
 
 # A row of the ledger opens with its number of requests.
 CHARGED = """
@@ -22,6 +29,11 @@ for _, day in ipairs(redis.call("ZRANGE", KEYS[1] .. "days", 0, -1)) do
 end
 return requests
 """
+
+
+def documented_acl():
+    manual = (ROOT / "docs/redis.md").read_text()
+    return re.search(r"ACL SETUSER a2a on >\S+ (.*)", manual)[1].split()
 
 
 def agent(lab, store, mock=None, server="", http="", **settings):
@@ -80,8 +92,8 @@ def wait_recovered(nginx):
     wait_for(lambda: send(nginx).status == 200, "the store to be back")
 
 
-def charged(redis):
-    return redis.call("EVAL", CHARGED, 1, PREFIX + "usage:")
+def charged(redis, prefix=PREFIX):
+    return redis.call("EVAL", CHARGED, 1, prefix + "usage:")
 
 
 def try_call(redis, *command):

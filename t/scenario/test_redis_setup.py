@@ -5,22 +5,28 @@ import socket
 import tempfile
 
 import pytest
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric import ed25519
 
 from harness import ROOT, TIMEOUT, free_port, wait_for
+from harness.tls import Authority
 from redis_rig import (
     ALICE,
+    FIRST_ACL,
     PREFIX,
     Dns,
     Running,
     agent,
     assert_refuses,
     assert_works,
+    documented_acl,
     get,
     wait_recovered,
 )
 
 AGENT = "a2a on; a2a_gateway http://127.0.0.1:1/v1;"
 SECRET = "s3cr3t"
+CLUSTER_MODE = ("--cluster-enabled", "yes", "--cluster-port", free_port())
 
 
 @pytest.mark.parametrize(
@@ -32,7 +38,12 @@ SECRET = "s3cr3t"
         ("redis://127.0.0.1/1 database=2", "two databases"),
         (f"http://:{SECRET}@127.0.0.1", "neither a redis://"),
         (f"redis://127.0.0.1 pasword={SECRET}", "neither a redis://"),
-        ("redis://127.0.0.1:1 redis://127.0.0.1:2", "sentinel=NAME"),
+        (f"redis://:{SECRET}@127.0.0.1:1 redis://:other@127.0.0.1:2", "differ in user or password"),
+        ("redis://127.0.0.1:1 rediss://127.0.0.1:2", "must be rediss://"),
+        ("redis://127.0.0.1 cert=a.pem cert_key=a.pem", "must be rediss://"),
+        ("rediss://127.0.0.1 cert=a.pem", "go together"),
+        ("rediss://127.0.0.1 cert_key=a.pem", "go together"),
+        ("rediss://127.0.0.1 cert=missing.pem cert_key=a.pem", "missing.pem"),
         ("redis://127.0.0.1 sentinel=", "no value"),
         ("redis://127.0.0.1 ca=ca.pem", "must be rediss://"),
         ("rediss://127.0.0.1 ca=missing.pem", "missing.pem"),
@@ -62,8 +73,7 @@ def test_password_from_a_file_and_database(lab):
 def test_documented_acl_rule_with_credentials_in_the_url(lab):
     """The rule must allow every command that a script can make."""
     redis = lab.redis(password="another")
-    manual = (ROOT / "docs/redis.md").read_text()
-    rule = re.search(r"ACL SETUSER a2a on >\S+ (.*)", manual)[1].split()
+    rule = documented_acl()
     redis.call("ACL", "SETUSER", "a2a", "on", ">p@ss/w:rd%", *rule)
 
     store = f"a2a_store redis://a2a:p%40ss/w:rd%@127.0.0.1:{redis.port}/1;"
@@ -82,6 +92,13 @@ def test_documented_acl_rule_with_credentials_in_the_url(lab):
         categories = redis.call("COMMAND", "INFO", command)[0][6]
         allowed = {f"+{name}" for name in (command.lower(), *categories)} & set(rule)
         assert allowed and ("@dangerous" not in categories or command == "INFO"), command
+
+
+def test_the_first_releases_acl_rule_still_works(lab):
+    redis = lab.redis(password="another")
+    redis.call("ACL", "SETUSER", "a2a", "on", f">{SECRET}", *FIRST_ACL)
+    assert_works(agent(lab, f"a2a_store {redis.url} user=a2a password={SECRET};"))
+    assert {entry[entry.index("object") + 1] for entry in redis.call("ACL", "LOG")} <= {"info"}
 
 
 def test_unix_socket(lab):
@@ -115,15 +132,58 @@ def test_tls_names_the_server(lab):
     assert names == ["localhost"]
 
 
+def test_a_key_that_cannot_serve_fails_the_configuration(lab):
+    certificate, key = lab.ca.issue("nginx")
+    pem = serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8
+    locked = serialization.load_pem_private_key(key.read_bytes(), None).private_bytes(
+        *pem, serialization.BestAvailableEncryption(b"passphrase")
+    )
+    other_kind = ed25519.Ed25519PrivateKey.generate().private_bytes(
+        *pem, serialization.NoEncryption()
+    )
+    for cert, cert_key in (
+        (key, certificate),
+        (certificate, lab.ca.issue("another")[1]),
+        (certificate, lab.file("other-kind.pem", other_kind)),
+        (certificate, lab.file("locked.pem", locked)),
+    ):
+        store = f"a2a_store rediss://127.0.0.1 cert={cert} cert_key={cert_key};"
+        output = lab.config_error(AGENT, store)
+        assert re.search(r"cert_key= its key.* in \S*nginx\.conf:\d+", output)
+
+
+@pytest.mark.parametrize("version", ["TLSv1.2", "TLSv1.3"])
+def test_client_certificate(lab, version):
+    redis = lab.redis("--tls-auth-clients", "yes", "--tls-protocols", version, tls=True)
+    both = lab.file("both.pem", b"".join(path.read_bytes() for path in lab.ca.issue("nginx")))
+    assert_works(agent(lab, redis.directive(f"cert={both} cert_key={both}")))
+
+    (lab.dir / "stranger").mkdir()
+    certificate, key = Authority(lab.dir / "stranger").issue("nginx")
+    for options, hint in (
+        ("", "asks for a client certificate; add cert="),
+        (f"cert={certificate} cert_key={key}", "may not trust the certificate in cert="),
+    ):
+        nginx = agent(lab, redis.directive(options))
+        assert_refuses(nginx)
+        nginx.wait_log(hint)
+
+
 def test_sentinel_over_tls_announces_a_name(lab):
-    primary = lab.redis(tls=True)
+    primary = lab.redis("--tls-auth-clients", "yes", tls=True)
     config = f"""
         tls-replication yes
         sentinel resolve-hostnames yes
         sentinel announce-hostnames yes
         sentinel monitor main localhost {primary.tls_port} 1
     """
-    store = lab.redis("--sentinel", tls=True, config=config).directive("sentinel=main")
+    sentinel = lab.redis("--sentinel", "--tls-auth-clients", "yes", tls=True, config=config)
+    certificate, key = lab.ca.issue("nginx")
+    by_name = sentinel.directive(f"sentinel=main cert={certificate} cert_key={key}")
+    store = by_name.replace("localhost", "127.0.0.1")
+
+    # A name that a URL has is known without a resolver.
+    assert_works(agent(lab, by_name))
 
     nginx = agent(lab, store)
     assert_refuses(nginx)
@@ -154,7 +214,8 @@ def test_tls_checks_the_authority_and_the_name(lab):
         ((), "right", f"password={SECRET}", "user name or password .* is wrong"),
         ((), "right", "", "needs a password"),
         ((), None, "database=99", "DB index is out of range"),
-        (("--cluster-enabled", "yes", "--cluster-port", free_port()), None, "", "cluster mode"),
+        (CLUSTER_MODE, None, "", 'no address for slot \\d+, which holds namespace "default"'),
+        (CLUSTER_MODE, None, "sentinel=main", "it is not a sentinel"),
         (("--replicaof", "127.0.0.1", free_port()), None, "", "it is a replica"),
         (("--sentinel",), None, "", "add sentinel=NAME"),
         (("--sentinel",), None, "sentinel=main", 'knows no primary named "main"'),
@@ -176,6 +237,12 @@ def test_unfit_server_is_named_once(lab, arguments, password, options, cause):
     wait_for(lambda: looks.append(1) or attempts() - len(looks) >= first + 2, "two more attempts")
     assert 1 <= len(re.findall(cause, nginx.log())) <= 2
     assert SECRET not in nginx.log() and ALICE not in nginx.log()
+
+
+def test_several_urls_of_plain_servers_are_refused(lab):
+    nginx = agent(lab, f"a2a_store {lab.redis().url} {lab.redis().url};")
+    assert_refuses(nginx)
+    nginx.wait_log("not in cluster mode.* with sentinel=NAME")
 
 
 def test_name_is_resolved_again(lab):

@@ -4,7 +4,10 @@
  *
  *   submit -> request -> queue -> batch -> "commands" link -> batch.lua
  *   notify <------------------------------- "notices" link <- PUBLISH
- *                      which server to use: "sentinel" link
+ *
+ * The two links make a shard: a primary, for the namespaces that live on it.
+ * Only a cluster has more than one.  With Sentinel or a cluster, the "finder"
+ * link asks where the primaries are.
  *
  * Each namespace queues its requests in order and has one batch, a single
  * script call, in flight.  What is submitted meanwhile makes the next batch, so
@@ -29,12 +32,16 @@
 #define NGX_HTTP_A2A_REDIS_ID_LEN   16
 #define NGX_HTTP_A2A_REDIS_HOST_MAX 255
 
+/* ms: how often an exiting worker looks at what waits, and its last wait */
+#define NGX_HTTP_A2A_REDIS_TICK 1000
+
 /* Redis's own limit on a string */
 #define NGX_HTTP_A2A_REDIS_MAX (512 * 1024 * 1024)
 
 
-typedef struct ngx_http_a2a_redis_s      ngx_http_a2a_redis_t;
-typedef struct ngx_http_a2a_redis_link_s ngx_http_a2a_redis_link_t;
+typedef struct ngx_http_a2a_redis_s       ngx_http_a2a_redis_t;
+typedef struct ngx_http_a2a_redis_link_s  ngx_http_a2a_redis_link_t;
+typedef struct ngx_http_a2a_redis_shard_s ngx_http_a2a_redis_shard_t;
 
 
 typedef struct {
@@ -52,6 +59,24 @@ typedef struct {
 } ngx_http_a2a_redis_server_t;
 
 
+/* a server that Redis has named, with room for its name and address */
+typedef struct {
+    ngx_http_a2a_redis_server_t server;
+    ngx_addr_t                  addr;
+    ngx_sockaddr_t              sockaddr;
+    u_char                      host[NGX_HTTP_A2A_REDIS_HOST_MAX + 1];
+    u_char name[NGX_HTTP_A2A_REDIS_HOST_MAX + sizeof("[]:65535")];
+} ngx_http_a2a_redis_node_t;
+
+
+/* what has been logged lately */
+typedef struct {
+    time_t     since;
+    ngx_uint_t lines;
+    uint32_t   hash; /* of the last line */
+} ngx_http_a2a_redis_logged_t;
+
+
 typedef void (*ngx_http_a2a_redis_link_pt)(ngx_http_a2a_redis_link_t *link);
 
 /*
@@ -59,11 +84,14 @@ typedef void (*ngx_http_a2a_redis_link_pt)(ngx_http_a2a_redis_link_t *link);
  * it, but open it only through ngx_http_a2a_redis_retry().
  */
 struct ngx_http_a2a_redis_link_s {
-    ngx_http_a2a_redis_t *redis;
+    ngx_http_a2a_redis_t       *redis;
+    ngx_http_a2a_redis_shard_t *shard; /* NULL for the finder */
 
     ngx_http_a2a_redis_link_pt start; /* it is time to open it */
     ngx_http_a2a_redis_link_pt opened;
     ngx_http_a2a_redis_link_pt failed; /* it is closed, and the cause logged */
+    ngx_http_a2a_redis_link_pt
+        silent; /* it is ready, and its timer has run out */
     void (*reply)(ngx_http_a2a_redis_link_t *link, redisReply *reply);
 
     ngx_http_a2a_redis_server_t *server;
@@ -85,14 +113,14 @@ struct ngx_http_a2a_redis_link_s {
     ngx_str_t error;
     u_char    error_text[256];
 
-    time_t     logged;
-    ngx_uint_t nlogged;
-    uint32_t   logged_hash;
+    ngx_http_a2a_redis_logged_t logged;
 
     unsigned ready:1;
     unsigned waiting:1;    /* for a reply, within the timeout */
     unsigned subscriber:1; /* is pinged when silent */
     unsigned timedout:1;   /* how it last failed */
+    unsigned greeted:1;    /* the server has answered HELLO */
+    unsigned lacks_cert:1; /* the server has asked for one in vain */
 };
 
 
@@ -120,19 +148,65 @@ typedef struct {
     ngx_http_a2a_space_t *space;
     ngx_str_t             prefix;
 
+    ngx_http_a2a_redis_shard_t *shard; /* changes only with nothing in flight */
+
     ngx_queue_t requests;
     ngx_uint_t  nsent; /* how many of the first ones are in flight */
-    ngx_queue_t queue; /* in "in_flight" */
+    ngx_queue_t queue; /* in its shard's "in_flight" */
 
     /* a charge that has never been sent, which later ones may be added to */
     ngx_http_a2a_redis_request_t *charge;
 
     ngx_msec_t checked;     /* when a batch last checked its rights */
     ngx_uint_t connections; /* that it has had */
+    ngx_uint_t exit_ticks;  /* of "exit_timer", since a batch last worked */
 
+    /* while "stalled" */
+    ngx_msec_t  stalled_at;
+    ngx_msec_t  delay;
+    ngx_event_t pause; /* no batch is sent while this timer is set */
+
+    unsigned in_flight:1;
+    unsigned down:1;        /* only durable requests wait */
+    unsigned stalled:1;     /* a cluster turns its batches away */
     unsigned reconnected:1; /* after an outage or a broken connection, ever */
-    unsigned full:1; /* Redis refused the last batch for lack of memory */
+    unsigned full:1;    /* Redis refused the last batch for lack of memory */
+    unsigned gave_up:1; /* nothing is durable any more */
 } ngx_http_a2a_redis_space_t;
+
+
+struct ngx_http_a2a_redis_shard_s {
+    ngx_http_a2a_redis_node_t primary;
+    ngx_uint_t nspaces; /* 0: it is closed, and free for another primary */
+
+    ngx_http_a2a_redis_link_t commands;
+    ngx_http_a2a_redis_link_t notices;
+
+    ngx_queue_t in_flight;
+    ngx_uint_t  attempts_left; /* to connect, before it is an outage */
+
+    unsigned script_known:1;
+    unsigned asking:1; /* "commands" waits for the finder's answer */
+    unsigned found:1;  /* "primary" is news, and needs no asking */
+};
+
+
+typedef struct {
+    ngx_http_a2a_redis_link_t link;
+    ngx_http_a2a_redis_node_t
+        node; /* that is being asked, unless a URL names it */
+
+    ngx_uint_t next;     /* counts through the URLs, then "nodes" */
+    ngx_uint_t failures; /* in a row */
+    ngx_uint_t timeouts; /* among those */
+
+    /* of a cluster, by the last answer */
+    ngx_http_a2a_redis_node_t *nodes;
+    ngx_uint_t                 nnodes;
+
+    unsigned started:1;
+    unsigned answered:1; /* on this connection */
+} ngx_http_a2a_redis_finder_t;
 
 
 struct ngx_http_a2a_redis_s {
@@ -140,56 +214,43 @@ struct ngx_http_a2a_redis_s {
 
     /* the configuration */
 
-    ngx_http_a2a_redis_server_t server;    /* with Sentinel, the last named */
-    ngx_array_t                 sentinels; /* ngx_http_a2a_redis_server_t */
-    ngx_str_t                   master_name;
-    ngx_uint_t                  database;
-    ngx_msec_t                  timeout;
-    ngx_ssl_t                  *ssl;
-    ngx_resolver_t             *resolver;
-    ngx_str_t                   script;
-    u_char                      script_sha[40];
-    ngx_str_t                   file;
-    ngx_uint_t                  line;
+    ngx_array_t     urls; /* ngx_http_a2a_redis_server_t */
+    ngx_str_t       user; /* for the primaries */
+    ngx_str_t       password;
+    ngx_str_t       master_name;
+    ngx_uint_t      database;
+    ngx_msec_t      timeout;
+    ngx_ssl_t      *ssl;
+    ngx_str_t       cert;
+    ngx_resolver_t *resolver;
+    ngx_str_t       script;
+    u_char          script_sha[40];
+    ngx_str_t       file;
+    ngx_uint_t      line;
 
     /* a worker's state */
 
     u_char                      id[NGX_HTTP_A2A_REDIS_ID_LEN];
     ngx_http_a2a_redis_space_t *spaces; /* by the namespace's index */
-    ngx_uint_t                  nspaces;
-    ngx_queue_t                 in_flight;
-    ngx_http_a2a_buf_t          fields;
-    uint64_t                    serial;
-    size_t                      queued; /* bytes, in all namespaces */
+    ngx_http_a2a_redis_shard_t
+                      *shards; /* as many, as each could have its own */
+    ngx_uint_t         nspaces;
+    ngx_http_a2a_buf_t fields;
+    uint64_t           serial;
+    size_t             queued; /* bytes, in all namespaces */
 
-    ngx_http_a2a_redis_link_t commands;
-    ngx_http_a2a_redis_link_t notices;
-    ngx_http_a2a_redis_link_t sentinel;
-    ngx_uint_t                next_sentinel;
-    ngx_uint_t                failed_sentinels; /* in a row */
-
-    ngx_addr_t     master_addr;
-    ngx_sockaddr_t master_sockaddr;
-    u_char         master_host[NGX_HTTP_A2A_REDIS_HOST_MAX + 1];
-    u_char         master_text[NGX_HTTP_A2A_REDIS_HOST_MAX + sizeof(":65535")];
-
-    ngx_uint_t connections;   /* that "commands" has had */
-    ngx_uint_t attempts_left; /* to connect, before it is an outage */
+    ngx_http_a2a_redis_finder_t finder;
+    ngx_http_a2a_redis_logged_t logged;
 
     ngx_event_t flush;
     uint64_t    flush_serial; /* as "flush" last saw it */
     ngx_uint_t  flush_turns;  /* of the event loop, that it has waited */
 
     ngx_event_t exit_timer; /* keeps an exiting worker while requests wait */
-    ngx_uint_t  exit_ticks; /* of "exit_timer", during an outage */
 
-    unsigned down:1;        /* only durable requests wait */
-    unsigned reconnected:1; /* after an outage or a broken connection, ever */
-    unsigned script_known:1;
-    unsigned needs_master:1; /* "commands" waits for a sentinel's answer */
-    unsigned last_tick:1;    /* worker_shutdown_timeout has passed */
-    unsigned gave_up:1;      /* nothing is durable any more */
-    unsigned left:1;         /* the event loop has ended */
+    unsigned cluster:1; /* there are several URLs, or the server has said so */
+    unsigned last_tick:1; /* worker_shutdown_timeout has passed */
+    unsigned left:1;      /* the event loop has ended */
 };
 
 
@@ -197,27 +258,110 @@ struct ngx_http_a2a_redis_s {
     (&((ngx_http_a2a_redis_t *) (op)->space->store->data)                      \
           ->spaces[(op)->space->index])
 
+#define ngx_http_a2a_redis_to_sentinel(link)                                   \
+    ((link)->shard == NULL && (link)->redis->master_name.len)
 
-#define ngx_http_a2a_redis_link_of(op)                                         \
-    (&((ngx_http_a2a_redis_t *) (op)->space->store->data)->commands)
-
-/* logs, at a limited rate, what is not about one connection */
-#define ngx_http_a2a_redis_store_warn(redis, ...)                              \
-    ngx_http_a2a_redis_warn(&(redis)->commands, __VA_ARGS__)
+/* has the batches sent, behind the events that are posted already */
+#define ngx_http_a2a_redis_flush_soon(redis)                                   \
+    ngx_post_event(&(redis)->flush, &ngx_posted_events)
 
 
 /* ngx_http_a2a_redis.c */
 
 void ngx_http_a2a_redis_init_store(ngx_http_a2a_redis_t *redis);
 
-/* the server cannot be reached: fails the requests that do not wait */
-void ngx_http_a2a_redis_outage(ngx_http_a2a_redis_t *redis);
+
+/* ngx_http_a2a_redis_queue.c */
+
+void ngx_http_a2a_redis_submit(ngx_http_a2a_op_t *op);
+void ngx_http_a2a_redis_abandon(ngx_http_a2a_op_t *op);
+
+void ngx_http_a2a_redis_enqueue(ngx_http_a2a_redis_t         *redis,
+                                ngx_http_a2a_redis_space_t   *ns,
+                                ngx_http_a2a_redis_request_t *req);
+
+/* takes a request off its queue, ends its operations, and frees it */
+void ngx_http_a2a_redis_finish(ngx_http_a2a_redis_t         *redis,
+                               ngx_http_a2a_redis_request_t *req,
+                               ngx_uint_t                    result);
+
+/*
+ * Takes back what was in flight on a connection that is gone, and fails what
+ * cannot wait.  With "down", the namespace is out of reach from now on.
+ */
+void ngx_http_a2a_redis_requeue(ngx_http_a2a_redis_space_t *ns,
+                                ngx_uint_t                  down);
+
+
+/* ngx_http_a2a_redis_batch.c */
+
+/* the handler of "flush" */
+void ngx_http_a2a_redis_flush(ngx_event_t *ev);
+
+/* one for each namespace that has something to send, and none in flight */
+void ngx_http_a2a_redis_send_batches(ngx_http_a2a_redis_t *redis);
+
+/* pipelines all unsent requests, which a slow server may yet get to */
+void ngx_http_a2a_redis_send_rest(ngx_http_a2a_redis_space_t *ns);
+
+/* the "reply" of a "commands" link */
+void ngx_http_a2a_redis_answered(ngx_http_a2a_redis_link_t *link,
+                                 redisReply                *reply);
+
+
+/* ngx_http_a2a_redis_shard.c */
+
+/* puts all namespaces on one shard, and starts to connect */
+ngx_int_t ngx_http_a2a_redis_shards_init(ngx_cycle_t          *cycle,
+                                         ngx_http_a2a_redis_t *redis);
+
+/* moves a namespace with nothing in flight, or confirms where it is */
+void ngx_http_a2a_redis_place(ngx_http_a2a_redis_space_t *ns, ngx_str_t *host,
+                              in_port_t port);
+
+/* as ngx_http_a2a_redis_requeue(), once "commands" is closed */
+void ngx_http_a2a_redis_requeue_shard(ngx_http_a2a_redis_shard_t *shard,
+                                      ngx_uint_t                  down);
+
+
+/* ngx_http_a2a_redis_finder.c */
+
+void ngx_http_a2a_redis_finder_init(ngx_http_a2a_redis_t *redis);
+
+/* asks the next server where the primaries are, unless one is being asked */
+void ngx_http_a2a_redis_find(ngx_http_a2a_redis_t *redis);
+
+/* an answer has placed every namespace that waited */
+void ngx_http_a2a_redis_found(ngx_http_a2a_redis_t *redis);
+
+/* the port, or 0 if this is no address */
+in_port_t ngx_http_a2a_redis_port(ngx_str_t *host, ngx_int_t port);
+
+/* "host" and "port" have passed ngx_http_a2a_redis_port() */
+void ngx_http_a2a_redis_set_node(ngx_http_a2a_redis_t      *redis,
+                                 ngx_http_a2a_redis_node_t *node,
+                                 ngx_str_t *host, in_port_t port);
+
+#define ngx_http_a2a_redis_is_at(server, its_host, its_port)                   \
+    ((server)->port == (its_port)                                              \
+     && ngx_http_a2a_equal(&(server)->host, its_host))
+
+
+/* ngx_http_a2a_redis_sentinel.c and _cluster.c: the finder's two questions */
+
+void ngx_http_a2a_redis_sentinel_init(ngx_http_a2a_redis_link_t *link);
+void ngx_http_a2a_redis_cluster_init(ngx_http_a2a_redis_link_t *link);
+
+/* sees each batch's reply first; NGX_DONE if the batch was turned away */
+ngx_int_t ngx_http_a2a_redis_cluster_answered(ngx_http_a2a_redis_space_t *ns,
+                                              redisReply *reply);
 
 
 /* ngx_http_a2a_redis_link.c */
 
-void ngx_http_a2a_redis_link_init(ngx_http_a2a_redis_t      *redis,
-                                  ngx_http_a2a_redis_link_t *link);
+void ngx_http_a2a_redis_link_init(ngx_http_a2a_redis_t       *redis,
+                                  ngx_http_a2a_redis_shard_t *shard,
+                                  ngx_http_a2a_redis_link_t  *link);
 void ngx_http_a2a_redis_close(ngx_http_a2a_redis_link_t *link);
 
 /* closes the link, and calls its "start" after a delay that grows */
@@ -228,6 +372,10 @@ void ngx_http_a2a_redis_warn(ngx_http_a2a_redis_link_t *link, const char *fmt,
                              ...);
 void ngx_http_a2a_redis_fail(ngx_http_a2a_redis_link_t *link, const char *fmt,
                              ...);
+
+/* the same for what is not about one connection */
+void ngx_http_a2a_redis_store_warn(ngx_http_a2a_redis_t *redis, const char *fmt,
+                                   ...);
 
 void ngx_http_a2a_redis_bulk(ngx_http_a2a_buf_t *b, const void *data,
                              size_t len);
@@ -240,18 +388,16 @@ void ngx_http_a2a_redis_command(ngx_http_a2a_redis_link_t *link,
 /* writes "out" and starts the wait for a reply; the link may fail */
 void ngx_http_a2a_redis_send(ngx_http_a2a_redis_link_t *link);
 
-/*
- * In place of the event loop, once that has ended: blocks until the link has
- * read or written, and returns NGX_OK, or until ngx_current_msec is "until".
- */
-ngx_int_t ngx_http_a2a_redis_block(ngx_http_a2a_redis_link_t *link,
-                                   ngx_msec_t                 until);
+void ngx_http_a2a_redis_ping(ngx_http_a2a_redis_link_t *link);
+
+/* in place of the event loop, once that has ended: acts on poll()'s result */
+void ngx_http_a2a_redis_polled(ngx_http_a2a_redis_link_t *link, short revents);
 
 /* no reply is due any more */
 void ngx_http_a2a_redis_idle(ngx_http_a2a_redis_link_t *link);
 
 /* takes over a connection that is established, and logs in */
-void ngx_http_a2a_redis_login(ngx_http_a2a_redis_link_t *link);
+void ngx_http_a2a_redis_established(ngx_http_a2a_redis_link_t *link);
 
 /* the text of an array's element, or of a reply that is no array; or empty */
 ngx_str_t ngx_http_a2a_redis_text(redisReply *reply, size_t i);
@@ -263,19 +409,32 @@ void ngx_http_a2a_redis_open(ngx_http_a2a_redis_link_t   *link,
                              ngx_http_a2a_redis_server_t *server);
 
 
+/* ngx_http_a2a_redis_tls.c */
+
+/* "ca" and "key" may be empty, as may redis->cert */
+ngx_int_t ngx_http_a2a_redis_tls_init(ngx_conf_t           *cf,
+                                      ngx_http_a2a_redis_t *redis,
+                                      ngx_str_t *ca, ngx_str_t *key);
+void      ngx_http_a2a_redis_tls_start(ngx_http_a2a_redis_link_t *link);
+
+/* what to add to the news that a connection is gone; may be empty */
+const char *ngx_http_a2a_redis_tls_hint(ngx_http_a2a_redis_link_t *link);
+
+
+/* ngx_http_a2a_redis_login.c */
+
+void ngx_http_a2a_redis_login(ngx_http_a2a_redis_link_t *link);
+void ngx_http_a2a_redis_login_reply(ngx_http_a2a_redis_link_t *link,
+                                    redisReply                *reply);
+
+
 /* ngx_http_a2a_redis_notices.c */
 
-void ngx_http_a2a_redis_notices_init(ngx_http_a2a_redis_t *redis);
+void ngx_http_a2a_redis_notices_init(ngx_http_a2a_redis_t       *redis,
+                                     ngx_http_a2a_redis_shard_t *shard);
+
 /* passes on packed task ids */
 void ngx_http_a2a_redis_notify(ngx_http_a2a_redis_space_t *ns, ngx_str_t ids);
-
-
-/* ngx_http_a2a_redis_sentinel.c */
-
-void ngx_http_a2a_redis_sentinel_init(ngx_http_a2a_redis_t *redis);
-
-/* asks for the primary, then opens "commands" */
-void ngx_http_a2a_redis_find_master(ngx_http_a2a_redis_t *redis);
 
 
 /* ngx_http_a2a_redis_script.c */

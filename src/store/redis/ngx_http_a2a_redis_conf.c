@@ -23,9 +23,6 @@ ngx_http_a2a_redis_conf_error(ngx_conf_t *cf, const char *text)
 }
 
 
-/* takes the prefix off "s" if it is there, in any case */
-
-
 /* a null-terminated copy, with %XX decoded; a stray "%" stays as it is */
 
 static ngx_int_t
@@ -174,43 +171,8 @@ ngx_http_a2a_redis_url(ngx_conf_t *cf, ngx_http_a2a_redis_t *redis,
 
 
 static ngx_int_t
-ngx_http_a2a_redis_tls(ngx_conf_t *cf, ngx_http_a2a_redis_t *redis,
-                       ngx_str_t *ca)
-{
-    ngx_pool_cleanup_t *cln;
-
-    redis->ssl = ngx_pcalloc(cf->pool, sizeof(ngx_ssl_t));
-    cln = ngx_pool_cleanup_add(cf->pool, 0);
-
-    if (redis->ssl == NULL || cln == NULL) {
-        return NGX_ERROR;
-    }
-
-    redis->ssl->log = cf->log;
-
-    if (ngx_ssl_create(redis->ssl, NGX_SSL_TLSv1_2 | NGX_SSL_TLSv1_3, NULL)
-        != NGX_OK)
-    {
-        return NGX_ERROR;
-    }
-
-    cln->handler = ngx_ssl_cleanup_ctx;
-    cln->data = redis->ssl;
-
-    if (ca->len ? ngx_ssl_trusted_certificate(cf, redis->ssl, ca, 10) != NGX_OK
-                : SSL_CTX_set_default_verify_paths(redis->ssl->ctx) != 1)
-    {
-        return ngx_http_a2a_redis_conf_error(cf,
-                                             "cannot load the CA certificates");
-    }
-
-    return NGX_OK;
-}
-
-
-static ngx_int_t
 ngx_http_a2a_redis_servers(ngx_conf_t *cf, ngx_http_a2a_redis_t *redis,
-                           ngx_array_t *urls, ngx_str_t *ca)
+                           ngx_array_t *urls, ngx_str_t *ca, ngx_str_t *key)
 {
     ngx_str_t                    url;
     ngx_uint_t                   i, secure, local, nsecure;
@@ -227,20 +189,16 @@ ngx_http_a2a_redis_servers(ngx_conf_t *cf, ngx_http_a2a_redis_t *redis,
         if (local && !ngx_http_a2a_starts(&url, "unix:")) {
             return ngx_http_a2a_redis_conf_error(
                 cf, "an argument is neither a redis://, rediss:// or unix: URL "
-                    "nor user=, password=, database=, sentinel=, timeout= or "
-                    "ca=");
+                    "nor user=, password=, database=, sentinel=, timeout=, "
+                    "ca=, cert= or cert_key=");
         }
 
-        server = &redis->server;
-
-        if (redis->master_name.len) {
-            server = ngx_array_push(&redis->sentinels);
-            if (server == NULL) {
-                return NGX_ERROR;
-            }
-
-            ngx_memzero(server, sizeof(ngx_http_a2a_redis_server_t));
+        server = ngx_array_push(&redis->urls);
+        if (server == NULL) {
+            return NGX_ERROR;
         }
+
+        ngx_memzero(server, sizeof(ngx_http_a2a_redis_server_t));
 
         if (ngx_http_a2a_redis_url(cf, redis, url, local, server) != NGX_OK) {
             return NGX_ERROR;
@@ -249,40 +207,91 @@ ngx_http_a2a_redis_servers(ngx_conf_t *cf, ngx_http_a2a_redis_t *redis,
         nsecure += secure;
     }
 
-    if (urls->nelts == 0 || (urls->nelts > 1 && redis->master_name.len == 0)) {
+    if (urls->nelts == 0) {
+        return ngx_http_a2a_redis_conf_error(cf, "give at least one URL");
+    }
+
+    if ((redis->cert.len == 0) != (key->len == 0)) {
         return ngx_http_a2a_redis_conf_error(
-            cf, "give one URL, or the sentinels' URLs and sentinel=NAME");
+            cf, "cert= and cert_key= go together; both may name one file");
     }
 
     if (nsecure == urls->nelts) {
-        return ngx_http_a2a_redis_tls(cf, redis, ca);
+        return ngx_http_a2a_redis_tls_init(cf, redis, ca, key);
     }
 
-    if (nsecure || ca->len) {
+    if (nsecure || ca->len || key->len) {
         return ngx_http_a2a_redis_conf_error(
-            cf, "for TLS, and for ca=, every URL must be rediss://");
+            cf, "for TLS, and for ca= and cert=, every URL must be rediss://");
     }
 
     return NGX_OK;
 }
 
 
-/* sets a credential that the URL has not */
+/*
+ * A cluster's nodes all take the same user and password, whether those are in
+ * one URL, in each or beside them.  "offset" is that of one in a server.
+ */
 
 static ngx_int_t
-ngx_http_a2a_redis_credential(ngx_conf_t *cf, ngx_str_t *field,
-                              ngx_str_t *value)
+ngx_http_a2a_redis_credential(ngx_conf_t *cf, ngx_http_a2a_redis_t *redis,
+                              ngx_str_t *shared, size_t offset)
 {
-    if (value->len == 0) {
-        return NGX_OK;
+    ngx_str_t                   *own;
+    ngx_uint_t                   i, beside;
+    ngx_http_a2a_redis_server_t *urls = redis->urls.elts;
+
+    beside = (shared->len != 0);
+
+    for (i = 0; i < redis->urls.nelts; i++) {
+        own = (ngx_str_t *) ((u_char *) &urls[i] + offset);
+
+        if (own->len == 0) {
+            continue;
+        }
+
+        if (beside) {
+            return ngx_http_a2a_redis_conf_error(
+                cf, "a user or password is both in the URL and beside it");
+        }
+
+        if (shared->len && !ngx_http_a2a_equal(shared, own)) {
+            return ngx_http_a2a_redis_conf_error(
+                cf, "the URLs differ in user or password; that is only for "
+                    "sentinels, with sentinel=NAME");
+        }
+
+        *shared = *own;
     }
 
-    if (field->len) {
-        return ngx_http_a2a_redis_conf_error(
-            cf, "a user or password is both in the URL and beside it");
+    return NGX_OK;
+}
+
+
+static ngx_int_t
+ngx_http_a2a_redis_share_credentials(ngx_conf_t           *cf,
+                                     ngx_http_a2a_redis_t *redis)
+{
+    ngx_uint_t                   i;
+    ngx_http_a2a_redis_server_t *urls = redis->urls.elts;
+
+    if (ngx_http_a2a_redis_credential(
+            cf, redis, &redis->user,
+            offsetof(ngx_http_a2a_redis_server_t, user))
+            != NGX_OK
+        || ngx_http_a2a_redis_credential(
+               cf, redis, &redis->password,
+               offsetof(ngx_http_a2a_redis_server_t, password))
+               != NGX_OK)
+    {
+        return NGX_ERROR;
     }
 
-    *field = *value;
+    for (i = 0; i < redis->urls.nelts; i++) {
+        urls[i].user = redis->user;
+        urls[i].password = redis->password;
+    }
 
     return NGX_OK;
 }
@@ -293,7 +302,7 @@ ngx_http_a2a_redis_arguments(ngx_conf_t *cf, ngx_http_a2a_redis_t *redis,
                              ngx_str_t *args, ngx_uint_t nargs)
 {
     ngx_int_t   rc;
-    ngx_str_t   value, user, password, ca, *url;
+    ngx_str_t   value, ca, key, *url;
     ngx_uint_t  i;
     ngx_array_t urls;
 
@@ -301,19 +310,18 @@ ngx_http_a2a_redis_arguments(ngx_conf_t *cf, ngx_http_a2a_redis_t *redis,
         return NGX_ERROR;
     }
 
-    ngx_str_null(&user);
-    ngx_str_null(&password);
     ngx_str_null(&ca);
+    ngx_str_null(&key);
 
     for (i = 0; i < nargs; i++) {
         rc = NGX_OK;
         value = args[i];
 
         if (ngx_http_a2a_conf_option(&args[i], "user", &value)) {
-            user = value;
+            redis->user = value;
 
         } else if (ngx_http_a2a_conf_option(&args[i], "password", &value)) {
-            rc = ngx_http_a2a_conf_secret(cf, &value, &password);
+            rc = ngx_http_a2a_conf_secret(cf, &value, &redis->password);
 
         } else if (ngx_http_a2a_conf_option(&args[i], "database", &value)) {
             rc = ngx_http_a2a_redis_database(cf, redis, value.data, value.len);
@@ -326,6 +334,12 @@ ngx_http_a2a_redis_arguments(ngx_conf_t *cf, ngx_http_a2a_redis_t *redis,
 
         } else if (ngx_http_a2a_conf_option(&args[i], "ca", &value)) {
             ca = value;
+
+        } else if (ngx_http_a2a_conf_option(&args[i], "cert", &value)) {
+            redis->cert = value;
+
+        } else if (ngx_http_a2a_conf_option(&args[i], "cert_key", &value)) {
+            key = value;
 
         } else {
             url = ngx_array_push(&urls);
@@ -345,15 +359,17 @@ ngx_http_a2a_redis_arguments(ngx_conf_t *cf, ngx_http_a2a_redis_t *redis,
         }
     }
 
-    if (ngx_http_a2a_redis_servers(cf, redis, &urls, &ca) != NGX_OK
-        || ngx_http_a2a_redis_credential(cf, &redis->server.user, &user)
-               != NGX_OK)
-    {
+    if (ngx_http_a2a_redis_servers(cf, redis, &urls, &ca, &key) != NGX_OK) {
         return NGX_ERROR;
     }
 
-    return ngx_http_a2a_redis_credential(cf, &redis->server.password,
-                                         &password);
+    if (redis->master_name.len) {
+        return NGX_OK;
+    }
+
+    redis->cluster = (urls.nelts > 1);
+
+    return ngx_http_a2a_redis_share_credentials(cf, redis);
 }
 
 
@@ -427,12 +443,12 @@ ngx_http_a2a_redis_init_conf(ngx_conf_t *cf, ngx_http_a2a_main_conf_t *amcf)
     ngx_http_a2a_redis_t        *redis;
     ngx_http_a2a_agent_t       **agents;
     ngx_http_a2a_space_t       **spaces;
-    ngx_http_a2a_redis_server_t *sentinels;
+    ngx_http_a2a_redis_server_t *urls;
 
     redis = amcf->store->data;
     agents = amcf->agents.elts;
     spaces = amcf->spaces.elts;
-    sentinels = redis->sentinels.elts;
+    urls = redis->urls.elts;
 
     for (i = 0; i < amcf->agents.nelts && redis->resolver == NULL; i++) {
         resolver = agents[i]->core ? agents[i]->core->resolver : NULL;
@@ -442,14 +458,10 @@ ngx_http_a2a_redis_init_conf(ngx_conf_t *cf, ngx_http_a2a_main_conf_t *amcf)
         }
     }
 
-    for (i = 0; i < redis->sentinels.nelts; i++) {
-        if (ngx_http_a2a_redis_look_up(cf, redis, &sentinels[i]) != NGX_OK) {
+    for (i = 0; i < redis->urls.nelts; i++) {
+        if (ngx_http_a2a_redis_look_up(cf, redis, &urls[i]) != NGX_OK) {
             return NGX_ERROR;
         }
-    }
-
-    if (ngx_http_a2a_redis_look_up(cf, redis, &redis->server) != NGX_OK) {
-        return NGX_ERROR;
     }
 
     redis->nspaces = amcf->spaces.nelts;
@@ -486,7 +498,7 @@ ngx_http_a2a_redis_create(ngx_conf_t *cf, ngx_str_t *args, ngx_uint_t nargs)
 
     if (ngx_http_a2a_copy(cf->pool, &redis->file, &cf->conf_file->file.name)
             != NGX_OK
-        || ngx_array_init(&redis->sentinels, cf->pool, 4,
+        || ngx_array_init(&redis->urls, cf->pool, 4,
                           sizeof(ngx_http_a2a_redis_server_t))
                != NGX_OK
         || ngx_http_a2a_redis_arguments(cf, redis, args, nargs) != NGX_OK)
@@ -495,10 +507,6 @@ ngx_http_a2a_redis_create(ngx_conf_t *cf, ngx_str_t *args, ngx_uint_t nargs)
     }
 
     ngx_conf_init_uint_value(redis->database, 0);
-
-    if (redis->master_name.len) {
-        redis->server.name = redis->master_name;
-    }
 
     ngx_http_a2a_redis_init_store(redis);
 

@@ -1,85 +1,8 @@
 
-/* Makes a link's connection: the name, the socket and TLS. */
+/* Makes a link's connection: the name and the socket. */
 
 
 #include "store/redis/ngx_http_a2a_redis.h"
-
-
-static void
-ngx_http_a2a_redis_tls_done(ngx_connection_t *c)
-{
-    long                       rc;
-    ngx_http_a2a_redis_link_t *link;
-
-    link = c->data;
-
-    if (!c->ssl->handshaked) {
-        ngx_http_a2a_redis_fail(link, "the TLS handshake failed%V",
-                                &link->error);
-        return;
-    }
-
-    rc = SSL_get_verify_result(c->ssl->connection);
-
-    /* without a certificate there was nothing to verify */
-
-    if (rc != X509_V_OK || SSL_get_peer_cert_chain(c->ssl->connection) == NULL)
-    {
-        ngx_http_a2a_redis_fail(
-            link,
-            "its certificate is not trusted for \"%V\" (%s); "
-            "see ca= in \"a2a_store\"",
-            &link->server->host, X509_verify_cert_error_string(rc));
-        return;
-    }
-
-    ngx_http_a2a_redis_login(link);
-}
-
-
-static void
-ngx_http_a2a_redis_tls_start(ngx_http_a2a_redis_link_t *link)
-{
-    int               ok;
-    SSL              *ssl;
-    char             *host;
-    ngx_connection_t *c;
-
-    c = link->connection;
-    host = (char *) link->server->host.data;
-
-    if (ngx_ssl_create_connection(link->redis->ssl, c, NGX_SSL_CLIENT)
-        != NGX_OK) {
-        ngx_http_a2a_redis_fail(link, "cannot start TLS%V", &link->error);
-        return;
-    }
-
-    ssl = c->ssl->connection;
-
-    /* commands are added to the buffer while a write waits */
-
-    SSL_set_mode(ssl, SSL_MODE_ENABLE_PARTIAL_WRITE
-                          | SSL_MODE_ACCEPT_MOVING_WRITE_BUFFER);
-
-    if (link->server->named) {
-        ok = SSL_set_tlsext_host_name(ssl, host) && SSL_set1_host(ssl, host);
-
-    } else {
-        ok = X509_VERIFY_PARAM_set1_ip_asc(SSL_get0_param(ssl), host);
-    }
-
-    if (!ok) {
-        ngx_http_a2a_redis_fail(link, "cannot set the name for TLS");
-        return;
-    }
-
-    if (ngx_ssl_handshake(c) == NGX_AGAIN) {
-        c->ssl->handler = ngx_http_a2a_redis_tls_done;
-        return;
-    }
-
-    ngx_http_a2a_redis_tls_done(c);
-}
 
 
 static void
@@ -123,7 +46,7 @@ ngx_http_a2a_redis_connected(ngx_event_t *ev)
         ngx_http_a2a_redis_tls_start(link);
 
     } else {
-        ngx_http_a2a_redis_login(link);
+        ngx_http_a2a_redis_established(link);
     }
 }
 
@@ -133,12 +56,18 @@ ngx_http_a2a_redis_connect(ngx_http_a2a_redis_link_t *link,
                            struct sockaddr *sockaddr, socklen_t socklen)
 {
     ngx_int_t             rc;
+    ngx_sockaddr_t        sa;
     ngx_connection_t     *c;
     ngx_peer_connection_t pc;
 
+    /* the nodes of one host share its addresses */
+
+    ngx_memcpy(&sa, sockaddr, socklen);
+    ngx_inet_set_port(&sa.sockaddr, link->server->port);
+
     ngx_memzero(&pc, sizeof(ngx_peer_connection_t));
 
-    pc.sockaddr = sockaddr;
+    pc.sockaddr = &sa.sockaddr;
     pc.socklen = socklen;
     pc.name = &link->server->name;
     pc.get = ngx_event_get_peer;
@@ -216,7 +145,6 @@ ngx_http_a2a_redis_resolved(ngx_resolver_ctx_t *ctx)
 
     socklen = addr->socklen;
     ngx_memcpy(&sa, addr->sockaddr, socklen);
-    ngx_inet_set_port(&sa.sockaddr, link->server->port);
 
     ngx_resolve_name_done(ctx);
 

@@ -1,5 +1,5 @@
 
-/* A connection to Redis once it is made: login, commands, replies, timeouts. */
+/* A connection to Redis once it is made: commands, replies, timeouts. */
 
 
 #include "store/redis/ngx_http_a2a_redis.h"
@@ -75,11 +75,14 @@ ngx_http_a2a_redis_log_writer(ngx_log_t *log, ngx_uint_t level, u_char *buf,
 
 
 void
-ngx_http_a2a_redis_link_init(ngx_http_a2a_redis_t      *redis,
-                             ngx_http_a2a_redis_link_t *link)
+ngx_http_a2a_redis_link_init(ngx_http_a2a_redis_t       *redis,
+                             ngx_http_a2a_redis_shard_t *shard,
+                             ngx_http_a2a_redis_link_t  *link)
 {
     link->redis = redis;
-    link->server = &redis->server;
+    link->shard = shard;
+    link->server = shard ? &shard->primary.server : redis->urls.elts;
+    link->silent = ngx_http_a2a_redis_ping;
 
     link->timer.handler = ngx_http_a2a_redis_timer;
     link->timer.data = link;
@@ -135,6 +138,8 @@ ngx_http_a2a_redis_close(ngx_http_a2a_redis_link_t *link)
     link->connection = NULL;
     link->ready = 0;
     link->waiting = 0;
+    link->greeted = 0;
+    link->lacks_cert = 0;
 }
 
 
@@ -150,8 +155,11 @@ ngx_http_a2a_redis_retry(ngx_http_a2a_redis_link_t *link)
 }
 
 
+/* "link" may be NULL */
+
 static void
-ngx_http_a2a_redis_log(ngx_http_a2a_redis_link_t *link, const char *fmt,
+ngx_http_a2a_redis_log(ngx_http_a2a_redis_logged_t *logged,
+                       ngx_http_a2a_redis_link_t *link, const char *fmt,
                        va_list args)
 {
     u_char    raw[512], line[512];
@@ -165,21 +173,39 @@ ngx_http_a2a_redis_log(ngx_http_a2a_redis_link_t *link, const char *fmt,
 
     /* a new cause is logged at once, but at most four in one pause */
 
-    if (ngx_time() - link->logged >= NGX_HTTP_A2A_REDIS_LOG_PAUSE) {
-        link->logged = ngx_time();
-        link->nlogged = 0;
+    if (ngx_time() - logged->since >= NGX_HTTP_A2A_REDIS_LOG_PAUSE) {
+        logged->since = ngx_time();
+        logged->lines = 0;
 
-    } else if (hash == link->logged_hash || link->nlogged == 4) {
+    } else if (hash == logged->hash || logged->lines == 4) {
         return;
     }
 
-    link->logged_hash = hash;
-    link->nlogged++;
+    logged->hash = hash;
+    logged->lines++;
 
-    ngx_log_error(NGX_LOG_ERR, ngx_cycle->log, 0, "a2a: %s %V: %*s",
-                  link == &link->redis->sentinel ? "sentinel" : "redis",
-                  &link->server->name,
-                  ngx_http_a2a_clean(line, sizeof(line), &text), line);
+    text.len = ngx_http_a2a_clean(line, sizeof(line), &text);
+    text.data = line;
+
+    if (link == NULL) {
+        ngx_log_error(NGX_LOG_ERR, ngx_cycle->log, 0, "a2a: redis: %V", &text);
+        return;
+    }
+
+    ngx_log_error(NGX_LOG_ERR, ngx_cycle->log, 0, "a2a: %s %V: %V",
+                  ngx_http_a2a_redis_to_sentinel(link) ? "sentinel" : "redis",
+                  &link->server->name, &text);
+}
+
+
+void
+ngx_http_a2a_redis_store_warn(ngx_http_a2a_redis_t *redis, const char *fmt, ...)
+{
+    va_list args;
+
+    va_start(args, fmt);
+    ngx_http_a2a_redis_log(&redis->logged, NULL, fmt, args);
+    va_end(args);
 }
 
 
@@ -189,7 +215,7 @@ ngx_http_a2a_redis_warn(ngx_http_a2a_redis_link_t *link, const char *fmt, ...)
     va_list args;
 
     va_start(args, fmt);
-    ngx_http_a2a_redis_log(link, fmt, args);
+    ngx_http_a2a_redis_log(&link->logged, link, fmt, args);
     va_end(args);
 }
 
@@ -200,7 +226,7 @@ ngx_http_a2a_redis_fail(ngx_http_a2a_redis_link_t *link, const char *fmt, ...)
     va_list args;
 
     va_start(args, fmt);
-    ngx_http_a2a_redis_log(link, fmt, args);
+    ngx_http_a2a_redis_log(&link->logged, link, fmt, args);
     va_end(args);
 
     /* the next attempt is at the name's next address */
@@ -248,12 +274,19 @@ ngx_http_a2a_redis_timer(ngx_event_t *ev)
                                 link->redis->timeout);
 
     } else if (link->ready) {
-        ngx_http_a2a_redis_command(link, "PING", NULL, 0);
-        ngx_http_a2a_redis_send(link);
+        link->silent(link);
 
     } else {
         link->start(link);
     }
+}
+
+
+void
+ngx_http_a2a_redis_ping(ngx_http_a2a_redis_link_t *link)
+{
+    ngx_http_a2a_redis_command(link, "PING", NULL, 0);
+    ngx_http_a2a_redis_send(link);
 }
 
 
@@ -297,7 +330,8 @@ ngx_http_a2a_redis_write(ngx_event_t *wev)
         n = c->send(c, out->data + link->sent, out->len - link->sent);
 
         if (n == NGX_ERROR) {
-            ngx_http_a2a_redis_fail(link, "the connection broke%V",
+            ngx_http_a2a_redis_fail(link, "the connection broke%s%V",
+                                    ngx_http_a2a_redis_tls_hint(link),
                                     &link->error);
             return;
         }
@@ -363,92 +397,6 @@ ngx_http_a2a_redis_text(redisReply *reply, size_t i)
     }
 
     return text;
-}
-
-
-/* why the server that sent this answer to HELLO will not do, or NULL */
-
-static const char *
-ngx_http_a2a_redis_check_hello(ngx_http_a2a_redis_link_t *link,
-                               redisReply                *hello)
-{
-    size_t     i;
-    ngx_str_t  name, value;
-    ngx_uint_t wanted;
-
-    wanted = (link == &link->redis->sentinel);
-
-    for (i = 0; i < hello->elements; i += 2) {
-        name = ngx_http_a2a_redis_text(hello, i);
-        value = ngx_http_a2a_redis_text(hello, i + 1);
-
-        if (ngx_http_a2a_is(&name, "mode")) {
-            if (ngx_http_a2a_is(&value, "cluster")) {
-                return "it runs in cluster mode, which is not supported yet; "
-                       "use a single server, or one with Sentinel";
-            }
-
-            if (wanted && !ngx_http_a2a_is(&value, "sentinel")) {
-                return "it is not a sentinel; with sentinel= in \"a2a_store\", "
-                       "the URLs are the sentinels'";
-            }
-
-            if (!wanted && ngx_http_a2a_is(&value, "sentinel")) {
-                return "it is a sentinel; add sentinel=NAME to \"a2a_store\"";
-            }
-        }
-
-        if (ngx_http_a2a_is(&name, "role")
-            && !ngx_http_a2a_is(&value, "master")) {
-            return "it is a replica, and tasks need the primary";
-        }
-    }
-
-    return NULL;
-}
-
-
-static void
-ngx_http_a2a_redis_login_reply(ngx_http_a2a_redis_link_t *link,
-                               redisReply                *reply)
-{
-    ngx_str_t   text;
-    const char *cause;
-
-    cause = NULL;
-
-    if (reply->type == REDIS_REPLY_ARRAY) {
-        cause = ngx_http_a2a_redis_check_hello(link, reply);
-
-    } else if (reply->type == REDIS_REPLY_ERROR) {
-        text = ngx_http_a2a_redis_text(reply, 0);
-
-        if (ngx_http_a2a_starts(&text, "WRONGPASS")) {
-            cause = "the user name or password in \"a2a_store\" is wrong";
-
-        } else if (ngx_http_a2a_starts(&text, "NOAUTH")) {
-            cause = "it needs a password, and \"a2a_store\" gives it none";
-
-        } else if (ngx_http_a2a_starts(&text, "ERR unknown command")) {
-            /* the rest of this error repeats the password */
-            cause = "it lacks HELLO, SELECT or PING; Redis 6.2 or later, or "
-                    "Valkey, is needed";
-
-        } else {
-            ngx_http_a2a_redis_fail(link, "it refused the connection: %V",
-                                    &text);
-            return;
-        }
-    }
-
-    if (cause) {
-        ngx_http_a2a_redis_fail(link, "%s", cause);
-
-    } else if (--link->login_replies == 0) {
-        link->ready = 1;
-        ngx_http_a2a_redis_idle(link);
-        link->opened(link);
-    }
 }
 
 
@@ -526,9 +474,7 @@ ngx_http_a2a_redis_read(ngx_event_t *rev)
 
         if (n <= 0) {
             ngx_http_a2a_redis_fail(link, "it closed the connection%s%V",
-                                    link->ready || c->ssl
-                                        ? ""
-                                        : " (if it expects TLS, use rediss://)",
+                                    ngx_http_a2a_redis_tls_hint(link),
                                     &link->error);
             return;
         }
@@ -549,51 +495,25 @@ ngx_http_a2a_redis_read(ngx_event_t *rev)
 }
 
 
-ngx_int_t
-ngx_http_a2a_redis_block(ngx_http_a2a_redis_link_t *link, ngx_msec_t until)
+void
+ngx_http_a2a_redis_polled(ngx_http_a2a_redis_link_t *link, short revents)
 {
-    struct pollfd     pfd;
-    ngx_msec_int_t    left;
-    ngx_connection_t *c;
-
-    c = link->connection;
-
-    pfd.fd = c->fd;
-    pfd.events = POLLIN | (link->out.str.len ? POLLOUT : 0);
-    pfd.revents = 0;
-
-    ngx_time_update();
-    left = (ngx_msec_int_t) (until - ngx_current_msec);
-
-    if (left <= 0
-        || (poll(&pfd, 1, (int) left) == -1 && ngx_errno != NGX_EINTR)) {
-        return NGX_DECLINED;
+    if (link->connection && (revents & POLLOUT)) {
+        link->connection->write->ready = 1;
+        ngx_http_a2a_redis_write(link->connection->write);
     }
 
-    if (pfd.revents & POLLOUT) {
-        c->write->ready = 1;
-        ngx_http_a2a_redis_write(c->write);
+    if (link->connection && (revents & ~POLLOUT)) {
+        link->connection->read->ready = 1;
+        link->connection->read->available = -1;
+        ngx_http_a2a_redis_read(link->connection->read);
     }
-
-    if (link->connection && (pfd.revents & ~POLLOUT)) {
-        c->read->ready = 1;
-        c->read->available = -1;
-        ngx_http_a2a_redis_read(c->read);
-    }
-
-    return NGX_OK;
 }
 
 
 void
-ngx_http_a2a_redis_login(ngx_http_a2a_redis_link_t *link)
+ngx_http_a2a_redis_established(ngx_http_a2a_redis_link_t *link)
 {
-    u_char    number[NGX_INT_T_LEN];
-    ngx_str_t database;
-    ngx_str_t hello[] = { ngx_string("2"),         ngx_string("SETNAME"),
-                          ngx_string("nginx-a2a"), ngx_string("AUTH"),
-                          ngx_string("default"),   link->server->password };
-
     ngx_connection_t *c;
 
     c = link->connection;
@@ -618,29 +538,7 @@ ngx_http_a2a_redis_login(ngx_http_a2a_redis_link_t *link)
     ngx_http_a2a_buf_init(&link->out, c->pool, 16384, NGX_MAX_INT32_VALUE);
     link->sent = 0;
 
-    if (link->server->user.len) {
-        hello[4] = link->server->user;
-    }
-
-    ngx_http_a2a_redis_command(
-        link, "HELLO", hello,
-        link->server->user.len || link->server->password.len ? 6 : 3);
-
-    link->login_replies = 2;
-
-    if (link == &link->redis->commands && link->redis->database) {
-        database.data = number;
-        database.len =
-            ngx_sprintf(number, "%ui", link->redis->database) - number;
-
-        ngx_http_a2a_redis_command(link, "SELECT", &database, 1);
-        link->login_replies++;
-    }
-
-    /* unlike HELLO, it is refused while Redis is loading or busy */
-
-    ngx_http_a2a_redis_command(link, "PING", NULL, 0);
-    ngx_http_a2a_redis_send(link);
+    ngx_http_a2a_redis_login(link);
 
     if (link->connection && c->read->ready) {
         ngx_post_event(c->read, &ngx_posted_events);

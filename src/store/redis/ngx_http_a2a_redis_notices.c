@@ -2,7 +2,9 @@
 /*
  * Learns which tasks other workers have appended to.  Each worker has a channel
  * named by its random id, so databases and namespaces need none of their own.
- * The link is open only while "commands" is, and to the same server.
+ * The link is open only while its shard's "commands" is, and to the same
+ * server. A cluster passes each notice to all its nodes, but may lose it on the
+ * way, so only a namespace's own primary is listened to.
  */
 
 
@@ -21,12 +23,15 @@ ngx_http_a2a_redis_notify(ngx_http_a2a_redis_space_t *ns, ngx_str_t ids)
 
 
 static void
-ngx_http_a2a_redis_notify_all(ngx_http_a2a_redis_t *redis)
+ngx_http_a2a_redis_notify_all(ngx_http_a2a_redis_link_t *link)
 {
-    ngx_uint_t i;
+    ngx_uint_t            i;
+    ngx_http_a2a_redis_t *redis = link->redis;
 
     for (i = 0; i < redis->nspaces; i++) {
-        redis->store.notify(redis->spaces[i].space, NULL);
+        if (redis->spaces[i].shard == link->shard) {
+            redis->store.notify(redis->spaces[i].space, NULL);
+        }
     }
 }
 
@@ -34,9 +39,9 @@ ngx_http_a2a_redis_notify_all(ngx_http_a2a_redis_t *redis)
 static void
 ngx_http_a2a_redis_notices_start(ngx_http_a2a_redis_link_t *link)
 {
-    link->attempts = link->redis->commands.attempts;
+    link->attempts = link->shard->commands.attempts;
 
-    ngx_http_a2a_redis_open(link, &link->redis->server);
+    ngx_http_a2a_redis_open(link, &link->shard->primary.server);
 }
 
 
@@ -72,7 +77,7 @@ ngx_http_a2a_redis_notices_reply(ngx_http_a2a_redis_link_t *link,
 
     } else if (ngx_http_a2a_is(&kind, "subscribe")) {
         link->delay = 0;
-        ngx_http_a2a_redis_notify_all(redis);
+        ngx_http_a2a_redis_notify_all(link);
 
     } else if (ngx_http_a2a_is(&kind, "message")) {
         text = ngx_http_a2a_redis_text(reply, 2);
@@ -80,7 +85,9 @@ ngx_http_a2a_redis_notices_reply(ngx_http_a2a_redis_link_t *link,
         (void) ngx_http_a2a_redis_unpack_string(&text, &prefix);
 
         for (i = 0; i < redis->nspaces; i++) {
-            if (ngx_http_a2a_equal(&redis->spaces[i].prefix, &prefix)) {
+            if (redis->spaces[i].shard == link->shard
+                && ngx_http_a2a_equal(&redis->spaces[i].prefix, &prefix))
+            {
                 ngx_http_a2a_redis_notify(&redis->spaces[i], text);
             }
         }
@@ -94,7 +101,7 @@ static void
 ngx_http_a2a_redis_notices_failed(ngx_http_a2a_redis_link_t *link)
 {
     if (link->delay) {
-        ngx_http_a2a_redis_notify_all(link->redis);
+        ngx_http_a2a_redis_notify_all(link);
     }
 
     ngx_http_a2a_redis_retry(link);
@@ -102,13 +109,14 @@ ngx_http_a2a_redis_notices_failed(ngx_http_a2a_redis_link_t *link)
 
 
 void
-ngx_http_a2a_redis_notices_init(ngx_http_a2a_redis_t *redis)
+ngx_http_a2a_redis_notices_init(ngx_http_a2a_redis_t       *redis,
+                                ngx_http_a2a_redis_shard_t *shard)
 {
     ngx_http_a2a_redis_link_t *link;
 
-    link = &redis->notices;
+    link = &shard->notices;
 
-    ngx_http_a2a_redis_link_init(redis, link);
+    ngx_http_a2a_redis_link_init(redis, shard, link);
 
     link->subscriber = 1;
     link->start = ngx_http_a2a_redis_notices_start;
