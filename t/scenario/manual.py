@@ -22,6 +22,14 @@ def moved(text, ports):
     return re.sub(r"(?<=127\.0\.0\.1:)\d+", lambda port: str(ports[int(port[0])]), text)
 
 
+def replaced(text, changes):
+    """Fails if the example no longer has something that is to be changed."""
+    for old, new in changes.items():
+        assert old in text, old
+        text = text.replace(old, new)
+    return text
+
+
 def run(*command, **variables):
     options = {"capture_output": True, "encoding": "utf-8", "timeout": TIMEOUT}
     return subprocess.run(command, env=ENVIRONMENT | variables, **options)

@@ -599,7 +599,7 @@ def test_a_prompt_and_a_system_message_go_as_one(provider):
 @pytest.fixture(scope="module")
 def documented(module_lab):
     """The page's blocks, with only their hosts changed, and the model of each."""
-    [text] = blocks("docs/providers.md", "nginx")
+    _, text = blocks("docs/providers.md", "nginx")
     models = dict(re.findall(r"a2a_provider (\w+) .*?model (\S+)", text, re.S))
     mock = module_lab.mock()
     for name, vendor in VENDORS.items():
