@@ -63,8 +63,15 @@ sub sign {
     return "$input." . encode_base64url($signature);
 }
 
-sub token  { return sign(unsigned(@_)) }
-sub bearer { return 'Authorization: Bearer ' . token(@_) }
+sub token {
+    my (%claims) = @_;
+    return sign(unsigned(%claims));
+}
+
+sub bearer {
+    my (%claims) = @_;
+    return 'Authorization: Bearer ' . token(%claims);
+}
 
 our $GOOD = token();
 
@@ -219,7 +226,8 @@ $::CONFIG
 --- response_headers_like eval
 [ (map { ::challenge(0, 0, $_, 'chat') } qw(/a2a /a2a/mcp /a2a /a2a)),
   qq{WWW-Authenticate: Bearer resource_metadata="https://agent.example/outer$::METADATA/mcp", .*} ]
---- response_body_like: send an access token or an API key
+--- response_body_like eval
+[ ('send an access token or an API key') x 5 ]
 
 
 
@@ -233,7 +241,8 @@ $::CONFIG
 --- error_code: 401
 --- response_headers_like eval
 [ map { ::challenge('invalid_token', 'has expired', $_, 'chat') } qw(/a2a/mcp /a2a) ]
---- response_body_like: the token has expired
+--- response_body_like eval
+[ ('the token has expired') x 2 ]
 
 
 
@@ -249,7 +258,8 @@ $::CONFIG
 X-Caller: [ann]
 --- response_headers_like eval
 [ map { ::challenge('insufficient_scope', 'fit no', $_, 'chat') } qw(/a2a /a2a /a2a/mcp /a2a) ]
---- response_body_like: claims fit no
+--- response_body_like eval
+[ ('claims fit no') x 4 ]
 
 
 

@@ -21,6 +21,9 @@
 #define NGX_HTTP_A2A_DEMAND_BURST    3
 #define NGX_HTTP_A2A_DEMAND_INTERVAL 5000
 
+/* how often a worker looks whether a fetch is due */
+#define NGX_HTTP_A2A_ISSUER_TICK 500
+
 /* two documents that may lead to the keys, and the keys */
 #define NGX_HTTP_A2A_FETCH_CALLS 3
 
@@ -113,8 +116,7 @@ ngx_http_a2a_issuer_read(ngx_http_a2a_key_source_t *source, ngx_str_t *text,
     ngx_http_a2a_keyset_t *set;
 
     pool = ngx_create_pool(NGX_DEFAULT_POOL_SIZE, source->timer.log);
-    set = pool ? ngx_palloc(pool, sizeof(ngx_http_a2a_keyset_t)) : NULL;
-    rc = set ? ngx_http_a2a_keyset_read(set, pool, text, why) : NGX_ERROR;
+    rc = pool ? ngx_http_a2a_keyset_read(&set, pool, text, why) : NGX_ERROR;
 
     if (rc == NGX_OK) {
         return set;
@@ -190,7 +192,6 @@ ngx_http_a2a_fetch_end(ngx_http_a2a_key_source_t *source, ngx_str_t *keys,
     ngx_uint_t                  changed, news;
     ngx_http_a2a_shared_keys_t *shared = source->shared;
 
-    changed = 0;
     news = 0;
 
     ngx_http_a2a_host_lock();
@@ -345,7 +346,7 @@ ngx_http_a2a_issuer_tick(ngx_event_t *ev)
     ngx_http_a2a_key_source_t  *source = ev->data;
     ngx_http_a2a_shared_keys_t *shared = source->shared;
 
-    ngx_add_timer(ev, NGX_HTTP_A2A_FETCH_PAUSE);
+    ngx_add_timer(ev, NGX_HTTP_A2A_ISSUER_TICK);
 
     /* a worker that is leaving fetches only for those who wait */
 

@@ -15,7 +15,7 @@
 #define NGX_HTTP_A2A_JWS_MAX 65536
 
 /* of a set's usable keys, without their certificates */
-#define NGX_HTTP_A2A_KEYSET_MAX 65536
+#define NGX_HTTP_A2A_KEYSET_MAX 32768
 
 
 typedef struct {
@@ -109,8 +109,9 @@ const ngx_http_a2a_algorithm_t *ngx_http_a2a_algorithm(ngx_str_t *name);
  * cannot check a signature.  NGX_DECLINED sets "why", which can follow "the key
  * set".
  */
-ngx_int_t ngx_http_a2a_keyset_read(ngx_http_a2a_keyset_t *set, ngx_pool_t *pool,
-                                   ngx_str_t *text, const char **why);
+ngx_int_t ngx_http_a2a_keyset_read(ngx_http_a2a_keyset_t **out,
+                                   ngx_pool_t *pool, ngx_str_t *text,
+                                   const char **why);
 
 /* one of ngx_http_a2a_signature_e, or NGX_ERROR */
 ngx_int_t ngx_http_a2a_keyset_verify(ngx_http_a2a_keyset_t *set,

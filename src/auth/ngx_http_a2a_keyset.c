@@ -37,7 +37,9 @@ static const ngx_http_a2a_algorithm_t  ngx_http_a2a_algorithms[] = {
 static ngx_uint_t
 ngx_http_a2a_is_named(ngx_str_t *s, const char *name)
 {
-    return s->len == ngx_strlen(name) && ngx_memcmp(s->data, name, s->len) == 0;
+    ngx_str_t wanted = { ngx_strlen(name), (u_char *) name };
+
+    return ngx_http_a2a_equal(s, &wanted);
 }
 
 
@@ -307,20 +309,20 @@ ngx_http_a2a_keyset_add(ngx_http_a2a_keyset_t *set, ngx_http_a2a_buf_t *b,
 
 
 ngx_int_t
-ngx_http_a2a_keyset_read(ngx_http_a2a_keyset_t *set, ngx_pool_t *pool,
+ngx_http_a2a_keyset_read(ngx_http_a2a_keyset_t **out, ngx_pool_t *pool,
                          ngx_str_t *text, const char **why)
 {
-    ngx_int_t            rc;
-    ngx_pool_cleanup_t  *cln;
-    ngx_http_a2a_buf_t   b;
-    ngx_http_a2a_scan_t  scan;
-    ngx_http_a2a_span_t *root, *keys, *jwk;
+    ngx_int_t              rc;
+    ngx_pool_cleanup_t    *cln;
+    ngx_http_a2a_buf_t     b;
+    ngx_http_a2a_scan_t    scan;
+    ngx_http_a2a_span_t   *root, *keys, *jwk;
+    ngx_http_a2a_keyset_t *set;
 
-    set->pool = pool;
-
+    set = ngx_palloc(pool, sizeof(ngx_http_a2a_keyset_t));
     cln = ngx_pool_cleanup_add(pool, 0);
 
-    if (cln == NULL
+    if (set == NULL || cln == NULL
         || ngx_array_init(&set->keys, pool, 4, sizeof(ngx_http_a2a_jwk_t))
                != NGX_OK)
     {
@@ -329,6 +331,9 @@ ngx_http_a2a_keyset_read(ngx_http_a2a_keyset_t *set, ngx_pool_t *pool,
 
     cln->handler = ngx_http_a2a_keyset_cleanup;
     cln->data = &set->keys;
+
+    set->pool = pool;
+    *out = set;
 
     root = ngx_http_a2a_scan(&scan, NULL, text);
 
@@ -363,7 +368,7 @@ ngx_http_a2a_keyset_read(ngx_http_a2a_keyset_t *set, ngx_pool_t *pool,
     }
 
     if (b.failed) {
-        *why = "has more than 64 kB of keys";
+        *why = "has more than 32 kB of keys";
         return NGX_DECLINED;
     }
 

@@ -257,13 +257,11 @@ ngx_http_a2a_keys_from_file(ngx_conf_t *cf, ngx_http_a2a_jwt_block_t *block)
     const char            *why;
     ngx_http_a2a_issuer_t *issuer = &block->issuer;
 
-    issuer->keys = ngx_palloc(cf->pool, sizeof(ngx_http_a2a_keyset_t));
-
-    if (issuer->keys == NULL || ngx_http_a2a_conf_text(cf, &text) != NGX_OK) {
+    if (ngx_http_a2a_conf_text(cf, &text) != NGX_OK) {
         return NGX_ERROR;
     }
 
-    rc = ngx_http_a2a_keyset_read(issuer->keys, cf->pool, &text, &why);
+    rc = ngx_http_a2a_keyset_read(&issuer->keys, cf->pool, &text, &why);
 
     if (rc == NGX_DECLINED) {
         return ngx_http_a2a_conf_error(cf, "the key set in \"%V\" %s",

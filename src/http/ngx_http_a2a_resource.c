@@ -238,6 +238,9 @@ ngx_http_a2a_challenge(ngx_http_a2a_ctx_t *ctx, ngx_uint_t status)
         (void) ngx_http_a2a_take(&reason, "unauthorized: ");
         (void) ngx_http_a2a_take(&reason, "forbidden: ");
 
+        ngx_log_error(NGX_LOG_INFO, r->connection->log, 0,
+                      "a2a refuses a bearer: %V", &reason);
+
         ngx_http_a2a_buf_printf(&b, "error=\"%s\", error_description=\"",
                                 status == NGX_HTTP_FORBIDDEN
                                     ? "insufficient_scope"

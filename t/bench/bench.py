@@ -31,6 +31,7 @@ OWN = [
     calls.send_32k,
     calls.send_256k,
     calls.send_redis,
+    calls.send_jwt,
     calls.get,
     calls.card,
     streams.chunk,

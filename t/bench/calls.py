@@ -5,9 +5,10 @@ import random
 import time
 
 from harness import free_port
-from load import Load, http_request, interleave
+from load import KEY, Load, http_request, interleave
 from report import PLAIN_NGINX, Row
-from rig import SIZES, processes, rpc, size_name
+from rig import ANSWER, SERVER, SIZES, processes, rpc, size_name, standard_request
+from tokens import Issuer
 
 
 def beside_proxy(work, figure, proxy, target, section=PLAIN_NGINX):
@@ -67,6 +68,24 @@ def send_redis(rig):
             yield beside_proxy(
                 f"Send with Redis, 300 B{dialect}: {process}", cost, proxy, 3, section
             )
+
+
+def send_jwt(rig):
+    """a send of 300 B with a repeated RS256 token of Keycloak's size, beside one with a key"""
+    issuer = Issuer(alg="RS256")
+    roles = [f"some-role-of-the-realm-{n}" for n in range(20)]
+    token = issuer.token(typ="Bearer", scope="openid profile", realm_access={"roles": roles})
+
+    # Otherwise the gateway would be sent the key, but not the token.
+    server = SERVER.replace("a2a_gateway /v1;", "a2a_gateway /v1 key=gateway auth=key;")
+    nginx = rig.agent(server=server + issuer.block(rig.lab))
+
+    request = standard_request().replace(KEY.encode(), token.encode())
+    (key,), (own,) = rig.compare(
+        (rig.standard_load(nginx), nginx.workers()),
+        (rig.load(nginx, [request], ANSWER, '"TASK_STATE_COMPLETED"'), nginx.workers()),
+    )
+    yield Row(f"Send, 300 B, with a token of {len(token):,} B", own, key, "with a key", 1.15)
 
 
 def fill(rig, nginx, count):
