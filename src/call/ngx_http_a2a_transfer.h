@@ -2,17 +2,18 @@
 /*
  * What the files of call/ share.
  *
- *   target.c      reads a TARGET
- *   server.c      generates the nginx servers and upstreams that proxy to URLs
- *   call.c        builds a request, and sees the call through to its end
- *   peer.c        finds a URL's addresses, and balances among them
- *   request.c     turns the call into the fields of an nginx request
- *   subrequest.c  runs it under a parent without a client
- *   upstream.c    watches the upstream that the subrequest's location creates
- *   rules.c       applies a location's access rules and limits to it
- *   capture.c     takes the reply, or finds out why there is none
- *   gzip.c        unpacks a compressed reply
- *   shortage.c    tells a lack of our own resources from the peer's failure
+ *   target.c        reads a TARGET
+ *   server.c        generates the nginx servers and upstreams that proxy to
+ * URLs call.c          builds a request, and sees the call through to its end
+ *   call_headers.c  adds to its headers
+ *   peer.c          finds a URL's addresses, and balances among them
+ *   request.c       turns the call into the fields of an nginx request
+ *   subrequest.c    runs it under a parent without a client
+ *   upstream.c      watches the upstream that the subrequest's location creates
+ *   rules.c         applies a location's access rules and limits to it
+ *   capture.c       takes the reply, or finds out why there is none
+ *   gzip.c          unpacks a compressed reply
+ *   shortage.c      tells a lack of our own resources from the peer's failure
  */
 
 
@@ -168,7 +169,19 @@ ngx_int_t ngx_http_a2a_server_finish(ngx_conf_t            *cf,
                                      ngx_http_a2a_server_t *server);
 
 
+/* call_headers.c: copies the value after the prefix; "text" if a caller's */
+
+ngx_int_t ngx_http_a2a_call_add(ngx_http_a2a_transfer_t *t, const char *name,
+                                const char *prefix, const ngx_str_t *value,
+                                ngx_uint_t text);
+
+#define ngx_http_a2a_call_push(t, name, prefix, value)                         \
+    ngx_http_a2a_call_add(t, name, prefix, value, 0)
+
+
 /* call.c */
+
+#define ngx_http_a2a_transfer(call) ((ngx_http_a2a_transfer_t *) (call))
 
 #define ngx_http_a2a_transfer_end(t, result, cause)                            \
     ngx_http_a2a_call_end(&(t)->call, result, cause)

@@ -161,7 +161,7 @@ ngx_http_a2a_attempt_conclude(ngx_http_a2a_route_t *route, ngx_uint_t outcome)
     ngx_http_a2a_charge_attempt(route);
 
     if (route->call->recorded) {
-        ngx_http_a2a_attempt_span(route);
+        ngx_http_a2a_attempt_span(route, ngx_http_a2a_call_span(route->call));
     }
 
     ngx_http_a2a_note_call_end(attempt, &route->vars->task_id,

@@ -3,7 +3,6 @@
 
 
 #include "route/ngx_http_a2a_route.h"
-#include "trace/ngx_http_a2a_otel.h"
 
 
 /* only what the provider has counted */
@@ -39,12 +38,13 @@ ngx_http_a2a_span_usage(ngx_http_a2a_otel_span_t *span,
 
 
 void
-ngx_http_a2a_attempt_span(ngx_http_a2a_route_t *route)
+ngx_http_a2a_attempt_span(ngx_http_a2a_route_t     *route,
+                          ngx_http_a2a_otel_span_t *span)
 {
-    ngx_http_a2a_model_t     *model = route->attempt.model;
-    ngx_http_a2a_answer_t    *answer = route->answer;
-    ngx_http_a2a_attempt_t   *attempt = &route->attempt;
-    ngx_http_a2a_otel_span_t *span = ngx_http_a2a_call_span(route->call);
+    ngx_http_a2a_model_t   *model = route->attempt.model;
+    ngx_http_a2a_answer_t  *answer = route->answer;
+    ngx_http_a2a_attempt_t *attempt = &route->attempt;
+
 
     ngx_http_a2a_otel_operation(span, "chat", &model->id);
 

@@ -19,6 +19,7 @@
 #include "route/ngx_http_a2a_health.h"
 #include "route/ngx_http_a2a_tally.h"
 #include "store/ngx_http_a2a_store.h"
+#include "trace/ngx_http_a2a_otel.h"
 
 
 #define NGX_HTTP_A2A_CAUSE_MAX 320
@@ -218,9 +219,9 @@ ngx_int_t ngx_http_a2a_attempt_conclude(ngx_http_a2a_route_t *route,
                                         ngx_uint_t            outcome);
 
 
-/* attempt_span.c: describes an attempt that is charged, if its call is recorded
- */
-void ngx_http_a2a_attempt_span(ngx_http_a2a_route_t *route);
+/* attempt_span.c: describes an attempt, once it is charged */
+void ngx_http_a2a_attempt_span(ngx_http_a2a_route_t     *route,
+                               ngx_http_a2a_otel_span_t *span);
 
 
 /* outcome.c */

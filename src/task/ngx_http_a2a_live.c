@@ -1,7 +1,7 @@
 
 /* Live tasks: their tree, and the handler that drives each. */
 
-#include "task/ngx_http_a2a_live.h"
+#include "task/ngx_http_a2a_tracing.h"
 
 
 #define NGX_HTTP_A2A_LIVE_POOL  2048
@@ -147,6 +147,8 @@ ngx_http_a2a_live_free(ngx_http_a2a_live_t *live)
     if (live->read_pool) {
         ngx_destroy_pool(live->read_pool);
     }
+
+    ngx_http_a2a_turn_span_drop(live);
 
     ngx_destroy_pool(live->pool);
 }

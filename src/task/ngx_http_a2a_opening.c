@@ -299,7 +299,7 @@ ngx_http_a2a_send_turn(ngx_http_a2a_query_t *q, ngx_http_a2a_live_t *live)
 
 failed:
 
-    live->span = NULL;
+    ngx_http_a2a_turn_span_drop(live);
 
     ngx_destroy_pool(turn->run.pool);
 

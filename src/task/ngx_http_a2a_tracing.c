@@ -3,6 +3,9 @@
 #include "task/ngx_http_a2a_tracing.h"
 
 
+#define NGX_HTTP_A2A_SPAN_POOL 1280
+
+
 /* the values of a2a.task.state */
 static const char *const ngx_http_a2a_otel_states[NGX_HTTP_A2A_STATES] = {
     "TASK_STATE_SUBMITTED",      "TASK_STATE_WORKING",
@@ -12,34 +15,72 @@ static const char *const ngx_http_a2a_otel_states[NGX_HTTP_A2A_STATES] = {
 };
 
 
-/* the span lasts until the turn's end is stored, and so outlives the run */
+/*
+ * A turn's span lasts until the turn's end is stored, which may be before or
+ * after its run is freed.  So it has a pool of its own, and the run a copy of
+ * its context.
+ */
+
+static ngx_int_t
+ngx_http_a2a_turn_span_keep(ngx_http_a2a_turn_t *turn, ngx_pool_t *pool,
+                            ngx_http_a2a_otel_span_t *span)
+{
+    ngx_http_a2a_run_t *run = &turn->run;
+
+    if (span == NULL) {
+        ngx_destroy_pool(pool);
+        return NGX_OK;
+    }
+
+    turn->live->span = span;
+    run->origin.trace = ngx_http_a2a_trace_copy(run->pool, &span->context);
+
+    return run->origin.trace ? NGX_OK : NGX_ERROR;
+}
+
+
+void
+ngx_http_a2a_turn_span_drop(ngx_http_a2a_live_t *live)
+{
+    if (live->span) {
+        ngx_destroy_pool(live->span->attributes.pool);
+        live->span = NULL;
+    }
+}
+
 
 ngx_int_t
 ngx_http_a2a_turn_trace(ngx_http_a2a_turn_t *turn, ngx_str_t *last,
                         ngx_str_t *stored)
 {
+    ngx_pool_t           *pool;
     ngx_http_a2a_run_t   *run = &turn->run;
-    ngx_http_a2a_live_t  *live = turn->live;
-    ngx_http_a2a_trace_t *task, **trace = &run->origin.trace;
+    ngx_http_a2a_otel_t  *otel = run->agent->otel;
+    ngx_http_a2a_trace_t *task, *sent = run->origin.trace;
 
-    live->span = NULL;
+    ngx_http_a2a_turn_span_drop(turn->live);
 
     if (ngx_http_a2a_trace_decode(run->pool, NULL, last, &task) != NGX_OK) {
         return NGX_ERROR;
     }
 
-    if (run->agent->otel) {
-        live->span =
-            ngx_http_a2a_otel_turn(live->pool, run->agent->otel, *trace, task);
+    if (task && (sent == NULL || otel)) {
+        run->origin.trace = task;
     }
 
-    *trace = live->span                                ? &live->span->context
-             : (*trace && !(task && run->agent->otel)) ? *trace
-                                                       : task;
+    pool = otel ? ngx_create_pool(NGX_HTTP_A2A_SPAN_POOL, run->log) : NULL;
 
-    return *trace ? ngx_http_a2a_trace_encode(run->pool, *trace, live->span,
-                                              stored)
-                  : NGX_OK;
+    if (pool
+        && ngx_http_a2a_turn_span_keep(
+               turn, pool, ngx_http_a2a_otel_turn(pool, otel, sent, task))
+               != NGX_OK)
+    {
+        return NGX_ERROR;
+    }
+
+    return run->origin.trace ? ngx_http_a2a_trace_encode(
+               run->pool, run->origin.trace, turn->live->span, stored)
+                             : NGX_OK;
 }
 
 
@@ -47,21 +88,34 @@ ngx_int_t
 ngx_http_a2a_turn_trace_on(ngx_http_a2a_turn_t  *turn,
                            ngx_http_a2a_event_t *input)
 {
-    ngx_http_a2a_run_t  *run = &turn->run;
-    ngx_http_a2a_live_t *live = turn->live;
+    ngx_pool_t               *pool;
+    ngx_http_a2a_run_t       *run = &turn->run;
+    ngx_http_a2a_otel_t      *otel = run->agent->otel;
+    ngx_http_a2a_otel_span_t *span;
 
-    live->span = ngx_http_a2a_otel_adopt(live->pool, run->agent->otel, input);
+    ngx_http_a2a_turn_span_drop(turn->live);
 
-    if (live->span == NULL) {
-        return ngx_http_a2a_trace_decode(run->pool, run->agent->otel,
-                                         &input->trace, &run->origin.trace);
+    if (ngx_http_a2a_trace_decode(run->pool, otel, &input->trace,
+                                  &run->origin.trace)
+        != NGX_OK)
+    {
+        return NGX_ERROR;
     }
 
-    run->origin.trace = &live->span->context;
+    pool = ngx_http_a2a_is_recorded(run->origin.trace)
+               ? ngx_create_pool(NGX_HTTP_A2A_SPAN_POOL, run->log)
+               : NULL;
+    if (pool == NULL) {
+        return NGX_OK;
+    }
 
-    ngx_http_a2a_otel_int(live->span, "nginx.a2a.takeovers", turn->epoch);
+    span = ngx_http_a2a_otel_adopt(pool, otel, input);
 
-    return NGX_OK;
+    if (span) {
+        ngx_http_a2a_otel_int(span, "nginx.a2a.takeovers", turn->epoch);
+    }
+
+    return ngx_http_a2a_turn_span_keep(turn, pool, span);
 }
 
 
@@ -98,8 +152,7 @@ void
 ngx_http_a2a_turn_span_end(ngx_http_a2a_live_t *live, ngx_uint_t state)
 {
     ngx_http_a2a_turn_span_write(live->span, live->agent, &live->head, state);
-
-    live->span = NULL;
+    ngx_http_a2a_turn_span_drop(live);
 }
 
 
@@ -108,7 +161,7 @@ ngx_http_a2a_turn_span_lost(ngx_pool_t *pool, ngx_http_a2a_agent_t *agent,
                             ngx_http_a2a_head_t *head, ngx_str_t *log)
 {
     ngx_str_t                 rest = *log;
-    ngx_uint_t                running = 0;
+    ngx_uint_t                running = 0, waits = 0;
     ngx_http_a2a_event_t      ev, input;
     ngx_http_a2a_otel_span_t *span;
 
@@ -121,15 +174,18 @@ ngx_http_a2a_turn_span_lost(ngx_pool_t *pool, ngx_http_a2a_agent_t *agent,
             input = ev;
             running = ngx_http_a2a_event_decode(pool, &rest, &ev) == NGX_OK
                       && ev.state == NGX_HTTP_A2A_WORKING;
+            waits = 0;
 
         } else if (ev.type == NGX_HTTP_A2A_EVENT_STATUS
-                   && ngx_http_a2a_is_interrupted(ev.state))
+                   && !ngx_http_a2a_is_terminal(ev.state))
         {
-            running = 0;
+            waits = ngx_http_a2a_is_interrupted(ev.state);
         }
     }
 
-    span = running ? ngx_http_a2a_otel_adopt(pool, agent->otel, &input) : NULL;
+    span = (running && !waits)
+               ? ngx_http_a2a_otel_adopt(pool, agent->otel, &input)
+               : NULL;
 
     if (span) {
         ngx_http_a2a_otel_error(span, "worker_lost");

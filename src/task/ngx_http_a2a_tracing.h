@@ -23,6 +23,9 @@ ngx_int_t ngx_http_a2a_turn_trace_on(ngx_http_a2a_turn_t  *turn,
 /* ends live->span, of a turn that has left the task in this state */
 void ngx_http_a2a_turn_span_end(ngx_http_a2a_live_t *live, ngx_uint_t state);
 
+/* frees live->span, if any, without ending it */
+void ngx_http_a2a_turn_span_drop(ngx_http_a2a_live_t *live);
+
 /* for a task that has ended with no runner, perhaps in the middle of a turn */
 void ngx_http_a2a_turn_span_lost(ngx_pool_t *pool, ngx_http_a2a_agent_t *agent,
                                  ngx_http_a2a_head_t *head, ngx_str_t *log);

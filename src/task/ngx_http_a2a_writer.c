@@ -479,7 +479,7 @@ ngx_http_a2a_writer_stop(ngx_http_a2a_live_t *live, ngx_uint_t state)
         ngx_http_a2a_turn_span_end(live, state);
     }
 
-    live->span = NULL;
+    ngx_http_a2a_turn_span_drop(live);
 
     if (ngx_http_a2a_is_terminal(state)) {
         head = live->head;

@@ -196,13 +196,13 @@ def test_follow_ups_and_webhooks_stay_in_the_tasks_trace(lab, store, collector):
     assert logged_traces(lab.dir / "tasks.log") == [trace]
 
 
-@pytest.mark.parametrize("how", ["dies", "leaves"])
-def test_a_turn_that_is_taken_over_has_one_span(lab, store, collector, how):
+@pytest.mark.parametrize(("where", "how"), [("redis", "dies"), ("memory", "leaves")])
+def test_a_turn_that_is_taken_over_has_one_span(lab, collector, where, how):
     gate = Gate()
     a = Tooled(
         lab,
         [calls(Call("order")), results],
-        store,
+        where,
         OPEN + collector.directive,
         conf={"main": "worker_shutdown_timeout 400ms;"},
         support="tools order;",

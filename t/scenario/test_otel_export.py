@@ -7,7 +7,7 @@ import pytest
 
 from collector import Collector, decode, span_counts
 from harness import Gate, Raw, Reply, wait_for
-from harness.skills import answer, params, send, skills
+from harness.skills import answer, params, send, skills, start
 from harness.util import alive
 
 AGENT = skills(s="/ok") + "location = /ok { return 200 ok; }"
@@ -42,8 +42,10 @@ def test_only_what_otlp_allows_is_sent_again(lab):
     collectors = {name: Collector(lab) for name in failures}
     for name, collector in collectors.items():
         collector.mock.queue(failures[name])
+    dead = lab.mock(Raw())
     lines = {name: f"a2a_otel {c.url} key=s3cret-key;" for name, c in collectors.items()}
-    ng = agents(lab, **lines | {"silent": lines["silent"].replace(";", " timeout=100ms;")})
+    lines["silent"] = lines["silent"].replace(";", " timeout=100ms;")
+    ng = agents(lab, **lines, dead=f"a2a_otel {dead.url};")
 
     counts = dict.fromkeys(failures, (2, 0)) | dict.fromkeys(("e400", "e415", "e500"), (0, 2))
     counts |= {"partial": (1, 1), "later": (0, 0)}
@@ -54,12 +56,15 @@ def test_only_what_otlp_allows_is_sent_again(lab):
         assert first.headers["Authorization"] == "Bearer s3cret-key"
         assert len(decode(first.body)) == 2
         assert [other.body for other in others] == [first.body] * (counts[name] == (2, 0))
-    assert ng.log().count(COMPLAINT) == len(failures)
+    dead.wait_request(2)
+    assert ng.log().count(COMPLAINT) == len(failures) + 1
     assert "too old for [key]" in ng.log() and "it must take OTLP as JSON" in ng.log()
 
     # A worker that leaves does not sit out the pause.
     ng.stop()
     assert len(collectors["later"].spans) == 2
+    # Neither we nor nginx's own upstream code log each attempt.
+    assert len(re.findall(rf"\[error\].*{dead.address}", ng.log())) == 2 < len(dead.requests)
 
 
 def flood(ng, sends):
@@ -96,14 +101,13 @@ def test_a_hanging_collector_costs_tasks_nothing_and_the_queue_is_bounded(lab):
     assert ng.log().count(COMPLAINT) == 1
 
 
-def test_a_dead_or_hanging_collector_is_logged_once_and_lets_the_worker_leave(lab, store):
+def test_a_dead_or_hanging_collector_is_logged_once_and_lets_the_worker_leave(lab):
     dead, hanging = lab.mock(), lab.mock(Reply(hold=Gate()))
     dead.stop()
     lines = {"dead": dead.url, "hanging": f"{hanging.url} timeout=100s"}
     ng = lab.nginx(
         AGENT + "".join(f"location /{n} {{ a2a on; a2a_otel {v}; }}" for n, v in lines.items()),
         "a2a_namespace shared;",
-        store,
     )
     for name in lines:
         ng.endpoint = f"/{name}"
@@ -116,15 +120,18 @@ def test_a_dead_or_hanging_collector_is_logged_once_and_lets_the_worker_leave(la
     assert len(re.findall(f"{COMPLAINT}.*; 2 dropped", ng.log())) == 2
 
 
-def test_nginx_does_not_log_every_failed_connection(lab):
-    collector = lab.mock(Raw())
-    ng = lab.nginx(AGENT + f"a2a_otel {collector.url};", log_level="info")
-    send(ng, "s")
-    ng.wait_log(COMPLAINT)
-    mark = len(ng.log())
-    ng.stop()
+def test_a_fast_stop_does_not_wait_for_an_export_or_a_task(lab):
+    gates = Gate(), Gate()
+    collector, service = (lab.mock(Reply(hold=gate)) for gate in gates)
+    server = AGENT + f"a2a_skill held {{ pass {service.url}; }}"
+    ng = lab.nginx(server + f"a2a_otel {collector.url} timeout=100s;")
+    start(ng, "held")
+    flood(ng, 200)
+    for gate in gates:
+        gate.wait_reached()
 
-    assert len(collector.requests) >= 2 and "[error]" not in ng.log()[mark:]
+    ng.stop(graceful=False)
+    assert "exited with code 0" in ng.log()
 
 
 def test_a_target_is_taken_as_people_type_it(lab):
