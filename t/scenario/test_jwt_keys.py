@@ -27,10 +27,10 @@ class Served(Issuer):
     def publish(self):
         self.mock.on("/keys", lambda _: Reply(self.jwks(), headers=self.headers))
 
-    def start(self, lines="", server="", **settings):
+    def start(self, lines="", server="", workers=2, **settings):
         block = f"a2a_jwt {{ issuer {self.url}; audience agents; allow any; {lines} }}"
         server = f"a2a on; a2a_key app app; {block} {server}"
-        self.nginx = self.lab.nginx(server, workers=2, listen="reuseport", **settings)
+        self.nginx = self.lab.nginx(server, workers=workers, listen="reuseport", **settings)
         return self.nginx
 
     def ask(self, token=None):
