@@ -1,9 +1,10 @@
-"""a2a_cors: mistakes in the directive, and client certificates.  The rest is in t/cors.t."""
+"""a2a_cors: mistakes in the directive, certificates and signed tokens.  See t/cors.t too."""
 
 import pytest
 
 from harness import Client, Reply
 from harness.skills import params, rpc, skills
+from tokens import Issuer
 
 
 @pytest.mark.parametrize(
@@ -52,3 +53,23 @@ def test_a_certificate_counts_only_for_a_named_origin(lab):
     assert status(ann, "https://elsewhere.example") == 403
     assert status(ann, "https://elsewhere.example", "made-up") == 403
     assert status(nginx, "https://elsewhere.example", "good") == 200
+
+
+def test_a_page_finds_the_issuer_and_calls_with_its_token(lab):
+    issuer = Issuer()
+    server = f"a2a on; a2a_mcp on; a2a_cors *; a2a_skill s {{ pass {lab.mock(Reply('done')).url}; }}"
+    nginx = lab.nginx(server + issuer.block(lab))
+    nginx.headers = {"Origin": "https://elsewhere.example", "Cookie": "theme=dark"}
+    metadata = "/.well-known/oauth-protected-resource/a2a/mcp"
+
+    replies = [
+        nginx.rpc("ping", path="/a2a/mcp"),
+        nginx.request("OPTIONS", metadata, headers={"Access-Control-Request-Method": "GET"}),
+        nginx.get(metadata),
+        nginx.rpc("ping", path="/a2a/mcp", key=issuer.token()),
+        rpc(nginx, "SendMessage", params("s"), key=issuer.token()),
+        nginx.get("/a2a/healthz"),
+    ]
+    assert [reply.status for reply in replies] == [401, 204, 200, 200, 200, 200]
+    assert all(reply.headers.get_all("Access-Control-Allow-Origin") == ["*"] for reply in replies)
+    assert metadata in replies[0].headers["WWW-Authenticate"]
