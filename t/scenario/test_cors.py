@@ -57,7 +57,9 @@ def test_a_certificate_counts_only_for_a_named_origin(lab):
 
 def test_a_page_finds_the_issuer_and_calls_with_its_token(lab):
     issuer = Issuer()
-    server = f"a2a on; a2a_mcp on; a2a_cors *; a2a_skill s {{ pass {lab.mock(Reply('done')).url}; }}"
+    server = (
+        f"a2a on; a2a_mcp on; a2a_cors *; a2a_skill s {{ pass {lab.mock(Reply('done')).url}; }}"
+    )
     nginx = lab.nginx(server + issuer.block(lab))
     nginx.headers = {"Origin": "https://elsewhere.example", "Cookie": "theme=dark"}
     metadata = "/.well-known/oauth-protected-resource/a2a/mcp"
