@@ -1,12 +1,14 @@
-"""Who may do what: every route against every credential and setting."""
+"""Who may do what: every route against every credential, setting and grant."""
 
 import base64
 import hashlib
 import itertools
+import re
 
 import pytest
 
-from harness import Client, Gate, Reply
+from harness import Client, Gate, Reply, chat
+from tokens import Issuer, Key
 
 SKILL = """
     a2a_skill hello { pass /service; }
@@ -20,6 +22,9 @@ KEYS = """
 """
 OWNERS = {"ian": "k-invoke", "rita": "k-read", "mona": "k-manage", "victim": "k-victim"}
 IDENTITY = "a2a_identity $http_x_user scope=$http_x_scope;"
+ISSUER = Issuer()
+RULES = "allow roles=admin scope=manage; allow roles=audit scope=read; allow roles=staff;"
+JWT = "@JWT@"
 OPEN = "a2a_require_key off;"
 NO_LOGIN = "a2a_require_login off;"
 
@@ -34,6 +39,10 @@ SETTINGS = {
     "mixed": KEYS + IDENTITY,
     "nothing": OPEN,
     "nothing-nologin": OPEN + NO_LOGIN,
+    "jwt": JWT,
+    "jwt-open": JWT + OPEN,
+    "jwt-nologin": JWT + NO_LOGIN,
+    "all": KEYS + IDENTITY + JWT,
 }
 
 
@@ -43,6 +52,10 @@ def auth(value):
 
 def user(scope):
     return {"X-User": "ulla", "X-Scope": scope}
+
+
+def token(role, **claims):
+    return auth(f"Bearer {ISSUER.token(roles=[role], **claims)}")
 
 
 # One role for each of SETTINGS, in order; ROUTES says what a role may do.
@@ -55,23 +68,33 @@ def user(scope):
 #   b  manages everything on the endpoint; unknown to management
 # fmt: off
 CREDENTIALS = {
-    "none":            ("- c - o  - c -  -  O O", {}),
-    "forwarded":       ("- c - o  - c -  -  c O", {"X-Forwarded-For": "203.0.113.7"}),
-    "unknown bearer":  ("- c - o  - c -  -  O O", auth("Bearer nope")),
-    "empty bearer":    ("- c - o  - c -  -  O O", auth("Bearer")),
-    "other scheme":    ("- c - o  - c -  -  O O", auth("Token k-manage")),
-    "other header":    ("- c - o  - c -  -  O O", {"X-Api-Key": "k-manage"}),
-    "invoke key":      ("i i O o  - c -  i  O O", auth("Bearer k-invoke")),
-    "read key":        ("r r r r  - c -  r  O O", auth("Bearer k-read")),
-    "manage key":      ("M M M M  - c -  M  O O", auth("bEARER   k-manage")),
-    "bare key":        ("b b M M  - c -  b  O O", auth("k-manage")),
-    "key after a tab": ("b b M M  - c -  b  O O", auth("Bearer\tk-manage")),
-    "identity":        ("- c - o  i i O  i  O O", user("")),
-    "reader":          ("- c - o  r r r  r  O O", user("read")),
-    "manager":         ("- c - o  M M M  m  O O", user("manage")),
-    "unknown scope":   ("- c - o  x x x  x  O O", user("admin")),
-    "scope alone":     ("- c - o  - c -  -  O O", {"X-Scope": "manage"}),
-    "key over person": ("i i O o  M M M  i  O O", auth("Bearer k-invoke") | user("manage")),
+    "none":            ("- c - o  - c -  -  O O  - c -  -", {}),
+    "forwarded":       ("- c - o  - c -  -  c O  - c -  -", {"X-Forwarded-For": "203.0.113.7"}),
+    "unknown bearer":  ("- c - o  - c -  -  O O  - c -  -", auth("Bearer nope")),
+    "empty bearer":    ("- c - o  - c -  -  O O  - c -  -", auth("Bearer")),
+    "other scheme":    ("- c - o  - c -  -  O O  - c -  -", auth("Token k-manage")),
+    "other header":    ("- c - o  - c -  -  O O  - c -  -", {"X-Api-Key": "k-manage"}),
+    "invoke key":      ("i i O o  - c -  i  O O  - c -  i", auth("Bearer k-invoke")),
+    "read key":        ("r r r r  - c -  r  O O  - c -  r", auth("Bearer k-read")),
+    "manage key":      ("M M M M  - c -  M  O O  - c -  M", auth("bEARER   k-manage")),
+    "bare key":        ("b b M M  - c -  b  O O  - c -  b", auth("k-manage")),
+    "key after a tab": ("b b M M  - c -  b  O O  - c -  b", auth("Bearer\tk-manage")),
+    "identity":        ("- c - o  i i O  i  O O  - c -  i", user("")),
+    "reader":          ("- c - o  r r r  r  O O  - c -  r", user("read")),
+    "manager":         ("- c - o  M M M  m  O O  - c -  m", user("manage")),
+    "unknown scope":   ("- c - o  x x x  x  O O  - c -  x", user("admin")),
+    "scope alone":     ("- c - o  - c -  -  O O  - c -  -", {"X-Scope": "manage"}),
+    "key over person": ("i i O o  M M M  i  O O  - c -  i", auth("Bearer k-invoke") | user("manage")),
+    "invoke token":    ("- c - o  - c -  -  O O  i i O  i", token("staff")),
+    "read token":      ("- c - o  - c -  -  O O  r r r  r", token("audit")),
+    "manage token":    ("- c - o  - c -  -  O O  M M M  M", token("admin")),
+    "no allow line":   ("- c - o  - c -  -  O O  x x x  x", token("guest")),
+    "expired token":   ("- c - o  - c -  -  O O  - - -  -", token("admin", exp=1)),
+    "other audience":  ("- c - o  - c -  -  O O  - - -  -", token("admin", aud="shop")),
+    "other issuer":    ("- c - o  - c -  -  O O  - - -  -", token("admin", iss="https://other.example")),
+    "forged token":    ("- c - o  - c -  -  O O  - - -  -", token("admin", key=Key(kid=ISSUER.keys[0].kid))),
+    "token + person":  ("- c - o  M M M  m  O O  i i O  i", token("staff") | user("manage")),
+    "stale + person":  ("- c - o  M M M  m  O O  - - -  -", token("admin", exp=1) | user("manage")),
 }
 
 ROLES =                        "-   x   c   i   o   O   r   m   M   b"
@@ -83,11 +106,16 @@ ROUTES = {
     "skill's card":            "ok  ok  ok  ok  ok  ok  ok  ok  ok  ok",
     "status":                  "ok  ok  ok  ok  ok  ok  ok  ok  ok  ok",
     "dashboard":               "ok  ok  ok  ok  ok  ok  ok  ok  ok  ok",
+    "health":                  "ok  ok  ok  ok  ok  ok  ok  ok  ok  ok",
+    "resource":                "ok  ok  ok  ok  ok  ok  ok  ok  ok  ok",
+    "MCP: resource":           "ok  ok  ok  ok  ok  ok  ok  ok  ok  ok",
+    "preflight":               "ok  ok  ok  ok  ok  ok  ok  ok  ok  ok",
     "extended card":           "401 403 ok  ok  ok  ok  ok  ok  ok  ok",
     "skill's extended card":   "401 403 ok  ok  ok  ok  ok  ok  ok  ok",
     "send":                    "401 403 ok  ok  ok  ok  403 ok  ok  ok",
     "send, HTTP+JSON":         "401 403 ok  ok  ok  ok  403 ok  ok  ok",
     "stream":                  "401 403 ok  ok  ok  ok  403 ok  ok  ok",
+    "send to a model":         "401 403 ok  ok  ok  ok  403 ok  ok  ok",
     "skill: send":             "401 403 ok  ok  ok  ok  403 ok  ok  ok",
     "skill: stream":           "401 403 ok  ok  ok  ok  403 ok  ok  ok",
     "MCP: initialize":         "401 403 ok  ok  ok  ok  ok  ok  ok  ok",
@@ -105,6 +133,9 @@ ROUTES = {
     "send to Conductor":       "401 403 out out out ok  out out ok  out",
     "skill: Conductor":        "401 403 out out out ok  out out ok  out",
     "manage: list":            "401 403 401 403 no  no  ok  ok  ok  401",
+    "manage: list an owner's": "401 403 401 403 no  no  ok  ok  ok  401",
+    "manage: owners' usage":   "401 403 401 403 no  no  ok  ok  ok  401",
+    "manage: whoami":          "401 403 401 ok  ok  ok  ok  ok  ok  401",
     "manage: history":         "401 403 401 403 no  no  ok  ok  ok  401",
     "manage: get":             "401 403 401 403 no  no  ok  ok  ok  401",
     "manage: cancel":          "401 403 401 403 no  no  403 ok  ok  401",
@@ -121,6 +152,8 @@ CONTEXT = "the-context-of-the-victim-0123456789"
 MESSAGE = {"messageId": "m", "role": "ROLE_USER", "parts": [{"text": "hi"}]}
 LEGACY = {"messages": [{"role": "user", "content": "hi"}]}
 CALL = {"name": "hello", "arguments": {"message": "hi"}}
+RESOURCE = "/.well-known/oauth-protected-resource"
+PREFLIGHT = {"Origin": "https://app.example", "Access-Control-Request-Method": "POST"}
 APPROVED = {"approved": True}
 REPO = {"conductor": {"repo": {"url": "https://git.example/r.git"}}}
 
@@ -139,10 +172,15 @@ def requests(task):
         "skill page": ("GET", "/skills/hello/SKILL.md", None, "hello"),
         "status": ("GET", "/api/status", None, '"counts"'),
         "dashboard": ("GET", "/api/dashboard", None, "<html"),
+        "health": ("GET", "/healthz", None, "ok"),
+        "resource": ("GET", RESOURCE, None, ISSUER.url),
+        "MCP: resource": ("GET", f"{RESOURCE}/mcp", None, ISSUER.url),
+        "preflight": ("OPTIONS", "/api/tasks", None, "Access-Control-Allow-Origin"),
         "extended card": (*rpc("GetExtendedAgentCard", {}), '"skills"'),
         "send": (*rpc("message/send", LEGACY), '"completed"'),
         "send, HTTP+JSON": ("POST", "/message:send", {"message": MESSAGE}, "STATE_COMPLETED"),
         "stream": (*rpc("SendStreamingMessage", {"message": MESSAGE}), "STATE_COMPLETED"),
+        "send to a model": (*rpc("message/send", LEGACY | {"skill": "talk"}), '"completed"'),
         "MCP: initialize": (*rpc("initialize", {"protocolVersion": "1"}, "/mcp"), '"serverInfo"'),
         "MCP: list": (*rpc("tools/list", {}, "/mcp"), '"inputSchema"'),
         "MCP: call": (*rpc("tools/call", CALL, "/mcp"), '"completed"'),
@@ -174,6 +212,9 @@ def requests(task):
             "TASK_STATE_",
         ),
         "manage: list": ("GET", "/api/tasks?skill=private", None, task),
+        "manage: list an owner's": ("GET", "/api/tasks?owner=key:victim&skill=private", None, task),
+        "manage: owners' usage": ("GET", "/api/usage?by=owner", None, "key:victim"),
+        "manage: whoami": ("GET", "/api/whoami", None, '"scope"'),
         "manage: history": ("GET", "/api/tasks/history?skill=private", None, task),
         "manage: get": ("GET", f"/api/tasks/{task}", None, '"completed"'),
         "manage: cancel": ("POST", f"/api/tasks/{task}/cancel", None, "Invalid transition"),
@@ -186,57 +227,138 @@ def requests(task):
     }
 
 
+SENDS = {route for route in ROUTES if re.search("send|stream|call|Conductor|delegate", route)}
+
+# For each grant: its role, and the routes on which it differs from that role.
+GRANTS = {
+    "scope=invoke": ("i", {}),
+    "scope=read": ("r", {}),
+    "scope=manage": ("M", {}),
+    "scope=manage rate=1/h": ("M", dict.fromkeys(SENDS, "429")),
+    "scope=manage budget=0/day": ("M", {"send to a model": "no"}),
+    "scope=manage models=p/other": ("M", {"send to a model": "no"}),
+    "scope=manage skills=talk,private,conductor": (
+        "M",
+        dict.fromkeys(("skill page", "skill: send", "skill: stream", "MCP: call"), "no"),
+    ),
+    "scope=manage skills=hello": (
+        "M",
+        {
+            route: "no"
+            for route in ROUTES
+            if re.search("skill('s|:.*another)|Conductor|model", route)
+        }
+        | {"manage: delegate": "503"},
+    ),
+}
+
+# For each kind of credential: the directive that takes a grant, and what its caller sends.
+KINDS = {
+    "key": lambda _, name, grant: (f"a2a_key {name} {name} {grant};", auth(f"Bearer {name}")),
+    "identity": lambda _, name, grant: (f"a2a_identity $http_x_user {grant};", {"X-User": name}),
+    "token": lambda lab, name, grant: (
+        ISSUER.block(lab, f"allow any {grant};"),
+        token("staff", sub=name),
+    ),
+}
+
+
 @pytest.fixture(scope="module")
-def agents(module_lab):
+def granted(module_lab):
+    """For each kind and grant: the name of an agent, its directive and the caller's headers."""
+    return {
+        (kind, grant): (f"{kind}{n}", *make(module_lab, f"{kind}{n}", grant))
+        for kind, make in KINDS.items()
+        for n, grant in enumerate(GRANTS)
+    }
+
+
+@pytest.fixture(scope="module")
+def agents(module_lab, granted):
     """An agent for each setting, all on one namespace that holds the victim's task."""
     ids = itertools.count()
     hub = module_lab.mock(Reply([]))
     hub.on("/v1/tasks", lambda _: Reply({"id": f"t{next(ids)}"}))
     hub.on("/v1/events", Reply(type="text/event-stream", chunks=[": hi\n\n", Gate()]))
+    jwt = ISSUER.block(module_lab, RULES)
+    settings = SETTINGS | {name: text for name, text, _ in granted.values()}
     nginx = module_lab.nginx(
         f"""
         a2a_namespace shared;
+        a2a_cors {PREFLIGHT["Origin"]};
+        a2a_default_skill hello;
+        a2a_skill talk {{ prompt hi; model p/m; }}
         a2a_mcp on;
         a2a_conductor {hub.url} token=hub-token;
         a2a_card {{ extended on; }}
         {SKILL}
         a2a_skill private {{ pass /service; }}
         """
-        + "".join(f"location /{name}/ {{ a2a on; {text} }}\n" for name, text in SETTINGS.items())
+        + "".join(
+            f"location /{name}/ {{ a2a on; {text.replace(JWT, jwt)} }}\n"
+            for name, text in settings.items()
+        ),
+        f"""a2a_provider p {{
+            url {module_lab.mock(chat("hi")).url}/v1; model m input=1 output=1; model other;
+        }}""",
     )
+    assert nginx.rpc(
+        "message/send", LEGACY | {"skill": "talk"}, path="/keys", key="k-victim"
+    ).result
     params = {"message": MESSAGE | {"contextId": CONTEXT}, "metadata": {"skill": "private"}}
     task = nginx.rpc("SendMessage", params, path="/keys", key="k-victim").result["task"]
     assert task["status"]["state"] == "TASK_STATE_COMPLETED"
     return nginx, task["id"]
 
 
-def outcome(reply, proof):
-    if reply.status in (401, 403):
-        assert (reply.status == 401) == ("WWW-Authenticate" in reply.headers)
+def outcome(reply, proof, headers):
+    if reply.status == 401 or (reply.status == 403 and "WWW-Authenticate" in reply.headers):
+        assert reply.headers["WWW-Authenticate"].startswith("Bearer")
+        assert reply.status == 401 or "insufficient_scope" in reply.headers["WWW-Authenticate"]
+    if reply.status in (401, 403, 429) or reply.status >= 500:
         return str(reply.status)
-    assert reply.status < 500, reply
-    return "ok" if proof in reply.text else "no"
+    return "ok" if proof in (str(reply.headers) if "Origin" in headers else reply.text) else "no"
+
+
+def mismatches(agents, agent, headers, role, differences, has_issuer):
+    nginx, task = agents
+    routes = requests(task)
+    for route, row in ROUTES.items():
+        method, path, body, proof = routes[route]
+        expected = dict(zip(ROLES.split(), row.split(), strict=True))[role]
+        expected = "no" if "resource" in route and not has_issuer else expected
+        expected = differences.get(route, expected)
+        sent = headers | (PREFLIGHT if route == "preflight" else {})
+        reply = nginx.request(method, f"/{agent}{path}", body, headers=sent)
+        if outcome(reply, proof, sent) not in (
+            ("401", "403") if expected == "out" else (expected,)
+        ):
+            yield f"{agent}, {route}: expected {expected}, got {reply!r:.200}"
 
 
 @pytest.mark.parametrize("credential", CREDENTIALS)
 def test_every_route_under_every_setting(agents, credential):
-    nginx, task = agents
     roles, headers = CREDENTIALS[credential]
-    routes = requests(task)
     wrong = []
 
-    for setting, role in zip(SETTINGS, roles.split(), strict=True):
-        for route, row in ROUTES.items():
-            method, path, body, proof = routes[route]
-            expected = dict(zip(ROLES.split(), row.split(), strict=True))[role]
-            if "extended card" in route and role in "co" and not setting.startswith("nothing"):
-                # An agent that knows callers shows it to no stranger.
-                has_key = "keys" in setting and headers.get("Authorization") == "Bearer k-invoke"
-                expected = expected if has_key else "401"
-            reply = nginx.request(method, f"/{setting}{path}", body, headers=headers)
-            if outcome(reply, proof) not in (("401", "403") if expected == "out" else (expected,)):
-                wrong.append(f"{setting}, {route}: expected {expected}, got {reply!r:.200}")
+    for (setting, text), role in zip(SETTINGS.items(), roles.split(), strict=True):
+        # An agent that knows callers shows its extended card to no stranger.
+        has_key = "keys" in setting and headers.get("Authorization") == "Bearer k-invoke"
+        stranger = role in "co" and not setting.startswith("nothing") and not has_key
+        hidden = {route: "401" for route in ROUTES if stranger and "extended card" in route}
+        wrong += mismatches(agents, setting, headers, role, hidden, JWT in text)
 
+    assert not wrong, "\n".join(wrong)
+
+
+@pytest.mark.parametrize("grant", GRANTS)
+@pytest.mark.parametrize("kind", KINDS)
+def test_every_route_under_every_grant(agents, granted, kind, grant):
+    agent, _, headers = granted[kind, grant]
+    if "rate" in grant:
+        assert send(agents[0], f"/{agent}", headers=headers).status == 200
+
+    wrong = list(mismatches(agents, agent, headers, *GRANTS[grant], kind == "token"))
     assert not wrong, "\n".join(wrong)
 
 
@@ -281,6 +403,8 @@ def test_kinds_of_owner_never_meet(agents):
         ("/identity", {"X-User": "ian"}),
         ("/identity", {"X-User": "key:ian"}),
         ("/identity", {"X-User": f"bearer:{digest[:32]}"}),
+        ("/jwt", token("staff", sub="ian")),
+        ("/identity", {"X-User": ISSUER.owner("ian")}),
         ("/nothing", auth("Bearer ian")),
         ("/nothing", auth("Bearer ian2")),
         ("/nothing", {}),
