@@ -13,7 +13,7 @@
 #include <jansson.h>
 
 
-#define NGX_HTTP_A2A_VERSION "0.1.0"
+#define NGX_HTTP_A2A_VERSION "0.2.0"
 
 
 typedef struct ngx_http_a2a_agent_s    ngx_http_a2a_agent_t;

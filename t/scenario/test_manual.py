@@ -105,19 +105,20 @@ def demo(module_lab):
         yield agent
 
 
-def readme_lines(port):
+def readme_request(agent):
+    """The answer to the README's request, which is the same when it is streamed."""
     [script] = [block for block in blocks("README.md", "sh") if block.startswith("curl")]
-    send, stream = moved(script, {20128: port}).split("\n\n")
-    return json.loads(shell(send))["result"], [event["params"] for event in events(shell(stream))]
+    whole = answer(curl(script, agent)["task"])
+    stream = replaced(script, {"curl ": "curl -N ", "message:send": "message:stream"})
+    updates = [
+        event.get("artifactUpdate") for event in events(shell(moved(stream, {20128: agent.port})))
+    ]
+    assert "".join(part["text"] for u in updates if u for part in u["artifact"]["parts"]) == whole
+    return whole
 
 
-def test_make_run_answers_the_readmes_curl_lines(demo):
-    result, frames = readme_lines(demo.port)
-
-    answer = result["artifacts"][0]["content"]
-    assert "demo" in answer
-    assert "".join(frame["chunk"]["content"] for frame in frames[:-1]) == answer
-    assert frames[-1]["task"]["state"] == "completed"
+def test_make_run_answers_the_readmes_request(demo):
+    assert "demo" in readme_request(demo)
 
     [dashboard] = re.findall(r"<http://127.0.0.1:20128(.*?)>", (ROOT / "README.md").read_text())
     assert "<title>A2A dashboard" in demo.get(dashboard).text
@@ -138,31 +139,22 @@ def test_make_run_answers_the_curl_lines_of_other_pages(demo):
     assert "is refunded" in answer(curl(agree, demo, TASK=curl(ask, demo)["task"]["id"])["task"])
 
 
-def test_the_readmes_two_lines_front_an_agent_and_a_third_adds_an_api(lab):
-    remote, api, port = RemoteAgent(lab), lab.mock(Reply({"total": 3})), free_port()
-    front, skill, *_ = blocks("README.md", "nginx")
-    lab.nginx(
-        http=moved(front.replace("}", skill + "}"), {8080: port, 9000: remote.port, 8000: api.port})
-    )
-    agent = Client(port)
-    assert answer(send(agent, "work", "Hello")) == "Hello"
-
-    agent.endpoint = "/a2a/skills/order"
-    assert parts(send(agent, "order", '{"id": 7}')) == [{"data": {"total": 3}}]
-    assert api.requests[0].target == "/orders/7"
-
-
-def test_the_readmes_llm_asks_before_it_refunds(lab):
-    api = lab.mock(lambda call: Reply(call.path))
+def test_the_readmes_three_uses(lab):
+    remote, api, port = RemoteAgent(lab), lab.mock(lambda call: Reply(call.path)), free_port()
     script = [calls(Call("order", {"id": 7})), calls(Call("refund", {"id": 7})), results]
     llm = lab.mock(Model("openai", script))
-    _, order, support, _ = blocks("README.md", "nginx")
-    server = f"a2a on; a2a_require_key off; a2a_gateway {llm.url}; "
-    ng = lab.nginx(server + moved(order + support, {8000: api.port}))
+    ports = {8080: port, 9000: remote.port, 8000: api.port, 4000: llm.port}
+    lab.nginx(http=moved(blocks("README.md", "nginx")[0], ports))
+    agent = Client(port)
 
-    task = send(ng, "support", "Refund order 7")
+    assert readme_request(agent) == "Hello"
+
+    task = send(agent, "support", "Refund order 7")
     assert [call["name"] for call in request(task)] == ["refund"]
-    assert answer(send(ng, "support", "yes", taskId=task["id"])) == "/refunds"
+    assert answer(send(agent, "support", "yes", taskId=task["id"])) == "/refunds"
+
+    agent.endpoint = "/a2a/skills/order"
+    assert answer(send(agent, "order", '{"id": 8}')) == "/orders/8"
 
 
 def test_the_readmes_server_is_an_agent(lab):
@@ -172,9 +164,7 @@ def test_the_readmes_server_is_an_agent(lab):
     lab.nginx(http=moved(server, {8080: port, 4000: gateway.port}))
     agent = Client(port)
 
-    result, frames = readme_lines(port)
-    assert result["artifacts"][0]["content"] == "echo: Hello"
-    assert frames[-1]["task"]["state"] == "completed"
+    assert readme_request(agent) == "echo: Hello"
 
     agent.rpc("message/send", {"messages": [{"content": "Hi"}]}, key="the-callers-own")
     assert gateway.requests[-1].headers["Authorization"] == "Bearer the-callers-own"

@@ -42,7 +42,7 @@ def curl(printed):
 def test_the_printed_command_gets_an_answer_that_says_it_is_a_demo(lab):
     with running(lab) as (agent, banner):
         printed = re.search(r"^  (curl .*)", banner, re.M)[1]
-        answer = curl(printed)["result"]["artifacts"][0]["content"]
+        answer = curl(printed)["task"]["artifacts"][0]["parts"][0]["text"]
         assert "demo" in answer
 
         frames = [event.json["params"] for event in agent.rpc_stream("message/stream", HELLO)]

@@ -73,9 +73,9 @@ cat << END
 
 The agent is at $url/a2a and answers from $backend.
 
-  curl $url/a2a -d '{"jsonrpc":"2.0","id":1,"method":"message/send","params":{"messages":[{"role":"user","content":"Hello"}]}}'
+  curl $url/a2a/message:send -d '{"message":{"messageId":"1","role":"ROLE_USER","parts":[{"text":"Hello"}]}}'
 
-For a stream, use "message/stream" and curl -N.
+For a stream, use "message:stream" and curl -N.
 
 The skill "support" calls tools, and asks before a refund.  Try it in the
 dashboard's playground, or send this, and then "yes" with the task's id:
