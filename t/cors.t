@@ -32,13 +32,6 @@ our $GUARDED = <<'END';
     location /if { a2a on; a2a_namespace e; if ($http_x_pass = "") { return 403; } }
     location /except { a2a on; a2a_namespace f; limit_except GET { deny all; } }
     location /paged { a2a on; a2a_namespace g; auth_request /no; error_page 401 /page; }
-    location /added {
-        a2a on;
-        a2a_namespace h;
-        add_header Access-Control-Allow-Origin $http_origin always;
-        add_header access-control-allow-credentials true always;
-        add_header X-Kept yes always;
-    }
     location = /no { return 401; }
     location = /page { proxy_pass http://127.0.0.1:$TEST_NGINX_SERVER_PORT/login; }
     location = /login { add_header Access-Control-Allow-Origin *; return 200 "Please log in"; }
@@ -229,19 +222,7 @@ Access-Control-Request-Method: POST
 !Access-Control-Allow-Origin
 
 
-=== TEST 11: add_header doubles nothing, and still serves other origins
---- http_config eval: $::LIMIT
---- config eval: $::GUARDED
---- request eval
-[ ('GET /added/api/status') x 2 ]
---- more_headers eval
-[ map { "Origin: https://$_.example" } qw(app elsewhere) ]
---- response_headers eval
-[ map { "Access-Control-Allow-Origin: https://$_.example\nAccess-Control-Allow-Credentials: true\nX-Kept: yes" }
-  qw(app elsewhere) ]
-
-
-=== TEST 12: "any" allows no credentials, and "null" is no origin
+=== TEST 11: "any" allows no credentials, and "null" is no origin
 --- http_config eval: $::VERIFIER
 --- config eval: $::IDENTIFIED
 --- request eval
@@ -256,7 +237,7 @@ Access-Control-Request-Method: POST
   "!Access-Control-Allow-Origin" ]
 
 
-=== TEST 13: what a browser has by itself counts for a named origin
+=== TEST 12: what a browser has by itself counts for a named origin
 --- http_config eval: $::VERIFIER
 --- config eval: $::IDENTIFIED
 --- request eval
@@ -271,7 +252,7 @@ Cookie: session=good
 [ (200) x 5, 404 ]
 
 
-=== TEST 14: and for no other, which under "any" could read the reply too
+=== TEST 13: and for no other, which under "any" could read the reply too
 --- http_config eval: $::VERIFIER
 --- config eval: $::IDENTIFIED
 --- request eval
@@ -287,7 +268,7 @@ Cookie: session=good
 --- gateway eval: 'not called'
 
 
-=== TEST 15: a link from another site still opens
+=== TEST 14: a link from another site still opens
 --- http_config eval: $::VERIFIER
 --- config eval: $::IDENTIFIED
 --- request eval
@@ -299,7 +280,7 @@ Cookie: session=good
 !Access-Control-Allow-Origin
 
 
-=== TEST 16: a token that nginx verifies is no forgery, with or without a2a_cors
+=== TEST 15: a token that nginx verifies is no forgery, with or without a2a_cors
 --- http_config eval: $::VERIFIER
 --- config eval: $::IDENTIFIED
 --- request eval
@@ -313,7 +294,7 @@ Authorization: Bearer good
 [ (answer(qr/./)) x 3, { result => {} }, { offset => 0 } ]
 
 
-=== TEST 17: a made-up token vouches for no cookie, address or local user, and a password is none
+=== TEST 16: a made-up token vouches for no cookie, address or local user, and a password is none
 --- http_config eval: $::VERIFIER
 --- config eval: $::IDENTIFIED
 --- request eval

@@ -12,18 +12,7 @@
 #include "http/ngx_http_a2a_http.h"
 
 
-/* how an item in the private list of add_header begins */
-typedef struct {
-    ngx_http_complex_value_t value;
-    ngx_str_t                key;
-} ngx_http_a2a_add_header_t;
-
-
 static ngx_http_output_header_filter_pt ngx_http_next_header_filter;
-
-/* where a location keeps that list; the module is NULL if it is not found */
-static ngx_module_t *ngx_http_a2a_headers_module;
-static ngx_uint_t    ngx_http_a2a_add_header_offset;
 
 
 /* the agent of this location, if it has a2a_cors */
@@ -212,58 +201,6 @@ ngx_http_a2a_cors_drop_headers(ngx_http_request_t *r)
 }
 
 
-/*
- * add_header's filter runs after this one, so for as long as this reply passes
- * through it, it gets a list without the lines that a2a_cors replaces.
- */
-
-static ngx_int_t
-ngx_http_a2a_cors_send_header(ngx_http_request_t *r)
-{
-    u_char       *item, *copy;
-    ngx_int_t     rc;
-    ngx_uint_t    i;
-    ngx_array_t **list, *all, kept;
-
-    if (ngx_http_a2a_headers_module == NULL) {
-        return ngx_http_next_header_filter(r);
-    }
-
-    list =
-        (void *) ((char *) r->loc_conf[ngx_http_a2a_headers_module->ctx_index]
-                  + ngx_http_a2a_add_header_offset);
-    all = *list;
-
-    if (all == NULL || all->nelts == 0) {
-        return ngx_http_next_header_filter(r);
-    }
-
-    if (ngx_array_init(&kept, r->pool, all->nelts, all->size) != NGX_OK) {
-        return NGX_ERROR;
-    }
-
-    for (i = 0, item = all->elts; i < all->nelts; i++, item += all->size) {
-        if (ngx_http_a2a_cors_replaces(
-                ((ngx_http_a2a_add_header_t *) item)->key)) {
-            continue;
-        }
-
-        copy = ngx_array_push(&kept);
-        if (copy == NULL) {
-            return NGX_ERROR;
-        }
-
-        ngx_memcpy(copy, item, all->size);
-    }
-
-    *list = &kept;
-    rc = ngx_http_next_header_filter(r);
-    *list = all;
-
-    return rc;
-}
-
-
 static ngx_int_t
 ngx_http_a2a_cors_filter(ngx_http_request_t *r)
 {
@@ -322,24 +259,7 @@ ngx_http_a2a_cors_filter(ngx_http_request_t *r)
         return NGX_ERROR;
     }
 
-    return ngx_http_a2a_cors_send_header(r);
-}
-
-
-static void
-ngx_http_a2a_find_add_header(ngx_cycle_t *cycle)
-{
-    ngx_module_t  *module;
-    ngx_command_t *cmd;
-
-    module = ngx_http_a2a_module_named(cycle, "ngx_http_headers_filter_module");
-
-    for (cmd = module ? module->commands : NULL; cmd && cmd->name.len; cmd++) {
-        if (ngx_http_a2a_is(&cmd->name, "add_header") && cmd->offset) {
-            ngx_http_a2a_headers_module = module;
-            ngx_http_a2a_add_header_offset = cmd->offset;
-        }
-    }
+    return ngx_http_next_header_filter(r);
 }
 
 
@@ -369,8 +289,6 @@ ngx_http_a2a_cors_init(ngx_conf_t *cf, ngx_http_a2a_main_conf_t *amcf)
     }
 
     *h = ngx_http_a2a_cors_phase;
-
-    ngx_http_a2a_find_add_header(cf->cycle);
 
     ngx_http_next_header_filter = ngx_http_top_header_filter;
     ngx_http_top_header_filter = ngx_http_a2a_cors_filter;
