@@ -316,11 +316,25 @@ paths:
       parameters:
         - name: days
           in: query
-          description: Days in UTC, today included.
+          description: Days in UTC that end with `to`. Not with `from`.
           schema: { type: integer, minimum: 1, maximum: 366, default: 30 }
+        - name: from
+          in: query
+          description: The first day.
+          schema: { $ref: "#/components/schemas/Day" }
+        - name: to
+          in: query
+          description: The last day; today by default.
+          schema: { $ref: "#/components/schemas/Day" }
+        - name: by
+          in: query
+          description: Gives each owner rows of its own.
+          schema: { const: owner }
+        - $ref: "#/components/parameters/Owner"
+        - $ref: "#/components/parameters/Cursor"
       responses:
         "200":
-          description: The ledger's rows, ordered by day, provider and model.
+          description: The ledger's rows, ordered by day, owner, provider and model.
           content:
             application/json:
               schema: { $ref: "#/components/schemas/Usage" }
@@ -802,7 +816,8 @@ components:
         from: { $ref: "#/components/schemas/Day" }
         to: { $ref: "#/components/schemas/Day" }
         scope: { enum: [all, own], description: Everyone's usage or the caller's. }
-        truncated: { type: boolean, description: "True if there were over 20,000 rows." }
+        truncated: { type: boolean, description: "True if rows are missing, as when there are over 20,000." }
+        nextCursor: { type: string, description: "With `by=owner`, if a page follows." }
         usage:
           type: array
           items:
@@ -822,6 +837,9 @@ components:
               - cost
             properties:
               day: { $ref: "#/components/schemas/Day" }
+              owner:
+                type: [string, "null"]
+                description: Only with `by=owner`. Null for callers with no credential, and `other` past the ledger's cap.
               provider: { type: [string, "null"] }
               model: { type: [string, "null"] }
               requests: { $ref: "#/components/schemas/Count" }

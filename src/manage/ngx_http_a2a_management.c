@@ -64,7 +64,7 @@ static const ngx_http_a2a_management_route_t  ngx_http_a2a_management[] = {
       ngx_http_a2a_traffic_route, NULL, "" },
 
     { "/usage", "usage", NGX_HTTP_A2A_IF_ENABLED,
-      ngx_http_a2a_usage_route, NULL, "days" },
+      ngx_http_a2a_usage_route, NULL, "by owner days from to cursor" },
 
     { "/metrics", "metrics", NGX_HTTP_A2A_IF_ENABLED,
       ngx_http_a2a_metrics_route, NULL, NULL },

@@ -1,5 +1,5 @@
 
-/* The store's figures in the management API: status, traffic and usage. */
+/* The store's figures in the management API: status and traffic. */
 
 
 #include "manage/ngx_http_a2a_management.h"
@@ -7,9 +7,6 @@
 
 
 #define NGX_HTTP_A2A_TRAFFIC_STEPS 20
-
-#define NGX_HTTP_A2A_USAGE_DAYS     30
-#define NGX_HTTP_A2A_USAGE_DAYS_MAX 366
 
 
 /* a list query, of which only the total is used */
@@ -299,136 +296,4 @@ ngx_http_a2a_traffic_route(ngx_http_a2a_ctx_t *ctx)
     if (traffic->pending == 0) {
         ngx_http_a2a_management_error(ctx, traffic->error, NULL);
     }
-}
-
-
-static int ngx_libc_cdecl
-ngx_http_a2a_usage_order(const void *one, const void *two)
-{
-    const ngx_str_t            *x, *y;
-    const ngx_http_a2a_usage_t *a = one, *b = two;
-
-    if (a->day != b->day) {
-        return a->day < b->day ? -1 : 1;
-    }
-
-    x = &a->provider;
-    y = &b->provider;
-
-    if (ngx_http_a2a_equal(x, y)) {
-        x = &a->model;
-        y = &b->model;
-    }
-
-    if (x->len == 0 || y->len == 0) {
-        return (x->len != 0) - (y->len != 0);
-    }
-
-    return (int) ngx_memn2cmp(x->data, y->data, x->len, y->len);
-}
-
-
-static void
-ngx_http_a2a_usage_day(ngx_http_a2a_buf_t *b, const char *key,
-                       ngx_http_a2a_time_t day)
-{
-    u_char    time[NGX_HTTP_A2A_TIME_LEN];
-    ngx_str_t date;
-
-    (void) ngx_http_a2a_time_print(time, day * NGX_HTTP_A2A_DAY);
-
-    date.data = time;
-    date.len = NGX_HTTP_A2A_DATE_LEN;
-
-    ngx_http_a2a_json_string(b, key, &date);
-}
-
-
-static void
-ngx_http_a2a_usage_reply(ngx_http_a2a_op_t *op)
-{
-    ngx_uint_t            i;
-    ngx_http_a2a_buf_t    b;
-    ngx_http_a2a_ctx_t   *ctx;
-    ngx_http_a2a_error_t  err;
-    ngx_http_a2a_usage_t *row;
-
-    ctx = op->data;
-
-    if (op->result != NGX_HTTP_A2A_STORE_OK) {
-        (void) ngx_http_a2a_store_error(op, &err);
-        ngx_http_a2a_management_error(ctx, &err, NULL);
-        return;
-    }
-
-    if (op->usage.nrows) {
-        ngx_qsort(op->usage.rows, op->usage.nrows, sizeof(ngx_http_a2a_usage_t),
-                  ngx_http_a2a_usage_order);
-    }
-
-    ngx_http_a2a_reply_buf(ctx, &b);
-
-    ngx_http_a2a_json_object(&b, NULL);
-    ngx_http_a2a_usage_day(&b, "from", op->usage.first_day);
-    ngx_http_a2a_usage_day(&b, "to", op->usage.last_day);
-    ngx_http_a2a_json_cstring(&b, "scope", op->usage.owner ? "own" : "all");
-    ngx_http_a2a_json_bool(&b, "truncated", op->usage.more);
-    ngx_http_a2a_json_array(&b, "usage");
-
-    for (i = 0, row = op->usage.rows; i < op->usage.nrows; i++, row++) {
-        ngx_http_a2a_json_object(&b, NULL);
-        ngx_http_a2a_usage_day(&b, "day", (ngx_http_a2a_time_t) row->day);
-        ngx_http_a2a_json_nullable(&b, "provider", &row->provider);
-        ngx_http_a2a_json_nullable(&b, "model", &row->model);
-        ngx_http_a2a_json_int(&b, "requests", row->requests);
-        ngx_http_a2a_json_int(&b, "failures", row->failures);
-        ngx_http_a2a_json_int(&b, "fallbacks", row->fallbacks);
-        ngx_http_a2a_json_int(&b, "unpriced", row->unpriced);
-        ngx_http_a2a_json_int(&b, "estimated", row->estimated);
-        ngx_http_a2a_json_int(&b, "inputTokens", row->input_tokens);
-        ngx_http_a2a_json_int(&b, "outputTokens", row->output_tokens);
-        ngx_http_a2a_json_money(
-            &b, "cost",
-            row->cost == 0 && row->unpriced ? NGX_HTTP_A2A_UNKNOWN : row->cost);
-        ngx_http_a2a_json_object_end(&b);
-    }
-
-    ngx_http_a2a_json_array_end(&b);
-    ngx_http_a2a_json_object_end(&b);
-
-    ngx_http_a2a_reply_json(ctx, NGX_HTTP_OK, &b);
-}
-
-
-void
-ngx_http_a2a_usage_route(ngx_http_a2a_ctx_t *ctx)
-{
-    ngx_int_t          rc, days;
-    ngx_http_a2a_op_t *op;
-
-    days = NGX_HTTP_A2A_USAGE_DAYS;
-
-    rc = ngx_http_a2a_number_parameter(ctx->request, "days", &days);
-
-    op = ngx_http_a2a_op(ctx->agent->space, ctx->request->pool,
-                         NGX_HTTP_A2A_OP_USAGE);
-
-    if (rc == NGX_ERROR || op == NULL) {
-        ngx_http_a2a_reply_no_memory(ctx);
-        return;
-    }
-
-    if (rc != NGX_OK || days < 1 || days > NGX_HTTP_A2A_USAGE_DAYS_MAX) {
-        (void) ngx_http_a2a_reply_bad_query(
-            ctx, "usage", "days must be a whole number from 1 to 366");
-        return;
-    }
-
-    op->usage.owner = ctx->caller.reads_all ? NULL : &ctx->caller.owner;
-    op->usage.last_day = ngx_http_a2a_now() / NGX_HTTP_A2A_DAY;
-    op->usage.first_day = op->usage.last_day - days + 1;
-    op->handler = ngx_http_a2a_usage_reply;
-    op->data = ctx;
-
-    ngx_http_a2a_store_submit(op);
 }

@@ -138,7 +138,11 @@ typedef struct {
 } ngx_http_a2a_due_t;
 
 
-/* a row of the ledger; past a day's cap, provider and model become "other" */
+/*
+ * A row of the ledger.  Past a cap its provider and model become "other", and
+ * past a later one its owner too.  Anybody can make up owners that begin with
+ * "bearer:", so their caps are far lower.
+ */
 typedef struct {
     ngx_uint_t day; /* since the epoch, UTC */
     ngx_str_t  provider;
@@ -451,15 +455,27 @@ typedef struct {
 } ngx_http_a2a_op_charge_t;
 
 
+/*
+ * Reads the ledger, from the last day back: a row for each day, provider and
+ * model, without owners, and at most 20,000.
+ *
+ * With "by_owner" it has a row for each owner too, and gives a few thousand at
+ * a time.  It then moves "last_day" and "position" on, so that submitting it
+ * again continues.  Rows that are added meanwhile move no others.
+ */
 typedef struct {
     int64_t    first_day;
     int64_t    last_day; /* 0: no bound */
-    ngx_str_t *owner;    /* NULL: everyone */
+    ngx_uint_t position; /* within the last day */
+    ngx_str_t *owner;    /* NULL: everyone, as it must be with "by_owner" */
+    unsigned   by_owner:1;
 
-    /* out: one for each day, provider and model, without owners, unordered */
-    ngx_http_a2a_usage_t *rows;
+    /* out */
+    unsigned more:1;
+    unsigned
+        partial:1; /* owners that release 0.1 stored are still being found */
+    ngx_http_a2a_usage_t *rows; /* unordered */
     ngx_uint_t            nrows;
-    unsigned              more:1; /* there were over 20,000 */
 } ngx_http_a2a_op_usage_t;
 
 

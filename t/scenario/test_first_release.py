@@ -73,6 +73,27 @@ def test_tasks_read_and_list_as_they_did(site):
     assert {name: count for name, count in counts.items() if count} == expected
     assert site.ng.get("/api/a2a/tasks", key="ops-secret").json["total"] == 13
 
+    def managed(route):
+        return site.ng.get(f"/api/a2a/{route}", key="ops-secret").json
+
+    for route in ("tasks", "tasks/history"):
+        for query, expected in (
+            ("owner=key:ann", listed()),
+            (f"contextId={old.CONTEXT}&from=2020-01-01", {site.tasks["chat"]["id"]}),
+            ("owner=key:ann&state=input-required&to=2999-01-01", {site.tasks["waiting"]["id"]}),
+        ):
+            assert {task["id"] for task in managed(f"{route}?{query}")["tasks"]} == expected
+
+    for task in site.tasks.values():
+        reply = managed(f"tasks/{task['id']}")
+        assert reply["conversation"][0]["message"] == task["history"][0]
+        assert "canceledBy" not in reply
+
+    wait_for(lambda: not managed("usage?by=owner")["truncated"], "the ledger's owners")
+    costs = {row["owner"]: row["cost"] for row in managed("usage?by=owner")["usage"]}
+    assert costs.keys() == {"key:ann", "key:daily", "key:monthly"}
+    assert sum(costs.values()) == pytest.approx(0.4)
+
 
 def test_a_waiting_task_goes_on_and_its_webhook_hears_only_what_is_new(site):
     id = site.tasks["waiting"]["id"]

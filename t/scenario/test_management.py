@@ -271,6 +271,28 @@ def test_usage_is_what_the_providers_reported(api, sent):
     assert (plain["cost"], plain["unpriced"]) == (None, 1)
 
 
+def test_usage_by_owner(site, api, sent):
+    def rows(query, api=api):
+        usage = api.get(f"/usage?{query}")["usage"]
+        return [(row.get("owner"), row["provider"], row["requests"]) for row in usage]
+
+    alice = [("key:alice", "acme", 2), ("key:alice", "flaky", 1)]
+    bob = [("key:bob", "flaky", 1), ("key:bob", "plain", 1)]
+    day = api.get("/usage")["usage"][0]["day"]
+
+    assert rows("by=owner") == rows(f"by=owner&from={day}&to={day}") == alice + bob
+    assert rows("by=owner&owner=key%3Abob") == bob
+    assert rows("owner=key:bob") == [(None, *row[1:]) for row in bob]
+    assert rows("by=owner&to=2020-01-31&days=31") == rows("by=owner&to=1970-01-01") == []
+
+    own = Api(site.nginx, "/open/api", "bob-secret")
+    assert rows("by=owner", own) == bob and rows("by=owner&owner=key:alice", own) == []
+
+    for query in ("by=model", f"days=2&from={day}", "from=2020-01-01", "cursor=1.00000000"):
+        message = api.get(f"/usage?{query}", 400)["error"]["message"]
+        assert message.startswith(f"Invalid usage query: {query.split('=')[0]} must be")
+
+
 def test_providers_show_health_and_no_secret(site, api, sent):
     acme, flaky, plain = api.get("/providers")["providers"]
 

@@ -41,7 +41,7 @@ def test_budgets_the_ledger_and_keys_survive_volatile_eviction(lab, written_by):
         one.finish(one.add(key="once", value="d"))
         one.charge(amount=7, usage=ROW, **ACCOUNT)
         keys = money_keys(redis)
-        assert len(keys) == 4
+        assert len(keys) == 5
 
         if written_by == "the first release":
             redis.call("EVAL", "for i = 1, 5000 do redis.call('SET', i, 1) end", 0)

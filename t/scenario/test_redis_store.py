@@ -316,11 +316,18 @@ def test_ledger_caps_lose_no_total(redis, worker):
     worker.run([charge(f"m{n}", "many") for n in range(1010)])
     assert len(usage()) == 1001 and usage()["other"] == 10 and usage("many") == usage()
 
-    worker.run([charge("m0", "early")])
+    worker.run([charge("m0", "bearer:early")])
     redis.call("ZADD", f"{PREFIX}usage:days", 50_000, DAY)
-    worker.run([charge(*row) for row in itertools.product(("m0", "m1"), ("early", "late"))])
-    assert usage("early") == {"m0": 2, "other": 1} and usage("late") == {}
-    assert sum(usage().values()) == 1015
+    owners = "bearer:early", "bearer:late", "key:late"
+    worker.run([charge(*row) for row in itertools.product(("m0", "m1"), owners)])
+    assert usage("bearer:early") == {"m0": 2, "other": 1} and usage("bearer:late") == {}
+    assert usage("key:late") == {"m0": 1, "m1": 1}
+
+    for rows in 200_000, 250_000:
+        redis.call("ZADD", f"{PREFIX}usage:days", rows, DAY)
+        worker.run([charge("m0", f"key:{rows}")])
+    assert usage("key:200000") == {"other": 1} and usage("other") == {"other": 3}
+    assert sum(usage().values()) == 1019
 
 
 def test_late_acknowledgement_leaves_the_cursor_and_the_claim(worker):

@@ -577,6 +577,38 @@ def test_the_ledger_adds_up_exactly(one):
     assert usage(DAY - 9, DAY - 1) == [(DAY - 1, "q", "m", "", 1)]
 
 
+def test_the_ledger_keeps_thousands_of_long_owners(lab, store):
+    owners = [f"jwt:https://login.example/{'r' * (n % 200)}#{n}" for n in range(5100)] + [""]
+    rows = [(DAY, owner, "m") for owner in owners]
+    rows += [(DAY, owners[0], "n"), (DAY - 2, EVERY_BYTE, "m"), (DAY - 9, "key:early", "m")]
+
+    def charge(day, owner, model):
+        names = {"day": day, "provider": "p", "model": model, "owner": owner}
+        return op("charge", usage=names | {"requests": 1, "cost": 3})
+
+    with Rig(lab, store, namespaces=["one"], workers=1) as rig:
+        (one,) = rig.workers()
+        one.poll()
+        one.run(charge(*row) for row in rows)
+
+        found, wanted = [], {"since": DAY - 8, "until": DAY + 1}
+        for n in itertools.count():
+            page = one.usage(filter=wanted, by_owner=True)
+            found += [row.pick("day owner model cost") for row in page.rows]
+            if not page.more:
+                break
+            wanted |= {"until": page.until, "offset": page.offset}
+
+            # A newcomer, who sorts before all the others, moves nobody to another page.
+            rows.insert(0, (page.until, f"a:{n}", "m"))
+            one.run([charge(*rows[0])])
+
+        assert n and not page.partial
+        assert sorted(found) == sorted((*row, 3) for row in rows[:-1])
+        totals = one.usage(filter={"since": DAY, "until": DAY}).rows
+        assert {row.model: row.requests for row in totals} == {"m": 5101 + n, "n": 1}
+
+
 def test_operations_can_be_abandoned_detached_and_resubmitted(one):
     turn = {"key": "c", "value": "v", "timeout": HOUR, "limit": 9, "at": 99}
 

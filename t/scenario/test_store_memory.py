@@ -5,6 +5,7 @@ import random
 import re
 import signal
 import threading
+from collections import Counter
 from contextlib import suppress
 
 import pytest
@@ -458,6 +459,24 @@ def test_invented_names_cannot_exhaust_the_ledger(lab):
         days = {row.day for row in rows(DAY, DAY + 99)}
         assert set(range(DAY + 38, DAY + 70)) <= days and len(days) < 40
         assert sum(stored(one, churn(one, 3000))) > 2000
+
+
+def test_a_full_ledger_shows_and_logs_the_owners_that_it_folds(lab):
+    def charge(owner):
+        return op("charge", usage={"day": DAY, "model": "m", "owner": owner, "requests": 1})
+
+    with Rig(lab, options="size=2m", namespaces=["one"], workers=1) as rig:
+        (one,) = rig.workers()
+        one.run([charge(f"bearer:{n}") for n in range(1000)])
+        one.run([charge(f"key:{n}") for n in range(5000)])
+
+        rows = one.usage(filter={"since": DAY, "until": DAY}, by_owner=True).rows
+        kinds = Counter((row.owner.split(":")[0], row.model == "m") for row in rows)
+        assert sum(row.requests for row in rows) == 6000 and kinds["other", False] == 1
+        assert kinds["bearer", True] < 32 and kinds["key", True] > 3000
+        assert kinds["key", False] > 1000
+        assert rig.nginx.log().count('usage is booked to "other"') == 1
+        assert sum(stored(one, churn(one, 3000))) > 200
 
 
 def test_the_trees_stay_balanced(lab):

@@ -3,6 +3,7 @@
 
 
 #include "base/ngx_http_a2a_directive.h"
+#include "store/memory/ngx_http_a2a_mem_index.h"
 #include "store/memory/ngx_http_a2a_mem_state.h"
 
 #include <openssl/rand.h>
@@ -483,12 +484,6 @@ ngx_http_a2a_mem_submit(ngx_http_a2a_op_t *op)
                 && op->charge.hold.account.len)))
     {
         m->saver->wanted = 1;
-    }
-
-    if (op->type == NGX_HTTP_A2A_OP_USAGE && result == NGX_HTTP_A2A_STORE_OK
-        && op->usage.nrows)
-    {
-        ngx_http_a2a_mem_usage_merge(op);
     }
 
     ngx_http_a2a_store_done(op, result);

@@ -53,6 +53,8 @@ typedef enum {
     NGX_HTTP_A2A_MEM_ACCOUNT,
     NGX_HTTP_A2A_MEM_HOLD,
     NGX_HTTP_A2A_MEM_ROW,
+    NGX_HTTP_A2A_MEM_TOTAL,
+    NGX_HTTP_A2A_MEM_OWNER_SIZE,
     NGX_HTTP_A2A_MEM_SHARE,
     NGX_HTTP_A2A_MEM_ACCOUNT_CHANGE,
     NGX_HTTP_A2A_MEM_ROW_CHANGE,
@@ -162,16 +164,6 @@ typedef struct {
 } ngx_http_a2a_mem_tags_t;
 
 
-/* a partition of an index, and the tree that holds it */
-typedef struct {
-    u_char    *base;
-    uint32_t  *root;
-    ngx_uint_t index;
-    ngx_uint_t by_update;
-    uint64_t   partition;
-} ngx_http_a2a_mem_tree_t;
-
-
 /* item.queue is in its runner's "tasks", or in sh->evictable once finished */
 typedef struct {
     ngx_http_a2a_mem_item_t    item;
@@ -206,32 +198,6 @@ typedef struct {
     ngx_http_a2a_mem_item_t *idempotency;
     ngx_http_a2a_mem_use_t   use;
 } ngx_http_a2a_mem_task_t;
-
-
-/* a budget's account; item.queue is in its namespace's "accounts" */
-typedef struct {
-    ngx_http_a2a_mem_item_t item;
-    ngx_queue_t             holds;
-    ngx_http_a2a_money_t    spent;
-    ngx_http_a2a_money_t    held;
-} ngx_http_a2a_mem_account_t;
-
-
-/* one day of the usage ledger */
-typedef struct {
-    ngx_queue_t queue;
-    ngx_queue_t rows;
-    ngx_uint_t  day;
-    size_t      size;
-} ngx_http_a2a_mem_day_t;
-
-
-/* a row of the ledger; item.queue is in its day's "rows" */
-typedef struct {
-    ngx_http_a2a_mem_item_t item;
-    uint64_t                owner; /* a hash, for counting an owner's rows */
-    int64_t                 figures[NGX_HTTP_A2A_USAGE_FIGURES];
-} ngx_http_a2a_mem_row_t;
 
 
 struct ngx_http_a2a_mem_space_s {
@@ -610,70 +576,6 @@ void ngx_http_a2a_mem_idempotency_drop(ngx_http_a2a_mem_t      *m,
                                        ngx_http_a2a_mem_item_t *item);
 
 
-/* Lists and their indexes. */
-
-ngx_http_a2a_mem_op_t ngx_http_a2a_mem_list;
-ngx_http_a2a_mem_op_t ngx_http_a2a_mem_count;
-
-#define ngx_http_a2a_mem_state_tag(space, state)                               \
-    ((space)->salt + UINT64_C(0x9e3779b97f4a7c15) * (state))
-
-/* hashes an owner, a skill and a context; NULL gives 0, which matches any */
-void ngx_http_a2a_mem_tag(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_tags_t *tags,
-                          ngx_str_t **names);
-
-/* sets the state and time of update of a task that is not in the indexes */
-void ngx_http_a2a_mem_index_add(ngx_http_a2a_mem_t      *m,
-                                ngx_http_a2a_mem_task_t *task, ngx_uint_t state,
-                                ngx_http_a2a_time_t updated);
-void ngx_http_a2a_mem_index_remove(ngx_http_a2a_mem_t      *m,
-                                   ngx_http_a2a_mem_task_t *task);
-
-/* puts added tasks in their trees, until no more than "keep" are waiting */
-void ngx_http_a2a_mem_index_flush(ngx_http_a2a_mem_t *m, ngx_uint_t keep);
-
-/* for a task that will soon be added or removed */
-void ngx_http_a2a_mem_index_prefetch(ngx_http_a2a_mem_t      *m,
-                                     ngx_http_a2a_mem_task_t *task);
-
-/* finds the partition with these tags; there must be an index for them */
-void ngx_http_a2a_mem_index_find(ngx_http_a2a_mem_t      *m,
-                                 ngx_http_a2a_mem_tree_t *t,
-                                 ngx_uint_t               by_update,
-                                 ngx_http_a2a_mem_tags_t *tags);
-
-/* how many tasks of the tree come before this time and id in the partition */
-ngx_uint_t ngx_http_a2a_mem_rank(ngx_http_a2a_mem_tree_t *t,
-                                 ngx_http_a2a_time_t time, ngx_str_t *id);
-
-/* the rank must be one that the tree has */
-ngx_http_a2a_mem_task_t *ngx_http_a2a_mem_select(ngx_http_a2a_mem_tree_t *t,
-                                                 ngx_uint_t               rank);
-
-/* whether a time and an id come after a task's */
-static ngx_inline ngx_uint_t
-ngx_http_a2a_mem_is_later(ngx_uint_t by_update, ngx_http_a2a_time_t time,
-                          ngx_str_t *id, ngx_http_a2a_mem_task_t *task)
-{
-    if (time != task->time[by_update]) {
-        return time > task->time[by_update];
-    }
-
-    if (id->len == 0) {
-        return 0;
-    }
-
-    /* many tasks share a millisecond, and their ids are random */
-    if (id->data[0] != task->initial) {
-        return id->data[0] > task->initial;
-    }
-
-    return ngx_memn2cmp(id->data, task->item.key.data, id->len,
-                        task->item.key.len)
-           > 0;
-}
-
-
 /* Webhooks. */
 
 ngx_http_a2a_mem_op_t ngx_http_a2a_mem_hook_set;
@@ -709,73 +611,6 @@ void ngx_http_a2a_mem_value_drop(ngx_http_a2a_mem_t      *m,
                                  ngx_http_a2a_mem_item_t *item);
 void ngx_http_a2a_mem_conversation_drop(ngx_http_a2a_mem_t      *m,
                                         ngx_http_a2a_mem_item_t *item);
-
-
-/* Money. */
-
-ngx_http_a2a_mem_op_t ngx_http_a2a_mem_reserve;
-ngx_http_a2a_mem_op_t ngx_http_a2a_mem_charge;
-ngx_http_a2a_mem_op_t ngx_http_a2a_mem_usage;
-
-/* finds or opens an account, and renews it */
-ngx_http_a2a_mem_account_t *ngx_http_a2a_mem_account(ngx_http_a2a_mem_t *m,
-                                                     ngx_str_t          *key,
-                                                     ngx_msec_t timeout);
-
-void ngx_http_a2a_mem_account_drop(ngx_http_a2a_mem_t      *m,
-                                   ngx_http_a2a_mem_item_t *item);
-
-/* ends a hold whose worker is gone, and charges what it was taken for */
-void ngx_http_a2a_mem_hold_book(ngx_http_a2a_mem_t      *m,
-                                ngx_http_a2a_mem_item_t *item);
-
-/* records all open holds in the state file as spent; 0 reverses that */
-void ngx_http_a2a_mem_holds_save(ngx_http_a2a_mem_t *m, ngx_uint_t saved);
-
-/* records a row, times "sign", for the state file, and not in the ledger */
-void ngx_http_a2a_mem_ledger_change(ngx_http_a2a_mem_t   *m,
-                                    ngx_http_a2a_usage_t *usage, int64_t sign);
-
-/* a row's key, in "buf", of MEM_NAME_MAX; overlong names become "other" */
-ngx_str_t ngx_http_a2a_mem_row_name(ngx_http_a2a_usage_t *usage, u_char *buf);
-
-/* parses a row's key into "usage", which points into it; or NGX_ERROR */
-ngx_int_t ngx_http_a2a_mem_row_read(ngx_str_t *key, int64_t *figures,
-                                    ngx_http_a2a_usage_t *usage);
-
-ngx_int_t ngx_http_a2a_mem_ledger_add(ngx_http_a2a_mem_t   *m,
-                                      ngx_http_a2a_usage_t *usage);
-
-/* without the lock: adds up the rows that ngx_http_a2a_mem_usage() copied */
-void ngx_http_a2a_mem_usage_merge(ngx_http_a2a_op_t *op);
-
-
-/* The state file. */
-
-/* these four are called without the lock, the second in the master */
-ngx_int_t ngx_http_a2a_mem_saver_init_conf(ngx_conf_t         *cf,
-                                           ngx_http_a2a_mem_t *m);
-void      ngx_http_a2a_mem_saver_prepare(ngx_http_a2a_mem_t *m);
-ngx_int_t ngx_http_a2a_mem_saver_start(ngx_http_a2a_mem_t *m);
-void      ngx_http_a2a_mem_saver_stop(ngx_http_a2a_mem_t *m);
-
-/* a message that says why budgets cannot be saved, or empty if they can */
-ngx_str_t ngx_http_a2a_mem_state_fault(ngx_http_a2a_mem_t *m);
-
-/* records a change to an account or a row, for the file; evicts nothing */
-void ngx_http_a2a_mem_change(ngx_http_a2a_mem_t *m, ngx_uint_t kind,
-                             ngx_str_t *key, int64_t *figures, int64_t expires);
-
-
-/* whether an account or a row has only zeros */
-
-static ngx_inline ngx_uint_t
-ngx_http_a2a_mem_is_zero(int64_t *figures)
-{
-    static const int64_t zeros[NGX_HTTP_A2A_USAGE_FIGURES];
-
-    return ngx_memcmp(figures, zeros, sizeof(zeros)) == 0;
-}
 
 
 /* ngx_cpymem() for a string that may be null */

@@ -2,7 +2,7 @@
 /* Budgets: what an account has spent, and what running tasks hold of it. */
 
 
-#include "store/memory/ngx_http_a2a_mem.h"
+#include "store/memory/ngx_http_a2a_mem_money.h"
 
 
 #define NGX_HTTP_A2A_MEM_HOLD_KEY_MAX (sizeof(void *) + NGX_HTTP_A2A_ID_MAX)

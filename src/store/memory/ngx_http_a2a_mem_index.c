@@ -12,7 +12,7 @@
  */
 
 
-#include "store/memory/ngx_http_a2a_mem.h"
+#include "store/memory/ngx_http_a2a_mem_index.h"
 
 
 /* changed tasks wait in a queue, so one that ends soon is indexed only once */

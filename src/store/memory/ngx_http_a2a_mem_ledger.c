@@ -1,21 +1,25 @@
 
 /*
- * The usage ledger, which may take an eighth of the zone.  A day may take a
- * 32nd of that, so callers who invent models or bearers can neither fill the
- * zone nor push out the last month.  As a day fills up, a row loses its
- * provider and model to "other", and at last its owner too.
+ * The usage ledger.  A day may take a 32nd of an eighth of the zone, so callers
+ * who invent models or bearers can neither fill the zone nor push out the last
+ * month.  Other owners are needed for chargeback, so their rows go on until the
+ * ledger has half the zone.  As either fills up, a row loses its provider and
+ * model to "other", and at last its owner too.
  */
 
 
-#include "store/memory/ngx_http_a2a_mem.h"
+#include "store/memory/ngx_http_a2a_mem_money.h"
 
 
 #define NGX_HTTP_A2A_MEM_LEDGER_SHARE 8
+#define NGX_HTTP_A2A_MEM_LEDGER_MOST  2
 #define NGX_HTTP_A2A_MEM_MIN_DAYS     32
 #define NGX_HTTP_A2A_MEM_MAX_DAYS     366
 #define NGX_HTTP_A2A_MEM_MIN_DAY_SIZE 4096
 #define NGX_HTTP_A2A_MEM_MAX_DAY_SIZE (1024 * 1024)
 #define NGX_HTTP_A2A_MEM_MAX_ROWS     20000
+#define NGX_HTTP_A2A_MEM_OWNERS_ROWS  5000
+#define NGX_HTTP_A2A_MEM_DAY_MSEC     86400000
 
 
 /*
@@ -29,6 +33,13 @@ typedef struct {
 } ngx_http_a2a_mem_row_key_t;
 
 
+/* what an owner's named rows take of a day; keyed by that and a hash */
+typedef struct {
+    ngx_http_a2a_mem_item_t item;
+    size_t                  size;
+} ngx_http_a2a_mem_owner_size_t;
+
+
 static ngx_http_a2a_mem_row_t *ngx_http_a2a_mem_row(ngx_http_a2a_mem_t   *m,
                                                     ngx_http_a2a_usage_t *usage,
                                                     ngx_uint_t quarters);
@@ -38,12 +49,18 @@ static ngx_http_a2a_mem_day_t *ngx_http_a2a_mem_day(ngx_http_a2a_mem_t *m,
                                                     ngx_uint_t          number);
 static size_t                  ngx_http_a2a_mem_day_cap(ngx_http_a2a_mem_t *m);
 static size_t                  ngx_http_a2a_mem_row_size(ngx_str_t *key);
-static size_t ngx_http_a2a_mem_owner_size(ngx_http_a2a_mem_day_t *day,
-                                          uint64_t                owner);
-static void   ngx_http_a2a_mem_ledger_trim(ngx_http_a2a_mem_t *m,
-                                           ngx_uint_t          today);
-static int ngx_libc_cdecl ngx_http_a2a_mem_usage_cmp(const void *one,
-                                                     const void *two);
+static ngx_uint_t ngx_http_a2a_mem_has_room_for(ngx_http_a2a_mem_t     *m,
+                                                ngx_http_a2a_mem_day_t *day,
+                                                ngx_http_a2a_usage_t   *usage,
+                                                size_t                  size,
+                                                ngx_uint_t quarters);
+static ngx_http_a2a_mem_row_t *ngx_http_a2a_mem_row_add(
+    ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_day_t *day, ngx_uint_t kind,
+    ngx_str_t *key);
+static ngx_http_a2a_mem_owner_size_t *ngx_http_a2a_mem_owner_size(
+    ngx_http_a2a_mem_t *m, ngx_http_a2a_usage_t *usage);
+static void ngx_http_a2a_mem_ledger_trim(ngx_http_a2a_mem_t *m,
+                                         ngx_uint_t          today);
 
 
 static ngx_str_t ngx_http_a2a_mem_other = ngx_string("other");
@@ -76,11 +93,22 @@ ngx_http_a2a_mem_ledger_add(ngx_http_a2a_mem_t *m, ngx_http_a2a_usage_t *usage)
         if (row == NULL) {
             return NGX_ERROR;
         }
+
+        if (ngx_http_a2a_mem_is_zero(row->figures)) {
+            ngx_log_error(
+                NGX_LOG_WARN, ngx_cycle->log, 0,
+                "a2a_store memory has no room for more callers in the "
+                "ledger of namespace \"%V\", so their usage is booked "
+                "to \"other\"; raise size=",
+                &m->space->name);
+        }
     }
 
     for (i = 0; i < NGX_HTTP_A2A_USAGE_FIGURES; i++) {
         row->figures[i] =
             ngx_http_a2a_mem_sum(row->figures[i], usage->figures[i]);
+        row->total->figures[i] =
+            ngx_http_a2a_mem_sum(row->total->figures[i], usage->figures[i]);
     }
 
     ngx_http_a2a_mem_ledger_change(m, &names, 1);
@@ -196,18 +224,18 @@ ngx_http_a2a_mem_row_read(ngx_str_t *key, int64_t *figures,
 }
 
 
-/* adds a missing row if the day is under that many quarters full; 0: always */
+/* adds a missing row within that many quarters of the caps; 0: always */
 
 static ngx_http_a2a_mem_row_t *
 ngx_http_a2a_mem_row(ngx_http_a2a_mem_t *m, ngx_http_a2a_usage_t *usage,
                      ngx_uint_t quarters)
 {
-    u_char                  buf[NGX_HTTP_A2A_MEM_NAME_MAX];
-    size_t                  size, quarter;
-    uint64_t                owner;
-    ngx_str_t               key;
-    ngx_http_a2a_mem_day_t *day;
-    ngx_http_a2a_mem_row_t *row;
+    u_char                         buf[NGX_HTTP_A2A_MEM_NAME_MAX];
+    size_t                         before;
+    ngx_str_t                      key, route;
+    ngx_http_a2a_mem_day_t        *day;
+    ngx_http_a2a_mem_row_t        *row, *total;
+    ngx_http_a2a_mem_owner_size_t *owner;
 
     if (ngx_http_a2a_mem_row_key(usage, buf, &key) != NGX_OK) {
         return NULL;
@@ -221,37 +249,91 @@ ngx_http_a2a_mem_row(ngx_http_a2a_mem_t *m, ngx_http_a2a_usage_t *usage,
     ngx_http_a2a_mem_ledger_trim(m, usage->day);
 
     day = ngx_http_a2a_mem_day(m, usage->day);
-    if (day == NULL) {
-        return NULL;
-    }
 
-    size = ngx_http_a2a_mem_row_size(&key);
-    quarter = ngx_http_a2a_mem_day_cap(m) / 4;
-    owner = ngx_http_a2a_mem_hash(m, NGX_HTTP_A2A_MEM_TAG, &usage->owner);
-
-    if (quarters && day->size + size > quarters * quarter) {
+    if (day == NULL
+        || (quarters
+            && !ngx_http_a2a_mem_has_room_for(
+                m, day, usage, ngx_http_a2a_mem_row_size(&key), quarters)))
+    {
         return NULL;
     }
 
     /* one owner's named rows leave room for those of others */
 
-    if (quarters == 3 && day->size >= quarter
-        && ngx_http_a2a_mem_owner_size(day, owner) >= quarter)
+    owner = NULL;
+
+    if (quarters == 3 && day->size >= ngx_http_a2a_mem_day_cap(m) / 4
+        && !m->replaying)
     {
-        return NULL;
+        owner = ngx_http_a2a_mem_owner_size(m, usage);
+
+        if (owner == NULL || owner->size >= ngx_http_a2a_mem_day_cap(m) / 4) {
+            return NULL;
+        }
     }
 
-    row = ngx_http_a2a_mem_item_add(m, NGX_HTTP_A2A_MEM_ROW, &key, sizeof(*row),
-                                    NULL);
+    before = day->size;
+
+    route.data = key.data;
+    route.len = key.len - usage->owner.len;
+
+    total = ngx_http_a2a_mem_find(m, NGX_HTTP_A2A_MEM_TOTAL, &route);
+
+    if (total == NULL) {
+        total =
+            ngx_http_a2a_mem_row_add(m, day, NGX_HTTP_A2A_MEM_TOTAL, &route);
+    }
+
+    row = total ? ngx_http_a2a_mem_row_add(m, day, NGX_HTTP_A2A_MEM_ROW, &key)
+                : NULL;
+
+    if (row) {
+        row->total = total;
+    }
+
+    if (owner) {
+        owner->size += day->size - before;
+    }
+
+    return row;
+}
+
+
+static ngx_uint_t
+ngx_http_a2a_mem_has_room_for(ngx_http_a2a_mem_t     *m,
+                              ngx_http_a2a_mem_day_t *day,
+                              ngx_http_a2a_usage_t *usage, size_t size,
+                              ngx_uint_t quarters)
+{
+    size_t most;
+
+    if (day->size + size <= ngx_http_a2a_mem_day_cap(m) / 4 * quarters) {
+        return 1;
+    }
+
+    most = m->size / NGX_HTTP_A2A_MEM_LEDGER_MOST / m->amcf->spaces.nelts;
+
+    return !ngx_http_a2a_starts(&usage->owner, "bearer:")
+           && m->space->ledger_size + size <= most / 4 * quarters;
+}
+
+
+static ngx_http_a2a_mem_row_t *
+ngx_http_a2a_mem_row_add(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_day_t *day,
+                         ngx_uint_t kind, ngx_str_t *key)
+{
+    ngx_http_a2a_mem_row_t *row;
+
+    row = ngx_http_a2a_mem_item_add(m, kind, key, sizeof(*row), NULL);
     if (row == NULL) {
         return NULL;
     }
 
-    row->owner = owner;
-    ngx_http_a2a_mem_requeue(&row->item, &day->rows);
+    ngx_http_a2a_mem_requeue(
+        &row->item, kind == NGX_HTTP_A2A_MEM_ROW ? &day->rows : &day->totals);
 
-    day->size += size;
-    m->space->ledger_size += size;
+    day->size += ngx_http_a2a_mem_row_size(key);
+    m->space->ledger_size += ngx_http_a2a_mem_row_size(key);
 
     return row;
 }
@@ -284,6 +366,7 @@ ngx_http_a2a_mem_day(ngx_http_a2a_mem_t *m, ngx_uint_t number)
 
     day->day = number;
     ngx_queue_init(&day->rows);
+    ngx_queue_init(&day->totals);
     ngx_queue_insert_after(q, &day->queue);
 
     return day;
@@ -322,24 +405,31 @@ ngx_http_a2a_mem_row_size(ngx_str_t *key)
 }
 
 
-static size_t
-ngx_http_a2a_mem_owner_size(ngx_http_a2a_mem_day_t *day, uint64_t owner)
+/* finds or adds it; it has not expired, so it outlasts the operation */
+
+static ngx_http_a2a_mem_owner_size_t *
+ngx_http_a2a_mem_owner_size(ngx_http_a2a_mem_t *m, ngx_http_a2a_usage_t *usage)
 {
-    size_t                  size;
-    ngx_queue_t            *q;
-    ngx_http_a2a_mem_row_t *row;
+    uint64_t                       words[2];
+    ngx_str_t                      key = { sizeof(words), (u_char *) words };
+    ngx_http_a2a_mem_owner_size_t *owner;
 
-    size = 0;
+    words[0] = usage->day;
+    words[1] = ngx_http_a2a_mem_hash(m, NGX_HTTP_A2A_MEM_TAG, &usage->owner);
 
-    for (q = ngx_queue_head(&day->rows); q != &day->rows; q = q->next) {
-        row = ngx_http_a2a_mem_queued(q);
-
-        if (row->owner == owner) {
-            size += ngx_http_a2a_mem_row_size(&row->item.key);
-        }
+    owner = ngx_http_a2a_mem_find(m, NGX_HTTP_A2A_MEM_OWNER_SIZE, &key);
+    if (owner) {
+        return owner;
     }
 
-    return size;
+    owner = ngx_http_a2a_mem_item_add(m, NGX_HTTP_A2A_MEM_OWNER_SIZE, &key,
+                                      sizeof(*owner), NULL);
+
+    if (owner) {
+        ngx_http_a2a_mem_expire(m, &owner->item, NGX_HTTP_A2A_MEM_DAY_MSEC);
+    }
+
+    return owner;
 }
 
 
@@ -367,6 +457,10 @@ ngx_http_a2a_mem_ledger_trim(ngx_http_a2a_mem_t *m, ngx_uint_t today)
         return;
     }
 
+    if (!ngx_queue_empty(&day->totals)) {
+        ngx_queue_add(&day->rows, &day->totals);
+    }
+
     while (!ngx_queue_empty(&day->rows)) {
         ngx_http_a2a_mem_item_free(
             m, ngx_http_a2a_mem_queued(ngx_queue_head(&day->rows)));
@@ -379,16 +473,52 @@ ngx_http_a2a_mem_ledger_trim(ngx_http_a2a_mem_t *m, ngx_uint_t today)
 }
 
 
+/* copies the row if it is wanted */
+
+static ngx_int_t
+ngx_http_a2a_mem_usage_row(ngx_http_a2a_mem_t      *m,
+                           ngx_http_a2a_op_usage_t *wanted,
+                           ngx_http_a2a_mem_row_t *row, ngx_array_t *rows)
+{
+    u_char               buf[NGX_HTTP_A2A_MEM_NAME_MAX];
+    ngx_str_t            key;
+    ngx_http_a2a_usage_t its, *usage;
+
+    key = ngx_http_a2a_mem_item_key(&row->item, buf);
+
+    /* a row is all zeros if its only booking was taken back */
+
+    if (ngx_http_a2a_mem_row_read(&key, row->figures, &its) != NGX_OK
+        || (wanted->owner && !ngx_http_a2a_equal(wanted->owner, &its.owner))
+        || ngx_http_a2a_mem_is_zero(its.figures))
+    {
+        return NGX_OK;
+    }
+
+    usage = ngx_array_push(rows);
+    if (usage == NULL) {
+        return NGX_ERROR;
+    }
+
+    its.owner.len = wanted->by_owner ? its.owner.len : 0;
+
+    *usage = its;
+    usage->provider = ngx_http_a2a_mem_output_string(m, &its.provider);
+    usage->model = ngx_http_a2a_mem_output_string(m, &its.model);
+    usage->owner = ngx_http_a2a_mem_output_string(m, &its.owner);
+
+    return NGX_OK;
+}
+
+
 ngx_uint_t
 ngx_http_a2a_mem_usage(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op)
 {
-    u_char                  buf[NGX_HTTP_A2A_MEM_NAME_MAX];
-    ngx_str_t               key;
-    ngx_array_t             rows;
-    ngx_queue_t            *d, *q, *days;
-    ngx_http_a2a_usage_t    its, *usage;
-    ngx_http_a2a_mem_day_t *day;
-    ngx_http_a2a_mem_row_t *row;
+    ngx_uint_t               position, start, most;
+    ngx_array_t              rows;
+    ngx_queue_t             *d, *q, *days, *queue;
+    ngx_http_a2a_mem_day_t  *day;
+    ngx_http_a2a_op_usage_t *wanted = &op->usage;
 
     if (ngx_array_init(&rows, op->pool, 8, sizeof(ngx_http_a2a_usage_t))
         != NGX_OK) {
@@ -396,101 +526,48 @@ ngx_http_a2a_mem_usage(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op)
     }
 
     days = &m->space->days;
+    most = wanted->by_owner ? NGX_HTTP_A2A_MEM_OWNERS_ROWS
+                            : NGX_HTTP_A2A_MEM_MAX_ROWS;
+    wanted->more = 0;
 
-    for (d = ngx_queue_head(days); d != days; d = ngx_queue_next(d)) {
+    for (d = ngx_queue_last(days); d != days && !wanted->more;
+         d = ngx_queue_prev(d))
+    {
         day = ngx_queue_data(d, ngx_http_a2a_mem_day_t, queue);
 
-        if ((int64_t) day->day < op->usage.first_day
-            || (op->usage.last_day && (int64_t) day->day > op->usage.last_day))
+        if ((int64_t) day->day < wanted->first_day
+            || (wanted->last_day && (int64_t) day->day > wanted->last_day))
         {
             continue;
         }
 
-        for (q = ngx_queue_head(&day->rows); q != &day->rows; q = q->next) {
-            row = ngx_http_a2a_mem_queued(q);
-            key = ngx_http_a2a_mem_item_key(&row->item, buf);
+        queue = (wanted->owner || wanted->by_owner) ? &day->rows : &day->totals;
+        start = ((int64_t) day->day == wanted->last_day) ? wanted->position : 0;
 
-            /* a row is all zeros if its only booking was taken back */
-
-            if (ngx_http_a2a_mem_row_read(&key, row->figures, &its) != NGX_OK
-                || (op->usage.owner
-                    && !ngx_http_a2a_equal(op->usage.owner, &its.owner))
-                || ngx_http_a2a_mem_is_zero(its.figures))
-            {
-                continue;
+        for (position = 0, q = queue->next; q != queue; q = q->next, position++)
+        {
+            if (rows.nelts == most) {
+                wanted->more = 1;
+                break;
             }
 
-            usage = ngx_array_push(&rows);
-            if (usage == NULL) {
+            if (position >= start
+                && ngx_http_a2a_mem_usage_row(m, wanted,
+                                              ngx_http_a2a_mem_queued(q), &rows)
+                       != NGX_OK)
+            {
                 return NGX_HTTP_A2A_STORE_DOWN;
             }
+        }
 
-            *usage = its;
-            usage->provider = ngx_http_a2a_mem_output_string(m, &its.provider);
-            usage->model = ngx_http_a2a_mem_output_string(m, &its.model);
-            ngx_str_null(&usage->owner);
+        if (wanted->more && wanted->by_owner) {
+            wanted->last_day = day->day;
+            wanted->position = position;
         }
     }
 
-    op->usage.rows = rows.elts;
-    op->usage.nrows = rows.nelts;
+    wanted->rows = rows.elts;
+    wanted->nrows = rows.nelts;
 
     return NGX_HTTP_A2A_STORE_OK;
-}
-
-
-void
-ngx_http_a2a_mem_usage_merge(ngx_http_a2a_op_t *op)
-{
-    ngx_uint_t            i, j;
-    ngx_http_a2a_usage_t *rows, *last;
-
-    rows = op->usage.rows;
-
-    ngx_qsort(rows, op->usage.nrows, sizeof(ngx_http_a2a_usage_t),
-              ngx_http_a2a_mem_usage_cmp);
-
-    for (last = rows, i = 1; i < op->usage.nrows; i++) {
-
-        if (ngx_http_a2a_mem_usage_cmp(last, &rows[i]) != 0) {
-            *++last = rows[i];
-            continue;
-        }
-
-        for (j = 0; j < NGX_HTTP_A2A_USAGE_FIGURES; j++) {
-            last->figures[j] =
-                ngx_http_a2a_mem_sum(last->figures[j], rows[i].figures[j]);
-        }
-    }
-
-    op->usage.nrows = last - rows + 1;
-
-    if (op->usage.nrows > NGX_HTTP_A2A_MEM_MAX_ROWS) {
-        op->usage.nrows = NGX_HTTP_A2A_MEM_MAX_ROWS;
-        op->usage.more = 1;
-    }
-}
-
-
-/* the latest days first, as they are the ones to keep past the limit */
-
-static int ngx_libc_cdecl
-ngx_http_a2a_mem_usage_cmp(const void *one, const void *two)
-{
-    const ngx_http_a2a_usage_t *a = one, *b = two;
-
-    ngx_int_t rc;
-
-    if (a->day != b->day) {
-        return a->day > b->day ? -1 : 1;
-    }
-
-    rc = ngx_memn2cmp(a->provider.data, b->provider.data, a->provider.len,
-                      b->provider.len);
-    if (rc != 0) {
-        return (int) rc;
-    }
-
-    return (int) ngx_memn2cmp(a->model.data, b->model.data, a->model.len,
-                              b->model.len);
 }

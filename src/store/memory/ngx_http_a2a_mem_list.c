@@ -5,7 +5,8 @@
  */
 
 
-#include "store/memory/ngx_http_a2a_mem.h"
+#include "store/memory/ngx_http_a2a_mem_index.h"
+#include "store/memory/ngx_http_a2a_mem_money.h"
 
 
 /* the ranks from "low" up to "high" */

@@ -8,7 +8,8 @@
  */
 
 
-#include "store/memory/ngx_http_a2a_mem.h"
+#include "store/memory/ngx_http_a2a_mem_index.h"
+#include "store/memory/ngx_http_a2a_mem_money.h"
 
 
 #define NGX_HTTP_A2A_MEM_HEADROOM_PAGES 32
@@ -351,6 +352,7 @@ ngx_http_a2a_mem_drop(ngx_http_a2a_mem_t *m, ngx_http_a2a_mem_item_t *item)
         break;
 
     case NGX_HTTP_A2A_MEM_WINDOW:
+    case NGX_HTTP_A2A_MEM_OWNER_SIZE:
         ngx_http_a2a_mem_item_free(m, item);
         break;
 

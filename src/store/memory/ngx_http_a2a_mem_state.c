@@ -261,6 +261,7 @@ ngx_http_a2a_mem_figures_visit(ngx_http_a2a_mem_t *m, ngx_http_a2a_buf_t *b)
 
                 if (b == NULL) {
                     ngx_memzero(row->figures, sizeof(row->figures));
+                    ngx_memzero(row->total->figures, sizeof(row->figures));
                     continue;
                 }
 

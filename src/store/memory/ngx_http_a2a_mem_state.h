@@ -20,7 +20,7 @@
 
 
 #include "base/ngx_http_a2a_buf.h"
-#include "store/memory/ngx_http_a2a_mem.h"
+#include "store/memory/ngx_http_a2a_mem_money.h"
 
 #include <pthread.h>
 

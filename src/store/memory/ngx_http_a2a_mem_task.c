@@ -2,7 +2,7 @@
 /* Tasks: creating, appending, reading, and claiming what is due. */
 
 
-#include "store/memory/ngx_http_a2a_mem.h"
+#include "store/memory/ngx_http_a2a_mem_index.h"
 
 
 #define NGX_HTTP_A2A_MEM_MAX_CLAIMS 1024

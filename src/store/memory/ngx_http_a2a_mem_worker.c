@@ -8,7 +8,7 @@
  */
 
 
-#include "store/memory/ngx_http_a2a_mem.h"
+#include "store/memory/ngx_http_a2a_mem_money.h"
 
 
 #define NGX_HTTP_A2A_MEM_MIN_EVENTFDS 32

@@ -42,9 +42,9 @@ function lifetime.sweep()
     return #names < STEP
 end
 
--- One step of a search for keys that an earlier release gave a TTL, which they
--- then lose.  Returns the next cursor.
-function lifetime.convert_ttls(cursor)
+-- One step of a search for what release 0.1 stored: keys with a TTL, which they
+-- lose, and callers' usage that is on no day's list.  Returns the next cursor.
+function lifetime.upgrade(cursor)
     local found = call("SCAN", cursor, "MATCH", prefix .. "[bu]*",
                        "COUNT", SCAN_STEP)
 
@@ -53,6 +53,12 @@ function lifetime.convert_ttls(cursor)
 
         if left >= 0 then
             lifetime.set(key, key == days and 0 or left + 1)
+        end
+
+        local day, owner = key:match("^usage:(%d+):(.+)", #prefix + 1)
+
+        if day then
+            batch.try(batch.part("ledger").enlist, day, owner)
         end
     end
 

@@ -298,6 +298,16 @@ ngx_http_a2a_redis_usage(ngx_http_a2a_redis_unpack_t *u,
     ngx_http_a2a_usage_t *row;
 
     out->more = ngx_http_a2a_redis_take_below(u, 2);
+
+    if (out->by_owner) {
+        out->partial = ngx_http_a2a_redis_take_below(u, 2);
+    }
+
+    if (out->by_owner && out->more) {
+        out->last_day = ngx_http_a2a_redis_take_number(u, 6);
+        out->position = ngx_http_a2a_redis_take_number(u, 6);
+    }
+
     out->nrows = ngx_http_a2a_redis_rows(u, 1);
     out->rows = ngx_http_a2a_redis_items(u, &out->nrows, sizeof(*out->rows));
 
@@ -305,6 +315,10 @@ ngx_http_a2a_redis_usage(ngx_http_a2a_redis_unpack_t *u,
         ngx_http_a2a_redis_next(u);
 
         row->day = ngx_http_a2a_redis_take_number(u, 6);
+        if (out->by_owner) {
+            row->owner = ngx_http_a2a_redis_copy_label(u);
+        }
+
         row->provider = ngx_http_a2a_redis_copy_label(u);
         row->model = ngx_http_a2a_redis_copy_label(u);
         row->requests = ngx_http_a2a_redis_take_number(u, 8);

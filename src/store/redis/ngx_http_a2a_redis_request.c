@@ -458,6 +458,8 @@ ngx_http_a2a_redis_put_op(ngx_http_a2a_buf_t *b, ngx_http_a2a_op_t *op,
         ngx_http_a2a_redis_put_time(b, op->usage.first_day);
         ngx_http_a2a_redis_put_bound(b, op->usage.last_day, 0);
         ngx_http_a2a_redis_put_labels(b, op->usage.owner, NULL);
+        ngx_http_a2a_redis_put(b, op->usage.by_owner, 1);
+        ngx_http_a2a_redis_put_number(b, op->usage.position);
     }
 }
 

@@ -112,7 +112,13 @@ local function check_server()
         end
     end
 
-    call("HSET", clocks, "cursor", lifetime.convert_ttls(cursor))
+    cursor = lifetime.upgrade(cursor)
+    call("HSET", clocks, "cursor", cursor)
+
+    -- From now on, the ledger's lists have all its owners.
+    if cursor == "0" or call("EXISTS", prefix .. "usage:days") == 0 then
+        call("HSET", clocks, "listed", "1")
+    end
 end
 
 function poll.poll(fields, position)
