@@ -1,7 +1,7 @@
 openapi: 3.1.0
 info:
   title: ngx_http_a2a_module management API
-  version: 0.1.0
+  version: 0.2.0
   description: >-
     Status, tasks, providers, usage and metrics of one agent. management.md has
     examples and limits, and security.md the access rules. Every route but
@@ -612,13 +612,14 @@ components:
     Caller:
       type: object
       additionalProperties: false
-      required: [owner, name, kind, scope, management, limits]
+      required: [owner, name, kind, scope, management, expiresAt, limits]
       properties:
         owner: { type: [string, "null"], description: As in the tasks that it sends. }
         name: { type: [string, "null"], description: As in $a2a_caller. }
         kind: { enum: [key, identity, jwt, bearer, none] }
         scope: { enum: [invoke, read, manage] }
         management: { type: boolean, description: Whether the other routes admit it. }
+        expiresAt: { $ref: "#/components/schemas/TimeOrNull", description: That of a token. }
         limits:
           description: Each is null if there is no such limit.
           type: object

@@ -2,6 +2,7 @@
 /* GET of the management's "/whoami": what the request's credential may do. */
 
 
+#include "auth/ngx_http_a2a_jwt.h"
 #include "manage/ngx_http_a2a_management.h"
 
 
@@ -57,6 +58,7 @@ ngx_http_a2a_whoami_route(ngx_http_a2a_ctx_t *ctx)
 {
     ngx_str_t              kind, rest;
     ngx_http_a2a_buf_t     b;
+    ngx_http_a2a_token_t  *token;
     ngx_http_a2a_caller_t *caller = &ctx->caller;
 
     static const ngx_http_a2a_grant_t unlimited = { .budget =
@@ -65,6 +67,10 @@ ngx_http_a2a_whoami_route(ngx_http_a2a_ctx_t *ctx)
     if (!ngx_http_a2a_cut(&caller->owner, ':', &kind, &rest)) {
         ngx_str_set(&kind, "none");
     }
+
+    token = ngx_http_a2a_is(&kind, "jwt")
+                ? ngx_http_a2a_judged_token(ctx->request)
+                : NULL;
 
     ngx_http_a2a_reply_buf(ctx, &b);
 
@@ -77,6 +83,9 @@ ngx_http_a2a_whoami_route(ngx_http_a2a_ctx_t *ctx)
                               : caller->reads_all ? "read"
                                                   : "invoke");
     ngx_http_a2a_json_bool(&b, "management", !ctx->query.error.kind);
+    ngx_http_a2a_json_time(&b, "expiresAt",
+                           token ? (ngx_http_a2a_time_t) token->expires * 1000
+                                 : 0);
     ngx_http_a2a_whoami_limits(&b, caller->grant ? caller->grant : &unlimited);
     ngx_http_a2a_json_object_end(&b);
 

@@ -248,6 +248,10 @@ def list_tasks(rig):
         page = body(rig.ng.get(f"/a2a/tasks?contextId={context}&includeArtifacts=true", headers=V1))
         assert {task["id"] for task in page["tasks"]} == ids
         assert len(body(rig.ng.get(f"{API}/tasks?limit=2"))["tasks"]) == 2
+        page = body(rig.ng.get(f"{API}/tasks?contextId={context}&from=2020-01-01"))
+        assert {task["id"] for task in page["tasks"]} == ids
+        assert body(rig.ng.get(f"{API}/tasks/{min(ids)}"))["conversation"]
+        assert body(rig.ng.get(f"{API}/usage?by=owner"))["scope"]
 
 
 def service_with_follow_up(rig):

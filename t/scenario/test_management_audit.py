@@ -9,10 +9,14 @@ from urllib.parse import urlencode
 import pytest
 
 import operated
+from dialects import Rpc10, message, read_until
 from harness import Gate, Reply, chat, wait_for
 from harness.skills import V1, params, rpc, send, state
 from harness.util import TIMEOUT
 from operated import KEYS, Api, providers, status_reply
+from remote_agent import RemoteAgent
+from store_probe import Rig, op
+from tokens import Issuer
 
 LISTS = ("/tasks", "/tasks/history")
 ALICE = "alice-secret"
@@ -187,6 +191,7 @@ def test_whoami(site):
         "kind": "key",
         "scope": "invoke",
         "management": False,
+        "expiresAt": None,
         "limits": {
             "budget": {"amount": 2.5, "period": "month"},
             "rate": {"sends": 60, "periodSeconds": 60},
@@ -203,6 +208,47 @@ def test_whoami(site):
         me = Api(site.nginx, base, key).get("/whoami")
         assert (me["kind"], me["scope"], me["management"]) == (kind, scope, True)
         assert set(me["limits"].values()) == {None} and (me["owner"] is None) == (key is None)
+
+
+def test_a_tokens_owner_is_found_as_a_form_or_a_person_writes_it(lab):
+    issuer, mock = Issuer(), lab.mock()
+    nginx = lab.nginx(f"a2a on; {KEYS} {issuer.block(lab)}", http=providers(mock))
+    api = Api(nginx)
+
+    for name, typed in (("Ann Lee", "Ann%20Lee"), ("ann+x@example.com", "ann+x@example.com")):
+        token, owner = issuer.token(sub=name, exp=4102444800), issuer.owner(name)
+        task = operated.send(nginx, token)
+
+        me = api.using(token).get("/whoami")
+        assert (me["owner"], me["kind"]) == (owner, "jwt")
+        assert me["expiresAt"] == "2100-01-01T00:00:00.000Z"
+        for query in (urlencode({"owner": owner}), f"owner=jwt:{issuer.url}%23{typed}"):
+            assert api.ids(f"/tasks?{query}") == [task]
+            [row] = wait_for(lambda query=query: api.get(f"/usage?by=owner&{query}")["usage"])
+            assert row["owner"] == owner
+
+
+def test_more_owners_than_a_page_holds(lab):
+    redis, day, count = lab.redis(), 20_000, 20_500
+    with Rig(lab, redis, namespaces=["default"], workers=1) as rig:
+        row = {"day": day, "requests": 1}
+        charges = [op("charge", usage=row | {"owner": f"key:{n}"}) for n in range(count)]
+        (worker,) = rig.workers()
+        for at in range(0, count, 500):
+            worker.run(charges[at : at + 500])
+
+    nginx = lab.nginx(f"a2a on; {KEYS}", store=redis)
+    target = "/api/a2a/usage?by=owner&from=2024-10-01&to=2024-10-31"
+    first = nginx.get(target, key="ops-secret").json
+    assert first["truncated"]
+
+    def last_page():
+        page = nginx.get(f"{target}&cursor={first['nextCursor']}", key="ops-secret").json
+        return not page["truncated"] and page
+
+    last = wait_for(last_page, "the search for older owners to end")
+    owners = [row["owner"] for row in first["usage"] + last["usage"]]
+    assert "nextCursor" not in last and len(owners) == len(set(owners)) == count
 
 
 @pytest.mark.parametrize(("key", "by"), [(ALICE, "caller"), ("ops-secret", "key:ops")])
@@ -254,6 +300,19 @@ def test_a_reader_follows_a_running_task_and_its_canceled_call_has_a_provider(si
     assert [(e["provider"], e["outcome"]) for e in metadata["resilience_trace"]] == [
         ("acme", "canceled")
     ]
+
+
+def test_who_canceled_is_kept_if_the_remotes_end_is_stored_first(lab, store):
+    remote = RemoteAgent(lab, Rpc10, True)
+    remote.behaviour = lambda turn: turn.chunk("begun")
+    nginx = lab.nginx(f"a2a on; {KEYS} a2a_pass {remote.url};", store=store)
+    stream = Rpc10(nginx, ALICE).stream(message("work"))
+    task = read_until(stream, "begun")[0]["task"]["id"]
+
+    Api(nginx).post(f"/tasks/{task}/cancel")
+
+    reply = Api(nginx).get(f"/tasks/{task}")
+    assert (reply["task"]["state"], reply["canceledBy"]) == ("cancelled", "key:ops")
 
 
 def test_logged_content_stays_text_on_one_line(site):

@@ -4,7 +4,7 @@ STORE_PROBE = $(OUT)/t/store/probe.so
 
 TEST_ENV += TEST_A2A_STORE_PROBE='$(call absolute,$(STORE_PROBE))'
 
-.PHONY: store-probe test-store bench-store
+.PHONY: store-probe test-store bench-store bench-lists
 
 test-scenario: store-probe
 
@@ -23,3 +23,6 @@ test-store: store-probe test-tools
 
 bench-store: store-probe python-tools
 	@$(TEST_ENV) PYTHONPATH=t/scenario $(PYTHON) t/store/bench.py
+
+bench-lists: module test-tools
+	@$(TEST_ENV) PYTHONPATH=t/scenario $(PYTHON) t/store/bench_lists.py
