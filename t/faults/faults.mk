@@ -20,6 +20,7 @@ $(FAULTY_MODULE): $(OBJECTS) $(OUT)/modules.o $(OUT)/t/faults/faults.o \
 
 faults:
 	@TEST_A2A_LONG=1 $(MAKE) test-scenario VARIANT=asan \
-	    T='t/scenario/test_allocations.py -s --timeout=3600 $(T)'
+	    T='t/scenario/test_allocations.py t/scenario/test_jwt_faults.py \
+	       -s --timeout=3600 $(T)'
 	@TEST_A2A_LONG=1 $(MAKE) test-mcp VARIANT=asan \
 	    T='$(wildcard t/mcp/*_faults.py) -s --timeout=3600 $(T)'

@@ -67,6 +67,7 @@ class Chaos:
         self.loop = Model("openai", self.round_of_tools)
 
         server = "a2a on; a2a_key chaos chaos; a2a_default_skill model; a2a_takeover 10;"
+        server += f"a2a_otel {lab.mock(Reply({})).url};"
         server += "a2a_skill model { model p/m; }"
         server += "a2a_skill idempotent-model { model p/m; idempotent; }"
         server += f"a2a_skill job {{ pass {lab.mock(self.job).url}/jobs; body text; }}"

@@ -11,7 +11,10 @@ from harness.util import to_bytes
 from load import KEY, Load, http_request
 from loop import calling, quoted
 from rig import ANSWER, COMPLETION, KEEPALIVE, omniroute_request, rpc, standard_request
+from tokens import AUDIENCE, Issuer
 
+ISSUER = Issuer()
+APP = "https://app.example"
 STEPS = 10
 
 # What a worker's heap may gain, after the first fifth of the run has warmed it.
@@ -44,6 +47,8 @@ def start(lab, store):
         {replies}
         location /v1/ {{ default_type application/json; return 200 '{to_bytes(COMPLETION).decode()}'; }}
         location /sse/ {{ default_type text/event-stream; return 200 '{events}'; }}
+        location /otel/ {{ client_max_body_size 0; return 200; }}
+        location /keys {{ expires 1s; return 200 {quoted(ISSUER.jwks())}; }}
         location /service {{ default_type text/plain; return 200 '{ANSWER}'; }}
         """,
         KEEPALIVE + "map $request_body $round { ~Paris.*Paris last; default first; }",
@@ -52,6 +57,12 @@ def start(lab, store):
     server = f"""
         a2a on;
         a2a_key soak {KEY};
+        a2a_jwt {{
+            issuer {ISSUER.url}; audience {AUDIENCE}; jwks {mock.url}/keys;
+            allow any rate=1000000/s skills=service;
+        }}
+        a2a_cors {APP};
+        a2a_otel {mock.url}/otel sample=0.1;
         a2a_gateway /v1;
         a2a_default_model bench-model;
         a2a_skill service {{ pass {mock.url}/service; }}
@@ -71,10 +82,12 @@ def start(lab, store):
 
 
 def requests():
-    """Sends in two dialects, a stream from a provider, a service, tools and an MCP call."""
+    """Sends in two dialects, a stream from a provider, a service, tools, an MCP call and tokens."""
     chat = {"messages": [{"role": "user", "content": "hi"}]}
     call = {"name": "service", "arguments": {"message": "hi"}}
+    from_a_page = http_request("/a2a", rpc("message/send", chat), f"Origin: {APP}\r\n")
     return [
+        *(from_a_page.replace(KEY.encode(), ISSUER.token(sub=name).encode()) for name in "ab"),
         omniroute_request(),
         standard_request(),
         http_request("/a2a", rpc("message/stream", chat | {"metadata": {"model": "streaming/m"}})),
