@@ -234,19 +234,22 @@ def test_more_owners_than_a_page_holds(lab):
         row = {"day": day, "requests": 1}
         charges = [op("charge", usage=row | {"owner": f"key:{n}"}) for n in range(count)]
         (worker,) = rig.workers()
-        for at in range(0, count, 500):
+
+        # Until a poll has searched Redis, a ledger may have owners that are on no list.
+        worker.run(charges[:1])
+        assert worker.usage(filter={}, by_owner=True).partial
+        worker.poll()
+
+        for at in range(1, count, 500):
             worker.run(charges[at : at + 500])
 
     nginx = lab.nginx(f"a2a on; {KEYS}", store=redis)
     target = "/api/a2a/usage?by=owner&from=2024-10-01&to=2024-10-31"
     first = nginx.get(target, key="ops-secret").json
     assert first["truncated"]
+    last = nginx.get(f"{target}&cursor={first['nextCursor']}", key="ops-secret").json
+    assert not last["truncated"]
 
-    def last_page():
-        page = nginx.get(f"{target}&cursor={first['nextCursor']}", key="ops-secret").json
-        return not page["truncated"] and page
-
-    last = wait_for(last_page, "the search for older owners to end")
     owners = [row["owner"] for row in first["usage"] + last["usage"]]
     assert "nextCursor" not in last and len(owners) == len(set(owners)) == count
 
