@@ -283,20 +283,20 @@ ngx_http_a2a_endpoint_start(ngx_http_a2a_ctx_t     *ctx,
         return ngx_http_a2a_client_read(ctx, 0, ngx_http_a2a_endpoint_read);
 
     case NGX_HTTP_A2A_HOOK_SET:
-        return ngx_http_a2a_task_hooks(q, &req->task_id,
-                                       NGX_HTTP_A2A_OP_HOOK_SET, &req->hook);
+        return ngx_http_a2a_task_hooks(
+            q, &req->task_id, NGX_HTTP_A2A_OP_HOOK_SET, req->input.hook);
 
     case NGX_HTTP_A2A_HOOK_GET:
-        return ngx_http_a2a_task_hooks(q, &req->task_id,
-                                       NGX_HTTP_A2A_OP_HOOK_LIST, &req->hook);
+        return ngx_http_a2a_task_hooks(
+            q, &req->task_id, NGX_HTTP_A2A_OP_HOOK_LIST, req->input.hook);
 
     case NGX_HTTP_A2A_HOOK_LIST:
         return ngx_http_a2a_task_hooks(q, &req->task_id,
                                        NGX_HTTP_A2A_OP_HOOK_LIST, NULL);
 
     case NGX_HTTP_A2A_HOOK_DELETE:
-        return ngx_http_a2a_task_hooks(q, &req->task_id,
-                                       NGX_HTTP_A2A_OP_HOOK_DELETE, &req->hook);
+        return ngx_http_a2a_task_hooks(
+            q, &req->task_id, NGX_HTTP_A2A_OP_HOOK_DELETE, req->input.hook);
 
     default: /* NGX_HTTP_A2A_EXTENDED_CARD */
         return ngx_http_a2a_endpoint_card(ctx, req);

@@ -386,12 +386,11 @@ void ngx_http_a2a_run_hand_over(ngx_http_a2a_run_t *run, ngx_msec_t ttl,
 /*
  * Whether the skill takes this input, as a first message if the log is empty.
  * Returns as "check_answer" does.  If the skill is to get a data part in place
- * of a lone text part, that is put in "data", which must be zeroed, or may be
- * NULL if there is no such part.
+ * of a lone text part, its JSON is put in "data", which may be NULL if there is
+ * no such part.
  */
 ngx_int_t ngx_http_a2a_check_input(ngx_http_a2a_past_t  *past,
-                                   ngx_http_a2a_input_t *sent,
-                                   ngx_http_a2a_part_t  *data,
+                                   ngx_http_a2a_input_t *sent, ngx_str_t *data,
                                    ngx_http_a2a_error_t *err);
 
 /*

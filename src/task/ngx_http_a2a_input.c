@@ -102,13 +102,14 @@ ngx_http_a2a_check_part(ngx_http_a2a_skill_t *skill, ngx_http_a2a_part_t *part,
 
 ngx_int_t
 ngx_http_a2a_check_input(ngx_http_a2a_past_t *past, ngx_http_a2a_input_t *sent,
-                         ngx_http_a2a_part_t *data, ngx_http_a2a_error_t *err)
+                         ngx_str_t *data, ngx_http_a2a_error_t *err)
 {
     ngx_int_t               rc;
     ngx_uint_t              i, j;
     ngx_http_a2a_input_t    input;
     ngx_http_a2a_skill_t   *skill = past->skill;
     ngx_http_a2a_message_t *m, as_data;
+    ngx_http_a2a_part_t     part = { 0 };
 
     if (past->log.len && skill->executor->check_answer) {
         return skill->executor->check_answer(past, sent, err);
@@ -119,7 +120,7 @@ ngx_http_a2a_check_input(ngx_http_a2a_past_t *past, ngx_http_a2a_input_t *sent,
                                   NGX_HTTP_A2A_NO_APPROVAL);
     }
 
-    rc = ngx_http_a2a_input_as_data(past->pool, skill, sent, data, err);
+    rc = ngx_http_a2a_input_as_data(past->pool, skill, sent, &part, err);
     if (rc == NGX_ERROR) {
         return NGX_ERROR;
     }
@@ -130,7 +131,8 @@ ngx_http_a2a_check_input(ngx_http_a2a_past_t *past, ngx_http_a2a_input_t *sent,
 
     if (rc == NGX_OK) {
         as_data = *input.messages;
-        as_data.parts = data;
+        as_data.parts = &part;
+        *data = part.value;
         input.messages = &as_data;
     }
 

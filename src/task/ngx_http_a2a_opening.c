@@ -48,7 +48,7 @@ ngx_http_a2a_opening_encode(ngx_http_a2a_query_t *q, ngx_http_a2a_turn_t *turn,
     ev.sorted_digest = send->sorted_digest;
 
     turn->named_context = send->spec.input->context_id.len && !q->marks_task;
-    turn->text_as_data = (send->data.value.len != 0);
+    turn->text_as_data = (send->data.len != 0);
 
     if (ngx_http_a2a_turn_resumable(turn, send->spec.input, NULL)
         && ngx_http_a2a_sender_encode(turn, send->spec.input, &ev.sender)
@@ -187,11 +187,11 @@ ngx_http_a2a_opening_prepare(ngx_http_a2a_query_t *q, ngx_http_a2a_turn_t *turn)
         return NGX_ERROR;
     }
 
-    if (send->data.value.len) {
+    if (send->data.len) {
         ev.messages->parts->kind = NGX_HTTP_A2A_PART_DATA;
 
         if (ngx_http_a2a_copy(run->pool, &ev.messages->parts->value,
-                              &send->data.value)
+                              &send->data)
             != NGX_OK)
         {
             return NGX_ERROR;

@@ -18,8 +18,8 @@ typedef struct {
     ngx_str_t digest;
     ngx_str_t sorted_digest;
 
-    /* what the skill gets in place of a lone text part, if it has a value */
-    ngx_http_a2a_part_t data;
+    /* the JSON that the skill gets in place of a lone text part, if any */
+    ngx_str_t data;
 
     ngx_http_a2a_stored_hook_t hook;
 

@@ -36,6 +36,23 @@ static void ngx_http_a2a_read_hook(ngx_http_a2a_reader_t *rd,
                                    ngx_http_a2a_hook_t   *hook);
 
 
+/* few requests have one, and each open stream keeps its request */
+
+static ngx_uint_t
+ngx_http_a2a_new_hook(ngx_http_a2a_reader_t *rd, ngx_http_a2a_request_t *req)
+{
+    req->input.hook =
+        ngx_http_a2a_reader_alloc(rd, sizeof(ngx_http_a2a_hook_t));
+    if (req->input.hook == NULL) {
+        return 0;
+    }
+
+    req->input.hook->id = req->hook_id;
+
+    return 1;
+}
+
+
 void
 ngx_http_a2a_read_params(ngx_http_a2a_reader_t *rd, ngx_http_a2a_span_t *params,
                          ngx_http_a2a_request_t *req)
@@ -75,7 +92,11 @@ ngx_http_a2a_read_params(ngx_http_a2a_reader_t *rd, ngx_http_a2a_span_t *params,
         break;
 
     case NGX_HTTP_A2A_HOOK_SET:
-        ngx_http_a2a_read_hook_set(rd, params, &req->hook);
+        if (ngx_http_a2a_new_hook(rd, req)) {
+            ngx_http_a2a_read_hook_set(rd, params, req->input.hook);
+        }
+
+
         break;
 
     case NGX_HTTP_A2A_HOOK_GET:
@@ -84,8 +105,8 @@ ngx_http_a2a_read_params(ngx_http_a2a_reader_t *rd, ngx_http_a2a_span_t *params,
 
         /* 0.3 may ask for a task's webhook without naming one */
 
-        if (rd->dialect->rpc
-            && !ngx_http_a2a_read_id(rd, params, key, &req->hook.id)
+        if (ngx_http_a2a_new_hook(rd, req) && rd->dialect->rpc
+            && !ngx_http_a2a_read_id(rd, params, key, &req->input.hook->id)
             && (rd->dialect->v1 || req->operation == NGX_HTTP_A2A_HOOK_DELETE))
         {
             ngx_http_a2a_refuse(rd, key, "is required");
@@ -266,9 +287,9 @@ ngx_http_a2a_read_configuration(ngx_http_a2a_reader_t  *rd,
 
         /* Python 0.3 sends an empty one on HTTP+JSON when it has none */
 
-        if (ngx_http_a2a_span_first_key(hook)) {
-            ngx_http_a2a_read_hook(rd, hook, &req->hook);
-            req->input.hook = &req->hook;
+        if (ngx_http_a2a_span_first_key(hook) && ngx_http_a2a_new_hook(rd, req))
+        {
+            ngx_http_a2a_read_hook(rd, hook, req->input.hook);
         }
 
         ngx_http_a2a_leave(rd);

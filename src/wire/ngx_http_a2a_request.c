@@ -232,7 +232,7 @@ ngx_http_a2a_match_route(const char *pattern, ngx_str_t *path,
     }
 
     req->task_id = ids[0];
-    req->hook.id = ids[1];
+    req->hook_id = ids[1];
 
     return 1;
 }
@@ -469,7 +469,7 @@ ngx_http_a2a_decode_rest(ngx_http_a2a_request_t *req, ngx_str_t *body,
     }
 
     if (req->task_id.len > NGX_HTTP_A2A_ID_MAX
-        || req->hook.id.len > NGX_HTTP_A2A_ID_MAX)
+        || req->hook_id.len > NGX_HTTP_A2A_ID_MAX)
     {
         return ngx_http_a2a_error(
             err, NGX_HTTP_A2A_ERR_PARAMS,

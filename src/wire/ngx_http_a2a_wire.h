@@ -54,8 +54,10 @@ typedef struct {
     ngx_str_t task_id;        /* of every operation on a task but a send */
     ngx_int_t history_length; /* -1: all */
 
-    ngx_http_a2a_input_t input; /* but for "stream" */
-    ngx_http_a2a_hook_t  hook;  /* to set, or just its id; that may be empty */
+    /* but for "stream"; operations on one webhook have it, or its id, here too
+     */
+    ngx_http_a2a_input_t input;
+    ngx_str_t            hook_id; /* in the path */
 
     /* a list */
     ngx_str_t           context_id;

@@ -68,7 +68,7 @@ FUZZ(request)
         fuzz_sent(&req.input);
 
     } else if (req.operation == NGX_HTTP_A2A_HOOK_SET) {
-        ngx_http_a2a_wire_hooks(b, &req, &req.hook, 1);
+        ngx_http_a2a_wire_hooks(b, &req, req.input.hook, 1);
         fuzz_check_reply(b, 0);
 
     } else {
