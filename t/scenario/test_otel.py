@@ -178,7 +178,9 @@ def test_follow_ups_and_webhooks_stay_in_the_tasks_trace(lab, store, collector):
     follow_up(ng, task, OTHER, configuration={"taskPushNotificationConfig": hook("second")})
     trace = service.requests[0].headers["traceparent"].split("-")[1]
     follow_up(ng, task, {"traceparent": f"00-{trace}-{PARENT}-01"})
-    rpc(ng, "CreateTaskPushNotificationConfig", {"taskId": task["id"]} | hook("third")).result
+    assert rpc(
+        ng, "CreateTaskPushNotificationConfig", {"taskId": task["id"]} | hook("third")
+    ).result
     assert state(rpc(ng, "CancelTask", {"id": task["id"]}).result) == "canceled"
     wait_for(lambda: told("first") and told("second") and told("third"), "the webhooks")
     ng.stop()
@@ -261,11 +263,11 @@ def test_failures_have_their_type_and_a_cancel_is_none(lab, collector):
 
     held = send(ng, "held", headers=CONTEXT, configuration={"returnImmediately": True})
     gate.wait_reached()
-    rpc(ng, "CancelTask", {"id": held["id"]}).result
+    assert rpc(ng, "CancelTask", {"id": held["id"]}).result
     send(ng, "down", headers=CONTEXT)
     send(ng, "local", headers=CONTEXT)
-    rpc(ng, "SendMessage", params("late"), CONTEXT, path="/brief").result
-    rpc(ng, "CancelTask", {"id": send(ng, "far", headers=CONTEXT)["id"]}).result
+    assert rpc(ng, "SendMessage", params("late"), CONTEXT, path="/brief").result
+    assert rpc(ng, "CancelTask", {"id": send(ng, "far", headers=CONTEXT)["id"]}).result
     assert rpc(ng, "SendMessage", params("unknown"), CONTEXT).error
     ng.stop()
 
