@@ -144,7 +144,7 @@ def test_a_refusal_that_leads_nowhere_is_tried_again(lab, cluster, reply):
 def test_a_slot_that_nobody_serves(lab, cluster):
     primary = cluster.primaries()[0]
     namespace = cluster.namespace(primary)
-    nginx = agent_in(lab, namespace, cluster.directive("timeout=300ms"))
+    nginx = agent_in(lab, namespace, cluster.directive("timeout=1s"))
     wait_recovered(nginx)
     task = Running(nginx)
 
@@ -167,8 +167,8 @@ def test_operations_wait_in_order_while_their_slot_moves(lab, cluster):
         writer, watcher = rig.workers()
         task = writer.add(log="")
         watcher.read(id=task, watch=True)
-        for space in 1, 2:
-            watcher.add(space=space)
+        wait_for(lambda: watcher.heard().count(None) == len(names), "the subscriptions")
+        watcher.notices.clear()
         asked = refusals(source, "ASK")
         migration = Migration(cluster, moving, target)
 
@@ -183,7 +183,7 @@ def test_operations_wait_in_order_while_their_slot_moves(lab, cluster):
         assert len(watcher.recall(key="k").rows) == 1
 
         # The watcher was connected to the target already, and is told what it may have missed.
-        assert None in watcher.heard()
+        watcher.wait_notice(None)
         watcher.notices.clear()
         writer.finish(task)
         watcher.wait_notice(task)
@@ -219,7 +219,7 @@ def test_a_migration_that_outlasts_the_leases_hands_out_no_living_task(lab, clus
 def test_a_long_migration_is_an_outage(lab, cluster):
     source, target, _ = cluster.primaries()
     namespace = cluster.namespace(source)
-    runner, other = (agent_in(lab, namespace, cluster.directive("timeout=300ms")) for _ in range(2))
+    runner, other = (agent_in(lab, namespace, cluster.directive("timeout=1s")) for _ in range(2))
     for nginx in runner, other:
         wait_recovered(nginx)
     task, canceled = Running(runner), Running(runner)
@@ -255,7 +255,7 @@ def test_resharding_and_a_planned_failover_under_load_lose_and_refuse_nothing(la
 
     with Load(pair * 2) as load:
         load.wait_more()
-        cluster.reshard(source, target)
+        cluster.reshard(source, target, "--cluster-pipeline", "1")
         assert cluster.primary(namespace) is target and refusals(source, "ASK") > asked
         for task in tasks:
             task.advance()
@@ -274,7 +274,25 @@ def test_resharding_and_a_planned_failover_under_load_lose_and_refuse_nothing(la
     wait_for(lambda: charged(replica, prefix(namespace)) >= total, "the charges")
     stored = replica.call("KEYS", f"{prefix(namespace)}task:*")
     assert len(stored) == charged(replica, prefix(namespace)) == len(mock.requests) == total
-    assert not any("[error]" in nginx.log() for nginx in pair)
+    for nginx in pair:
+        # A primary that is slow to answer may be left before it says MOVED.
+        assert not re.findall(r"\[error\](?!.*has been replaced).*", nginx.log())
+
+
+def test_a_silent_primary_is_left_once_it_is_replaced(lab, cluster):
+    """Waiting out this timeout would cost the worker its lease."""
+    seed, _, primary = cluster.primaries()
+    replica = cluster.replica(primary)
+    nginx = agent_in(lab, cluster.namespace(primary), cluster.directive("timeout=5m", [seed]))
+    task = Running(nginx)
+
+    primary.freeze()
+    try:
+        replica.call("CLUSTER", "FAILOVER", "TAKEOVER")
+        task.assert_finishes(nginx)
+    finally:
+        primary.thaw()
+        cluster.settle()
 
 
 def test_a_killed_primary_loses_only_what_its_replica_never_got(lab):
@@ -309,6 +327,7 @@ def test_a_killed_primary_loses_only_what_its_replica_never_got(lab):
         assert_refuses(late)
         cluster.detect_failures(replica, 1000)
         wait_promoted(replica)
+        cluster.configure("cluster-node-timeout", 5000)
         load.wait_more(40)
 
     kept.assert_finishes(*pair)

@@ -157,6 +157,7 @@ typedef struct {
     /* a charge that has never been sent, which later ones may be added to */
     ngx_http_a2a_redis_request_t *charge;
 
+    ngx_msec_t sent;        /* when the last batch left */
     ngx_msec_t checked;     /* when a batch last checked its rights */
     ngx_uint_t connections; /* that it has had */
     ngx_uint_t exit_ticks;  /* of "exit_timer", since a batch last worked */
@@ -315,7 +316,10 @@ void ngx_http_a2a_redis_answered(ngx_http_a2a_redis_link_t *link,
 ngx_int_t ngx_http_a2a_redis_shards_init(ngx_cycle_t          *cycle,
                                          ngx_http_a2a_redis_t *redis);
 
-/* moves a namespace with nothing in flight, or confirms where it is */
+/*
+ * Moves a namespace, or confirms where it is.  If it leaves a batch in flight
+ * behind, that connection is given up.
+ */
 void ngx_http_a2a_redis_place(ngx_http_a2a_redis_space_t *ns, ngx_str_t *host,
                               in_port_t port);
 

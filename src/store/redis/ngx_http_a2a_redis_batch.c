@@ -133,6 +133,7 @@ ngx_http_a2a_redis_send_batches(ngx_http_a2a_redis_t *redis)
 
         ns->nsent = ngx_http_a2a_redis_add_batch(redis, ns, &q);
         ns->in_flight = 1;
+        ns->sent = ngx_current_msec;
 
         ngx_queue_insert_tail(&ns->shard->in_flight, &ns->queue);
     }

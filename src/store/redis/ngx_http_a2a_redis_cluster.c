@@ -17,8 +17,11 @@
 /* how many nodes are kept, to ask when those of the URLs are gone */
 #define NGX_HTTP_A2A_REDIS_NODES 32
 
-/* ms after which that list is renewed */
-#define NGX_HTTP_A2A_REDIS_NODES_VALID 5000
+/* ms after which the map is asked for again */
+#define NGX_HTTP_A2A_REDIS_MAP_VALID 2000
+
+/* ms without a reply, after which the map is believed rather than waited out */
+#define NGX_HTTP_A2A_REDIS_OVERDUE 1000
 
 /* ms between the batches of a stalled namespace */
 #define NGX_HTTP_A2A_REDIS_FIRST_PAUSE 5
@@ -160,6 +163,19 @@ ngx_http_a2a_redis_learn_nodes(ngx_http_a2a_redis_link_t *link, redisReply *map)
 }
 
 
+/* a map may be out of date, so a namespace that works is left to MOVED */
+
+static ngx_uint_t
+ngx_http_a2a_redis_needs_map(ngx_http_a2a_redis_space_t *ns)
+{
+    if (ns->in_flight) {
+        return ngx_current_msec - ns->sent >= NGX_HTTP_A2A_REDIS_OVERDUE;
+    }
+
+    return ns->shard->asking || ns->down || ns->stalled;
+}
+
+
 static void
 ngx_http_a2a_redis_cluster_ask(ngx_http_a2a_redis_link_t *link)
 {
@@ -201,9 +217,7 @@ ngx_http_a2a_redis_cluster_reply(ngx_http_a2a_redis_link_t *link,
     for (i = 0; i < redis->nspaces; i++) {
         ns = &redis->spaces[i];
 
-        /* a map may be out of date, so what works is left to MOVED */
-
-        if (ns->in_flight || !(ns->shard->asking || ns->down || ns->stalled)) {
+        if (!ngx_http_a2a_redis_needs_map(ns) || (denied && ns->in_flight)) {
             continue;
         }
 
@@ -243,7 +257,7 @@ ngx_http_a2a_redis_cluster_reply(ngx_http_a2a_redis_link_t *link,
     }
 
     if (!denied) {
-        ngx_add_timer(&link->timer, NGX_HTTP_A2A_REDIS_NODES_VALID);
+        ngx_add_timer(&link->timer, NGX_HTTP_A2A_REDIS_MAP_VALID);
     }
 }
 

@@ -25,10 +25,9 @@ static void
 ngx_http_a2a_redis_sentinel_named(ngx_http_a2a_redis_link_t *link,
                                   ngx_str_t *host, ngx_str_t *port_text)
 {
-    in_port_t                  port;
-    ngx_uint_t                 i;
-    ngx_http_a2a_redis_link_t *commands;
-    ngx_http_a2a_redis_t      *redis = link->redis;
+    in_port_t             port;
+    ngx_uint_t            i;
+    ngx_http_a2a_redis_t *redis = link->redis;
 
     port = ngx_http_a2a_redis_port(host,
                                    ngx_atoi(port_text->data, port_text->len));
@@ -37,14 +36,6 @@ ngx_http_a2a_redis_sentinel_named(ngx_http_a2a_redis_link_t *link,
         ngx_http_a2a_redis_fail(link, "it knows no primary named \"%V\"",
                                 &redis->master_name);
         return;
-    }
-
-    commands = &redis->spaces[0].shard->commands;
-
-    if (commands->ready
-        && !ngx_http_a2a_redis_is_at(commands->server, host, port)) {
-        commands->delay = 0;
-        ngx_http_a2a_redis_fail(commands, "it is the primary no more");
     }
 
     for (i = 0; i < redis->nspaces; i++) {

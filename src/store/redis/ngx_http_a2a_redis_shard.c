@@ -173,6 +173,12 @@ ngx_http_a2a_redis_place(ngx_http_a2a_redis_space_t *ns, ngx_str_t *host,
                       "a2a: redis: namespace \"%V\" is now on %V, port %d",
                       &ns->space->name, host, (int) port);
 
+        if (ns->in_flight) {
+            shard->commands.delay = 0;
+            ngx_http_a2a_redis_fail(&shard->commands,
+                                    "it has been replaced, with a reply due");
+        }
+
         if (--shard->nspaces == 0) {
             shard->asking = 0;
 
