@@ -35,12 +35,32 @@ static u_char ngx_http_a2a_dashboard_style[] = {
 #include "style.css.inc"
 };
 
+static u_char ngx_http_a2a_dashboard_a2a[] = {
+#include "a2a.js.inc"
+};
+
+static u_char ngx_http_a2a_dashboard_answer[] = {
+#include "answer.js.inc"
+};
+
 static u_char ngx_http_a2a_dashboard_api[] = {
 #include "api.js.inc"
 };
 
+static u_char ngx_http_a2a_dashboard_approvals[] = {
+#include "approvals.js.inc"
+};
+
 static u_char ngx_http_a2a_dashboard_chart[] = {
 #include "chart.js.inc"
+};
+
+static u_char ngx_http_a2a_dashboard_conversation[] = {
+#include "conversation.js.inc"
+};
+
+static u_char ngx_http_a2a_dashboard_credential[] = {
+#include "credential.js.inc"
 };
 
 static u_char ngx_http_a2a_dashboard_dom[] = {
@@ -51,8 +71,20 @@ static u_char ngx_http_a2a_dashboard_main[] = {
 #include "main.js.inc"
 };
 
+static u_char ngx_http_a2a_dashboard_markdown[] = {
+#include "markdown.js.inc"
+};
+
 static u_char ngx_http_a2a_dashboard_overview[] = {
 #include "overview.js.inc"
+};
+
+static u_char ngx_http_a2a_dashboard_parts[] = {
+#include "parts.js.inc"
+};
+
+static u_char ngx_http_a2a_dashboard_patch[] = {
+#include "patch.js.inc"
 };
 
 static u_char ngx_http_a2a_dashboard_playground[] = {
@@ -61,6 +93,10 @@ static u_char ngx_http_a2a_dashboard_playground[] = {
 
 static u_char ngx_http_a2a_dashboard_providers[] = {
 #include "providers.js.inc"
+};
+
+static u_char ngx_http_a2a_dashboard_routing[] = {
+#include "routing.js.inc"
 };
 
 static u_char ngx_http_a2a_dashboard_steps[] = {
@@ -78,13 +114,22 @@ static u_char ngx_http_a2a_dashboard_tasks[] = {
 
 static const ngx_http_a2a_asset_t ngx_http_a2a_assets[] = {
     ngx_http_a2a_asset(style, "text/css; charset=utf-8"),
+    ngx_http_a2a_asset(a2a, NGX_HTTP_A2A_SCRIPT),
+    ngx_http_a2a_asset(answer, NGX_HTTP_A2A_SCRIPT),
     ngx_http_a2a_asset(api, NGX_HTTP_A2A_SCRIPT),
+    ngx_http_a2a_asset(approvals, NGX_HTTP_A2A_SCRIPT),
     ngx_http_a2a_asset(chart, NGX_HTTP_A2A_SCRIPT),
+    ngx_http_a2a_asset(conversation, NGX_HTTP_A2A_SCRIPT),
+    ngx_http_a2a_asset(credential, NGX_HTTP_A2A_SCRIPT),
     ngx_http_a2a_asset(dom, NGX_HTTP_A2A_SCRIPT),
     ngx_http_a2a_asset(main, NGX_HTTP_A2A_SCRIPT),
+    ngx_http_a2a_asset(markdown, NGX_HTTP_A2A_SCRIPT),
     ngx_http_a2a_asset(overview, NGX_HTTP_A2A_SCRIPT),
+    ngx_http_a2a_asset(parts, NGX_HTTP_A2A_SCRIPT),
+    ngx_http_a2a_asset(patch, NGX_HTTP_A2A_SCRIPT),
     ngx_http_a2a_asset(playground, NGX_HTTP_A2A_SCRIPT),
     ngx_http_a2a_asset(providers, NGX_HTTP_A2A_SCRIPT),
+    ngx_http_a2a_asset(routing, NGX_HTTP_A2A_SCRIPT),
     ngx_http_a2a_asset(steps, NGX_HTTP_A2A_SCRIPT),
     ngx_http_a2a_asset(task, NGX_HTTP_A2A_SCRIPT),
     ngx_http_a2a_asset(tasks, NGX_HTTP_A2A_SCRIPT),

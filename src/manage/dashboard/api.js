@@ -11,13 +11,27 @@
  * @property {?string} defaultSkill
  * @property {{endpoint: string, management: string}} paths
  *
- * @typedef {{text?: string, data?: unknown, filename?: string, mediaType?: string}} Part
+ * @typedef {object} Caller
+ * @property {?string} owner
+ * @property {"key" | "identity" | "jwt" | "bearer" | "none"} kind
+ * @property {?string} name
+ * @property {?string} expiresAt
+ * @property {"invoke" | "read" | "manage"} scope
+ *
+ * @typedef {object} Part
+ * @property {string} [text]
+ * @property {any} [data]
+ * @property {string} [url]
+ * @property {string} [raw]
+ * @property {string} [filename]
+ * @property {string} [mediaType]
  *
  * @typedef {object} Task
  * @property {string} id
  * @property {string} skill
  * @property {string} state
  * @property {string} [owner]
+ * @property {string} contextId
  * @property {{messages: {role: string, content: string, parts?: Part[]}[]}} input
  * @property {{type: string, content: string, filename?: string, mediaType?: string}[]} artifacts
  * @property {{timestamp: string, state: string, message?: string}[]} events
@@ -25,8 +39,10 @@
  * @property {Record<string, any>} [skillMetadata]
  * @property {string} createdAt
  * @property {string} updatedAt
+ * @property {Approval} [approval] in a list
  *
  * @typedef {object} Step
+ * @property {string} [id]
  * @property {string} tool
  * @property {string} outcome
  * @property {?number} [duration_ms]
@@ -37,14 +53,23 @@
  *
  * @typedef {{by: string, tools: {id: string, name: string, args: unknown}[]}} Approval
  *
- * @typedef {{task: Task, steps?: Step[], approval?: Approval}} TaskReply
+ * @typedef {{timestamp: string, role: string, state?: string, by?: string, message: {parts: Part[]}}} Turn
  *
- * @typedef {{tasks: Task[], total: number}} Page
+ * @typedef {object} TaskReply
+ * @property {Task} task
+ * @property {Turn[]} conversation
+ * @property {Step[]} [steps]
+ * @property {Approval} [approval]
+ * @property {string} [canceledBy]
+ * @property {{provider: string, model?: string, since: string}} [calling]
+ *
+ * @typedef {{tasks: Task[], total: number, nextCursor?: string}} Page
  *
  * @typedef {{stepSeconds: number, traffic: {from: string, tasks: number, failed: number}[]}} Traffic
  *
  * @typedef {object} UsageRow
  * @property {string} day
+ * @property {?string} owner
  * @property {?string} provider
  * @property {?string} model
  * @property {number} requests
@@ -70,7 +95,8 @@
  * @property {string} breaker
  * @property {number} failuresInRow
  * @property {number} retryAfterMs
- * @property {?string} lastFailureAt
+ * @property {?string} lastSuccessAt
+ * @property {?{at: string, outcome: string, status: ?number, model: ?string, message: ?string}} lastError
  * @property {number} inFlight
  * @property {Record<string, number>} attempts
  * @property {?{p50: number, p95: number}} latencyMs
@@ -97,6 +123,15 @@ export class ApiError extends Error {
 /** @param {unknown} error */
 export const messageOf = (error) => (error instanceof Error ? error.message : String(error));
 
+/** @param {unknown} error */
+export const statusOf = (error) => (error instanceof ApiError ? error.status : 0);
+
+/**
+ * Whether a request that failed may have been carried out all the same.
+ * @param {unknown} error
+ */
+export const inDoubt = (error) => statusOf(error) === 0 || statusOf(error) >= 500;
+
 /**
  * A browser that blocks storage throws; the key then lasts until a reload.
  * @param {(storage: Storage) => string | null | void} use
@@ -114,30 +149,37 @@ let key = withStorage((storage) => storage.getItem(STORED_KEY));
 export const hasKey = () => key !== "";
 
 /**
+ * Takes a key or a token as it is commonly copied: as a header, or wrapped over lines.
  * @param {string} typed
  * @param {boolean} keep
  */
 export function setKey(typed, keep) {
-  key = typed.trim().replace(/^Bearer\s+/i, "");
+  key = typed.trim().replace(/^(Authorization:\s*)?Bearer\s+/i, "");
+  if (/^["']?eyJ[^.]*\.[^.]*\.[^.]*$/.test(key)) key = key.replace(/[\s"']/g, "");
+
   withStorage((storage) =>
     keep ? storage.setItem(STORED_KEY, key) : storage.removeItem(STORED_KEY),
   );
+}
+
+/** @returns {never} */
+function noReply() {
+  throw new ApiError(0, "nginx did not answer.");
 }
 
 /**
  * @param {string} url
  * @param {Omit<RequestInit, "headers"> & {headers?: Record<string, string>}} init
  */
-export async function request(url, init) {
+export async function request(url, init, secret = key) {
   /** @type {Record<string, string>} */
   const headers = { ...init.headers };
 
   // A header takes bytes, and nginx compares those of the key in UTF-8.
-  if (key) headers.Authorization = `Bearer ${String.fromCharCode(...new TextEncoder().encode(key))}`;
+  const bytes = Array.from(new TextEncoder().encode(secret), (byte) => String.fromCharCode(byte));
+  if (secret) headers.Authorization = `Bearer ${bytes.join("")}`;
 
-  const response = await fetch(url, { ...init, headers }).catch(() => {
-    throw new ApiError(0, "nginx did not answer.");
-  });
+  const response = await fetch(url, { ...init, headers }).catch(noReply);
   if (response.ok) return response;
 
   const body = await response.json().catch(() => null);
@@ -163,15 +205,54 @@ export function parse(text) {
 
 /**
  * @param {string} route relative to the page, so any management path works
- * @param {object} [body] makes it a POST
+ * @param {Parameters<typeof request>[1]} init
  * @returns {Promise<any>}
  */
-export async function manage(route, body) {
-  const headers = { "Content-Type": "application/json" };
-  const post = body && { method: "POST", headers, body: JSON.stringify(body) };
-  const response = await request(route, { ...post, signal: AbortSignal.timeout(TIMEOUT) });
-  return parse(await response.text());
+async function manage(route, init, secret = key) {
+  const response = await request(route, { ...init, signal: AbortSignal.timeout(TIMEOUT) }, secret);
+  return parse(await response.text().catch(noReply));
 }
+
+let generation = 0;
+
+/** Makes the reads under way fail, so that a slow one cannot overwrite a later one. */
+export const dropReads = () => generation++;
+
+/**
+ * @param {string} route
+ * @param {Record<string, string | number | null | undefined>} query
+ */
+export async function read(route, query = {}) {
+  const asked = generation;
+
+  // URLSearchParams would write a space as "+", which the API takes as it stands.
+  const pairs = Object.entries(query).flatMap(([name, value]) =>
+    value ? [`${name}=${encodeURIComponent(value)}`] : [],
+  );
+
+  // The status is public, and tells whether nginx is there whatever is wrong with the key.
+  const target = pairs.length ? `${route}?${pairs.join("&")}` : route;
+  const reply = await manage(target, {}, route === "status" ? "" : key);
+  if (asked !== generation) throw new Error("A later refresh has begun.");
+  return reply;
+}
+
+/**
+ * @param {string} route
+ * @param {object} body
+ */
+export const post = (route, body) =>
+  manage(route, { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(body) });
+
+/**
+ * @param {string} id
+ * @returns {Promise<TaskReply | null>}
+ */
+export const readTask = (id) =>
+  read(`tasks/${encodeURIComponent(id)}`).then(
+    (reply) => (reply.task ? reply : null),
+    (error) => (error.status === 404 ? null : Promise.reject(error)),
+  );
 
 /**
  * The endpoint on this page's origin, with any prefix that a proxy has added.

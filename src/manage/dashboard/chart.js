@@ -4,6 +4,7 @@ import { el, fill } from "./dom";
 
 /**
  * @typedef {object} Bar
+ * @property {string} id the same for as long as it stands for the same time
  * @property {string} label on the axis
  * @property {string} reading what the bar says in words
  * @property {number[]} values one for each series
@@ -58,6 +59,7 @@ export function barChart({ title, nothing, series, format, leastStep }) {
   /** @type {Bar[]} */
   let bars = [];
   let chosen = -1;
+  let left = 0;
 
   /** @param {number} index */
   function choose(index) {
@@ -76,7 +78,7 @@ export function barChart({ title, nothing, series, format, leastStep }) {
     const highest = Math.max(...totals);
     const grid = gridValues(highest, leastStep);
     const scale = (BOTTOM - TOP) / (grid.at(-1) || 1);
-    const left = Math.max(...grid.map((value) => format(value).length)) * CHARACTER + 10;
+    left = Math.max(...grid.map((value) => format(value).length)) * CHARACTER + 10;
     const slot = (width - left) / bars.length;
     const thickness = Math.min(slot * 0.68, 36);
     const labelWidth = bars[0].label.length * CHARACTER;
@@ -84,17 +86,14 @@ export function barChart({ title, nothing, series, format, leastStep }) {
     // The last label is pushed inwards to fit, and must still clear its neighbour.
     const labelEvery = Math.ceil((labelWidth + 6 + Math.max(labelWidth - slot, 0) / 2) / slot);
 
-    const columns = bars.map((_, i) => {
+    const shapes = bars.map((_, i) => {
       const box = { x: left + i * slot, y: TOP, width: slot, height: BOTTOM - TOP };
-      const column = shape("rect", { ...box, class: "column" });
-      column.addEventListener("pointerenter", () => choose(i));
-      return column;
+      return shape("rect", { ...box, class: "column" });
     });
-    svg.replaceChildren(...columns);
 
     for (const value of grid) {
       const y = Math.round(BOTTOM - value * scale) + 0.5;
-      svg.append(
+      shapes.push(
         shape("line", { x1: left, x2: width, y1: y, y2: y, class: value ? "" : "base" }),
         shape("text", { x: left - 8, y: y + 4, "text-anchor": "end" }, format(value)),
       );
@@ -109,21 +108,29 @@ export function barChart({ title, nothing, series, format, leastStep }) {
         const height = Math.max(value * scale, 1.5);
         y -= height;
         const box = { x: middle - thickness / 2, y, width: thickness, height, rx: 1.5 };
-        svg.append(shape("rect", { ...box, class: series[which].paint }));
+        shapes.push(shape("rect", { ...box, class: series[which].paint }));
       });
 
       if ((bars.length - 1 - i) % labelEvery === 0) {
         const x = Math.max(labelWidth / 2, Math.min(middle, width - labelWidth / 2));
-        svg.append(shape("text", { x, y: HEIGHT - 6, "text-anchor": "middle" }, label));
+        shapes.push(shape("text", { x, y: HEIGHT - 6, "text-anchor": "middle" }, label));
       }
     });
 
     if (highest === 0) {
       const centre = { x: width / 2, y: BOTTOM / 2, "text-anchor": "middle" };
-      svg.append(shape("text", { ...centre, class: "nothing" }, nothing));
+      shapes.push(shape("text", { ...centre, class: "nothing" }, nothing));
     }
 
+    fill(svg, shapes);
     choose(chosen);
+  }
+
+  /** @param {MouseEvent} event */
+  function point({ clientX }) {
+    const box = svg.getBoundingClientRect();
+    const share = (clientX - box.left - left) / (box.width - left);
+    choose(Math.max(0, Math.min(bars.length - 1, Math.floor(share * bars.length))));
   }
 
   svg.addEventListener("keydown", (event) => {
@@ -134,7 +141,13 @@ export function barChart({ title, nothing, series, format, leastStep }) {
   });
   svg.addEventListener("focus", () => choose(chosen < 0 ? bars.length - 1 : chosen));
   svg.addEventListener("blur", () => choose(-1));
-  svg.addEventListener("pointerleave", () => svg !== document.activeElement && choose(-1));
+  svg.addEventListener("pointerdown", point);
+  svg.addEventListener("pointermove", point);
+
+  // A finger leaves when it is lifted, which is before the chart gets the focus.
+  svg.addEventListener("pointerleave", ({ pointerType }) => {
+    if (pointerType === "mouse" && svg !== document.activeElement) choose(-1);
+  });
 
   const plot = el("div", {}, svg);
   new ResizeObserver(draw).observe(plot);
@@ -144,6 +157,7 @@ export function barChart({ title, nothing, series, format, leastStep }) {
 
     /** @param {Bar[]} next */
     show(next) {
+      chosen = next.findIndex(({ id }) => id === bars[chosen]?.id);
       bars = next;
       draw();
     },

@@ -1,11 +1,11 @@
 // The overview: counts, traffic, spend and the state of each provider.
 
-import { manage } from "./api";
+import { read } from "./api";
 import { barChart } from "./chart";
 import { card, compact, count, dollars, el, empty, fill, meter } from "./dom";
 import { plural, select, span, table } from "./dom";
 import { providerSummary } from "./providers";
-import { noTasks, taskTable } from "./tasks";
+import { callerLink, shortOwner, taskList } from "./tasks";
 
 /**
  * @typedef {import("./api").UsageRow} UsageRow
@@ -13,7 +13,16 @@ import { noTasks, taskTable } from "./tasks";
  */
 
 const DAY = 86400e3;
-const TOP_MODELS = 5;
+const LEAST_BARS = 7;
+const TOP_ROWS = 5;
+const MOST_ROWS = 500;
+
+const PERIODS = new Map([
+  ["1", "Today"],
+  ["7", "7 days"],
+  ["30", "30 days"],
+  ["90", "90 days"],
+]);
 
 /**
  * @param {UsageRow[]} rows
@@ -43,6 +52,22 @@ function sumsBy(rows, keyOf) {
   return new Map([...groups].map(([key, group]) => [key, addUp(group)]));
 }
 
+/**
+ * The dearest first.
+ * @param {UsageRow[]} rows
+ * @param {(row: UsageRow) => string} keyOf
+ */
+const ranking = (rows, keyOf) =>
+  [...sumsBy(rows, keyOf)]
+    .map(([name, sum]) => ({ name, ...sum }))
+    .sort((a, b) => (b.cost ?? 0) - (a.cost ?? 0) || b.requests - a.requests);
+
+/** @param {UsageRow} row */
+const callerOf = ({ owner }) => owner ?? "anonymous";
+
+/** @param {UsageRow} row */
+const modelOf = ({ provider, model }) => `${provider ?? "unknown"}/${model ?? "unknown"}`;
+
 /** @param {Sum} sum */
 const calls = ({ requests, unpriced }) =>
   plural(requests, "call") + (unpriced ? `, ${count(unpriced)} unpriced` : "");
@@ -52,16 +77,19 @@ const calls = ({ requests, unpriced }) =>
  * @param {import("./api").Usage} usage
  */
 function tiles({ counts, total, activeStreams }, usage) {
-  const today = addUp(usage.usage.filter((row) => row.day === usage.to));
+  const rows = usage.usage.filter((row) => row.day === usage.to);
+  const today = addUp(rows);
+  const [top] = ranking(rows, callerOf);
+  const most = usage.scope === "all" && top?.cost ? `most by ${shortOwner(top.name)}` : calls(today);
   const waiting = (counts["input-required"] ?? 0) + (counts["auth-required"] ?? 0);
-  const failures = total ? `${((100 * counts.failed) / total).toFixed(1)}% of them` : "none so far";
+  const failures = total ? `${((100 * counts.failed) / total).toFixed(1)}% of those retained` : "none so far";
 
   return [
     ["Running", count(counts.submitted + counts.working), `${count(waiting)} waiting for input`],
     ["Open streams", count(activeStreams), "on this host"],
     ["Completed", count(counts.completed), `of ${count(total)} retained`],
     ["Failed", count(counts.failed), failures],
-    [usage.scope === "own" ? "Your spend today" : "Spend today", dollars(today.cost), calls(today)],
+    [usage.scope === "own" ? "Your spend today" : "Spend today", dollars(today.cost), most],
   ].map(([name, figure, note]) =>
     el("div", "card", el("dt", {}, name), el("dd", "figure", figure), el("dd", "hint", note)),
   );
@@ -72,6 +100,7 @@ function trafficBars({ stepSeconds, traffic }) {
   return traffic.map(({ from, tasks, failed }) => {
     const time = new Date(from).toLocaleTimeString("en-GB");
     return {
+      id: from,
       label: stepSeconds < 60 ? time : time.slice(0, 5),
       reading: `${time} – ${plural(tasks, "task")}, ${count(failed)} failed`,
       values: [tasks - failed, failed],
@@ -89,6 +118,7 @@ function spendBars({ from, to, usage }) {
     const sum = days.get(day.toISOString().slice(0, 10)) ?? addUp([]);
     const label = day.toLocaleDateString("en-US", { month: "short", day: "numeric", timeZone: "UTC" });
     bars.push({
+      id: label,
       label,
       reading: `${label} – ${dollars(sum.cost)}, ${calls(sum)}`,
       values: [sum.cost ?? 0],
@@ -98,13 +128,16 @@ function spendBars({ from, to, usage }) {
   return bars;
 }
 
-/** @param {UsageRow[]} rows */
-function modelTable(rows) {
-  if (!rows.length) return empty("No model calls in this period");
+/**
+ * @param {string} title of the first column
+ * @param {UsageRow[]} rows
+ * @param {(row: UsageRow) => string} keyOf
+ * @param {(name: string) => import("./dom").Child} label
+ */
+function spendTable(title, rows, keyOf, label) {
+  if (!rows.length) return [empty("No model calls in this period")];
 
-  const sums = sumsBy(rows, (row) => `${row.provider ?? "unknown"}/${row.model ?? "unknown"}`);
-  const models = [...sums].map(([name, sum]) => ({ name, ...sum }));
-  models.sort((a, b) => (b.cost ?? 0) - (a.cost ?? 0) || b.requests - a.requests);
+  const all = ranking(rows, keyOf);
   const whole = addUp(rows).cost;
 
   /** @param {Sum} sum */
@@ -113,23 +146,48 @@ function modelTable(rows) {
       ? meter(cost / whole, `${Math.round((100 * cost) / whole)}% of the spend`, "money")
       : null;
 
-  return table(
-    [
-      ["Model", "wide", (model) => el("span", { title: model.name }, model.name)],
-      ["Calls", "number", (model) => count(model.requests)],
-      ["Tokens", "number extra", (model) => compact(model.tokens)],
-      ["Share", "extra", share],
-      ["Cost", "number", (model) => dollars(model.cost)],
-    ],
-    models.slice(0, TOP_MODELS),
-  );
+  /** @param {typeof all} some */
+  const list = (some) =>
+    table(
+      [
+        [title, "wide", ({ name }) => label(name)],
+        ["Calls", "number", ({ requests }) => count(requests)],
+        ["Tokens", "number extra", ({ tokens }) => compact(tokens)],
+        ["Share", "extra", share],
+        ["Cost", "number", ({ cost }) => dollars(cost)],
+      ],
+      some,
+      ({ name }) => name,
+    );
+
+  const others = all.slice(TOP_ROWS, MOST_ROWS);
+  const more = `${count(others.length)} more${all.length > MOST_ROWS ? `, of ${count(all.length)} in all` : ""}`;
+  return [
+    list(all.slice(0, TOP_ROWS)),
+    others.length > 0 && el("details", {}, el("summary", {}, more), list(others)),
+  ];
 }
 
 /**
+ * A period may have more rows than one reply takes. Today is then read by itself, to be whole.
+ * @param {number} days
+ * @returns {Promise<import("./api").Usage>}
+ */
+async function readUsage(days) {
+  /** @type {import("./api").Usage} */
+  const usage = await read("usage", { by: "owner", days });
+  if (!usage.truncated) return usage;
+
+  const today = await read("usage", { by: "owner", from: usage.to, to: usage.to });
+  return { ...usage, usage: usage.usage.filter(({ day }) => day !== usage.to).concat(today.usage) };
+}
+
+/**
+ * @param {URLSearchParams} query
  * @param {() => void} refresh
  * @returns {import("./dom").View}
  */
-export function overviewView(refresh) {
+export function overviewView(query, refresh) {
   const traffic = barChart({
     title: "Tasks over time",
     nothing: "No tasks in this period",
@@ -148,52 +206,56 @@ export function overviewView(refresh) {
     leastStep: 0.0001,
   });
 
-  const period = select("Period", [
-    ["7", "7 days"],
-    ["30", "30 days"],
-    ["90", "90 days"],
-  ]);
-  period.addEventListener("change", refresh);
+  const period = select("Period", [...PERIODS]);
+  period.value = [query.get("days") ?? "", "7"].find((days) => PERIODS.has(days)) ?? "";
+  period.addEventListener("change", () => {
+    history.replaceState(null, "", `#overview?days=${period.value}`);
+    refresh();
+  });
 
   const figures = el("dl", "tiles");
   const [step, total] = [el("span", "hint"), el("span", "hint")];
-  const [providers, models, recent] = [el("div", {}), el("div", {}), el("div", {})];
+  const [providers, callers, models] = [el("div", {}), el("div", {}), el("div", {})];
+  const recent = taskList(refresh);
 
   const node = el(
     "div",
     "stack",
     figures,
-    el("div", "pair", card("Traffic", step, traffic.node), card("Spend", period, spend.node)),
-    el(
-      "div",
-      "pair",
-      card("Providers", el("a", { href: "#providers" }, "Details"), providers),
-      card("Top models", total, models),
-    ),
-    card("Latest tasks", el("a", { href: "#tasks" }, "All tasks"), recent),
+    el("div", "pair", card("Traffic", step, traffic.node), card("Spend", null, spend.node)),
+    el("div", "pair", card("Top callers", period, callers), card("Top models", total, models)),
+    card("Providers", el("a", { href: "#providers" }, "Details"), providers),
+    card("Latest tasks", el("a", { href: "#tasks" }, "All tasks"), recent.node),
   );
 
   return {
     node,
 
     async refresh(status) {
-      // Asked first and alone, so that a missing key costs one refusal.
-      const health = await manage("providers");
-      const [series, usage, page] = await Promise.all(
-        ["traffic", `usage?days=${period.value}`, "tasks?limit=5"].map((route) => manage(route)),
-      );
+      const days = Number(period.value);
 
-      if (status.tasks) fill(figures, ...tiles(status.tasks, usage));
+      // Asked first and alone, so that a missing key costs one refusal.
+      const health = await read("providers");
+
+      /** @type {[import("./api").Traffic, import("./api").Usage, unknown]} */
+      const [series, usage] = await Promise.all([
+        read("traffic"),
+        readUsage(Math.max(days, LEAST_BARS)),
+        recent.load({ limit: 5 }),
+      ]);
+
+      if (status.tasks) fill(figures, tiles(status.tasks, usage));
       fill(step, `New tasks per ${span(series.stepSeconds * 1000)}`);
       traffic.show(trafficBars(series));
       spend.show(spendBars(usage));
 
-      const { cost } = addUp(usage.usage);
-      const spent = `${usage.truncated ? "More than" : "Total"} ${dollars(cost)}`;
-      fill(total, `${cost === null ? "No known cost" : spent} in ${period.value} days`);
+      const rows = usage.usage.filter(({ day }) => days > 1 || day === usage.to);
+      const { cost } = addUp(rows);
+      const spent = `${usage.truncated && days > 1 ? "More than" : "Total"} ${dollars(cost)}`;
+      fill(total, `${cost === null ? "No known cost" : spent} ${days > 1 ? `in ${days} days` : "today (UTC)"}`);
+      fill(callers, spendTable("Caller", rows, callerOf, callerLink));
+      fill(models, spendTable("Model", rows, modelOf, (name) => el("span", { title: name }, name)));
       fill(providers, providerSummary(health.providers));
-      fill(models, modelTable(usage.usage));
-      fill(recent, page.tasks.length ? taskTable(page.tasks) : noTasks());
     },
   };
 }

@@ -1,134 +1,16 @@
-// The playground: an A2A 1.0 client that shows a skill's answer as it streams.
+// The playground: sends real tasks, and shows their answers as they stream.
 
-import { ApiError, endpointOf, hasKey, messageOf, parse, request } from "./api";
-import { asText, badge, button, card, el, empty, fill, notice, select, span } from "./dom";
-import { askedCalls, decision } from "./steps";
-import { textOf } from "./task";
-import { costOf } from "./tasks";
+import { call, isRunning, results, TASK_NOT_FOUND } from "./a2a";
+import { Answer } from "./answer";
+import { inDoubt, messageOf, statusOf } from "./api";
+import { button, card, el, empty, fill, notice, onceButtons, select } from "./dom";
+import { throttled } from "./patch";
+import { decision } from "./steps";
 
-const TASK_NOT_FOUND = -32001;
+const POLL_EVERY = 500;
 
-/** @param {any} reply of JSON-RPC */
-function resultOf(reply) {
-  if (reply.error) throw new Error(reply.error.message);
-  return reply.result;
-}
-
-/**
- * The results in a reply, which is plain JSON if the send was refused.
- * @param {Response} response
- * @returns {AsyncGenerator<any>}
- */
-async function* results(response) {
-  if (!response.body || !response.headers.get("Content-Type")?.startsWith("text/event-stream")) {
-    yield resultOf(parse(await response.text()));
-    return;
-  }
-
-  const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
-  let line = "";
-
-  for (let chunk = await reader.read(); !chunk.done; chunk = await reader.read()) {
-    const [first, ...others] = chunk.value.split("\n");
-    line += first;
-
-    for (const next of others) {
-      if (line.startsWith("data:")) yield resultOf(parse(line.slice(5)));
-      line = next;
-    }
-  }
-}
-
-/** @param {any} part */
-const asksApproval = ({ data }) =>
-  data?.type === "tool_approval_request" && Array.isArray(data.tools) && data.tools.every(Boolean);
-
-/** @param {any} status */
-const idOf = ({ state, timestamp, message }) => `${state} ${timestamp} ${message?.messageId}`;
-
-/** One answer in the transcript, built up from stream items. */
-class Answer {
-  taskId = "";
-  contextId = "";
-  state = "submitted";
-  statusId = "";
-  started = performance.now();
-
-  /** @type {Record<string, any>} */
-  metadata = {};
-
-  /** @type {Map<string, HTMLElement>} */
-  blocks = new Map();
-
-  /** @type {import("./api").Approval | undefined} what its latest status asks for */
-  approval;
-
-  output = el("div", "turn");
-  footer = el("div", { class: "actions hint", role: "status" }, badge(this.state));
-  node = el("div", "turn answer", this.output, this.footer);
-
-  /**
-   * @param {string} id
-   * @param {string} text
-   */
-  write(id, text, append = false) {
-    const block = this.blocks.get(id) ?? this.output.appendChild(el("pre", "text"));
-    this.blocks.set(id, block);
-    if (append) block.append(text);
-    else block.textContent = text;
-  }
-
-  /** @param {any} item */
-  take({ task, message, statusUpdate, artifactUpdate }) {
-    const subject = task ?? message ?? statusUpdate ?? artifactUpdate;
-    const status = subject.status;
-    this.taskId ||= task?.id ?? subject.taskId ?? "";
-    this.contextId ||= subject.contextId ?? "";
-    this.metadata = { ...this.metadata, ...subject.metadata };
-
-    for (const artifact of task?.artifacts ?? (artifactUpdate ? [artifactUpdate.artifact] : [])) {
-      this.write(`artifact ${artifact.artifactId}`, textOf(artifact), artifactUpdate?.append);
-    }
-
-    /** @type {any[] | undefined} */
-    const parts = (message ?? status?.message)?.parts;
-    const asking = status?.state === "TASK_STATE_INPUT_REQUIRED" ? parts?.find(asksApproval) : undefined;
-
-    if (status) {
-      this.approval = asking?.data;
-      this.statusId = idOf(status);
-    }
-    if (parts) this.write("status", textOf({ parts: parts.filter((part) => part !== asking) }));
-
-    if (message || status) {
-      const name = status?.state.replace("TASK_STATE_", "") ?? "COMPLETED";
-      this.state = name.toLowerCase().replace("_", "-").replace("canceled", "cancelled");
-      fill(this.footer, badge(this.state));
-    }
-  }
-
-  /** Whether the next message is the answer to its question. */
-  get waits() {
-    return this.state.endsWith("-required") && this.approval?.by !== "manage";
-  }
-
-  /** @param {string} [failure] */
-  end(failure) {
-    const unfinished = ["submitted", "working"].includes(this.state);
-    const cause = failure ?? (unfinished && "The stream ended early; the task may be going on.");
-    if (cause) this.output.append(notice(this.taskId ? "Interrupted." : "Not sent.", cause));
-
-    const took = span(performance.now() - this.started);
-    const cost = costOf(this.metadata);
-    const figures = [asText(this.metadata.response_model), cost && `cost ${cost}`, took];
-    fill(
-      this.footer,
-      !cause && badge(this.state),
-      !cause && el("span", {}, figures.filter(Boolean).join(" · ")),
-      this.taskId && el("a", { href: `#tasks/${encodeURIComponent(this.taskId)}` }, "Open task"),
-    );
-  }
-}
+// crypto.randomUUID is missing on a page that came over plain HTTP.
+const randomId = () => crypto.getRandomValues(new Uint32Array(6)).join("-");
 
 /** @param {string} text */
 function parseMetadata(text) {
@@ -145,163 +27,264 @@ function parseMetadata(text) {
 }
 
 /**
- * @param {(reason: string) => void} askForKey
- * @returns {import("./dom").View}
+ * @param {(error: unknown) => void} refused asks for another key
+ * @returns {import("./dom").View & {forget: () => void}}
  */
-export function playgroundView(askForKey) {
+export function playgroundView(refused) {
   const skill = select("Skill", []);
   const about = el("p", "hint");
   const model = el("input", { placeholder: "The agent's default", spellcheck: "false" });
   const extra = el("textarea", { class: "mono", rows: "3", placeholder: '{"budget": 0.05}' });
-  const text = el("textarea", { "aria-label": "Message", rows: "3", required: "" });
+  const text = el("textarea", { "aria-label": "Message", rows: "3", dir: "auto", required: "" });
   const welcome = empty("Try a skill", "This sends a real task, and spends what it costs.");
-  const transcript = el("div", "stack", welcome);
+  const transcript = el("div", "stack transcript follow", welcome);
   const send = el("button", "primary", "Send");
-  const stop = button("Stop", cancel, "danger");
+  const controls = el("div", "actions");
   const restart = button("New conversation", forget);
 
   /** @type {import("./api").Status} */
   let status;
+  let maySend = true;
 
-  /** @type {Answer | undefined} the latest that reached the agent */
-  let last;
+  /** @type {Answer[]} */
+  let answers = [];
 
-  /** @type {HTMLElement | undefined} for the approval that it asks for */
-  let buttons;
+  /** @type {{answer: Answer, stream: AbortController} | undefined} */
+  let sending;
 
-  /**
-   * @param {string} method
-   * @param {object} params
-   */
-  const call = (method, params) =>
-    request(endpointOf(status), {
-      method: "POST",
-      headers: { "Content-Type": "application/json", "A2A-Version": "1.0" },
-      body: JSON.stringify({ jsonrpc: "2.0", id: 1, method, params }),
-    });
+  /** A send that got no reply keeps its id, so that to repeat it starts no second task. */
+  let unconfirmed = { request: "", id: "" };
 
-  function forget() {
-    last = undefined;
-    transcript.replaceChildren(welcome);
+  /** Only a message for the same skill answers a question. */
+  const questioner = () => answers.filter((answer) => answer.asked && answer.skill === skill.value).at(-1);
+
+  /** @param {Answer} answer */
+  const stopButton = (answer) =>
+    maySend && answer.open && onceButtons(answer.id, [["Stop", "danger", () => stop(answer)]]);
+
+  /** @param {Answer} answer */
+  function drawAnswer(answer) {
+    const tools = maySend && answer.waits && answer.approval?.tools;
+
+    /** @param {boolean} approved */
+    const decide = (approved) => {
+      const approvals = (tools || []).map(({ id }) => ({ id, approved }));
+      return say(approved ? "Approved" : "Declined", answer, { type: "tool_approval_response", approvals });
+    };
+
+    const buttons = tools && decision(tools, decide);
+    fill(answer.node, answer.content(buttons, answer !== answers.at(-1) && stopButton(answer)));
   }
 
-  async function cancel() {
-    text.focus();
+  /** @param {(Answer | undefined)[]} changed */
+  function draw(...changed) {
+    const last = answers.at(-1);
+    for (const answer of changed) if (answer) drawAnswer(answer);
+
+    const hint = !maySend
+      ? el("span", "hint", "Sending needs scope invoke or manage")
+      : questioner()?.waits
+        ? el("span", "hint", "Your message answers the task that waits")
+        : el("span", "hint extra", "Ctrl+Enter sends");
+
+    fill(controls, last && stopButton(last), hint);
+    send.disabled = !maySend || Boolean(sending);
+    restart.disabled = Boolean(sending);
+  }
+
+  const drawSoon = throttled(() => draw(sending?.answer));
+
+  function forget() {
+    sending?.stream.abort();
+    sending = undefined;
+    answers = [];
+    transcript.replaceChildren(welcome);
+    draw();
+  }
+
+  /**
+   * Reads a task that has no stream, since it may be answered, cancelled or gone by now.
+   * @param {Answer} answer
+   */
+  async function update(answer) {
+    const seen = answer.statusId;
+
     try {
-      resultOf(await (await call("CancelTask", { id: last?.taskId })).json());
+      const task = await call(status, "GetTask", { id: answer.id, historyLength: 0 });
+      if (answer.statusId === seen && !answer.closed) answer.take({ task });
     } catch (error) {
-      transcript.append(notice("Not cancelled.", messageOf(error)));
+      if (/** @type {any} */ (error).body?.error?.code !== TASK_NOT_FOUND) throw error;
+      answer.closed = true;
+      answer.remark = () => notice("This task is gone.", "It has expired or was removed.", "warn");
     }
   }
 
   /**
-   * If the question was settled elsewhere, shows what has become of its task.
-   * A "yes" must not go to the next question, which nobody here has seen.
    * @param {Answer} answer
-   * @returns {Promise<boolean>} whether it was
+   * @returns {Promise<boolean>} whether it was done
    */
-  async function overtaken(answer) {
-    if (!last?.waits) return false;
+  async function stop(answer) {
+    try {
+      const task = await call(status, "CancelTask", { id: answer.id });
+      if (sending?.answer === answer) sending.stream.abort();
+      answer.take({ task });
+      answer.asked = "";
+      return true;
+    } catch (error) {
+      const title = inDoubt(error) ? "Not confirmed." : "Not cancelled.";
+      answer.remark = () => answer.open && notice(title, messageOf(error));
+      if (statusOf(error) === 401) refused(error);
+      if (sending?.answer !== answer) await update(answer).catch(() => {});
+      if (answer.state === "cancelled") answer.asked = "";
+      return false;
+    } finally {
+      draw(answer);
+    }
+  }
 
-    const reply = parse(await (await call("GetTask", { id: last.taskId, historyLength: 0 })).text());
-    const task = reply.error?.code === TASK_NOT_FOUND ? undefined : resultOf(reply);
-    if (task && idOf(task.status) === last.statusId) return false;
+  /**
+   * A "yes" must go neither to a later question nor to a new task.
+   * @param {Answer} answer shows what has become of the task, if that has gone on
+   * @param {Answer} asker
+   * @param {string} question the status that is being answered
+   */
+  async function overtaken(answer, asker, question) {
+    await update(asker);
+    if (!asker.closed && asker.statusId === question) return false;
 
-    buttons?.remove();
-    last = task && answer;
-    if (!task) resultOf(reply);
-
-    answer.output.append(notice("Not sent.", "The task has gone on without this answer.", "warn"));
-    answer.take({ task });
+    const cause = asker.closed
+      ? "The task that asked is gone. Send again to start a new one."
+      : "The task has gone on since it asked.";
+    const { id, contextId, state, statusId, message, artifacts, closed } = asker;
+    Object.assign(answer, { id, contextId, state, statusId, message, artifacts, closed });
+    answer.remark = () => notice("Not sent.", cause, "warn");
+    asker.closed = true;
+    asker.asked = "";
     return true;
   }
 
   /**
    * @param {Answer} answer
-   * @param {object} [data] to send in place of the text
+   * @param {object} part
    */
-  async function stream(answer, data) {
-    const metadata = { ...parseMetadata(extra.value), skill: skill.value };
+  function prepare(answer, part) {
+    const metadata = { ...parseMetadata(extra.value), skill: answer.skill };
     if (model.value.trim()) metadata.model = model.value.trim();
 
-    const message = {
-      // crypto.randomUUID is missing on a page that came over plain HTTP.
-      messageId: crypto.getRandomValues(new Uint32Array(4)).join("-"),
-      role: "ROLE_USER",
-      parts: [data ? { data } : { text: text.value }],
-      contextId: last?.contextId || undefined,
-      taskId: last?.waits ? last.taskId : undefined,
-    };
+    const contextId = answer.previous?.contextId ?? answers.find((earlier) => earlier.contextId)?.contextId;
+    const message = { role: "ROLE_USER", parts: [part], contextId, taskId: answer.previous?.id };
+    const request = JSON.stringify([message, metadata]);
+    if (request !== unconfirmed.request) unconfirmed = { request, id: randomId() };
 
-    const method = status.capabilities?.streaming ? "SendStreamingMessage" : "SendMessage";
-
-    for await (const item of results(await call(method, { message, metadata }))) {
-      answer.take(item);
-
-      // Until now it could be refused, and the text would be needed again.
-      if (last !== answer && !data) text.value = "";
-      buttons?.remove();
-      last = answer;
-      stop.hidden = false;
-    }
+    return { message: { ...message, messageId: unconfirmed.id }, metadata };
   }
 
   /**
    * @param {Answer} answer
-   * @param {import("./api").Approval} approval
+   * @param {ReturnType<typeof prepare>} params
+   * @param {AbortSignal} signal
    */
-  function ask(answer, { tools }) {
-    answer.output.append(...askedCalls(tools));
-    if (!answer.waits) return;
+  async function deliver(answer, params, signal) {
+    const streams = status.capabilities?.streaming;
+    const options = { signal, headers: { "Idempotency-Key": params.message.messageId } };
 
-    buttons = decision((approved) => {
-      const approvals = tools.map(({ id }) => ({ id, approved }));
-      return say(approved ? "Approved" : "Declined", { type: "tool_approval_response", approvals });
-    });
-    answer.output.append(buttons);
+    // Without a stream, only an early reply names the task in time to stop it.
+    const items = streams
+      ? results(status, "SendStreamingMessage", params, options)
+      : results(status, "SendMessage", { ...params, configuration: { returnImmediately: true } }, options);
+
+    for await (const item of items) {
+      answer.take(item);
+      unconfirmed = { request: "", id: "" };
+
+      if (answer.previous && !answer.previous.closed) {
+        Object.assign(answer.previous, { closed: true, asked: "" });
+        drawAnswer(answer.previous);
+      }
+      drawSoon();
+    }
+
+    while (!streams && answer.open && isRunning(answer) && !signal.aborted) {
+      await new Promise((resolve) => setTimeout(resolve, POLL_EVERY));
+      await update(answer);
+      drawSoon();
+    }
+
+    if (isRunning(answer) && !answer.closed) throw new Error("The stream ended early.");
+    answer.took = performance.now() - answer.started;
   }
 
   /**
-   * @param {string} shown
-   * @param {object} [data] to send in place of the text
-   * @returns {Promise<boolean>} whether it reached the agent
+   * @param {Answer} answer
+   * @param {unknown} error
+   * @param {boolean} posted
    */
-  async function say(shown, data) {
-    if (send.disabled) return false;
-
-    const answer = new Answer();
-    welcome.remove();
-    transcript.append(el("pre", "text boxed own", shown), answer.node);
-    scroller.scrollTop = 0;
-    text.focus();
-    send.disabled = restart.disabled = true;
-
-    try {
-      if (!(await overtaken(answer))) await stream(answer, data);
-      answer.end();
-      if (answer.approval) ask(answer, answer.approval);
-    } catch (error) {
-      answer.end(messageOf(error));
-      if (error instanceof ApiError && error.status === 401) {
-        askForKey(hasKey() ? "That key is not valid." : "This agent needs a key to send.");
-      }
+  function explain(answer, error, posted) {
+    if (answer.statusId) {
+      const detail = "The task goes on, and is read again every few seconds.";
+      answer.remark = () => answer.open && isRunning(answer) && notice("The stream broke.", detail, "warn");
+      return;
     }
 
-    send.disabled = restart.disabled = false;
-    stop.hidden = true;
-    return last === answer;
+    answer.closed = true;
+    answer.remark = () =>
+      posted && inDoubt(error)
+        ? notice("Not confirmed.", `${messageOf(error)} To send it again starts no second task.`, "warn")
+        : notice("Not sent.", messageOf(error));
+    if (statusOf(error) === 401) refused(error);
+  }
+
+  /**
+   * @param {string} words
+   * @param {Answer} [asker] whose question this answers
+   * @param {object} [data] to send in place of the words; it names the calls that it is about
+   * @returns {Promise<boolean>} whether it reached the agent
+   */
+  async function say(words, asker, data) {
+    if (send.disabled) return false;
+
+    const answer = new Answer(asker?.skill ?? skill.value, asker);
+    const own = (sending = { answer, stream: new AbortController() });
+    const before = answers.at(-1);
+    let posted = false;
+
+    answers.push(answer);
+    welcome.remove();
+    transcript.append(el("pre", "text boxed own", words), answer.node);
+    if (!data) text.value = "";
+    text.focus({ preventScroll: true });
+    draw(before, answer);
+    transcript.scrollTop = transcript.scrollHeight;
+
+    try {
+      if (!asker || !(await overtaken(answer, asker, data ? asker.statusId : asker.asked))) {
+        const params = prepare(answer, data ? { data } : { text: words });
+        posted = true;
+        await deliver(answer, params, own.stream.signal);
+      }
+    } catch (error) {
+      explain(answer, error, posted);
+    }
+
+    if (sending !== own) return false;
+    sending = undefined;
+
+    const sent = posted && Boolean(answer.statusId);
+    if (!sent && !data) text.value ||= words;
+    if (answer.waits) answer.asked = answer.statusId;
+    draw(asker, answer);
+    return sent;
   }
 
   function describe() {
     const chosen = status.skills.find(({ id }) => id === skill.value);
     fill(about, chosen?.description ?? "This agent has no skills.");
     text.placeholder = chosen?.examples?.[0] ?? "Your message";
+    draw();
   }
 
-  const keys = el("span", "hint extra", "Ctrl+Enter sends");
-  const actions = el("div", "heading", el("div", "actions", send, stop, keys), restart);
-  const scroller = el("div", "transcript", transcript);
-  const form = el("form", "card stack", scroller, text, actions);
+  const actions = el("div", "heading", el("div", "actions", send, controls), restart);
+  const form = el("form", "card stack", transcript, text, actions);
   const settings = el(
     "div",
     "stack",
@@ -311,11 +294,10 @@ export function playgroundView(askForKey) {
     el("label", {}, "Metadata (JSON)", extra),
   );
 
-  stop.hidden = true;
   skill.addEventListener("change", describe);
   form.addEventListener("submit", (event) => {
     event.preventDefault();
-    say(text.value);
+    say(text.value, questioner());
   });
   text.addEventListener("keydown", (event) => {
     if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) form.requestSubmit();
@@ -325,16 +307,30 @@ export function playgroundView(askForKey) {
 
   return {
     node: el("div", "stack", el("h1", {}, "Playground"), columns),
+    forget,
 
-    async refresh(latest) {
+    async refresh(latest, caller) {
       const chosen = skill.value;
       status = latest;
-      fill(skill, ...status.skills.map(({ id, name }) => el("option", { value: id }, name)));
+      maySend = caller?.scope !== "read";
+      fill(skill, status.skills.map(({ id, name }) => el("option", { value: id }, name)));
+
       // The default skill of a2a_pass is not listed: the remote's skills stand for it.
       const ids = status.skills.map(({ id }) => id);
       const wanted = status.defaultSkill ? [chosen, status.defaultSkill, ...ids] : [chosen];
-      skill.value = wanted.find((id) => ids.includes(id)) ?? "";
+      const value = wanted.find((id) => ids.includes(id)) ?? "";
+      if (skill.value !== value) skill.value = value;
       describe();
+
+      for (const answer of answers) {
+        if (!answer.open || answer === sending?.answer || answer === sending?.answer.previous) continue;
+        await update(answer);
+
+        // What is typed after the end of a task was shown is not meant for it.
+        if (answer.waits) answer.asked ||= answer.statusId;
+        else if (!answer.open && !text.value) answer.asked = "";
+        draw(answer);
+      }
     },
   };
 }

@@ -1,8 +1,8 @@
 // Providers: health, quotas and models.
 
-import { manage } from "./api";
-import { badge, card, clock, compact, count, dollars, el, empty, facts, fill } from "./dom";
-import { meter, span, table } from "./dom";
+import { read } from "./api";
+import { badge, card, clock, compact, count, el, empty, exactDollars, facts, fill } from "./dom";
+import { meter, notice, span, table } from "./dom";
 
 /**
  * @typedef {import("./api").Provider} Provider
@@ -20,7 +20,8 @@ const noProviders = () =>
   );
 
 /** @param {Quota} quota */
-const shareLeft = ({ limit, remaining }) => (limit ? Math.min((remaining ?? 0) / limit, 1) : null);
+const shareLeft = ({ limit, remaining }) =>
+  limit && remaining !== null ? Math.min(remaining / limit, 1) : null;
 
 /** @param {Quota} quota */
 function quotaText({ limit, remaining, unit }) {
@@ -43,25 +44,41 @@ function tightestMeter({ quotas }) {
 /** @param {Provider} provider */
 const attemptCount = ({ attempts }) => Object.values(attempts).reduce((sum, n) => sum + n, 0);
 
+/** @param {NonNullable<Provider["lastError"]>} error */
+const errorText = ({ outcome, status, message }) =>
+  message ?? `${outcome.replaceAll("_", " ")}, ${status ? `HTTP ${status}` : "no reply"}`;
+
 /** @param {Provider[]} providers */
 export function providerSummary(providers) {
   if (!providers.length) return noProviders();
 
   return table(
     [
-      ["Provider", "wide", (provider) => provider.name],
+      ["Provider", "", (provider) => provider.name],
       ["Status", "", (provider) => badge(provider.status)],
+      ["Last error", "wide soft extra", ({ lastError }) => lastError && `${clock(lastError.at)} ${errorText(lastError)}`],
       ["Calls", "number extra", (provider) => count(attemptCount(provider))],
       ["Median", "number extra", ({ latencyMs }) => latencyMs && span(latencyMs.p50)],
       ["Quota left", "", tightestMeter],
     ],
     providers,
+    ({ name }) => name,
   );
 }
 
 /** @param {Provider} provider */
+function errorNotice({ lastError, lastSuccessAt }) {
+  if (!lastError) return null;
+
+  const { at, model } = lastError;
+  const past = lastSuccessAt !== null && lastSuccessAt > at;
+  const title = `Last error, ${clock(at)}${model ? `, ${model}` : ""}:`;
+  return notice(title, errorText(lastError), past ? "idle" : "bad");
+}
+
+/** @param {Provider} provider */
 function providerCard(provider) {
-  const { latencyMs, retryAfterMs, lastFailureAt, models } = provider;
+  const { latencyMs, retryAfterMs, lastSuccessAt, models } = provider;
 
   const outcomes = Object.entries(provider.attempts)
     .filter(([, n]) => n > 0)
@@ -74,7 +91,7 @@ function providerCard(provider) {
     ["In flight", count(provider.inFlight)],
     ["Calls", outcomes.join(", ") || "none yet"],
     ["Failures in a row", provider.failuresInRow > 0 && count(provider.failuresInRow)],
-    ["Last failure", lastFailureAt && clock(lastFailureAt)],
+    ["Last answer", lastSuccessAt && clock(lastSuccessAt)],
   ]);
 
   const quotas = provider.quotas.map((quota) => {
@@ -90,13 +107,14 @@ function providerCard(provider) {
     [
       ["Model", "wide", (model) => model.name + locked(model)],
       ["Context", "number extra", ({ context }) => context !== null && compact(context)],
-      ["In / 1M", "number", (model) => dollars(model.inputPrice)],
-      ["Out / 1M", "number", (model) => dollars(model.outputPrice)],
+      ["In / 1M", "number", (model) => exactDollars(model.inputPrice)],
+      ["Out / 1M", "number", (model) => exactDollars(model.outputPrice)],
     ],
     models,
+    ({ name }) => name,
   );
 
-  const body = el("div", "stack", figures, ...quotas, models.length > 0 && prices);
+  const body = el("div", "stack", errorNotice(provider), figures, quotas, models.length > 0 && prices);
   return card(provider.name, badge(provider.status), body);
 }
 
@@ -109,8 +127,8 @@ export function providersView() {
     node: el("div", "stack", el("div", "heading", el("h1", {}, "Providers"), scope), list),
 
     async refresh() {
-      const cards = (await manage("providers")).providers.map(providerCard);
-      fill(list, cards.length ? el("div", "pair", ...cards) : el("div", "card", noProviders()));
+      const cards = (await read("providers")).providers.map(providerCard);
+      fill(list, cards.length ? el("div", "pair", cards) : el("div", "card", noProviders()));
     },
   };
 }

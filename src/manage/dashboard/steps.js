@@ -1,6 +1,7 @@
 // A task's calls of tools, and the question whether to run them.
 
-import { asText, badge, button, card, el, longText, span, tone } from "./dom";
+import { asText, badge, card, el, keyed, onceButtons, span, tone } from "./dom";
+import { labelled, longText } from "./parts";
 
 // A question can take the place of another just as that is clicked, or clicked again.
 const ARMED_AFTER = 600;
@@ -14,25 +15,19 @@ const ARMED_AFTER = 600;
  * JSON in which no character is invisible, or can reorder the others.
  * @param {unknown} value
  */
-function plainJson(value) {
+export function plainJson(value, indent = 2) {
   /** @param {string} unit */
   const escaped = (unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`;
-  return JSON.stringify(value ?? null, null, 2).replace(/[\p{Cf}\p{Zl}\p{Zp}]/gu, (character) =>
+  return JSON.stringify(value ?? null, null, indent).replace(/[\p{Cf}\p{Zl}\p{Zp}]/gu, (character) =>
     character.split("").map(escaped).join(""),
   );
 }
 
 /**
- * @param {string} label
- * @param {string} text
- */
-const labelled = (label, text) => el("div", "turn", el("span", "hint", label), longText(text, "mono"));
-
-/**
  * @param {Step} step
  * @returns {HTMLElement}
  */
-function item({ tool, outcome, duration_ms, decided_by, args, result, steps }) {
+function item({ id, tool, outcome, duration_ms, decided_by, args, result, steps }) {
   const state = asText(outcome).replaceAll("_", " ").replace("canceled", "cancelled");
   const notes = [
     decided_by && `${outcome === "declined" ? "declined" : "approved"} by ${asText(decided_by)}`,
@@ -43,17 +38,17 @@ function item({ tool, outcome, duration_ms, decided_by, args, result, steps }) {
     "div",
     "turn",
     el("div", "heading", title, el("span", "hint", notes.filter(Boolean).join(" · "))),
-    args != null && labelled("Arguments", plainJson(args)),
+    args != null && labelled("arguments", "Arguments", longText(plainJson(args), "mono")),
     list(steps),
-    result != null && labelled("Result", asText(result)),
+    result != null && labelled("result", "Result", longText(asText(result), "mono")),
   );
-  return el("li", tone(state), body);
+  return keyed(asText(id), el("li", tone(state), body));
 }
 
 /** @param {unknown} steps a skill's metadata may hold anything under this name */
 function list(steps) {
   const calls = Array.isArray(steps) ? steps.filter((step) => step?.tool !== undefined) : [];
-  return calls.length > 0 && el("ol", "timeline steps", ...calls.map(item));
+  return calls.length > 0 && el("ol", "timeline steps", calls.map(item));
 }
 
 /**
@@ -75,19 +70,16 @@ export const askedCalls = (tools) =>
   );
 
 /**
- * Approve and Decline, which work once unless the decision is not taken.
- * @param {(approved: boolean) => Promise<boolean>} decide says whether it was
+ * @param {Approval["tools"]} tools
+ * @param {(approved: boolean) => Promise<boolean>} decide says whether the decision was taken
  */
-export function decision(decide) {
-  const node = el("fieldset", { class: "actions", "aria-label": "Decision", disabled: "" });
+export function decision(tools, decide) {
+  const node = onceButtons(asText(tools.map(({ id }) => id)), [
+    ["Approve", "primary", () => decide(true)],
+    ["Decline", "danger", () => decide(false)],
+  ]);
+
+  node.disabled = true;
   setTimeout(() => (node.disabled = false), ARMED_AFTER);
-
-  /** @param {boolean} approved */
-  const choose = (approved) => async () => {
-    node.disabled = true;
-    node.disabled = await decide(approved);
-  };
-
-  node.append(button("Approve", choose(true), "primary"), button("Decline", choose(false), "danger"));
   return node;
 }

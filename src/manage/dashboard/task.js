@@ -1,203 +1,233 @@
 // One task: what was asked and answered, its steps, its timeline and how it was routed.
 
-import { manage, messageOf } from "./api";
-import { asText, badge, button, card, clock, el, empty, facts, fill, longText } from "./dom";
-import { notice, span, tone } from "./dom";
+import { isOpen, isRunning, LiveTask, results } from "./a2a";
+import { inDoubt, messageOf, post, readTask, statusOf } from "./api";
+import { conversationCard } from "./conversation";
+import { asText, badge, card, clock, el, empty, facts, fill, keyed } from "./dom";
+import { notice, onceButtons, tone } from "./dom";
+import { longText } from "./parts";
+import { throttled } from "./patch";
+import { costOf, moment, routingCard, sinceStart } from "./routing";
 import { askedCalls, decision, stepsCard } from "./steps";
-import { costOf, duration, isOpen } from "./tasks";
+import { callerLink, duration, searchLink } from "./tasks";
 
 /**
  * @typedef {import("./api").Task} Task
- * @typedef {import("./api").Part} Part
+ * @typedef {import("./api").TaskReply} TaskReply
+ * @typedef {import("./api").Approval} Approval
  */
 
-/** @param {Part} part */
-function partText(part) {
-  if (part.text !== undefined) return part.text;
-  if (part.data !== undefined) return JSON.stringify(part.data, null, 2);
-  return `[file: ${part.filename ?? part.mediaType ?? "unnamed"}]`;
-}
-
-/** @param {{parts?: Part[]}} holder a message or an artifact */
-export const textOf = (holder) => (holder.parts ?? []).map(partText).join("\n");
-
-/**
- * @param {string} kind
- * @param {string} title
- * @param {string | false} time
- * @param {string} [detail]
- */
-const step = (kind, title, time, detail) =>
-  el(
-    "li",
-    kind,
-    el("div", "heading", el("strong", {}, title), el("span", "hint", time)),
-    detail && el("p", "text soft", detail.slice(0, 2000)),
-  );
-
-/**
- * @param {Task} task
- * @param {unknown} timestamp
- */
-function sinceStart(task, timestamp) {
-  const elapsed = Date.parse(asText(timestamp)) - Date.parse(task.createdAt);
-  return elapsed >= 0 && `+${span(elapsed)}`;
-}
+// How soon the task is read again: after its stream gave a status, and if it has no stream.
+const AFTER_STATUS = 250;
+const WITHOUT_STREAM = 1000;
 
 /** @param {Task} task */
 function timeline(task) {
-  const steps = task.events.map(({ state, timestamp, message }, i) =>
-    step(tone(state), state, i ? sinceStart(task, timestamp) : clock(timestamp), message),
+  const moments = task.events.map(({ state, timestamp, message }, i) =>
+    moment(tone(state), state, i ? sinceStart(task, timestamp) : clock(timestamp), message),
   );
-  return card("Timeline", null, el("ol", "timeline", ...steps));
+  return card("Timeline", null, el("ol", "timeline", moments));
 }
 
-/**
- * @param {Task} task
- * @param {any} entry of the resilience trace
- */
-function attempt(task, entry) {
-  const { event, provider, model, timestamp, outcome, latency_ms, status, ...rest } = { ...entry };
-  const kind = outcome === "success" ? "good" : outcome && outcome !== "canceled" ? "bad" : "idle";
-  const target = [provider, model].map(asText).filter(Boolean).join("/");
-  const words = [
-    event === "fallback_needed" && "fallback",
-    asText(outcome ?? event).replaceAll("_", " "),
-    status && `HTTP ${asText(status)}`,
-    typeof latency_ms === "number" && span(latency_ms),
-  ];
-  const others = Object.entries(rest).map(([name, value]) =>
-    typeof value === "string" ? value : `${name.replaceAll("_", " ")}: ${asText(value)}`,
-  );
-  const detail = [words.filter(Boolean).join(" · "), ...others].join("\n");
-  return step(kind, target || "unknown", sinceStart(task, timestamp), detail);
-}
-
-/** @param {Task} task */
-function routing(task) {
-  const metadata = task.skillMetadata ?? {};
-  const trace = metadata.resilience_trace;
-  if (!Array.isArray(trace)) return null;
-
-  const body = el(
-    "div",
-    "stack",
-    el("p", {}, asText(metadata.routing_explanation)),
-    el("ol", "timeline", ...trace.map((entry) => attempt(task, entry))),
-    facts([
-      ["Combo", asText(metadata.confirmed_combo)],
-      ["Answered by", asText(metadata.response_model)],
-      ["Policy", asText(metadata.policy_verdict?.reason)],
-    ]),
-  );
-  return card("Routing", null, body);
-}
-
-/** @param {Task} task */
-function conversation(task) {
-  /**
-   * @param {string} speaker
-   * @param {string} text
-   */
-  const turn = (speaker, text) => el("div", "turn", el("span", "hint", speaker), longText(text));
-
-  const asked = task.input.messages.map((message) =>
-    turn(message.role, message.parts ? textOf(message) : message.content),
-  );
-  const answered = task.artifacts.map(({ type, content, ...file }) =>
-    type === "error"
-      ? notice("Error.", content)
-      : turn("agent", type === "file" ? partText(file) : content),
-  );
-  const waiting = !answered.length && el("p", "soft", isOpen(task) ? "No output yet." : "No output.");
-  return card("Conversation", null, el("div", "stack", ...asked, ...answered, waiting));
-}
-
-/** @param {import("./api").TaskReply} reply */
-function details({ task, steps }) {
-  const summary = facts([
+/** @param {TaskReply} reply */
+const summary = ({ task, canceledBy }) =>
+  facts([
     ["Skill", task.skill],
-    ["Caller", task.owner || "anonymous"],
+    ["Caller", callerLink(task.owner ?? "anonymous")],
     ["Created", clock(task.createdAt)],
     ["Took", duration(task)],
     ["Cost", costOf(task.skillMetadata)],
+    ["Cancelled by", canceledBy === "caller" ? "the caller" : canceledBy],
+    ["Context", task.contextId && el("div", "brief", searchLink(task.contextId))],
   ]);
 
-  const json = longText(JSON.stringify(task, null, 2), "mono");
-  const raw = el("details", "card", el("summary", {}, "As JSON"), json);
-  const calls = stepsCard(steps ?? task.skillMetadata?.steps, Boolean(steps));
-  const left = el("div", "stack", conversation(task), calls, raw);
-  const right = el("div", "stack", timeline(task), routing(task));
-  return [el("div", "card", summary), el("div", "split", left, right)];
-}
+/** @param {Approval} [approval] */
+const idsOf = (approval) => approval?.tools.map(({ id }) => id);
 
 /**
  * @param {string} id as it stands in the URL
- * @param {() => void} refresh
+ * @param {() => Promise<void>} refresh
+ * @param {() => string} back the URL of the list that led here
  * @returns {import("./dom").View}
  */
-export function taskView(id, refresh) {
-  const route = `tasks/${encodeURIComponent(id)}`;
-  const state = el("span", { role: "status" });
-  const refusal = el("div", { role: "alert", hidden: "" });
-  const body = el("div", "stack");
-  let shown = "";
+export function taskView(id, refresh, back) {
+  const node = el("div", "stack");
+
+  /** @type {TaskReply | null} */
+  let reply = null;
+
+  /** @type {import("./api").Caller | null} */
+  let caller = null;
+
+  /** @type {LiveTask | undefined} */
+  let live;
+
+  /** @type {AbortController | undefined} */
+  let stream;
+
+  let timer = 0;
+
+  /**
+   * What there is to say of an action that failed. It is asked at every drawing, so that it
+   * can fall silent when the task shows it to be wrong.
+   * @type {(reply: TaskReply) => import("./dom").Child}
+   */
+  let failure = () => null;
 
   /**
    * @param {string} action
-   * @param {object} request
-   * @param {string} failure
+   * @param {object} body
+   * @param {(error: unknown, reply: TaskReply) => import("./dom").Child} explain
    * @returns {Promise<boolean>} whether it was done
    */
-  async function act(action, request, failure) {
-    const refused = await manage(`${route}/${action}`, request).then(
-      () => null,
-      (error) => notice(failure, messageOf(error)),
-    );
-    refusal.hidden = !refused;
-    fill(refusal, refused);
-    refresh();
-    return !refused;
+  async function act(action, body, explain) {
+    let done = true;
+    failure = () => null;
+
+    await post(`tasks/${encodeURIComponent(id)}/${action}`, body).catch((error) => {
+      done = false;
+      failure = (latest) => explain(error, latest);
+    });
+
+    await refresh();
+    draw();
+    return done;
   }
 
-  /** @param {import("./api").Approval} approval as nginx stored it; a message could be forged */
-  function question({ by, tools }) {
-    const ids = tools.map((tool) => tool.id);
-    const buttons = decision((approved) => act("approve", { approved, ids }, "Not decided."));
-    const who = by === "manage" ? "Only management can decide" : "The caller can decide too";
-    const calls = el("div", "stack", ...askedCalls(tools), buttons);
+  /**
+   * @param {string} refused
+   * @param {unknown} error
+   */
+  const setback = (refused, error) =>
+    inDoubt(error)
+      ? notice("Not confirmed.", `${messageOf(error)} It is safe to try again.`, "warn")
+      : notice(refused, messageOf(error));
+
+  const cancel = () =>
+    act("cancel", {}, (error, { task }) => {
+      if (isOpen(task)) return setback("Not cancelled.", error);
+      return task.state !== "cancelled" && notice("Not cancelled.", `The task ${task.state} first.`, "warn");
+    });
+
+  /**
+   * @param {boolean} approved
+   * @param {string[] | undefined} ids
+   */
+  const decide = (approved, ids) =>
+    act("approve", { approved, ids }, (error, { approval }) => {
+      if (asText(idsOf(approval)) === asText(ids)) return setback("Not decided.", error);
+      const late = "Those calls no longer waited. Steps shows what became of them.";
+      return statusOf(error) === 409 && notice("Already settled.", late, "warn");
+    });
+
+  /** @param {Approval} approval as nginx stored it; a message could be forged */
+  function question(approval) {
+    const buttons =
+      caller?.scope === "manage"
+        ? decision(approval.tools, (approved) => decide(approved, idsOf(approval)))
+        : el("p", "hint", "Deciding needs scope manage.");
+    const who = approval.by === "manage" ? "Only management can decide" : "The caller can decide too";
+    const calls = el("div", "stack", askedCalls(approval.tools), buttons);
     return card("Waiting for approval", el("span", "hint", who), calls);
   }
 
-  async function stop() {
-    cancel.disabled = true;
-    cancel.disabled = await act("cancel", {}, "Not cancelled.");
+  /** @param {Task} task */
+  const cancelButton = (task) =>
+    isOpen(task) &&
+    (caller?.scope === "read"
+      ? el("span", "hint", "Cancelling needs scope manage")
+      : onceButtons("cancel", [["Cancel task", "danger", cancel]]));
+
+  /** @param {TaskReply} reply */
+  function details(reply) {
+    const { task, steps, approval } = reply;
+    const json = longText(JSON.stringify(reply, null, 2), "mono");
+    const raw = el("details", "card", el("summary", {}, "As JSON"), json);
+    const calls = stepsCard(steps ?? task.skillMetadata?.steps, Boolean(steps));
+    const left = el("div", "stack", conversationCard(reply, live), calls, raw);
+    const right = el("div", "stack", timeline(task), routingCard(reply));
+    const failed = failure(reply);
+
+    return [
+      failed && el("div", { class: "failure", role: "alert" }, failed),
+      approval && question(approval),
+      keyed("summary", el("div", "card", summary(reply))),
+      el("div", "split", left, right),
+    ];
   }
 
-  const cancel = button("Cancel task", stop, "danger");
-  const title = el("div", "actions", el("h1", {}, "Task"), el("span", "mono soft", id), state);
-  const back = el("div", {}, el("a", { href: "#tasks" }, "← All tasks"));
+  function draw() {
+    const state = el("span", { role: "status" }, reply && badge(reply.task.state));
+    const title = el("div", "actions", el("h1", {}, "Task"), el("span", "mono soft", id), state);
+    const missing = empty("No such task", "It has passed its retention, or it is someone else's.");
+
+    fill(
+      node,
+      el("div", {}, el("a", { href: back() }, back() === "#approvals" ? "← Approvals" : "← All tasks")),
+      el("div", "heading", title, reply && cancelButton(reply.task)),
+      reply ? details(reply) : el("div", "card", missing),
+    );
+  }
+
+  const drawSoon = throttled(draw);
+
+  /** @param {number} delay */
+  function refreshIn(delay) {
+    timer ||= setTimeout(() => {
+      timer = 0;
+      refresh();
+    }, delay);
+  }
+
+  /**
+   * The stream brings the output; for all else, it only says when to read the task again.
+   * @param {import("./api").Status} status
+   * @param {Task} task
+   */
+  async function follow(status, task) {
+    const own = (stream = new AbortController());
+    const fresh = new LiveTask();
+
+    try {
+      for await (const item of results(status, "SubscribeToTask", { id: task.id }, own)) {
+        fresh.take(item);
+        live = fresh;
+        drawSoon();
+        if (item.statusUpdate || fresh.state !== reply?.task.state) refreshIn(AFTER_STATUS);
+      }
+    } catch {
+      // Reading the task again shows the same, only later.
+    }
+
+    if (stream !== own) return;
+    stream = undefined;
+    if (isRunning(task)) refreshIn(WITHOUT_STREAM);
+  }
+
+  function pause() {
+    stream?.abort();
+    stream = undefined;
+    clearTimeout(timer);
+    timer = 0;
+  }
 
   return {
-    node: el("div", "stack", back, el("div", "heading", title, cancel), refusal, body),
+    node,
+    pause,
 
-    async refresh() {
-      /** @type {import("./api").TaskReply | null} */
-      const reply = await manage(route).catch((error) => {
-        if (error.status === 404) return null;
-        throw error;
-      });
+    async refresh(status, latest) {
+      const streamed = Boolean(stream);
+      reply = await readTask(id);
+      caller = latest;
 
-      // Drawn anew only on a change, so that what was unfolded stays so.
-      const now = JSON.stringify(reply);
-      if (now === shown) return;
-      shown = now;
+      // A reply that was asked for while the stream ran may have less output than that gave.
+      if (!reply || !isOpen(reply.task)) pause();
+      if (!stream && !(streamed && reply && isOpen(reply.task))) live = undefined;
+      draw();
 
-      const missing = empty("No such task", "It has passed its retention, or it is someone else's.");
-      cancel.hidden = !reply || !isOpen(reply.task);
-      fill(state, reply && badge(reply.task.state));
-      body.replaceChildren(...(reply ? details(reply) : [el("div", "card", missing)]));
-      if (reply?.approval) body.prepend(question(reply.approval));
+      if (!reply || !isOpen(reply.task) || stream) return;
+      if (status.capabilities?.streaming) follow(status, reply.task);
+      else if (isRunning(reply.task)) refreshIn(WITHOUT_STREAM);
     },
   };
 }

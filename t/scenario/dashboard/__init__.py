@@ -1,0 +1,1 @@
+"""The dashboard's tests, by screen; test_dashboard.py runs them."""
