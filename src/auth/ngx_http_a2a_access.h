@@ -105,10 +105,6 @@ ngx_int_t ngx_http_a2a_readmit(ngx_http_a2a_agent_t  *agent,
 /* whether the client is on this machine, and not a proxy for somebody else */
 ngx_uint_t ngx_http_a2a_is_local_client(ngx_http_request_t *r);
 
-/* whether a browser sent this for a page of another origin */
-ngx_uint_t ngx_http_a2a_is_cross_site(ngx_http_request_t   *r,
-                                      ngx_http_a2a_agent_t *agent);
-
 /*
  * Whether there is an Origin, and it is not known to be the agent's own.  After
  * DNS rebinding a page is of the same origin, so the Host must be ours too.

@@ -1,6 +1,5 @@
 
-/* What a token must say (RFC 7519, 8725 and 9068), and the rules that fit it.
- */
+/* What a token must say (RFC 7519, 8725, 9068), and the rules that fit it. */
 
 
 #include "auth/ngx_http_a2a_jwt.h"
@@ -201,8 +200,7 @@ ngx_http_a2a_is_id_token(ngx_http_a2a_span_t *claims)
 {
     ngx_str_t text;
 
-    /* Keycloak's access tokens may have a nonce, but all its tokens say which
-     */
+    /* Keycloak's access tokens may have a nonce, but it marks each kind */
 
     (void) ngx_http_a2a_claim_text(claims, "typ", &text);
 

@@ -63,6 +63,7 @@ ngx_http_a2a_issuer_cleanup(void *data)
     if (issuer->keys) {
         ngx_destroy_pool(issuer->keys->pool);
         issuer->keys = NULL;
+        issuer->version = 0;
     }
 }
 
@@ -71,7 +72,6 @@ ngx_int_t
 ngx_http_a2a_issuer_source(ngx_conf_t *cf, ngx_http_a2a_issuer_t *issuer,
                            ngx_http_a2a_target_t *target, ngx_str_t *jwks)
 {
-    ngx_str_t                  name;
     ngx_pool_cleanup_t        *cln;
     ngx_http_a2a_key_source_t *source;
 
@@ -91,19 +91,9 @@ ngx_http_a2a_issuer_source(ngx_conf_t *cf, ngx_http_a2a_issuer_t *issuer,
     source->target = target;
     source->loaded = ngx_current_msec;
 
-    /* keys that came another way are not trusted after a reload */
+    source->jwks = *jwks;
 
-    if ((jwks->len == 0 && ngx_http_a2a_discovery_init(cf, source) != NGX_OK)
-        || ngx_http_a2a_format(cf->temp_pool, &name, "%V\n%V\n%V", &issuer->url,
-                               jwks, &target->ca)
-               != NGX_OK)
-    {
-        return NGX_ERROR;
-    }
-
-    return ngx_http_a2a_host_block(cf, "issuer", &name,
-                                   sizeof(ngx_http_a2a_shared_keys_t),
-                                   &source->shared);
+    return jwks->len ? NGX_OK : ngx_http_a2a_discovery_init(cf, source);
 }
 
 
@@ -158,13 +148,11 @@ ngx_http_a2a_issuer_sync(ngx_http_a2a_issuer_t *issuer)
         return ended;
     }
 
-    /* without memory there are no keys: the old ones may have been withdrawn */
-
-    ngx_http_a2a_issuer_cleanup(issuer);
-    issuer->version = 0;
-
     text.data = ngx_alloc(NGX_HTTP_A2A_KEYSET_MAX, source->timer.log);
+
+    /* without memory there are no keys: the old ones may have been withdrawn */
     if (text.data == NULL) {
+        ngx_http_a2a_issuer_cleanup(issuer);
         return ended;
     }
 
@@ -176,8 +164,13 @@ ngx_http_a2a_issuer_sync(ngx_http_a2a_issuer_t *issuer)
 
     ngx_http_a2a_host_unlock();
 
-    issuer->keys = ngx_http_a2a_issuer_read(source, &text, &why);
-    issuer->version = issuer->keys ? version : 0;
+    /* there is no text if a worker has died while it wrote one */
+    if (text.len) {
+        ngx_http_a2a_issuer_cleanup(issuer);
+
+        issuer->keys = ngx_http_a2a_issuer_read(source, &text, &why);
+        issuer->version = issuer->keys ? version : 0;
+    }
 
     ngx_free(text.data);
 
@@ -203,14 +196,16 @@ ngx_http_a2a_fetch_end(ngx_http_a2a_key_source_t *source, ngx_str_t *keys,
                   && (keys->len != shared->len
                       || ngx_memcmp(keys->data, shared->text, keys->len) != 0);
 
-        /* if this worker dies here, the others keep the keys that they have */
+        /* if this worker dies here, the next fetch finds no text and is news */
 
         if (changed) {
             shared->len = 0;
             ngx_memory_barrier();
             ngx_memcpy(shared->text, keys->data, keys->len);
-            shared->len = keys->len;
             shared->version++;
+
+            ngx_memory_barrier();
+            shared->len = keys->len;
         }
 
         shared->backoff =
@@ -272,13 +267,17 @@ ngx_http_a2a_fetch_begin(ngx_http_a2a_key_source_t *source, ngx_uint_t burst)
     begin = ngx_http_a2a_fetch_is_due(shared);
     busy = (shared->begun != shared->ended);
 
-    /* a 32-bit clock wraps, after which an old time would seem far ahead */
+    /*
+     * A 32-bit clock wraps, after which an old time would seem far ahead.  The
+     * margin is for a worker whose cached time lags that of the last fetcher.
+     */
 
     owed = ngx_http_a2a_msec_until(shared->demands);
-    owed = (owed < 0
-            || owed > NGX_HTTP_A2A_DEMAND_BURST * NGX_HTTP_A2A_DEMAND_INTERVAL)
-               ? 0
-               : owed;
+    owed =
+        (owed < 0
+         || owed > 4 * NGX_HTTP_A2A_DEMAND_BURST * NGX_HTTP_A2A_DEMAND_INTERVAL)
+            ? 0
+            : owed;
 
     if (!begin && !busy && burst
         && owed <= (ngx_msec_int_t) (burst - 1) * NGX_HTTP_A2A_DEMAND_INTERVAL)
@@ -310,8 +309,7 @@ ngx_http_a2a_fetch_begin(ngx_http_a2a_key_source_t *source, ngx_uint_t burst)
 }
 
 
-/* makes the next fetch due, unless the one with this number has been replaced
- */
+/* makes the next fetch due, unless the numbered one has been replaced */
 
 static void
 ngx_http_a2a_fetch_forfeit(ngx_http_a2a_shared_keys_t *shared,
@@ -421,8 +419,12 @@ ngx_http_a2a_issuer_trouble(ngx_http_a2a_issuer_t *issuer, ngx_uint_t *retry)
 
     *retry = 0;
 
-    if (issuer->source == NULL || issuer->source->agent == NULL) {
+    if (issuer->source == NULL) {
         return "";
+    }
+
+    if (issuer->source->agent == NULL) {
+        return "none are fetched while the agent is disabled";
     }
 
     shared = issuer->source->shared;
@@ -439,10 +441,114 @@ ngx_http_a2a_issuer_trouble(ngx_http_a2a_issuer_t *issuer, ngx_uint_t *retry)
 }
 
 
+/* what a server is known by over a reload: its name and its addresses */
+
 static void
-ngx_http_a2a_issuers_each(ngx_http_a2a_main_conf_t *amcf,
-                          void (*visit)(ngx_http_a2a_key_source_t *source,
-                                        ngx_http_a2a_agent_t      *agent))
+ngx_http_a2a_server_print(ngx_conf_t *cf, ngx_http_a2a_buf_t *b,
+                          ngx_http_core_srv_conf_t *cscf)
+{
+    ngx_uint_t                 p, a, s;
+    ngx_http_conf_addr_t      *addr;
+    ngx_http_conf_port_t      *port;
+    ngx_http_core_srv_conf_t **servers;
+    ngx_http_core_main_conf_t *cmcf;
+
+    cmcf = ngx_http_conf_get_module_main_conf(cf, ngx_http_core_module);
+
+    ngx_http_a2a_buf_str(b, &cscf->server_name);
+
+    for (p = 0; cmcf->ports && p < cmcf->ports->nelts; p++) {
+        port = (ngx_http_conf_port_t *) cmcf->ports->elts + p;
+
+        for (a = 0, addr = port->addrs.elts; a < port->addrs.nelts; a++) {
+            servers = addr[a].servers.elts;
+
+            for (s = 0; s < addr[a].servers.nelts; s++) {
+                if (servers[s] == cscf) {
+                    ngx_http_a2a_buf_printf(b, " %V", &addr[a].opt.addr_text);
+                }
+            }
+        }
+    }
+}
+
+
+/*
+ * Blocks share keys, also over a reload, only if they fetch them the same way.
+ * A local URI means something else in each server.
+ */
+
+static ngx_int_t
+ngx_http_a2a_source_share(ngx_http_a2a_key_source_t *source,
+                          ngx_http_a2a_agent_t *agent, void *data)
+{
+    ngx_conf_t *cf = data;
+
+    ngx_http_a2a_buf_t name;
+
+    if (source->agent) {
+        return NGX_OK;
+    }
+
+    source->agent = agent;
+
+    ngx_http_a2a_buf_init(&name, cf->temp_pool, 256, NGX_MAX_INT32_VALUE);
+    ngx_http_a2a_buf_printf(&name, "%V\n%V\n%V\n", &source->issuer->url,
+                            &source->jwks, &source->target->ca);
+
+    if (source->target->local) {
+        ngx_http_a2a_server_print(
+            cf, &name,
+            agent->origin.server->srv_conf[ngx_http_core_module.ctx_index]);
+    }
+
+    if (name.failed) {
+        return NGX_ERROR;
+    }
+
+    return ngx_http_a2a_host_block(cf, "issuer", &name.str,
+                                   sizeof(ngx_http_a2a_shared_keys_t),
+                                   &source->shared);
+}
+
+
+static ngx_int_t
+ngx_http_a2a_source_start(ngx_http_a2a_key_source_t *source,
+                          ngx_http_a2a_agent_t *agent, void *data)
+{
+    if (source->agent == agent) {
+        source->timer.handler = ngx_http_a2a_issuer_tick;
+        source->timer.data = source;
+        source->timer.log = agent->core->error_log;
+        source->timer.cancelable = 1;
+
+        ngx_add_timer(&source->timer, 0);
+    }
+
+    return NGX_OK;
+}
+
+
+static ngx_int_t
+ngx_http_a2a_source_stop(ngx_http_a2a_key_source_t *source,
+                         ngx_http_a2a_agent_t *agent, void *data)
+{
+    if (source->timer.timer_set) {
+        ngx_del_timer(&source->timer);
+    }
+
+    ngx_http_a2a_fetch_abandon(source);
+
+    return NGX_OK;
+}
+
+
+static ngx_int_t
+ngx_http_a2a_sources_each(ngx_http_a2a_main_conf_t *amcf,
+                          ngx_int_t (*visit)(ngx_http_a2a_key_source_t *source,
+                                             ngx_http_a2a_agent_t      *agent,
+                                             void                      *data),
+                          void *data)
 {
     ngx_uint_t             i, n;
     ngx_array_t           *issuers;
@@ -455,54 +561,33 @@ ngx_http_a2a_issuers_each(ngx_http_a2a_main_conf_t *amcf,
         for (n = 0; issuers && n < issuers->nelts; n++) {
             issuer = ((ngx_http_a2a_issuer_t **) issuers->elts)[n];
 
-            if (issuer->source) {
-                visit(issuer->source, agents[i]);
+            if (issuer->source
+                && visit(issuer->source, agents[i], data) != NGX_OK) {
+                return NGX_ERROR;
             }
         }
     }
+
+    return NGX_OK;
 }
 
 
-static void
-ngx_http_a2a_issuer_start(ngx_http_a2a_key_source_t *source,
-                          ngx_http_a2a_agent_t      *agent)
+ngx_int_t
+ngx_http_a2a_issuers_init_conf(ngx_conf_t *cf, ngx_http_a2a_main_conf_t *amcf)
 {
-    if (source->agent) {
-        return;
-    }
-
-    source->agent = agent;
-
-    source->timer.handler = ngx_http_a2a_issuer_tick;
-    source->timer.data = source;
-    source->timer.log = agent->core->error_log;
-    source->timer.cancelable = 1;
-
-    ngx_add_timer(&source->timer, 0);
-}
-
-
-static void
-ngx_http_a2a_issuer_stop(ngx_http_a2a_key_source_t *source,
-                         ngx_http_a2a_agent_t      *agent)
-{
-    if (source->timer.timer_set) {
-        ngx_del_timer(&source->timer);
-    }
-
-    ngx_http_a2a_fetch_abandon(source);
+    return ngx_http_a2a_sources_each(amcf, ngx_http_a2a_source_share, cf);
 }
 
 
 void
 ngx_http_a2a_issuers_init_worker(ngx_http_a2a_main_conf_t *amcf)
 {
-    ngx_http_a2a_issuers_each(amcf, ngx_http_a2a_issuer_start);
+    (void) ngx_http_a2a_sources_each(amcf, ngx_http_a2a_source_start, NULL);
 }
 
 
 void
 ngx_http_a2a_issuers_exit_worker(ngx_http_a2a_main_conf_t *amcf)
 {
-    ngx_http_a2a_issuers_each(amcf, ngx_http_a2a_issuer_stop);
+    (void) ngx_http_a2a_sources_each(amcf, ngx_http_a2a_source_stop, NULL);
 }

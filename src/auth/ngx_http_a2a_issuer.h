@@ -24,6 +24,7 @@ struct ngx_http_a2a_key_source_s {
     ngx_http_a2a_agent_t *agent; /* the first that is enabled; else NULL */
 
     ngx_http_a2a_target_t *target;
+    ngx_str_t              jwks;   /* as written; empty for discovery */
     ngx_msec_t             loaded; /* when the configuration was */
 
     /* for discovery only: the documents' paths, and a way to other hosts */

@@ -5,8 +5,7 @@
 #include "auth/ngx_http_a2a_jwt.h"
 
 
-/* each worker remembers this many tokens of an issuer, the latest of a bucket
- */
+/* a worker's good tokens of an issuer; a bucket keeps the last used */
 #define NGX_HTTP_A2A_KNOWN_BUCKETS 2048
 #define NGX_HTTP_A2A_KNOWN_WAYS    4
 #define NGX_HTTP_A2A_KNOWN_TOKENS                                              \
@@ -136,8 +135,7 @@ ngx_http_a2a_token_remember(ngx_http_a2a_issuer_t *issuer,
 }
 
 
-/* NGX_DECLINED unless these very keys have verified it, and it is still valid
- */
+/* NGX_DECLINED unless these very keys verified it, and it has not expired */
 
 static ngx_int_t
 ngx_http_a2a_token_recognize(ngx_http_a2a_issuer_t *issuer,
@@ -223,8 +221,7 @@ ngx_http_a2a_token_signature(ngx_http_a2a_issuer_t *issuer,
         return ngx_http_a2a_no_memory(err);
     }
 
-    /* an issuer may also put a new key under an old id, or give its keys none
-     */
+    /* an issuer may also put a new key under an old id, or use no ids */
 
     token->lacking = issuer;
     token->urgent = (rc == NGX_HTTP_A2A_SIGNATURE_NO_KEY || jws->kid.len == 0);

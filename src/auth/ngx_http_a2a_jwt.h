@@ -4,9 +4,9 @@
  *
  *   jws.c, keyset.c  read a token and check its signature
  *   claims.c         judges what it says
- *   issuer.c         keeps an issuer's keys fresh, for all the workers of a
- * host fetch.c          discovers and fetches them jwt.c            puts these
- * together, and remembers good tokens by digest
+ *   issuer.c         keeps an issuer's keys fresh for all workers of a host
+ *   fetch.c          discovers and fetches them
+ *   jwt.c            puts these together, and remembers good tokens by digest
  *
  * conf/ sets up the issuers in the cycle's pool, and an agent's "issuers" is an
  * array of pointers to them.  A token's own bytes are never kept.
@@ -59,14 +59,13 @@ typedef struct {
     time_t     leeway;
     ngx_flag_t typed; /* only "at+jwt" is an access token */
 
-    /* the last good ones, or NULL; they last until ngx_http_a2a_issuer_sync()
-     */
+    /* the last good ones, or NULL; valid until the next sync */
     ngx_http_a2a_keyset_t *keys;
     ngx_uint_t             version; /* changes with them */
 
-    ngx_http_a2a_key_source_t
-        *source; /* private to issuer.c; NULL for a file */
-    ngx_http_a2a_known_token_t **known; /* private to jwt.c */
+    /* private to issuer.c, where a file has none, and to jwt.c */
+    ngx_http_a2a_key_source_t   *source;
+    ngx_http_a2a_known_token_t **known;
 } ngx_http_a2a_issuer_t;
 
 
@@ -106,8 +105,7 @@ ngx_http_a2a_token_t *ngx_http_a2a_token(ngx_http_request_t *r,
 /* the same, but NULL unless the issuers have judged one */
 ngx_http_a2a_token_t *ngx_http_a2a_judged_token(ngx_http_request_t *r);
 
-/* accepts or refuses it, unless that has just been done; NGX_ERROR is neither
- */
+/* accepts or refuses it, unless that was just done; NGX_ERROR is neither */
 ngx_int_t ngx_http_a2a_token_judge(ngx_http_request_t   *r,
                                    ngx_http_a2a_token_t *token,
                                    ngx_str_t *bearer, ngx_array_t *issuers);
@@ -115,8 +113,7 @@ ngx_int_t ngx_http_a2a_token_judge(ngx_http_request_t   *r,
 /* whether a fetch of keys may yet change the refusal; may begin one */
 ngx_uint_t ngx_http_a2a_token_may_pass(ngx_http_a2a_token_t *token);
 
-/* for the owner and the hint of a stored task: the name, and the grant or NULL
- */
+/* from a stored task's owner and hint, sets the name and the grant, if any */
 void ngx_http_a2a_token_recall(ngx_array_t           *issuers,
                                ngx_http_a2a_caller_t *caller);
 
@@ -159,6 +156,10 @@ ngx_int_t ngx_http_a2a_issuer_source(ngx_conf_t            *cf,
                                      ngx_http_a2a_issuer_t *issuer,
                                      ngx_http_a2a_target_t *target,
                                      ngx_str_t             *jwks);
+
+/* once the agents exist; gives the issuers that they use their shared memory */
+ngx_int_t ngx_http_a2a_issuers_init_conf(ngx_conf_t               *cf,
+                                         ngx_http_a2a_main_conf_t *amcf);
 
 void ngx_http_a2a_issuers_init_worker(ngx_http_a2a_main_conf_t *amcf);
 void ngx_http_a2a_issuers_exit_worker(ngx_http_a2a_main_conf_t *amcf);

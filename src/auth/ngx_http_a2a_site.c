@@ -42,7 +42,9 @@ ngx_http_a2a_is_card_origin(ngx_http_a2a_agent_t *agent, ngx_str_t *origin)
 }
 
 
-ngx_uint_t
+/* whether a browser sent this for a page of another origin */
+
+static ngx_uint_t
 ngx_http_a2a_is_cross_site(ngx_http_request_t *r, ngx_http_a2a_agent_t *agent)
 {
     ngx_str_t  *site, *origin, host;

@@ -2,6 +2,7 @@
 /* Makes an agent of each "a2a" directive, and checks it as a whole. */
 
 
+#include "auth/ngx_http_a2a_jwt.h"
 #include "base/ngx_http_a2a_host.h"
 #include "conf/ngx_http_a2a_conf.h"
 #include "route/ngx_http_a2a_route_conf.h"
@@ -359,5 +360,9 @@ ngx_http_a2a_create_agents(ngx_conf_t *cf, ngx_http_a2a_main_conf_t *amcf)
         }
     }
 
-    return ngx_http_a2a_check_grants(cf, amcf);
+    if (ngx_http_a2a_check_grants(cf, amcf) != NGX_OK) {
+        return NGX_ERROR;
+    }
+
+    return ngx_http_a2a_issuers_init_conf(cf, amcf);
 }

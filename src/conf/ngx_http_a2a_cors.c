@@ -171,8 +171,7 @@ ngx_http_a2a_cors_vary(ngx_http_request_t *r)
 }
 
 
-/* a browser refuses most of these if they come twice, but adds up the exposed
- */
+/* a browser refuses most of these twice, but adds up the exposed headers */
 
 static ngx_uint_t
 ngx_http_a2a_cors_replaces(ngx_str_t name)

@@ -1,12 +1,15 @@
 """An issuer's keys: discovery, rotation and outages, on two workers."""
 
+import json
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from harness import Gate, Reply, wait_for
+from harness.client import Client
 from harness.dns import Dns
+from harness.util import free_port
 from tokens import Issuer, Key
 
 OPENID = "/realm/.well-known/openid-configuration"
@@ -218,6 +221,63 @@ def test_jwks_may_be_a_location_that_adds_a_credential(issuer):
 
     assert issuer.ask().status == 200
     assert [request.headers["Authorization"] for request in issuer.mock.requests] == ["own"]
+
+
+def test_one_local_uri_in_several_servers_gives_each_its_own_keys(lab):
+    """Kubernetes clusters have one issuer by default, so only their keys differ."""
+    issuers, port = [Issuer() for _ in range(3)], free_port()
+
+    def agent(issuer=None):
+        keys = f"200 '{json.dumps(issuer.jwks())}'" if issuer else "500"
+        return f"""
+            a2a on; location = /jwks {{ internal; return {keys}; }}
+            a2a_jwt {{ issuer {issuers[0].url}; audience agents; jwks /jwks; allow any; }}
+        """
+
+    one = "server_name one; a2a_namespace one; %s"
+    two = "server { listen 127.0.0.1:@PORT@; server_name two; a2a_namespace two; %s }"
+    three = f"server {{ listen 127.0.0.1:{port}; server_name one; a2a_namespace three; %s }}"
+    nginx = lab.nginx(one % agent(issuers[0]), two % agent(issuers[1]) + three % agent(issuers[2]))
+
+    def admitted():
+        return [
+            [
+                n
+                for n, issuer in enumerate(issuers)
+                if client.get("/a2a/tasks", key=issuer.token(), headers={"Host": host}).status
+                == 200
+            ]
+            for client, host in ((nginx, "one"), (nginx, "two"), (Client(port), "three"))
+        ]
+
+    assert admitted() == [[0], [1], [2]]
+
+    nginx.reload(server=one % agent(), http=three % agent() + two % agent())
+    assert admitted() == [[0], [1], [2]]
+
+
+def test_a_disabled_agent_says_why_it_has_no_keys(issuer):
+    block = f"a2a_jwt {{ issuer {issuer.url}; audience agents; allow any; }}"
+    reply = issuer.lab.nginx("a2a off;" + block).get("/a2a/tasks", key=issuer.token())
+    assert reply.status == 503 and "the agent is disabled" in reply.text
+    assert issuer.mock.requests == []
+
+
+def test_a_worker_that_leaves_answers_those_who_wait_for_keys(issuer):
+    gate = Gate()
+    issuer.mock.on("/keys", Reply(issuer.jwks(), hold=gate))
+    nginx = issuer.start(workers=1)
+    gate.wait_reached()
+
+    sock = nginx.connect()
+    sock.sendall(
+        f"GET /a2a/tasks HTTP/1.0\r\nAuthorization: Bearer {issuer.token()}\r\n\r\n".encode()
+    )
+    assert issuer.ask("app").status == 200
+    nginx.reload()
+
+    gate.open()
+    assert sock.recv(12) == b"HTTP/1.1 200"
 
 
 def test_junk_that_goes_on_does_not_stop_a_rotation(flooded):
