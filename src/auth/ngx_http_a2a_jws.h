@@ -59,6 +59,9 @@ typedef struct {
     ngx_pool_t *pool;
     ngx_array_t keys; /* ngx_http_a2a_jwk_t, at least one */
     ngx_str_t   text; /* a set of only these keys */
+
+    /* the first skipped key that is not for encryption, from 1; or 0 */
+    ngx_uint_t unfit;
 } ngx_http_a2a_keyset_t;
 
 
@@ -100,6 +103,9 @@ ngx_int_t ngx_http_a2a_jws_read(ngx_http_a2a_jws_t *jws, ngx_pool_t *pool,
 
 #define NGX_HTTP_A2A_ALGORITHM_NAMES                                           \
     "RS, PS or ES with 256, 384 or 512, or EdDSA"
+
+#define NGX_HTTP_A2A_KEY_KINDS                                                 \
+    "RSA with 2048 to 8192 bits, P-256, P-384, P-521 or Ed25519"
 
 /* NULL if it is not supported, as "none" and those with a shared secret are */
 const ngx_http_a2a_algorithm_t *ngx_http_a2a_algorithm(ngx_str_t *name);

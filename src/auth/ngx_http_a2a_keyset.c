@@ -285,7 +285,7 @@ ngx_http_a2a_keyset_add(ngx_http_a2a_keyset_t *set, ngx_http_a2a_buf_t *b,
     rc = ngx_http_a2a_jwk_read(set->pool, jwk, &key);
 
     if (rc != NGX_OK) {
-        return rc == NGX_DECLINED ? NGX_OK : NGX_ERROR;
+        return rc;
     }
 
     slot = ngx_array_push(&set->keys);
@@ -313,13 +313,15 @@ ngx_http_a2a_keyset_read(ngx_http_a2a_keyset_t **out, ngx_pool_t *pool,
                          ngx_str_t *text, const char **why)
 {
     ngx_int_t              rc;
+    ngx_str_t              use;
+    ngx_uint_t             n;
     ngx_pool_cleanup_t    *cln;
     ngx_http_a2a_buf_t     b;
     ngx_http_a2a_scan_t    scan;
     ngx_http_a2a_span_t   *root, *keys, *jwk;
     ngx_http_a2a_keyset_t *set;
 
-    set = ngx_palloc(pool, sizeof(ngx_http_a2a_keyset_t));
+    set = ngx_pcalloc(pool, sizeof(ngx_http_a2a_keyset_t));
     cln = ngx_pool_cleanup_add(pool, 0);
 
     if (set == NULL || cln == NULL
@@ -343,27 +345,43 @@ ngx_http_a2a_keyset_read(ngx_http_a2a_keyset_t **out, ngx_pool_t *pool,
 
     keys = ngx_http_a2a_span_get(root, "keys");
 
-    *why = ngx_http_a2a_span_is(keys, ARRAY)
-               ? "has no key for signatures that is RSA with 2048 to 8192 "
-                 "bits, P-256, P-384, P-521 or Ed25519"
-               : "is not a JSON object with a \"keys\" array";
+    if (ngx_http_a2a_span_is(keys, ARRAY)) {
+        *why = "has no key for signatures that is " NGX_HTTP_A2A_KEY_KINDS;
+
+    } else if (root) {
+        *why = "is not a JSON object with a \"keys\" array";
+
+    } else if (ngx_http_a2a_starts(text, "-----")) {
+        *why = "is PEM, and must be a JWK set, as at the issuer's jwks_uri";
+
+    } else {
+        *why = "is not valid JSON";
+    }
 
     ngx_http_a2a_buf_init(&b, pool, 1024, NGX_HTTP_A2A_KEYSET_MAX);
     ngx_http_a2a_buf_literal(&b, "{\"keys\":[");
 
     rc = NGX_OK;
 
-    for (jwk = ngx_http_a2a_span_first(keys); jwk && rc == NGX_OK && !b.failed;
-         jwk = ngx_http_a2a_span_next(keys, jwk))
+    for (n = 1, jwk = ngx_http_a2a_span_first(keys);
+         jwk && rc != NGX_ERROR && !b.failed;
+         n++, jwk = ngx_http_a2a_span_next(keys, jwk))
     {
         rc = ngx_http_a2a_keyset_add(set, &b, jwk);
+
+        (void) ngx_http_a2a_span_text(ngx_http_a2a_span_get(jwk, "use"), &use);
+
+        if (rc == NGX_DECLINED && set->unfit == 0
+            && !ngx_http_a2a_is(&use, "enc")) {
+            set->unfit = n;
+        }
     }
 
     ngx_http_a2a_scan_free(&scan);
 
     ngx_http_a2a_buf_literal(&b, "]}");
 
-    if (rc != NGX_OK || b.failed == NGX_HTTP_A2A_BUF_NO_MEMORY) {
+    if (rc == NGX_ERROR || b.failed == NGX_HTTP_A2A_BUF_NO_MEMORY) {
         return NGX_ERROR;
     }
 

@@ -172,6 +172,32 @@ ngx_http_a2a_grant_word(ngx_conf_t *cf, ngx_uint_t n,
 }
 
 
+/* lists add up, but a second limit would silently replace the first */
+
+static ngx_int_t
+ngx_http_a2a_check_repeats(ngx_conf_t *cf, ngx_uint_t first)
+{
+    ngx_str_t   *args = cf->args->elts, value;
+    ngx_uint_t   n, seen;
+    const char **word;
+
+    static const char *single[] = { "scope", "budget", "rate", NULL };
+
+    for (word = single; *word; word++) {
+        for (seen = 0, n = first; n < cf->args->nelts; n++) {
+            seen += ngx_http_a2a_conf_option(&args[n], *word, &value) ? 1 : 0;
+        }
+
+        if (seen > 1) {
+            return ngx_http_a2a_conf_error(cf, "\"%V\" takes one \"%s=\"",
+                                           &args[0], *word);
+        }
+    }
+
+    return NGX_OK;
+}
+
+
 ngx_int_t
 ngx_http_a2a_conf_grant(ngx_conf_t *cf, ngx_uint_t first, void *source,
                         ngx_http_a2a_grant_t *grant, ngx_str_t *scope)
@@ -184,6 +210,10 @@ ngx_http_a2a_conf_grant(ngx_conf_t *cf, ngx_uint_t first, void *source,
 
     if (scope) {
         ngx_str_set(scope, "");
+    }
+
+    if (ngx_http_a2a_check_repeats(cf, first) != NGX_OK) {
+        return NGX_ERROR;
     }
 
     for (n = first; n < cf->args->nelts; n++) {

@@ -94,6 +94,28 @@ ngx_http_a2a_allow_condition(ngx_conf_t *cf, ngx_str_t *arg,
             arg);
     }
 
+    if (rule->claim.data[rule->claim.len - 1] == '!'
+        || rule->value.data[0] == '=') {
+        return ngx_http_a2a_conf_error(cf,
+                                       "\"allow\" compares only for equality, "
+                                       "with one \"=\", as in roles=admin");
+    }
+
+    if (rule->claim.data[0] == '$' || rule->value.data[0] == '$') {
+        return ngx_http_a2a_conf_error(
+            cf, "the condition of \"allow\" cannot have variables");
+    }
+
+    /* a directory's names, such as CN=Admins,OU=Groups, have commas too */
+    if (memchr(rule->value.data, ',', rule->value.len)
+        && !memchr(rule->value.data, '=', rule->value.len))
+    {
+        ngx_conf_log_error(NGX_LOG_WARN, cf, 0,
+                           "\"%V\" is one value with a comma, and no list; "
+                           "write an \"allow\" line for each value",
+                           &rule->value);
+    }
+
     /* nginx takes quotes only around a whole word */
 
     if (rule->value.data[0] == '"' || rule->value.data[0] == '\'') {
@@ -268,7 +290,26 @@ ngx_http_a2a_keys_from_file(ngx_conf_t *cf, ngx_http_a2a_jwt_block_t *block)
                                        &block->jwks, why);
     }
 
+    if (rc == NGX_OK && issuer->keys->unfit) {
+        ngx_conf_log_error(
+            NGX_LOG_WARN, cf, 0,
+            "key %ui in \"%V\" is skipped, as it is not a valid key for "
+            "signatures (\"use\": \"sig\") that is " NGX_HTTP_A2A_KEY_KINDS,
+            issuer->keys->unfit, &block->jwks);
+    }
+
     return rc;
+}
+
+
+static ngx_uint_t
+ngx_http_a2a_names_file(ngx_conf_t *cf, ngx_str_t name)
+{
+    ngx_file_info_t info;
+
+    return name.len && ngx_conf_full_name(cf->cycle, &name, 1) == NGX_OK
+           && ngx_file_info(name.data, &info) != NGX_FILE_ERROR
+           && ngx_is_file(&info);
 }
 
 
@@ -285,6 +326,13 @@ ngx_http_a2a_keys_from_target(ngx_conf_t *cf, ngx_http_a2a_jwt_block_t *block)
             "discovered; write it as in the tokens' \"iss\" claim and, if that "
             "is no URL, add \"jwks\"",
             &issuer->url);
+    }
+
+    /* an absolute path would pass for a local URI, and fail only at a fetch */
+    if (ngx_http_a2a_names_file(cf, block->jwks)) {
+        return ngx_http_a2a_conf_error(
+            cf, "\"%V\" is a file; write \"file:%V\" to read the keys from it",
+            &block->jwks, &block->jwks);
     }
 
     target =
@@ -304,8 +352,7 @@ ngx_http_a2a_keys_from_target(ngx_conf_t *cf, ngx_http_a2a_jwt_block_t *block)
 }
 
 
-/* by default, clients ask for the OAuth scopes that let them send and no more
- */
+/* by default, clients ask for the OAuth scopes that only let them send */
 
 static ngx_int_t
 ngx_http_a2a_default_scopes(ngx_conf_t *cf, ngx_http_a2a_issuer_t *issuer)

@@ -1,5 +1,6 @@
 """A grant's rate, skills, budget and models, for keys and identities alike."""
 
+import json
 import re
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -113,6 +114,34 @@ def test_without_the_store_a_rate_is_not_guessed(lab):
     nginx = lab.nginx(f"a2a on; {SKILLS} a2a_key a a rate=5/m;", store="redis")
     nginx.redis.stop()
     assert ask(nginx, key="a").status == 503
+
+
+def test_a_client_or_its_worker_may_leave_while_a_send_is_counted(lab):
+    nginx = lab.nginx(f"a2a on; a2a_mcp on; {SKILLS} a2a_key a a rate=9/h;", store="redis")
+    assert ask(nginx, key="a").status == 200
+
+    def begin(route):
+        method, path, body = ROUTES[route]
+        text, sock = json.dumps(body), nginx.connect()
+        sock.sendall(
+            f"{method} /a2a{path} HTTP/1.0\r\nAuthorization: Bearer a\r\nA2A-Version: 1.0\r\n"
+            f"Content-Type: application/json\r\nContent-Length: {len(text)}\r\n\r\n{text}".encode()
+        )
+        # Connections are served in order, so the send is at the store after this.
+        probe = nginx.connect()
+        probe.sendall(b"GET /a2a/.well-known/agent-card.json HTTP/1.0\r\n\r\n")
+        assert probe.recv(12) == b"HTTP/1.1 200"
+        return sock
+
+    nginx.redis.freeze()
+    for route in "send", "stream", "MCP: call":
+        begin(route).close()
+    staying = begin("send")
+    nginx.reload()
+    nginx.redis.thaw()
+
+    assert b"TASK_STATE_COMPLETED" in staying.makefile("rb").read()
+    assert rpc(nginx, "ListTasks", {}, key="a").result["totalSize"] == 2
 
 
 @pytest.fixture(scope="module")
@@ -264,6 +293,9 @@ def test_each_identity_has_its_own_budget_and_the_grants_models(lab, store):
         ("a2a_key a s rate=5;", "as in rate=60/m"),
         ("a2a_key a s rate=0/s;", "above zero"),
         ("a2a_key a s rate=5/day;", "s, m or h"),
+        ("a2a_key a s rate=5/s rate=100/h;", 'takes one "rate="'),
+        ("a2a_key a s budget=1/day budget=9/month;", 'takes one "budget="'),
+        ("a2a_identity $remote_user scope=$arg_s scope=read;", 'takes one "scope="'),
         ("a2a_key a rate=5/s;", "a secret before its parameters"),
         ("a2a_key a s skills=;", "names no skill"),
         ("a2a_identity $remote_user skills=frist;", 'cannot name "frist"'),

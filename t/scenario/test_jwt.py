@@ -1,11 +1,14 @@
 """Access tokens: issuers' shapes, algorithms, owners, stored tasks and the configuration."""
 
+import json
+import re
 import time
 
 import pytest
 
-from harness import wait_for
-from harness.skills import answer, params, rpc, send
+from harness import Gate, Reply, wait_for
+from harness.crash import kill
+from harness.skills import answer, params, rpc, send, state
 from tokens import Issuer, Key, b64
 from tool_models import Call, calls
 from tooled import Tooled, results
@@ -266,6 +269,48 @@ def test_a_waiting_task_keeps_its_allow_line_and_not_its_token(lab):
     assert not any(tokens[0].rpartition(".")[2].encode() in trace for trace in traces)
 
 
+def test_a_token_callers_task_is_taken_over_without_the_token(lab, store):
+    issuer, service = Issuer(), lab.mock(Reply("done", type="text/plain"))
+    service.queue(Reply(hold=Gate()))
+    nginx = lab.nginx(
+        f"""
+        a2a on; {issuer.block(lab, "allow roles=other skills=other; allow any rate=1/h;")}
+        a2a_skill other {{ pass /service; }}
+        a2a_skill slow {{ pass /service; idempotent; }}
+        location = /service {{
+            internal; proxy_pass {service.url}; proxy_set_header X-Seen "[$http_authorization]";
+        }}
+        """,
+        store=store,
+    )
+    token = issuer.token()
+    id = send(nginx, "slow", key=token, configuration={"returnImmediately": True})["id"]
+    service.wait_request()
+    kill(nginx)
+
+    def ended():
+        task = rpc(nginx, "GetTask", {"id": id}, key=token).result
+        return state(task) != "working" and task
+
+    assert answer(wait_for(ended, "the task's end")) == "done"
+    assert [
+        (call.headers["X-A2A-Caller"], call.headers["X-Seen"], call.headers["Authorization"])
+        for call in service.requests
+    ] == [("ann", "[]", None)] * 2
+
+
+def test_a_tokens_text_cannot_leave_its_place_in_the_challenge(nginx):
+    token = ANY.token(iss='x", scope="all\\\r\nSet-Cookie: a=é')
+    reply = nginx.get("/a2a/tasks", key=token, headers={"Host": 'a"b,c'})
+    assert reply.status == 401 and "Set-Cookie" not in reply.headers
+
+    value = r'"[ !#-\[\]-~]*"'
+    assert re.fullmatch(
+        f"Bearer error={value}, error_description={value}, resource_metadata={value}",
+        reply.headers["WWW-Authenticate"],
+    )
+
+
 USUAL = {"issuer": "https://localhost/realm", "audience": "agents", "allow": "any"}
 
 
@@ -279,6 +324,11 @@ USUAL = {"issuer": "https://localhost/realm", "audience": "agents", "allow": "an
         ({"allow": "admin"}, 'begins with "any" or with CLAIM=VALUE'),
         ({"allow": 'groups="Site Admins"'}, "put the quotes around all of"),
         ({"allow": "roles=a roles=b"}, 'invalid parameter 2 of "allow"'),
+        ({"allow": "roles!=guest"}, "compares only for equality"),
+        ({"allow": "roles==admin"}, "compares only for equality"),
+        ({"allow": "roles=$role"}, "cannot have variables"),
+        ({"jwks": f'"{__file__}"'}, f'write "file:{__file__}"'),
+        ({"jwks": "nginx.conf"}, 'write "file:nginx.conf"'),
         ({"issuer": "login.example"}, "its keys cannot be discovered"),
         ({"issuer": "https://localhost/#x"}, "an issuer is up to 200 bytes"),
         (
@@ -287,7 +337,7 @@ USUAL = {"issuer": "https://localhost/realm", "audience": "agents", "allow": "an
         ),
         ({"issuer": "http://192.0.2.1"}, "plain HTTP from a public address"),
         ({"algorithms": "RS256 HS256"}, 'unsupported algorithm "HS256"'),
-        ({"jwks": "file:nginx.conf"}, 'is not a JSON object with a "keys" array'),
+        ({"jwks": "file:nginx.conf"}, "is not valid JSON"),
         ({"allow": "any; } a2a_jwt { issuer https://localhost/realm"}, 'another "a2a_jwt"'),
     ],
 )
@@ -299,3 +349,24 @@ def test_a_mistake_is_named(lab, changes, message):
 def test_a_line_that_never_applies_is_warned_of(lab):
     block = Issuer().block(lab, "allow any; allow roles=admin scope=manage;")
     assert '"allow roles=admin" never applies' in lab.config_ok("a2a on;" + block)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("-----BEGIN PUBLIC KEY-----\n", "is PEM, and must be a JWK set"),
+        (json.dumps(Key().jwk()), 'is not a JSON object with a "keys" array'),
+    ],
+    ids=["PEM", "a lone key"],
+)
+def test_a_key_file_of_another_form_is_named(lab, text, message):
+    lines = f"issuer i; audience a; allow any; jwks file:{lab.file('keys', text)};"
+    assert message in lab.config_error(f"a2a on; a2a_jwt {{ {lines} }}")
+
+
+def test_a_skipped_key_and_a_list_of_values_are_warned_of(lab):
+    keys = [Key().jwk(use="enc"), Key().jwk(), Key().jwk(use="Sig")]
+    block = Issuer().block(lab, "allow groups=CN=a,OU=b; allow roles=a,b;", {"keys": keys})
+    output = lab.config_ok("a2a on;" + block)
+    assert re.findall(r"key (\d) in .* is skipped", output) == ["3"]
+    assert re.findall(r'"(\S+)" is one value with a comma', output) == ["a,b"]

@@ -122,7 +122,7 @@ def test_the_last_good_keys_outlast_bad_replies_a_reload_and_a_worker(issuer):
 
     for reply, logged in [
         (Reply({"keys": []}), "has no key for signatures"),
-        (Reply("<html>"), "is not a JSON object"),
+        (Reply("<html>"), "is not valid JSON"),
         (Reply(status=302, headers={"Location": "/"}), "redirects are not followed"),
     ]:
         issuer.mock.on("/keys", reply)
