@@ -29,7 +29,7 @@ paths:
       security: []
       responses:
         "200":
-          description: The agent is online or disabled.
+          description: The agent is `ok`, `degraded` or `disabled`.
           content:
             application/json:
               schema: { $ref: "#/components/schemas/Status" }
@@ -117,16 +117,21 @@ paths:
                 properties:
                   conductor_task_id: { type: string, description: Works in get and cancel. }
                   state: { $ref: "#/components/schemas/State" }
+                  task_id: { type: string, format: uuid, description: The id of the job's task in nginx. }
                   note: { type: string }
         "401": { $ref: "#/components/responses/Refusal" }
         "403": { $ref: "#/components/responses/Refusal" }
         default:
           description: >-
-            400 for a bad body, 503 if there is no hub or it does not answer,
-            or the status with which the hub refused.
+            400 for a bad body, 429 if the caller is at a limit, 502 if the hub
+            refused the agent's token, 503 if there is no hub or it does not
+            answer, or any other status with which the hub refused.
           content:
             application/json:
-              schema: { $ref: "#/components/schemas/Error" }
+              schema:
+                anyOf:
+                  - $ref: "#/components/schemas/Error"
+                  - $ref: "#/components/schemas/QueryError"
 
   /tasks/history:
     get:
@@ -231,10 +236,13 @@ paths:
                       id: { type: string }
                       state: { const: cancelled }
         "400":
-          description: The task has already finished.
+          description: The task has already finished, or the query has a parameter.
           content:
             application/json:
-              schema: { $ref: "#/components/schemas/Error" }
+              schema:
+                anyOf:
+                  - $ref: "#/components/schemas/Error"
+                  - $ref: "#/components/schemas/QueryError"
         "401": { $ref: "#/components/responses/Refusal" }
         "403": { $ref: "#/components/responses/Refusal" }
         "404": { $ref: "#/components/responses/Missing" }
@@ -289,10 +297,13 @@ paths:
               schema: { $ref: "#/components/schemas/Error" }
         "503": { $ref: "#/components/responses/Unavailable" }
         default:
-          description: The body is invalid (400) or not JSON (415), or the task's owner is at a limit (429).
+          description: The body or query is invalid (400), the body is not JSON (415), or the task's owner is at a limit (429).
           content:
             application/json:
-              schema: { $ref: "#/components/schemas/Error" }
+              schema:
+                anyOf:
+                  - $ref: "#/components/schemas/Error"
+                  - $ref: "#/components/schemas/QueryError"
 
   /traffic:
     get:
@@ -312,7 +323,7 @@ paths:
   /usage:
     get:
       operationId: getUsage
-      summary: Calls, tokens and cost by day, provider and model
+      summary: Calls, tokens and cost by day, provider, model and owner
       parameters:
         - name: days
           in: query
@@ -389,14 +400,45 @@ paths:
             text/html:
               schema: { type: string }
 
-  /mcp:
-    servers:
+  /healthz:
+    servers: &endpoint
       - url: "{origin}{endpoint}"
         variables:
           origin: { default: "http://127.0.0.1:20128" }
           endpoint:
             default: /a2a
             description: /a2a for an agent at server level, or the path of its location.
+    get:
+      operationId: getReadiness
+      summary: Whether this worker can take tasks
+      description: >-
+        It lies below the A2A endpoint, and is served even with
+        `a2a_management off`. containers.md describes it.
+      security: []
+      responses:
+        "200":
+          description: The store answered the worker's latest poll.
+          content:
+            application/json:
+              schema:
+                type: object
+                additionalProperties: false
+                required: [status]
+                properties:
+                  status: { const: ok }
+        "503":
+          description: The store is down, the worker is shutting down, or the server has `a2a off`.
+          content:
+            application/json:
+              schema:
+                type: object
+                additionalProperties: false
+                required: [status]
+                properties:
+                  status: { enum: [store_down, leaving, disabled] }
+
+  /mcp:
+    servers: *endpoint
     post:
       operationId: mcp
       summary: The agent's skills as MCP tools, with `a2a_mcp on`
@@ -435,7 +477,10 @@ components:
     key:
       type: http
       scheme: bearer
-      description: An a2a_key with scope `manage`, or `read` for GET.
+      description: >-
+        An a2a_key, or an access token that a2a_jwt accepts, whose grant has the
+        scope `manage`, or `read` for GET. A caller whom a2a_identity admits
+        needs the same scope, and sends whatever nginx's own login asks for.
 
   parameters:
     Id:
@@ -503,26 +548,16 @@ components:
       description: A parameter is wrong, unknown or repeated; the message names it.
       content:
         application/json:
-          schema:
-            type: object
-            additionalProperties: false
-            required: [error]
-            properties:
-              error:
-                type: object
-                additionalProperties: false
-                required: [message, type, code]
-                properties:
-                  message: { type: string }
-                  type: { const: invalid_request_error }
-                  code: { const: bad_request }
+          schema: { $ref: "#/components/schemas/QueryError" }
     Missing:
       description: There is no such task, or it is someone else's.
       content:
         application/json:
           schema: { $ref: "#/components/schemas/Error" }
     Unavailable:
-      description: The store is down, or the route needs an agent that is not disabled.
+      description: >-
+        The store is down, the keys of a token's issuer have never been fetched,
+        or the route needs an agent that is not disabled.
       headers:
         Retry-After:
           schema: { type: integer }
@@ -553,6 +588,20 @@ components:
       required: [error]
       properties:
         error: { type: string }
+
+    QueryError:
+      type: object
+      additionalProperties: false
+      required: [error]
+      properties:
+        error:
+          type: object
+          additionalProperties: false
+          required: [message, type, code]
+          properties:
+            message: { type: string }
+            type: { const: invalid_request_error }
+            code: { const: bad_request }
 
     Status:
       type: object

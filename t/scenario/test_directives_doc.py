@@ -40,9 +40,9 @@ def test_the_defaults_are_valid_configuration(lab):
     lab.config_ok("a2a on; a2a_gateway http://127.0.0.1:1/v1;", "\n".join(defaults))
 
 
-@pytest.mark.parametrize("block", ["card", "skill", "provider"])
+@pytest.mark.parametrize("block", ["card", "skill", "provider", "jwt", "mcp_server"])
 def test_every_line_of_a_block_is_described(block):
-    table = re.search(rf"ngx_http_a2a_{block}_commands\[\] = (.*?)}};", source("src/*/*.c"), re.S)
+    table = re.search(rf"ngx_http_a2a_{block}_commands\[\] = (.*?)}};", source("src/**/*.c"), re.S)
     described = re.findall(r"^\| `(\w+)[ ;]", SECTIONS[f"a2a_{block}"], re.M)
     assert sorted(described) == sorted(re.findall(r'"(\w+)"', table[1]))
 
