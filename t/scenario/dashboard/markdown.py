@@ -66,15 +66,22 @@ def test_odd_markdown_stays_shallow_and_ends(site, page):
 
 
 def test_a_report_is_read_as_tables(site, page):
+    def check(place):
+        expect(page.locator(f"{place} strong")).to_have_text("Cost analysis (1d)")
+        expect(page.locator(f"{place} th").first).to_have_text("Provider")
+        assert_fits(page)
+
     send(site.nginx, path="/play")
     visit(page, site.nginx, "playground", "/ops/play")
     page.set_viewport_size(PHONE)
     page.get_by_label("Skill").select_option("cost-analysis")
     say(page, "Today?")
 
-    for place in (".answer", ".answered"):
-        expect(page.locator(f"{place} strong")).to_have_text("Cost analysis (1d)")
-        expect(page.locator(f"{place} th").first).to_have_text("Provider")
-        assert_fits(page)
-        if place == ".answer":
-            page.get_by_role("link", name="Open task").click()
+    # It is longer than its box, and is shown from its beginning.
+    expect(page.locator(".answer .badge")).to_have_text("completed")
+    expect(page.locator(".answer strong")).to_be_in_viewport()
+    assert page.locator(".own").evaluate("node => node.scrollHeight == node.clientHeight")
+    check(".answer")
+
+    page.get_by_role("link", name="Open task").click()
+    check(".answered")
