@@ -477,6 +477,14 @@ ngx_http_a2a_writer_stop(ngx_http_a2a_live_t *live, ngx_uint_t state)
 
     if (live->span && ngx_http_a2a_is_terminal(state)) {
         ngx_http_a2a_turn_span_end(live, state);
+
+    } else if (live->span && live->turn && live->turn->awaits_auth
+               && !live->left && !live->claiming)
+    {
+
+        /* but a follow-up that was sent to another worker begins a new turn */
+
+        ngx_http_a2a_turn_span_end(live, NGX_HTTP_A2A_AUTH_REQUIRED);
     }
 
     ngx_http_a2a_turn_span_drop(live);
