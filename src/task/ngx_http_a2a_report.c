@@ -60,7 +60,11 @@ ngx_http_a2a_report(ngx_http_a2a_space_t *space, ngx_http_a2a_head_t *head,
 
     /* with no runner, only the task's log has its trace */
 
-    traced = (agent->otel && live == NULL);
+    traced = 0;
+
+    for (i = 0; live == NULL && i < space->agents.nelts; i++) {
+        traced |= (agents[i]->otel != NULL);
+    }
 
     if (agent->decision_log == NULL && !traced) {
         return;

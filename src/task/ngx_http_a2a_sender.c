@@ -5,6 +5,7 @@
  * client's addresses are in it only if a local URI would see them.
  */
 
+#include "base/ngx_http_a2a_agent_mark.h"
 #include "base/ngx_http_a2a_json.h"
 #include "task/ngx_http_a2a_live.h"
 
@@ -36,26 +37,6 @@ static const struct {
 #define ngx_http_a2a_sender_member(origin, i)                                  \
     ((ngx_str_t *) ((u_char *) (origin)                                        \
                     + ngx_http_a2a_sender_strings[i].offset))
-
-
-/* ports differ between hosts, so agents that are alike go by their order */
-
-static uint64_t
-ngx_http_a2a_agent_mark(ngx_http_a2a_agent_t *agent)
-{
-    uint64_t               n;
-    ngx_http_a2a_agent_t **other = agent->space->agents.elts;
-
-    for (n = 1; *other != agent; other++) {
-        n += ngx_http_a2a_equal(&(*other)->origin.host, &agent->origin.host)
-             && ngx_http_a2a_equal(&(*other)->endpoint, &agent->endpoint);
-    }
-
-    return ngx_murmur_hash2(agent->origin.host.data, agent->origin.host.len)
-           + (uint64_t) ngx_crc32_short(agent->endpoint.data,
-                                        agent->endpoint.len)
-           + n;
-}
 
 
 static void

@@ -78,9 +78,11 @@ ngx_http_a2a_turn_trace(ngx_http_a2a_turn_t *turn, ngx_str_t *last,
         return NGX_ERROR;
     }
 
-    return run->origin.trace ? ngx_http_a2a_trace_encode(
-               run->pool, run->origin.trace, turn->live->span, stored)
-                             : NGX_OK;
+    return run->origin.trace
+               ? ngx_http_a2a_trace_encode(run->pool, run->agent,
+                                           run->origin.trace, turn->live->span,
+                                           stored)
+               : NGX_OK;
 }
 
 
@@ -167,8 +169,7 @@ ngx_http_a2a_turn_span_lost(ngx_pool_t *pool, ngx_http_a2a_agent_t *agent,
 
     /* a turn that was handed over has "submitted", and its span has ended */
 
-    while (agent->otel && ngx_http_a2a_event_decode(pool, &rest, &ev) == NGX_OK)
-    {
+    while (ngx_http_a2a_event_decode(pool, &rest, &ev) == NGX_OK) {
 
         if (ev.type == NGX_HTTP_A2A_EVENT_INPUT) {
             input = ev;
@@ -183,9 +184,14 @@ ngx_http_a2a_turn_span_lost(ngx_pool_t *pool, ngx_http_a2a_agent_t *agent,
         }
     }
 
-    span = (running && !waits)
-               ? ngx_http_a2a_otel_adopt(pool, agent->otel, &input)
-               : NULL;
+    if (!running || waits) {
+        return;
+    }
+
+    agent = ngx_http_a2a_trace_agent(agent, &input.trace);
+
+    span =
+        agent->otel ? ngx_http_a2a_otel_adopt(pool, agent->otel, &input) : NULL;
 
     if (span) {
         ngx_http_a2a_otel_error(span, "worker_lost");

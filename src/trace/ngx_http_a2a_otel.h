@@ -144,9 +144,14 @@ ngx_http_a2a_otel_span_t *ngx_http_a2a_otel_turn(ngx_pool_t           *pool,
 
 /* the stored form of a context; "span" is the turn's own, or NULL */
 ngx_int_t ngx_http_a2a_trace_encode(ngx_pool_t               *pool,
+                                    ngx_http_a2a_agent_t     *agent,
                                     ngx_http_a2a_trace_t     *trace,
                                     ngx_http_a2a_otel_span_t *span,
                                     ngx_str_t                *stored);
+
+/* the agent of the namespace that stored it; "agent" if that is not known */
+ngx_http_a2a_agent_t *ngx_http_a2a_trace_agent(ngx_http_a2a_agent_t *agent,
+                                               ngx_str_t            *stored);
 
 /* "trace" becomes NULL if there is none; "otel" records its calls, if given */
 ngx_int_t ngx_http_a2a_trace_decode(ngx_pool_t *pool, ngx_http_a2a_otel_t *otel,

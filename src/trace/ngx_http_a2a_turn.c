@@ -1,14 +1,16 @@
 
 /*
  * A turn has one span, whichever workers run it, and a task has one trace.  So
- * each input stores up to three lines:
+ * each input stores up to four lines:
  *
  *     the traceparent for the turn's calls
  *     the id of its parent, if that traceparent names a span of ours
  *     the tracestate
+ *     the mark of its agent, if the namespace has several
  */
 
 
+#include "base/ngx_http_a2a_agent_mark.h"
 #include "trace/ngx_http_a2a_otel.h"
 
 
@@ -68,13 +70,14 @@ ngx_http_a2a_otel_turn(ngx_pool_t *pool, ngx_http_a2a_otel_t *otel,
 
 
 ngx_int_t
-ngx_http_a2a_trace_encode(ngx_pool_t *pool, ngx_http_a2a_trace_t *trace,
+ngx_http_a2a_trace_encode(ngx_pool_t *pool, ngx_http_a2a_agent_t *agent,
+                          ngx_http_a2a_trace_t     *trace,
                           ngx_http_a2a_otel_span_t *span, ngx_str_t *stored)
 {
     u_char *p;
 
     p = ngx_pnalloc(pool, trace->parent.len + NGX_HTTP_A2A_SPAN_ID_LEN
-                              + trace->state.len + 2);
+                              + trace->state.len + NGX_INT64_LEN + 3);
     if (p == NULL) {
         return NGX_ERROR;
     }
@@ -90,6 +93,11 @@ ngx_http_a2a_trace_encode(ngx_pool_t *pool, ngx_http_a2a_trace_t *trace,
 
     if (trace->state.len) {
         p = ngx_sprintf(p, "\n%V", &trace->state);
+    }
+
+    if (agent->space->agents.nelts > 1) {
+        p = ngx_sprintf(p, trace->state.len ? "\n%uL" : "\n\n%uL",
+                        ngx_http_a2a_agent_mark(agent));
     }
 
     stored->len = p - stored->data;
@@ -110,6 +118,20 @@ ngx_http_a2a_stored_line(ngx_str_t *stored, ngx_uint_t n)
     } while (n--);
 
     return line;
+}
+
+
+ngx_http_a2a_agent_t *
+ngx_http_a2a_trace_agent(ngx_http_a2a_agent_t *agent, ngx_str_t *stored)
+{
+    ngx_str_t             line = ngx_http_a2a_stored_line(stored, 3);
+    ngx_http_a2a_agent_t *marked;
+
+    marked = line.len ? ngx_http_a2a_marked_agent(
+                 agent->space, ngx_atoof(line.data, line.len))
+                      : NULL;
+
+    return marked ? marked : agent;
 }
 
 
@@ -181,7 +203,9 @@ ngx_http_a2a_traced_origin(ngx_pool_t *pool, ngx_http_a2a_agent_t *agent,
 
     *origin = agent->origin;
 
-    (void) ngx_http_a2a_trace_decode(pool, agent->otel, stored, &origin->trace);
+    (void) ngx_http_a2a_trace_decode(
+        pool, ngx_http_a2a_trace_agent(agent, stored)->otel, stored,
+        &origin->trace);
 
     return origin;
 }

@@ -248,6 +248,63 @@ def test_a_turn_that_is_lost_with_its_worker_still_has_its_span(lab, store, coll
     assert collector.tree() == ["invoke_agent s !worker_lost"]
 
 
+def test_a_wait_for_authorization_that_another_host_ends_has_its_span(lab, collector):
+    remote = RemoteAgent(lab)
+    remote.behaviour = lambda turn: turn.status("COMPLETED" if turn.follow_up else "AUTH_REQUIRED")
+    server = skills() + f"a2a_skill s {{ agent {remote.url}; }} {collector.directive}"
+    redis = lab.redis()
+    hosts = [lab.nginx(server, store=redis) for _ in range(2)]
+
+    task = send(hosts[0], "s", headers=CONTEXT)
+    assert state(task) == "auth_required"
+    assert state(follow_up(hosts[1], task)) == "completed"
+    assert state(rpc(hosts[0], "GetTask", {"id": task["id"]}).result) == "completed"
+    for ng in hosts:
+        ng.stop()
+
+    turns = [span for span in collector.named("invoke_agent s") if span.kind == INTERNAL]
+    assert [turn["a2a.task.state"] for turn in turns] == [
+        "TASK_STATE_AUTH_REQUIRED",
+        "TASK_STATE_COMPLETED",
+    ]
+    assert collector.tree()[0] == "invoke_agent s"
+
+
+def test_agents_that_share_a_namespace_keep_to_their_own_collectors(lab, collector):
+    """The store does not say whose a webhook or a lost task is, and "first" would get them."""
+    gate, other = Gate(), Collector(lab)
+    service, receiver = lab.mock(Reply("ok")), lab.mock(Reply(status=204))
+    lines = {"first": other.directive, "own": collector.directive, "off": ""}
+    ng = lab.nginx(
+        "".join(
+            f"location /{name} {{ {skills(s=service.url)} {PUSH} {line} }}"
+            for name, line in lines.items()
+        ),
+        "a2a_namespace shared;",
+    )
+
+    ng.endpoint = "/own"
+    service.queue(Reply(hold=gate))
+    lost = send(ng, "s", headers=CONTEXT, configuration={"returnImmediately": True})
+    gate.wait_reached()
+    kill(ng)
+    wait_for(lambda: state(rpc(ng, "GetTask", {"id": lost["id"]}).result) == "failed")
+
+    for name in ("own", "off"):
+        ng.endpoint = f"/{name}"
+        hook = {"taskPushNotificationConfig": {"url": f"{receiver.url}/{name}"}}
+        send(ng, "s", headers=CONTEXT, configuration=hook)
+    wait_for(lambda: sum(b"COMPLETED" in r.body for r in receiver.requests) == 2, "the webhooks")
+    ng.stop()
+
+    assert [span.name for span in other.spans] == []
+    assert [turn.error for turn in collector.named("invoke_agent s")] == ["worker_lost", None]
+    assert {r.headers["traceparent"] for r in receiver.requests if r.path == "/own"} == {
+        span.traceparent for span in collector.named("webhook")
+    }
+    assert all(context_of(r) == CONTEXT for r in receiver.requests if r.path == "/off")
+
+
 def test_failures_have_their_type_and_a_cancel_is_none(lab, collector):
     remote = RemoteAgent(lab, behaviour=lambda turn: turn.status("INPUT_REQUIRED"))
     gate = Gate()

@@ -301,8 +301,8 @@ ngx_http_a2a_llm_withdraw(ngx_http_a2a_llm_t *llm)
                != NGX_OK
         || ngx_http_a2a_copy(pool, &head->owner, &run->caller.owner) != NGX_OK
         || (run->origin.trace
-            && ngx_http_a2a_trace_encode(pool, run->origin.trace, NULL,
-                                         &cancel->task.trace)
+            && ngx_http_a2a_trace_encode(pool, run->agent, run->origin.trace,
+                                         NULL, &cancel->task.trace)
                    != NGX_OK)
         || ngx_http_a2a_cancel_calls(cancel, llm->journal) != NGX_OK)
     {
