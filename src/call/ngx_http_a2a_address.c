@@ -465,3 +465,17 @@ ngx_http_a2a_url_is_localhost(ngx_http_a2a_url_t *url)
     return ngx_http_a2a_is_word(&url->host, "localhost")
            || ngx_http_a2a_is_word(&url->host, "localhost.");
 }
+
+
+ngx_uint_t
+ngx_http_a2a_same_host(ngx_http_a2a_url_t *a, ngx_http_a2a_url_t *b)
+{
+    if (a->literal.sockaddr && b->literal.sockaddr) {
+        return ngx_cmp_sockaddr(a->literal.sockaddr, a->literal.socklen,
+                                b->literal.sockaddr, b->literal.socklen, 0)
+               == NGX_OK;
+    }
+
+    return a->host.len == b->host.len
+           && ngx_strncasecmp(a->host.data, b->host.data, a->host.len) == 0;
+}

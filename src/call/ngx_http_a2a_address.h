@@ -48,6 +48,9 @@ const char *ngx_http_a2a_url_resolve(ngx_pool_t *pool, const ngx_str_t *base,
 /* what they return when memory runs out */
 extern const char ngx_http_a2a_url_no_memory[];
 
+/* by address if both are literals, and else by name, in any case */
+ngx_uint_t ngx_http_a2a_same_host(ngx_http_a2a_url_t *a, ngx_http_a2a_url_t *b);
+
 /* whether some server would find "." or ".." in a path that is decoded */
 ngx_uint_t ngx_http_a2a_has_dot_segment(const ngx_str_t *path);
 

@@ -28,20 +28,6 @@ ngx_http_a2a_target_origin(ngx_http_a2a_target_t *target)
 }
 
 
-static ngx_uint_t
-ngx_http_a2a_same_host(ngx_http_a2a_url_t *a, ngx_http_a2a_url_t *b)
-{
-    if (a->literal.sockaddr && b->literal.sockaddr) {
-        return ngx_cmp_sockaddr(a->literal.sockaddr, a->literal.socklen,
-                                b->literal.sockaddr, b->literal.socklen, 0)
-               == NGX_OK;
-    }
-
-    return a->host.len == b->host.len
-           && ngx_strncasecmp(a->host.data, b->host.data, a->host.len) == 0;
-}
-
-
 /*
  * Only the path is used.  A service behind a proxy seldom knows the scheme and
  * the port that the client used, so the host alone must be ours.

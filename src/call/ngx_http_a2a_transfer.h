@@ -3,8 +3,8 @@
  * What the files of call/ share.
  *
  *   target.c        reads a TARGET
- *   server.c        generates the nginx servers and upstreams that proxy to
- * URLs call.c          builds a request, and sees the call through to its end
+ *   server.c        generates the servers and upstreams that proxy to URLs
+ *   call.c          builds a request, and sees the call through to its end
  *   call_headers.c  adds to its headers
  *   peer.c          finds a URL's addresses, and balances among them
  *   request.c       turns the call into the fields of an nginx request

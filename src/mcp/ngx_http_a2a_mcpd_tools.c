@@ -8,12 +8,10 @@
 /* it declares REPLY_TO, since some models can send no other members */
 
 static ngx_str_t ngx_http_a2a_mcpd_message_schema = ngx_string(
-    "{\"type\":\"object\",\"properties\":{"
-    "\"message\":{\"type\":\"string\",\"description\":"
-    "\"The request, with all that is needed to act on it\"},"
-    "\"" NGX_HTTP_A2A_MCPD_REPLY_TO "\":{\"type\":\"string\",\"description\":"
-    "\"Leave this out, unless a result of this tool has given its value\"}},"
-    "\"required\":[\"message\"]}");
+    ngx_http_a2a_message_schema(",\"" NGX_HTTP_A2A_MCPD_REPLY_TO
+                                "\":{\"type\":\"string\",\"description\":"
+                                "\"Leave this out, unless a result of this "
+                                "tool has given its value\"}"));
 
 
 /* the id, if MCP allows it; else what it allows of the id, and a digest */

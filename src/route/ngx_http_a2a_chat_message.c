@@ -2,6 +2,7 @@
 /* What the APIs have in common in how they write messages. */
 
 
+#include "base/ngx_http_a2a_reasoning.h"
 #include "route/ngx_http_a2a_chat.h"
 
 
@@ -9,8 +10,7 @@ const char *const ngx_http_a2a_call_members[] = { "id", "type", "function",
                                                   "index", NULL };
 
 const char *const ngx_http_a2a_reasoning_members[] = {
-    "reasoning_content", "reasoning",     "reasoning_details",
-    "thinking_blocks",   "extra_content", NULL
+    NGX_HTTP_A2A_REASONING_MEMBERS, NULL
 };
 
 

@@ -8,11 +8,7 @@ void
 ngx_http_a2a_skill_parameters(ngx_http_a2a_buf_t *b, const char *key,
                               ngx_http_a2a_skill_t *skill)
 {
-    static ngx_str_t message = ngx_string(
-        "{\"type\":\"object\",\"properties\":{\"message\":{\"type\":\"string\","
-        "\"description\":\"The request, with all that is needed to act on "
-        "it\"}},"
-        "\"required\":[\"message\"]}");
+    static ngx_str_t message = ngx_string(ngx_http_a2a_message_schema(""));
 
     if (skill->body != NGX_HTTP_A2A_BODY_DATA) {
         ngx_http_a2a_json_raw(b, key, &message);

@@ -9,7 +9,14 @@
 #include "task/ngx_http_a2a_executor.h"
 
 
-/* writes their JSON Schema */
+/* for a skill that takes text; "more" adds properties, each after a comma */
+#define ngx_http_a2a_message_schema(more)                                      \
+    "{\"type\":\"object\",\"properties\":{\"message\":{\"type\":\"string\","   \
+    "\"description\":\"The request, with all that is needed to act on "        \
+    "it\"}" more "},\"required\":[\"message\"]}"
+
+
+/* writes the arguments' JSON Schema */
 void ngx_http_a2a_skill_parameters(ngx_http_a2a_buf_t *b, const char *key,
                                    ngx_http_a2a_skill_t *skill);
 

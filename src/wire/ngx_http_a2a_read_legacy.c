@@ -6,6 +6,7 @@
  */
 
 
+#include "base/ngx_http_a2a_reasoning.h"
 #include "wire/ngx_http_a2a_reader.h"
 
 
@@ -231,11 +232,7 @@ ngx_http_a2a_legacy_tools(ngx_http_a2a_reader_t  *rd,
                                   "tool_calls",
                                   "name",
                                   "is_error",
-                                  "reasoning_content",
-                                  "reasoning",
-                                  "reasoning_details",
-                                  "thinking_blocks",
-                                  "extra_content",
+                                  NGX_HTTP_A2A_REASONING_MEMBERS,
                                   NULL };
 
     ngx_http_a2a_buf_init(&b, rd->pool, 64, NGX_MAX_INT32_VALUE);

@@ -165,15 +165,6 @@ ngx_http_a2a_remote_drop_origin(ngx_str_t *url)
 
 
 static ngx_uint_t
-ngx_http_a2a_same_host(ngx_http_a2a_url_t *one, ngx_http_a2a_url_t *two)
-{
-    return one->host.len == two->host.len
-           && ngx_strncasecmp(one->host.data, two->host.data, one->host.len)
-                  == 0;
-}
-
-
-static ngx_uint_t
 ngx_http_a2a_has_public_host(ngx_http_a2a_url_t *url)
 {
     if (url->literal.sockaddr) {

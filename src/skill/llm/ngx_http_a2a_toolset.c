@@ -106,7 +106,7 @@ ngx_http_a2a_toolset_name(ngx_http_a2a_toolset_t *set, ngx_str_t *listed,
     for (i = 0; i < listed->len && p < name->data + NGX_HTTP_A2A_TOOL_NAME_MAX;
          i++) {
         c = listed->data[i];
-        *p++ = ((c < 0x80 && isalnum(c)) || c == '-') ? c : '_';
+        *p++ = ngx_http_a2a_in_tool_name(c) ? c : '_';
     }
 
     name->len = p - name->data;
