@@ -250,5 +250,5 @@ def test_the_logs_and_tracing_are_as_the_manual_says(lab):
     )
 
     line = json.loads(wait_for((lab.dir / "tasks.log").read_text))
-    [example] = re.findall(r"```json\n(.*?)```", MANUAL, re.S)
+    example, _ = re.findall(r"```json\n(.*?)```", MANUAL, re.S)
     assert json.loads(example).keys() == line.keys()
