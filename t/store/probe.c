@@ -9,7 +9,6 @@
 
 
 #include "probe.h"
-#include "store/memory/ngx_http_a2a_mem.h"
 
 #include <sys/un.h>
 
@@ -100,75 +99,6 @@ probe_notify(ngx_http_a2a_space_t *space, ngx_str_t *id)
 }
 
 
-/* dies with the memory store's lock, and perhaps with its slab in ruins */
-
-static void
-probe_crash(ngx_uint_t dirty)
-{
-    ngx_http_a2a_mem_t *m = probe.amcf->store->data;
-
-    ngx_http_a2a_mem_lock(m);
-
-    if (dirty) {
-        ngx_http_a2a_mem_dirty(m, 1);
-        ngx_memset(m->shpool->pages, 0xa5,
-                   (u_char *) m->sh - (u_char *) m->shpool->pages);
-    }
-
-    (void) raise(SIGKILL);
-}
-
-
-/* checks the sizes, priorities and depth of a tree, and returns its size */
-static uint32_t
-probe_audit_tree(ngx_http_a2a_mem_t *m, ngx_uint_t index, uint32_t ref,
-                 uint32_t priority, ngx_uint_t depth)
-{
-    uint32_t                 size, side;
-    ngx_http_a2a_mem_task_t *task;
-
-    if (ref == 0) {
-        return 0;
-    }
-
-    task = (void *) ((u_char *) m->shpool + (size_t) ref * 256);
-
-    /* a treap of a few thousand tasks is about 30 deep */
-    REQUIRE(task->priority <= priority && depth < 64);
-
-    for (size = 1, side = 0; side < 2; side++) {
-        size += probe_audit_tree(m, index, task->links[index].child[side],
-                                 task->priority, depth + 1);
-    }
-
-    REQUIRE(task->links[index].size == size);
-
-    return size;
-}
-
-
-/* moves the memory store's clock on, and checks its indexes */
-
-static void
-probe_audit(json_int_t later)
-{
-    ngx_uint_t          i, roots;
-    ngx_http_a2a_mem_t *m = probe.amcf->store->data;
-
-    ngx_http_a2a_mem_lock(m);
-
-    m->sh->now += later;
-    roots = m->sh->roots_mask + 1;
-
-    for (i = 0; i < NGX_HTTP_A2A_MEM_INDEXES * roots; i++) {
-        (void) probe_audit_tree(m, i % NGX_HTTP_A2A_MEM_INDEXES,
-                                m->sh->roots[i], UINT32_MAX, 0);
-    }
-
-    ngx_http_a2a_mem_unlock(m);
-}
-
-
 static ngx_http_a2a_op_t *
 probe_op(json_t *json)
 {
@@ -177,11 +107,12 @@ probe_op(json_t *json)
     ngx_http_a2a_space_t **spaces;
 
     if (FLAG(json, "crash")) {
-        probe_crash(FLAG(json, "dirty"));
+        probe_crash(probe.amcf->store, FLAG(json, "dirty"));
     }
 
     if (FLAG(json, "audit")) {
-        probe_audit(json_integer_value(json_object_get(json, "later")));
+        probe_audit(probe.amcf->store,
+                    json_integer_value(json_object_get(json, "later")));
     }
 
     /* the worker exits while the batch is under way */

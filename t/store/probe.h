@@ -19,5 +19,11 @@ json_t *probe_encode(ngx_str_t *s);
 void    probe_fill(ngx_http_a2a_op_t *op, json_t *json);
 json_t *probe_result(ngx_http_a2a_op_t *op);
 
+/* dies with the memory store's lock, and perhaps with its slab in ruins */
+void probe_crash(ngx_http_a2a_store_t *store, ngx_uint_t dirty);
+
+/* moves the memory store's clock on, and checks its indexes */
+void probe_audit(ngx_http_a2a_store_t *store, json_int_t later);
+
 
 #endif /* _PROBE_H_INCLUDED_ */

@@ -11,7 +11,7 @@ test-scenario: store-probe
 store-probe: module
 	@$(MAKE) -s $(PARALLEL) $(STORE_PROBE)
 
-$(STORE_PROBE): $(OUT)/t/store/probe.o $(OUT)/t/store/probe_json.o \
+$(STORE_PROBE): $(patsubst %.c,$(OUT)/%.o,$(wildcard t/store/probe*.c)) \
     $(filter $(OUT)/src/store/% $(OUT)/src/base/%,$(OBJECTS))
 	$(Q)$(LINK) -Wl,--gc-sections -o $@ $^ $(LIBS)
 
