@@ -34,6 +34,7 @@ typedef struct {
 
     ngx_http_a2a_filter_t step;
     ngx_pool_t           *step_pool;
+    ngx_event_t           resume; /* its data is the operation that has ended */
     u_char                last_id[NGX_HTTP_A2A_UUID_LEN];
     ngx_uint_t            seen; /* among the states of this step */
 
@@ -64,6 +65,10 @@ static void
 ngx_http_a2a_context_cleanup(void *data)
 {
     ngx_http_a2a_context_list_t *list = data;
+
+    if (list->resume.posted) {
+        ngx_delete_posted_event(&list->resume);
+    }
 
     if (list->step_pool) {
         ngx_destroy_pool(list->step_pool);
@@ -229,9 +234,10 @@ ngx_http_a2a_context_advance(ngx_http_a2a_context_list_t *list,
 
 
 static void
-ngx_http_a2a_context_stepped(ngx_http_a2a_op_t *op)
+ngx_http_a2a_context_resume(ngx_event_t *ev)
 {
     ngx_int_t                    rc;
+    ngx_http_a2a_op_t           *op = ev->data;
     ngx_http_a2a_context_list_t *list = op->data;
     ngx_http_a2a_query_t        *q = list->query;
 
@@ -241,6 +247,26 @@ ngx_http_a2a_context_stepped(ngx_http_a2a_op_t *op)
 
     if (rc != NGX_OK) {
         q->handler(q);
+    }
+}
+
+
+/* the memory store answers at once, so a long walk would hold up the worker */
+
+static void
+ngx_http_a2a_context_stepped(ngx_http_a2a_op_t *op)
+{
+    ngx_http_a2a_context_list_t *list = op->data;
+
+    list->resume.handler = ngx_http_a2a_context_resume;
+    list->resume.data = op;
+    list->resume.log = op->event.log;
+
+    if (op->list.more) {
+        ngx_post_event(&list->resume, &ngx_posted_next_events);
+
+    } else {
+        ngx_http_a2a_context_resume(&list->resume);
     }
 }
 
