@@ -473,7 +473,10 @@ ngx_http_a2a_mem_ledger_trim(ngx_http_a2a_mem_t *m, ngx_uint_t today)
 }
 
 
-/* copies the row if it is wanted */
+/*
+ * Copies a row or, for one owner, that owner's part of a total.  So a caller
+ * who reads its own usage does not go through everybody's.
+ */
 
 static ngx_int_t
 ngx_http_a2a_mem_usage_row(ngx_http_a2a_mem_t      *m,
@@ -486,10 +489,26 @@ ngx_http_a2a_mem_usage_row(ngx_http_a2a_mem_t      *m,
 
     key = ngx_http_a2a_mem_item_key(&row->item, buf);
 
+    if (wanted->owner) {
+        if (key.len + wanted->owner->len > sizeof(buf)) {
+            return NGX_OK;
+        }
+
+        ngx_memmove(buf, key.data, key.len);
+
+        key.data = buf;
+        key.len = ngx_http_a2a_mem_copy(buf + key.len, wanted->owner) - buf;
+
+        row = ngx_http_a2a_mem_find(m, NGX_HTTP_A2A_MEM_ROW, &key);
+        if (row == NULL) {
+            return NGX_OK;
+        }
+    }
+
     /* a row is all zeros if its only booking was taken back */
 
     if (ngx_http_a2a_mem_row_read(&key, row->figures, &its) != NGX_OK
-        || (wanted->owner && !ngx_http_a2a_equal(wanted->owner, &its.owner))
+
         || ngx_http_a2a_mem_is_zero(its.figures))
     {
         return NGX_OK;
@@ -541,7 +560,7 @@ ngx_http_a2a_mem_usage(ngx_http_a2a_mem_t *m, ngx_http_a2a_op_t *op)
             continue;
         }
 
-        queue = (wanted->owner || wanted->by_owner) ? &day->rows : &day->totals;
+        queue = wanted->by_owner ? &day->rows : &day->totals;
         start = ((int64_t) day->day == wanted->last_day) ? wanted->position : 0;
 
         for (position = 0, q = queue->next; q != queue; q = q->next, position++)
