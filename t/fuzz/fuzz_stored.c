@@ -120,6 +120,7 @@ FUZZ(record)
 #define Z6   "\0\0\0\0\0\0"
 #define Z24  Z6 Z6 Z6 Z6
 #define HEAD "\4" Z24 Z24 Z6 "\0" "\0\0\0\0" "1:o" "\0\0\0\0" "1:c" "\0\0\0\0" "1:s"
+#define ROW  Z24 Z24 Z6 Z6 "\0\0\0\0"
 #define HOOK "\0\0\0\1h" Z6 Z6 "value"
 
 /* the operation, and then each element of the script's reply on a line */
@@ -132,9 +133,11 @@ static ngx_str_t redis_seeds[] = {
     SEED("\5" "\0\0\n\2id\n" HEAD "\n" HOOK),
     SEED("\10" "\0\n" HOOK "\n" HOOK),
     SEED("\13" "\3\nvalue"),
-    SEED("\15" "\0\n\0\0\0\1a\0\0\0\2bc"),
-    SEED("\16" "\0" Z24),
-    SEED("\20" "\0\0\n" Z6 "1:p1:m" Z24 Z24 Z6 "\0\0"),
+    SEED("\16" "\0\n\0\0\0\1a\0\0\0\2bc"),
+    SEED("\17" "\3" Z6),
+    SEED("\20" "\0" Z24),
+    SEED("\22" "\0\0\n" Z6 "1:p1:m" ROW),
+    SEED("\45" "\0\1\0" Z6 Z6 "\n" Z6 "1:o1:p1:m" ROW),
 };
 
 /* clang-format on */
@@ -155,7 +158,12 @@ FUZZ(redis)
     ngx_str_set(&space.name, "default");
 
     op.space = &space;
-    op.type = fuzz_byte(&input) % (NGX_HTTP_A2A_OP_USAGE + 1);
+    i = fuzz_byte(&input);
+    op.type = i % (NGX_HTTP_A2A_OP_USAGE + 1);
+
+    if (op.type == NGX_HTTP_A2A_OP_USAGE) {
+        op.usage.by_owner = (i != op.type);
+    }
 
     ngx_memzero(elements, sizeof(elements));
 

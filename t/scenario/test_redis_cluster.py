@@ -90,7 +90,7 @@ def test_announced_endpoints(lab, cluster, endpoint):
     """A user with the first release's rule gets no map, and so goes by MOVED."""
     seed, primary, _ = cluster.primaries()
     namespace = cluster.namespace(primary)
-    primary.call("CONFIG", "SET", "cluster-announce-hostname", "shard.test")
+    primary.call("CONFIG", "SET", "cluster-announce-hostname", "Shard.test")
     cluster.settle()
     cluster.configure("cluster-preferred-endpoint-type", endpoint)
     try:
@@ -101,13 +101,19 @@ def test_announced_endpoints(lab, cluster, endpoint):
                 assert_stored(cluster, namespace, assert_works(nginx))
                 assert ("may not run CLUSTER SLOTS" in nginx.log()) == (user == "first")
                 assert ("[error]" in nginx.log()) == (user == "first")
+
+                # It is the same node, though nginx's resolver has put its name in lower case.
+                if user == "a2a":
+                    primary.call("CLIENT", "KILL", "USER", user)
+                    assert_works(nginx)
+                    assert nginx.log().count("is now on") == 1
                 nginx.stop()
             assert bool(dns.asked) == (endpoint == "hostname")
 
         if endpoint == "hostname":
             nginx = agent_in(lab, namespace, store)
             assert_refuses(nginx)
-            nginx.wait_log(r'shard\.test:\d+: cannot resolve the name .*no "resolver"')
+            nginx.wait_log(r'Shard\.test:\d+: cannot resolve the name .*no "resolver"')
     finally:
         cluster.configure("cluster-preferred-endpoint-type", "ip")
 

@@ -10,6 +10,7 @@ from harness import wait_for
 from redis_rig import Proxy
 from store_probe import (
     COMPLETED,
+    CONFLICT,
     DOWN,
     FAILED,
     FULL,
@@ -54,6 +55,7 @@ def writes(task, **flags):
         op("reserve", amount=9, budget=10, **account),
         op("charge", amount=7, usage={"day": DAY, "requests": 1}, **account),
         op("remember", key="talk", value="turn", timeout=HOUR, limit=9, at=99, **flags),
+        op("rate", key="sends", limit=9, period=HOUR, **flags),
         finish(task, **flags),
     ]
 
@@ -62,6 +64,7 @@ def assert_written_once(worker, task):
     assert worker.read(id=task).log == "first;more;end;"
     assert [row.requests for row in worker.usage(filter={"since": DAY, "until": DAY}).rows] == [1]
     assert len(worker.recall(key="talk").rows) == 1
+    assert [worker.rate(key="sends", limit=n, period=HOUR).result == OK for n in (1, 2)] == [0, 1]
     money = worker.reserve(key="account", id=new_id(), amount=1, budget=10, timeout=HOUR)
     assert money.pick("result spent held") == (OK, 7, 0)
 
@@ -75,6 +78,44 @@ def test_batch_whose_reply_is_lost_applies_once(lab, redis):
         worker.run(writes(task))
         assert proxy.cuts == 1
         assert_written_once(worker, task)
+
+
+def test_a_rate_decides_the_same_after_its_reply_was_lost(lab, redis):
+    def use(key, limit):
+        return op("rate", key=key, limit=limit, period=HOUR)
+
+    with Proxy(redis) as proxy, Rig(lab, proxy, workers=1) as rig:
+        (worker,) = rig.workers()
+        assert worker.count().result == OK
+        proxy.cut_after = b"filled"
+        results = worker.run([use("filled", 2)] * 3 + [use("roomy", 2)])
+        assert proxy.cuts == 1
+        assert [one.result for one in results] == [OK, OK, CONFLICT, OK]
+        results = worker.run([use("filled", 2), use("roomy", 2), use("roomy", 2)])
+        assert [one.result for one in results] == [CONFLICT, OK, CONFLICT]
+
+
+def test_owners_are_partial_while_the_first_release_polls(redis, worker):
+    def owners():
+        usage = worker.usage(filter={}, by_owner=True)
+        return [row.owner for row in usage.rows], bool(usage.partial)
+
+    worker.charge(usage={"day": DAY, "owner": "key:new", "requests": 1})
+    worker.poll()
+    worker.poll()
+    assert owners() == (["key:new"], False)
+
+    # What a worker of that release writes as it charges a caller and polls.
+    redis.call("COPY", f"{PREFIX}usage:{DAY}:7:key:new", f"{PREFIX}usage:{DAY}:7:key:old")
+    redis.call("HINCRBY", f"{PREFIX}lease:clock", "polled", 1)
+    for _ in range(2):
+        worker.poll()
+        assert owners() == (["key:new"], True)
+
+    # It leaves.
+    redis.call("ZADD", f"{PREFIX}leases", 0, "old")
+    worker.poll()
+    assert owners() == (["key:new", "key:old"], False)
 
 
 def test_batch_that_arrives_after_its_repeat_changes_nothing(lab, redis):
@@ -115,11 +156,12 @@ def test_damaged_ledger_fails_no_task(redis, rig, worker):
     assert "WRONGTYPE" in rig.nginx.log()
 
 
-def test_array_of_absurd_length_is_refused(lab, redis):
+@pytest.mark.parametrize("reply", [b"*100000000\r\n", b"*1\r\n" * 7], ids=["long", "deep"])
+def test_absurd_array_is_refused(lab, redis, reply):
     with Proxy(redis) as proxy, Rig(lab, proxy, workers=1) as rig:
         (worker,) = rig.workers()
         assert worker.count().result == OK
-        proxy.forged = b"*100000000\r\n"
+        proxy.forged = reply
         assert worker.count().result == OK
         rig.nginx.wait_log("not Redis's protocol")
 
@@ -157,7 +199,7 @@ def test_durable_writes_wait_in_order_and_others_do_not(redis, worker):
     task = new_id()
     worker.send(writes(task, durable=True))
     redis.restart()
-    assert [one.result for one in worker.receive()] == [OK] * 6
+    assert [one.result for one in worker.receive()] == [OK] * 7
     assert_written_once(worker, task)
     worker.wait_notice(None)
 

@@ -151,8 +151,9 @@ typedef struct {
     ngx_http_a2a_redis_shard_t *shard; /* changes only with nothing in flight */
 
     ngx_queue_t requests;
-    ngx_uint_t  nsent; /* how many of the first ones are in flight */
-    ngx_queue_t queue; /* in its shard's "in_flight" */
+    size_t      queued; /* bytes */
+    ngx_uint_t  nsent;  /* how many of the first ones are in flight */
+    ngx_queue_t queue;  /* in its shard's "in_flight" */
 
     /* a charge that has never been sent, which later ones may be added to */
     ngx_http_a2a_redis_request_t *charge;
@@ -282,7 +283,7 @@ void ngx_http_a2a_redis_enqueue(ngx_http_a2a_redis_t         *redis,
                                 ngx_http_a2a_redis_request_t *req);
 
 /* takes a request off its queue, ends its operations, and frees it */
-void ngx_http_a2a_redis_finish(ngx_http_a2a_redis_t         *redis,
+void ngx_http_a2a_redis_finish(ngx_http_a2a_redis_space_t   *ns,
                                ngx_http_a2a_redis_request_t *req,
                                ngx_uint_t                    result);
 
@@ -346,9 +347,14 @@ void ngx_http_a2a_redis_set_node(ngx_http_a2a_redis_t      *redis,
                                  ngx_http_a2a_redis_node_t *node,
                                  ngx_str_t *host, in_port_t port);
 
+/* nginx's resolver puts a name in lower case, in place */
+#define ngx_http_a2a_redis_has_host(server, name)                              \
+    ngx_http_a2a_is_word(                                                      \
+        name, (server)->host.len ? (char *) (server)->host.data : "")
+
 #define ngx_http_a2a_redis_is_at(server, its_host, its_port)                   \
     ((server)->port == (its_port)                                              \
-     && ngx_http_a2a_equal(&(server)->host, its_host))
+     && ngx_http_a2a_redis_has_host(server, its_host))
 
 
 /* ngx_http_a2a_redis_sentinel.c and _cluster.c: the finder's two questions */
@@ -399,6 +405,9 @@ void ngx_http_a2a_redis_polled(ngx_http_a2a_redis_link_t *link, short revents);
 
 /* no reply is due any more */
 void ngx_http_a2a_redis_idle(ngx_http_a2a_redis_link_t *link);
+
+/* with caps on what a reply may claim; for redisReaderFree(), or NULL */
+redisReader *ngx_http_a2a_redis_reader(void);
 
 /* takes over a connection that is established, and logs in */
 void ngx_http_a2a_redis_established(ngx_http_a2a_redis_link_t *link);

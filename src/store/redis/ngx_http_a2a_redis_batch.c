@@ -195,8 +195,7 @@ ngx_http_a2a_redis_flush(ngx_event_t *ev)
 
 
 static void
-ngx_http_a2a_redis_refused(ngx_http_a2a_redis_t       *redis,
-                           ngx_http_a2a_redis_space_t *ns, ngx_uint_t nsent,
+ngx_http_a2a_redis_refused(ngx_http_a2a_redis_space_t *ns, ngx_uint_t nsent,
                            ngx_str_t *error)
 {
     ngx_http_a2a_redis_link_t    *link;
@@ -221,7 +220,7 @@ ngx_http_a2a_redis_refused(ngx_http_a2a_redis_t       *redis,
         while (nsent--) {
             req = ngx_http_a2a_redis_first(ns);
             req->maybe_applied++;
-            ngx_http_a2a_redis_finish(redis, req, NGX_HTTP_A2A_STORE_UNSURE);
+            ngx_http_a2a_redis_finish(ns, req, NGX_HTTP_A2A_STORE_UNSURE);
         }
 
     } else {
@@ -278,7 +277,7 @@ ngx_http_a2a_redis_answered(ngx_http_a2a_redis_link_t *link, redisReply *reply)
 
     if (reply->type == REDIS_REPLY_ERROR) {
         text = ngx_http_a2a_redis_text(reply, 0);
-        ngx_http_a2a_redis_refused(redis, ns, nsent, &text);
+        ngx_http_a2a_redis_refused(ns, nsent, &text);
 
     } else {
         ns->full = 0;
@@ -303,7 +302,7 @@ ngx_http_a2a_redis_answered(ngx_http_a2a_redis_link_t *link, redisReply *reply)
             /* it ran, so a failed write must be reported as UNSURE, not DOWN */
 
             req->maybe_applied++;
-            ngx_http_a2a_redis_finish(redis, req, result);
+            ngx_http_a2a_redis_finish(ns, req, result);
         }
 
         if (!redis->left) {

@@ -240,6 +240,12 @@ ngx_http_a2a_redis_cluster_reply(ngx_http_a2a_redis_link_t *link,
         }
     }
 
+    /* the other namespaces need these to find a failover */
+
+    if (reply->elements) {
+        ngx_http_a2a_redis_learn_nodes(link, reply);
+    }
+
     if (missing) {
         ngx_http_a2a_redis_fail(
             link,
@@ -251,10 +257,6 @@ ngx_http_a2a_redis_cluster_reply(ngx_http_a2a_redis_link_t *link,
 
     ngx_http_a2a_redis_found(redis);
     ngx_http_a2a_redis_idle(link);
-
-    if (reply->elements) {
-        ngx_http_a2a_redis_learn_nodes(link, reply);
-    }
 
     if (!denied) {
         ngx_add_timer(&link->timer, NGX_HTTP_A2A_REDIS_MAP_VALID);

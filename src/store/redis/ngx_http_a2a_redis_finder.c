@@ -102,7 +102,7 @@ ngx_http_a2a_redis_set_node(ngx_http_a2a_redis_t      *redis,
     urls = redis->urls.elts;
 
     for (i = 0; i < redis->urls.nelts; i++) {
-        if (ngx_http_a2a_equal(&urls[i].host, &server->host)) {
+        if (ngx_http_a2a_redis_has_host(&urls[i], &server->host)) {
             server->addrs = urls[i].addrs;
             server->naddrs = urls[i].naddrs;
         }

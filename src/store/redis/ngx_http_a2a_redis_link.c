@@ -20,6 +20,9 @@
 #define NGX_HTTP_A2A_REDIS_MAX_ELEMENTS 65536
 
 
+/* hiredis 1 takes any depth, and frees by recursion; a map of slots has 4 */
+#define NGX_HTTP_A2A_REDIS_MAX_DEPTH 6
+
 #if (HIREDIS_MAJOR >= 1)
 typedef size_t ngx_http_a2a_redis_elements_t;
 #else
@@ -39,9 +42,34 @@ static void *
 ngx_http_a2a_redis_create_array(const redisReadTask          *task,
                                 ngx_http_a2a_redis_elements_t n)
 {
-    return n > NGX_HTTP_A2A_REDIS_MAX_ELEMENTS
+    ngx_uint_t           depth;
+    const redisReadTask *outer;
+
+    for (depth = 0, outer = task; outer; outer = outer->parent) {
+        depth++;
+    }
+
+    return (n > NGX_HTTP_A2A_REDIS_MAX_ELEMENTS
+            || depth > NGX_HTTP_A2A_REDIS_MAX_DEPTH)
                ? NULL
                : ngx_http_a2a_redis_builders->createArray(task, n);
+}
+
+
+redisReader *
+ngx_http_a2a_redis_reader(void)
+{
+    redisReader *reader = redisReaderCreate();
+
+    if (reader) {
+        ngx_http_a2a_redis_builders = reader->fn;
+        ngx_http_a2a_redis_capped_builders = *reader->fn;
+        ngx_http_a2a_redis_capped_builders.createArray =
+            ngx_http_a2a_redis_create_array;
+        reader->fn = &ngx_http_a2a_redis_capped_builders;
+    }
+
+    return reader;
 }
 
 
@@ -521,18 +549,12 @@ ngx_http_a2a_redis_established(ngx_http_a2a_redis_link_t *link)
     c->read->handler = ngx_http_a2a_redis_read;
     c->write->handler = ngx_http_a2a_redis_write;
 
-    link->reader = redisReaderCreate();
+    link->reader = ngx_http_a2a_redis_reader();
     if (link->reader == NULL) {
         ngx_http_a2a_redis_fail(link, "no memory for a connection");
         return;
     }
 
-    ngx_http_a2a_redis_builders = link->reader->fn;
-    ngx_http_a2a_redis_capped_builders = *link->reader->fn;
-    ngx_http_a2a_redis_capped_builders.createArray =
-        ngx_http_a2a_redis_create_array;
-
-    link->reader->fn = &ngx_http_a2a_redis_capped_builders;
     link->received = 0;
 
     ngx_http_a2a_buf_init(&link->out, c->pool, 16384, NGX_MAX_INT32_VALUE);

@@ -5,7 +5,11 @@
 #include "store/redis/ngx_http_a2a_redis.h"
 
 
-/* the most that a worker queues; durable requests get twice as much */
+/*
+ * The most that a worker queues; durable requests get twice as much.  Past
+ * that, a namespace still gets its equal share, as it may be on another shard
+ * than the one that waits.
+ */
 #define NGX_HTTP_A2A_REDIS_QUEUE_BYTES (128 * 1024 * 1024)
 
 
@@ -15,6 +19,7 @@ ngx_http_a2a_redis_enqueue(ngx_http_a2a_redis_t         *redis,
                            ngx_http_a2a_redis_request_t *req)
 {
     ngx_queue_insert_tail(&ns->requests, &req->queue);
+    ns->queued += req->len;
     redis->queued += req->len;
 
     if (!redis->exit_timer.timer_set) {
@@ -24,9 +29,10 @@ ngx_http_a2a_redis_enqueue(ngx_http_a2a_redis_t         *redis,
 
 
 void
-ngx_http_a2a_redis_finish(ngx_http_a2a_redis_t         *redis,
+ngx_http_a2a_redis_finish(ngx_http_a2a_redis_space_t   *ns,
                           ngx_http_a2a_redis_request_t *req, ngx_uint_t result)
 {
+    ngx_http_a2a_redis_t         *redis = ns->space->store->data;
     ngx_http_a2a_redis_request_t *next;
 
     ngx_queue_remove(&req->queue);
@@ -39,6 +45,7 @@ ngx_http_a2a_redis_finish(ngx_http_a2a_redis_t         *redis,
 
     for (/* void */; req; req = next) {
         next = req->merged;
+        ns->queued -= req->len;
         redis->queued -= req->len;
 
         if (req->op) {
@@ -87,8 +94,7 @@ ngx_http_a2a_redis_requeue(ngx_http_a2a_redis_space_t *ns, ngx_uint_t down)
 
         if ((ns->down || req->maybe_applied > 1)
             && (!req->durable || ns->gave_up)) {
-            ngx_http_a2a_redis_finish(ns->space->store->data, req,
-                                      NGX_HTTP_A2A_STORE_DOWN);
+            ngx_http_a2a_redis_finish(ns, req, NGX_HTTP_A2A_STORE_DOWN);
         }
     }
 }
@@ -135,6 +141,7 @@ ngx_http_a2a_redis_merge(ngx_http_a2a_redis_space_t   *ns,
 void
 ngx_http_a2a_redis_submit(ngx_http_a2a_op_t *op)
 {
+    size_t                        most;
     ngx_uint_t                    durable;
     ngx_http_a2a_redis_t         *redis;
     ngx_http_a2a_redis_space_t   *ns;
@@ -144,9 +151,10 @@ ngx_http_a2a_redis_submit(ngx_http_a2a_op_t *op)
     ns = &redis->spaces[op->space->index];
     durable = op->durable && !ns->gave_up;
 
+    most = (durable ? 2 : 1) * NGX_HTTP_A2A_REDIS_QUEUE_BYTES;
     req = NULL;
 
-    if (redis->queued >= (durable ? 2 : 1) * NGX_HTTP_A2A_REDIS_QUEUE_BYTES) {
+    if (redis->queued >= most && ns->queued >= most / redis->nspaces) {
         ngx_http_a2a_redis_store_warn(
             redis, "too much is waiting for it in this worker");
 
@@ -162,6 +170,7 @@ ngx_http_a2a_redis_submit(ngx_http_a2a_op_t *op)
     op->pending = req;
 
     if (ngx_http_a2a_redis_merge(ns, req)) {
+        ns->queued += req->len;
         redis->queued += req->len;
         return;
     }
@@ -188,7 +197,7 @@ ngx_http_a2a_redis_abandon(ngx_http_a2a_op_t *op)
         && (op->type == NGX_HTTP_A2A_OP_READ
             || op->type == NGX_HTTP_A2A_OP_LIST))
     {
-        ngx_http_a2a_redis_finish(op->space->store->data, req,
+        ngx_http_a2a_redis_finish(ngx_http_a2a_redis_space_of(op), req,
                                   NGX_HTTP_A2A_STORE_OK);
     }
 }

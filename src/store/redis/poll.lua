@@ -25,14 +25,19 @@ local poll = {}
 local function renew(now, lease, span)
     call("ZADD", leases, now + lease, me)
 
-    local clock = call("HMGET", clocks, "polled", "grace")
+    local clock = call("HMGET", clocks, "polled", "grace", "listing")
     local polled, grace = tonumber(clock[1]), tonumber(clock[2])
 
     if not polled or math.abs(now - polled) >= lease / 2 then
         grace = now + span
     end
 
-    call("HSET", clocks, "polled", now, "grace", grace)
+    -- Release 0.1 sets only "polled", and puts no caller on the ledger's lists.
+    if clock[1] ~= clock[3] then
+        call("HDEL", clocks, "listed")
+    end
+
+    call("HSET", clocks, "polled", now, "grace", grace, "listing", now)
 
     return now >= grace and now or 0
 end
@@ -115,8 +120,10 @@ local function check_server()
     cursor = lifetime.upgrade(cursor)
     call("HSET", clocks, "cursor", cursor)
 
-    -- From now on, the ledger's lists have all its owners.
-    if cursor == "0" or call("EXISTS", prefix .. "usage:days") == 0 then
+    -- The ledger's lists have all its owners, unless another search is due.
+    if cursor == "0" and call("HGET", clocks, "searched")
+       or call("EXISTS", prefix .. "usage:days") == 0
+    then
         call("HSET", clocks, "listed", "1")
     end
 end

@@ -1,6 +1,6 @@
 -- Named values, conversations and rates.  A conversation is one string of
 -- entries, each after its length.  "rate:PERIOD:KEY" has the uses of a window,
--- and expires when that ends.
+-- then the serial number and the worker of the last, and expires when it ends.
 --
 -- get       in:  key
 --           out: { OK, value }; NOT_FOUND
@@ -21,6 +21,8 @@ local call, parse, prefix = redis.call, struct.unpack, batch.prefix
 local OK, NOT_FOUND, CONFLICT, FULL = "\0", "\1", "\3", "\5"
 
 local conversations = prefix .. "conversation:"
+
+local WINDOW = ">I6I6s"
 
 local values = {}
 
@@ -126,7 +128,16 @@ function values.rate(fields, position)
     local name, limit, period = parse(">I4c0I6s", fields, position)
     local key = prefix .. "rate:" .. period .. ":" .. name
     local left = call("PTTL", key)
-    local uses = left > 0 and tonumber(call("GET", key)) or 0
+    local uses, serial, worker = 0, 0, ""
+
+    if left > 0 then
+        uses, serial, worker = parse(WINDOW, call("GET", key))
+    end
+
+    -- A use whose reply was lost may itself have filled the window.
+    if worker == batch.me and batch.serial <= serial then
+        return OK
+    end
 
     if uses >= limit then
         return CONFLICT .. struct.pack(">I6", left > 0 and left or period)
@@ -140,11 +151,12 @@ function values.rate(fields, position)
         return OK
     end
 
+    local window = struct.pack(WINDOW, uses + 1, batch.serial, batch.me)
+
     if uses == 0 then
-        call("SET", key, "1", "PX", period)
+        call("SET", key, window, "PX", period)
     else
-        -- This keeps the expiry, and the number never gets shorter.
-        call("SETRANGE", key, "0", string.format("%d", uses + 1))
+        call("SET", key, window, "KEEPTTL")
     end
 
     return OK
