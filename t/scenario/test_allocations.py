@@ -6,6 +6,7 @@ leave a task running, and the harness sees to crashes, leaks and workers that wi
 
 import ctypes
 import http.client
+import json
 import mmap
 import os
 from collections import Counter
@@ -28,6 +29,7 @@ LONG = "TEST_A2A_LONG" in os.environ
 PROMPT = 'A "question" with escapes, which the scanner needs memory for'
 CHAT = {"messages": [{"role": "user", "content": PROMPT}]}
 API = "/api/a2a"
+A2A_JSON = "application/a2a+json"
 
 
 class Control(ctypes.Structure):
@@ -85,6 +87,10 @@ def rig(module_lab, store):
     server = f"""
         a2a on;
         a2a_key ops secret scope=manage budget=1000/day;
+        a2a_key narrow narrow rate=1000000/h skills=data,service models=up/m;
+        a2a_card {{ url https://$host/a2a; }}
+        a2a_cors https://app.example;
+        a2a_log {module_lab.dir}/tasks-{store}.log content;
         a2a_gateway /v1 input=1 output=2;
         a2a_default_model plain;
         a2a_skill service {{ pass {mock.url}/service; }}
@@ -121,6 +127,7 @@ def rig(module_lab, store):
     faults = Faults(path)
     rig = SimpleNamespace(ng=ng, mock=mock, hub=hub, faults=faults, armed=faults.armed)
     rig.remote, rig.tool_calls = remote, Counter()
+    rig.log = module_lab.dir / f"tasks-{store}.log"
     rig.receiver, rig.hooked = module_lab.mock(Reply(status=204)), set()
     yield rig
 
@@ -250,14 +257,73 @@ def list_tasks(rig):
         assert len(body(rig.ng.get(f"{API}/tasks?limit=2"))["tasks"]) == 2
         page = body(rig.ng.get(f"{API}/tasks?contextId={context}&from=2020-01-01"))
         assert {task["id"] for task in page["tasks"]} == ids
-        assert body(rig.ng.get(f"{API}/tasks/{min(ids)}"))["conversation"]
-        assert body(rig.ng.get(f"{API}/usage?by=owner"))["scope"]
+        query = f"owner=key:ops&contextId={context}&skill=smart-routing&to=2999-01-01&limit=1"
+        first = body(rig.ng.get(f"{API}/tasks/history?{query}"))
+        last = body(rig.ng.get(f"{API}/tasks/history?{query}&cursor={first['nextCursor']}"))
+        assert {task["id"] for task in first["tasks"] + last["tasks"]} == ids
+        [said] = body(rig.ng.get(f"{API}/tasks/{min(ids)}"))["conversation"]
+        assert said["message"]["parts"][0]["text"] == PROMPT
+
+
+def usage(rig):
+    submit(rig, "smart-routing")
+    wait_for(lambda: rig.ng.get(f"{API}/usage?by=owner").json["usage"], "the charge")
+    with rig.armed():
+        for query in "by=owner", "by=owner&owner=key:ops&days=2":
+            rows = body(rig.ng.get(f"{API}/usage?{query}"))["usage"]
+            assert {row["owner"] for row in rows} == {"key:ops"}
+
+
+def narrow_grant(rig):
+    rig.mock.on("/service", Reply("done"))
+    with rig.armed():
+        assert body(rig.ng.get(f"{API}/whoami", key="narrow"))["limits"]["rate"]["sends"]
+        card = body(rig.ng.get("/a2a/extendedAgentCard", key="narrow", headers=V1))
+        assert {skill["id"] for skill in card["skills"]} == {"data", "service"}
+        task = result(rpc(rig.ng, "SendMessage", params("service"), key="narrow"))["task"]
+        with pytest.raises(Refused):
+            result(rpc(rig.ng, "SendMessage", params("job"), key="narrow"))
+    ended(task, "completed", "done")
+
+
+def from_a_browser(rig):
+    origin = {"Origin": "https://app.example"}
+    asks = {"Access-Control-Request-Method": "POST", "Access-Control-Request-Headers": "x-mine"}
+    with rig.armed():
+        preflight = rig.ng.request("OPTIONS", "/a2a", headers=origin | asks)
+        reply = rpc(rig.ng, "ListTasks", {"pageSize": 1}, origin)
+    if preflight.status >= 400:
+        raise Refused(preflight)
+    result(reply)
+    for one in preflight, reply:
+        assert one.headers["Access-Control-Allow-Origin"] == origin["Origin"]
+
+
+def logged_content(rig):
+    """A line may be lost or lack its content, but is never broken."""
+    rig.mock.on("/service", Reply(status_item("input_required", "Which?"), type=A2A_JSON))
+    file = {"url": "https://files.example/a", "filename": "a\u2028"}
+    id = submit(rig, "service", [{"text": PROMPT * 200}, file])["id"]
+    start = rig.log.stat().st_size
+
+    def lines():
+        with rig.log.open() as log:
+            log.seek(start)
+            return [line for line in map(json.loads, log) if line["taskId"] == id]
+
+    with rig.armed():
+        ended(result(rpc(rig.ng, "CancelTask", {"id": id})), "canceled")
+        wait_for(lambda: rig.faults.fired or lines(), "the task's line")
+    for line in lines():
+        if line["messages"] is None:
+            raise Refused(line)
+        assert (line["canceledBy"], line["messages"][0]["text"]) == ("caller", PROMPT * 200)
 
 
 def service_with_follow_up(rig):
     def service(request):
         if PROMPT in str(request.json["message"]):
-            return Reply(status_item("input_required", "Which?"), type="application/a2a+json")
+            return Reply(status_item("input_required", "Which?"), type=A2A_JSON)
         chunks = [sse(chunk_item("a", False)), sse(chunk_item("b"))]
         return Reply(type="text/event-stream", chunks=chunks)
 
@@ -345,7 +411,9 @@ def report(skill):
 
 def card(rig):
     with rig.armed():
-        assert body(rig.ng.get("/.well-known/agent-card.json"))["skills"]
+        card = body(rig.ng.get("/.well-known/agent-card.json", headers=V1))
+        assert card["supportedInterfaces"][0]["url"] == "https://127.0.0.1/a2a"
+        assert body(rig.ng.get("/a2a/healthz"))
         assert body(rig.ng.get(f"{API}/status"))["skills"]
 
 
@@ -495,6 +563,7 @@ FLOWS = {
         *(get, cancel, subscribe, list_tasks, service_with_follow_up, card, delegation),
         *(relay_with_follow_up, relay_with_cancel, relay_of_a_chat),
         *(stream_for_adk, data_as_text, reordered_repeat, job),
+        *(usage, narrow_grant, from_a_browser, logged_content),
         *(tool_loop, decision, cancel_of_a_waiting_call, traced_loop),
     )
 } | {skill: report(skill) for skill in REPORTS.split()}
