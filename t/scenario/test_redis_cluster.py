@@ -164,6 +164,26 @@ def test_a_slot_that_nobody_serves(lab, cluster):
     task.assert_finishes(nginx)
 
 
+def test_an_unserved_slot_does_not_tie_other_namespaces_to_the_seed(lab, cluster):
+    seed, primary, _ = cluster.primaries()
+    names = served, unserved = [cluster.namespace(node) for node in (primary, seed)]
+
+    seed.call("CLUSTER", "DELSLOTS", slot_of(unserved))
+    try:
+        with Rig(lab, namespaces=names, workers=1, start=False) as rig:
+            with Proxy(seed) as proxy:
+                rig.nginx.configure(store=proxy.directive(f"password={PASSWORD} timeout=20s"))
+                rig.nginx.start()
+                (worker,) = rig.workers()
+                assert_stored(cluster, served, worker.add())
+                rig.nginx.wait_log(f'no address for slot .* "{unserved}"')
+
+            primary.call("CLIENT", "KILL", "TYPE", "normal")
+            wait_for(lambda: worker.count().result == OK, "another node to show the way")
+    finally:
+        seed.call("CLUSTER", "ADDSLOTS", slot_of(unserved))
+
+
 def test_operations_wait_in_order_while_their_slot_moves(lab, cluster):
     source, target, _ = cluster.primaries()
     names = moving, staying, _ = [cluster.namespace(node) for node in (source, source, target)]

@@ -28,7 +28,7 @@ TEST(a_namespace_that_fills_the_queue_leaves_another_its_share)
     static ngx_http_a2a_redis_t       redis;
     static ngx_http_a2a_space_t       spaces[2];
     static ngx_http_a2a_redis_space_t queues[2];
-    static ngx_http_a2a_stats_t stats;
+    static ngx_http_a2a_stats_t       stats;
 
     (void) ngx_event_timer_init(unit_log);
     ngx_queue_init(&ngx_posted_events);
