@@ -154,7 +154,8 @@ typedef struct {
     ngx_list_t *headers;
     void      **loc_conf;
 
-    /* a run's, or NULL; a copy has none, and must drop one before the run goes
+    /*
+     * a run's, or NULL; a copy has none, and must drop one before the run goes
      */
     ngx_http_a2a_gate_t *gate;
 } ngx_http_a2a_origin_t;

@@ -1,5 +1,6 @@
 
-/* A number for the store that tells an agent from the others of its namespace.
+/*
+ * A number for the store that tells an agent from the others of its namespace.
  */
 
 

@@ -342,7 +342,8 @@ ngx_http_a2a_decimal_read(u_char *p, u_char *last, ngx_http_a2a_real_t *decimal,
         }
     }
 
-    /* no text has enough digits to make up for the exponent at which it stops
+    /*
+     * no text has enough digits to make up for the exponent at which it stops
      */
 
     if (p < last) {

@@ -175,7 +175,8 @@ ngx_int_t ngx_http_a2a_public_url(ngx_http_a2a_agent_t *agent, ngx_uint_t https,
 
 /* Signatures. */
 
-/* how the text that a verifier checks may differ from RFC 8785's; 0: it is that
+/*
+ * how the text that a verifier checks may differ from RFC 8785's; 0: it is that
  */
 #define NGX_HTTP_A2A_FORM_PRUNED     0x01 /* no null, and nothing that is empty */
 #define NGX_HTTP_A2A_FORM_PYTHON     0x02 /* as json.dumps() writes it */

@@ -22,7 +22,8 @@ ngx_int_t ngx_http_a2a_stream(ngx_http_a2a_ctx_t     *ctx,
 ngx_uint_t ngx_http_a2a_stream_must_wait(ngx_http_a2a_query_t   *q,
                                          ngx_http_a2a_request_t *req);
 
-/* whether the log has only checkpoints after "offset", which moves to its end
+/*
+ * whether the log has only checkpoints after "offset", which moves to its end
  */
 ngx_uint_t ngx_http_a2a_stream_is_silent(ngx_http_a2a_query_t *q,
                                          size_t               *offset);

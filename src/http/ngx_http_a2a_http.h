@@ -67,8 +67,10 @@ ngx_int_t ngx_http_a2a_serve(ngx_http_request_t *r, ngx_http_a2a_agent_t *agent,
 ngx_int_t ngx_http_a2a_client_send(ngx_http_a2a_ctx_t   *ctx,
                                    ngx_http_a2a_input_t *input);
 
-/* the A2A extensions that are asked for, each once; else fills the query's
- * error */
+/*
+ * the A2A extensions that are asked for, each once; else fills the query's
+ * error
+ */
 ngx_int_t ngx_http_a2a_extensions_read(ngx_http_a2a_ctx_t *ctx,
                                        ngx_str_t          *extensions);
 
@@ -139,7 +141,8 @@ void ngx_http_a2a_skill_route(ngx_http_a2a_ctx_t *ctx);
  */
 void ngx_http_a2a_learn_grant(ngx_http_a2a_ctx_t *ctx);
 
-/* the listed skill that ctx->skill names, valid until the next event; or NULL
+/*
+ * the listed skill that ctx->skill names, valid until the next event; or NULL
  */
 ngx_http_a2a_skill_t *ngx_http_a2a_route_skill(ngx_http_a2a_ctx_t *ctx);
 

@@ -49,8 +49,10 @@ void ngx_http_a2a_approve_route(ngx_http_a2a_ctx_t *ctx);
 /* how those two end: the query's error, its task or, for a POST, its state */
 void ngx_http_a2a_task_reply(ngx_http_a2a_query_t *q);
 
-/* also for a disabled agent; the query has an error if no other route would
- * admit the caller */
+/*
+ * also for a disabled agent; the query has an error if no other route would
+ * admit the caller
+ */
 void ngx_http_a2a_whoami_route(ngx_http_a2a_ctx_t *ctx);
 
 void ngx_http_a2a_traffic_route(ngx_http_a2a_ctx_t *ctx);
@@ -96,12 +98,14 @@ ngx_int_t ngx_http_a2a_number_parameter(ngx_http_request_t *r, const char *name,
 ngx_int_t ngx_http_a2a_reply_bad_query(ngx_http_a2a_ctx_t *ctx,
                                        const char *route, const char *fmt, ...);
 
-/* refuses a parameter that is repeated or not among the space-separated names
+/*
+ * refuses a parameter that is repeated or not among the space-separated names
  */
 ngx_int_t ngx_http_a2a_parameters_check(ngx_http_a2a_ctx_t *ctx,
                                         const char *route, const char *names);
 
-/* a date alone stands for "day_part" of its day; "time" stays if it is absent
+/*
+ * a date alone stands for "day_part" of its day; "time" stays if it is absent
  */
 ngx_int_t ngx_http_a2a_time_parameter(ngx_http_a2a_ctx_t *ctx,
                                       const char *route, const char *name,

@@ -42,7 +42,8 @@ ngx_http_a2a_page_filter(ngx_http_a2a_ctx_t *ctx, const char *route,
 
     filter->states = ngx_http_a2a_states_named(state);
 
-    /* the remote chooses among its skills, so their tasks are all one skill's
+    /*
+     * the remote chooses among its skills, so their tasks are all one skill's
      */
 
     skill = ngx_http_a2a_skill_chosen(ctx->agent, NULL, &filter->skill);
@@ -255,8 +256,10 @@ ngx_http_a2a_page_start(ngx_http_a2a_ctx_t *ctx, const char *route,
 }
 
 
-/* as in OmniRoute, a bad state, limit or offset of this list is clamped or
- * ignored */
+/*
+ * as in OmniRoute, a bad state, limit or offset of this list is clamped or
+ * ignored
+ */
 
 void
 ngx_http_a2a_tasks_route(ngx_http_a2a_ctx_t *ctx)

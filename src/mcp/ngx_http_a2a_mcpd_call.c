@@ -28,7 +28,8 @@ ngx_http_a2a_mcpd_call_create(ngx_http_a2a_ctx_t *ctx)
     ngx_http_cleanup_t       *cln;
     ngx_http_a2a_mcpd_call_t *call;
 
-    /* a request's cleanups run before its pool's, while the query still lasts
+    /*
+     * a request's cleanups run before its pool's, while the query still lasts
      */
 
     call = ngx_pcalloc(ctx->request->pool, sizeof(ngx_http_a2a_mcpd_call_t));

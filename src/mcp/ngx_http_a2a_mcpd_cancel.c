@@ -94,7 +94,8 @@ ngx_http_a2a_mcpd_cancel(ngx_http_a2a_ctx_t *ctx)
 {
     ngx_http_a2a_mcpd_request_t *req = ctx->data;
 
-    /* without a session, the id could be that of another client with this key
+    /*
+     * without a session, the id could be that of another client with this key
      */
 
     if (req->session.len == 0 || req->canceled.len == 0) {

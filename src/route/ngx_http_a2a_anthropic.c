@@ -318,7 +318,8 @@ ngx_http_a2a_anthropic_block(ngx_http_a2a_answer_t *reply, int64_t index,
     {
         arguments = ngx_http_a2a_span_member(block, "input");
 
-        /* a stream's call begins with an empty object, which is no part of it
+        /*
+         * a stream's call begins with an empty object, which is no part of it
          */
 
         if (!whole && ngx_http_a2a_span_first_key(arguments) == NULL) {

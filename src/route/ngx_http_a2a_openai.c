@@ -1,5 +1,6 @@
 
-/* A reply of OpenAI's chat completions, as it and its many imitators give it.
+/*
+ * A reply of OpenAI's chat completions, as it and its many imitators give it.
  */
 
 

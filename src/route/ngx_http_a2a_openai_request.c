@@ -1,5 +1,6 @@
 
-/* A request for OpenAI's chat completions, as its many imitators take it too.
+/*
+ * A request for OpenAI's chat completions, as its many imitators take it too.
  */
 
 

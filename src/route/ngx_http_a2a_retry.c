@@ -58,7 +58,8 @@ static const char *const ngx_http_a2a_too_long_words[] = {
     NULL
 };
 
-/* of errors about the calls that we replay, and about a schema for the answer
+/*
+ * of errors about the calls that we replay, and about a schema for the answer
  */
 static const char *const ngx_http_a2a_replay_words[] = {
     "signature",         "thinking",      "reasoning_content",

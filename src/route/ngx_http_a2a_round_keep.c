@@ -107,8 +107,10 @@ ngx_http_a2a_keep_origin(ngx_http_a2a_buf_t *b, ngx_http_a2a_route_t *route,
 }
 
 
-/* with blocks to "carry", the first call takes the origin to the caller and
- * back */
+/*
+ * with blocks to "carry", the first call takes the origin to the caller and
+ * back
+ */
 
 static void
 ngx_http_a2a_keep_calls(ngx_http_a2a_buf_t *b, ngx_http_a2a_route_t *route,

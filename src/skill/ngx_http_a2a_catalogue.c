@@ -361,7 +361,8 @@ void
 ngx_http_a2a_entry_page(ngx_http_a2a_buf_t *b, ngx_http_a2a_agent_t *agent,
                         ngx_http_a2a_entry_t *entry, ngx_str_t *url)
 {
-    /* a JSON string is a YAML one too, once it has no line break of Unicode's
+    /*
+     * a JSON string is a YAML one too, once it has no line break of Unicode's
      */
 
     ngx_http_a2a_buf_literal(b, "---\nname: ");

@@ -42,7 +42,8 @@ typedef struct {
     ngx_rbtree_t      unfinished;
     ngx_rbtree_node_t sentinel;
 
-    /* of ngx_http_a2a_match_t: the newest after the cursor, and perhaps others
+    /*
+     * of ngx_http_a2a_match_t: the newest after the cursor, and perhaps others
      */
     ngx_array_t         matches;
     ngx_uint_t          needed;

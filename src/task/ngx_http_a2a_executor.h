@@ -421,7 +421,8 @@ ngx_http_a2a_skill_t *ngx_http_a2a_skill_next(ngx_http_a2a_skill_iter_t *it);
 /* changes whenever they do */
 ngx_uint_t ngx_http_a2a_skills_version(ngx_http_a2a_agent_t *agent);
 
-/* the skill that runs a send which names "id", or none if it is empty; or NULL
+/*
+ * the skill that runs a send which names "id", or none if it is empty; or NULL
  */
 ngx_http_a2a_skill_t *ngx_http_a2a_skill_chosen(ngx_http_a2a_agent_t *agent,
                                                 ngx_http_a2a_grant_t *grant,

@@ -8,7 +8,8 @@
 
 #define NGX_HTTP_A2A_LOG_LINE_MAX (256 * 1024)
 
-/* content is cut to fit these; rsyslog takes 8 kB unless it is told otherwise
+/*
+ * content is cut to fit these; rsyslog takes 8 kB unless it is told otherwise
  */
 #define NGX_HTTP_A2A_LOG_CONTENT_MAX    (NGX_HTTP_A2A_LOG_LINE_MAX - 64)
 #define NGX_HTTP_A2A_SYSLOG_CONTENT_MAX 8000

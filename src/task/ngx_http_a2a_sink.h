@@ -1,5 +1,6 @@
 
-/* Where a run's output goes: a task's log, or a tool call's.  Private to task/.
+/*
+ * Where a run's output goes: a task's log, or a tool call's.  Private to task/.
  */
 
 

@@ -93,8 +93,10 @@ ngx_int_t ngx_http_a2a_mcp_params(ngx_http_a2a_mcp_params_t *params,
                                   ngx_http_a2a_span_t       *schema,
                                   ngx_http_a2a_span_t       *arguments);
 
-/* the same for compact JSON, and a schema that may be empty; NGX_ABORT: no
- * memory */
+/*
+ * the same for compact JSON, and a schema that may be empty; NGX_ABORT: no
+ * memory
+ */
 ngx_int_t ngx_http_a2a_mcp_params_of_json(ngx_http_a2a_mcp_params_t *params,
                                           ngx_str_t                 *schema,
                                           ngx_str_t                 *arguments);

@@ -54,7 +54,8 @@ typedef struct {
     ngx_str_t task_id;        /* of every operation on a task but a send */
     ngx_int_t history_length; /* -1: all */
 
-    /* but for "stream"; operations on one webhook have it, or its id, here too
+    /*
+     * but for "stream"; operations on one webhook have it, or its id, here too
      */
     ngx_http_a2a_input_t input;
     ngx_str_t            hook_id; /* in the path */

@@ -138,8 +138,9 @@ fuzz_list(ngx_http_a2a_request_t *req, ngx_str_t *token)
 }
 
 
-/* the place that a token names is the place of the
- * token written for it */
+/*
+ * the place that a token names is the place of the token written for it
+ */
 
 FUZZ(cursor)
 {

@@ -1,6 +1,8 @@
 
-/* Turns a remote agent's reply into items, or into a failure that callers may
- * see. */
+/*
+ * Turns a remote agent's reply into items, or into a failure that callers may
+ * see.
+ */
 
 #include "skill/agent/ngx_http_a2a_exchange_reply.h"
 #include "call/ngx_http_a2a_link.h"

@@ -187,7 +187,8 @@ ngx_http_a2a_still_waits(ngx_http_a2a_relay_t *relay)
 }
 
 
-/* whether the send is known to have started no work, now or in an earlier turn
+/*
+ * whether the send is known to have started no work, now or in an earlier turn
  */
 
 static ngx_uint_t

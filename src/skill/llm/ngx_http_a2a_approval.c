@@ -123,7 +123,8 @@ ngx_http_a2a_approval_request(ngx_http_a2a_journal_t *j,
 }
 
 
-/* a part's object of this type, also as text, which is all that some can send
+/*
+ * a part's object of this type, also as text, which is all that some can send
  */
 
 static ngx_int_t
@@ -234,7 +235,8 @@ ngx_http_a2a_answer_read(ngx_pool_t *pool, ngx_http_a2a_message_t *message,
 }
 
 
-/* NGX_OK for yes; NGX_DECLINED for no, or for both; NGX_DONE if it is not named
+/*
+ * NGX_OK for yes; NGX_DECLINED for no, or for both; NGX_DONE if it is not named
  */
 
 static ngx_int_t
@@ -294,8 +296,10 @@ ngx_http_a2a_says_yes(ngx_http_a2a_message_t *message, ngx_str_t text)
 }
 
 
-/* whether an id is one of this journal's, or of a call inside one, before the
- * question */
+/*
+ * whether an id is one of this journal's, or of a call inside one, before the
+ * question
+ */
 
 static ngx_uint_t
 ngx_http_a2a_is_past(ngx_http_a2a_journal_t *j, ngx_str_t id)

@@ -129,7 +129,8 @@ ngx_int_t ngx_http_a2a_journal_begin(ngx_http_a2a_journal_t *j,
 ngx_int_t ngx_http_a2a_journal_round(ngx_http_a2a_journal_t *j,
                                      ngx_http_a2a_run_t *run, ngx_str_t *round);
 
-/* "events" go in the call's log; a step that has ended has a "result" instead
+/*
+ * "events" go in the call's log; a step that has ended has a "result" instead
  */
 ngx_int_t ngx_http_a2a_journal_step(ngx_http_a2a_journal_t   *j,
                                     ngx_http_a2a_run_t       *run,
@@ -208,7 +209,8 @@ ngx_int_t ngx_http_a2a_step_input(ngx_http_a2a_journal_t   *j,
                                   ngx_http_a2a_input_t     *input,
                                   ngx_http_a2a_error_t     *err);
 
-/* the arguments as compact JSON; NGX_DECLINED with "err" if they are no object
+/*
+ * the arguments as compact JSON; NGX_DECLINED with "err" if they are no object
  */
 ngx_int_t ngx_http_a2a_step_arguments(ngx_pool_t               *pool,
                                       ngx_http_a2a_tool_step_t *step,

@@ -132,14 +132,17 @@ void ngx_http_a2a_llm_withdraw(ngx_http_a2a_llm_t *llm);
 
 /* toolset.c */
 
-/* sets "toolset" and "tools" once the lists have come, and calls
- * ngx_http_a2a_llm_ask() */
+/*
+ * sets "toolset" and "tools" once the lists have come, and calls
+ * ngx_http_a2a_llm_ask()
+ */
 void ngx_http_a2a_toolset_gather(ngx_http_a2a_llm_t *llm);
 
 
 /* llm_output.c */
 
-/* emits the answer as a data part; NGX_DECLINED, with "err", if it does not fit
+/*
+ * emits the answer as a data part; NGX_DECLINED, with "err", if it does not fit
  */
 ngx_int_t ngx_http_a2a_llm_output(ngx_http_a2a_run_t *run, ngx_str_t *schema,
                                   ngx_str_t answer, ngx_http_a2a_error_t *err);

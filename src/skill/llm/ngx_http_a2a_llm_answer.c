@@ -1,5 +1,6 @@
 
-/* One answer of the model, as a route; it ends the turn unless it calls tools.
+/*
+ * One answer of the model, as a route; it ends the turn unless it calls tools.
  */
 
 

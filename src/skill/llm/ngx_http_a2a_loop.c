@@ -357,8 +357,10 @@ ngx_http_a2a_tool_question(ngx_http_a2a_journal_t   *j,
 }
 
 
-/* marks the steps of the next question: tools' own, then approvals, an
- * operator's last */
+/*
+ * marks the steps of the next question: tools' own, then approvals, an
+ * operator's last
+ */
 
 static ngx_uint_t
 ngx_http_a2a_loop_question(ngx_http_a2a_llm_t *llm)
@@ -458,7 +460,8 @@ ngx_http_a2a_loop_show(ngx_http_a2a_llm_t *llm, ngx_uint_t ended)
     ngx_http_a2a_json_object(&b, NULL);
     ngx_http_a2a_steps_write(&b, j, 0);
 
-    /* an earlier turn's figures must not stand if this one's are never written
+    /*
+     * an earlier turn's figures must not stand if this one's are never written
      */
 
     if (llm->run->turn > 1) {
@@ -532,8 +535,10 @@ ngx_http_a2a_loop_advance(ngx_http_a2a_llm_t *llm)
         return;
     }
 
-    /* work that goes on elsewhere is taken up first, so that a failure cancels
-     * it */
+    /*
+     * work that goes on elsewhere is taken up first, so that a failure cancels
+     * it
+     */
 
     for (i = 0; i < j->nopen && rc != NGX_ERROR && !run->ended; i++) {
         step = j->open[i];

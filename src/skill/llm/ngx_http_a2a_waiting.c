@@ -1,6 +1,8 @@
 
-/* A tool loop that waits for its caller, and so has no run: answers and
- * cancels. */
+/*
+ * A tool loop that waits for its caller, and so has no run: answers and
+ * cancels.
+ */
 
 #include "skill/llm/ngx_http_a2a_llm.h"
 

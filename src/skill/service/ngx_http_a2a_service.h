@@ -128,8 +128,10 @@ typedef enum {
     NGX_HTTP_A2A_JOB_FAILED
 } ngx_http_a2a_job_status_e;
 
-/* one of those, by the body in the call's "reply"; or NGX_ERROR if memory ran
- * out */
+/*
+ * one of those, by the body in the call's "reply"; or NGX_ERROR if memory ran
+ * out
+ */
 ngx_int_t ngx_http_a2a_job_status(ngx_http_a2a_poll_conf_t *poll,
                                   ngx_http_a2a_call_t      *call);
 

@@ -241,7 +241,8 @@ ngx_http_a2a_job_status(ngx_http_a2a_poll_conf_t *poll,
     } else if (key && call->reply_type.len
                && ngx_http_a2a_media_matches(&call->reply_type, &item))
     {
-        /* the one member is a task or its update, which tells its own failure
+        /*
+         * the one member is a task or its update, which tells its own failure
          */
 
         status = ngx_http_a2a_status_usual(poll, ngx_http_a2a_span_value(key),

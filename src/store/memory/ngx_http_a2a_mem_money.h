@@ -1,5 +1,6 @@
 
-/* The memory store's money: budgets, the ledger and the file that keeps them.
+/*
+ * The memory store's money: budgets, the ledger and the file that keeps them.
  */
 
 

@@ -9,7 +9,8 @@
 #include "store/redis/ngx_http_a2a_redis.h"
 
 
-/* requests wait while a silent server is passed over, but not for a second one
+/*
+ * requests wait while a silent server is passed over, but not for a second one
  */
 #define NGX_HTTP_A2A_REDIS_FINDER_TIMEOUTS 2
 

@@ -1,5 +1,6 @@
 
-/* Logs in on a new connection, and checks what kind of server it has reached.
+/*
+ * Logs in on a new connection, and checks what kind of server it has reached.
  */
 
 
