@@ -952,7 +952,7 @@ components:
             model: { type: [string, "null"], description: Null where `message` is. }
             message:
               type: [string, "null"]
-              description: It may quote a caller, so it is null for those who see only their own tasks.
+              description: It may quote a caller, so it is null for those who see only their own tasks, and in other namespaces.
         inFlight: { $ref: "#/components/schemas/Count" }
         attempts:
           type: object

@@ -142,9 +142,10 @@ ngx_http_a2a_providers_error(ngx_http_a2a_buf_t *b, ngx_http_a2a_ctx_t *ctx,
     ngx_str_t                 model, message;
     ngx_uint_t                whole;
     ngx_http_a2a_access_t    *access = ctx->agent->access;
+    ngx_http_a2a_space_t     *space = ctx->agent->space;
     ngx_http_a2a_last_error_t error;
 
-    ngx_http_a2a_last_error(provider, &error);
+    ngx_http_a2a_last_error(provider, space ? &space->name : NULL, &error);
 
     if (error.when == 0) {
         ngx_http_a2a_json_null(b, "lastError");

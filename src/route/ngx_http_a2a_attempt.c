@@ -164,8 +164,9 @@ ngx_http_a2a_attempt_conclude(ngx_http_a2a_route_t *route, ngx_uint_t outcome)
         ngx_http_a2a_attempt_span(route, ngx_http_a2a_call_span(route->call));
     }
 
-    ngx_http_a2a_note_call_end(attempt, &route->vars->task_id,
-                               route->answer->status, &route->cause);
+    ngx_http_a2a_note_call_end(attempt, &route->agent->space->name,
+                               &route->vars->task_id, route->answer->status,
+                               &route->cause);
     ngx_http_a2a_settle(attempt);
     ngx_http_a2a_budget_release(route);
 

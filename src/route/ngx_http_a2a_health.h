@@ -91,6 +91,7 @@ typedef struct {
     ngx_http_a2a_time_t when; /* 0: there was none */
     ngx_uint_t          outcome;
     ngx_uint_t          status; /* 0: there was no reply */
+    uint64_t            space;  /* a hash of the namespace whose task it was */
     size_t              model_len;
     size_t              message_len;
     u_char              model[96];
@@ -137,7 +138,9 @@ void ngx_http_a2a_health(ngx_http_a2a_provider_t *provider,
 #define ngx_http_a2a_all_locked(provider, health)                              \
     (!(provider)->any_model && (health)->lockouts >= (provider)->models.nelts)
 
+/* the texts are empty if it was a task of another namespace, or this is NULL */
 void ngx_http_a2a_last_error(ngx_http_a2a_provider_t   *provider,
+                             ngx_str_t                 *space,
                              ngx_http_a2a_last_error_t *error);
 
 /*
@@ -269,8 +272,8 @@ const char *ngx_http_a2a_admit(ngx_http_a2a_attempt_t *attempt,
  */
 void ngx_http_a2a_note_call(ngx_http_a2a_attempt_t *attempt, ngx_str_t *task);
 void ngx_http_a2a_note_call_end(ngx_http_a2a_attempt_t *attempt,
-                                ngx_str_t *task, ngx_uint_t status,
-                                ngx_str_t *cause);
+                                ngx_str_t *space, ngx_str_t *task,
+                                ngx_uint_t status, ngx_str_t *cause);
 
 /* output has begun, which ends a probe without waiting for a long stream */
 void ngx_http_a2a_answering(ngx_http_a2a_attempt_t *attempt);

@@ -9,6 +9,8 @@
 
 
 #define ngx_http_a2a_task_key(task) ngx_http_a2a_gauge_key("task", task, NULL)
+#define ngx_http_a2a_space_key(space)                                          \
+    ngx_http_a2a_gauge_key("space", space, NULL)
 
 #define ngx_http_a2a_call_slot(provider, key)                                  \
     (&(provider)->state->calls[(key) % NGX_HTTP_A2A_OPEN_CALLS])
@@ -48,8 +50,8 @@ ngx_http_a2a_keep_start(u_char *dst, size_t size, ngx_str_t *src)
 
 
 void
-ngx_http_a2a_note_call_end(ngx_http_a2a_attempt_t *attempt, ngx_str_t *task,
-                           ngx_uint_t status, ngx_str_t *cause)
+ngx_http_a2a_note_call_end(ngx_http_a2a_attempt_t *attempt, ngx_str_t *space,
+                           ngx_str_t *task, ngx_uint_t status, ngx_str_t *cause)
 {
     uint64_t                   key;
     ngx_http_a2a_model_t      *model = attempt->model;
@@ -71,6 +73,11 @@ ngx_http_a2a_note_call_end(ngx_http_a2a_attempt_t *attempt, ngx_str_t *task,
 
     ngx_http_a2a_host_lock();
 
+    /* if this worker is killed here, the texts are nobody's to read */
+
+    error->space = 0;
+    ngx_memory_barrier();
+
     error->when = ngx_http_a2a_now();
     error->outcome = attempt->outcome;
     error->status = status;
@@ -79,17 +86,25 @@ ngx_http_a2a_note_call_end(ngx_http_a2a_attempt_t *attempt, ngx_str_t *task,
     error->message_len =
         ngx_http_a2a_keep_start(error->message, sizeof(error->message), cause);
 
+    ngx_memory_barrier();
+    error->space = ngx_http_a2a_space_key(space);
+
     ngx_http_a2a_host_unlock();
 }
 
 
 void
-ngx_http_a2a_last_error(ngx_http_a2a_provider_t   *provider,
+ngx_http_a2a_last_error(ngx_http_a2a_provider_t *provider, ngx_str_t *space,
                         ngx_http_a2a_last_error_t *error)
 {
     ngx_http_a2a_host_lock();
     *error = provider->state->last_error;
     ngx_http_a2a_host_unlock();
+
+    if (space == NULL || error->space != ngx_http_a2a_space_key(space)) {
+        error->model_len = 0;
+        error->message_len = 0;
+    }
 }
 
 

@@ -188,20 +188,43 @@ export async function request(url, init, secret = key) {
   throw new ApiError(response.status, message.replace(/\.?$/, "."), body);
 }
 
+const { rawJSON } = /** @type {any} */ (JSON);
+
+/** @type {WeakMap<object, Map<string, string>>} numbers that would be written otherwise, by their parent */
+const spellings = new WeakMap();
+
 /**
- * Where the browser can, an integer too long for a number keeps its digits for
- * JSON.stringify(): whoever approves a call must see the id that it will carry.
- * @param {string} text
+ * @this {object}
+ * @param {string} name
+ * @param {unknown} value
+ * @param {{source: string}} [context]
  */
-export function parse(text) {
-  const { rawJSON } = /** @type {any} */ (JSON);
-
-  /** @type {(name: string, value: unknown, context?: {source: string}) => unknown} */
-  const exact = (_, value, context) =>
-    context && /^-?\d{16,}$/.test(context.source) ? rawJSON(context.source) : value;
-
-  return JSON.parse(text, rawJSON && /\d{16}/.test(text) ? exact : undefined);
+function noteSpelling(name, value, context) {
+  if (context && typeof value === "number" && String(value) !== context.source) {
+    spellings.set(this, (spellings.get(this) ?? new Map()).set(name, context.source));
+  }
+  return value;
 }
+
+/** @param {string} text */
+export const parse = (text) => JSON.parse(text, rawJSON && noteSpelling);
+
+/**
+ * @this {object}
+ * @param {string} name
+ * @param {unknown} value
+ */
+function respell(name, value) {
+  const source = spellings.get(this)?.get(name);
+  return source ? rawJSON(source) : value;
+}
+
+/**
+ * Where the browser can, what parse() read keeps the digits of its numbers:
+ * whoever approves a call must see the id or the amount that it will carry.
+ * @param {unknown} value
+ */
+export const stringify = (value, indent = 0) => JSON.stringify(value, respell, indent);
 
 /**
  * @param {string} route relative to the page, so any management path works
@@ -232,9 +255,11 @@ export async function read(route, query = {}) {
 
   // The status is public, and tells whether nginx is there whatever is wrong with the key.
   const target = pairs.length ? `${route}?${pairs.join("&")}` : route;
-  const reply = await manage(target, {}, route === "status" ? "" : key);
-  if (asked !== generation) throw new Error("A later refresh has begun.");
-  return reply;
+
+  // A late refusal is dropped too, since some callers go on after one.
+  return manage(target, {}, route === "status" ? "" : key).finally(() => {
+    if (asked !== generation) throw new Error("A later refresh has begun.");
+  });
 }
 
 /**

@@ -40,11 +40,14 @@ function storedOutput({ artifacts }, last) {
  * @param {Turn} turn
  * @param {number} index
  */
-function turnNode({ role, by, timestamp, message }, index) {
+function turnNode({ role, state, by, timestamp, message }, index) {
   const fromAgent = role === "agent" || role === "assistant";
   const nodes = partNodes(message.parts, fromAgent);
   const content = fromAgent ? [el("div", "turn answered", nodes)] : nodes;
-  return labelled(`turn ${index}`, `${by ?? role} · ${clock(timestamp)}`, ...content);
+
+  // A caller chooses the roles of its messages, and could name an operator or the agent.
+  const author = by ?? (state || role === "user" ? role : `caller, as ${JSON.stringify(role)}`);
+  return labelled(`turn ${index}`, `${author} · ${clock(timestamp)}`, ...content);
 }
 
 /**

@@ -1,5 +1,6 @@
 // Elements and formats. Strings only ever become text nodes, never markup.
 
+import { stringify } from "./api";
 import { patch } from "./patch";
 
 /** @typedef {Node | string | null | undefined | false} Child */
@@ -199,7 +200,7 @@ export function meter(share, label, classes = "") {
 
 /** @param {unknown} value any JSON, since a skill's metadata has no fixed shape */
 export const asText = (value) =>
-  value == null ? "" : typeof value === "string" ? value : JSON.stringify(value);
+  value == null ? "" : typeof value === "string" ? value : stringify(value);
 
 /** @param {number} n */
 export const count = (n) => n.toLocaleString("en-US");

@@ -51,6 +51,7 @@ function leave() {
  * @param {boolean} optional
  */
 function ask(error, optional) {
+  dropReads();
   leave();
   fill(part("problem"));
   askForKey(error, optional);

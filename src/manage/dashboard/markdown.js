@@ -21,7 +21,8 @@ const DESTINATION = /\(((?:[^\s()]|\([^\s()]*\)){1,2000})(?: "[^"]{0,200}")?\)/y
 const WORD = /[\p{L}\p{N}]/u;
 
 /**
- * Only an absolute URL of a scheme that runs nothing makes a link.
+ * Only an absolute URL of a scheme that runs nothing makes a link. Its label may claim anything,
+ * and a phone shows no title, so the style sheet adds where it leads.
  * @param {string} target
  * @param {Nodes} label
  */
@@ -29,8 +30,10 @@ export function safeLink(target, label) {
   if (!/^(https?:\/\/|mailto:)/i.test(target)) return null;
 
   try {
-    const { href } = new URL(target);
-    return el("a", { href, title: href, target: "_blank", rel: "noopener noreferrer" }, label);
+    const { href, host, origin } = new URL(target);
+    const anchor = el("a", { href, title: href, target: "_blank", rel: "noopener noreferrer" }, label);
+    if (!`${anchor.textContent}/`.startsWith(`${origin}/`)) anchor.dataset.host = host || href.split("?")[0];
+    return anchor;
   } catch {
     return null;
   }

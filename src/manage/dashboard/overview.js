@@ -10,6 +10,7 @@ import { callerLink, shortOwner, taskList } from "./tasks";
 /**
  * @typedef {import("./api").UsageRow} UsageRow
  * @typedef {{requests: number, unpriced: number, tokens: number, cost: ?number}} Sum
+ * @typedef {import("./api").Usage & {todayTruncated: boolean}} Usage
  */
 
 const DAY = 86400e3;
@@ -73,14 +74,25 @@ const calls = ({ requests, unpriced }) =>
   plural(requests, "call") + (unpriced ? `, ${count(unpriced)} unpriced` : "");
 
 /**
+ * A cost is only a lower bound if calls have no price, or rows are missing.
+ * @param {Sum} sum
+ * @param {boolean} truncated
+ */
+function spent({ cost, unpriced }, truncated, bound = "At least") {
+  if (!truncated && !unpriced) return dollars(cost);
+  return cost ? `${bound} ${dollars(cost)}` : "unknown";
+}
+
+/**
  * @param {NonNullable<import("./api").Status["tasks"]>} tasks
- * @param {import("./api").Usage} usage
+ * @param {Usage} usage
  */
 function tiles({ counts, total, activeStreams }, usage) {
   const rows = usage.usage.filter((row) => row.day === usage.to);
   const today = addUp(rows);
   const [top] = ranking(rows, callerOf);
   const most = usage.scope === "all" && top?.cost ? `most by ${shortOwner(top.name)}` : calls(today);
+  const note = usage.todayTruncated ? "some usage is missing" : most;
   const waiting = (counts["input-required"] ?? 0) + (counts["auth-required"] ?? 0);
   const failures = total ? `${((100 * counts.failed) / total).toFixed(1)}% of those retained` : "none so far";
 
@@ -89,9 +101,9 @@ function tiles({ counts, total, activeStreams }, usage) {
     ["Open streams", count(activeStreams), "on this host"],
     ["Completed", count(counts.completed), `of ${count(total)} retained`],
     ["Failed", count(counts.failed), failures],
-    [usage.scope === "own" ? "Your spend today" : "Spend today", dollars(today.cost), most],
-  ].map(([name, figure, note]) =>
-    el("div", "card", el("dt", {}, name), el("dd", "figure", figure), el("dd", "hint", note)),
+    [usage.scope === "own" ? "Your spend today" : "Spend today", spent(today, usage.todayTruncated), note],
+  ].map(([name, figure, hint]) =>
+    el("div", "card", el("dt", {}, name), el("dd", "figure", figure), el("dd", "hint", hint)),
   );
 }
 
@@ -108,8 +120,8 @@ function trafficBars({ stepSeconds, traffic }) {
   });
 }
 
-/** @param {import("./api").Usage} usage */
-function spendBars({ from, to, usage }) {
+/** @param {Usage} usage */
+function spendBars({ from, to, usage, truncated, todayTruncated }) {
   const days = sumsBy(usage, (row) => row.day);
   const bars = [];
 
@@ -117,10 +129,11 @@ function spendBars({ from, to, usage }) {
     const day = new Date(time);
     const sum = days.get(day.toISOString().slice(0, 10)) ?? addUp([]);
     const label = day.toLocaleDateString("en-US", { month: "short", day: "numeric", timeZone: "UTC" });
+    const partial = time === Date.parse(to) ? todayTruncated : truncated;
     bars.push({
       id: label,
       label,
-      reading: `${label} – ${dollars(sum.cost)}, ${calls(sum)}`,
+      reading: `${label} – ${spent(sum, partial, "at least")}, ${partial ? "some usage is missing" : calls(sum)}`,
       values: [sum.cost ?? 0],
     });
   }
@@ -133,9 +146,11 @@ function spendBars({ from, to, usage }) {
  * @param {UsageRow[]} rows
  * @param {(row: UsageRow) => string} keyOf
  * @param {(name: string) => import("./dom").Child} label
+ * @param {boolean} truncated
  */
-function spendTable(title, rows, keyOf, label) {
-  if (!rows.length) return [empty("No model calls in this period")];
+function spendTable(title, rows, keyOf, label, truncated) {
+  const missing = truncated && el("p", "hint", "Some usage is missing, so the figures and their order may be off.");
+  if (!rows.length) return [missing || empty("No model calls in this period")];
 
   const all = ranking(rows, keyOf);
   const whole = addUp(rows).cost;
@@ -154,7 +169,7 @@ function spendTable(title, rows, keyOf, label) {
         ["Calls", "number", ({ requests }) => count(requests)],
         ["Tokens", "number extra", ({ tokens }) => compact(tokens)],
         ["Share", "extra", share],
-        ["Cost", "number", ({ cost }) => dollars(cost)],
+        ["Cost", "number", (sum) => spent(sum, truncated, "≥")],
       ],
       some,
       ({ name }) => name,
@@ -165,21 +180,23 @@ function spendTable(title, rows, keyOf, label) {
   return [
     list(all.slice(0, TOP_ROWS)),
     others.length > 0 && el("details", {}, el("summary", {}, more), list(others)),
+    missing,
   ];
 }
 
 /**
  * A period may have more rows than one reply takes. Today is then read by itself, to be whole.
  * @param {number} days
- * @returns {Promise<import("./api").Usage>}
+ * @returns {Promise<Usage>}
  */
 async function readUsage(days) {
   /** @type {import("./api").Usage} */
   const usage = await read("usage", { by: "owner", days });
-  if (!usage.truncated) return usage;
+  if (!usage.truncated) return { ...usage, todayTruncated: false };
 
   const today = await read("usage", { by: "owner", from: usage.to, to: usage.to });
-  return { ...usage, usage: usage.usage.filter(({ day }) => day !== usage.to).concat(today.usage) };
+  const rows = usage.usage.filter(({ day }) => day !== usage.to).concat(today.usage);
+  return { ...usage, usage: rows, todayTruncated: today.truncated };
 }
 
 /**
@@ -237,7 +254,7 @@ export function overviewView(query, refresh) {
       // Asked first and alone, so that a missing key costs one refusal.
       const health = await read("providers");
 
-      /** @type {[import("./api").Traffic, import("./api").Usage, unknown]} */
+      /** @type {[import("./api").Traffic, Usage, unknown]} */
       const [series, usage] = await Promise.all([
         read("traffic"),
         readUsage(Math.max(days, LEAST_BARS)),
@@ -250,11 +267,11 @@ export function overviewView(query, refresh) {
       spend.show(spendBars(usage));
 
       const rows = usage.usage.filter(({ day }) => days > 1 || day === usage.to);
-      const { cost } = addUp(rows);
-      const spent = `${usage.truncated && days > 1 ? "More than" : "Total"} ${dollars(cost)}`;
-      fill(total, `${cost === null ? "No known cost" : spent} ${days > 1 ? `in ${days} days` : "today (UTC)"}`);
-      fill(callers, spendTable("Caller", rows, callerOf, callerLink));
-      fill(models, spendTable("Model", rows, modelOf, (name) => el("span", { title: name }, name)));
+      const truncated = days > 1 ? usage.truncated : usage.todayTruncated;
+      const amount = spent(addUp(rows), truncated).replace(/^\$/, "Total $&").replace("unknown", "No known cost");
+      fill(total, `${amount} ${days > 1 ? `in ${days} days` : "today (UTC)"}`);
+      fill(callers, spendTable("Caller", rows, callerOf, callerLink, truncated));
+      fill(models, spendTable("Model", rows, modelOf, (name) => el("span", { title: name }, name), truncated));
       fill(providers, providerSummary(health.providers));
     },
   };

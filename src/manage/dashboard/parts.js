@@ -1,5 +1,6 @@
 // The content of messages and artifacts.
 
+import { stringify } from "./api";
 import { count, el, keyed } from "./dom";
 import { markdown, safeLink } from "./markdown";
 
@@ -45,7 +46,7 @@ function prose(text) {
  * @param {any} data
  */
 function json(data) {
-  const block = longText(JSON.stringify(data, null, 2), "mono");
+  const block = longText(stringify(data, 2), "mono");
   return data?.type === "tool_approval_request" ? el("details", {}, el("summary", "hint", "As data"), block) : block;
 }
 
@@ -57,7 +58,7 @@ const fileName = ({ filename, mediaType }) => `File: ${filename ?? mediaType ?? 
  * @param {Part[]} parts
  */
 export function preview(parts) {
-  const texts = parts.map((part) => part.text ?? JSON.stringify(part.data) ?? fileName(part));
+  const texts = parts.map((part) => part.text ?? stringify(part.data) ?? fileName(part));
   return texts.join(" ").trim().slice(0, 200);
 }
 

@@ -1,7 +1,7 @@
 // One task: what was asked and answered, its steps, its timeline and how it was routed.
 
 import { isOpen, isRunning, LiveTask, results } from "./a2a";
-import { inDoubt, messageOf, post, readTask, statusOf } from "./api";
+import { inDoubt, messageOf, post, readTask, statusOf, stringify } from "./api";
 import { conversationCard } from "./conversation";
 import { asText, badge, card, clock, el, empty, facts, fill, keyed } from "./dom";
 import { notice, onceButtons, tone } from "./dom";
@@ -66,6 +66,10 @@ export function taskView(id, refresh, back) {
   let stream;
 
   let timer = 0;
+  let reading = false;
+
+  /** The delay of a refresh that was called for during another. */
+  let again = 0;
 
   /**
    * What there is to say of an action that failed. It is asked at every drawing, so that it
@@ -141,9 +145,9 @@ export function taskView(id, refresh, back) {
   /** @param {TaskReply} reply */
   function details(reply) {
     const { task, steps, approval } = reply;
-    const json = longText(JSON.stringify(reply, null, 2), "mono");
+    const json = longText(stringify(reply, 2), "mono");
     const raw = el("details", "card", el("summary", {}, "As JSON"), json);
-    const calls = stepsCard(steps ?? task.skillMetadata?.steps, Boolean(steps));
+    const calls = stepsCard(steps ?? task.skillMetadata?.steps, Boolean(steps), caller);
     const left = el("div", "stack", conversationCard(reply, live), calls, raw);
     const right = el("div", "stack", timeline(task), routingCard(reply));
     const failed = failure(reply);
@@ -171,11 +175,22 @@ export function taskView(id, refresh, back) {
 
   const drawSoon = throttled(draw);
 
-  /** @param {number} delay */
+  /**
+   * A refresh drops the one before it, so on a slow link a busy stream would let none finish.
+   * @param {number} delay
+   */
   function refreshIn(delay) {
-    timer ||= setTimeout(() => {
-      timer = 0;
-      refresh();
+    if (reading) {
+      again = delay;
+      return;
+    }
+
+    timer ||= setTimeout(async () => {
+      timer = again = 0;
+      reading = true;
+      await refresh();
+      reading = false;
+      if (again) refreshIn(again);
     }, delay);
   }
 
@@ -208,7 +223,7 @@ export function taskView(id, refresh, back) {
     stream?.abort();
     stream = undefined;
     clearTimeout(timer);
-    timer = 0;
+    timer = again = 0;
   }
 
   return {
@@ -225,7 +240,8 @@ export function taskView(id, refresh, back) {
       if (!stream && !(streamed && reply && isOpen(reply.task))) live = undefined;
       draw();
 
-      if (!reply || !isOpen(reply.task) || stream) return;
+      // Tabs opened in the background would use up the browser's few connections to nginx.
+      if (!reply || !isOpen(reply.task) || stream || document.hidden) return;
       if (status.capabilities?.streaming) follow(status, reply.task);
       else if (isRunning(reply.task)) refreshIn(WITHOUT_STREAM);
     },

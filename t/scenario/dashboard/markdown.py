@@ -53,7 +53,7 @@ def render(page, site, script, argument):
 
 def test_markdown_becomes_elements(site, page):
     pages = render(page, site, "given.map(text => markdown(text).innerHTML)", list(SAMPLES))
-    bare = [re.sub(r' (dir|class|title|target|rel)="[^"]*"', "", html) for html in pages]
+    bare = [re.sub(r' (dir|class|title|target|rel|data-host)="[^"]*"', "", html) for html in pages]
     assert dict(zip(SAMPLES, bare, strict=True)) == SAMPLES
 
 
@@ -85,3 +85,14 @@ def test_a_report_is_read_as_tables(site, page):
 
     page.get_by_role("link", name="Open task").click()
     check(".answered")
+
+
+def test_a_link_names_its_host_unless_its_text_does(site, page):
+    hosts = {
+        "[https://bank.test](https://x.test/a)": "x.test",
+        "https://bank.test@x.test/": "x.test",
+        "[Approve](mailto:a@x.test)": "mailto:a@x.test",
+        "https://x.test/a": None,
+    }
+    script = "given.map(text => markdown(text).querySelector('a').getAttribute('data-host'))"
+    assert render(page, site, script, list(hosts)) == list(hosts.values())

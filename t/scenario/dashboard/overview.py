@@ -108,3 +108,44 @@ def test_empty_states_in_dark_mode(site, page):
     light = background()
     page.emulate_media(color_scheme="dark")
     assert max(map(int, re.findall(r"\d+", background()))) < 40 and background() != light
+
+
+def test_a_providers_words_stay_with_the_agent_that_caused_them(lab):
+    mock = lab.mock(chat_error(500, "Cannot process: my diagnosis"))
+    nginx = lab.nginx(
+        f"a2a on; a2a_namespace one; {KEYS} location /two {{ a2a on; a2a_namespace two; }}",
+        f"a2a_provider shared {{ url {mock.url}/v1; model m; }}",
+    )
+    send(nginx, model="shared/m")
+
+    own, other = (
+        Api(nginx, base).get("/providers")["providers"][0]["lastError"]
+        for base in ("/api/a2a", "/two/api")
+    )
+    assert "my diagnosis" in own["message"]
+    assert (other["status"], other["model"], other["message"]) == (500, None, None)
+
+
+def test_spend_that_is_not_whole_is_not_called_a_total(site, page):
+    def cut_short(route):
+        route.fulfill(json=route.fetch().json() | {"truncated": True})
+
+    page.route("**/usage?*", cut_short)
+    visit(page, site.nginx, "overview?days=1")
+    expect(page.locator(".tiles > :last-child")).to_contain_text("At least $0.17")
+    expect(page.locator(".tiles")).not_to_contain_text("most by")
+    expect(card(page, "Top models")).to_contain_text("At least $0.17 today")
+    expect(card(page, "Top callers")).to_contain_text("Some usage is missing")
+
+    card(page, "Spend").get_by_role("img").press("ArrowLeft")
+    expect(card(page, "Spend")).to_contain_text("unknown")
+
+
+def test_spend_beside_calls_without_a_price_is_a_lower_bound(site, page):
+    for model in ("acme/small", "plain/any"):
+        send(site.nginx, path="/sums", model=model)
+
+    visit(page, site.nginx, base="/sums/api")
+    expect(page.locator(".tiles > :last-child")).to_contain_text("At least $0.006")
+    expect(card(page, "Top callers").locator("tbody")).to_contain_text("≥ $0.006")
+    expect(card(page, "Top models")).to_contain_text("At least $0.006 in 7 days")

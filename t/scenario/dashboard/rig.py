@@ -74,6 +74,7 @@ def start_site(lab, store):
             a2a on; a2a_namespace quiet; a2a_card {{ streaming off; }}
         }}
         location /fresh {{ a2a on; a2a_namespace fresh; }}
+        location /sums {{ a2a on; a2a_namespace sums; }}
         location /hostile {{
             a2a on; a2a_namespace hostile; a2a_gateway {mock.url}/v1;
             a2a_card {{ name "{HOSTILE}"; }}

@@ -142,3 +142,24 @@ def test_the_approvals_list_what_waits_for_one(stored, page):
     expect(card(page, "Steps")).to_contain_text("approved by key:ops")
     page.get_by_role("link", name="← Approvals").click()
     expect(links).to_have_text(['refund {"id":2}'])
+
+
+def test_a_slow_search_does_not_take_the_place_of_a_later_one(site, page):
+    visit(page, site.nginx, "tasks")
+    search, held = page.get_by_role("searchbox"), []
+    page.route("**/tasks/alice", lambda route: held.append(route))
+
+    search.fill("alice")
+    with page.expect_request("**/tasks/alice"):
+        search.press("Enter")
+    search.fill("bob")
+    search.press("Enter")
+    expect(page.get_by_text("1 task of key:bob")).to_be_visible()
+
+    asked = []
+    page.on("request", lambda request: asked.append(request.url))
+    with page.expect_event("requestfinished", lambda request: request.url.endswith("/alice")):
+        held[0].continue_()
+    with page.expect_response("**/tasks?owner=*"):
+        refresh(page)
+    assert not [url for url in asked if "/history" in url]
