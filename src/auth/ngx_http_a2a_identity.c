@@ -46,6 +46,7 @@ ngx_http_a2a_watch_auth_basic(ngx_http_request_t *r)
     }
 
     cln->handler = ngx_http_a2a_password_passed;
+    cln->data = r;
 
     return NGX_OK;
 }
@@ -84,21 +85,6 @@ ngx_http_a2a_watch_passwords(ngx_conf_t *cf)
     }
 
     return NGX_OK;
-}
-
-
-static ngx_uint_t
-ngx_http_a2a_has_password(ngx_http_request_t *r)
-{
-    ngx_pool_cleanup_t *cln;
-
-    for (cln = r->pool->cleanup; cln; cln = cln->next) {
-        if (cln->handler == ngx_http_a2a_password_passed) {
-            return 1;
-        }
-    }
-
-    return 0;
 }
 
 
@@ -274,7 +260,9 @@ ngx_http_a2a_identity_read(ngx_http_request_t      *r,
         return NGX_DECLINED;
     }
 
-    if ((user_copied || user->valid) && !ngx_http_a2a_has_password(r)) {
+    if ((user_copied || user->valid)
+        && !ngx_http_a2a_cleanup_data(r->pool, ngx_http_a2a_password_passed))
+    {
         claim = "$remote_user, and \"auth_basic\" has not checked its password";
 
     } else if (subject_copied || ngx_http_a2a_read_untrusted(r)) {

@@ -419,28 +419,13 @@ ngx_http_a2a_token_cleanup(void *data)
 }
 
 
-static ngx_http_a2a_token_t *
-ngx_http_a2a_token_find(ngx_http_request_t *r)
-{
-    ngx_pool_cleanup_t *cln;
-
-    for (cln = r->pool->cleanup; cln; cln = cln->next) {
-        if (cln->handler == ngx_http_a2a_token_cleanup) {
-            return cln->data;
-        }
-    }
-
-    return NULL;
-}
-
-
 ngx_http_a2a_token_t *
 ngx_http_a2a_token(ngx_http_request_t *r, ngx_str_t *bearer)
 {
     ngx_pool_cleanup_t   *cln;
     ngx_http_a2a_token_t *token;
 
-    token = ngx_http_a2a_token_find(r);
+    token = ngx_http_a2a_cleanup_data(r->pool, ngx_http_a2a_token_cleanup);
 
     if (token && token->bearer == bearer->data) {
         return token;
@@ -466,7 +451,8 @@ ngx_http_a2a_token(ngx_http_request_t *r, ngx_str_t *bearer)
 ngx_http_a2a_token_t *
 ngx_http_a2a_judged_token(ngx_http_request_t *r)
 {
-    ngx_http_a2a_token_t *token = ngx_http_a2a_token_find(r);
+    ngx_http_a2a_token_t *token =
+        ngx_http_a2a_cleanup_data(r->pool, ngx_http_a2a_token_cleanup);
 
     return (token && token->issuers) ? token : NULL;
 }

@@ -87,6 +87,23 @@ ngx_http_a2a_cut(const ngx_str_t *s, u_char c, ngx_str_t *before,
 }
 
 
+/* the data of the pool's latest cleanup with this handler, or NULL */
+
+static ngx_inline void *
+ngx_http_a2a_cleanup_data(ngx_pool_t *pool, ngx_pool_cleanup_pt handler)
+{
+    ngx_pool_cleanup_t *cln;
+
+    for (cln = pool->cleanup; cln; cln = cln->next) {
+        if (cln->handler == handler) {
+            return cln->data;
+        }
+    }
+
+    return NULL;
+}
+
+
 /* as ngx_sprintf(), into the pool, with a NUL after the text */
 ngx_int_t ngx_http_a2a_format(ngx_pool_t *pool, ngx_str_t *dst, const char *fmt,
                               ...);

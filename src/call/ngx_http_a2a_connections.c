@@ -6,6 +6,7 @@
  */
 
 
+#include "base/ngx_http_a2a_util.h"
 #include "call/ngx_http_a2a_connections.h"
 
 
@@ -191,12 +192,12 @@ ngx_http_a2a_kept_remove(void *data)
 static ngx_http_a2a_kept_t *
 ngx_http_a2a_kept_of(ngx_connection_t *c)
 {
-    ngx_pool_cleanup_t *cln;
+    ngx_http_a2a_kept_t *kept;
+    ngx_pool_cleanup_t  *cln;
 
-    for (cln = c->pool->cleanup; cln; cln = cln->next) {
-        if (cln->handler == ngx_http_a2a_kept_remove) {
-            return cln->data;
-        }
+    kept = ngx_http_a2a_cleanup_data(c->pool, ngx_http_a2a_kept_remove);
+    if (kept) {
+        return kept;
     }
 
     cln = ngx_pool_cleanup_add(c->pool, sizeof(ngx_http_a2a_kept_t));

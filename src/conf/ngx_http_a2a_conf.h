@@ -219,7 +219,8 @@ ngx_int_t ngx_http_a2a_init_access(ngx_conf_t              *cf,
 
 /* jwt_conf.c */
 
-char *ngx_http_a2a_jwt_directive(ngx_conf_t *cf, ngx_command_t *cmd, void *conf);
+char *ngx_http_a2a_jwt_directive(ngx_conf_t *cf, ngx_command_t *cmd,
+                                 void *conf);
 
 
 /* grants.c */

@@ -44,21 +44,6 @@ ngx_http_a2a_cors_mark(void *agent)
 }
 
 
-static ngx_http_a2a_agent_t *
-ngx_http_a2a_cors_marked(ngx_http_request_t *r)
-{
-    ngx_pool_cleanup_t *cln;
-
-    for (cln = r->pool->cleanup; cln; cln = cln->next) {
-        if (cln->handler == ngx_http_a2a_cors_mark) {
-            return cln->data;
-        }
-    }
-
-    return NULL;
-}
-
-
 static ngx_uint_t
 ngx_http_a2a_is_preflight(ngx_http_request_t *r)
 {
@@ -217,7 +202,7 @@ ngx_http_a2a_cors_filter(ngx_http_request_t *r)
     agent = ngx_http_a2a_cors_agent(r);
 
     if (agent == NULL && r == r->main) {
-        agent = ngx_http_a2a_cors_marked(r);
+        agent = ngx_http_a2a_cleanup_data(r->pool, ngx_http_a2a_cors_mark);
     }
 
     if (agent == NULL) {

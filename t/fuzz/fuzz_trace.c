@@ -30,6 +30,8 @@ FUZZ(trace)
     ngx_str_t             stored;
     ngx_http_a2a_event_t  ev = { .trace = input };
     ngx_http_a2a_trace_t *trace, *again;
+    ngx_http_a2a_space_t  space = { .agents.nelts = 1 };
+    ngx_http_a2a_agent_t  agent = { .space = &space };
 
     (void) ngx_http_a2a_otel_adopt(unit_pool, NULL, &ev);
 
@@ -44,7 +46,8 @@ FUZZ(trace)
 
     CHECK(trace->state.len <= NGX_HTTP_A2A_TRACESTATE_MAX);
 
-    CHECK(ngx_http_a2a_trace_encode(unit_pool, trace, NULL, &stored) == NGX_OK);
+    CHECK(ngx_http_a2a_trace_encode(unit_pool, &agent, trace, NULL, &stored)
+          == NGX_OK);
     CHECK(ngx_http_a2a_trace_decode(unit_pool, NULL, &stored, &again)
           == NGX_OK);
     CHECK(again && ngx_http_a2a_equal(&again->parent, &trace->parent)

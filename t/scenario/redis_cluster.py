@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 from harness import TIMEOUT, RedisError, free_port, wait_for
-from redis_rig import get, send, text_of
+from redis_rig import get, send, served, text_of
 
 SLOTS = 16384
 PASSWORD = "cluster-secret"
@@ -251,7 +251,7 @@ class Load:
 
 def fate(nginx, task_id, text):
     """Returns "whole", "missing", or the state of a task that has not completed."""
-    reply = wait_for(lambda: (r := get(nginx, task_id)).status != 503 and r, "the store")
+    reply = served(nginx, task_id)
     if "error" in reply.json:
         assert "not found" in reply.error["message"].lower()
         return "missing"

@@ -136,9 +136,13 @@ class Running:
         assert (self.wait_end(), self.text) == ("completed", "one two three"), self.last
         self.stream.close()
         for nginx in readers:
-            wait_for(lambda nginx=nginx: get(nginx, self.id).status == 200, "the store")
-            task = get(nginx, self.id).result["task"]
+            task = served(nginx, self.id).result["task"]
             assert (task["state"], text_of(task)) == ("completed", "one two three")
+
+
+def served(nginx, id):
+    """The first reply to a get that is no 503: each worker finds a new primary by itself."""
+    return wait_for(lambda: (reply := get(nginx, id)).status != 503 and reply, "the store")
 
 
 class _Server:

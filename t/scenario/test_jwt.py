@@ -299,9 +299,12 @@ def test_a_token_callers_task_is_taken_over_without_the_token(lab, store):
     ] == [("ann", "[]", None)] * 2
 
 
-def test_a_tokens_text_cannot_leave_its_place_in_the_challenge(nginx):
+@pytest.mark.parametrize("host", ["a,b=c", 'a"b,c'])
+def test_a_tokens_text_cannot_leave_its_place_in_the_challenge(nginx, host):
     token = ANY.token(iss='x", scope="all\\\r\nSet-Cookie: a=é')
-    reply = nginx.get("/a2a/tasks", key=token, headers={"Host": 'a"b,c'})
+    reply = nginx.get("/a2a/tasks", key=token, headers={"Host": host})
+    if '"' in host and nginx.get("/elsewhere", headers={"Host": host}).status == 400:
+        pytest.skip("this nginx refuses such a Host itself")
     assert reply.status == 401 and "Set-Cookie" not in reply.headers
 
     value = r'"[ !#-\[\]-~]*"'

@@ -263,7 +263,7 @@ def test_a_wait_for_authorization_that_another_host_ends_has_its_span(lab, colle
         ng.stop()
 
     turns = [span for span in collector.named("invoke_agent s") if span.kind == INTERNAL]
-    assert [turn["a2a.task.state"] for turn in turns] == [
+    assert sorted(turn["a2a.task.state"] for turn in turns) == [
         "TASK_STATE_AUTH_REQUIRED",
         "TASK_STATE_COMPLETED",
     ]

@@ -74,6 +74,7 @@
  * @property {?string} model
  * @property {number} requests
  * @property {number} unpriced
+ * @property {number} estimated
  * @property {number} inputTokens
  * @property {number} outputTokens
  * @property {?number} cost

@@ -9,7 +9,7 @@ import { callerLink, shortOwner, taskList } from "./tasks";
 
 /**
  * @typedef {import("./api").UsageRow} UsageRow
- * @typedef {{requests: number, unpriced: number, tokens: number, cost: ?number}} Sum
+ * @typedef {{requests: number, unpriced: number, estimated: number, tokens: number, cost: ?number}} Sum
  * @typedef {import("./api").Usage & {todayTruncated: boolean}} Usage
  */
 
@@ -39,6 +39,7 @@ function addUp(rows) {
     tokens: total((row) => row.inputTokens + row.outputTokens),
     cost: cost === 0 && unpriced > 0 ? null : cost,
     unpriced,
+    estimated: total((row) => row.estimated),
   };
 }
 
@@ -70,17 +71,21 @@ const callerOf = ({ owner }) => owner ?? "anonymous";
 const modelOf = ({ provider, model }) => `${provider ?? "unknown"}/${model ?? "unknown"}`;
 
 /** @param {Sum} sum */
-const calls = ({ requests, unpriced }) =>
-  plural(requests, "call") + (unpriced ? `, ${count(unpriced)} unpriced` : "");
+const calls = ({ requests, unpriced, estimated }) =>
+  plural(requests, "call") +
+  (unpriced ? `, ${count(unpriced)} unpriced` : "") +
+  (estimated ? `, ${count(estimated)} estimated` : "");
 
 /**
  * A cost is only a lower bound if calls have no price, or rows are missing.
+ * One that includes estimates is marked as approximate.
  * @param {Sum} sum
  * @param {boolean} truncated
  */
-function spent({ cost, unpriced }, truncated, bound = "At least") {
-  if (!truncated && !unpriced) return dollars(cost);
-  return cost ? `${bound} ${dollars(cost)}` : "unknown";
+function spent({ cost, unpriced, estimated }, truncated, bound = "At least") {
+  const amount = (estimated ? "≈" : "") + dollars(cost);
+  if (!truncated && !unpriced) return amount;
+  return cost ? `${bound} ${amount}` : "unknown";
 }
 
 /**
@@ -268,7 +273,7 @@ export function overviewView(query, refresh) {
 
       const rows = usage.usage.filter(({ day }) => days > 1 || day === usage.to);
       const truncated = days > 1 ? usage.truncated : usage.todayTruncated;
-      const amount = spent(addUp(rows), truncated).replace(/^\$/, "Total $&").replace("unknown", "No known cost");
+      const amount = spent(addUp(rows), truncated).replace(/^≈?\$/, "Total $&").replace("unknown", "No known cost");
       fill(total, `${amount} ${days > 1 ? `in ${days} days` : "today (UTC)"}`);
       fill(callers, spendTable("Caller", rows, callerOf, callerLink, truncated));
       fill(models, spendTable("Model", rows, modelOf, (name) => el("span", { title: name }, name), truncated));

@@ -141,6 +141,17 @@ def test_spend_that_is_not_whole_is_not_called_a_total(site, page):
     expect(card(page, "Spend")).to_contain_text("unknown")
 
 
+def test_spend_that_includes_an_estimate_says_so(site, page):
+    def with_estimates(route):
+        usage = route.fetch().json()
+        route.fulfill(json=usage | {"usage": [row | {"estimated": 1} for row in usage["usage"]]})
+
+    page.route("**/usage?*", with_estimates)
+    visit(page, site.nginx, "overview?days=1")
+    expect(page.locator(".tiles > :last-child")).to_contain_text("≈$0.17")
+    expect(card(page, "Top callers").locator("tbody")).to_contain_text("≈$")
+
+
 def test_spend_beside_calls_without_a_price_is_a_lower_bound(site, page):
     for model in ("acme/small", "plain/any"):
         send(site.nginx, path="/sums", model=model)
