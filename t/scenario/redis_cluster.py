@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 from harness import TIMEOUT, RedisError, free_port, wait_for
-from redis_rig import get, send, served, text_of
+from redis_rig import send, served, text_of
 
 SLOTS = 16384
 PASSWORD = "cluster-secret"
