@@ -10,6 +10,13 @@
 #include "call/ngx_http_a2a_parent.h"
 
 
+/*
+ * A parent, its subrequest and an upstream take 10 kB, so three blocks of this
+ * size hold them with little to spare for as long as a stream is open.
+ */
+#define NGX_HTTP_A2A_PARENT_POOL 3584
+
+
 static ngx_listening_t ngx_http_a2a_no_listening;
 static ngx_buf_t       ngx_http_a2a_no_buffer;
 
@@ -147,10 +154,12 @@ ngx_http_a2a_make_connection(ngx_http_a2a_transfer_t *t)
 static ngx_int_t
 ngx_http_a2a_make_parent(ngx_http_a2a_transfer_t *t)
 {
-    ngx_log_t              log;
-    ngx_http_cleanup_t    *cln;
-    ngx_http_request_t    *r, *sr;
-    ngx_http_a2a_parent_t *parent;
+    size_t                    pool_size;
+    ngx_log_t                 log;
+    ngx_http_cleanup_t       *cln;
+    ngx_http_request_t       *r, *sr;
+    ngx_http_a2a_parent_t    *parent;
+    ngx_http_core_srv_conf_t *cscf;
 
     parent = ngx_pcalloc(t->call.pool, sizeof(ngx_http_a2a_parent_t));
     if (parent == NULL) {
@@ -162,10 +171,18 @@ ngx_http_a2a_make_parent(ngx_http_a2a_transfer_t *t)
 
     ngx_http_a2a_make_connection(t);
 
-    /* errors go to the agent's log, not to that of a generated server */
+    cscf = ngx_http_get_module_srv_conf(parent->http.conf_ctx,
+                                        ngx_http_core_module);
 
+    /* nginx takes the pool's size, and the error log, from the server */
+
+    pool_size = cscf->request_pool_size;
+    cscf->request_pool_size = NGX_HTTP_A2A_PARENT_POOL;
     log = t->log;
+
     r = ngx_http_create_request(&parent->connection);
+
+    cscf->request_pool_size = pool_size;
     t->log = log;
 
     if (r == NULL) {
