@@ -58,8 +58,9 @@ ngx_http_a2a_json_array(ngx_http_a2a_buf_t *b, const char *key)
 void
 ngx_http_a2a_json_key(ngx_http_a2a_buf_t *b, const ngx_str_t *key)
 {
-    ngx_http_a2a_json_string(b, NULL, key);
-    ngx_http_a2a_buf_literal(b, ":");
+    ngx_http_a2a_json_put(b, NULL, "\"", 1);
+    ngx_http_a2a_json_escape(b, key);
+    ngx_http_a2a_buf_literal(b, "\":");
 }
 
 

@@ -343,7 +343,7 @@ void
 ngx_http_a2a_json_span_pair(ngx_http_a2a_buf_t *b, ngx_http_a2a_span_t *key)
 {
     ngx_http_a2a_json_span_key(b, key);
-    ngx_http_a2a_json_span(b, NULL, ngx_http_a2a_span_value(key));
+    ngx_http_a2a_span_write(b, ngx_http_a2a_span_value(key));
 }
 
 

@@ -95,6 +95,13 @@ ngx_http_a2a_schema_write_member(ngx_http_a2a_buf_t  *b,
 {
     ngx_http_a2a_span_t *value = ngx_http_a2a_span_value(key);
 
+    /* only a value that holds others can hold a schema */
+
+    if (value->size == 1) {
+        ngx_http_a2a_json_span_pair(b, key);
+        return;
+    }
+
     ngx_http_a2a_json_span_key(b, key);
 
     if (ngx_http_a2a_span_is(value, OBJECT)
