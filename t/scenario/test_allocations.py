@@ -457,7 +457,11 @@ def relay_with_follow_up(rig):
         ended(task, "input_required")
         request = params("relay", "That", taskId=task["id"])
         request["message"]["referenceTaskIds"] = [task["id"]]
-        ended(result(rpc(rig.ng, "SendMessage", request))["task"], "completed", "ab")
+        task = result(rpc(rig.ng, "SendMessage", request))["task"]
+    if state(task) == "input_required" and "was not delivered" in str(task["status"]):
+        assert rig.faults.fired
+        task = submit(rig, "relay", "That", taskId=task["id"])
+    ended(task, "completed", "ab")
 
 
 def relay_with_cancel(rig):
