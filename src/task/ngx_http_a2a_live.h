@@ -185,8 +185,9 @@ struct ngx_http_a2a_live_s {
     unsigned stale:1;     /* the store may have more than "events" */
     unsigned watching:1;  /* the store tells this worker of appends */
 
-    unsigned claiming:1; /* the run starts once its takeover is stored */
-    unsigned left:1;     /* its run has stopped, for another to carry on */
+    unsigned claiming:1;   /* the run starts once its takeover is stored */
+    unsigned left:1;       /* its run has stopped, for another to carry on */
+    unsigned span_waits:1; /* its turn has stored "auth-required" last */
 
     /* the store lost the task, and another send took its idempotency key */
     unsigned key_taken:1;

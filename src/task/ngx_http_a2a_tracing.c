@@ -46,6 +46,8 @@ ngx_http_a2a_turn_span_drop(ngx_http_a2a_live_t *live)
         ngx_destroy_pool(live->span->attributes.pool);
         live->span = NULL;
     }
+
+    live->span_waits = 0;
 }
 
 
@@ -96,6 +98,8 @@ ngx_http_a2a_turn_trace_on(ngx_http_a2a_turn_t  *turn,
     ngx_http_a2a_otel_span_t *span;
 
     ngx_http_a2a_turn_span_drop(turn->live);
+
+    turn->live->span_waits = turn->awaits_auth;
 
     if (ngx_http_a2a_trace_decode(run->pool, otel, &input->trace,
                                   &run->origin.trace)

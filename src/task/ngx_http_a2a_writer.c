@@ -324,6 +324,7 @@ ngx_http_a2a_writer_stored(ngx_http_a2a_live_t *live)
     if (sending->updated) {
         live->head.state = sending->state;
         live->head.updated = sending->updated;
+        live->span_waits = (sending->state == NGX_HTTP_A2A_AUTH_REQUIRED);
     }
 
     ngx_log_debug3(NGX_LOG_DEBUG_HTTP, &live->log, 0,
@@ -473,18 +474,16 @@ ngx_http_a2a_writer_stop(ngx_http_a2a_live_t *live, ngx_uint_t state)
     ngx_http_a2a_batch_reset(&live->pending);
     ngx_http_a2a_buf_reset(&live->text);
 
-    /* a turn that has not ended here has its span ended by another worker */
+    /*
+     * A turn that has not ended here has its span ended by another worker,
+     * unless it was waiting: a follow-up that is sent there begins a new turn.
+     */
 
-    if (live->span && ngx_http_a2a_is_terminal(state)) {
-        ngx_http_a2a_turn_span_end(live, state);
-
-    } else if (live->span && live->turn && live->turn->awaits_auth
-               && !live->left && !live->claiming)
-    {
-
-        /* but a follow-up that was sent to another worker begins a new turn */
-
+    if (live->span && live->span_waits && !live->left && !live->claiming) {
         ngx_http_a2a_turn_span_end(live, NGX_HTTP_A2A_AUTH_REQUIRED);
+
+    } else if (live->span && ngx_http_a2a_is_terminal(state)) {
+        ngx_http_a2a_turn_span_end(live, state);
     }
 
     ngx_http_a2a_turn_span_drop(live);
