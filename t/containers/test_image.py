@@ -33,7 +33,7 @@ GRACE = int(setting(r"terminationGracePeriodSeconds: (\d+)"))
 PRE_STOP = int(setting(r'\[sleep, "(\d+)"\]'))
 PROBE = setting(r"path: ([^,]+)")
 SHUTDOWN = setting(r"worker_shutdown_timeout (\d+)s;", CONF)
-SHORT_SHUTDOWN = setting(r"`(\d+)s` for the\sten seconds", (ROOT / PAGE).read_text())
+SHORT_SHUTDOWN = setting(r"`docker stop`,\suse\s`(\d+)s`", (ROOT / PAGE).read_text())
 
 
 @pytest.fixture(scope="module")
