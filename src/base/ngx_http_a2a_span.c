@@ -342,8 +342,20 @@ ngx_http_a2a_json_span_key(ngx_http_a2a_buf_t *b, ngx_http_a2a_span_t *key)
 void
 ngx_http_a2a_json_span_pair(ngx_http_a2a_buf_t *b, ngx_http_a2a_span_t *key)
 {
+    ngx_http_a2a_span_t *value = ngx_http_a2a_span_value(key);
+
+    /* a key that was not decoded, with its value's JSON right behind it */
+
+    if (value->data == key->data + key->len + 2
+        && value->type != NGX_HTTP_A2A_JSON_STRING && !value->irregular)
+    {
+        ngx_http_a2a_json_put(b, NULL, key->data - 1,
+                              key->len + 3 + value->len);
+        return;
+    }
+
     ngx_http_a2a_json_span_key(b, key);
-    ngx_http_a2a_span_write(b, ngx_http_a2a_span_value(key));
+    ngx_http_a2a_span_write(b, value);
 }
 
 
