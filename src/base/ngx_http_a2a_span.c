@@ -264,9 +264,11 @@ ngx_http_a2a_json_has_key(const ngx_str_t *object, const char *start)
     size_t    len = ngx_strlen(start);
     ngx_str_t member, rest = *object;
 
-    /* a search is many times as fast as the walk */
+    /* a search is many times as fast as the walk, but slow to start */
 
-    if (rest.len == 0 || memmem(rest.data, rest.len, start, len) == NULL) {
+    if (rest.len <= len
+        || (rest.len > 64 && memmem(rest.data, rest.len, start, len) == NULL))
+    {
         return 0;
     }
 
