@@ -234,7 +234,8 @@ def test_closed_idle_connection_costs_no_request(lab, redis):
     nginx = agent(lab, redis.directive("timeout=20s"))
     for _ in range(10):
         assert send(nginx).status == 200
-        assert redis.call("CLIENT", "KILL", "TYPE", "normal") == 1
+        # A connection for notices is "normal" too, until it has subscribed.
+        assert redis.call("CLIENT", "KILL", "TYPE", "normal") >= 1
 
 
 def test_reload_during_an_outage(lab, redis):
