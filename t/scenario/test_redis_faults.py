@@ -232,10 +232,11 @@ def test_cancel_arrives_although_the_subscription_is_lost(lab, redis, how):
 
 def test_closed_idle_connection_costs_no_request(lab, redis):
     nginx = agent(lab, redis.directive("timeout=20s"))
+    # The connection for notices is "normal" too, until it has subscribed.
+    wait_for(lambda: redis.call("CLIENT", "LIST", "TYPE", "pubsub"), "the subscription")
     for _ in range(10):
         assert send(nginx).status == 200
-        # A connection for notices is "normal" too, until it has subscribed.
-        assert redis.call("CLIENT", "KILL", "TYPE", "normal") >= 1
+        assert redis.call("CLIENT", "KILL", "TYPE", "normal") == 1
 
 
 def test_reload_during_an_outage(lab, redis):
